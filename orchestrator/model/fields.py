@@ -1,0 +1,35 @@
+"""A Request's fields: a tree as in JSON, whose numbers keep every digit."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+Fields = dict[str, Any]
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_DECODER = msgspec.json.Decoder(float_hook=Decimal)
+
+
+def to_json(value: object) -> bytes:
+    return _ENCODER.encode(value)
+
+
+def from_json(document: str | bytes) -> Any:
+    return _DECODER.decode(document)
+
+
+def as_text(value: Any) -> Any:
+    """The same tree with each number and truth value written out. Nil stays None."""
+    match value:
+        case str() | None:
+            return value
+        case bool():
+            return "true" if value else "false"
+        case dict():
+            return {name: as_text(each) for name, each in value.items()}
+        case list():
+            return [as_text(each) for each in value]
+        case Decimal() if abs(value.adjusted()) < 100:
+            return f"{value:f}"
+    return str(value)

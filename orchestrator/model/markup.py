@@ -1,0 +1,68 @@
+"""Reads XML that someone else wrote: configurations, messages and replies."""
+
+import re
+
+from lxml import etree
+
+_NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
+_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+
+_LATE_DECLARATION = re.compile(rb"(\s+)(<\?xml\s[^>]*>)")
+
+_FIXES = {
+    "ERR_INVALID_ENCODING": 'save it as UTF-8, or name its encoding: <?xml version="1.0" encoding="ISO-8859-1"?>',
+    "ERR_ENTITYREF_SEMICOL_MISSING": "write & as &amp;",
+    "ERR_NAME_REQUIRED": "in text, write & as &amp; and < as &lt;",
+    "ERR_UNDECLARED_ENTITY": "write the character itself; XML knows only &amp; &lt; &gt; &quot; and &apos;",
+    "ERR_TAG_NAME_MISMATCH": "spell the two tags alike, and close each element that you open",
+    "ERR_TAG_NOT_FINISHED": "the text stops before its closing tags",
+    "ERR_RESERVED_XML_NAME": "remove whatever stands before <?xml",
+    "ERR_ATTRIBUTE_NOT_STARTED": 'put the value in straight quotes, as in name="value"',
+    "ERR_DOCUMENT_END": "remove whatever follows the closing tag of the root element",
+}
+
+
+class BadXml(Exception):
+    def __init__(self, line: int, text: str) -> None:
+        super().__init__(text)
+        self.line = line
+
+
+def parse_xml(document: bytes) -> etree._Element:
+    try:
+        root = etree.fromstring(_declaration_first(document), _PARSER)
+    except etree.XMLSyntaxError as error:
+        fix = next((fix for name, fix in _FIXES.items() if getattr(etree.ErrorTypes, name) == error.code), None)
+        cause = error.msg.rsplit(", line ", 1)[0].strip()
+        raise BadXml(error.lineno or 1, f"not well-formed XML: {cause}{f'; {fix}' if fix else ''}") from None
+    if root.getroottree().docinfo.doctype:
+        line = document.partition(b"<!DOCTYPE")[0].count(b"\n") + 1
+        raise BadXml(min(line, root.sourceline or 1), "a DOCTYPE is not allowed; remove it")
+    return root
+
+
+def _declaration_first(document: bytes) -> bytes:
+    """Pasted text often has a blank line above `<?xml`. It moves below, so that line numbers hold."""
+    match = _LATE_DECLARATION.match(document)
+    return match[2] + match[1] + document[match.end() :] if match else document
+
+
+def local_name(tag: object) -> str:
+    return str(tag).rpartition("}")[2]
+
+
+def value_of(element: etree._Element) -> str:
+    """The element's text, without the white space around it unless it says xml:space="preserve"."""
+    text = element.text or ""
+    trimmed = text.strip(" \t\r\n")
+    return text if trimmed != text and element.get(_SPACE) == "preserve" else trimmed
+
+
+def is_nil(element: etree._Element) -> bool:
+    return element.get(_NIL, "").strip().lower() in ("true", "1")
+
+
+def own_attributes(element: etree._Element) -> dict[str, str]:
+    """The attributes that carry data, which leaves out xsi: and xml: ones."""
+    return {local_name(name): value for name, value in element.items() if not name.startswith("{http://www.w3.org/")}

@@ -1,0 +1,31 @@
+"""What became of one attempt."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orchestrator.model.messages import Message
+from orchestrator.model.runs import State
+
+
+class Trouble(Enum):
+    """What an attempt found out about its endpoint as a whole."""
+
+    UNAVAILABLE = auto()
+    UNAUTHORISED = auto()
+    SILENT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The state `queued` says that the job is known not to have started."""
+
+    state: State
+    reason: str
+    status: int | None = None
+    request: str | None = None
+    reply: str | None = None
+    job_id: str | None = None
+    log: str | None = None
+    requests: tuple[Message, ...] = ()
+    trouble: Trouble | None = None
+    retry_after: float | None = None

@@ -1,0 +1,78 @@
+"""What is wrong, where, and the way out."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class Refusal(Exception):
+    """Something that cannot be done. Its text is written for the person who asked."""
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Position:
+    file: str
+    line: int
+
+    @property
+    def short_file(self) -> str:
+        relative = os.path.relpath(self.file)
+        return os.path.normpath(self.file) if relative.startswith("..") else relative
+
+    def __str__(self) -> str:
+        return f"{self.short_file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Problem:
+    at: Position
+    text: str
+    is_error: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.at}: {'' if self.is_error else 'warning: '}{self.text}"
+
+
+class Problems:
+    """Gathers every problem of a configuration, so that one look shows them all."""
+
+    def __init__(self) -> None:
+        self._found: set[Problem] = set()
+        self.errors = 0
+
+    def error(self, at: Position, text: str) -> None:
+        self._found.add(Problem(at, text))
+        self.errors += 1
+
+    def warn(self, at: Position, text: str) -> None:
+        self._found.add(Problem(at, text, is_error=False))
+
+    def __iter__(self) -> Iterator[Problem]:
+        return iter(sorted(self._found))
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_folded = {each.casefold(): each for each in known}
+    close = get_close_matches(name[:100].casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: the nearest known one, or else the first few."""
+    names = list(known)
+    if close := nearest(name, names):
+        return f'; did you mean "{close}"?'
+    if not names:
+        return ""
+    return f"; known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+
+
+def quoted(text: str) -> str:
+    """Someone's text, cut to fit on one line of a message."""
+    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text[:120])
+    return f'"{shown}{"..." if len(text) > 120 else ""}"'
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Time arithmetic. Nothing here reads a clock: the instant is always an argument."""
