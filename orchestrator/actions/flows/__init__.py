@@ -1,0 +1,1 @@
+"""Python flows, and the worker processes that run them."""

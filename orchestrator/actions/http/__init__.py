@@ -1,0 +1,1 @@
+"""The HTTP layer that SOAP and REST share."""

@@ -1,0 +1,106 @@
+"""A preset is a data file that is merged under the user's element. No vendor has a branch in the code."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from orchestrator.config.elements import REQUIRED, Form, Slot
+from orchestrator.config.nodes import Node, parse_nodes
+from orchestrator.config.reader import read_value
+from orchestrator.config.values import TEXT, TRUTH, WORDS
+from orchestrator.config.variables import Variables
+from orchestrator.model.fields import as_text
+from orchestrator.model.problems import Position, Problems, hint
+
+_KINDS = {"words": WORDS, "text": TEXT, "truth": TRUTH}
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    selected_by: str | None
+    """A child whose presence selects this preset without its name."""
+    settings: tuple[Slot, ...]
+    action: Node
+    parameter_list: dict[str, str]
+    """The attributes that the user's `<parameters>` get, unless they have an `into` of their own."""
+
+
+@cache
+def presets_for(tag: str) -> dict[str, Preset]:
+    found = {}
+    for path in sorted(Path(__file__).parent.glob(f"*.{tag}.xml")):
+        root = parse_nodes(str(path), path.read_bytes(), Problems())
+        assert root is not None
+        name = path.name.partition(".")[0]
+        settings = tuple(_slot(name, node) for node in root.named("setting"))
+        parameter_list = {key: value for node in root.named("parameter_list") for key, value in node.attributes.items()}
+        found[name] = Preset(name, root.attributes.get("selected_by"), settings, root.named(tag)[0], parameter_list)
+    return found
+
+
+def _slot(preset: str, node: Node) -> Slot:
+    given = node.attributes
+    doc = f"Preset `{preset}`: {node.text}"
+    return Slot(Form.CHILD, _KINDS[given.get("kind", "words")], doc, given["name"], given.get("default", REQUIRED))
+
+
+def preset_slots(tag: str) -> tuple[Slot, ...]:
+    slots = {slot.name: slot for preset in presets_for(tag).values() for slot in preset.settings}
+    return tuple(replace(slot, default=None) if slot.is_required else slot for slot in slots.values())
+
+
+def apply_preset(node: Node, problems: Problems) -> Node:
+    presets = presets_for(node.name)
+    name = node.attributes.get("preset", "").lower()
+    if not name:
+        name = next((each.name for each in presets.values() if node.named(each.selected_by or "")), "")
+    if name not in presets:
+        if name:
+            problems.error(node.at, f'<{node.name}> has no preset "{name}"{hint(name, presets)}')
+        return node
+    preset = presets[name]
+    values = {slot.name: _setting(slot, node, name, problems) for slot in preset.settings}
+    under = _placed(preset.action, node.at)
+    Variables({}, values).expand_tree(under, problems)
+    own = [_listed(child, preset) for child in node.children if child.name not in values]
+    return _merged(replace(node, children=own), under)
+
+
+def _setting(slot: Slot, action: Node, preset: str, problems: Problems) -> str:
+    given = action.named(slot.name)
+    for extra in given[1:]:
+        problems.error(extra.at, f"<{slot.name}> is already on line {given[0].at.line}; keep one")
+    if not given and slot.is_required:
+        problems.error(action.at, f"the preset {preset} needs <{slot.name}>; add it")
+    assert not isinstance(slot.kind, type)
+    value = read_value(slot.kind, given[0], problems) if given else None
+    return str(as_text(value) if value is not None else "" if slot.is_required else slot.default)
+
+
+def _placed(node: Node, at: Position) -> Node:
+    """A copy whose problems are reported at the user's element."""
+    children = [_placed(child, at) for child in node.children]
+    return replace(node, at=at, attributes=dict(node.attributes), children=children)
+
+
+def _listed(node: Node, preset: Preset) -> Node:
+    if node.name != "parameters" or "into" in node.attributes:
+        return node
+    return replace(node, attributes=preset.parameter_list | node.attributes)
+
+
+def _merged(own: Node, under: Node) -> Node:
+    """The user's element wins. Parameters are joined, and one with a preset's name replaces it."""
+    groups = [group for group in own.named("parameters") if not group.attributes.get("into")]
+    replaced = {name.text for group in groups for each in group.children for name in each.named("name")}
+    children = list(own.children)
+    for child in under.children:
+        if child.name == "parameters":
+            kept = [each for each in child.children if each.named("name")[0].text not in replaced]
+            children.insert(0, replace(child, children=kept))
+        elif not (same := own.named(child.name)):
+            children.append(child)
+        elif child.children:
+            children[children.index(same[0])] = _merged(same[0], child)
+    return replace(own, attributes=under.attributes | own.attributes, children=children)

@@ -1,0 +1,1 @@
+"""Reads XML files into declared settings: sources, includes, variables, values and positions."""

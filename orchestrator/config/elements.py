@@ -1,0 +1,80 @@
+"""How an element is declared: once, as a dataclass. The reader, the XSD and the reference page all follow it."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+from orchestrator.config.nodes import Node
+from orchestrator.config.values import Kind
+from orchestrator.model.problems import Position, Problems
+
+REQUIRED: Any = object()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Element:
+    at: Position = field(compare=False, repr=False)
+    written: Mapping[str, Position] = field(compare=False, repr=False)
+    """Where each setting stands, even one whose value was refused."""
+
+    def position(self, setting: str) -> Position:
+        return self.written.get(setting, self.at)
+
+    @classmethod
+    def prepare(cls, node: Node, problems: Problems) -> Node:
+        """A chance to rewrite the element before it is read."""
+        return node
+
+    @classmethod
+    def prepared_slots(cls) -> tuple["Slot", ...]:
+        """The children that `prepare` takes away, for the XSD and the reference."""
+        return ()
+
+
+class Form(StrEnum):
+    ATTRIBUTE = "attribute"
+    CHILD = "child"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class Slot:
+    form: Form
+    kind: Kind | type[Element]
+    doc: str
+    name: str = ""
+    default: Any = REQUIRED
+    repeats: bool = False
+    setting: str = ""
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is REQUIRED
+
+
+def attribute(kind: Kind, doc: str, default: Any = REQUIRED, name: str = "") -> Any:
+    return _declare(Slot(Form.ATTRIBUTE, kind, doc, name, default))
+
+
+def child(kind: Kind | type[Element], doc: str, default: Any = REQUIRED, name: str = "") -> Any:
+    return _declare(Slot(Form.CHILD, kind, doc, name, default))
+
+
+def children(kind: Kind | type[Element], doc: str, name: str = "") -> Any:
+    return _declare(Slot(Form.CHILD, kind, doc, name, (), repeats=True))
+
+
+def text(kind: Kind, doc: str, default: Any = REQUIRED) -> Any:
+    return _declare(Slot(Form.TEXT, kind, doc, "", default))
+
+
+def _declare(slot: Slot) -> Any:
+    return field(default=MISSING if slot.is_required else slot.default, metadata={"slot": slot})
+
+
+@cache
+def slots_of(element: type) -> tuple[Slot, ...]:
+    declared = [(each.name, each.metadata["slot"]) for each in fields(element) if each.metadata]
+    return tuple(replace(slot, name=slot.name or setting, setting=setting) for setting, slot in declared)

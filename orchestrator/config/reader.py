@@ -1,0 +1,121 @@
+"""Checks a tree against the declared elements, and builds them."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from orchestrator.config.elements import Element, Form, Slot, slots_of
+from orchestrator.config.nodes import Node
+from orchestrator.config.values import Kind
+from orchestrator.model.problems import Position, Problems, hint, nearest, quoted
+
+E = TypeVar("E", bound=Element)
+
+
+def read_element(element: type[E], node: Node, problems: Problems) -> E | None:
+    """Reports every problem and builds what it can, so that later checks still find theirs."""
+    node = element.prepare(node, problems)
+    reading = _Reading(element, node, problems)
+    reading.take_attributes()
+    reading.take_text()
+    reading.take_children()
+    if not reading.is_complete():
+        return None
+    values = {name: tuple(value) if isinstance(value, list) else value for name, value in reading.values.items()}
+    return element(at=node.at, written=reading.written, **values)
+
+
+def read_value(kind: Kind, node: Node, problems: Problems) -> Any:
+    """The value of an element that holds nothing else, or None."""
+    for name in node.attributes:
+        problems.error(node.at, f'<{node.name}> takes no attribute "{name}"; remove it')
+    if node.children:
+        inner = node.children[0]
+        problems.error(inner.at, f"<{node.name}> holds a value, not <{inner.name}>; to mean the text, write < as &lt;")
+        return None
+    return _parse(kind, node.text, f"<{node.name}>", node, problems)
+
+
+def _parse(kind: Kind, text: str, label: str, node: Node, problems: Problems) -> Any:
+    if node.is_broken:
+        return None
+    try:
+        return kind.parse(text)
+    except ValueError as error:
+        problems.error(node.at, f"{label}{f' {quoted(text)}' if text else ''} {error}")
+        return None
+
+
+@cache
+def _by_form(element: type) -> dict[Form, dict[str, Slot]]:
+    return {form: {slot.name: slot for slot in slots_of(element) if slot.form is form} for form in Form}
+
+
+class _Reading:
+    def __init__(self, element: Any, node: Node, problems: Problems) -> None:
+        self._element = element
+        self._slots = _by_form(element)
+        self._node = node
+        self._problems = problems
+        self.values: dict[str, Any] = {}
+        self.written: dict[str, Position] = {}
+
+    def take_attributes(self) -> None:
+        for name, value in self._node.attributes.items():
+            if slot := self._slots[Form.ATTRIBUTE].get(name):
+                self._take_value(slot, value, name)
+            else:
+                self._report_unknown(Form.ATTRIBUTE, name, self._node.at)
+
+    def take_text(self) -> None:
+        node = self._node
+        for slot in self._slots[Form.TEXT].values():
+            self._take_value(slot, node.text, f"<{node.name}>")
+        if node.text.strip() and not self._slots[Form.TEXT]:
+            self._problems.error(node.at, f"stray text {quoted(node.text)} in <{node.name}>, which holds elements")
+
+    def take_children(self) -> None:
+        first: dict[str, Node] = {}
+        for node in self._node.children:
+            slot = self._slots[Form.CHILD].get(node.name)
+            if slot is None:
+                self._report_unknown(Form.CHILD, node.name, node.at)
+            elif first.setdefault(node.name, node) is not node and not slot.repeats:
+                self._problems.error(node.at, f"<{node.name}> is already on line {first[node.name].at.line}; keep one")
+            elif isinstance(slot.kind, Kind):
+                self._keep(slot, read_value(slot.kind, node, self._problems), node.at)
+            else:
+                self._keep(slot, read_element(slot.kind, node, self._problems), node.at)
+
+    def is_complete(self) -> bool:
+        missing = [slot for slot in slots_of(self._element) if slot.is_required and slot.setting not in self.values]
+        for slot in missing:
+            if slot.setting not in self.written:
+                wanted = f"<{slot.name}>" if slot.form is Form.CHILD else f'the attribute {slot.name}="..."'
+                self._problems.error(self._node.at, f"<{self._node.name}> lacks {wanted}; add it")
+        return not missing
+
+    def _take_value(self, slot: Slot, text: str, label: str) -> None:
+        assert isinstance(slot.kind, Kind)
+        self._keep(slot, _parse(slot.kind, text, label, self._node, self._problems), self._node.at)
+
+    def _keep(self, slot: Slot, value: Any, at: Position) -> None:
+        self.written.setdefault(slot.setting, at)
+        if value is not None and slot.repeats:
+            self.values.setdefault(slot.setting, []).append(value)
+        elif value is not None:
+            self.values[slot.setting] = value
+
+    def _report_unknown(self, form: Form, name: str, at: Position) -> None:
+        is_child = form is Form.CHILD
+        meant = self._slots[Form.ATTRIBUTE if is_child else Form.CHILD].get(name)
+        if meant:
+            fix = f'; write it as an attribute: {name}="..."' if is_child else f"; write it as an element: <{name}>"
+        else:
+            prepared = [slot.name for slot in self._element.prepared_slots() if is_child]
+            fix = hint(name, [*self._slots[form], *prepared]) or "; remove it"
+            meant = self._slots[form].get(nearest(name, self._slots[form]) or "")
+        what = f"element <{name}>" if is_child else f'attribute "{name}"'
+        self._problems.error(at, f"<{self._node.name}> has no {what}{fix}")
+        if meant:
+            # A misspelt setting is one problem; its absence is not a second.
+            self.written.setdefault(meant.setting, at)

@@ -1,0 +1,118 @@
+"""Everything that a configuration reads from outside, recorded so that it can be stored and read again."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from orchestrator.model.problems import Refusal
+
+FILE_LIMIT = 32 * 1024 * 1024
+
+
+class Source(StrEnum):
+    FILE = "file"
+    PATTERN = "pattern"
+    ENVIRONMENT = "environment"
+    HOST_ZONE = "host_zone"
+
+
+Question = tuple[Source, str]
+Answer = bytes | str
+"""The content, or a sentence that says why there is none."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: str
+    answers: Mapping[Question, Answer]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.root, sorted(self.answers.items()))).encode()).hexdigest()
+
+    def reread(self) -> "Snapshot":
+        return Snapshot(self.root, {question: _look(*question) for question in self.answers})
+
+    def folders(self) -> set[str]:
+        """Where a change to any of the files would show: beside each name, and beside what it links to."""
+        names = [name for source, name in self.answers if source in (Source.FILE, Source.PATTERN)]
+        return {os.path.realpath(os.path.dirname(each)) for name in names for each in (name, os.path.realpath(name))}
+
+
+class Sources:
+    """Reads from the machine or, given a snapshot, from that alone."""
+
+    def __init__(self, root: str, recorded: Snapshot | None = None) -> None:
+        self.root = root
+        self._recorded = recorded
+        self._answers: dict[Question, Answer] = {}
+
+    def file(self, path: str) -> bytes:
+        answer = self._ask(Source.FILE, path)
+        if isinstance(answer, str):
+            raise Refusal(f"cannot read {os.path.normpath(path)}: {answer}")
+        return answer
+
+    def matches(self, pattern: str) -> list[str]:
+        answer = self._ask(Source.PATTERN, pattern)
+        return [os.fsdecode(path) for path in answer.split(b"\0") if path] if isinstance(answer, bytes) else []
+
+    def environment(self, name: str) -> str | None:
+        answer = self._ask(Source.ENVIRONMENT, name)
+        return os.fsdecode(answer) if isinstance(answer, bytes) else None
+
+    def host_zone(self) -> str | None:
+        answer = self._ask(Source.HOST_ZONE, "")
+        return answer.decode() if isinstance(answer, bytes) else None
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.root, dict(self._answers))
+
+    def _ask(self, source: Source, name: str) -> Answer:
+        question = (source, name)
+        if question not in self._answers:
+            recorded = self._recorded
+            self._answers[question] = recorded.answers.get(question, "not stored") if recorded else _look(source, name)
+        return self._answers[question]
+
+
+def beside(holder: str, path: str) -> str:
+    """Links and `..` are left for the system to follow at each reading, so that a swapped link is noticed."""
+    return os.path.join(os.path.dirname(holder), path.replace("\\", "/"))
+
+
+def _look(source: Source, name: str) -> Answer:
+    match source:
+        case Source.FILE:
+            return _read_file(name)
+        case Source.PATTERN:
+            return b"\0".join(os.fsencode(path) for path in sorted(glob.glob(name, recursive=True)))
+        case Source.ENVIRONMENT:
+            return os.environb.get(os.fsencode(name), "not set")
+        case Source.HOST_ZONE:
+            return _host_zone()
+
+
+def _read_file(path: str) -> Answer:
+    try:
+        if os.stat(path).st_size > FILE_LIMIT:
+            return f"it is larger than {FILE_LIMIT >> 20} MiB"
+        if not os.path.isfile(path):
+            return "it is not a file"
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        return (error.strerror or "unreadable").lower()
+
+
+def _host_zone() -> Answer:
+    from tzlocal import get_localzone_name
+
+    try:
+        return (get_localzone_name() or "UTC").encode()
+    except (LookupError, ValueError):
+        return "unknown"

@@ -1,0 +1,100 @@
+"""A configuration that has passed every check, ready to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+from orchestrator.actions.action import Action, Lane
+from orchestrator.actions.http.endpoints import Endpoint
+from orchestrator.config.sources import Snapshot
+from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.runs import Step
+from orchestrator.revision.settings import Missed, Orchestration, Overlap
+from orchestrator.schedule.plans import Schedule
+
+_MOST_NAMES_COMPARED = 2000
+
+
+@dataclass(frozen=True)
+class Timer:
+    schedule: Schedule
+    queue: str
+    is_external: bool
+    missed: Missed
+    overlap: Overlap
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """An orchestration."""
+
+    settings: Orchestration
+    zone: ZoneInfo
+    timer: Timer | None
+    steps: Mapping[Step, Action]
+
+    @property
+    def identifier(self) -> str:
+        return self.settings.identifier
+
+    @property
+    def step_of_firing(self) -> Step:
+        return self._step(Step.FLOW, Step.ACTION)
+
+    @property
+    def step_of_request(self) -> Step:
+        return self._step(Step.ACTION, Step.FLOW)
+
+    def _step(self, preferred: Step, other: Step) -> Step:
+        if not self.steps:
+            raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
+        return preferred if preferred in self.steps else other
+
+
+@dataclass(frozen=True)
+class Revision:
+    snapshot: Snapshot
+    zone: ZoneInfo
+    request_queue: str
+    endpoints: Mapping[str, Endpoint]
+    orchestrations: Mapping[str, Compiled]
+
+    @cached_property
+    def timers(self) -> Mapping[str, Timer]:
+        """Those that fire."""
+        return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
+
+    @cached_property
+    def lanes(self) -> Mapping[str, Lane]:
+        return {step.lane.name: step.lane for each in self.orchestrations.values() for step in each.steps.values()}
+
+    @cached_property
+    def consumed_queues(self) -> frozenset[str]:
+        return self._queues(external=False) | {self.request_queue}
+
+    @cached_property
+    def external_queues(self) -> frozenset[str]:
+        return self._queues(external=True)
+
+    def _queues(self, *, external: bool) -> frozenset[str]:
+        timers = (each.timer for each in self.orchestrations.values())
+        return frozenset(timer.queue for timer in timers if timer and timer.is_external == external)
+
+    def find(self, identifier: str) -> Compiled:
+        if found := self.orchestrations.get(identifier):
+            return found
+        # A flood of bad messages must not cost a search through every name for each.
+        names = self.orchestrations if len(self.orchestrations) <= _MOST_NAMES_COMPARED else ()
+        raise Refusal(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, names)}")
+
+    def find_enabled(self, identifier: str) -> Compiled:
+        found = self.find(identifier)
+        if not found.settings.enabled:
+            raise Refusal(f'"{identifier}" is disabled at {found.settings.at}')
+        return found
+
+    def action(self, identifier: str, step: Step) -> Action | None:
+        """None while the runs of this step have to wait: it is removed or disabled."""
+        found = self.orchestrations.get(identifier)
+        return found.steps.get(step) if found and found.settings.enabled else None
