@@ -1,0 +1,1 @@
+"""The formats of messages, and RabbitMQ."""

@@ -1,0 +1,139 @@
+"""One connection to RabbitMQ, with pika's callbacks turned into things to await."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import pika
+from pika.adapters.asyncio_connection import AsyncioConnection
+from pika.channel import Channel
+from pika.exceptions import AMQPError, ChannelClosedByBroker
+
+from orchestrator.model.problems import Refusal
+
+_NOT_FOUND = 404
+
+
+class BrokerError(Refusal):
+    def __init__(self, cause: BaseException | str) -> None:
+        self.code = cause.reply_code if isinstance(cause, ChannelClosedByBroker) else None
+        super().__init__(cause if isinstance(cause, str) else _describe(cause))
+
+
+def _describe(error: BaseException) -> str:
+    """pika wraps a cause in several layers, most of them without a text."""
+    inner = getattr(error, "exception", None) or next(iter(getattr(error, "exceptions", error.args)), None)
+    return _describe(inner) if isinstance(inner, BaseException) else str(error) or type(error).__name__
+
+
+class Broker:
+    """Where RabbitMQ is. Its text form has no credentials, and is what logs and the store see."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("amqp", "amqps") or not parts.hostname or "@" in parts.path:
+                raise ValueError
+            self.parameters = pika.URLParameters(url)
+        except (ValueError, TypeError, SyntaxError):
+            raise Refusal("the broker's URL must look like amqp://user:password@host:5672/vhost") from None
+        if self.parameters.heartbeat is None:
+            self.parameters.heartbeat = 30
+        if self.parameters.blocked_connection_timeout is None:
+            self.parameters.blocked_connection_timeout = 60
+        self._scheme = parts.scheme
+
+    def __str__(self) -> str:
+        parameters = self.parameters
+        return f"{self._scheme}://{parameters.host}:{parameters.port}/{parameters.virtual_host.lstrip('/')}"
+
+
+class Line:
+    """A channel. Whatever waits on it fails when it closes."""
+
+    def __init__(self, connection: AsyncioConnection) -> None:
+        loop = asyncio.get_running_loop()
+        self.opened: asyncio.Future[Any] = loop.create_future()
+        self.closed: asyncio.Future[BrokerError] = loop.create_future()
+        self.channel: Channel = connection.channel(on_open_callback=self.opened.set_result)
+        self.channel.add_on_close_callback(lambda _, cause: self.fail(BrokerError(cause)))
+
+    def fail(self, error: BrokerError) -> None:
+        if not self.closed.done():
+            self.closed.set_result(error)
+
+    def check(self) -> None:
+        if self.closed.done():
+            raise self.closed.result()
+
+    async def until(self, answer: asyncio.Future[Any]) -> Any:
+        await asyncio.wait([answer, self.closed], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            self.check()
+        return answer.result()
+
+    async def call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        self.check()
+        answer = asyncio.get_running_loop().create_future()
+        try:
+            method(*arguments, callback=answer.set_result, **options)
+        except AMQPError as error:
+            raise BrokerError(error) from None
+        return await self.until(answer)
+
+
+class Connection:
+    def __init__(self, broker: Broker) -> None:
+        loop = asyncio.get_running_loop()
+        self._opened: asyncio.Future[Any] = loop.create_future()
+        self._closed: asyncio.Future[BrokerError] = loop.create_future()
+        self._pika = AsyncioConnection(broker.parameters, self._opened.set_result, self._on_closed, self._on_closed)
+
+    async def __aenter__(self) -> "Connection":
+        try:
+            await asyncio.wait([self._opened, self._closed], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        self.check()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(AMQPError):
+            self._pika.close()
+        await asyncio.wait([self._closed], timeout=2)
+
+    def check(self) -> None:
+        if self._closed.done():
+            raise self._closed.result()
+
+    async def line(self) -> Line:
+        try:
+            line = Line(self._pika)
+        except AMQPError as error:
+            raise BrokerError(error) from None
+        await line.until(line.opened)
+        return line
+
+    async def ensure_queue(self, name: str) -> int:
+        """Uses the queue as someone else declared it, or declares it. Returns how many messages wait in it."""
+        try:
+            return await self._declare(name, passive=True)
+        except BrokerError as error:
+            if error.code != _NOT_FOUND:
+                raise
+        return await self._declare(name, durable=True)
+
+    async def _declare(self, name: str, **options: bool) -> int:
+        # A refusal closes its channel, so each declaration has its own.
+        line = await self.line()
+        frame = await line.call(line.channel.queue_declare, name, **options)
+        with suppress(AMQPError):
+            line.channel.close()
+        return int(frame.method.message_count)
+
+    def _on_closed(self, _: object, cause: BaseException) -> None:
+        if not self._closed.done():
+            self._closed.set_result(BrokerError(cause))

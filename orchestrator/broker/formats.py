@@ -1,0 +1,146 @@
+"""Reads Requests and TimeoutRequests, and writes firings."""
+
+import json
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NoReturn
+from xml.sax.saxutils import escape
+from zoneinfo import ZoneInfo
+
+from lxml import etree
+
+from orchestrator.model.fields import Fields, to_json
+from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
+from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message
+from orchestrator.model.problems import Refusal, nearest, quoted
+
+DEPTH_LIMIT = 64
+_TOO_DEEP = f"the fields are nested more than {DEPTH_LIMIT} deep"
+_FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
+
+
+def read_message(message: Message) -> JobRequest | Firing:
+    if len(message.body) > BODY_LIMIT:
+        raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
+    is_json = (message.content_type or "").lower().startswith(JSON)
+    kind, fields = ("Request", _json_fields(message.body)) if is_json else _xml_fields(message.body)
+    identifier = _take_identifier(kind, fields)
+    return JobRequest(identifier, fields) if kind == "Request" else _firing(identifier, fields, message.message_id)
+
+
+def firing_id(firing: Firing) -> str:
+    return f"{firing.identifier}@{firing.due_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def firing_message(firing: Firing, queue: str, zone: ZoneInfo) -> Message:
+    local = firing.due_at.astimezone(zone)
+    body = (
+        f"<TimeoutRequest><Action>SET</Action><Identifier>{escape(firing.identifier)}</Identifier>"
+        f"<StartDate>{local:%Y-%m-%d}</StartDate><StartTime>{local:%H:%M:%S}</StartTime>"
+        "<Interval>0</Interval><Count>1</Count>"
+        "<IgnoreMissed>TRUE</IgnoreMissed><AllowOverwrite>TRUE</AllowOverwrite></TimeoutRequest>"
+    )
+    return Message(queue, body.encode(), XML, firing_id(firing))
+
+
+def _firing(identifier: str, fields: Fields, message_id: str | None) -> Firing:
+    marked = _FIRING_ID.fullmatch(message_id or "")
+    if not marked or marked[1] != identifier or str(fields.get("Action")).upper() != "SET":
+        raise Refusal(
+            "this TimeoutRequest is timer control, which is not supported; "
+            f"a firing says SET and has a message_id such as {identifier[:200]}@2027-01-02T02:30:00Z"
+        )
+    try:
+        return Firing(identifier, datetime.fromisoformat(marked[2]))
+    except ValueError:
+        raise Refusal(f"the message_id ends in {marked[2]}, which is no instant") from None
+
+
+def _take_identifier(kind: str, fields: Fields) -> str:
+    identifier = fields.pop("Identifier", None)
+    if isinstance(identifier, list):
+        raise Refusal(f"the {kind} has more than one Identifier")
+    if isinstance(identifier, dict):
+        identifier = identifier.get("#text")
+    if not isinstance(identifier, str | int) or not str(identifier).strip():
+        close = nearest("Identifier", fields)
+        raise Refusal(f"the {kind} has no Identifier{f'; it has {quoted(close)}, a misspelling?' if close else ''}")
+    return str(identifier).strip()
+
+
+def _xml_fields(body: bytes) -> tuple[str, Fields]:
+    try:
+        root = parse_xml(body)
+    except BadXml as error:
+        if body.lstrip().startswith(b"{"):
+            raise Refusal(f"the body looks like JSON; send it with the content type {JSON}") from None
+        raise Refusal(f"line {error.line}: {error}") from None
+    kind = local_name(root.tag)
+    if kind not in ("Request", "TimeoutRequest"):
+        raise Refusal(f"the root element is {quoted(kind)}; it must be Request or TimeoutRequest")
+    return kind, _children(root, 1)
+
+
+def _children(parent: etree._Element, depth: int) -> Fields:
+    if depth > DEPTH_LIMIT:
+        raise Refusal(_TOO_DEEP)
+    fields: Fields = {f"@{name}": value for name, value in own_attributes(parent).items()}
+    if text := value_of(parent):
+        fields["#text"] = text
+    for element in parent:
+        if (stray := text or element.tail) and stray.strip():
+            raise Refusal(f"line {element.sourceline}: the text {quoted(stray.strip())} is mixed with elements")
+        name = local_name(element.tag)
+        value = _value(element, depth)
+        if name not in fields:
+            fields[name] = value
+        elif isinstance(fields[name], list):
+            fields[name].append(value)
+        else:
+            fields[name] = [fields[name], value]
+    return fields
+
+
+def _value(element: etree._Element, depth: int) -> Any:
+    if element.keys():
+        if is_nil(element):
+            return None
+        if own_attributes(element):
+            return _children(element, depth + 1)
+    return _children(element, depth + 1) if len(element) else value_of(element)
+
+
+def _json_fields(body: bytes) -> Fields:
+    try:
+        fields = json.loads(body, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
+        _check_depth(fields, 1)
+        to_json(fields)  # Half a surrogate pair is legal JSON, but no text.
+    except RecursionError:
+        raise Refusal(_TOO_DEEP) from None
+    except (ValueError, ArithmeticError) as error:
+        raise Refusal(f"not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise Refusal('a JSON Request is an object, such as {"Identifier": "WTIMER"}')
+    return fields
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> Fields:
+    fields = {}
+    for name, value in pairs:
+        if name in fields:
+            raise Refusal(f"the JSON name {quoted(name)} occurs twice; use a list for several values")
+        fields[name] = value
+    return fields
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth > DEPTH_LIMIT:
+            raise Refusal(_TOO_DEEP)
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_depth(each, depth + 1)

@@ -1,0 +1,84 @@
+"""Publishes messages, and says which of them RabbitMQ has safely taken."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pika import BasicProperties, DeliveryMode
+from pika.exceptions import AMQPError
+from pika.spec import Basic
+
+from orchestrator.broker.connection import BrokerError, Connection, Line
+from orchestrator.model.messages import Message
+
+
+class Publisher:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._line: Line | None = None
+        self._declared: set[str] = set()
+        self._last_tag = 0
+        self._unconfirmed: dict[int, str] = {}
+        self._refused: dict[str, str] = {}
+        self._settled: asyncio.Future[None] | None = None
+
+    async def declare(self, queue: str) -> None:
+        if queue not in self._declared:
+            await self._connection.ensure_queue(queue)
+            self._declared.add(queue)
+
+    async def publish(self, messages: Sequence[Message]) -> list[str | None]:
+        """For each message None if it was taken, or else why not. After a BrokerError nothing is known."""
+        self._refused = {}
+        for queue in {message.queue for message in messages}:
+            try:
+                await self.declare(queue)
+            except BrokerError as error:
+                self._connection.check()
+                self._refused[queue] = str(error)
+        line = await self._open_line()
+        self._settled = asyncio.get_running_loop().create_future()
+        for message in messages:
+            if message.queue not in self._refused:
+                self._send(line, message)
+        if self._unconfirmed:
+            await line.until(self._settled)
+        # A refusal is laid on every message for that queue: one may go twice under its id, but none is lost.
+        return [self._refused.get(message.queue) for message in messages]
+
+    async def _open_line(self) -> Line:
+        if self._line is None:
+            self._line = await self._connection.line()
+            self._line.channel.add_on_return_callback(self._on_return)
+            await self._line.call(self._line.channel.confirm_delivery, self._on_confirm)
+        self._line.check()
+        return self._line
+
+    def _send(self, line: Line, message: Message) -> None:
+        properties = BasicProperties(
+            content_type=message.content_type,
+            delivery_mode=DeliveryMode.Persistent,
+            message_id=message.message_id,
+            correlation_id=message.correlation_id,
+            reply_to=message.reply_to,
+        )
+        try:
+            line.channel.basic_publish("", message.queue, message.body, properties, mandatory=True)
+        except AMQPError as error:
+            raise BrokerError(error) from None
+        self._last_tag += 1
+        self._unconfirmed[self._last_tag] = message.queue
+
+    def _on_return(self, _channel: object, method: Any, *_: object) -> None:
+        # An unroutable message is confirmed too, after this.
+        self._declared.discard(method.routing_key)
+        self._refused[method.routing_key] = "the queue no longer exists"
+
+    def _on_confirm(self, frame: Any) -> None:
+        last = frame.method.delivery_tag
+        for tag in [tag for tag in self._unconfirmed if tag <= last] if frame.method.multiple else [last]:
+            queue = self._unconfirmed.pop(tag, None)
+            if queue and isinstance(frame.method, Basic.Nack):
+                self._refused[queue] = "the broker refused the message; the queue may be full"
+        if not self._unconfirmed and self._settled and not self._settled.done():
+            self._settled.set_result(None)

@@ -1,0 +1,22 @@
+"""Stops runs that have not ended."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import update
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.endings import end_runs
+from orchestrator.store.queries import among
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Row, Transaction
+
+_ASK_TO_STOP = update(runs).where(among(runs.c.id))
+
+
+def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    """A queued run ends at once. One that is at work is marked, for the node that owns it to stop."""
+    tx.change_among(_ASK_TO_STOP, [run.id for run in chosen if run.state != State.UNKNOWN], cancelled_by=by)
+    outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
+    end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])

@@ -1,0 +1,82 @@
+"""Revisions in the store, with every file and value that each was made from."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import insert, select
+
+from orchestrator.config.sources import Snapshot, Source
+from orchestrator.model.problems import Refusal
+from orchestrator.revision.compiler import compile_snapshot
+from orchestrator.revision.revision import Revision
+from orchestrator.store.database import Store
+from orchestrator.store.queries import among
+from orchestrator.store.tables import contents, revision_sources, revisions
+from orchestrator.store.transaction import Transaction
+
+_MOST_KEPT = 4
+
+
+class Catalog:
+    """Compiles stored revisions on demand, and keeps the last few."""
+
+    def __init__(self) -> None:
+        self._by_digest: dict[str, Revision] = {}
+
+    def remember(self, revision: Revision) -> None:
+        self._keep(revision.snapshot.digest, revision)
+
+    def live(self, tx: Transaction) -> Revision:
+        if tx.revision_id is None:
+            raise Refusal("no configuration has been loaded into this store yet; start `orchestrator serve`")
+        return self._by_digest.get(tx.revision_digest or "") or self.numbered(tx, tx.revision_id)
+
+    @contextmanager
+    def writing(self, store: Store) -> Iterator[tuple[Transaction, Revision]]:
+        """A write transaction and its live revision, which is compiled before the lock is taken."""
+        with store.read() as tx:
+            self.live(tx)
+        with store.write() as tx:
+            yield tx, self.live(tx)
+
+    def numbered(self, tx: Transaction, number: int) -> Revision:
+        digest = tx.scalar(select(revisions.c.digest).where(revisions.c.id == number))
+        revision = self._by_digest.get(digest) or compile_snapshot(_snapshot(tx, number)).require()
+        self._keep(digest, revision)
+        return revision
+
+    def live_if_it_compiles(self, tx: Transaction) -> Revision | None:
+        """A newer release may refuse a stored revision. That must not keep a repaired file from replacing it."""
+        try:
+            return self.live(tx)
+        except Refusal:
+            return None
+
+    def _keep(self, digest: str, revision: Revision) -> None:
+        self._by_digest.pop(digest, None)
+        self._by_digest[digest] = revision
+        if len(self._by_digest) > _MOST_KEPT:
+            del self._by_digest[next(iter(self._by_digest))]
+
+
+def store_sources(tx: Transaction, number: int, snapshot: Snapshot) -> None:
+    bodies, rows = {}, []
+    for (source, name), answer in snapshot.answers.items():
+        digest = None
+        if isinstance(answer, bytes):
+            bodies[digest := hashlib.sha256(answer).hexdigest()] = answer
+        absence = None if digest else answer
+        rows.append({"revision_id": number, "source": source, "name": name, "content": digest, "absence": absence})
+    known = {row.digest for row in tx.rows_among(select(contents.c.digest).where(among(contents.c.digest)), bodies)}
+    tx.change_each(insert(contents), [{"digest": digest, "body": bodies[digest]} for digest in bodies.keys() - known])
+    tx.change_each(insert(revision_sources), rows)
+
+
+def _snapshot(tx: Transaction, number: int) -> Snapshot:
+    sources = revision_sources.outerjoin(contents, contents.c.digest == revision_sources.c.content)
+    query = (
+        select(revision_sources, contents.c.body).select_from(sources).where(revision_sources.c.revision_id == number)
+    )
+    answers = {(Source(row.source), row.name): row.absence if row.body is None else row.body for row in tx.rows(query)}
+    return Snapshot(tx.scalar(select(revisions.c.root).where(revisions.c.id == number)), answers)

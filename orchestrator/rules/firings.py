@@ -1,0 +1,137 @@
+"""Turns firings into runs, by their timers' policies for `missed` and `overlap`."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import select, update
+
+from orchestrator.model.messages import Firing
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Hold, Origin, State
+from orchestrator.revision.revision import Revision
+from orchestrator.revision.settings import Missed, Overlap
+from orchestrator.rules.cancelling import cancel_runs
+from orchestrator.rules.endings import STANDING, end_runs, standing_of
+from orchestrator.rules.keys import assign_firings, find_keys, firing_key
+from orchestrator.rules.missed import drop_firings
+from orchestrator.rules.overlap import a_run_under_way, busy_timers, release_firings, runs_under_way
+from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import runs, timers
+from orchestrator.store.transaction import Row, Transaction
+
+GRACE = timedelta(minutes=1)
+"""How late a firing may be under `missed` = `none`."""
+
+# A pile of firings arrives in portions. An old one waits this long for the newer ones that are known to be sent.
+_WAIT_FOR_NEWER = timedelta(seconds=5)
+
+_LAST_SENT = select(timers.c.identifier, timers.c.last_due).where(among(timers.c.identifier))
+_UNTRIED = STANDING.where(
+    among(runs.c.timer),
+    runs.c.state == fixed(State.QUEUED),
+    runs.c.origin == fixed(Origin.TIMED),
+    runs.c.attempts == 0,
+    runs.c.retried_by.is_(None),
+).order_by(runs.c.due_at)
+_HOLD = update(runs).where(among(runs.c.id)).values(wake_at=None)
+
+
+def admit_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> dict[Firing, int | Refusal]:
+    """For each, the run that answers for it, new or old, or else why there is none."""
+    known = find_keys(tx, [firing_key(firing) for firing in firings])
+    results: dict[Firing, int | Refusal] = {}
+    fresh = []
+    for firing in sorted(set(firings), key=lambda each: (each.due_at, each.identifier)):
+        try:
+            if (seen := known.get(firing_key(firing))) and seen.run_id is not None:
+                results[firing] = seen.run_id
+            elif revision.find_enabled(firing.identifier).step_of_firing:
+                fresh.append(firing)
+        except Refusal as refusal:
+            results[firing] = refusal
+    newest = {firing.identifier: firing for firing in fresh}
+    dropped = {firing for firing in fresh if _is_missed(tx, revision, firing, newest[firing.identifier])}
+    results |= drop_firings(tx, revision, list(dropped), "they waited too long in their queue")
+    results |= _create(tx, revision, [firing for firing in fresh if firing not in dropped])
+    return results
+
+
+def _is_missed(tx: Transaction, revision: Revision, firing: Firing, newest: Firing) -> bool:
+    policy = _missed(revision, firing.identifier)
+    return (policy is Missed.LATEST and firing != newest) or (policy is Missed.NONE and tx.now - firing.due_at > GRACE)
+
+
+def _missed(revision: Revision, identifier: str) -> Missed:
+    timer = revision.timers.get(identifier)
+    return timer.missed if timer else Missed.ALL
+
+
+def _create(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> dict[Firing, int]:
+    names = {firing.identifier for firing in firings if _missed(revision, firing.identifier) is Missed.LATEST}
+    last_sent = {row.identifier: row.last_due for row in tx.rows_among(_LAST_SENT, names)}
+    waits_since: dict[str, datetime] = {run.timer: run.wake_at for run in tx.rows_among(_UNTRIED, names) if run.wake_at}
+    new = {}
+    for firing in firings:
+        name = firing.identifier
+        run = NewRun(
+            tx.next_run_id(), name, revision.find(name).step_of_firing, Origin.TIMED, firing.due_at, timer=name
+        )
+        run.hold = Hold.NEWER_FIRING
+        if (last_sent.get(name) or firing.due_at) > firing.due_at:
+            # The wait is inherited, or a queue that always lags would starve its timer.
+            run.wake_at = waits_since.get(name, tx.now + _WAIT_FOR_NEWER)
+        if _missed(revision, name) is Missed.NONE:
+            run.expires_at = firing.due_at + GRACE
+        new[firing] = run
+    create_runs(tx, revision, list(new.values()))
+    run_ids = {firing: run.id for firing, run in new.items()}
+    assign_firings(tx, run_ids)
+    keep_latest(tx, revision, names)
+    due_now = standing_of(tx, [run.id for run in new.values() if run.wake_at is None])
+    apply_overlap(tx, revision, [run for run in due_now if run.state == State.QUEUED])
+    return run_ids
+
+
+def keep_latest(tx: Transaction, revision: Revision, names: Collection[str]) -> None:
+    """Of the firings of each timer that still wait, only the newest stays, if its policy is `latest`."""
+    waiting = tx.rows_among(_UNTRIED, [name for name in names if _missed(revision, name) is Missed.LATEST])
+    newest = {run.timer: run for run in waiting}
+    endings = []
+    for run in waiting:
+        if run is not newest[run.timer]:
+            cause = "the previous firing was still under way" if run.hold == Hold.OVERLAP else run.reason
+            reason = f"missed: a newer firing, run {newest[run.timer].id}, came while it waited"
+            endings.append((run, Outcome(State.SKIPPED, f"{reason} ({cause})" if cause else reason)))
+    end_runs(tx, revision, endings)
+
+
+def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Row]) -> None:
+    """Decides for runs of firings that are due to go."""
+    busy = busy_timers(tx, {run.timer for run in firings})
+    free, held, skipped = [], [], []
+    for run in sorted(firings, key=lambda each: each.due_at):
+        timer = revision.timers.get(run.timer)
+        policy = timer.overlap if timer else Overlap.ALLOW
+        if policy is Overlap.ALLOW or (policy is Overlap.SKIP and run.timer not in busy):
+            free.append(run.id)
+            busy.add(run.timer)
+        elif policy is Overlap.SKIP:
+            skipped.append(run)
+        else:
+            held.append(run)
+            if policy is Overlap.CANCEL and run.timer in busy:
+                cancel_runs(
+                    tx, revision, standing_of(tx, runs_under_way(tx, run.timer)), f"run {run.id}, a newer firing"
+                )
+    tx.change_among(_HOLD, free, hold=None)
+    tx.change_among(_HOLD, [run.id for run in held], hold=Hold.OVERLAP)
+    overlapped = "overlapped: run {} was still under way"
+    end_runs(
+        tx,
+        revision,
+        [(run, Outcome(State.SKIPPED, overlapped.format(a_run_under_way(tx, run.timer)))) for run in skipped],
+    )
+    if held:
+        release_firings(tx, {run.timer for run in held})

@@ -1,0 +1,44 @@
+"""Every message ends as a run or as a rejection, whichever transport brought it."""
+
+from collections.abc import Mapping, Sequence
+
+from orchestrator.broker.formats import read_message
+from orchestrator.model.messages import Firing, Message
+from orchestrator.model.problems import Refusal
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.firings import admit_firings
+from orchestrator.rules.rejections import reject
+from orchestrator.rules.requests import Arrival, admit_requests
+from orchestrator.store.transaction import Transaction
+
+
+def accept(
+    tx: Transaction, revision: Revision, messages: Sequence[Message], twins: Mapping[int, str] | None = None
+) -> list[str]:
+    """Returns what each was kept as. `twins` has, by position, what an equal message was kept as before."""
+    twins = twins or {}
+    results: dict[int, int | Refusal] = {}
+    arrivals: dict[int, Arrival] = {}
+    firings: dict[int, Firing] = {}
+    for position, message in enumerate(messages):
+        try:
+            content = read_message(message)
+        except Refusal as refusal:
+            results[position] = refusal
+            continue
+        if isinstance(content, Firing):
+            firings[position] = content
+        else:
+            arrivals[position] = Arrival(message, content, twin_of=twins.get(position))
+    if firings:
+        admitted = admit_firings(tx, revision, list(firings.values()))
+        results |= {position: admitted[firing] for position, firing in firings.items()}
+    results.update(zip(arrivals, admit_requests(tx, revision, list(arrivals.values())), strict=True))
+    return [_kept_as(tx, message, results[position], twins.get(position)) for position, message in enumerate(messages)]
+
+
+def _kept_as(tx: Transaction, message: Message, result: int | Refusal, twin_of: str | None) -> str:
+    if isinstance(result, int):
+        return f"run {result}"
+    reason = f"{result} (it was redelivered, and may be a copy of {twin_of})" if twin_of else str(result)
+    return f"rejection {reject(tx, message, reason)}"

@@ -1,0 +1,40 @@
+"""Keys say that a firing or a message has been seen before."""
+
+from collections.abc import Collection, Mapping
+from hashlib import blake2b
+
+from sqlalchemy import delete, insert, select
+
+from orchestrator.broker.formats import firing_id
+from orchestrator.model.fields import to_json
+from orchestrator.model.messages import Firing, Message
+from orchestrator.store.queries import among
+from orchestrator.store.tables import keys
+from orchestrator.store.transaction import Row, Transaction
+
+_FIND = select(keys).where(among(keys.c.key))
+_FORGET = delete(keys).where(among(keys.c.key))
+INSERT_KEY = insert(keys)
+
+
+def firing_key(firing: Firing) -> str:
+    return f"firing {firing_id(firing)}"
+
+
+def request_key(message: Message, identifier: str) -> str:
+    return "request " + to_json([message.queue, identifier, message.message_id]).decode()
+
+
+def digest_of(body: bytes) -> bytes:
+    return blake2b(body, digest_size=16).digest()
+
+
+def find_keys(tx: Transaction, wanted: Collection[str]) -> dict[str, Row]:
+    return {row.key: row for row in tx.rows_among(_FIND, wanted)}
+
+
+def assign_firings(tx: Transaction, run_ids: Mapping[Firing, int | None]) -> None:
+    """Says which run answers for each firing. None marks one that is sent and not yet received."""
+    by_key = {firing_key(firing): run_id for firing, run_id in run_ids.items()}
+    tx.change_among(_FORGET, by_key)
+    tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in by_key.items()])

@@ -1,0 +1,76 @@
+"""Firings that were dropped before they had a run are counted in a `skipped` one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import bindparam, select, update
+
+from orchestrator.model.messages import Firing
+from orchestrator.model.problems import counted
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.keys import assign_firings
+from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Transaction
+
+_LATEST_RUN = (
+    select(runs.c.id, runs.c.state, runs.c.reason, runs.c.missed, runs.c.missed_from, runs.c.due_at)
+    .where(runs.c.identifier == bindparam("identifier"))
+    .order_by(runs.c.id.desc())
+    .limit(1)
+)
+_EXTEND = update(runs).where(runs.c.id == bindparam("run"))
+
+
+@dataclass(frozen=True)
+class Gap:
+    identifier: str
+    first: datetime
+    last: datetime
+    count: int
+    cause: str
+    before: datetime | None = None
+    """The firing just before the first. A gap that ended there is extended, so that one outage is one run."""
+
+
+def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> list[int]:
+    """Returns the run that counts each."""
+    run_ids, new = [], []
+    for gap in gaps:
+        compiled = revision.orchestrations.get(gap.identifier)
+        zone = compiled.zone if compiled else revision.zone
+        latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.before else None
+        if latest and not (latest.missed and latest.state == State.SKIPPED and latest.due_at == gap.before):
+            latest = None
+        first, count = (latest.missed_from, latest.missed + gap.count) if latest else (gap.first, gap.count)
+        when = " to ".join(f"{due.astimezone(zone):%Y-%m-%d %H:%M:%S}" for due in sorted({first, gap.last}))
+        reason = f"missed {counted(count, 'firing')}, {when}: {gap.cause}"
+        run_ids.append(latest.id if latest else tx.next_run_id())
+        if latest:
+            tx.change(_EXTEND, run=latest.id, missed=count, due_at=gap.last, reason=reason, ended_at=tx.now)
+            continue
+        step = compiled.step_of_firing if compiled and compiled.steps else Step.ACTION
+        run = NewRun(run_ids[-1], gap.identifier, step, Origin.TIMED, gap.last, state=State.SKIPPED, reason=reason)
+        run.timer, run.missed, run.missed_from = gap.identifier, count, first
+        new.append(run)
+        tx.note_run(run.id, run.identifier, run.state, reason)
+    create_runs(tx, revision, new)
+    return run_ids
+
+
+def drop_firings(tx: Transaction, revision: Revision, dropped: Sequence[Firing], cause: str) -> dict[Firing, int]:
+    """For firings that were sent: should one arrive after all, its key keeps it from running."""
+    dues: dict[str, list[datetime]] = {}
+    for firing in dropped:
+        dues.setdefault(firing.identifier, []).append(firing.due_at)
+    gaps = []
+    for identifier, instants in dues.items():
+        first, timer = min(instants), revision.timers.get(identifier)
+        before = timer.schedule.cadence(first).step(first, -1) if timer else None
+        gaps.append(Gap(identifier, first, max(instants), len(instants), cause, before))
+    counted_in = dict(zip(dues, count_missed(tx, revision, gaps), strict=True))
+    run_ids = {firing: counted_in[firing.identifier] for firing in dropped}
+    assign_firings(tx, run_ids)
+    return run_ids

@@ -1,0 +1,97 @@
+"""Which nodes are alive, and what each reports of itself."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from sqlalchemy import bindparam, insert, select, update
+
+from orchestrator.model.problems import Refusal
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import nodes
+from orchestrator.store.transaction import Transaction
+
+LEASE = timedelta(seconds=10)
+EMBEDDED = "embedded"
+
+
+class Role(StrEnum):
+    AUTOTRIGGER = "autotrigger"
+    FLOWS = "flows"
+
+
+class Life(StrEnum):
+    ALIVE = "alive"
+    STOPPED = "stopped"
+    DEAD = "dead"
+
+
+@dataclass(frozen=True)
+class Report:
+    is_ready: bool = False
+    config_error: str | None = None
+    endpoints: dict[str, str] = field(default_factory=dict)
+    """Those that back off, and why."""
+    troubles: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LivingNode:
+    id: str
+    roles: tuple[Role, ...]
+    transport: str
+    started_at: datetime
+    heartbeat_at: datetime
+    report: Report
+
+
+_IS_ALIVE = nodes.c.state == fixed(Life.ALIVE)
+_ALIVE = select(nodes).where(_IS_ALIVE).order_by(nodes.c.started_at)
+_ONE_ALIVE = select(nodes.c.id).where(_IS_ALIVE, nodes.c.id == bindparam("node"))
+_CHANGE = update(nodes).where(_IS_ALIVE, nodes.c.id == bindparam("node"))
+_BEAT = _CHANGE.values(beats=nodes.c.beats + 1)
+
+
+def living_nodes(tx: Transaction) -> list[LivingNode]:
+    """By the wall clock, which is good enough to show. A rescue never relies on it."""
+    return [
+        LivingNode(
+            row.id, tuple(map(Role, row.roles)), row.transport, row.started_at, row.heartbeat_at, Report(**row.report)
+        )
+        for row in tx.rows(_ALIVE)
+        if abs(tx.now - row.heartbeat_at) < LEASE
+    ]
+
+
+def join(tx: Transaction, node: str, roles: Sequence[Role], transport: str) -> None:
+    for other in living_nodes(tx):
+        if _identity(other.transport) != _identity(transport):
+            raise Refusal(
+                f"node {other.id} uses this store with the transport {other.transport}, and this one would use "
+                f"{transport}; give both the same --broker, or stop the other first"
+            )
+    values = {"roles": roles, "transport": transport, "report": asdict(Report())}
+    tx.change(insert(nodes), id=node, state=Life.ALIVE, started_at=tx.now, heartbeat_at=tx.now, beats=0, **values)
+
+
+def _identity(transport: str) -> tuple[bool, str]:
+    """Nodes may reach one RabbitMQ cluster by different hosts, so only the virtual host is compared."""
+    return transport == EMBEDDED, "".join(transport.split("/", 3)[3:])
+
+
+def beat(tx: Transaction, node: str, report: Report) -> dict[str, int] | None:
+    """The others' counts of beats, or None if this node has been declared dead."""
+    if not tx.change(_BEAT, node=node, heartbeat_at=tx.now, report=asdict(report)):
+        return None
+    return {row.id: row.beats for row in tx.rows(_ALIVE) if row.id != node}
+
+
+def is_alive(tx: Transaction, node: str) -> bool:
+    return tx.first(_ONE_ALIVE, node=node) is not None
+
+
+def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -> bool:
+    """With `beats`, only if the node has not beaten since."""
+    change = _CHANGE if beats is None else _CHANGE.where(nodes.c.beats == beats)
+    return tx.change(change, node=node, state=life) > 0

@@ -1,0 +1,84 @@
+"""Records what became of attempts. A node can settle only the attempt that it made."""
+
+import logging
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import bindparam, update
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Claim, Hold, Origin, State, Step
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.rules.firings import keep_latest
+from orchestrator.rules.routing import route
+from orchestrator.store.tables import attempts, runs
+from orchestrator.store.transaction import Row, Transaction
+
+_GIVE_BACK = (
+    update(runs)
+    .where(runs.c.id == bindparam("run"))
+    .values(state=State.QUEUED, attempts=runs.c.attempts - 1)
+    .values(owner=None, started_at=None, ended_at=None, deadline_at=None)
+)
+_SETTLE_ARCHIVED = update(attempts).where(
+    attempts.c.run_id == bindparam("run"),
+    attempts.c.number == bindparam("attempt"),
+    attempts.c.owner == bindparam("node"),
+)
+
+
+def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
+    standing = {run.id: run for run in standing_of(tx, [claim.run_id for claim, _ in results])}
+    ended, unstarted = [], []
+    for claim, outcome in results:
+        run = standing.get(claim.run_id)
+        if run is None or (run.attempts, run.owner) != (claim.attempt, claim.owner):
+            _settle_archived(tx, claim, outcome)
+        elif run.state not in (State.SENDING, State.UNKNOWN):
+            _settle_archived(tx, claim, outcome)
+            if run.state == State.QUEUED and outcome.state is State.SUCCEEDED:
+                # A person asked for a retry, but the first attempt turns out to have worked.
+                ended.append((run, outcome))
+        elif outcome.state is not State.QUEUED:
+            ended.append((run, outcome))
+        elif run.cancelled_by:
+            ended.append((run, Outcome(State.CANCELLED, f"cancelled by {run.cancelled_by} before it started")))
+        else:
+            unstarted.append((run, outcome))
+    end_runs(tx, revision, ended)
+    if unstarted:
+        _give_back(tx, revision, unstarted)
+
+
+def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Row, Outcome]]) -> None:
+    """A try that started nothing is not an attempt."""
+    changes = []
+    for run, outcome in unstarted:
+        # An endpoint backs off as a whole; anything else waits by itself.
+        delay = None if outcome.trouble else outcome.retry_after
+        changes.append(
+            {
+                "run": run.id,
+                "status": outcome.status,
+                "request": outcome.request,
+                "reply": outcome.reply,
+                "hold": Hold.DELAY if delay else None,
+                "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
+                **route(revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}"),
+            }
+        )
+    tx.change_each(_GIVE_BACK, changes)
+    keep_latest(tx, revision, {run.timer for run, _ in unstarted if run.origin == Origin.TIMED})
+
+
+def _settle_archived(tx: Transaction, claim: Claim, outcome: Outcome) -> None:
+    state = State.SKIPPED if outcome.state is State.QUEUED else outcome.state
+    evidence = {name: getattr(outcome, name) for name in ("status", "job_id", "request", "reply", "log")}
+    which = {"run": claim.run_id, "attempt": claim.attempt, "node": claim.owner}
+    tx.change(
+        _SETTLE_ARCHIVED, **which, **evidence, state=state, reason=f"late answer: {outcome.reason}", ended_at=tx.now
+    )
+    tx.note(
+        "run.late_answer", logging.WARNING, run=claim.run_id, attempt=claim.attempt, state=state, reason=outcome.reason
+    )

@@ -1,0 +1,60 @@
+"""A firing waits while another firing of its timer, or a child of one, is under way."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, FromClause, and_, bindparam, exists, or_, select, union_all, update
+
+from orchestrator.model.runs import UNDER_WAY, Hold, State
+from orchestrator.store.columns import Instant
+from orchestrator.store.queries import among, distinct_values, fixed
+from orchestrator.store.tables import runs, timers
+from orchestrator.store.transaction import Row, Transaction
+
+
+def _ways_of_being_under_way(run: FromClause) -> list[ColumnElement[bool]]:
+    """Kept apart, since each is one range of an index, and an OR of them would read the timer's whole history."""
+    now = bindparam("now", type_=Instant)
+    is_active = run.c.state.in_([fixed(state) for state in UNDER_WAY])
+    return [
+        and_(is_active, run.c.hold.is_(None)),
+        and_(run.c.state == fixed(State.QUEUED), run.c.hold.in_([fixed(Hold.DELAY)])),
+        and_(run.c.state == fixed(State.UNKNOWN), run.c.deadline_at > now, run.c.started_at <= now),
+    ]
+
+
+_other = runs.alias("other")
+_IS_HELD = runs.c.hold == fixed(Hold.OVERLAP)
+_IS_BUSY = or_(
+    *(exists().where(_other.c.timer == timers.c.identifier, way) for way in _ways_of_being_under_way(_other))
+)
+_BUSY_TIMERS = select(timers.c.identifier).where(among(timers.c.identifier), _IS_BUSY)
+_UNDER_WAY = union_all(
+    *(select(runs.c.id).where(runs.c.timer == bindparam("timer"), way) for way in _ways_of_being_under_way(runs))
+)
+_A_BLOCKER = _UNDER_WAY.limit(1)
+_HOLDING_TIMERS = distinct_values(runs.c.timer, _IS_HELD)
+_FIRST_HELD = select(runs.c.id).where(_IS_HELD, runs.c.timer == bindparam("timer")).order_by(runs.c.due_at).limit(1)
+_RELEASE = update(runs).where(among(runs.c.id)).values(hold=None)
+
+
+def busy_timers(tx: Transaction, names: Collection[str]) -> set[str]:
+    return {row.identifier for row in tx.rows_among(_BUSY_TIMERS, names, now=tx.now)}
+
+
+def a_run_under_way(tx: Transaction, timer: str) -> int | None:
+    run_id: int | None = tx.scalar(_A_BLOCKER, timer=timer, now=tx.now)
+    return run_id
+
+
+def runs_under_way(tx: Transaction, timer: str) -> list[int]:
+    rows: list[Row] = list(tx.rows(_UNDER_WAY, timer=timer, now=tx.now))
+    return [row.id for row in rows]
+
+
+def release_firings(tx: Transaction, names: Collection[str] | None = None) -> None:
+    """Lets the oldest waiting firing go, for each of these timers (or of all) that is free."""
+    holding = {row.value for row in tx.rows(_HOLDING_TIMERS)}
+    if names is not None:
+        holding.intersection_update(names)
+    free = holding - busy_timers(tx, holding)
+    tx.change_among(_RELEASE, [tx.scalar(_FIRST_HELD, timer=timer) for timer in free])

@@ -1,0 +1,75 @@
+"""Keeps a redelivered message that has no id from running twice."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, delete, func, insert, select
+
+from orchestrator.model.messages import Message
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.intake import accept
+from orchestrator.rules.keys import digest_of
+from orchestrator.store.queries import among
+from orchestrator.store.tables import receipts
+from orchestrator.store.transaction import Row, Transaction
+
+_INSERT = insert(receipts)
+_OF_OTHERS = select(receipts).where(among(receipts.c.fingerprint), receipts.c.connection != bindparam("own"))
+_USE_UP = delete(receipts).where(among(receipts.c.id))
+_LATEST = select(func.max(receipts.c.id))
+_FORGET_ALL = delete(receipts).where(receipts.c.id <= bindparam("through"))
+_FORGET_OWN = _FORGET_ALL.where(receipts.c.connection == bindparam("own"))
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Counts the redeliveries that any connection has taken.
+
+    One of them may be a message that this connection still holds, if the broker has given up on it unnoticed.
+    So a connection that has not shown itself alive since the last redelivery may not commit a message without an id.
+    """
+
+    redeliveries: int
+    was_passed: bool = False
+
+
+def accept_deliveries(
+    tx: Transaction, revision: Revision, connection: str, fence: Fence, messages: Sequence[Message]
+) -> Fence:
+    nameless = {
+        position: digest_of(f"{message.queue}\0".encode() + message.body)
+        for position, message in enumerate(messages)
+        if not message.message_id
+    }
+    if nameless and fence.redeliveries != tx.redeliveries:
+        return Fence(tx.redeliveries)
+    redelivered = {position: print_ for position, print_ in nameless.items() if messages[position].redelivered}
+    kept_as = accept(tx, revision, messages, _match_twins(tx, connection, redelivered))
+    rows = [
+        {"connection": connection, "fingerprint": each, "kept_as": kept_as[place]} for place, each in nameless.items()
+    ]
+    tx.change_each(_INSERT, rows)
+    tx.redeliveries += len(redelivered)
+    return Fence(fence.redeliveries + len(redelivered), was_passed=True)
+
+
+def _match_twins(tx: Transaction, connection: str, redelivered: dict[int, bytes]) -> dict[int, str]:
+    candidates: dict[bytes, deque[Row]] = defaultdict(deque)
+    for receipt in tx.rows_among(_OF_OTHERS, set(redelivered.values()), own=connection):
+        candidates[receipt.fingerprint].append(receipt)
+    matched = {position: candidates[each].pop() for position, each in redelivered.items() if candidates[each]}
+    tx.change_among(_USE_UP, [receipt.id for receipt in matched.values()])
+    return {position: receipt.kept_as for position, receipt in matched.items()}
+
+
+def latest_receipt(tx: Transaction) -> int:
+    return tx.scalar(_LATEST) or 0
+
+
+def forget_receipts(tx: Transaction, through: int, connection: str | None) -> None:
+    """Those of one connection, or of all."""
+    if connection:
+        tx.change(_FORGET_OWN, through=through, own=connection)
+    else:
+        tx.change(_FORGET_ALL, through=through)

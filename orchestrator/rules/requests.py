@@ -1,0 +1,94 @@
+"""Turns Requests into runs, once each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.model.fields import to_json
+from orchestrator.model.messages import JobRequest, Message
+from orchestrator.model.problems import Refusal, quoted
+from orchestrator.model.runs import Origin, State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, request_key
+from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.store.transaction import Row, Transaction
+
+DEPTH_LIMIT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    message: Message
+    request: JobRequest
+    parent: "Row | None" = None
+    twin_of: str | None = None
+    """What an equal message, which this one may be a copy of, was kept as."""
+
+
+def admit_requests(
+    tx: Transaction, revision: Revision, arrivals: Sequence[Arrival], *, is_replay: bool = False
+) -> list[int | Refusal]:
+    """For each, the run that answers for it, new or old, or else why there is none."""
+    keys = [request_key(each.message, each.request.identifier) if each.message.message_id else "" for each in arrivals]
+    digests = [digest_of(each.message.body) if key else b"" for each, key in zip(arrivals, keys, strict=True)]
+    # A person who replays a message that clashed with another's id wants it to run, though only once.
+    spare_keys = [f"{key} {digest.hex()}" for key, digest in zip(keys, digests, strict=True) if key and is_replay]
+    seen = {key: (row.run_id, row.digest) for key, row in find_keys(tx, [*filter(None, keys), *spare_keys]).items()}
+    results: list[int | Refusal] = []
+    new_runs, new_keys = [], []
+    for arrival, key, digest in zip(arrivals, keys, digests, strict=True):
+        if is_replay and key in seen and seen[key][1] != digest:
+            key = f"{key} {digest.hex()}"
+        if key in seen:
+            results.append(_repeat(tx, arrival, seen[key][0], is_same=seen[key][1] == digest))
+            continue
+        try:
+            run = _new_run(tx, revision, arrival)
+        except Refusal as refusal:
+            results.append(refusal)
+            continue
+        results.append(run.id)
+        new_runs.append(run)
+        if key:
+            seen[key] = run.id, digest
+            new_keys.append({"key": key, "run_id": run.id, "digest": digest})
+    create_runs(tx, revision, new_runs)
+    tx.change_each(INSERT_KEY, new_keys)
+    return results
+
+
+def _repeat(tx: Transaction, arrival: Arrival, run_id: int, *, is_same: bool) -> int | Refusal:
+    message_id = arrival.message.message_id or ""
+    if not is_same:
+        return Refusal(f"run {run_id} has the message_id {quoted(message_id)} with another body; replay it to run both")
+    tx.note("message.repeated", run=run_id, message_id=message_id)
+    return run_id
+
+
+def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
+    message, request, parent = arrival.message, arrival.request, arrival.parent
+    step = revision.find_enabled(request.identifier).step_of_request
+    if parent and parent.depth >= DEPTH_LIMIT:
+        raise Refusal(f"runs have started one another {DEPTH_LIMIT:,} deep; this looks like an endless loop")
+    run = NewRun(
+        tx.next_run_id(),
+        request.identifier,
+        step,
+        Origin.MESSAGE,
+        tx.now,
+        to_json(request.fields).decode(),
+        user=message.user,
+        message_id=message.message_id,
+        correlation_id=message.correlation_id,
+        reply_to=message.reply_to,
+    )
+    if parent:
+        run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1
+        run.due_at, run.timer, run.user = parent.due_at, parent.timer, parent.user
+    if arrival.twin_of:
+        run.state = State.UNKNOWN
+        run.reason = (
+            f"not sent: it has no message_id, was redelivered, and equals {arrival.twin_of}, so it may be a copy; "
+            "retry it only if it was a separate request"
+        )
+        tx.note_run(run.id, run.identifier, run.state, run.reason)
+    return run

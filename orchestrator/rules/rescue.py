@@ -1,0 +1,31 @@
+"""Takes over from a node that is gone."""
+
+import logging
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules import outbox
+from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.nodes import Life, end_life
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Transaction
+
+
+def declare_dead(tx: Transaction, revision: Revision, node: str, beats: int) -> None:
+    if end_life(tx, node, Life.DEAD, beats):
+        tx.note("node.dead", logging.WARNING, node=node)
+        _take_over(tx, revision, node, f"node {node} died while this run was at work")
+
+
+def leave(tx: Transaction, revision: Revision, node: str) -> None:
+    if end_life(tx, node, Life.STOPPED):
+        _take_over(tx, revision, node, f"node {node} was stopped before this run had an answer")
+
+
+def _take_over(tx: Transaction, revision: Revision, node: str, what_happened: str) -> None:
+    outbox.release(tx, node)
+    at_work = tx.rows(STANDING.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
+    outcome = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
+    end_runs(tx, revision, [(run, outcome) for run in at_work])

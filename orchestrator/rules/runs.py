@@ -1,0 +1,66 @@
+"""Brings runs into being."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import insert
+
+from orchestrator.model.runs import Hold, Origin, State, Step
+from orchestrator.revision.revision import Revision
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Transaction
+
+_INSERT = insert(runs)
+# A timer or a person does not wait behind a backlog of Requests.
+_URGENT = (Origin.TIMED, Origin.ONLINE)
+
+
+@dataclass
+class NewRun:
+    id: int
+    identifier: str
+    step: Step
+    origin: Origin
+    due_at: datetime
+    fields: str = "{}"
+    state: State = State.QUEUED
+    reason: str | None = None
+    user: str | None = None
+    parent_id: int | None = None
+    depth: int = 0
+    timer: str | None = None
+    hold: Hold | None = None
+    wake_at: datetime | None = None
+    expires_at: datetime | None = None
+    missed: int | None = None
+    missed_from: datetime | None = None
+    message_id: str | None = None
+    correlation_id: str | None = None
+    reply_to: str | None = None
+
+
+def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
+    rows = []
+    for run in new:
+        action = revision.action(run.identifier, run.step)
+        is_urgent = run.origin in _URGENT or run.timer is not None
+        rows.append(
+            vars(run)
+            | {
+                "lane": action.lane.name if action else None,
+                "priority": 0 if is_urgent else 1,
+                "created_at": tx.now,
+                "ended_at": None if run.state is State.QUEUED else tx.now,
+                "attempts": 0,
+                "submission_key": new_submission_key(),
+            }
+        )
+    tx.change_each(_INSERT, rows)
+
+
+def new_submission_key() -> str:
+    """A version 4 UUID, at a third of the cost of `uuid.uuid4`."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

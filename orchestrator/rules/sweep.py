@@ -1,0 +1,44 @@
+"""What the mere passing of time does to waiting runs."""
+
+from sqlalchemy import bindparam, select, update
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Hold, State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.firings import apply_overlap
+from orchestrator.rules.outbox import withdraw_expired
+from orchestrator.rules.overlap import release_firings
+from orchestrator.store.columns import Instant
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Row, Transaction
+
+_PORTION = 2000
+_now = bindparam("now", type_=Instant)
+_WAKING = STANDING.where(runs.c.wake_at <= _now).order_by(runs.c.wake_at).limit(_PORTION)
+_EXPIRED = STANDING.where(runs.c.expires_at <= _now).order_by(runs.c.expires_at).limit(_PORTION)
+_WAKE = update(runs).where(among(runs.c.id)).values(hold=None, wake_at=None)
+_TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
+    runs.c.state == fixed(State.SENDING), runs.c.owner == bindparam("node"), runs.c.cancelled_by.is_not(None)
+)
+
+
+def sweep(tx: Transaction, revision: Revision) -> None:
+    withdraw_expired(tx, revision)
+    expired = [run for run in tx.rows(_EXPIRED, now=tx.now) if run.state == State.QUEUED]
+    end_runs(tx, revision, [(run, _too_late(run)) for run in expired])
+    waking = tx.rows(_WAKING, now=tx.now)
+    tx.change_among(_WAKE, [run.id for run in waking if run.hold == Hold.DELAY])
+    apply_overlap(tx, revision, [run for run in waking if run.hold == Hold.NEWER_FIRING])
+    release_firings(tx)
+
+
+def _too_late(run: Row) -> Outcome:
+    reason = "missed: it could not start within a minute"
+    return Outcome(State.SKIPPED, f"{reason} ({run.reason})" if run.reason else reason)
+
+
+def runs_to_stop(tx: Transaction, node: str) -> dict[int, str]:
+    """The node's runs that someone has cancelled, and who."""
+    return {row.id: row.cancelled_by for row in tx.rows(_TO_STOP, node=node)}

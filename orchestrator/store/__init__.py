@@ -1,0 +1,1 @@
+"""Our own database: its tables, its transactions and its one writer."""

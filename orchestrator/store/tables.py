@@ -1,0 +1,234 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+from orchestrator.store.columns import Document, Id, Instant, Prose
+
+metadata = MetaData()
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _attempt_columns() -> list[Column[Any]]:
+    return [
+        Column("owner", Text),
+        Column("revision_id", Integer),
+        Column("started_at", Instant),
+        Column("ended_at", Instant),
+        Column("status", Integer),
+        Column("job_id", Prose),
+        Column("request", Prose),
+        Column("reply", Prose),
+        Column("log", Prose),
+    ]
+
+
+def _message_columns() -> list[Column[Any]]:
+    return [
+        Column("queue", Text, nullable=False),
+        Column("content_type", Prose),
+        Column("message_id", Prose),
+        Column("correlation_id", Prose),
+        Column("reply_to", Prose),
+        Column("user", Prose),
+        Column("body", LargeBinary, nullable=False),
+    ]
+
+
+ATTEMPT_COLUMNS = tuple(column.name for column in _attempt_columns())
+MESSAGE_COLUMNS = tuple(column.name for column in _message_columns())
+
+# One row. Every write transaction locks it first, so writes are serial on both databases and across nodes.
+control = Table(
+    "control",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("generation", BigInteger, nullable=False),
+    Column("last_run_id", BigInteger, nullable=False),
+    Column("redeliveries", BigInteger, nullable=False),
+    Column("revision_id", Integer),
+    Column("revision_digest", Text),
+)
+
+# The latest attempt lives in its run's row, so that the usual run is one row.
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("identifier", Text, nullable=False),
+    Column("step", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("user", Prose),
+    Column("parent_id", BigInteger),
+    Column("depth", Integer, nullable=False),
+    Column("timer", Text),  # Whose firing this run is, or descends from.
+    Column("due_at", Instant, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("lane", Text),  # Null while its orchestration is removed or disabled.
+    Column("priority", Integer, nullable=False),
+    Column("hold", Text),
+    Column("wake_at", Instant),
+    Column("expires_at", Instant),
+    Column("deadline_at", Instant),
+    Column("missed", BigInteger),
+    Column("missed_from", Instant),
+    Column("retried_by", Prose),
+    Column("cancelled_by", Prose),
+    Column("attempts", Integer, nullable=False),
+    Column("submission_key", Text, nullable=False),
+    Column("message_id", Prose),
+    Column("correlation_id", Prose),
+    Column("reply_to", Prose),
+    Column("reason", Prose),
+    *_attempt_columns(),
+    Column("fields", Text, nullable=False),
+    Index("runs_by_state", "state", "id"),
+    Index("runs_by_identifier", "identifier", "id"),
+    _partial("runs_ready", "lane", "priority", "id", where="state = 'queued' AND hold IS NULL"),
+    _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
+    _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
+    _partial("runs_held", "hold", "timer", "due_at", where="hold IS NOT NULL"),
+    _partial("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
+    _partial("runs_expiring", "expires_at", where="expires_at IS NOT NULL"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("state", Text, nullable=False),
+    Column("reason", Prose),
+    Column("submission_key", Text, nullable=False),
+    *_attempt_columns(),
+)
+
+# Apart from the runs, so that a key can outlive its run, and many missed firings can share one.
+keys = Table(
+    "keys",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("run_id", BigInteger),  # Null for a firing that is sent but not yet received.
+    Column("digest", LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+# Messages without an id that are committed, but that the broker may deliver again.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("connection", Text, nullable=False),
+    Column("fingerprint", LargeBinary, nullable=False),
+    Column("kept_as", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("owner", Text),
+    Column("timer", Text),
+    Column("due_at", Instant),
+    Column("expires_at", Instant),
+    Column("size", Integer, nullable=False),
+    *_message_columns(),
+    Index("outbox_by_queue", "queue", "id"),
+    _partial("outbox_by_timer", "timer", where="timer IS NOT NULL"),
+    _partial("outbox_expiring", "expires_at", where="expires_at IS NOT NULL"),
+    sqlite_autoincrement=True,
+)
+
+rejections = Table(
+    "rejections",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("received_at", Instant, nullable=False),
+    Column("reason", Prose, nullable=False),
+    Column("parent_id", BigInteger),
+    Column("settled_at", Instant),
+    Column("settled_as", Prose),
+    *_message_columns(),
+    _partial("rejections_open", "id", where="settled_at IS NULL"),
+    sqlite_autoincrement=True,
+)
+
+timers = Table(
+    "timers",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("schedule", Document, nullable=False),
+    Column("anchor", Instant, nullable=False),
+    Column("next_due", Instant, nullable=False),
+    Column("last_due", Instant),
+    Column("touched_at", Instant, nullable=False),
+    Column("wake_at", Instant),  # Null while it is disabled or removed; its phase is kept.
+    Index("timers_waking", "wake_at"),
+)
+
+retired_queues = Table("retired_queues", metadata, Column("name", Text, primary_key=True))
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("digest", Text, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("loaded_at", Instant, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("zone", Text, nullable=False),
+    Column("summary", Prose, nullable=False),
+    Column("endpoints", Document, nullable=False),
+    Column("queues", Document, nullable=False),
+    Column("request_queue", Text, nullable=False),
+)
+
+revision_sources = Table(
+    "revision_sources",
+    metadata,
+    Column("revision_id", Integer, primary_key=True, autoincrement=False),
+    Column("source", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("content", Text),
+    Column("absence", Text),
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("roles", Document, nullable=False),
+    Column("transport", Text, nullable=False),
+    Column("started_at", Instant, nullable=False),
+    Column("heartbeat_at", Instant, nullable=False),
+    Column("beats", BigInteger, nullable=False),
+    Column("report", Document, nullable=False),
+    Index("nodes_by_state", "state"),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("at", Instant, nullable=False),
+    Column("user", Prose, nullable=False),
+    Column("via", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Prose, nullable=False),
+    Column("comment", Prose),
+    sqlite_autoincrement=True,
+)

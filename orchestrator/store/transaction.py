@@ -1,0 +1,85 @@
+"""One transaction, with the instant at which it began and what has to follow its commit."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+import sqlalchemy
+from sqlalchemy import Connection, Executable
+
+from orchestrator.model.events import Event
+from orchestrator.model.runs import State
+
+Row: TypeAlias = "sqlalchemy.Row[*tuple[Any, ...]]"
+
+_MOST_VALUES = 900
+
+
+class Topic(Enum):
+    """What a transaction changed that some loop waits for."""
+
+    OUTBOX = auto()
+    TIMERS = auto()
+    REVISION = auto()
+
+
+class Transaction:
+    def __init__(self, connection: Connection, now: datetime, control: Row) -> None:
+        self._connection = connection
+        self.now = now
+        self.generation: int = control.generation
+        self.last_run_id: int = control.last_run_id
+        self.redeliveries: int = control.redeliveries
+        self.revision_id: int | None = control.revision_id
+        self.revision_digest: str | None = control.revision_digest
+        self.has_changes = False
+        self.topics: set[Topic] = set()
+        self.events: list[Event] = []
+        self.after_commit: list[Callable[[], object]] = []
+
+    def rows(self, statement: Executable, **values: Any) -> Sequence[Row]:
+        rows = self._connection.execute(statement, values).all()
+        self.has_changes |= bool(rows) and statement.is_dml
+        return rows
+
+    def first(self, statement: Executable, **values: Any) -> "Row | None":
+        return next(iter(self.rows(statement, **values)), None)
+
+    def scalar(self, statement: Executable, **values: Any) -> Any:
+        row = self.first(statement, **values)
+        return None if row is None else row[0]
+
+    def change(self, statement: Executable, **values: Any) -> int:
+        count = self._connection.execute(statement, values).rowcount
+        self.has_changes |= count != 0
+        return count
+
+    def change_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._connection.execute(statement, rows)
+            self.has_changes = True
+
+    def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
+        return [row for some in _portions(wanted) for row in self.rows(statement, among=some, **values)]
+
+    def change_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> int:
+        return sum(self.change(statement, among=some, **values) for some in _portions(wanted))
+
+    def next_run_id(self) -> int:
+        self.last_run_id += 1
+        return self.last_run_id
+
+    def note(self, event: str, level: int = logging.INFO, /, **values: object) -> None:
+        self.events.append(Event(event, level, values))
+
+    def note_run(self, run_id: int, identifier: str, state: State, reason: str, job_id: str | None = None) -> None:
+        level = logging.WARNING if state in (State.FAILED, State.UNKNOWN) else logging.INFO
+        values = {"run": run_id, "identifier": identifier, "job_id": job_id, "reason": reason}
+        self.events.append(Event(f"run.{state}", level, values))
+
+
+def _portions(values: Collection[Any]) -> Iterator[list[Any]]:
+    listed = list(values)
+    return (listed[start : start + _MOST_VALUES] for start in range(0, len(listed), _MOST_VALUES))

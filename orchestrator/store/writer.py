@@ -1,0 +1,122 @@
+"""A node's one writer thread. It commits whatever has gathered since its last commit, with no timer."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+from sqlalchemy.exc import InterfaceError, OperationalError
+
+from orchestrator.store.database import Store
+from orchestrator.store.transaction import Topic, Transaction
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+_LONGEST_PAUSE = 2.0
+_OUTAGES = (OperationalError, InterfaceError)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class _Write:
+    work: Callable[[Transaction], Any]
+    done: asyncio.Future[Any]
+
+
+class Writer:
+    def __init__(self, store: Store, on_commit: Callable[[Transaction], None]) -> None:
+        self.closing_step: Callable[[Transaction], None] = lambda _: None
+        """Ends every transaction, so that what it starts shares a commit with what made it possible."""
+        self._store = store
+        self._on_commit = on_commit
+        self._loop = asyncio.get_running_loop()
+        self._waiting: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._generation = -1
+        self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
+        self._thread.start()
+
+    async def write(self, work: Callable[[Transaction], T]) -> T:
+        """Returns once committed, however long the store is away. `work` may be rolled back and run again."""
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.put(_Write(work, done))
+        return await done
+
+    async def close(self) -> None:
+        self._closing.set()
+        self._waiting.put(None)
+        await asyncio.to_thread(self._thread.join, 2)
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            group = self._gather()
+            try:
+                if group or self._is_stale():
+                    self._commit(group, self.closing_step)
+            except Exception:
+                self._commit_apart(group)
+
+    def _gather(self) -> list[_Write]:
+        try:
+            gathered = [self._waiting.get(timeout=_POLL_SECONDS)]
+        except queue.Empty:
+            return []
+        gathered += [self._waiting.get() for _ in range(self._waiting.qsize())]
+        return [write for write in gathered if write]
+
+    def _is_stale(self) -> bool:
+        try:
+            return self._store.generation() != self._generation
+        except _OUTAGES:
+            return False
+
+    def _commit_apart(self, group: list[_Write]) -> None:
+        """One bad write must not fail its neighbours."""
+        for write in group:
+            try:
+                self._commit([write], lambda _: None)
+            except Exception as error:
+                self._loop.call_soon_threadsafe(_settle, write.done, write.done.set_exception, error)
+        try:
+            self._commit([], self.closing_step)
+        except Exception:
+            log.exception("store.closing_step_failed")
+            self._closing.wait(1)
+
+    def _commit(self, group: list[_Write], closing_step: Callable[[Transaction], None]) -> None:
+        pause = 0.0
+        while not self._closing.is_set():
+            try:
+                with self._store.write() as tx:
+                    if tx.generation != self._generation:
+                        tx.topics.update(Topic)
+                    results = [write.work(tx) for write in group]
+                    closing_step(tx)
+            except _OUTAGES as error:
+                if not pause:
+                    log.error("store.unavailable", cause=str(error.orig).strip())
+                pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)
+                self._closing.wait(pause)
+                continue
+            if pause:
+                log.info("store.available")
+            self._generation = tx.generation
+            self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
+            return
+
+    def _deliver(self, tx: Transaction, group: list[_Write], results: list[Any]) -> None:
+        for write, result in zip(group, results, strict=True):
+            _settle(write.done, write.done.set_result, result)
+        for step in tx.after_commit:
+            step()
+        self._on_commit(tx)
+
+
+def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:
+    if not future.done():
+        setter(value)
