@@ -1,0 +1,36 @@
+"""The command line: a thin face over `operations`. Each command's libraries are imported only when it runs."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from orchestrator.cli import configuring, history, rejected, repairs, serving, starting, timers
+from orchestrator.model.problems import Refusal
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Refusal as refusal:
+            click.echo(refusal, err=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Exception as error:
+            if not (cause := getattr(error, "orig", None)):
+                raise
+            click.echo(f"the store refused: {cause}", err=True)
+        raise click.exceptions.Exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="orchestrator")
+def main() -> None:
+    """Starts jobs on other people's servers, on time and once."""
+
+
+for _module in (configuring, serving, starting, history, repairs, rejected, timers):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

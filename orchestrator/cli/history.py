@@ -1,0 +1,142 @@
+"""`runs`, `show` and `audit`."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.options import RUN_ID, Command, Site, instant, json_option, with_site
+from orchestrator.cli.output import local, print_facts, print_json, print_table
+from orchestrator.model.runs import State
+
+if TYPE_CHECKING:
+    from orchestrator.operations.history import Attempt, Run, RunFilter
+
+_MOST_CHILDREN_SHOWN = 50
+_STATES = click.Choice([state.value for state in State], case_sensitive=False)
+
+limit_option = click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
+
+
+def filter_options(command: Command) -> Command:
+    command = click.option("--until", metavar="INSTANT", help="Only runs due before this.")(command)
+    command = click.option("--since", metavar="INSTANT", help="Only runs due at or after this.")(command)
+    return click.option("--state", "states", type=_STATES, multiple=True, help="It may be repeated.")(command)
+
+
+def run_filter(
+    site: Site, identifier: str | None, states: Iterable[str], since: str | None, until: str | None
+) -> "RunFilter":
+    from orchestrator.operations.history import RunFilter
+
+    period = instant(since, site.zone, "--since"), instant(until, site.zone, "--until")
+    return RunFilter(identifier, [State(state) for state in states], *period)
+
+
+def print_runs(site: Site, found: Iterable["Run"], as_json: bool) -> None:
+    if as_json:
+        for run in found:
+            print_json(run, site.zone)
+        return
+    rows = [
+        (run.id, run.identifier, run.state, local(run.due_at, site.zone), run.origin, run.job_id, run.reason)
+        for run in found
+    ]
+    print_table(("run", "identifier", "state", "due", "origin", "job", "reason"), rows, "No runs match.")
+
+
+@click.command()
+@click.argument("identifier", required=False)
+@filter_options
+@limit_option
+@json_option
+@with_site
+def runs(
+    site: Site,
+    identifier: str | None,
+    states: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List runs, newest first."""
+    from orchestrator.operations.history import list_runs
+
+    print_runs(site, list_runs(site.store, run_filter(site, identifier, states, since, until), limit), as_json)
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN", type=RUN_ID)
+@json_option
+@with_site
+def show(site: Site, run_id: int, as_json: bool) -> None:
+    """Show one run: its attempts, requests, replies, log and children."""
+    from orchestrator.operations.history import story_of
+
+    story = story_of(site.store, run_id)
+    run = story.run
+    if as_json:
+        more = {"history": story.attempts, "children": [child.id for child in story.children]}
+        print_json(vars(story.latest) | vars(run) | more, site.zone)
+        return
+    print_facts(
+        {
+            "run": f"{run.id}, the {run.step} of {run.identifier}",
+            "state": run.state,
+            "reason": run.reason,
+            "origin": f"{run.origin}, by {run.user}" if run.user else run.origin,
+            "parent": run.parent_id,
+            "message id": run.message_id,
+            "due": local(run.due_at, site.zone),
+            "fields": json.dumps(run.fields, ensure_ascii=False) if run.fields else None,
+        }
+    )
+    for attempt in story.attempts:
+        _print_attempt(site, f"Attempt {attempt.number}", attempt)
+    if run.state is State.QUEUED and story.latest.status:
+        _print_attempt(site, "The last try, which started nothing", story.latest)
+    if story.children:
+        click.echo(f"\nChildren: {len(story.children):,}")
+        print_runs(site, story.children[:_MOST_CHILDREN_SHOWN], as_json=False)
+
+
+def _print_attempt(site: Site, title: str, attempt: "Attempt") -> None:
+    click.echo(f"\n{title}")
+    took = attempt.ended_at - attempt.started_at if attempt.ended_at and attempt.started_at else None
+    facts: dict[str, object] = {
+        "state": attempt.state,
+        "reason": attempt.reason,
+        "started": local(attempt.started_at, site.zone),
+        "took": None if took is None else f"{took.total_seconds():.3f} s",
+        "node": attempt.owner,
+        "revision": attempt.revision_id,
+        "key": attempt.submission_key,
+        "job id": attempt.job_id,
+        "request": attempt.request,
+        "status": attempt.status,
+        "reply": attempt.reply,
+        "log": attempt.log,
+    }
+    print_facts(facts, indent="  ")
+
+
+@click.command()
+@limit_option
+@json_option
+@with_site
+def audit(site: Site, limit: int, as_json: bool) -> None:
+    """List what people have done, newest first."""
+    from orchestrator.operations.audit import latest_entries
+
+    entries = latest_entries(site.store, limit)
+    if as_json:
+        for entry in entries:
+            print_json(entry, site.zone)
+        return
+    rows = [(local(each.at, site.zone), each.user, each.action, each.subject, each.comment) for each in entries]
+    print_table(("at", "user", "action", "subject", "comment"), rows, "Nobody has done anything yet.")
+
+
+COMMANDS = (runs, show, audit)

@@ -1,0 +1,148 @@
+"""The options that commands share, and what they lead to."""
+
+import getpass
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.model.clock import Clock
+from orchestrator.model.problems import Refusal
+
+if TYPE_CHECKING:
+    from orchestrator.operations.audit import Actor
+    from orchestrator.revision.compiler import Compilation
+    from orchestrator.rules.catalog import Catalog
+    from orchestrator.store.database import Store
+
+Command = Callable[..., None]
+
+RUN_ID = click.IntRange(1, 2**63 - 1)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
+comment_option = click.option("--comment", "-m", help="Why; it is kept in the audit log.")
+
+
+@dataclass
+class Site:
+    """Where the configuration, the store and the broker are."""
+
+    config: Path
+    db: str | None
+    broker: str | None
+    clock: Clock
+
+    @property
+    def store_location(self) -> str:
+        return self.db or str(self.config.absolute().parent / ".orchestrator" / "store.db")
+
+    def open_store(self, *, create: bool = False) -> "Store":
+        from orchestrator.store.database import Store
+
+        store = Store(self.store_location, self.clock, create=create)
+        click.get_current_context().call_on_close(store.close)
+        if store.was_created:
+            click.echo(f"Created the store {store.name}", err=True)
+        return store
+
+    @cached_property
+    def store(self) -> "Store":
+        return self.open_store()
+
+    @cached_property
+    def store_if_any(self) -> "Store | None":
+        from orchestrator.store.database import NoStore
+
+        try:
+            return self.store
+        except NoStore:
+            return None
+
+    @cached_property
+    def catalog(self) -> "Catalog":
+        from orchestrator.rules.catalog import Catalog
+
+        return Catalog()
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        from orchestrator.operations.status import home_zone
+
+        return home_zone(self.store)
+
+    def compile(self) -> "Compilation":
+        from orchestrator.revision.compiler import compile_file
+
+        if not os.path.lexists(self.config):
+            raise Refusal(f"there is no {self.config}; `orchestrator init` writes one, and --config names another")
+        return compile_file(self.config)
+
+    def warn_if_idle(self, role: str = "flows") -> None:
+        from orchestrator.operations.status import nodes_alive
+
+        if not any(role in node.roles for node in nodes_alive(self.store)):
+            click.echo(f"warning: no node that runs {role} is alive, so this waits for `orchestrator serve`", err=True)
+
+
+def with_site(command: Command) -> Command:
+    """Every command takes all three, so that one set of options serves in a script."""
+
+    @click.option(
+        "--config",
+        type=click.Path(dir_okay=False, path_type=Path),
+        default="config/orchestration.xml",
+        envvar="ORCHESTRATOR_CONFIG",
+        show_default=True,
+        show_envvar=True,
+    )
+    @click.option(
+        "--db",
+        metavar="URL",
+        envvar="ORCHESTRATOR_DB",
+        show_envvar=True,
+        help="The store. By default a file under .orchestrator/ beside the configuration.",
+    )
+    @click.option(
+        "--broker",
+        metavar="URL",
+        envvar="ORCHESTRATOR_BROKER",
+        show_envvar=True,
+        help="RabbitMQ, as amqp://user:password@host/vhost. By default the store is the queue.",
+    )
+    @wraps(command)
+    def with_options(config: Path, db: str | None, broker: str | None, **options: Any) -> None:
+        clock = click.get_current_context().find_object(Clock) or Clock()
+        command(Site(config, db, None if broker == "embedded" else broker, clock), **options)
+
+    return with_options
+
+
+def actor(comment: str | None = None) -> "Actor":
+    from orchestrator.operations.audit import Actor
+
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return Actor(user, "cli", comment)
+
+
+def instant(text: str | None, zone: tzinfo, option: str) -> datetime | None:
+    """One without an offset is local to the zone."""
+    from orchestrator.schedule.local_time import instant_of
+
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        if not 1900 <= moment.year < 3000:
+            raise ValueError
+    except ValueError:
+        example = "2027-01-31, 2027-01-31T02:30 or 2027-01-31T02:30:00Z"
+        raise click.BadParameter(f'"{text}" is not an instant such as {example}', param_hint=option) from None
+    return moment if moment.tzinfo else instant_of(moment.date(), moment.time(), zone)

@@ -1,0 +1,127 @@
+"""`rejected`: messages that could not be used."""
+
+import base64
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.inputs import MESSAGE_FILE, message_from
+from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, json_option, with_site
+from orchestrator.cli.output import local, print_json, print_table
+from orchestrator.model.problems import Refusal
+
+if TYPE_CHECKING:
+    from orchestrator.operations.rejected import Rejection
+
+_numbers = click.argument("numbers", metavar="[ID]...", nargs=-1, type=RUN_ID)
+_all = click.option("--all", "everything", is_flag=True, help="Every one that is listed.")
+
+
+@click.group()
+def rejected() -> None:
+    """List, replay or discard messages that could not be used."""
+
+
+@rejected.command("list")
+@json_option
+@with_site
+def list_rejected(site: Site, as_json: bool) -> None:
+    """List those that are neither replayed nor discarded, oldest first."""
+    from orchestrator.operations.rejected import open_rejections
+
+    found = open_rejections(site.store)
+    if as_json:
+        for rejection in found:
+            print_json(_described(rejection), site.zone)
+        return
+    rows = [(each.id, local(each.received_at, site.zone), each.message.queue, each.reason) for each in found]
+    print_table(("id", "received", "queue", "reason"), rows, "No message is rejected.")
+
+
+def _described(rejection: "Rejection") -> dict[str, object]:
+    message = rejection.message
+    body = message.body.decode(errors="replace")
+    described = {
+        "id": rejection.id,
+        "reason": rejection.reason,
+        "received_at": rejection.received_at,
+        "queue": message.queue,
+        "message_id": message.message_id,
+        "content_type": message.content_type,
+        "body": body,
+    }
+    return (
+        described
+        if body.encode() == message.body
+        else described | {"body_base64": base64.b64encode(message.body).decode()}
+    )
+
+
+@rejected.command()
+@click.argument("number", metavar="ID", type=RUN_ID)
+@with_site
+def body(site: Site, number: int) -> None:
+    """Print one's body, byte for byte."""
+    from orchestrator.operations.rejected import body_of
+
+    click.echo(body_of(site.store, number), nl=False)
+
+
+@rejected.command()
+@_numbers
+@_all
+@click.option("--with", "file", type=MESSAGE_FILE, help="For one message: a corrected body.")
+@comment_option
+@json_option
+@with_site
+def replay(
+    site: Site, numbers: tuple[int, ...], everything: bool, file: Path | None, comment: str | None, as_json: bool
+) -> None:
+    """Try them again under the live revision. Those that still cannot be used stay."""
+    from orchestrator.operations import rejected as rejections
+
+    if file and len(numbers) != 1:
+        raise click.UsageError("--with goes with one ID")
+    failures = []
+    for number in _chosen(site, numbers, everything):
+        try:
+            run_id = rejections.replay(
+                site.store, site.catalog, actor(comment), number, message_from(file) if file else None
+            )
+        except Refusal as refusal:
+            failures.append(str(refusal))
+            continue
+        if as_json:
+            print_json({"id": number, "run_id": run_id})
+        else:
+            click.echo(f"Rejection {number} is now run {run_id}.")
+    site.warn_if_idle()
+    if failures:
+        raise Refusal("\n".join(failures))
+
+
+@rejected.command()
+@_numbers
+@_all
+@comment_option
+@with_site
+def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str | None) -> None:
+    """Take them off the list. Their bodies stay in the store."""
+    from orchestrator.operations import rejected as rejections
+
+    for number in _chosen(site, numbers, everything):
+        rejections.discard(site.store, actor(comment), number)
+        click.echo(f"Rejection {number} is discarded.")
+
+
+def _chosen(site: Site, numbers: tuple[int, ...], everything: bool) -> Iterable[int]:
+    from orchestrator.operations.rejected import open_rejections
+
+    if bool(numbers) == everything:
+        raise click.UsageError("give either IDs or --all")
+    return numbers or [rejection.id for rejection in open_rejections(site.store)]
+
+
+COMMANDS = (rejected,)

@@ -1,0 +1,92 @@
+"""`retry`, `cancel` and `resolve`, on runs by number or on a filter."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli.history import filter_options, print_runs, run_filter
+from orchestrator.cli.options import Command, Site, actor, comment_option, json_option, with_site
+from orchestrator.model.problems import Refusal, counted
+from orchestrator.model.runs import State
+
+if TYPE_CHECKING:
+    from orchestrator.operations.repairs import Repair
+
+
+def _choosing_runs(command: Command) -> Command:
+    for option in (
+        with_site,
+        json_option,
+        comment_option,
+        click.option("--yes", "-y", is_flag=True, help="With a filter: do not ask first."),
+        filter_options,
+        click.option("--identifier", metavar="ID", help="Only runs of this orchestration."),
+        click.argument("run_ids", metavar="[RUN]...", nargs=-1, type=click.IntRange(1, 2**63 - 1)),
+    ):
+        command = option(command)
+    return command
+
+
+def _repair(
+    site: Site, repair: "Repair", run_ids: tuple[int, ...], yes: bool, comment: str | None, as_json: bool, **chosen: Any
+) -> None:
+    from orchestrator.operations import history, repairs
+
+    if bool(run_ids) == any(chosen.values()):
+        raise click.UsageError("give either the numbers of runs, or a filter: --identifier, --state, --since, --until")
+    if run_ids:
+        done = repairs.apply_to_runs(site.store, site.catalog, actor(comment), repair, run_ids)
+    else:
+        seen = repairs.matching(site.store, repair, run_filter(site, **chosen))
+        question = f"{repair.name.capitalize()} {counted(len(seen), 'run')}?"
+        if seen and not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
+            raise Refusal("Nothing was changed.")
+        done = repairs.apply_to_matching(site.store, site.catalog, actor(comment), repair, seen)
+    changed = history.runs_numbered(site.store, done)
+    print_runs(site, changed, as_json)
+    if any(run.state in (State.QUEUED, State.SENDING, State.RUNNING) for run in changed):
+        site.warn_if_idle()
+
+
+@click.command()
+@_choosing_runs
+def retry(site: Site, /, **options: Any) -> None:
+    """Give runs another attempt, under the live revision.
+
+    A filter takes failed runs, unless --state names others. Retrying an unknown run may start its job twice.
+    """
+    from orchestrator.operations.repairs import RETRY
+
+    _repair(site, RETRY, **options)
+
+
+@click.command()
+@_choosing_runs
+def cancel(site: Site, /, **options: Any) -> None:
+    """Cancel runs that have not ended.
+
+    A flow at work is killed. A request that is already on its way cannot be called back, and its answer stands.
+    """
+    from orchestrator.operations.repairs import CANCEL
+
+    _repair(site, CANCEL, **options)
+
+
+@click.command()
+@click.option(
+    "--as",
+    "state",
+    required=True,
+    type=click.Choice(["succeeded", "failed", "cancelled"], case_sensitive=False),
+    help="What you found on the job server.",
+)
+@_choosing_runs
+def resolve(site: Site, /, state: str, **options: Any) -> None:
+    """Settle unknown runs, once you know what became of their jobs."""
+    from orchestrator.operations.repairs import resolution
+
+    _repair(site, resolution(State(state)), **options)
+
+
+COMMANDS = (retry, cancel, resolve)

@@ -1,0 +1,122 @@
+"""`serve`, `demo` and `status`: running the daemon, and seeing how it does."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.options import Site, json_option, with_site
+from orchestrator.cli.output import local, print_facts, print_json, print_table
+
+if TYPE_CHECKING:
+    from orchestrator.operations.status import Status
+
+
+@click.command()
+@click.option(
+    "--only", type=click.Choice(["autotrigger", "flows"]), help="Run one half; another process runs the other."
+)
+@click.option(
+    "--drain",
+    type=click.FloatRange(0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a stop waits for work in flight, which then becomes unknown.",
+)
+@click.option("--http", type=click.Choice(["off"]), expose_value=False, hidden=True)
+@with_site
+def serve(site: Site, only: str | None, drain: float) -> None:
+    """Run the daemon. TERM drains, and HUP reloads."""
+    import signal
+
+    # A reload that is asked for during start-up must not end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    import uvloop
+
+    from orchestrator.broker.connection import Broker
+    from orchestrator.cli.logs import configure_logs
+    from orchestrator.daemon import Daemon
+    from orchestrator.rules.nodes import Role
+
+    configure_logs()
+    compilation = site.compile()
+    compilation.require()
+    broker = Broker(site.broker) if site.broker else None
+    daemon = Daemon(site.open_store(create=True), compilation, broker, [Role(only)] if only else list(Role), drain)
+    uvloop.run(daemon.run(handle_signals=True))
+
+
+@click.command()
+@click.option("--seconds", type=click.FloatRange(0), help="Stop after this long. By default it runs until Ctrl-C.")
+@click.option("--folder", type=click.Path(file_okay=False, path_type=Path), help="Keep the example and its store here.")
+@click.option("--broker", metavar="URL", help="Use this RabbitMQ, whose queues no real node may share.")
+def demo(seconds: float | None, folder: Path | None, broker: str | None) -> None:
+    """Run a copy of the example against a simulated job server."""
+    import uvloop
+
+    from orchestrator.broker.connection import Broker
+    from orchestrator.cli.logs import configure_logs
+    from orchestrator.demo.tour import run_demo
+
+    configure_logs()
+    uvloop.run(run_demo(folder, Broker(broker) if broker else None, seconds, click.echo))
+
+
+@click.command()
+@json_option
+@with_site
+def status(site: Site, as_json: bool) -> None:
+    """Show the nodes, the revision, the backlog and the endpoints."""
+    from orchestrator.operations import status as seeing
+
+    found = seeing.status(site.store)
+    if as_json:
+        print_json(found, site.zone)
+    else:
+        _print_status(site, found)
+    if not found.nodes:
+        click.echo("warning: no node is alive; start `orchestrator serve`", err=True)
+
+
+def _print_status(site: Site, found: "Status") -> None:
+    print_facts(
+        {
+            "ready": "yes" if found.ready else "no",
+            "revision": f"{found.revision}, loaded {local(found.loaded_at, site.zone)}" if found.revision else "none",
+            "refused edit": found.config_error,
+            "backlog": ", ".join(f"{count:,} {state}" for state, count in found.backlog.items()),
+        }
+    )
+    nodes = [
+        (
+            node.id,
+            " ".join(node.roles),
+            node.transport,
+            local(node.started_at, site.zone),
+            _troubles(node.report.troubles),
+        )
+        for node in found.nodes
+    ]
+    endpoints = [
+        (each.name, f"{each.sending} of {each.concurrency}", each.queued, each.trouble or "none")
+        for each in found.endpoints
+    ]
+    queues = [
+        (each.name, each.waiting, "the daemon" if each.is_consumed else "another program") for each in found.queues
+    ]
+    for head, rows in (
+        (("node", "runs", "transport", "since", "trouble"), nodes),
+        (("endpoint", "sending", "queued", "trouble"), endpoints),
+        (("queue", "still in the store", "for"), queues),
+    ):
+        if rows:
+            click.echo()
+            print_table(head, rows)
+
+
+def _troubles(troubles: dict[str, str]) -> str:
+    return "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items()) or "none"
+
+
+COMMANDS = (serve, demo, status)

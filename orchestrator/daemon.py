@@ -1,0 +1,137 @@
+"""Wires a node together, runs it, and takes it down in order."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import structlog
+
+from orchestrator.broker.connection import Broker
+from orchestrator.engine.autotrigger import AutoTrigger
+from orchestrator.engine.broker_intake import BrokerIntake
+from orchestrator.engine.dispatcher import Dispatcher
+from orchestrator.engine.embedded_intake import EmbeddedIntake
+from orchestrator.engine.lease import Lease
+from orchestrator.engine.node import Node
+from orchestrator.engine.relay import Relay
+from orchestrator.engine.reloader import Reloader
+from orchestrator.model.problems import Refusal
+from orchestrator.revision.compiler import Compilation
+from orchestrator.rules import rescue
+from orchestrator.rules.nodes import EMBEDDED, Role
+from orchestrator.store.database import Store
+
+_FIRST_CONNECTION_SECONDS = 5
+_LAST_WORDS_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Daemon:
+    store: Store
+    compilation: Compilation
+    broker: Broker | None = None
+    roles: Sequence[Role] = tuple(Role)
+    drain_seconds: float = 30
+    _stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    _impatient: asyncio.Event = field(default_factory=asyncio.Event)
+    _failure: Refusal | None = None
+
+    def stop(self) -> None:
+        """The first call drains. A second stops waiting for what is still at work."""
+        (self._impatient if self._stopping.is_set() else self._stopping).set()
+
+    async def run(self, *, handle_signals: bool = False) -> None:
+        node = Node(self.store)
+        transport = str(self.broker or EMBEDDED)
+        lease = Lease(node, self.roles, transport)
+        reloader = Reloader(node, self.compilation)
+        if handle_signals:
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGTERM, self.stop)
+            loop.add_signal_handler(signal.SIGINT, self.stop)
+            loop.add_signal_handler(signal.SIGHUP, reloader.watcher.force)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(node.writer.close)
+            stack.callback(reloader.watcher.close)
+            await lease.take()
+            await reloader.apply()
+            stack.push_async_callback(_leave, node)
+            self._start(stack, lease.keep)
+            await self._work(stack, node, lease, reloader)
+        node.journal.sum_up()
+        log.info("node.stopped", node=node.id)
+        if self._failure:
+            raise self._failure
+
+    async def _work(self, stack: AsyncExitStack, node: Node, lease: Lease, reloader: Reloader) -> None:
+        carriers: list[Relay | BrokerIntake | EmbeddedIntake] = [Relay(node, self.broker)] if self.broker else []
+        dispatcher = None
+        if Role.FLOWS in self.roles:
+            carriers.append(BrokerIntake(node, self.broker) if self.broker else EmbeddedIntake(node))
+            dispatcher = Dispatcher(node, lease)
+            stack.push_async_callback(dispatcher.close)
+            self._start(stack, dispatcher.run)
+        carrying = [self._start(stack, carrier.run) for carrier in carriers]
+        sources = [self._start(stack, reloader.run)]
+        if Role.AUTOTRIGGER in self.roles:
+            sources.append(self._start(stack, AutoTrigger(node).run))
+        tried = [each.connecting.has_tried.wait() for each in carriers if not isinstance(each, EmbeddedIntake)]
+        await self._at_most(_FIRST_CONNECTION_SECONDS, asyncio.gather(*tried), unless=self._stopping)
+        gc.freeze()
+        node.tell(is_ready=True)
+        log.info("node.ready", node=node.id, revision=node.revision_id, transport=str(self.broker or EMBEDDED))
+
+        await self._stopping.wait()
+        log.info("node.draining", seconds=self.drain_seconds)
+        node.tell(is_ready=False)
+        for source in sources:
+            source.cancel()
+        for carrier in carriers:
+            carrier.stop()
+        if dispatcher:
+            dispatcher.stop_claiming()
+        await asyncio.gather(
+            self._at_most(_LAST_WORDS_SECONDS, asyncio.gather(*carrying), unless=self._impatient),
+            self._at_most(self.drain_seconds, dispatcher.drain() if dispatcher else asyncio.sleep(0), self._impatient),
+        )
+
+    def _start(self, stack: AsyncExitStack, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._keep_running(loop))
+        stack.push_async_callback(_cancel, task)
+        return task
+
+    async def _keep_running(self, loop: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                return await loop()
+            except Refusal as refusal:
+                self._failure = refusal
+                self._stopping.set()
+                return None
+            except Exception:
+                log.exception("node.loop_failed", loop=loop.__qualname__)
+                await asyncio.sleep(1)
+
+    @staticmethod
+    async def _at_most(seconds: float, work: Awaitable[object], unless: asyncio.Event) -> None:
+        racers = [asyncio.ensure_future(work), asyncio.ensure_future(unless.wait())]
+        await asyncio.wait(racers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for racer in racers:
+            await _cancel(racer)
+
+
+async def _cancel(task: "asyncio.Future[Any]") -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+async def _leave(node: Node) -> None:
+    with suppress(TimeoutError, Refusal):
+        await asyncio.wait_for(node.write(partial(rescue.leave, node=node.id)), _LAST_WORDS_SECONDS)

@@ -1,0 +1,1 @@
+"""First steps: the starter files, and the example against a simulated job server."""

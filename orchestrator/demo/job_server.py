@@ -1,0 +1,55 @@
+"""A simulated job server: SPSS over SOAP, and any REST job. It says what it receives."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from itertools import count
+
+from aiohttp import web
+
+from orchestrator.model.markup import BadXml, parse_xml
+
+_ENVELOPE = '<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/"><e:Body>{}</e:Body></e:Envelope>'
+_SPSS = 'xmlns="http://xml.spss.com/prms/remote"'
+
+
+class JobServer:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._numbers = count(1001)
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[str]:
+        """Yields its URL, on a free port of the loopback address."""
+        app = web.Application()
+        app.router.add_post("/process/services/ProcessManagement", self._soap)
+        app.router.add_post("/{path:.*}", self._rest)
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+    async def _soap(self, request: web.Request) -> web.Response:
+        try:
+            call = parse_xml(await request.read()).find("{*}Body/{*}submitJobWithOptions")
+        except BadXml:
+            call = None
+        if call is None:
+            fault = "<e:Fault><faultcode>e:Client</faultcode><faultstring>unknown operation</faultstring></e:Fault>"
+            return web.Response(status=500, text=_ENVELOPE.format(fault), content_type="text/xml")
+        number = next(self._numbers)
+        values = [
+            f"{each.findtext('{*}name')}={each.findtext('{*}value')}" for each in call.iter("{*}jobParameterValue")
+        ]
+        self._say(f"job server: SOAP job {number}: {call.findtext('{*}jobLocationURI')} {' '.join(values)}")
+        answer = (
+            f"<submitJobWithOptionsResponse {_SPSS}><executionID>{number}</executionID></submitJobWithOptionsResponse>"
+        )
+        return web.Response(text=_ENVELOPE.format(answer), content_type="text/xml")
+
+    async def _rest(self, request: web.Request) -> web.Response:
+        number = next(self._numbers)
+        self._say(f"job server: REST job {number}: POST {request.path_qs} {await request.text()}")
+        return web.json_response({"jobId": str(number)}, status=202)

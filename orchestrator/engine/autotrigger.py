@@ -1,0 +1,38 @@
+"""AutoTrigger: wakes at each due instant, and has the firings sent."""
+
+import asyncio
+from contextlib import suppress
+
+from orchestrator.engine.node import Node
+from orchestrator.rules.plans import SETBACK, rewind_timers
+from orchestrator.rules.timers import fire_due_timers
+from orchestrator.store.transaction import Topic
+
+# The wall clock may jump, so no sleep is longer than this.
+_LOOK_SECONDS = 0.2
+
+
+class AutoTrigger:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._replanned = node.listen(Topic.TIMERS)
+
+    async def run(self) -> None:
+        node = self._node
+        await node.writer.write(rewind_timers)
+        latest = node.clock.now()
+        while True:
+            self._replanned.clear()
+            next_due = await node.write(fire_due_timers)
+            while not self._replanned.is_set():
+                now = node.clock.now()
+                if latest - now > SETBACK:
+                    await node.writer.write(rewind_timers)
+                    latest = now
+                    break
+                latest = max(latest, now)
+                left = (next_due - now).total_seconds() if next_due else _LOOK_SECONDS
+                if left <= 0:
+                    break
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._replanned.wait(), min(max(left, 0.001), _LOOK_SECONDS))

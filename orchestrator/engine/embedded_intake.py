@@ -1,0 +1,59 @@
+"""Intake without a broker: a message leaves the outbox in the commit that gives it a run."""
+
+from functools import partial
+
+import structlog
+
+from orchestrator.engine.node import Node, wait_for
+from orchestrator.engine.queues import Queues
+from orchestrator.revision.revision import Revision
+from orchestrator.rules import outbox
+from orchestrator.rules.intake import accept
+from orchestrator.rules.rejections import reject
+from orchestrator.store.transaction import Topic, Transaction
+
+log = structlog.get_logger()
+
+
+class EmbeddedIntake:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._queues = Queues(node)
+        self._posted = node.listen(Topic.OUTBOX)
+        self._is_stopping = False
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._posted.set()
+
+    async def run(self) -> None:
+        while not self._is_stopping:
+            if self._queues.is_due_for_review:
+                await self._queues.review()
+            try:
+                has_more = await self._node.write(self._take)
+            except Exception:
+                has_more = await self._take_one()
+            if not has_more:
+                await wait_for(self._posted, 1)
+
+    def _take(self, tx: Transaction, revision: Revision, most: int = outbox.PORTION) -> bool:
+        messages = outbox.oldest(tx, self._queues.wanted.__contains__, most)
+        if messages:
+            accept(tx, revision, list(messages.values()))
+            outbox.remove(tx, messages)
+        return bool(messages)
+
+    async def _take_one(self) -> bool:
+        """Finds the message that broke its portion, so that it holds up no other."""
+        try:
+            return await self._node.write(partial(self._take, most=1))
+        except Exception as error:
+            log.exception("message.not_handled")
+            await self._node.write(partial(self._reject_oldest, reason=f"an internal error: {error!r:.300}"))
+            return True
+
+    def _reject_oldest(self, tx: Transaction, _revision: Revision, reason: str) -> None:
+        for number, message in outbox.oldest(tx, self._queues.wanted.__contains__, 1).items():
+            reject(tx, message, reason)
+            outbox.remove(tx, [number])

@@ -1,0 +1,79 @@
+"""What the loops of one process share."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import structlog
+
+from orchestrator.engine.journal import Journal
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.nodes import Report
+from orchestrator.store.database import Store
+from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.writer import Writer
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+def new_node_id() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Waits for the event or the time, whichever comes first, and clears the event."""
+    if not event.is_set():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await event.wait()
+    event.clear()
+
+
+class Node:
+    def __init__(self, store: Store) -> None:
+        self.id = new_node_id()
+        self.clock = store.clock
+        self.catalog = Catalog()
+        self.journal = Journal()
+        self.report = Report()
+        self.report_changed = asyncio.Event()
+        self.revision_id: int | None = None
+        self.writer = Writer(store, self._on_commit)
+        self._listeners: list[tuple[Topic, asyncio.Event]] = []
+
+    async def write(self, work: Callable[[Transaction, Revision], T]) -> T:
+        """The work gets the revision that is live in its own transaction."""
+        return await self.writer.write(lambda tx: work(tx, self.catalog.live(tx)))
+
+    def listen(self, topic: Topic) -> asyncio.Event:
+        self._listeners.append((topic, asyncio.Event()))
+        return self._listeners[-1][1]
+
+    def tell(self, **changes: Any) -> None:
+        """Changes what `status` shows of this node."""
+        if (report := replace(self.report, **changes)) != self.report:
+            self.report = report
+            self.report_changed.set()
+
+    def set_trouble(self, subject: str, cause: str | None) -> None:
+        others = {name: text for name, text in self.report.troubles.items() if name != subject}
+        if cause and subject not in self.report.troubles:
+            log.error("trouble.began", subject=subject, cause=cause)
+        elif not cause and subject in self.report.troubles:
+            log.info("trouble.ended", subject=subject)
+        self.tell(troubles=others | {subject: cause} if cause else others)
+
+    def _on_commit(self, tx: Transaction) -> None:
+        self.revision_id = tx.revision_id
+        for topic, event in self._listeners:
+            if topic in tx.topics:
+                event.set()
+        self.journal.write(tx.events)

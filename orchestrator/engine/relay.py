@@ -1,0 +1,87 @@
+"""Publishes the outbox to RabbitMQ. A message leaves the store only once the broker has confirmed it."""
+
+from collections.abc import Collection
+from functools import partial
+
+from orchestrator.broker.connection import Broker, BrokerError, Connection
+from orchestrator.broker.publisher import Publisher
+from orchestrator.engine.connecting import Connecting
+from orchestrator.engine.node import Node, wait_for
+from orchestrator.model.messages import Message
+from orchestrator.rules import outbox
+from orchestrator.rules.nodes import is_alive
+from orchestrator.store.transaction import Topic, Transaction
+
+_REST_SECONDS = 2.0
+
+
+class Relay:
+    """It has its own connection, because an alarm in the broker blocks every connection that publishes."""
+
+    def __init__(self, node: Node, broker: Broker) -> None:
+        self.connecting = Connecting(node, broker, "publishing")
+        self._node = node
+        self._posted = node.listen(Topic.OUTBOX)
+        self._resting_until: dict[str, float] = {}
+
+    def stop(self) -> None:
+        self.connecting.stop()
+        self._posted.set()
+
+    async def run(self) -> None:
+        await self.connecting.run(self._relay)
+
+    async def _relay(self, connection: Connection) -> None:
+        node, publisher = self._node, Publisher(connection)
+        declared_for = None
+        while True:
+            connection.check()
+            if declared_for != node.revision_id:
+                declared_for = node.revision_id
+                await self._declare(connection, publisher)
+                self.connecting.has_tried.set()
+            owner = node.id
+            if messages := await node.writer.write(partial(self._reserve, owner=owner)):
+                await self._publish(publisher, messages, owner)
+            elif self.connecting.is_stopping:
+                return
+            else:
+                await wait_for(self._posted, 1)
+
+    async def _declare(self, connection: Connection, publisher: Publisher) -> None:
+        """Other programs may attach to their queues before the first firing."""
+        for queue in await self._node.write(lambda _, revision: revision.external_queues | {revision.request_queue}):
+            try:
+                await publisher.declare(queue)
+            except BrokerError as error:
+                connection.check()
+                self._node.set_trouble(f"publishing to {queue}", str(error))
+
+    def _reserve(self, tx: Transaction, owner: str) -> dict[int, Message]:
+        now = self._node.clock.monotonic()
+        messages = outbox.oldest(tx, lambda queue: self._resting_until.get(queue, now) <= now)
+        if not messages or not is_alive(tx, owner):
+            return {}
+        outbox.reserve(tx, messages, owner)
+        return messages
+
+    async def _publish(self, publisher: Publisher, messages: dict[int, Message], owner: str) -> None:
+        try:
+            refusals = dict(zip(messages, await publisher.publish(list(messages.values())), strict=True))
+        except Exception:
+            await self._node.writer.write(partial(_settle, taken=(), owner=owner))
+            raise
+        taken = [number for number, refusal in refusals.items() if refusal is None]
+        await self._node.writer.write(partial(_settle, taken=taken, owner=owner))
+        by_queue = {messages[number].queue: None for number in taken}
+        for queue, refusal in (by_queue | {messages[n].queue: why for n, why in refusals.items() if why}).items():
+            self._node.set_trouble(f"publishing to {queue}", refusal)
+            if refusal:
+                self._resting_until[queue] = self._node.clock.monotonic() + _REST_SECONDS
+            else:
+                self._resting_until.pop(queue, None)
+
+
+def _settle(tx: Transaction, taken: Collection[int], owner: str) -> None:
+    outbox.remove(tx, taken)
+    outbox.release(tx, owner)

@@ -1,0 +1,50 @@
+"""Applies each good edit of the configuration, and reports each bad one."""
+
+import asyncio
+from functools import partial
+
+import structlog
+
+from orchestrator.engine.node import Node
+from orchestrator.revision.compiler import Compilation, compile_file
+from orchestrator.revision.watch import Watcher
+from orchestrator.rules.reloading import apply_revision
+
+log = structlog.get_logger()
+
+
+class Reloader:
+    def __init__(self, node: Node, first: Compilation) -> None:
+        self._node = node
+        self._latest = first
+        self.watcher = Watcher()
+
+    async def apply(self) -> None:
+        node, compilation = self._node, self._latest
+        for problem in compilation.problems:
+            if problem.is_error:
+                log.error("config.refused", problem=str(problem), live_revision=node.revision_id)
+            else:
+                log.warning("config.warning", problem=str(problem))
+        if compilation.revision:
+            await node.writer.write(
+                partial(apply_revision, catalog=node.catalog, revision=compilation.revision, node=node.id)
+            )
+            if node.report.config_error:
+                log.info("config.repaired", revision=node.revision_id)
+        node.tell(config_error=compilation.error_text or None)
+
+    async def run(self) -> None:
+        while True:
+            await self.watcher.until_changed(self._latest.snapshot)
+            compilation = await asyncio.to_thread(compile_file, self._latest.snapshot.root)
+            # Files that changed while they were being read may be a mixture of two edits.
+            if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
+                self.watcher.force()
+                continue
+            self._latest = compilation
+            try:
+                await self.apply()
+            except Exception as error:
+                log.exception("config.not_applied")
+                self._node.tell(config_error=f"{compilation.snapshot.root}:1: an internal error: {error!r:.300}")

@@ -1,0 +1,195 @@
+"""Runs as a person sees them. Each that has not happened says why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from sqlalchemy import ColumnElement, select
+
+from orchestrator.actions.flows.action import LANE_PREFIX
+from orchestrator.model.fields import Fields, as_text, from_json
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State, Step
+from orchestrator.rules.endings import STANDING
+from orchestrator.rules.nodes import LivingNode, Role, living_nodes
+from orchestrator.rules.overlap import a_run_under_way
+from orchestrator.store.database import Store
+from orchestrator.store.queries import among
+from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, runs
+from orchestrator.store.transaction import Row, Transaction
+
+_PAGE = 500
+_LISTED = STANDING.add_columns(runs.c.fields)
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    identifier: str | None = None
+    states: Sequence[State] = ()
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        return [
+            *([runs.c.identifier == self.identifier] if self.identifier else []),
+            *([runs.c.state.in_(self.states)] if self.states else []),
+            *([runs.c.due_at >= self.since] if self.since else []),
+            *([runs.c.due_at < self.until] if self.until else []),
+        ]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    identifier: str
+    step: Step
+    state: State
+    reason: str | None
+    origin: Origin
+    user: str | None
+    due_at: datetime
+    attempts: int
+    job_id: str | None
+    fields: Fields
+    parent_id: int | None
+    message_id: str | None
+    missed: int | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    state: State
+    reason: str | None
+    submission_key: str
+    owner: str | None
+    revision_id: int | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    status: int | None
+    job_id: str | None
+    request: str | None
+    reply: str | None
+    log: str | None
+
+
+@dataclass(frozen=True)
+class Story:
+    run: Run
+    latest: Attempt
+    """What the run's own row holds: its last attempt, or the last try that started nothing."""
+    attempts: list[Attempt]
+    children: list[Run]
+
+
+def list_runs(store: Store, chosen: RunFilter, limit: int) -> Iterator[Run]:
+    """Newest first; all of them if the limit is 0. Each page is its own short transaction."""
+    query = _LISTED.where(*chosen.conditions()).order_by(runs.c.id.desc())
+    page, given = query, 0
+    while size := min(_PAGE, limit - given if limit else _PAGE):
+        with store.read() as tx:
+            found = _Viewer(tx).runs(tx.rows(page.limit(size)))
+        yield from found
+        if len(found) < size:
+            return
+        page, given = query.where(runs.c.id < found[-1].id), given + size
+
+
+def story_of(store: Store, run_id: int) -> Story:
+    with store.read() as tx:
+        row = tx.first(select(runs).where(runs.c.id == run_id))
+        if row is None:
+            raise Refusal(f"there is no run {run_id}; `orchestrator runs` lists them")
+        viewer = _Viewer(tx)
+        earlier = tx.rows(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
+        children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id))
+        latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
+        if row.attempts > len(made):
+            made.append(latest)
+        return Story(viewer.runs([row])[0], latest, made, viewer.runs(children))
+
+
+def runs_numbered(store: Store, run_ids: Sequence[int]) -> list[Run]:
+    with store.read() as tx:
+        return _Viewer(tx).runs(tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
+
+
+def has_rejected_children(store: Store, parents: Sequence[Run]) -> bool:
+    query = select(rejections.c.id).where(rejections.c.settled_at.is_(None), among(rejections.c.parent_id))
+    with store.read() as tx:
+        return bool(tx.rows_among(query, [run.id for run in parents]))
+
+
+def ended_family(store: Store, run_id: int) -> list[Run] | None:
+    """The run and all that descend from it, once none of them is under way."""
+    family = select(runs.c.id).where(runs.c.id == run_id).cte("family", recursive=True)
+    family = family.union_all(select(runs.c.id).where(runs.c.parent_id == family.c.id))
+    is_member = runs.c.id.in_(select(family.c.id))
+    with store.read() as tx:
+        if tx.first(select(runs.c.id).where(is_member, runs.c.state.in_(UNDER_WAY)).limit(1)):
+            return None
+        return _Viewer(tx).runs(tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
+
+
+def _attempt(row: Row, number: int) -> Attempt:
+    details = {name: getattr(row, name) for name in ATTEMPT_COLUMNS}
+    return Attempt(number, State(row.state), row.reason, row.submission_key, **details)
+
+
+class _Viewer:
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+
+    @cached_property
+    def _nodes(self) -> list[LivingNode]:
+        return [node for node in living_nodes(self._tx) if Role.FLOWS in node.roles]
+
+    def runs(self, rows: Sequence[Row]) -> list[Run]:
+        return [
+            Run(
+                row.id,
+                row.identifier,
+                Step(row.step),
+                State(row.state),
+                self._why_queued(row) if row.state == State.QUEUED else row.reason or _why_at_work(row),
+                Origin(row.origin),
+                row.user,
+                row.due_at,
+                row.attempts,
+                row.job_id,
+                as_text(from_json(row.fields)),
+                row.parent_id,
+                row.message_id,
+                row.missed,
+                row.created_at,
+                row.started_at,
+                row.ended_at,
+            )
+            for row in rows
+        ]
+
+    def _why_queued(self, run: Row) -> str:
+        """Worked out now rather than stored, or an outage would mean rewriting the whole backlog."""
+        if run.lane is None or run.hold == Hold.DELAY:
+            return str(run.reason)
+        if run.hold == Hold.OVERLAP:
+            blocker = a_run_under_way(self._tx, run.timer)
+            return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"
+        if run.hold == Hold.NEWER_FIRING:
+            return "waiting a moment, since a newer firing is on its way"
+        if not self._nodes:
+            return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
+        for node in self._nodes:
+            if trouble := node.report.endpoints.get(run.lane):
+                return f"waiting for the endpoint {run.lane}: {trouble}"
+        lane = run.lane if run.lane.startswith(LANE_PREFIX) else f"endpoint {run.lane}"
+        return f"waiting for a free slot of the {lane}"
+
+
+def _why_at_work(run: Row) -> str:
+    doing = "the flow is at work" if run.step == Step.FLOW else "waiting for the server's answer"
+    return f"{doing}; {run.cancelled_by} has asked to cancel it" if run.cancelled_by else doing

@@ -1,0 +1,30 @@
+"""The request that a run would send, made by the code that would send it."""
+
+from datetime import datetime
+
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.http.exchange import HttpRequest
+from orchestrator.broker.formats import read_message
+from orchestrator.model.fields import Fields
+from orchestrator.model.messages import JobRequest, Message
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Job, Step
+from orchestrator.revision.revision import Revision
+
+_NO_KEY = "00000000-0000-4000-a000-000000000000"
+
+
+def preview(revision: Revision, identifier: str, fields: Fields, due_at: datetime) -> HttpRequest:
+    action = revision.find(identifier).steps.get(Step.ACTION)
+    if not isinstance(action, HttpAction):
+        raise Refusal(f'"{identifier}" has no <rest> or <webservice>, so it sends nothing that could be shown')
+    return action.render(Job(0, identifier, due_at, fields, _NO_KEY))
+
+
+def fields_for(identifier: str, message: Message) -> Fields:
+    request = read_message(message)
+    if not isinstance(request, JobRequest):
+        raise Refusal("this is a TimeoutRequest, which has no fields; give a Request")
+    if request.identifier != identifier:
+        raise Refusal(f'this Request is for "{request.identifier}", not for "{identifier}"')
+    return request.fields

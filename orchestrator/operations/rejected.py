@@ -1,0 +1,104 @@
+"""Messages that could not be used: listing, replaying and discarding them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sqlalchemy import select, update
+
+from orchestrator.broker.formats import read_message
+from orchestrator.model.messages import Firing, Message
+from orchestrator.model.problems import Refusal
+from orchestrator.operations.audit import Actor, record
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.endings import standing_of
+from orchestrator.rules.firings import admit_firings
+from orchestrator.rules.rejections import message_in
+from orchestrator.rules.requests import Arrival, admit_requests
+from orchestrator.store.database import Store
+from orchestrator.store.tables import rejections
+from orchestrator.store.transaction import Row, Transaction
+
+_IS_OPEN = rejections.c.settled_at.is_(None)
+_PAGE = 20
+
+
+@dataclass(frozen=True)
+class Rejection:
+    id: int
+    received_at: datetime
+    reason: str
+    message: Message
+
+
+def open_rejections(store: Store) -> Iterator[Rejection]:
+    """Oldest first, a few at a time, since each may be large."""
+    after = 0
+    while True:
+        with store.read() as tx:
+            rows = tx.rows(
+                select(rejections).where(_IS_OPEN, rejections.c.id > after).order_by(rejections.c.id).limit(_PAGE)
+            )
+        if not rows:
+            return
+        yield from (Rejection(row.id, row.received_at, row.reason, message_in(row)) for row in rows)
+        after = rows[-1].id
+
+
+def body_of(store: Store, number: int) -> bytes:
+    with store.read() as tx:
+        return bytes(_find(tx, number).body)
+
+
+def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int:
+    """Returns its run. If it still cannot be used it stays, with the new reason, and that is raised."""
+    with catalog.writing(store) as (tx, revision):
+        row = _find_open(tx, number)
+        message = message_in(row)
+        if correction:
+            message = replace(message, body=correction.body, content_type=correction.content_type)
+        result = _admit(tx, revision, message, row.parent_id)
+        record(tx, actor, "replay", f"rejection {number}")
+        if isinstance(result, int):
+            _change(tx, number, settled_at=tx.now, settled_as=f"replayed as run {result}")
+            return result
+        if not correction:
+            _change(tx, number, reason=str(result))
+    raise Refusal(f"rejection {number} still cannot be used: {result}")
+
+
+def discard(store: Store, actor: Actor, number: int) -> None:
+    with store.write() as tx:
+        _find_open(tx, number)
+        _change(tx, number, settled_at=tx.now, settled_as=f"discarded by {actor}")
+        record(tx, actor, "discard", f"rejection {number}")
+
+
+def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int | None) -> int | Refusal:
+    try:
+        content = read_message(message)
+    except Refusal as refusal:
+        return refusal
+    if isinstance(content, Firing):
+        return admit_firings(tx, revision, [content])[content]
+    parent = next(iter(standing_of(tx, [parent_id] if parent_id else [])), None)
+    return admit_requests(tx, revision, [Arrival(message, content, parent)], is_replay=True)[0]
+
+
+def _find(tx: Transaction, number: int) -> Row:
+    row = tx.first(select(rejections).where(rejections.c.id == number))
+    if row is None:
+        raise Refusal(f"there is no rejection {number}; `orchestrator rejected list` shows them")
+    return row
+
+
+def _find_open(tx: Transaction, number: int) -> Row:
+    row = _find(tx, number)
+    if row.settled_at:
+        raise Refusal(f"rejection {number} was already {row.settled_as}")
+    return row
+
+
+def _change(tx: Transaction, number: int, **values: object) -> None:
+    tx.change(update(rejections).where(rejections.c.id == number), **values)

@@ -1,0 +1,96 @@
+"""Retrying, cancelling and resolving runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import select
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.operations.audit import Actor, record
+from orchestrator.operations.history import RunFilter
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.attempts import archive_attempts, retry_runs
+from orchestrator.rules.cancelling import cancel_runs
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.store.database import Store
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Row, Transaction
+
+_PORTION = 2000
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    states: Sequence[State]
+    """Those that it applies to."""
+    usual_states: Sequence[State]
+    """Those that a filter means if it names none."""
+    perform: Callable[[Transaction, Revision, Sequence[Row], str], None]
+
+
+# A filter never sweeps up an `unknown` run unasked: sending it again may double its job.
+RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKIPPED), (State.FAILED,), retry_runs)
+CANCEL = Repair("cancel", UNDER_WAY, UNDER_WAY, cancel_runs)
+
+
+def resolution(state: State) -> Repair:
+    def perform(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+        archive_attempts(tx, chosen)
+        end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}")) for run in chosen])
+
+    return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), perform)
+
+
+def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
+    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile."""
+    if wrong := [state for state in chosen.states if state not in repair.states]:
+        raise Refusal(f"{repair.name} applies to {_either(repair.states)} runs, not to {wrong[0]} ones")
+    conditions = replace(chosen, states=chosen.states or repair.usual_states).conditions()
+    with store.read() as tx:
+        rows = tx.rows(select(runs.c.id, runs.c.state, runs.c.attempts).where(*conditions).order_by(runs.c.id))
+    return {row.id: (State(row.state), row.attempts) for row in rows}
+
+
+def apply_to_matching(
+    store: Store, catalog: Catalog, actor: Actor, repair: Repair, seen: dict[int, tuple[State, int]]
+) -> list[int]:
+    """Works in portions, so that the daemon's own writes are not held up."""
+    done, run_ids = [], list(seen)
+    for start in range(0, len(run_ids), _PORTION):
+        with catalog.writing(store) as (tx, revision):
+            standing = standing_of(tx, run_ids[start : start + _PORTION])
+            if repair is CANCEL:
+                chosen = [run for run in standing if run.state in UNDER_WAY]
+            else:
+                chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id]]
+            done += _perform(tx, revision, actor, repair, chosen)
+    return done
+
+
+def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, run_ids: Sequence[int]) -> list[int]:
+    """All of them or none."""
+    with catalog.writing(store) as (tx, revision):
+        found = {run.id: run for run in standing_of(tx, set(run_ids))}
+        for run_id in run_ids:
+            if run_id not in found:
+                raise Refusal(f"there is no run {run_id}; `orchestrator runs` lists them")
+            if (state := found[run_id].state) not in repair.states:
+                way_out = "; settle it with `resolve` or `retry`" if state == State.UNKNOWN else ""
+                raise Refusal(
+                    f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
+                )
+        return _perform(tx, revision, actor, repair, list(found.values()))
+
+
+def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Row]) -> list[int]:
+    repair.perform(tx, revision, chosen, str(actor))
+    record(tx, actor, repair.name, *(f"run {run.id}" for run in chosen))
+    return [run.id for run in chosen]
+
+
+def _either(states: Sequence[State]) -> str:
+    return " or ".join(filter(None, [", ".join(states[:-1]), states[-1]]))
