@@ -1,0 +1,91 @@
+import logging
+import os
+import re
+
+import pytest
+import structlog
+from hypothesis import settings
+from structlog.testing import LogCapture
+
+from tests.support import rabbit as rabbitmq
+from tests.support.desk import Desk
+from tests.support.installed import needs
+from tests.support.job_server import JobServer
+from tests.support.site import REQUESTS, SHARED, Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
+
+_LOG = LogCapture()
+
+
+@pytest.fixture(autouse=True)
+def log(monkeypatch, request):
+    """What in-process daemons log. An internal error fails the test, unless it expects one."""
+    for name in [name for name in os.environ if name.startswith("ORCHESTRATOR_")]:
+        monkeypatch.delenv(name)
+    _LOG.entries.clear()
+    structlog.configure(processors=[structlog.processors.format_exc_info, _LOG], cache_logger_on_first_use=False)
+    yield _LOG.entries
+    if not request.node.get_closest_marker("internal_errors"):
+        assert [entry for entry in _LOG.entries if "exception" in entry] == []
+
+
+@pytest.fixture(scope="session")
+def shared_rabbit(tmp_path_factory):
+    needs(rabbitmq.programs(), rabbitmq.INSTALL)
+    with rabbitmq.Rabbit(tmp_path_factory.mktemp("rabbit")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def server():
+    with JobServer() as job_server:
+        yield job_server
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (path := tmp_path / "dépôt à 100% [prod]").mkdir()
+    return path
+
+
+def _site(folder, server, rabbit):
+    site = Site(folder, server.url, rabbit)
+    yield site
+    site.close()
+    if rabbit:
+        texts = "".join(path.read_text(errors="replace") for path in folder.rglob("*.xml"))
+        rabbit.delete(REQUESTS, "orchestrator.timers", "OLD.IN", "NEW.IN", *re.findall(r"[A-Z.]+\.IN\b", texts))
+
+
+@pytest.fixture(params=["embedded", "rabbitmq"])
+def site(request, folder, server):
+    """Each test that takes this runs over both transports."""
+    yield from _site(folder, server, request.getfixturevalue("shared_rabbit") if request.param == "rabbitmq" else None)
+
+
+@pytest.fixture
+def local(folder, server):
+    """For what no transport takes part in."""
+    yield from _site(folder, server, None)
+
+
+@pytest.fixture
+def brokered(folder, server, shared_rabbit):
+    yield from _site(folder, server, shared_rabbit)
+
+
+@pytest.fixture
+def desk(folder):
+    desk = Desk(folder)
+    yield desk
+    desk.close()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the public test files are not beside this checkout")
+    return SHARED

@@ -1,0 +1,1 @@
+"""Real servers on loopback, and a site to run the product in."""

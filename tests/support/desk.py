@@ -1,0 +1,88 @@
+"""The rules on a real store, stepped by hand on a clock that stands still."""
+
+from datetime import timedelta
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import State
+from orchestrator.revision.compiler import compile_file
+from orchestrator.rules import nodes, outbox
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.claims import claim_runs
+from orchestrator.rules.intake import accept
+from orchestrator.rules.outcomes import record_outcomes
+from orchestrator.rules.reloading import apply_revision
+from orchestrator.rules.sweep import sweep
+from orchestrator.rules.timers import fire_due_timers
+from tests.support.clock import StillClock, at
+from tests.support.site import Site
+
+
+class Desk(Site):
+    def __init__(self, folder, db=None):
+        super().__init__(folder, db=db)
+        self.clock = StillClock("2027-01-04T10:00:00")
+        self.catalog = Catalog()
+        self.events = []
+        self.join("node")
+
+    def join(self, node):
+        with self.store.write() as tx:
+            nodes.join(tx, node, list(nodes.Role), nodes.EMBEDDED)
+
+    def deploy(self, *parts, **options):
+        self.write(*parts, **options)
+        with self.store.write() as tx:
+            apply_revision(tx, self.catalog, compile_file(self.config).require(), "node")
+        self.events += tx.events
+
+    def do(self, rule, *arguments, **options):
+        with self.catalog.writing(self.store) as (tx, revision):
+            result = rule(tx, revision, *arguments, **options)
+        self.events += tx.events
+        return result
+
+    def move(self, to=None, **length):
+        self.clock.instant = at(to) if to else self.clock.instant + timedelta(**length)
+
+    def fire(self):
+        while (next_due := self.do(fire_due_timers)) and next_due <= self.clock.now():
+            pass
+        return next_due
+
+    def take_in(self, most=512):
+        def take(tx, revision):
+            messages = outbox.oldest(tx, revision.consumed_queues.__contains__, most)
+            outbox.remove(tx, messages)
+            return accept(tx, revision, list(messages.values()))
+
+        return self.do(take)
+
+    def claim(self, node="node"):
+        self.do(sweep)
+        return self.do(claim_runs, node, lambda lane: lane.concurrency)
+
+    def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
+        self.do(record_outcomes, [(claim, Outcome(state, reason, **more)) for claim in claims])
+
+    def tick(self, to=None, **length):
+        """Moves the clock, and returns the attempts that then begin."""
+        self.move(to, **length)
+        self.fire()
+        while self.take_in():
+            pass
+        return self.claim()
+
+    def run_through(self, to=None, **length):
+        """Moves the clock, lets all that can succeed, and returns the due instants."""
+        done, claims = [], self.tick(to, **length)
+        while claims:
+            self.finish(claims)
+            done += [claim.due_at for claim in claims]
+            claims = self.claim()
+        return done
+
+    def next_due(self, identifier="JOB"):
+        return at(self.json("next", identifier)[0]["due_at"])
+
+    def states(self):
+        return [run["state"] for run in self.runs()]

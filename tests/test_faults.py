@@ -1,0 +1,223 @@
+"""The promises under faults. The job server's own log is the judge."""
+
+import asyncio
+import signal
+import sqlite3
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.model.messages import Message
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import State
+from orchestrator.rules import nodes, rescue
+from orchestrator.rules.receipts import Fence, accept_deliveries
+from tests.support import rabbit as rabbitmq
+from tests.support.installed import needs
+from tests.support.job_server import HANG
+from tests.support.site import REQUESTS, Site, endpoint, orchestration, parameter, request, rest, scheduler
+from tests.support.waiting import until
+
+CONCURRENCY = 8
+JOB = endpoint(f"<concurrency>{CONCURRENCY}</concurrency>") + orchestration(
+    "JOB", rest(parameter("n", "N", "dynamic"), url="/jobs", attributes='endpoint="server"')
+)
+
+
+def is_idle(site):
+    backlog = site.status()["backlog"]
+    return backlog["queued"] + backlog["sending"] == 0
+
+
+def test_sigkill_under_load_loses_nothing_and_doubles_nothing(site, server):
+    total, kills = 3000, 2
+    server.answer = lambda _: asyncio.sleep(0.003)
+    site.write(JOB)
+    daemon = site.spawn()
+    in_flight = set()
+    for kill in range(kills):
+        numbers = range(kill * total // kills, (kill + 1) * total // kills)
+        site.send(*(request(N=number) for number in numbers))
+        until(lambda: len(server.received) > numbers[100], seconds=60, pause=0.001)  # noqa: B023
+        daemon.kill()
+        daemon.wait()
+        assert len(server.received) < numbers[-1]
+        in_flight |= {run["id"] for run in site.runs("--state", "sending")}
+        daemon = site.spawn()
+    until(lambda: is_idle(site) and len(site.runs()) >= total, seconds=90, pause=0.3)
+
+    runs = site.runs()
+    arrivals = Counter(each.json["n"] for each in server.received)
+    assert sorted(int(run["fields"]["N"]) for run in runs) == list(range(total))
+    assert max(arrivals.values()) == 1
+    assert {run["id"] for run in runs if run["state"] == "unknown"} == in_flight
+    assert 0 < len(in_flight) <= kills * CONCURRENCY
+    others = [run for run in runs if run["id"] not in in_flight]
+    assert all(run["state"] == "succeeded" and arrivals[run["fields"]["N"]] == 1 for run in others)
+
+
+def test_sigkill_doubles_no_message_that_lacks_an_id(brokered, server):
+    total = 4000
+    brokered.write(JOB.replace(f">{CONCURRENCY}<", ">64<"))
+    brokered.rabbit.declare(REQUESTS)
+    brokered.send(*(request(N=number) for number in range(total)), ids=[None] * total)
+    daemon = brokered.popen("serve")
+    until(lambda: server.received, pause=0.001)
+    daemon.kill()
+    daemon.wait()
+    assert len(brokered.runs()) < total
+    brokered.spawn()
+    until(lambda: is_idle(brokered) and len({run["fields"]["N"] for run in brokered.runs()}) == total, 90, pause=0.5)
+
+    arrivals = Counter(each.json["n"] for each in server.received)
+    tried = [run for run in brokered.runs() if run["attempts"]]
+    assert max(arrivals.values()) == 1
+    assert sorted(int(run["fields"]["N"]) for run in tried) == list(range(total))
+    assert all(arrivals[run["fields"]["N"]] == 1 for run in tried if run["state"] != "unknown")
+
+
+def test_a_frozen_node_is_taken_over_and_its_late_answer_settles_its_own_attempt(site, server):
+    server.answer_in_turn(HANG)
+    site.write(JOB)
+    frozen = site.spawn()
+    site.send(request(N=1))
+    until(lambda: server.received)
+    with site.store.write():  # So that it is not frozen while it holds the lock of the file.
+        frozen.send_signal(signal.SIGSTOP)
+    other = site.spawn()
+    assert "died" in site.reaches(1, "unknown")["reason"]
+    other.terminate()
+    other.wait()
+    server.release()
+    frozen.send_signal(signal.SIGCONT)
+    site.reaches(1, "succeeded")
+    site.send(request(N=2))
+    site.reaches(2, "succeeded")
+    assert len(server.received) == 2
+
+
+def test_a_call_that_outlasts_the_lease_is_not_rescued_from_a_living_node(local, server):
+    server.answer = lambda _: asyncio.sleep(nodes.LEASE.total_seconds() + 3)
+    local.serve(JOB)
+    local.serve()
+    local.send(request(N=1))
+    local.clock.jump(days=1)
+    assert (local.ended()[0]["state"], len(server.received)) == ("succeeded", 1)
+
+
+def test_a_call_that_outlasts_the_drain_is_unknown_at_once(local, server):
+    server.answer = lambda _: HANG
+    daemon = local.serve(JOB)
+    local.send(request(N=1))
+    until(lambda: server.received)
+    daemon.stop()
+    assert [(run["state"], "was stopped" in run["reason"]) for run in local.runs()] == [("unknown", True)]
+
+
+def test_nothing_is_acknowledged_or_sent_while_the_store_cannot_commit(brokered, server, log, monkeypatch):
+    monkeypatch.setattr("orchestrator.store.database._BUSY_SECONDS", 0.1)
+    brokered.serve(JOB)
+    lock = sqlite3.connect(brokered.db, isolation_level=None)
+    lock.execute("BEGIN IMMEDIATE")
+    brokered.send(*(request(N=number) for number in range(20)))
+    until(lambda: [entry for entry in log if entry["event"] == "store.unavailable"])
+    brokered.rabbit.control("close_all_connections", "a test")
+    until(lambda: brokered.rabbit.depth(REQUESTS) == 20)
+    assert server.received == []
+    lock.close()
+    assert len(brokered.ended(20)) == len(server.received) == 20
+
+
+def test_the_daemon_rides_out_a_broker_that_is_killed(folder, server, tmp_path, log):
+    needs(rabbitmq.programs(), rabbitmq.INSTALL)
+    with rabbitmq.Rabbit(tmp_path) as rabbit:
+        site = Site(folder, server.url, rabbit)
+        try:
+            site.serve(JOB, orchestration("TICK", scheduler(every="PT1H"), rest(url="${SERVER}/tick")))
+            rabbit.kill()
+            trouble = until(lambda: site.status()["nodes"][0]["report"]["troubles"].get("broker (publishing)"))
+            assert "guest" not in trouble
+            site.cli("publish", site.put("a.xml", request(N=1)))
+            for _ in range(3):
+                coming = site.json("next", "TICK")[0]["due_at"]
+                site.clock.set(coming)
+                until(lambda due=coming: any(entry.get("due") == due for entry in log))
+            rabbit.start()
+            runs = site.ended(3, seconds=60)
+            assert sorted((run["identifier"], run["state"], run["missed"] or 0) for run in runs) == [
+                *(("JOB", "succeeded", 0), ("TICK", "skipped", 2), ("TICK", "succeeded", 0))
+            ]
+        finally:
+            site.close()
+
+
+def test_a_queue_that_someone_else_declared_is_used_as_it_is_and_one_that_is_deleted_comes_back(brokered):
+    brokered.rabbit.declare(REQUESTS, **{"x-queue-type": "quorum"})
+    brokered.serve(JOB)
+    brokered.cli("publish", file := brokered.put("a.xml", request(N=1)))
+    brokered.ended(1)
+    brokered.rabbit.delete(REQUESTS)
+    brokered.cli("publish", file)
+    assert [run["state"] for run in brokered.ended(2)] == ["succeeded"] * 2
+
+
+def test_a_node_with_another_transport_is_refused(brokered):
+    brokered.serve(JOB)
+    embedded = Site(brokered.folder)
+    try:
+        with pytest.raises(Refusal, match="give both the same --broker"):
+            embedded.serve()
+    finally:
+        embedded.close()
+
+
+NAMELESS = Message(REQUESTS, request(N=1))
+AGAIN = replace(NAMELESS, redelivered=True)
+
+
+def deliver(desk, connection, *messages):
+    fence = desk.do(accept_deliveries, connection, Fence(-1), messages)
+    return desk.do(accept_deliveries, connection, fence, messages)
+
+
+def test_twins_are_matched_one_to_one_and_never_sent_by_themselves(desk):
+    desk.deploy(JOB)
+    deliver(desk, "lost", NAMELESS, NAMELESS)
+    deliver(desk, "new", AGAIN, AGAIN, AGAIN, NAMELESS, replace(AGAIN, body=request(N=2)))
+    assert desk.states() == ["queued", "queued", "unknown", "unknown", "queued", "queued", "queued"]
+    assert [claim.run_id for claim in desk.claim()] == [1, 2, 5, 6, 7]
+
+
+def test_a_connection_whose_message_went_to_another_cannot_commit_it_unchecked(desk):
+    desk.deploy(JOB)
+    stale = deliver(desk, "slow", replace(NAMELESS, body=request(N=0)))
+    deliver(desk, "other", AGAIN)
+    assert not desk.do(accept_deliveries, "slow", stale, [NAMELESS]).was_passed
+    assert len(desk.runs()) == 2
+
+
+def test_a_dead_node_claims_nothing_and_cannot_settle_a_later_attempt(desk):
+    desk.deploy(JOB)
+    desk.send(request(N=1))
+    first = desk.tick()
+    desk.do(rescue.declare_dead, "node", beats=0)
+    desk.cli("retry", 1)
+    assert desk.claim() == []
+    desk.join("other")
+    desk.claim("other")
+    desk.finish(first, State.FAILED)
+    assert [(each["state"], each["owner"]) for each in desk.show(1)["history"]] == [
+        ("failed", "node"),
+        ("sending", "other"),
+    ]
+
+
+def test_a_late_success_stops_a_retry_that_has_not_begun(desk):
+    desk.deploy(JOB)
+    desk.send(request(N=1))
+    first = desk.tick()
+    desk.do(rescue.declare_dead, "node", beats=0)
+    desk.cli("retry", 1)
+    desk.finish(first)
+    assert desk.states() == ["succeeded"]

@@ -1,0 +1,74 @@
+"""`init`, `demo` and the examples, as a newcomer meets them."""
+
+import shutil
+import subprocess
+import sys
+
+from tests.support.site import REPOSITORY, request
+from tests.support.waiting import until
+
+
+def run(*arguments, cwd):
+    return subprocess.run([sys.executable, "-m", "orchestrator", *arguments], cwd=cwd, capture_output=True, text=True)
+
+
+def test_init_writes_a_configuration_that_checks_and_runs_and_overwrites_nothing(local):
+    assert "Created the store" in local.cli("init").stderr
+    local.cli("check")
+    assert [each["identifier"] for each in local.json("next")] == ["HELLO"]
+    assert "already exists" in local.cli("init", exit_code=1).stderr
+    assert "no node is alive" in local.cli("status").stderr
+    local.serve()
+    local.cli("start", "HELLO", "--wait")
+    assert "info: hello" in local.cli("show", 1).stdout
+
+
+def test_the_demo_shows_timers_firing_and_both_kinds_of_job_arriving(folder):
+    result = run("demo", "--seconds", "9", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert "timer.fired" in result.stderr
+    assert "SOAP job" in result.stdout
+    assert "REST job" in result.stdout
+    assert list(folder.iterdir()) == []
+
+
+def test_every_stock_feature_fires_and_succeeds(local, server, monkeypatch):
+    monkeypatch.setenv("JOB_SERVER", server.url)
+    for name in ("config", "flows"):
+        shutil.copytree(REPOSITORY / name, local.folder / name, ignore=shutil.ignore_patterns(".*"))
+    local.config = local.folder / "config" / "orchestration.xml"
+    local.clock.set("2027-01-04T00:00")
+    local.serve()
+    local.clock.set("2027-01-04T06:00")
+    stock = {each["identifier"] for each in local.json("next")} - {"SCORING", "READINGS"}
+    assert len(stock) == 11
+    for identifier in stock:
+        assert {run["state"] for run in local.ended(1, identifier)} == {"succeeded"}
+    [warranty] = [each for each in list(server.received) if b"PMQ/warranty" in each.body]
+    assert warranty.spss_parameters == {"RunDate": "2027-01-04", "Plant": "ALL"}
+
+
+def test_the_example_of_timers_and_requests_runs_as_its_comments_say(site, server, shared, monkeypatch):
+    monkeypatch.setenv("JOB_SERVER", server.url)
+    site.put("orchestration.xml", (shared / "examples" / "2-timers-and-requests.xml").read_bytes())
+    site.put("flows/invoices.py", (shared / "examples" / "flows" / "invoices.py").read_bytes())
+    site.clock.set("2027-01-04T00:50")
+    site.serve()
+    site.clock.set("2027-01-04T03:00:30")
+    assert until(lambda: site.take("PMQ.WARRANTY.TIMER.IN"))[0] == "WTIMER@2027-01-04T02:30:00Z"
+    site.send(request("WTIMER", StartDate="2014-02-02"), request("PARAMETRIC"), queue="PMQ.JOBINTEGRATION.IN")
+    assert "disabled" in site.rejected()[0]["reason"]
+    assert {run["identifier"] for run in site.ended(6) if run["state"] == "succeeded"} == {
+        "HSTRAINING",
+        "WTIMER",
+        "INVOICE",
+    }
+    soap = {each.xml.findtext(".//{*}jobLocationURI"): each for each in server.received if b"submitJob" in each.body}
+    assert soap["spsscr:///PMQ/health-score-training"].spss_parameters == {"Region": "EU"}
+    assert soap["spsscr:///PMQ/health-score-training"].xml.findtext(".//{*}notificationEnabled") == "true"
+    assert soap["spsscr:///PMQ/warranty"].spss_parameters == {"RunDate": "2014-02-02", "Plant": "ALL"}
+    invoice = {"options": {"priority": 5}, "day": "20270103"}
+    assert {each.path: each.json for each in server.received if "billing" in each.path} == {
+        "/billing/accounts/A-100/jobs": invoice,
+        "/billing/accounts/A-200/jobs": invoice,
+    }

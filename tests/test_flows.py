@@ -1,0 +1,148 @@
+"""Python flows in their worker processes."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.support.site import orchestration, parameter, request, rest, scheduler
+from tests.support.waiting import until
+
+CHILD = orchestration("CHILD", rest(parameter("n", "N", "dynamic"), parameter("due", "due_at", "context")))
+
+
+def flow(site, source, *more, attributes=""):
+    site.put("flows/work.py", "from orchestrator import Request\n" + textwrap.dedent(source))
+    return orchestration("JOB", f"<flow {attributes}>flows/work.py:work</flow>", *more)
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
+
+
+def test_a_timer_starts_the_flow_and_its_requests_become_jobs_with_its_due_instant(site, server):
+    source = """
+        def work(context):
+            context.log.info("seen", due=context.due_at.isoformat(), run=context.run_id)
+            print("printed")
+            for number in range(context.parameters["options"]["count"]):
+                yield Request("CHILD", N=context.due_at.date().replace(day=number + 1))
+    """
+    count = f"<parameters>{parameter('options/count', 2, as_='integer')}</parameters>"
+    site.clock.set("2027-06-30T22:00")
+    site.serve(
+        flow(site, source, scheduler(scheduled_time="00:30"), count), CHILD, attributes='timezone="Europe/London"'
+    )
+    site.clock.set("2027-06-30T23:30:05")
+    parent, *children = site.ended(3)
+    assert {(run["origin"], run["parent_id"], run["state"]) for run in children} == {("generated", 1, "succeeded")}
+    assert sorted(each.json["n"] for each in server.received) == ["2027-07-01", "2027-07-02"]
+    assert {each.json["due"] for each in server.received} == {parent["due_at"]}
+    assert site.show(1)["log"] == "info: seen due=2027-07-01T00:30:00+01:00 run=1\nprinted"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "async def work(context): yield Request('CHILD', N=context.fields['In'])",
+        "async def work(context): return [Request('CHILD', N=context.fields['In'])]",
+        "def work(context): return Request('CHILD', {'N': context.fields['In']})",
+    ],
+)
+def test_a_request_starts_the_flow_of_an_orchestration_without_an_action(local, server, source):
+    local.serve(flow(local, source), CHILD)
+    local.send(request(In="x"))
+    local.ended(2)
+    assert server.received[0].json["n"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("ending", "state", "said"),
+    [
+        ("raise ValueError('no data')", "failed", "ValueError: no data"),
+        ("raise SystemExit(3)", "failed", "SystemExit: 3"),
+        ("yield 'text'", "failed", "only Requests"),
+        ("yield Request('CHILD', N=object())", "failed", "cannot hold"),
+        ("yield Request('CHILD', N=float('nan'))", "failed", "nan cannot be"),
+        ("import os; os._exit(7)", "unknown", "status 7"),
+        ("import time; time.sleep(60)", "unknown", "timeout of 3 s"),
+    ],
+)
+def test_a_flow_that_does_not_succeed_starts_none_of_its_requests(local, ending, state, said):
+    source = f"def work(context):\n  yield Request('CHILD', N=1)\n  print('so far')\n  {ending}"
+    local.serve(flow(local, source, attributes='timeout="PT3S"'), CHILD)
+    [run] = local.json("start", "JOB", "--wait", exit_code=1)
+    assert (run["state"], said in run["reason"]) == (state, True), run["reason"]
+    assert local.show(1)["log"].startswith("so far")
+    assert len(local.runs()) == 1
+
+
+def test_a_flow_that_hangs_harms_no_other_and_cancel_kills_it_with_its_children(local):
+    source = """
+        import pathlib, subprocess
+        def work(context):
+            if context.fields:
+                child = subprocess.Popen(["sleep", "600"])
+                pathlib.Path(context.fields["File"]).write_text(str(child.pid))
+                while True:
+                    pass
+    """
+    local.serve(flow(local, source))
+    file = local.folder / "pid"
+    local.cli("start", "JOB", f"File={file}")
+    pid = until(lambda: file.exists() and file.read_text())
+    local.cli("start", "JOB", "--wait")
+    local.cli("cancel", 1)
+    local.reaches(1, "cancelled")
+    until(lambda: not is_running(pid))
+
+
+def test_a_flow_dies_with_its_daemon(local):
+    source = """
+        import os, pathlib, time
+        def work(context):
+            pathlib.Path(context.fields["File"]).write_text(str(os.getpid()))
+            time.sleep(600)
+    """
+    local.write(flow(local, source))
+    daemon = local.spawn()
+    file = local.folder / "pid"
+    local.cli("start", "JOB", f"File={file}")
+    pid = until(lambda: file.exists() and file.read_text())
+    assert is_running(pid)
+    daemon.kill()
+    until(lambda: not is_running(pid))
+
+
+def test_a_flow_that_polls_can_repeat_itself_safely(local, server):
+    local.serve(flow(local, "def work(context): yield Request('CHILD', N=1, message_id='file-1')"), CHILD)
+    for _ in range(3):
+        local.cli("start", "JOB", "--wait")
+    assert len(server.received) == 1
+
+
+def test_a_request_for_an_unknown_identifier_is_kept_and_the_parent_says_so(local):
+    local.serve(flow(local, "def work(context): yield Request('NOBODY')"))
+    [run] = local.json("start", "JOB", "--wait", exit_code=1)
+    assert "1 rejected" in run["reason"]
+    assert "NOBODY" in local.rejected()[0]["body"]
+
+
+def test_a_flow_runs_as_its_revision_has_it_whatever_is_on_the_disk(local):
+    local.put("flows/sibling.py", "WORD = 'one'")
+    local.serve(flow(local, "import sibling\ndef work(context): print(sibling.WORD)"))
+    local.put("flows/work.py", "def work(context):\n  print(")
+    assert "work.py:2: not valid Python" in until(lambda: local.status()["config_error"])
+    local.cli("start", "JOB", "--wait")
+    with local.reloading():
+        local.put("flows/work.py", "def work(context): print('two')")
+    local.cli("start", "JOB", "--wait")
+    assert [local.show(number)["log"] for number in (1, 2)] == ["one", "two"]
+
+
+def test_a_long_log_keeps_its_beginning_and_its_end(local):
+    local.serve(flow(local, "def work(context):\n  for line in range(5000): print(line)"))
+    local.cli("start", "JOB", "--wait")
+    lines = local.show(1)["log"].splitlines()
+    assert (lines[0], lines[500], lines[-1], len(lines)) == ("0", "[4,000 lines left out]", "4999", 1001)
