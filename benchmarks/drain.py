@@ -1,0 +1,97 @@
+"""Drains a durable RabbitMQ queue into a job server, beside Dramatiq: `make bench`."""
+
+import argparse
+import logging
+import sys
+import tempfile
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.nginx import Nginx
+from benchmarks.workers import Dramatiq, Orchestrator
+from tests.support import rabbit as rabbitmq
+
+_LONGEST_DRAIN_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Result:
+    rate: float
+    """Between 10% and 95% drained."""
+    whole_rate: float
+    """From the first job to the last, so that work done ahead of the 10% mark counts too."""
+    megabytes: float
+    """The peak of the largest process."""
+
+
+def drain(worker: Orchestrator | Dramatiq, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx) -> Result:
+    rabbit.delete("jobs")
+    rabbit.declare("jobs", **worker.queue_arguments)
+    for start in range(0, count, 5000):
+        bodies = [worker.message(kind, number) for number in range(start, min(start + 5000, count))]
+        rabbit.publish("jobs", bodies, [str(uuid.uuid4()) for _ in bodies])
+    before, samples, peak = nginx.jobs_received(), [(time.monotonic(), 0)], 0
+    with tempfile.TemporaryDirectory() as folder:
+        process = worker.start(Path(folder), rabbit.url, nginx.url)
+        try:
+            while samples[-1][1] < count:
+                if process.poll() is not None or samples[-1][0] - samples[0][0] > _LONGEST_DRAIN_SECONDS:
+                    sys.exit((Path(folder) / "log").read_text())
+                time.sleep(0.05)
+                samples.append((time.monotonic(), nginx.jobs_received() - before))
+            peak = max(_peak_memory(each.pid) for each in [process, *psutil.Process(process.pid).children(True)])
+        finally:
+            process.terminate()
+            process.wait()
+        worker.verify(Path(folder), count)
+    if (received := nginx.jobs_received() - before) != count:
+        sys.exit(f"{worker.name} sent {received} jobs for {count} messages")
+    return Result(_rate(samples, count * 0.10, count * 0.95), _rate(samples, 1, count), peak / 1e6)
+
+
+def _peak_memory(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def _rate(samples: list[tuple[float, int]], low: float, high: float) -> float:
+    (began, first), (ended, last) = (next(each for each in samples if each[1] >= mark) for mark in (low, high))
+    return (last - first) / (ended - began)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=40_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if not rabbitmq.programs():
+        sys.exit(f"run: {rabbitmq.INSTALL}")
+    logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
+    workers = [Dramatiq(), Orchestrator()]
+    print(
+        "| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | Largest process, MB |\n|---|---|---|---|---|---|"
+    )
+    with tempfile.TemporaryDirectory() as folder, rabbitmq.Rabbit(folder) as rabbit, Nginx(Path(folder)) as nginx:
+        for kind in ("rest", "soap"):
+            # The workers take turns, so that a noisy minute falls on both.
+            rounds = [
+                [drain(each, kind, options.messages, rabbit, nginx) for each in workers] for _ in range(options.rounds)
+            ]
+            by_worker = list(zip(*rounds, strict=True))
+            rates = [median(each.rate for each in results) for results in by_worker]
+            whole = [median(each.whole_rate for each in results) for results in by_worker]
+            for number, worker in enumerate(workers):
+                ratios = f"{rates[number] / rates[0]:.2f} | {whole[number] / whole[0]:.2f}"
+                memory = max(each.megabytes for each in by_worker[number])
+                print(
+                    f"| {kind.upper()} | {worker.name} | {rates[number]:,.0f} | {ratios} | {memory:.0f} |", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()
