@@ -30,6 +30,7 @@ _CONFIGURATION = f"""<BatchOrchestration timezone="UTC" request_queue="jobs">
     <Identifier>soap</Identifier>
     <webservice endpoint="server">
       <url>/soap</url><jobLocationURI>spsscr:///job</jobLocationURI><parameters>{_PARAMETERS}</parameters>
+      <track enabled="false"/>
     </webservice>
   </Orchestration>
 </BatchOrchestration>

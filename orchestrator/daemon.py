@@ -14,16 +14,17 @@ import structlog
 from orchestrator.broker.connection import Broker
 from orchestrator.engine.autotrigger import AutoTrigger
 from orchestrator.engine.broker_intake import BrokerIntake
-from orchestrator.engine.dispatcher import Dispatcher
 from orchestrator.engine.embedded_intake import EmbeddedIntake
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
 from orchestrator.engine.relay import Relay
 from orchestrator.engine.reloader import Reloader
+from orchestrator.engine.working import Working
 from orchestrator.model.problems import Refusal
 from orchestrator.revision.compiler import Compilation
 from orchestrator.rules import rescue
 from orchestrator.rules.nodes import EMBEDDED, Role
+from orchestrator.rules.reloading import check_fellowship
 from orchestrator.store.database import Store
 
 _FIRST_CONNECTION_SECONDS = 5
@@ -38,7 +39,8 @@ class Daemon:
     compilation: Compilation
     broker: Broker | None = None
     roles: Sequence[Role] = tuple(Role)
-    drain_seconds: float = 30
+    drain_seconds: float = 60
+    replaces_configuration: bool = False
     _stopping: asyncio.Event = field(default_factory=asyncio.Event)
     _impatient: asyncio.Event = field(default_factory=asyncio.Event)
     _failure: Refusal | None = None
@@ -60,6 +62,8 @@ class Daemon:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(node.writer.close)
             stack.callback(reloader.watcher.close)
+            if not self.replaces_configuration:
+                await node.writer.write(partial(check_fellowship, revision=self.compilation.require(), node=node.id))
             await lease.take()
             await reloader.apply()
             stack.push_async_callback(_leave, node)
@@ -72,12 +76,13 @@ class Daemon:
 
     async def _work(self, stack: AsyncExitStack, node: Node, lease: Lease, reloader: Reloader) -> None:
         carriers: list[Relay | BrokerIntake | EmbeddedIntake] = [Relay(node, self.broker)] if self.broker else []
-        dispatcher = None
+        working = None
         if Role.FLOWS in self.roles:
             carriers.append(BrokerIntake(node, self.broker) if self.broker else EmbeddedIntake(node))
-            dispatcher = Dispatcher(node, lease)
-            stack.push_async_callback(dispatcher.close)
-            self._start(stack, dispatcher.run)
+            working = Working(node, lease)
+            stack.push_async_callback(working.close)
+            self._start(stack, working.dispatcher.run)
+            self._start(stack, working.tracker.run)
         carrying = [self._start(stack, carrier.run) for carrier in carriers]
         sources = [self._start(stack, reloader.run)]
         if Role.AUTOTRIGGER in self.roles:
@@ -95,11 +100,9 @@ class Daemon:
             source.cancel()
         for carrier in carriers:
             carrier.stop()
-        if dispatcher:
-            dispatcher.stop_claiming()
         await asyncio.gather(
             self._at_most(_LAST_WORDS_SECONDS, asyncio.gather(*carrying), unless=self._impatient),
-            self._at_most(self.drain_seconds, dispatcher.drain() if dispatcher else asyncio.sleep(0), self._impatient),
+            self._at_most(self.drain_seconds, working.drain() if working else asyncio.sleep(0), self._impatient),
         )
 
     def _start(self, stack: AsyncExitStack, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:

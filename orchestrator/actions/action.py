@@ -7,26 +7,30 @@ from typing import TYPE_CHECKING, Protocol
 from orchestrator.actions.parameters import Binding
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Job
+from orchestrator.secrets.vault import Vault
 
 if TYPE_CHECKING:
     from orchestrator.actions.flows.workers import Workers
-    from orchestrator.actions.http.client import HttpClient
+    from orchestrator.actions.http.sessions import Sessions
 
 
 @dataclass(frozen=True)
 class Lane:
-    """Runs that share a limit and wait in one line: those of an endpoint, or of one flow."""
+    """Runs that share limits: those of an endpoint, or of one flow."""
 
     name: str
     concurrency: int
     timeout: timedelta
+    rate: tuple[int, timedelta] | None = None
+    has_credentials: bool = False
 
 
 @dataclass(frozen=True)
 class Tools:
     """What a node lends to its actions."""
 
-    http: "HttpClient"
+    vault: Vault
+    sessions: "Sessions"
     workers: "Workers"
 
 
@@ -37,5 +41,17 @@ class Action(Protocol):
     @property
     def bindings(self) -> tuple[Binding, ...]: ...
 
-    async def submit(self, job: Job, tools: Tools) -> Outcome:
-        """Raises Unmappable, and only before anything has started, if the job's values do not fit."""
+    @property
+    def longest_run(self) -> timedelta:
+        """How long a job in doubt may still be at work."""
+
+    @property
+    def is_idempotent(self) -> bool: ...
+
+    @property
+    def can_settle_doubt(self) -> bool: ...
+
+    def try_value(self, binding: Binding, text: str) -> None:
+        """Raises Unmappable if this parameter could not carry this value."""
+
+    async def submit(self, job: Job, tools: Tools) -> Outcome: ...

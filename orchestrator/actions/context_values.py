@@ -1,8 +1,8 @@
 """What a run knows about itself, for parameters of the type `context` and for `{name}` in a URL."""
 
 from collections.abc import Callable
-from zoneinfo import ZoneInfo
 
+from orchestrator.actions.scope import Scope
 from orchestrator.model.runs import Job
 from orchestrator.schedule.offsets import Offset
 
@@ -10,16 +10,24 @@ _PLAIN: dict[str, Callable[[Job], str]] = {
     "run_id": lambda job: str(job.run_id),
     "submission_key": lambda job: job.submission_key,
     "identifier": lambda job: job.identifier,
+    "job_id": lambda job: job.job_id or "",
+    "token": lambda job: job.token or "",
 }
 TIMES = ("due_at", "due_date", "business_date")
 NAMES = (*_PLAIN, *TIMES)
 
 
 def context_reader(
-    name: str, zone: ZoneInfo, offset: Offset | None = None, layout: str | None = None
+    name: str, scope: Scope, offset: Offset | None = None, layout: str | None = None
 ) -> Callable[[Job], str]:
+    """Raises a ValueError if there is no such value in this place."""
+    if name == "job_id" and not scope.has_job_id:
+        raise ValueError("job_id is known only in <track> and <cancel>, once the action's <job_id> says where it is")
+    if name == "token" and not scope.has_token:
+        raise ValueError('token is known only on an endpoint with <auth type="login"> and a <token>, or with OAuth2')
     if name in _PLAIN:
         return _PLAIN[name]
+    zone = scope.zone
 
     def read(job: Job) -> str:
         moment = (offset or Offset()).shift(job.due_at, zone)

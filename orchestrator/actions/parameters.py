@@ -1,8 +1,9 @@
 """Parameters: where each value comes from, and where it goes. All actions share this mapping."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -13,9 +14,11 @@ from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import Element, attribute, child, children
 from orchestrator.config.nodes import Node
 from orchestrator.config.values import OFFSET, TEXT, WORDS, Kind, one_of
+from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position, Problems, Refusal, hint, nearest, quoted
 from orchestrator.model.runs import Job
 from orchestrator.schedule.offsets import Offset
+from orchestrator.secrets.vault import Reference
 
 
 class Unmappable(Refusal):
@@ -26,6 +29,7 @@ class Type(StrEnum):
     STATIC = "static"
     DYNAMIC = "dynamic"
     CONTEXT = "context"
+    SECRET = "secret"
 
 
 class Place(StrEnum):
@@ -42,18 +46,26 @@ def _layout(text: str) -> str:
     return text
 
 
+def _path(text: str) -> str:
+    return show_path(parse_path(text)) if text else ""
+
+
+_PATH = Kind("path", _path)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Parameter(Element):
     """One value of the outgoing message. See [Mapping values](mapping.md)."""
 
     name: str = child(WORDS, "Where it goes: a name, or a path such as `options/tags[2]` or `options/@priority`.")
-    value: str = child(TEXT, "The value itself, or the name of a Request's field or of a context value.")
+    value: str = child(TEXT, "The value itself, or the name of a Request's field, a context value or a secret.")
     type: Type = child(one_of(Type), "What `value` is.", Type.STATIC)
     default: str | None = child(TEXT, "Stands in for a field that the Request lacks.", None)
     place: Place | None = child(one_of(Place), "By default the body; for GET and HEAD, the query.", None, "in")
     wanted: As = child(one_of(As), "Its type in JSON or in a flow.", As.STRING, "as")
     offset: Offset | None = child(OFFSET, "Shifts a date or time from the context, as in `-P1D`.", None)
     format: str | None = child(Kind("strftime format", _layout), "How it is written. By default ISO 8601.", None)
+    namespace: str | None = child(WORDS, "For a SOAP header that the WSDL does not declare.", None)
 
     @classmethod
     def prepare(cls, node: Node, problems: Problems) -> Node:
@@ -67,10 +79,18 @@ class Parameter(Element):
 class Parameters(Element):
     """A group of parameters. With `into`, each becomes one entry in a list of names and values."""
 
-    into: str = attribute(TEXT, 'The path of that list. Under a preset, `into=""` opts out of its list.', "")
+    into: str = attribute(_PATH, 'The path of that list. Under a preset, `into=""` opts out of its list.', "")
     name_field: str = attribute(WORDS, "What an entry calls its name.", "name")
     value_field: str = attribute(WORDS, "What an entry calls its value.", "value")
+    joined_by: str = attribute(WORDS, "Makes the list one text of `name=value` pairs with this between.", "")
     items: tuple[Parameter, ...] = children(Parameter, "", "parameter")
+
+
+_ANY_JOB = Job(1, "", datetime(2027, 1, 31, 2, 30, tzinfo=UTC), {}, "")
+
+
+class Masked(str):
+    """Stands for a secret in a preview, whatever type the secret would have to be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,24 +106,42 @@ class Binding:
     constant: Any = None
     field: Path | None = None
     has_default: bool = False
+    secrets: tuple[Reference, ...] = ()
+    sample: str | None = None
+    """A value that some run will give: a date in its format, or the default."""
+    namespace: str | None = None
+    parts: tuple["Binding", ...] = ()
+    """Those that are joined into this one's text."""
 
     def read(self, job: Job) -> Any:
         if self.source is None:
             return self.constant
         try:
             value = self.source(job)
-            return value if self.wanted is As.STRING and type(value) is str else convert(value, self.wanted)
+            is_ready = (self.wanted is As.STRING and type(value) is str) or isinstance(value, Masked)
+            return value if is_ready else convert(value, self.wanted)
         except ValueError as error:
             raise self.refusal(str(error)) from None
 
     def refusal(self, text: str) -> Unmappable:
-        return Unmappable(f'parameter "{self.name}": {text}')
+        return Unmappable(f'parameter "{self.name}": {"the secret does not fit there" if self.secrets else text}')
+
+
+def fields_read_by(bindings: Sequence[Binding]) -> list[Binding]:
+    return [each for binding in bindings for each in binding.parts or [binding] if each.field is not None]
 
 
 def compile_parameters(
-    groups: Sequence[Parameters], scope: Scope, places: Collection[Place], usual: Place = Place.BODY
+    groups: Sequence[Parameters],
+    scope: Scope,
+    places: Collection[Place],
+    usual: Place = Place.BODY,
+    flat: Collection[Place] = (),
 ) -> tuple[Binding, ...]:
+    """In the places that are `flat`, as in a URL, a name is only a name and not a path."""
+    trees = {Place.BODY, Place.SOAP_HEADER} - set(flat)
     entries: dict[str, int] = {}
+    joined: dict[tuple[str, str], list[Binding]] = {}
     bindings: list[Binding] = []
     for group in groups:
         for parameter in group.items:
@@ -111,37 +149,65 @@ def compile_parameters(
             try:
                 if place not in places:
                     raise ValueError(f"cannot go in the {place} here; the choices are: {', '.join(places)}")
-                bindings += _bindings(parameter, group, place, entries, scope)
+                if parameter.namespace and place is not Place.SOAP_HEADER:
+                    raise ValueError("has a <namespace>, which is only for <in>soap_header</in>")
+                if group.into and group.joined_by and place is Place.BODY:
+                    joined.setdefault((group.into, group.joined_by), []).append(_binding(parameter, place, (), scope))
+                elif group.into and place is Place.BODY and place in trees:
+                    entries[group.into] = entries.get(group.into, 0) + 1
+                    bindings += _entry(parameter, group, entries[group.into], scope)
+                else:
+                    path = parse_path(parameter.name) if place in trees else (parameter.name,)
+                    bindings.append(_binding(parameter, place, path, scope))
             except ValueError as error:
                 scope.problems.error(parameter.at, f'parameter "{parameter.name}" {error}')
-    for place in places:
-        here = [binding for binding in bindings if binding.place is place and place is not Place.QUERY]
+    bindings += [_joined(into, separator, parts, scope) for (into, separator), parts in joined.items()]
+    for place in (trees | {Place.PATH, Place.HEADER}) & set(places):
+        here = [binding for binding in bindings if binding.place is place]
         for number, text in clashes([binding.path for binding in here]):
             scope.problems.error(here[number].at, f'parameter "{here[number].name}" {text}')
             bindings.remove(here[number])
     return tuple(bindings)
 
 
-def _bindings(
-    parameter: Parameter, group: Parameters, place: Place, entries: dict[str, int], scope: Scope
-) -> Iterator[Binding]:
-    if place not in (Place.BODY, Place.SOAP_HEADER):
-        path: Path = (parameter.name,)
-    elif group.into and place is Place.BODY:
-        entries[group.into] = entries.get(group.into, 0) + 1
-        entry = (*parse_path(group.into), entries[group.into])
-        label = (*entry, *parse_path(group.name_field))
-        yield Binding(parameter.name, parameter.at, place, label, As.STRING, constant=parameter.name)
-        path = (*entry, *parse_path(group.value_field))
-    else:
-        path = parse_path(parameter.name)
-    binding = Binding(parameter.name, parameter.at, place, path, parameter.wanted)
+def _entry(parameter: Parameter, group: Parameters, number: int, scope: Scope) -> list[Binding]:
+    entry = (*parse_path(group.into), number)
+    label = (*entry, *parse_path(group.name_field))
+    return [
+        Binding(parameter.name, parameter.at, Place.BODY, label, As.STRING, constant=parameter.name),
+        _binding(parameter, Place.BODY, (*entry, *parse_path(group.value_field)), scope),
+    ]
+
+
+def _joined(into: str, separator: str, parts: list[Binding], scope: Scope) -> Binding:
+    def pair(part: Binding, value: Any) -> str:
+        text = as_text(value)
+        if not isinstance(text, str) or separator in part.name + text or "=" in part.name:
+            raise part.refusal(f'it cannot be carried in {into}, which takes single values without "{separator}"')
+        return f"{part.name}={text}"
+
+    def read(job: Job) -> str:
+        return separator.join(pair(part, part.read(job)) for part in parts)
+
+    for part in parts:
+        try:
+            pair(part, "" if part.source else part.constant)
+        except Unmappable as refusal:
+            scope.problems.error(part.at, str(refusal))
+    secrets = tuple(secret for part in parts for secret in part.secrets)
+    return Binding(
+        into, parts[0].at, Place.BODY, parse_path(into), As.STRING, read, secrets=secrets, parts=tuple(parts)
+    )
+
+
+def _binding(parameter: Parameter, place: Place, path: Path, scope: Scope) -> Binding:
+    binding = Binding(parameter.name, parameter.at, place, path, parameter.wanted, namespace=parameter.namespace)
     try:
-        yield _with_source(binding, parameter, scope)
+        return _with_source(binding, parameter, scope)
     except ValueError as error:
         scope.problems.error(parameter.position("value"), f'parameter "{parameter.name}": {error}')
         # It stays, so that the checks that follow do not report it as missing.
-        yield replace(binding, source=lambda _: None)
+        return replace(binding, source=lambda _: None)
 
 
 def _with_source(binding: Binding, parameter: Parameter, scope: Scope) -> Binding:
@@ -158,8 +224,14 @@ def _with_source(binding: Binding, parameter: Parameter, scope: Scope) -> Bindin
         case Type.STATIC:
             return replace(binding, constant=convert(parameter.value, parameter.wanted))
         case Type.CONTEXT:
-            source = context_values.context_reader(parameter.value, scope.zone, parameter.offset, parameter.format)
-            return replace(binding, source=source)
+            source = context_values.context_reader(parameter.value, scope, parameter.offset, parameter.format)
+            sample = source(_ANY_JOB) if is_time else None
+            if sample:
+                convert(sample, parameter.wanted)
+            return replace(binding, source=source, sample=sample)
+        case Type.SECRET:
+            secret = scope.secret(parameter.value, parameter.position("value"))
+            return replace(binding, source=lambda job: job.secrets[secret.name], secrets=(secret,))
         case Type.DYNAMIC:
             return _from_field(binding, parameter)
 
@@ -185,4 +257,4 @@ def _from_field(binding: Binding, parameter: Parameter) -> Binding:
         raise ValueError(f'the Request has no field "{show_path(path)}"{f"; it has {quoted(close)}" if close else ""}')
 
     has_default = default is not None or path == ("Identifier",)
-    return replace(binding, source=read, field=path, has_default=has_default)
+    return replace(binding, source=read, field=path, has_default=has_default, sample=default)

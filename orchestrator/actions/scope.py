@@ -1,12 +1,13 @@
 """What an action may consult while it is compiled."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from orchestrator.config.sources import Sources
-from orchestrator.model.problems import Problems
+from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.secrets.vault import Keeper, Reference
 
 T = TypeVar("T")
 
@@ -15,8 +16,12 @@ T = TypeVar("T")
 class Scope:
     sources: Sources
     problems: Problems
-    identifier: str
     zone: ZoneInfo
+    wsdl_folder: str
+    secrets: Mapping[str, Reference] = field(default_factory=dict)
+    identifier: str = ""
+    has_job_id: bool = False
+    has_token: bool = False
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -25,3 +30,11 @@ class Scope:
             self.shared[key] = build()
         built: T = self.shared[key]
         return built
+
+    def secret(self, name: str, at: Position) -> Reference:
+        if name in self.secrets:
+            return self.secrets[name]
+        # The name is not repeated, since a password may have been written in its place.
+        fix = hint(name, self.secrets) or '; declare one, as in <Secret name="..." env="..."/>, and give its name here'
+        self.problems.error(at, f"no <Secret> has this name{fix}")
+        return Reference(name, Keeper.WALLET, "")

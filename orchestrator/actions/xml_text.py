@@ -1,11 +1,18 @@
-"""Escapes text so that an XML parser reads back the very same text."""
+"""Writes XML that a parser reads back as the very same text."""
 
 import re
+from typing import Any
+
+from orchestrator.model.fields import as_text
+from orchestrator.model.problems import quoted
 
 _FORBIDDEN = r"\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff"
+UNWRITABLE = re.compile(f"[{_FORBIDDEN}]")
 _IN_TEXT = re.compile(f"[&<>\r{_FORBIDDEN}]")
 _IN_ATTRIBUTE = re.compile(f'[&<>\r"\n\t{_FORBIDDEN}]')
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;", "\n": "&#10;", "\t": "&#9;"}
+_NAME = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*")
+_NIL = ' xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true"'
 
 
 def escape_text(text: str) -> str:
@@ -14,6 +21,41 @@ def escape_text(text: str) -> str:
 
 def escape_attribute(text: str) -> str:
     return _IN_ATTRIBUTE.sub(_entity, text)
+
+
+def xml_of(tree: dict[str, Any]) -> str:
+    """An element for each name, repeated for a list. `@name` is an attribute, and `#text` the text beside them."""
+    return "".join(
+        _element(name, item) for name, value in tree.items() for item in (value if isinstance(value, list) else [value])
+    )
+
+
+def _element(name: str, value: Any) -> str:
+    if name == "#text":
+        return escape_text(_single(name, value))
+    if value is None:
+        return f"<{_checked(name)}{_NIL}/>"
+    if not isinstance(value, dict):
+        return f"<{_checked(name)}>{escape_text(_single(name, value))}</{name}>"
+    attributes = "".join(
+        f' {_checked(key[1:])}="{escape_attribute(_single(key, each))}"'
+        for key, each in value.items()
+        if key.startswith("@") and each is not None
+    )
+    content = xml_of({key: each for key, each in value.items() if not key.startswith("@")})
+    return f"<{_checked(name)}{attributes}>{content}</{name}>"
+
+
+def _single(name: str, value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise ValueError(f"{quoted(name)} takes one value in XML, but has several")
+    return as_text(value) or ""
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"{quoted(name)} cannot be a name in XML")
+    return name
 
 
 def _entity(match: re.Match[str]) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import pika
@@ -11,6 +11,7 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
+from orchestrator.broker.valve import Valve
 from orchestrator.model.problems import Refusal
 
 _NOT_FOUND = 404
@@ -89,7 +90,9 @@ class Connection:
         loop = asyncio.get_running_loop()
         self._opened: asyncio.Future[Any] = loop.create_future()
         self._closed: asyncio.Future[BrokerError] = loop.create_future()
-        self._pika = AsyncioConnection(broker.parameters, self._opened.set_result, self._on_closed, self._on_closed)
+        self.valve = Valve()
+        callbacks = self._opened.set_result, self._on_closed, self._on_closed
+        self._pika = AsyncioConnection(broker.parameters, *callbacks, custom_ioloop=cast(Any, self.valve))
 
     async def __aenter__(self) -> "Connection":
         try:
@@ -101,6 +104,7 @@ class Connection:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.valve.open()
         with suppress(AMQPError):
             self._pika.close()
         await asyncio.wait([self._closed], timeout=2)

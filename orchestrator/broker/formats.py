@@ -23,8 +23,7 @@ _FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 def read_message(message: Message) -> JobRequest | Firing:
     if len(message.body) > BODY_LIMIT:
         raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
-    is_json = (message.content_type or "").lower().startswith(JSON)
-    kind, fields = ("Request", _json_fields(message.body)) if is_json else _xml_fields(message.body)
+    kind, fields = ("Request", _json_fields(message.body)) if message.is_json else _xml_fields(message.body)
     identifier = _take_identifier(kind, fields)
     return JobRequest(identifier, fields) if kind == "Request" else _firing(identifier, fields, message.message_id)
 

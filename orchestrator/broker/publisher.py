@@ -11,6 +11,8 @@ from pika.spec import Basic
 from orchestrator.broker.connection import BrokerError, Connection, Line
 from orchestrator.model.messages import Message
 
+NO_SUCH_QUEUE = "the queue does not exist"
+
 
 class Publisher:
     def __init__(self, connection: Connection) -> None:
@@ -18,8 +20,9 @@ class Publisher:
         self._line: Line | None = None
         self._declared: set[str] = set()
         self._last_tag = 0
-        self._unconfirmed: dict[int, str] = {}
-        self._refused: dict[str, str] = {}
+        self._unconfirmed: dict[int, int] = {}
+        self._returned: set[tuple[str, str | None]] = set()
+        self._refusals: list[str | None] = []
         self._settled: asyncio.Future[None] | None = None
 
     async def declare(self, queue: str) -> None:
@@ -29,22 +32,25 @@ class Publisher:
 
     async def publish(self, messages: Sequence[Message]) -> list[str | None]:
         """For each message None if it was taken, or else why not. After a BrokerError nothing is known."""
-        self._refused = {}
-        for queue in {message.queue for message in messages}:
+        undeclared = {}
+        for queue in {message.queue for message in messages if not message.is_result}:
             try:
                 await self.declare(queue)
             except BrokerError as error:
                 self._connection.check()
-                self._refused[queue] = str(error)
+                undeclared[queue] = str(error)
         line = await self._open_line()
         self._settled = asyncio.get_running_loop().create_future()
-        for message in messages:
-            if message.queue not in self._refused:
-                self._send(line, message)
+        self._refusals, self._returned = [undeclared.get(message.queue) for message in messages], set()
+        for position, message in enumerate(messages):
+            if message.queue not in undeclared:
+                self._send(line, message, position)
         if self._unconfirmed:
             await line.until(self._settled)
-        # A refusal is laid on every message for that queue: one may go twice under its id, but none is lost.
-        return [self._refused.get(message.queue) for message in messages]
+        return [
+            NO_SUCH_QUEUE if (message.queue, message.message_id) in self._returned else refusal
+            for message, refusal in zip(messages, self._refusals, strict=True)
+        ]
 
     async def _open_line(self) -> Line:
         if self._line is None:
@@ -54,7 +60,7 @@ class Publisher:
         self._line.check()
         return self._line
 
-    def _send(self, line: Line, message: Message) -> None:
+    def _send(self, line: Line, message: Message, position: int) -> None:
         properties = BasicProperties(
             content_type=message.content_type,
             delivery_mode=DeliveryMode.Persistent,
@@ -67,18 +73,18 @@ class Publisher:
         except AMQPError as error:
             raise BrokerError(error) from None
         self._last_tag += 1
-        self._unconfirmed[self._last_tag] = message.queue
+        self._unconfirmed[self._last_tag] = position
 
-    def _on_return(self, _channel: object, method: Any, *_: object) -> None:
+    def _on_return(self, _channel: object, method: Any, properties: Any, _body: bytes) -> None:
         # An unroutable message is confirmed too, after this.
         self._declared.discard(method.routing_key)
-        self._refused[method.routing_key] = "the queue no longer exists"
+        self._returned.add((method.routing_key, properties.message_id))
 
     def _on_confirm(self, frame: Any) -> None:
         last = frame.method.delivery_tag
         for tag in [tag for tag in self._unconfirmed if tag <= last] if frame.method.multiple else [last]:
-            queue = self._unconfirmed.pop(tag, None)
-            if queue and isinstance(frame.method, Basic.Nack):
-                self._refused[queue] = "the broker refused the message; the queue may be full"
+            position = self._unconfirmed.pop(tag, None)
+            if position is not None and isinstance(frame.method, Basic.Nack):
+                self._refusals[position] = "the broker refused the message; the queue may be full"
         if not self._unconfirmed and self._settled and not self._settled.done():
             self._settled.set_result(None)

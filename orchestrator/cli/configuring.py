@@ -1,4 +1,4 @@
-"""`init`, `check` and `preview`: the commands for writing a configuration."""
+"""`init`, `check`, `preview` and `scaffold`: the commands for writing a configuration."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from orchestrator.cli.inputs import MESSAGE_FILE, fields_from, message_from
 from orchestrator.cli.options import Site, instant, json_option, with_site
-from orchestrator.cli.output import print_json
+from orchestrator.cli.output import print_json, print_table
 from orchestrator.model.problems import Refusal, counted
 
 
@@ -23,11 +23,15 @@ def init(site: Site) -> None:
 
 
 @click.command()
+@click.option("--refetch", is_flag=True, help="Fetch each WSDL that is named by a URL again. A daemon then reloads it.")
 @json_option
 @with_site
-def check(site: Site, as_json: bool) -> None:
-    """Find every problem in the configuration, offline."""
-    compilation = site.compile()
+def check(site: Site, refetch: bool, as_json: bool) -> None:
+    """Find every problem in the configuration.
+
+    It works offline and without secrets. Only a WSDL from a URL, of which there is no copy yet, is fetched.
+    """
+    compilation = site.compile(refetch=refetch)
     for problem in compilation.problems:
         if as_json:
             severity = "error" if problem.is_error else "warning"
@@ -55,7 +59,7 @@ def preview(
 ) -> None:
     """Show the exact body that would be sent, offline.
 
-    The body goes to stdout; the method, the URL and the headers go to stderr.
+    Secrets are shown as ***. The body goes to stdout; the method, the URL and the headers go to stderr.
     """
     from orchestrator.operations import preview as previewing
 
@@ -75,4 +79,21 @@ def preview(
     click.echo(body.encode())
 
 
-COMMANDS = (init, check, preview)
+@click.command()
+@click.argument("wsdl")
+@click.argument("operation", required=False)
+@click.option("--service", help="Needed only where several offer the operation.")
+@click.option("--port", help="By default the first SOAP port that offers it.")
+@click.option("--url", help="The server's address. By default the WSDL's own.")
+@with_site
+def scaffold(_: Site, wsdl: str, operation: str | None, service: str | None, port: str | None, url: str | None) -> None:
+    """Print an <Orchestration> with an operation's paths and types, or without one, list the operations."""
+    from orchestrator.operations import scaffolding
+
+    if operation:
+        click.echo(scaffolding.scaffold_for(wsdl, operation, service, port, url))
+    else:
+        print_table(("service", "port", "operation"), scaffolding.operations_of(wsdl), "It offers no SOAP operation.")
+
+
+COMMANDS = (init, check, preview, scaffold)

@@ -91,6 +91,7 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
             "message id": run.message_id,
             "due": local(run.due_at, site.zone),
             "fields": json.dumps(run.fields, ensure_ascii=False) if run.fields else None,
+            "outputs": json.dumps(run.outputs, ensure_ascii=False) if run.outputs else None,
         }
     )
     for attempt in story.attempts:
@@ -117,6 +118,7 @@ def _print_attempt(site: Site, title: str, attempt: "Attempt") -> None:
         "request": attempt.request,
         "status": attempt.status,
         "reply": attempt.reply,
+        "last poll": attempt.last_reply,
         "log": attempt.log,
     }
     print_facts(facts, indent="  ")

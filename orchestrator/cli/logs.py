@@ -1,17 +1,25 @@
 """The daemon's log: one line to an event, on stderr."""
 
+import atexit
 import logging
+import os
+import queue
 import sys
+import threading
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict
 
 from orchestrator.cli.output import harmless
 
+_MOST_LINES_WAITING = 20_000
+
 
 def configure_logs() -> None:
     # pika logs each refused connection at length, which the daemon reports in one line.
     logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
+    stderr = _Stderr()
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -25,23 +33,38 @@ def configure_logs() -> None:
             ),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: _Stderr(),
+        logger_factory=lambda *_: stderr,
         cache_logger_on_first_use=True,
     )
 
 
 def _one_line(_logger: object, _method: str, event: EventDict) -> EventDict:
     return {
-        name: harmless(str(value)).replace("\n", "\\n") if isinstance(value, str) else value
+        name: harmless(str(value)).replace("\n", "\\n") if isinstance(value, str) and name != "exception" else value
         for name, value in event.items()
     }
 
 
 class _Stderr:
-    def _write(self, line: str) -> None:
-        try:
-            sys.stderr.write(line + "\n")
-        except OSError:
-            return  # A full disk or a closed pipe must not stop the jobs; the store has their history.
+    """A blocked pipe or a full disk must not stop the jobs. Lines are dropped instead; the store has the history."""
 
-    debug = info = warning = error = critical = exception = _write
+    def __init__(self) -> None:
+        self._lines: queue.Queue[str | None] = queue.Queue(_MOST_LINES_WAITING)
+        self._thread = threading.Thread(target=self._pass_on, name="log", daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def _take(self, line: str | None) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait(line)
+
+    def _pass_on(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with suppress(OSError):
+                os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    def _finish(self) -> None:
+        self._take(None)
+        self._thread.join(2)
+
+    debug = info = warning = error = critical = exception = _take

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator.config.places import as_typed, point_to_state_folder, state_folder
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 
@@ -39,13 +40,21 @@ class Site:
 
     @property
     def store_location(self) -> str:
-        return self.db or str(self.config.absolute().parent / ".orchestrator" / "store.db")
+        return self.db or os.path.join(state_folder(as_typed(self.config)), "store.db")
+
+    @property
+    def existing_config(self) -> Path:
+        if not os.path.lexists(self.config):
+            raise Refusal(f"there is no {self.config}; `orchestrator init` writes one, and --config names another")
+        return self.config
 
     def open_store(self, *, create: bool = False) -> "Store":
         from orchestrator.store.database import Store
 
         store = Store(self.store_location, self.clock, create=create)
         click.get_current_context().call_on_close(store.close)
+        if create and not self.db:
+            point_to_state_folder(as_typed(self.config))
         if store.was_created:
             click.echo(f"Created the store {store.name}", err=True)
         return store
@@ -75,12 +84,10 @@ class Site:
 
         return home_zone(self.store)
 
-    def compile(self) -> "Compilation":
+    def compile(self, *, refetch: bool = False) -> "Compilation":
         from orchestrator.revision.compiler import compile_file
 
-        if not os.path.lexists(self.config):
-            raise Refusal(f"there is no {self.config}; `orchestrator init` writes one, and --config names another")
-        return compile_file(self.config)
+        return compile_file(self.existing_config, refetch=refetch)
 
     def warn_if_idle(self, role: str = "flows") -> None:
         from orchestrator.operations.status import nodes_alive

@@ -33,7 +33,7 @@ def _repair(
 ) -> None:
     from orchestrator.operations import history, repairs
 
-    if bool(run_ids) == any(chosen.values()):
+    if bool(run_ids) == any(value not in (None, ()) for value in chosen.values()):
         raise click.UsageError("give either the numbers of runs, or a filter: --identifier, --state, --since, --until")
     if run_ids:
         done = repairs.apply_to_runs(site.store, site.catalog, actor(comment), repair, run_ids)
@@ -66,7 +66,8 @@ def retry(site: Site, /, **options: Any) -> None:
 def cancel(site: Site, /, **options: Any) -> None:
     """Cancel runs that have not ended.
 
-    A flow at work is killed. A request that is already on its way cannot be called back, and its answer stands.
+    A flow at work is killed, and a tracked job is cancelled on its server.
+    A request that is already on its way cannot be called back, and its answer stands.
     """
     from orchestrator.operations.repairs import CANCEL
 

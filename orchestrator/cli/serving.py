@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="How long a stop waits for work in flight, which then becomes unknown.",
 )
+@click.option("--replace", is_flag=True, help="Join living nodes even with another file or other variables.")
 @click.option("--http", type=click.Choice(["off"]), expose_value=False, hidden=True)
 @with_site
-def serve(site: Site, only: str | None, drain: float) -> None:
+def serve(site: Site, only: str | None, drain: float, replace: bool) -> None:
     """Run the daemon. TERM drains, and HUP reloads."""
     import signal
 
@@ -43,7 +44,9 @@ def serve(site: Site, only: str | None, drain: float) -> None:
     compilation = site.compile()
     compilation.require()
     broker = Broker(site.broker) if site.broker else None
-    daemon = Daemon(site.open_store(create=True), compilation, broker, [Role(only)] if only else list(Role), drain)
+    daemon = Daemon(
+        site.open_store(create=True), compilation, broker, [Role(only)] if only else list(Role), drain, replace
+    )
     uvloop.run(daemon.run(handle_signals=True))
 
 
@@ -99,7 +102,7 @@ def _print_status(site: Site, found: "Status") -> None:
         for node in found.nodes
     ]
     endpoints = [
-        (each.name, f"{each.sending} of {each.concurrency}", each.queued, each.trouble or "none")
+        (each.name, f"{each.sending} of {each.concurrency}", each.queued, each.running, each.trouble or "none")
         for each in found.endpoints
     ]
     queues = [
@@ -107,7 +110,7 @@ def _print_status(site: Site, found: "Status") -> None:
     ]
     for head, rows in (
         (("node", "runs", "transport", "since", "trouble"), nodes),
-        (("endpoint", "sending", "queued", "trouble"), endpoints),
+        (("endpoint", "sending", "queued", "running", "trouble"), endpoints),
         (("queue", "still in the store", "for"), queues),
     ):
         if rows:

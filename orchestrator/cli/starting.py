@@ -19,6 +19,7 @@ from orchestrator.model.runs import State
 @click.option("--due", metavar="INSTANT", help="Its due_at, which context values start from. It still starts now.")
 @click.option("--wait", is_flag=True, help="Wait for it and its children, and exit 1 unless all succeed.")
 @click.option("--request", "as_request", is_flag=True, help="Act as a Request even without fields.")
+@click.option("--overlap", is_flag=True, help="Start even while a firing of its timer is under way.")
 @comment_option
 @json_option
 @with_site
@@ -29,6 +30,7 @@ def start(
     due: str | None,
     wait: bool,
     as_request: bool,
+    overlap: bool,
     comment: str | None,
     as_json: bool,
 ) -> None:
@@ -38,7 +40,11 @@ def start(
     fields = fields_from(assignments) if assignments or as_request else None
     with site.store.read() as tx:
         zone = site.catalog.live(tx).find(identifier).zone
-    started = starting.start(site.store, site.catalog, actor(comment), identifier, fields, instant(due, zone, "--due"))
+    started = starting.start(
+        site.store, site.catalog, actor(comment), identifier, fields, instant(due, zone, "--due"), may_overlap=overlap
+    )
+    for warning in started.warnings:
+        click.echo(f"warning: {warning}", err=True)
     site.warn_if_idle()
     if started.run_id is None:
         if as_json:
@@ -75,6 +81,7 @@ def publish(
     """
     from orchestrator.config.values import queue_name
     from orchestrator.operations import publishing
+    from orchestrator.operations.status import nodes_alive
 
     if message_id is not None and (len(files) > 1 or not 0 < len(message_id.encode(errors="replace")) < 256):
         raise click.UsageError("--message-id takes up to 255 bytes, and goes with one file")
@@ -84,6 +91,8 @@ def publish(
         raise click.BadParameter(f'"{queue}" {error}', param_hint="--queue") from None
     messages = publishing.with_ids([message_from(path, queue, message_id) for path in files])
     if site.broker:
+        if site.store_if_any and any(node.transport == "embedded" for node in nodes_alive(site.store)):
+            raise Refusal("nothing was sent: the daemon of this store runs without a broker, so leave out --broker")
         refusals = publishing.publish_to_broker(site.broker, site.store_if_any, actor(comment), messages)
     else:
         refusals = [None] * len(messages)

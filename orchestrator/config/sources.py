@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from orchestrator.config.places import state_folder
 from orchestrator.model.problems import Refusal
 
 FILE_LIMIT = 32 * 1024 * 1024
@@ -18,6 +19,7 @@ class Source(StrEnum):
     PATTERN = "pattern"
     ENVIRONMENT = "environment"
     HOST_ZONE = "host_zone"
+    STATE_FOLDER = "state_folder"
 
 
 Question = tuple[Source, str]
@@ -46,8 +48,9 @@ class Snapshot:
 class Sources:
     """Reads from the machine or, given a snapshot, from that alone."""
 
-    def __init__(self, root: str, recorded: Snapshot | None = None) -> None:
+    def __init__(self, root: str, recorded: Snapshot | None = None, *, refetch: bool = False) -> None:
         self.root = root
+        self._refetch = refetch
         self._recorded = recorded
         self._answers: dict[Question, Answer] = {}
 
@@ -68,6 +71,14 @@ class Sources:
     def host_zone(self) -> str | None:
         answer = self._ask(Source.HOST_ZONE, "")
         return answer.decode() if isinstance(answer, bytes) else None
+
+    def state_folder(self) -> str:
+        return os.fsdecode(self._ask(Source.STATE_FOLDER, self.root))
+
+    def should_fetch(self, copy: str) -> bool:
+        """Whether a file that is kept as the copy of a URL has to be fetched before it is read."""
+        is_new = not self._recorded and (Source.FILE, copy) not in self._answers
+        return is_new and (self._refetch or not os.path.exists(copy))
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.root, dict(self._answers))
@@ -95,6 +106,8 @@ def _look(source: Source, name: str) -> Answer:
             return os.environb.get(os.fsencode(name), "not set")
         case Source.HOST_ZONE:
             return _host_zone()
+        case Source.STATE_FOLDER:
+            return os.fsencode(state_folder(name))
 
 
 def _read_file(path: str) -> Answer:

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from aiohttp import web
+from lxml import etree
 
-from orchestrator.model.markup import BadXml, parse_xml
+from orchestrator.model.markup import BadXml, local_name, parse_xml
 
 _ENVELOPE = '<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/"><e:Body>{}</e:Body></e:Envelope>'
 _SPSS = 'xmlns="http://xml.spss.com/prms/remote"'
@@ -33,21 +34,26 @@ class JobServer:
 
     async def _soap(self, request: web.Request) -> web.Response:
         try:
-            call = parse_xml(await request.read()).find("{*}Body/{*}submitJobWithOptions")
+            call = parse_xml(await request.read()).find("{*}Body/*")
         except BadXml:
             call = None
-        if call is None:
+        operation = None if call is None else local_name(call.tag)
+        if call is not None and operation == "submitJobWithOptions":
+            answer = f"<executionID>{self._start_spss_job(call)}</executionID>"
+        elif operation == "getExecutionDetails":
+            answer = "<executionState>ENDED</executionState><executionSuccess>true</executionSuccess>"
+        else:
             fault = "<e:Fault><faultcode>e:Client</faultcode><faultstring>unknown operation</faultstring></e:Fault>"
             return web.Response(status=500, text=_ENVELOPE.format(fault), content_type="text/xml")
+        content = f"<{operation}Response {_SPSS}>{answer}</{operation}Response>"
+        return web.Response(text=_ENVELOPE.format(content), content_type="text/xml")
+
+    def _start_spss_job(self, call: etree._Element) -> int:
         number = next(self._numbers)
-        values = [
-            f"{each.findtext('{*}name')}={each.findtext('{*}value')}" for each in call.iter("{*}jobParameterValue")
-        ]
-        self._say(f"job server: SOAP job {number}: {call.findtext('{*}jobLocationURI')} {' '.join(values)}")
-        answer = (
-            f"<submitJobWithOptionsResponse {_SPSS}><executionID>{number}</executionID></submitJobWithOptionsResponse>"
-        )
-        return web.Response(text=_ENVELOPE.format(answer), content_type="text/xml")
+        entries = call.iter("{*}jobParameterValue")
+        values = " ".join(f"{each.findtext('{*}name')}={each.findtext('{*}value')}" for each in entries)
+        self._say(f"job server: SOAP job {number}: {call.findtext('{*}jobLocationURI')} {values}")
+        return number
 
     async def _rest(self, request: web.Request) -> web.Response:
         number = next(self._numbers)

@@ -30,7 +30,7 @@ async def run_demo(
         async with JobServer(say).listening() as url:
             os.environ["JOB_SERVER"] = url
             compilation = compile_file(config)
-            if real := [each.url for each in compilation.require().endpoints.values() if not each.url.startswith(url)]:
+            if real := [each.origin for each in compilation.require().endpoints.values() if each.origin != url]:
                 raise Refusal(f"the example has been edited to use {real[0]}; a demo sends nothing to a real server")
             store = Store(str(config.parent / ".orchestrator" / "store.db"), Clock(), create=True)
             stack.callback(store.close)

@@ -18,10 +18,8 @@ from orchestrator.rules.receipts import Fence, accept_deliveries, forget_receipt
 from orchestrator.rules.rejections import reject
 from orchestrator.store.transaction import Topic, Transaction
 
-# A broker that crashes forgets the acknowledgements of its last moments, so receipts outlive them by this much.
-_OWN_RECEIPT_SECONDS = 3.0
 # By then, whatever a lost connection held has been delivered again.
-_ALL_RECEIPT_SECONDS = 600.0
+_RECEIPT_SECONDS = 600.0
 
 log = structlog.get_logger()
 
@@ -40,8 +38,8 @@ class BrokerIntake:
         await self.connecting.run(self._consume)
 
     async def _consume(self, connection: Connection) -> None:
-        session = _Session(self._node, connection, Consumer(connection, await connection.line(), self._stirred))
-        await session.review()
+        session = _Session(self._node, Consumer(connection, await connection.line(), self._stirred))
+        await session.open()
         self.connecting.has_tried.set()
         while not self.connecting.is_stopping:
             await session.review()
@@ -53,30 +51,34 @@ class BrokerIntake:
 class _Session:
     """One connection's consuming. Delivery tags and receipts belong to it alone."""
 
-    def __init__(self, node: Node, connection: Connection, consumer: Consumer) -> None:
+    def __init__(self, node: Node, consumer: Consumer) -> None:
         self._node = node
         self._owner = node.id
         self._id = uuid.uuid4().hex[:16]
-        self._connection = connection
         self._consumer = consumer
         self._queues = Queues(node)
         self._fence = Fence(-1)
         self._refused: dict[str, str] = {}
-        self._marks: dict[str | None, tuple[int, float]] = {}
+        self._mark: tuple[int, float] | None = None
+        self._old_through = 0
+
+    async def open(self) -> None:
+        self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
+        await self._consumer.confirm_alive()
+        await self.review()
 
     async def review(self) -> None:
         if not self._queues.is_due_for_review:
             return
-        await self._queues.review(self._connection.ensure_queue)
+        await self._queues.review(self._consumer.depth_of)
         refused = await self._consumer.follow(self._queues.wanted)
         for queue in self._refused.keys() | refused.keys():
             self._node.set_trouble(f"queue {queue}", refused.get(queue))
         self._refused = refused
-        await self._age_receipts(self._id, _OWN_RECEIPT_SECONDS)
         if self._queues.is_full or refused:
-            self._marks.pop(None, None)
+            self._mark = None
         else:
-            await self._age_receipts(None, _ALL_RECEIPT_SECONDS)
+            await self._age_receipts()
 
     async def take(self) -> bool:
         messages, tag = self._consumer.take()
@@ -89,7 +91,6 @@ class _Session:
         await self._consumer.follow(frozenset())
         await self.take()
         await self._consumer.confirm_alive()
-        await self._node.writer.write(lambda tx: forget_receipts(tx, latest_receipt(tx), self._id))
 
     async def _commit(self, messages: Sequence[Message]) -> None:
         try:
@@ -115,14 +116,10 @@ class _Session:
             raise BrokerError("this node was declared dead, so its connection may commit nothing more")
         return accept_deliveries(tx, revision, self._id, self._fence, messages)
 
-    async def _age_receipts(self, connection: str | None, seconds: float) -> None:
-        """Forgets the receipts that were there at the last mark. `follow` has just shown the connection alive."""
-        through, marked_at = self._marks.get(connection, (0, float("-inf")))
-        if self._node.clock.monotonic() - marked_at < seconds:
-            return
-
-        def age(tx: Transaction) -> int:
-            forget_receipts(tx, through, connection)
-            return latest_receipt(tx)
-
-        self._marks[connection] = await self._node.writer.write(age), self._node.clock.monotonic()
+    async def _age_receipts(self) -> None:
+        now = self._node.clock.monotonic()
+        if self._mark is None or now - self._mark[1] >= _RECEIPT_SECONDS:
+            self._old_through = self._mark[0] if self._mark else 0
+            self._mark = await self._node.writer.write(latest_receipt), now
+        if self._old_through:
+            await self._node.writer.write(partial(forget_receipts, old_through=self._old_through))

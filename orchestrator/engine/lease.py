@@ -28,6 +28,9 @@ class Lease:
     def is_held(self) -> bool:
         return self._node.clock.monotonic() - self._renewed_at < _LEASE_SECONDS
 
+    def is_held_by(self, owner: str) -> bool:
+        return owner == self._node.id and self.is_held
+
     async def take(self) -> None:
         asked_at = self._node.clock.monotonic()
         await self._node.writer.write(partial(self._join, node=self._node.id))

@@ -7,17 +7,19 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
 
+from orchestrator.engine.archive import Archive
 from orchestrator.engine.journal import Journal
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.nodes import Report
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Topic, Transaction
-from orchestrator.store.writer import Writer
+from orchestrator.store.writer import Unprepared, Writer
 
 T = TypeVar("T")
 
@@ -46,12 +48,17 @@ class Node:
         self.report = Report()
         self.report_changed = asyncio.Event()
         self.revision_id: int | None = None
+        self.reloads = 0
+        self.archive = Archive(store)
+        self.closing_steps: list[Callable[[Transaction, Revision], None]] = []
         self.writer = Writer(store, self._on_commit)
+        self.writer.closing_step = self._close_transaction
+        self._store = store
         self._listeners: list[tuple[Topic, asyncio.Event]] = []
 
     async def write(self, work: Callable[[Transaction, Revision], T]) -> T:
         """The work gets the revision that is live in its own transaction."""
-        return await self.writer.write(lambda tx: work(tx, self.catalog.live(tx)))
+        return await self.writer.write(lambda tx: work(tx, self._live(tx)))
 
     def listen(self, topic: Topic) -> asyncio.Event:
         self._listeners.append((topic, asyncio.Event()))
@@ -71,7 +78,21 @@ class Node:
             log.info("trouble.ended", subject=subject)
         self.tell(troubles=others | {subject: cause} if cause else others)
 
+    def _live(self, tx: Transaction) -> Revision:
+        if not self.catalog.has_live(tx):
+            raise Unprepared(partial(self.catalog.load, self._store))
+        return self.catalog.live(tx)
+
+    def _close_transaction(self, tx: Transaction) -> None:
+        for step in self.closing_steps:
+            step(tx, self._live(tx))
+
     def _on_commit(self, tx: Transaction) -> None:
+        is_foreign = self.revision_id not in (None, tx.revision_id) and all(
+            each.name != "config.loaded" for each in tx.events
+        )
+        if is_foreign:
+            log.info("config.followed", revision=tx.revision_id, cause="another node has loaded it")
         self.revision_id = tx.revision_id
         for topic, event in self._listeners:
             if topic in tx.topics:

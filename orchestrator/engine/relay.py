@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from functools import partial
 
+import structlog
+
 from orchestrator.broker.connection import Broker, BrokerError, Connection
-from orchestrator.broker.publisher import Publisher
+from orchestrator.broker.publisher import NO_SUCH_QUEUE, Publisher
 from orchestrator.engine.connecting import Connecting
 from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.messages import Message
@@ -13,6 +15,8 @@ from orchestrator.rules.nodes import is_alive
 from orchestrator.store.transaction import Topic, Transaction
 
 _REST_SECONDS = 2.0
+
+log = structlog.get_logger()
 
 
 class Relay:
@@ -71,6 +75,11 @@ class Relay:
         except Exception:
             await self._node.writer.write(partial(_settle, taken=(), owner=owner))
             raise
+        for number, message in messages.items():
+            if message.is_result and refusals[number] == NO_SUCH_QUEUE:
+                # Whoever asked has gone, with its queue. The run's history has the result.
+                log.warning("result.dropped", queue=message.queue, cause=NO_SUCH_QUEUE)
+                refusals[number] = None
         taken = [number for number, refusal in refusals.items() if refusal is None]
         await self._node.writer.write(partial(_settle, taken=taken, owner=owner))
         by_queue = {messages[number].queue: None for number in taken}

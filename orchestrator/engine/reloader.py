@@ -5,12 +5,23 @@ from functools import partial
 
 import structlog
 
+from orchestrator.config.sources import Snapshot
 from orchestrator.engine.node import Node
+from orchestrator.model.problems import Position, Problem
 from orchestrator.revision.compiler import Compilation, compile_file
 from orchestrator.revision.watch import Watcher
 from orchestrator.rules.reloading import apply_revision
 
 log = structlog.get_logger()
+
+
+def _compile(known: Snapshot) -> Compilation:
+    try:
+        return compile_file(known.root)
+    except Exception as error:
+        log.exception("config.not_compiled")
+        problem = Problem(Position(known.root, 1), f"an internal error: {error!r:.300}")
+        return Compilation(known.reread(), (problem,), None)
 
 
 class Reloader:
@@ -36,11 +47,10 @@ class Reloader:
 
     async def run(self) -> None:
         while True:
-            await self.watcher.until_changed(self._latest.snapshot)
-            compilation = await asyncio.to_thread(compile_file, self._latest.snapshot.root)
+            self._node.reloads += await self.watcher.until_changed(self._latest.snapshot)
+            compilation = await asyncio.to_thread(_compile, self._latest.snapshot)
             # Files that changed while they were being read may be a mixture of two edits.
             if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
-                self.watcher.force()
                 continue
             self._latest = compilation
             try:

@@ -7,7 +7,7 @@ import msgspec
 
 Fields = dict[str, Any]
 
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str.__str__)
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 
 

@@ -4,11 +4,11 @@ import re
 
 from lxml import etree
 
-_NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
+NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 
-_LATE_DECLARATION = re.compile(rb"(\s+)(<\?xml\s[^>]*>)")
+_DECLARATION = re.compile(rb"\A(?:\xef\xbb\xbf)?(\s*)(<\?xml\s[^>]*>)")
 
 _FIXES = {
     "ERR_INVALID_ENCODING": 'save it as UTF-8, or name its encoding: <?xml version="1.0" encoding="ISO-8859-1"?>',
@@ -29,23 +29,28 @@ class BadXml(Exception):
         self.line = line
 
 
-def parse_xml(document: bytes) -> etree._Element:
+def parse_xml(document: bytes, encoding: str | None = None, *, allow_doctype: bool = False) -> etree._Element:
+    """`encoding` is what its carrier says. Entities are never expanded, and nothing is fetched."""
+    if encoding:
+        document = _DECLARATION.sub(rb"\1", document.decode(encoding, "replace").encode(), count=1)
     try:
-        root = etree.fromstring(_declaration_first(document), _PARSER)
+        root = etree.fromstring(_as_meant(document), _PARSER)
     except etree.XMLSyntaxError as error:
         fix = next((fix for name, fix in _FIXES.items() if getattr(etree.ErrorTypes, name) == error.code), None)
         cause = error.msg.rsplit(", line ", 1)[0].strip()
         raise BadXml(error.lineno or 1, f"not well-formed XML: {cause}{f'; {fix}' if fix else ''}") from None
-    if root.getroottree().docinfo.doctype:
+    if not allow_doctype and root.getroottree().docinfo.doctype:
         line = document.partition(b"<!DOCTYPE")[0].count(b"\n") + 1
         raise BadXml(min(line, root.sourceline or 1), "a DOCTYPE is not allowed; remove it")
     return root
 
 
-def _declaration_first(document: bytes) -> bytes:
-    """Pasted text often has a blank line above `<?xml`. It moves below, so that line numbers hold."""
-    match = _LATE_DECLARATION.match(document)
-    return match[2] + match[1] + document[match.end() :] if match else document
+def _as_meant(document: bytes) -> bytes:
+    """Pasted text often has a blank line above `<?xml`, and .NET writes "utf-16" on text that it sends as UTF-8."""
+    match = _DECLARATION.match(document)
+    if not match or not (match[1] or b"utf-16" in match[2].lower()):
+        return document
+    return re.sub(rb"(?i)utf-16", b"UTF-8", match[2]) + match[1] + document[match.end() :]
 
 
 def local_name(tag: object) -> str:
@@ -60,7 +65,7 @@ def value_of(element: etree._Element) -> str:
 
 
 def is_nil(element: etree._Element) -> bool:
-    return element.get(_NIL, "").strip().lower() in ("true", "1")
+    return element.get(NIL, "").strip().lower() in ("true", "1")
 
 
 def own_attributes(element: etree._Element) -> dict[str, str]:

@@ -20,6 +20,12 @@ class Message:
     reply_to: str | None = None
     user: str | None = None
     redelivered: bool = False
+    is_result: bool = False
+    """Its queue is the asker's own, which is never declared for it."""
+
+    @property
+    def is_json(self) -> bool:
+        return (self.content_type or "").lower().startswith(JSON)
 
 
 @dataclass(frozen=True, slots=True)

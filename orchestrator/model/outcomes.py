@@ -1,8 +1,10 @@
 """What became of one attempt."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum, auto
 
+from orchestrator.model.fields import Fields
 from orchestrator.model.messages import Message
 from orchestrator.model.runs import State
 
@@ -29,3 +31,11 @@ class Outcome:
     requests: tuple[Message, ...] = ()
     trouble: Trouble | None = None
     retry_after: float | None = None
+    """The seconds for which the server has asked to be left alone."""
+    again_in: float | None = None
+    """The seconds until this run's next try, poll or lookup."""
+    track_for: timedelta | None = None
+    last_reply: str | None = None
+    outputs: Fields | None = None
+    is_final: bool = False
+    """No retry policy applies: a person has decided, or the same values would fail again."""

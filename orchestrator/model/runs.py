@@ -1,10 +1,11 @@
 """A run, and the words for where it stands."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from enum import StrEnum
 
-from orchestrator.model.fields import Fields
+from orchestrator.model.fields import Fields, from_json
 
 
 class State(StrEnum):
@@ -53,6 +54,10 @@ class Job:
     fields: Fields
     submission_key: str
     job_id: str | None = None
+    may_send: Callable[[], bool] = lambda: True
+    """Asked just before the first byte goes out."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    token: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +72,26 @@ class Claim:
     due_at: datetime
     fields_json: str
     submission_key: str
+    pinned_revision: int | None
+    """For an errand or an automatic resend: the revision of the attempt that it concerns."""
+
+    def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
+        fields = from_json(self.fields_json)
+        return Job(self.run_id, self.identifier, self.due_at, fields, self.submission_key, job_id, may_send)
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    """One look after a job that is `running`, or `unknown` with a way to find out."""
+
+    claim: Claim
+    lane: str
+    state: State
+    reason: str
+    job_id: str | None
+    status: int | None
+    cancelled_by: str | None
+    resends: int
+    is_overdue: bool
+    """Tracking has passed its timeout."""
+    in_doubt_for: timedelta

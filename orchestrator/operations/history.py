@@ -5,22 +5,24 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, or_, select
 
 from orchestrator.actions.flows.action import LANE_PREFIX
 from orchestrator.model.fields import Fields, as_text, from_json
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State, Step
+from orchestrator.rules.claims import unfinished_runs
 from orchestrator.rules.endings import STANDING
 from orchestrator.rules.nodes import LivingNode, Role, living_nodes
 from orchestrator.rules.overlap import a_run_under_way
+from orchestrator.rules.reloading import live_record
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, runs
 from orchestrator.store.transaction import Row, Transaction
 
 _PAGE = 500
-_LISTED = STANDING.add_columns(runs.c.fields)
+_LISTED = STANDING.add_columns(runs.c.fields, runs.c.outputs)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class RunFilter:
 
     def conditions(self) -> list[ColumnElement[bool]]:
         return [
-            *([runs.c.identifier == self.identifier] if self.identifier else []),
+            *([runs.c.identifier == self.identifier] if self.identifier is not None else []),
             *([runs.c.state.in_(self.states)] if self.states else []),
             *([runs.c.due_at >= self.since] if self.since else []),
             *([runs.c.due_at < self.until] if self.until else []),
@@ -52,6 +54,7 @@ class Run:
     attempts: int
     job_id: str | None
     fields: Fields
+    outputs: Fields
     parent_id: int | None
     message_id: str | None
     missed: int | None
@@ -74,6 +77,7 @@ class Attempt:
     job_id: str | None
     request: str | None
     reply: str | None
+    last_reply: str | None
     log: str | None
 
 
@@ -108,8 +112,8 @@ def story_of(store: Store, run_id: int) -> Story:
         earlier = tx.rows(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
         children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id))
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
-        if row.attempts > len(made):
-            made.append(latest)
+        if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
+            made[row.attempts - 1 :] = [latest]
         return Story(viewer.runs([row])[0], latest, made, viewer.runs(children))
 
 
@@ -130,7 +134,9 @@ def ended_family(store: Store, run_id: int) -> list[Run] | None:
     family = family.union_all(select(runs.c.id).where(runs.c.parent_id == family.c.id))
     is_member = runs.c.id.in_(select(family.c.id))
     with store.read() as tx:
-        if tx.first(select(runs.c.id).where(is_member, runs.c.state.in_(UNDER_WAY)).limit(1)):
+        if tx.first(
+            select(runs.c.id).where(is_member, or_(runs.c.state.in_(UNDER_WAY), runs.c.errand_at.is_not(None))).limit(1)
+        ):
             return None
         return _Viewer(tx).runs(tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
 
@@ -143,6 +149,13 @@ def _attempt(row: Row, number: int) -> Attempt:
 class _Viewer:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
+        self._unfinished: dict[str, int] = {}
+
+    @cached_property
+    def _live(self) -> Row:
+        record = live_record(self._tx)
+        assert record
+        return record
 
     @cached_property
     def _nodes(self) -> list[LivingNode]:
@@ -155,13 +168,14 @@ class _Viewer:
                 row.identifier,
                 Step(row.step),
                 State(row.state),
-                self._why_queued(row) if row.state == State.QUEUED else row.reason or _why_at_work(row),
+                self._why_queued(row) if row.state == State.QUEUED else _why(row),
                 Origin(row.origin),
                 row.user,
                 row.due_at,
                 row.attempts,
                 row.job_id,
                 as_text(from_json(row.fields)),
+                as_text(from_json(row.outputs or "{}")),
                 row.parent_id,
                 row.message_id,
                 row.missed,
@@ -184,12 +198,43 @@ class _Viewer:
         if not self._nodes:
             return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
         for node in self._nodes:
-            if trouble := node.report.endpoints.get(run.lane):
+            if trouble := node.report.endpoints.get(run.lane) or node.report.endpoints.get(
+                f"{run.lane} {run.identifier}"
+            ):
                 return f"waiting for the endpoint {run.lane}: {trouble}"
         lane = run.lane if run.lane.startswith(LANE_PREFIX) else f"endpoint {run.lane}"
-        return f"waiting for a free slot of the {lane}"
+        limits = [f"a free slot of the {lane}"]
+        if self._live.rates.get(run.lane):
+            limits.append(f"its rate of {self._live.rates[run.lane]}")
+        if run.line != run.lane and (limit := self._limit_reached(run.identifier)):
+            limits = [limit]
+        return f"waiting for {', or for '.join(limits)}"
+
+    def _limit_reached(self, identifier: str) -> str | None:
+        if identifier not in self._unfinished:
+            self._unfinished[identifier] = unfinished_runs(self._tx, [identifier])[identifier]
+        limit = self._live.limits.get(identifier)
+        is_reached = limit and self._unfinished[identifier] >= limit
+        return f"one of its orchestration's unfinished runs to end: its concurrency is {limit}" if is_reached else None
 
 
-def _why_at_work(run: Row) -> str:
-    doing = "the flow is at work" if run.step == Step.FLOW else "waiting for the server's answer"
-    return f"{doing}; {run.cancelled_by} has asked to cancel it" if run.cancelled_by else doing
+def _why(run: Row) -> str:
+    reason = run.reason or ("the flow is at work" if run.step == Step.FLOW else "waiting for the server's answer")
+    if run.state == State.UNKNOWN and run.errand_at:
+        return f"{reason}; it may yet settle by itself"
+    return (
+        f"{reason}; {run.cancelled_by} has asked to cancel it"
+        if run.cancelled_by and run.state in UNDER_WAY
+        else reason
+    )
+
+
+def check_identifier(store: Store, identifier: str) -> None:
+    """A filter on a name that nothing has ever had is a mistake, not an empty result."""
+    with store.read() as tx:
+        if tx.first(select(runs.c.id).where(runs.c.identifier == identifier).limit(1)):
+            return
+        live = live_record(tx)
+    known = live.limits if live else {identifier: None}
+    if identifier not in known:
+        raise Refusal(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, known)}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
-from orchestrator.rules import outbox
+from orchestrator.rules.posting import outgoing, post
 from orchestrator.rules.reloading import live_record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
@@ -33,7 +33,7 @@ def live_request_queue(store: Store) -> str | None:
 def publish_to_store(store: Store, actor: Actor, messages: Sequence[Message]) -> bool:
     """Returns whether the daemon, as far as is known, reads their queues."""
     with store.write() as tx:
-        outbox.post(tx, [outbox.outgoing(replace(message, user=actor.user)) for message in messages])
+        post(tx, [outgoing(replace(message, user=actor.user)) for message in messages])
         _record(tx, actor, messages)
         live = live_record(tx)
     return live is None or all(message.queue in live.queues for message in messages)

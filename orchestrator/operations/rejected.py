@@ -14,7 +14,7 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import admit_firings
-from orchestrator.rules.rejections import message_in
+from orchestrator.rules.posting import message_in
 from orchestrator.rules.requests import Arrival, admit_requests
 from orchestrator.store.database import Store
 from orchestrator.store.tables import rejections

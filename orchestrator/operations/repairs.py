@@ -9,7 +9,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.operations.audit import Actor, record
-from orchestrator.operations.history import RunFilter
+from orchestrator.operations.history import RunFilter, check_identifier
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.attempts import archive_attempts, retry_runs
 from orchestrator.rules.cancelling import cancel_runs
@@ -40,7 +40,7 @@ CANCEL = Repair("cancel", UNDER_WAY, UNDER_WAY, cancel_runs)
 def resolution(state: State) -> Repair:
     def perform(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
         archive_attempts(tx, chosen)
-        end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}")) for run in chosen])
+        end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}", is_final=True)) for run in chosen])
 
     return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), perform)
 
@@ -49,6 +49,8 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
     """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile."""
     if wrong := [state for state in chosen.states if state not in repair.states]:
         raise Refusal(f"{repair.name} applies to {_either(repair.states)} runs, not to {wrong[0]} ones")
+    if chosen.identifier is not None:
+        check_identifier(store, chosen.identifier)
     conditions = replace(chosen, states=chosen.states or repair.usual_states).conditions()
     with store.read() as tx:
         rows = tx.rows(select(runs.c.id, runs.c.state, runs.c.attempts).where(*conditions).order_by(runs.c.id))

@@ -1,40 +1,86 @@
 """Starting work by hand."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from orchestrator.actions.parameters import fields_read_by
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.fields import Fields, to_json
-from orchestrator.model.messages import Firing
-from orchestrator.model.runs import Origin
+from orchestrator.model.messages import Firing, JobRequest
+from orchestrator.model.problems import Refusal, nearest
+from orchestrator.model.runs import Hold, Origin, Step
 from orchestrator.operations.audit import Actor, record
-from orchestrator.rules import outbox
+from orchestrator.revision.revision import Compiled
 from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.endings import standing_of
+from orchestrator.rules.firings import apply_overlap
+from orchestrator.rules.keys import find_keys, firing_key
+from orchestrator.rules.plans import stored_plans
+from orchestrator.rules.posting import outgoing, post
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.database import Store
+from orchestrator.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
 class Started:
     run_id: int | None
+    warnings: list[str]
     queue: str | None = None
     """Instead of a run, if the timer's work is another program's: where its TimeoutRequest went."""
 
 
 def start(
-    store: Store, catalog: Catalog, actor: Actor, identifier: str, fields: Fields | None, due_at: datetime | None
+    store: Store,
+    catalog: Catalog,
+    actor: Actor,
+    identifier: str,
+    fields: Fields | None,
+    due_at: datetime | None,
+    *,
+    may_overlap: bool = False,
 ) -> Started:
     """Does what the timer does or, given fields, what a Request does. It claims no key, and moves no timer."""
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
-        if fields is None and compiled.timer and compiled.timer.is_external:
-            message = firing_message(Firing(identifier, due_at or tx.now), compiled.timer.queue, compiled.zone)
-            outbox.post(tx, [outbox.outgoing(replace(message, user=actor.user))])
+        timer = compiled.timer if fields is None else None
+        warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
+        if timer and timer.is_external:
+            message = firing_message(Firing(identifier, due_at or tx.now), timer.queue, compiled.zone)
+            post(tx, [outgoing(replace(message, user=actor.user))])
             record(tx, actor, "start", f"timer {identifier}")
-            return Started(None, message.queue)
+            return Started(None, warnings, message.queue)
         step = compiled.step_of_firing if fields is None else compiled.step_of_request
         run = NewRun(tx.next_run_id(), identifier, step, Origin.ONLINE, due_at or tx.now, user=actor.user)
-        run.fields = to_json(fields or {}).decode()
+        run.fields, run.timer = to_json(fields or {}).decode(), identifier if timer else None
+        run.hold = Hold.OVERLAP if timer and not may_overlap else None
         create_runs(tx, revision, [run])
+        if run.hold:
+            apply_overlap(tx, revision, standing_of(tx, [run.id]))
         record(tx, actor, "start", f"run {run.id}")
-        return Started(run.id)
+        return Started(run.id, warnings)
+
+
+def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
+    """A misspelt field is refused, since its parameter would silently take its default."""
+    if compiled.request_schema:
+        compiled.request_schema.validate(JobRequest(compiled.identifier, fields))
+    if compiled.step_of_request is Step.FLOW:
+        return []
+    paths = [binding.field for binding in fields_read_by(compiled.steps[Step.ACTION].bindings)]
+    read = {str(path[0]) for path in paths if path}
+    unread = [name for name in fields if name not in read and () not in paths]
+    for name in unread:
+        if meant := nearest(name, read - fields.keys()):
+            raise Refusal(f'no parameter reads the field "{name}"; did you mean "{meant}"?')
+    return [f'no parameter reads the field "{name}"' for name in unread]
+
+
+def _about_due(tx: Transaction, compiled: Compiled, due_at: datetime | None) -> list[str]:
+    if not due_at or not compiled.timer:
+        return []
+    if find_keys(tx, [firing_key(Firing(compiled.identifier, due_at))]):
+        return ["the timer has already fired for that instant; this run comes on top of it"]
+    plan = stored_plans(tx)[compiled.identifier].plan
+    is_planned = next(plan.firings_after(due_at - timedelta(seconds=1))) == due_at
+    return ["the timer will still fire at that instant; this run comes on top of it"] if is_planned else []

@@ -20,6 +20,7 @@ class EndpointStatus:
     concurrency: int
     queued: int
     sending: int
+    running: int
     trouble: str | None
 
 
@@ -56,7 +57,11 @@ def status(store: Store) -> Status:
     backlog = {
         state.value: sum(n for (s, _), n in counts.items() if s == state) for state in (*UNDER_WAY, State.UNKNOWN)
     }
-    troubles = {name: trouble for node in nodes for name, trouble in node.report.endpoints.items()}
+    troubles = {}
+    for node in nodes:
+        for subject, trouble in (node.report.polling | node.report.endpoints).items():
+            name, _, identifier = subject.partition(" ")
+            troubles[name] = f"for {identifier}: {trouble}" if identifier else trouble
     return Status(
         ready=any(node.report.is_ready for node in nodes),
         revision=live.id if live else None,
@@ -66,7 +71,12 @@ def status(store: Store) -> Status:
         backlog=backlog | {"rejected": rejected},
         endpoints=[
             EndpointStatus(
-                name, concurrency, counts[State.QUEUED, name], counts[State.SENDING, name], troubles.get(name)
+                name,
+                concurrency,
+                counts[State.QUEUED, name],
+                counts[State.SENDING, name],
+                counts[State.RUNNING, name],
+                troubles.get(name),
             )
             for name, concurrency in (live.endpoints if live else {}).items()
         ],

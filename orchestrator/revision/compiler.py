@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Action
+from orchestrator.actions.authentication import compile_credentials
 from orchestrator.actions.flows.action import compile_flow
 from orchestrator.actions.http.endpoints import Endpoints
-from orchestrator.actions.rest import compile_rest
+from orchestrator.actions.remote import compile_http_action
 from orchestrator.actions.scope import Scope
-from orchestrator.actions.soap import compile_webservice
 from orchestrator.config.documents import load_document
+from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
-from orchestrator.config.sources import Snapshot, Sources
+from orchestrator.config.sources import Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
 from orchestrator.model.problems import Problem, Problems, Refusal
 from orchestrator.model.runs import Step
+from orchestrator.revision.chains import check_chains
 from orchestrator.revision.revision import Compiled, Revision
+from orchestrator.revision.secrets import secret_references
 from orchestrator.revision.settings import Orchestration, Root
 from orchestrator.revision.timers import check_queues, check_supply, compile_timer
 
@@ -38,8 +41,8 @@ class Compilation:
         return self.revision
 
 
-def compile_file(path: str | os.PathLike[str]) -> Compilation:
-    return _compile(Sources(os.path.abspath(path)))
+def compile_file(path: str | os.PathLike[str], *, refetch: bool = False) -> Compilation:
+    return _compile(Sources(as_typed(path), refetch=refetch))
 
 
 def compile_snapshot(snapshot: Snapshot) -> Compilation:
@@ -55,8 +58,13 @@ def _compile(sources: Sources) -> Compilation:
 
 
 def _revision(root: Root, sources: Sources, problems: Problems) -> Revision:
-    scope = Scope(sources, problems, "", root.timezone or _host_zone(root, sources, problems))
-    endpoints = Endpoints(root.endpoints, problems)
+    zone = root.timezone or _host_zone(root, sources, problems)
+    copies = (
+        beside(sources.root, root.wsdl_folder) if root.wsdl_folder else os.path.join(sources.state_folder(), "wsdl")
+    )
+    scope = Scope(sources, problems, zone, copies, secret_references(root, sources, problems))
+    endpoints = Endpoints(root.endpoints, scope)
+    compile_credentials(endpoints, scope)
     orchestrations: dict[str, Compiled] = {}
     for settings in root.orchestrations:
         compiled = _orchestration(settings, endpoints, scope)
@@ -65,6 +73,7 @@ def _revision(root: Root, sources: Sources, problems: Problems) -> Revision:
             problems.error(settings.position("identifier"), f"{taken}; rename one")
     revision = Revision(sources.snapshot(), scope.zone, root.request_queue, endpoints.all, orchestrations)
     check_queues(revision, problems)
+    check_chains(revision, problems)
     return revision
 
 
@@ -83,11 +92,17 @@ def _orchestration(settings: Orchestration, endpoints: Endpoints, outer: Scope) 
     steps: dict[Step, Action] = {}
     if settings.flow and (flow := compile_flow(settings.flow, settings.parameters, scope)):
         steps[Step.FLOW] = flow
-    if settings.webservice and (soap := compile_webservice(settings.webservice, endpoints, scope)):
-        steps[Step.ACTION] = soap
-    if settings.rest and (rest := compile_rest(settings.rest, endpoints, scope)):
-        steps[Step.ACTION] = rest
-    compiled = Compiled(settings, zone, compile_timer(settings, scope), steps)
+    for remote in (settings.webservice, settings.rest):
+        if remote and (action := compile_http_action(remote, endpoints, scope)):
+            steps[Step.ACTION] = action
+    schema = None
+    if settings.request_schema:
+        from orchestrator.revision.request_schema import load_request_schema
+
+        schema = load_request_schema(settings.request_schema, settings.position("request_schema"), scope)
+    compiled = Compiled(settings, zone, compile_timer(settings, scope), steps, schema)
+    if schema and steps:
+        schema.check(steps[compiled.step_of_request], scope.problems)
     check_supply(compiled, scope.problems)
     return compiled
 

@@ -34,8 +34,8 @@ def _essence(compiled: Compiled) -> list[object]:
     return [
         compiled.settings,
         compiled.zone,
-        *(step.module.source for step in steps if isinstance(step, FlowAction)),
-        *(step.endpoint for step in steps if isinstance(step, HttpAction)),
+        *(step.module.sources for step in steps if isinstance(step, FlowAction)),
+        *(step.server.identity for step in steps if isinstance(step, HttpAction)),
     ]
 
 

@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Action, Lane
-from orchestrator.actions.http.endpoints import Endpoint
+from orchestrator.actions.http.servers import Server
 from orchestrator.config.sources import Snapshot
 from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Step
 from orchestrator.revision.settings import Missed, Orchestration, Overlap
 from orchestrator.schedule.plans import Schedule
+
+if TYPE_CHECKING:
+    from orchestrator.revision.request_schema import RequestSchema
 
 _MOST_NAMES_COMPARED = 2000
 
@@ -26,6 +30,16 @@ class Timer:
 
 
 @dataclass(frozen=True)
+class Line:
+    """Where queued runs wait: their lane's own line or, if their orchestration has a limit, one of its own."""
+
+    name: str
+    lane: Lane
+    identifier: str | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
 class Compiled:
     """An orchestration."""
 
@@ -33,6 +47,7 @@ class Compiled:
     zone: ZoneInfo
     timer: Timer | None
     steps: Mapping[Step, Action]
+    request_schema: "RequestSchema | None"
 
     @property
     def identifier(self) -> str:
@@ -46,6 +61,20 @@ class Compiled:
     def step_of_request(self) -> Step:
         return self._step(Step.ACTION, Step.FLOW)
 
+    @property
+    def followers(self) -> list[str]:
+        return list(dict.fromkeys(name for then in self.settings.then for name in then.replace(",", " ").split()))
+
+    @cached_property
+    def lines(self) -> Mapping[Step, Line]:
+        name, limit = self.identifier, self.settings.concurrency
+        return {
+            step: Line(f"{action.lane.name} {name}", action.lane, name, limit)
+            if limit
+            else Line(action.lane.name, action.lane)
+            for step, action in self.steps.items()
+        }
+
     def _step(self, preferred: Step, other: Step) -> Step:
         if not self.steps:
             raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
@@ -57,7 +86,7 @@ class Revision:
     snapshot: Snapshot
     zone: ZoneInfo
     request_queue: str
-    endpoints: Mapping[str, Endpoint]
+    endpoints: Mapping[str, Server]
     orchestrations: Mapping[str, Compiled]
 
     @cached_property
@@ -66,8 +95,8 @@ class Revision:
         return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
 
     @cached_property
-    def lanes(self) -> Mapping[str, Lane]:
-        return {step.lane.name: step.lane for each in self.orchestrations.values() for step in each.steps.values()}
+    def lines(self) -> Mapping[str, Line]:
+        return {line.name: line for each in self.orchestrations.values() for line in each.lines.values()}
 
     @cached_property
     def consumed_queues(self) -> frozenset[str]:
@@ -95,6 +124,10 @@ class Revision:
         return found
 
     def action(self, identifier: str, step: Step) -> Action | None:
+        found = self.orchestrations.get(identifier)
+        return found.steps.get(step) if found else None
+
+    def line(self, identifier: str, step: Step) -> Line | None:
         """None while the runs of this step have to wait: it is removed or disabled."""
         found = self.orchestrations.get(identifier)
-        return found.steps.get(step) if found and found.settings.enabled else None
+        return found.lines.get(step) if found and found.settings.enabled else None

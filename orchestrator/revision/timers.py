@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
 from orchestrator.actions.scope import Scope
 from orchestrator.model.problems import Problems
@@ -45,7 +46,7 @@ def check_supply(compiled: Compiled, problems: Problems) -> None:
     if not compiled.timer or compiled.timer.is_external or not started:
         return
     others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
-    for binding in started.bindings:
+    for binding in fields_read_by(started.bindings):
         if binding.field is not None and not binding.has_default:
             lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which the timer lacks'
             problems.error(binding.at, f"{lack}; add a <default>{others}")

@@ -1,11 +1,15 @@
 """Gives a run another attempt, and keeps the earlier ones."""
 
+import logging
 from collections.abc import Sequence
+from datetime import timedelta
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
-from orchestrator.model.runs import State, Step
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Hold, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.revision.settings import RetryOn
 from orchestrator.rules.routing import route
 from orchestrator.rules.runs import new_submission_key
 from orchestrator.store.queries import among
@@ -25,7 +29,7 @@ _REQUEUE = (
     update(runs)
     .where(runs.c.id == bindparam("run"))
     .values(dict.fromkeys(name for name in ATTEMPT_COLUMNS if name != "owner"))
-    .values(state=State.QUEUED, cancelled_by=None, deadline_at=None)
+    .values(state=State.QUEUED, cancelled_by=None, deadline_at=None, errand_at=None, errand_owner=None, outputs=None)
 )
 
 
@@ -35,14 +39,53 @@ def archive_attempts(tx: Transaction, chosen: Sequence[Row]) -> None:
 
 def retry_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
     archive_attempts(tx, chosen)
-    changes = [
-        {
-            "run": run.id,
-            "retried_by": by,
-            # While an attempt is in doubt, the server must be able to see the next one as its repeat.
-            "submission_key": new_submission_key() if run.state == State.FAILED else run.submission_key,
-            **route(revision, run.identifier, Step(run.step)),
-        }
-        for run in chosen
-    ]
+    changes = [_again(revision, run, State(run.state)) | {"retried_by": by} for run in chosen]
     tx.change_each(_REQUEUE, changes)
+
+
+def resend_runs(tx: Transaction, revision: Revision, chosen: Sequence[tuple[Row, str]]) -> None:
+    """Repeats attempts in doubt exactly: the same revision, values and key. Each comes with why that is safe."""
+    archive_attempts(tx, [run for run, _ in chosen])
+    changes = []
+    for run, why in chosen:
+        changes.append(
+            _again(revision, run, State.UNKNOWN) | {"pinned_revision": run.revision_id, "resends": run.resends + 1}
+        )
+        tx.note("run.resent", logging.WARNING, run=run.id, identifier=run.identifier, reason=why)
+    tx.change_each(_REQUEUE, changes)
+
+
+def wait_before_retry(revision: Revision, run: Row, outcome: Outcome) -> timedelta | None:
+    """None unless the orchestration's policy gives this ending another attempt."""
+    if outcome.state is not State.FAILED or outcome.is_final or run.cancelled_by:
+        return None
+    compiled = revision.orchestrations.get(run.identifier)
+    policy = compiled.settings.retry if compiled else None
+    what_failed = RetryOn.JOB if run.state == State.RUNNING or run.step == Step.FLOW else RetryOn.SUBMISSION
+    if not policy or run.attempts >= policy.attempts or policy.on not in (RetryOn.FAILED, what_failed):
+        return None
+    seconds = policy.backoff.total_seconds() * 2 ** min(run.attempts - 1, 40)
+    return timedelta(seconds=min(seconds, max(policy.backoff, policy.max_backoff).total_seconds()))
+
+
+def retry_later(tx: Transaction, revision: Revision, failures: Sequence[tuple[Row, Outcome, timedelta]]) -> None:
+    archive_attempts(tx, [run for run, _, _ in failures])
+    changes = []
+    for run, outcome, wait in failures:
+        at = (tx.now + wait).astimezone(revision.zone)
+        reason = f"waiting until {at:%Y-%m-%d %H:%M:%S} for attempt {run.attempts + 1}, after: {outcome.reason}"
+        changes.append(_again(revision, run, State.FAILED, reason) | {"hold": Hold.DELAY, "wake_at": at})
+        tx.note("run.retrying", logging.WARNING, run=run.id, identifier=run.identifier, reason=reason)
+    tx.change_each(_REQUEUE, changes)
+
+
+def _again(revision: Revision, run: Row, state: State, reason: str | None = None) -> dict[str, object]:
+    return {
+        "run": run.id,
+        # While an attempt is in doubt, the server must be able to see the next one as its repeat.
+        "submission_key": run.submission_key if state is State.UNKNOWN else new_submission_key(),
+        "in_doubt": state is State.UNKNOWN,
+        "pinned_revision": None,
+        "resends": 0,
+        **route(revision, run.identifier, Step(run.step), reason),
+    }

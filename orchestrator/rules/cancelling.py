@@ -16,7 +16,8 @@ _ASK_TO_STOP = update(runs).where(among(runs.c.id))
 
 
 def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
-    """A queued run ends at once. One that is at work is marked, for the node that owns it to stop."""
-    tx.change_among(_ASK_TO_STOP, [run.id for run in chosen if run.state != State.UNKNOWN], cancelled_by=by)
+    """A queued run ends at once. One that is at work is marked, for a node to stop."""
+    tx.change_among(_ASK_TO_STOP, [run.id for run in chosen], cancelled_by=by)
+    tx.change_among(_ASK_TO_STOP, [run.id for run in chosen if run.state == State.RUNNING], errand_at=tx.now)
     outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
     end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])

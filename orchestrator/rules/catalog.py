@@ -15,36 +15,27 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import contents, revision_sources, revisions
 from orchestrator.store.transaction import Transaction
 
-_MOST_KEPT = 4
-
 
 class Catalog:
-    """Compiles stored revisions on demand, and keeps the last few."""
+    """Holds the live revision, and compiles it from the store when another process has changed it."""
 
     def __init__(self) -> None:
-        self._by_digest: dict[str, Revision] = {}
+        self._digest: str | None = None
+        self._revision: Revision | None = None
 
     def remember(self, revision: Revision) -> None:
-        self._keep(revision.snapshot.digest, revision)
+        self._digest, self._revision = revision.snapshot.digest, revision
+
+    def has_live(self, tx: Transaction) -> bool:
+        return self._digest == tx.revision_digest
 
     def live(self, tx: Transaction) -> Revision:
         if tx.revision_id is None:
             raise Refusal("no configuration has been loaded into this store yet; start `orchestrator serve`")
-        return self._by_digest.get(tx.revision_digest or "") or self.numbered(tx, tx.revision_id)
-
-    @contextmanager
-    def writing(self, store: Store) -> Iterator[tuple[Transaction, Revision]]:
-        """A write transaction and its live revision, which is compiled before the lock is taken."""
-        with store.read() as tx:
-            self.live(tx)
-        with store.write() as tx:
-            yield tx, self.live(tx)
-
-    def numbered(self, tx: Transaction, number: int) -> Revision:
-        digest = tx.scalar(select(revisions.c.digest).where(revisions.c.id == number))
-        revision = self._by_digest.get(digest) or compile_snapshot(_snapshot(tx, number)).require()
-        self._keep(digest, revision)
-        return revision
+        if self._revision is None or not self.has_live(tx):
+            self._revision = compile_snapshot(stored_snapshot(tx, tx.revision_id)).require()
+            self._digest = tx.revision_digest
+        return self._revision
 
     def live_if_it_compiles(self, tx: Transaction) -> Revision | None:
         """A newer release may refuse a stored revision. That must not keep a repaired file from replacing it."""
@@ -53,11 +44,16 @@ class Catalog:
         except Refusal:
             return None
 
-    def _keep(self, digest: str, revision: Revision) -> None:
-        self._by_digest.pop(digest, None)
-        self._by_digest[digest] = revision
-        if len(self._by_digest) > _MOST_KEPT:
-            del self._by_digest[next(iter(self._by_digest))]
+    def load(self, store: Store) -> None:
+        """Compiling can take seconds, so it is done before a write takes the lock."""
+        with store.read() as tx:
+            self.live(tx)
+
+    @contextmanager
+    def writing(self, store: Store) -> Iterator[tuple[Transaction, Revision]]:
+        self.load(store)
+        with store.write() as tx:
+            yield tx, self.live(tx)
 
 
 def store_sources(tx: Transaction, number: int, snapshot: Snapshot) -> None:
@@ -73,7 +69,7 @@ def store_sources(tx: Transaction, number: int, snapshot: Snapshot) -> None:
     tx.change_each(insert(revision_sources), rows)
 
 
-def _snapshot(tx: Transaction, number: int) -> Snapshot:
+def stored_snapshot(tx: Transaction, number: int) -> Snapshot:
     sources = revision_sources.outerjoin(contents, contents.c.digest == revision_sources.c.content)
     query = (
         select(revision_sources, contents.c.body).select_from(sources).where(revision_sources.c.revision_id == number)

@@ -1,76 +1,174 @@
-"""Takes queued runs for sending, as far as their lanes have room. Limits are counted here, in the store."""
+"""Takes queued runs for sending, as far as every limit allows. Limits are counted here, in the store."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
 
-from sqlalchemy import bindparam, func, or_, select, update
+from sqlalchemy import ColumnElement, Update, bindparam, func, or_, select, update
 
 from orchestrator.actions.action import Lane
 from orchestrator.actions.flows.action import LANE_PREFIX, WORKER_LIMIT
 from orchestrator.model.runs import Claim, State, Step
-from orchestrator.revision.revision import Revision
+from orchestrator.revision.revision import Line, Revision
 from orchestrator.rules.nodes import is_alive
+from orchestrator.rules.overlap import is_in_doubt_and_recent
+from orchestrator.rules.rates import room_in_rate, use_rate
 from orchestrator.store.columns import Instant
-from orchestrator.store.queries import distinct_values, fixed
-from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.queries import among, distinct_values, fixed
+from orchestrator.store.tables import UNFINISHED, runs
+from orchestrator.store.transaction import Row, Transaction
 
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a node's own experience of a lane permits just now."""
+
+    limit: int
+    avoided: Collection[str] = ()
+    """Orchestrations whose runs the server keeps refusing."""
+    on_trial: Collection[str] = ()
+    """Those of them that may send one run, if the others leave room."""
+
+
+@dataclass
+class Claimed:
+    claims: list[Claim] = field(default_factory=list)
+    again_in: timedelta | None = None
+    """When a rate will next have room for runs that wait."""
+
+
+_now = bindparam("now", type_=Instant)
 _IS_READY = (runs.c.state == fixed(State.QUEUED), runs.c.hold.is_(None))
-_READY_LANES = distinct_values(runs.c.lane, *_IS_READY)
+_READY_LINES = distinct_values(runs.c.line, *_IS_READY)
 _SENDING = (
     select(runs.c.lane, runs.c.owner, func.count().label("number"))
     .where(runs.c.state == fixed(State.SENDING))
     .group_by(runs.c.lane, runs.c.owner)
 )
-_now = bindparam("now", type_=Instant)
-_NEXT_IN_LANE = (
-    select(runs.c.id)
-    .where(*_IS_READY, runs.c.lane == bindparam("in_lane"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
-    .order_by(runs.c.priority, runs.c.id)
-    .limit(bindparam("room"))
-)
-_CLAIM = (
-    update(runs)
-    .where(runs.c.id.in_(_NEXT_IN_LANE.correlate(None)))
-    .values(state=fixed(State.SENDING), attempts=runs.c.attempts + 1, started_at=_now)
-    .values(reason=None, status=None, request=None, reply=None)
-    .returning(runs.c.id, runs.c.attempts, runs.c.identifier, runs.c.step, runs.c.due_at)
-    .returning(runs.c.fields, runs.c.submission_key)
-)
-
-
-def claim_runs(tx: Transaction, revision: Revision, node: str, limit_of: Callable[[Lane], int]) -> list[Claim]:
-    lanes = [revision.lanes[row.value] for row in tx.rows(_READY_LANES) if row.value in revision.lanes]
-    if not lanes or not is_alive(tx, node):
-        return []
-    sending: Counter[str] = Counter()
-    free_workers = WORKER_LIMIT
-    for row in tx.rows(_SENDING):
-        sending[row.lane] += row.number
-        free_workers -= row.number if row.owner == node and row.lane.startswith(LANE_PREFIX) else 0
-    claims: list[Claim] = []
-    for lane in lanes:
-        is_flow = lane.name.startswith(LANE_PREFIX)
-        room = limit_of(lane) - sending[lane.name]
-        room = min(room, free_workers) if is_flow else room
-        if room > 0:
-            taken = _claim(tx, lane, room, node)
-            free_workers -= len(taken) if is_flow else 0
-            claims += taken
-    return claims
-
-
-def _claim(tx: Transaction, lane: Lane, room: int, node: str) -> list[Claim]:
-    rows = tx.rows(
-        _CLAIM,
-        in_lane=lane.name,
-        room=room,
-        now=tx.now,
-        owner=node,
-        revision_id=tx.revision_id,
-        deadline_at=tx.now + lane.timeout,
+_UNFINISHED = (
+    select(runs.c.identifier, func.count().label("number"))
+    .where(
+        UNFINISHED, among(runs.c.identifier), or_(runs.c.state != fixed(State.UNKNOWN), is_in_doubt_and_recent(runs))
     )
-    return [
-        Claim(run_id, attempt, node, identifier, Step(step), due_at, fields, key)
-        for run_id, attempt, identifier, step, due_at, fields, key in sorted(rows, key=lambda row: row[0])
-    ]
+    .group_by(runs.c.identifier)
+)
+_IN_ORDER = (
+    select(runs.c.id)
+    .where(*_IS_READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
+    .order_by(runs.c.priority, runs.c.id)
+)
+_HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)
+CLAIMED = (
+    runs.c.id,
+    runs.c.attempts,
+    runs.c.identifier,
+    runs.c.step,
+    runs.c.due_at,
+    runs.c.fields,
+    runs.c.submission_key,
+)
+
+
+def _claiming(*conditions: ColumnElement[bool]) -> Update:
+    chosen = _IN_ORDER.where(*conditions).limit(bindparam("room")).correlate(None)
+    return (
+        update(runs)
+        .where(runs.c.id.in_(chosen))
+        .values(state=fixed(State.SENDING), attempts=runs.c.attempts + 1, started_at=_now)
+        .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
+        .values(reason=None, status=None, request=None, reply=None)
+        .returning(*CLAIMED, runs.c.pinned_revision)
+    )
+
+
+_CLAIM = _claiming()
+_CLAIM_OTHERS = _claiming(runs.c.identifier.not_in(bindparam("names", expanding=True)))
+_CLAIM_OF = _claiming(runs.c.identifier.in_(bindparam("names", expanding=True)))
+
+
+def claim_in(row: Row, owner: str) -> Claim:
+    """From the columns `CLAIMED`, and then a revision."""
+    run_id, attempt, identifier, step, due_at, fields, key, revision_id = row[:8]
+    return Claim(run_id, attempt, owner, identifier, Step(step), due_at, fields, key, revision_id)
+
+
+def claim_runs(tx: Transaction, revision: Revision, node: str, allowance_of: Callable[[Lane], Allowance]) -> Claimed:
+    claimed = Claimed()
+    lines = [revision.lines[row.value] for row in tx.rows(_READY_LINES) if row.value in revision.lines]
+    if not lines or not is_alive(tx, node):
+        return claimed
+    room = _Room(tx, node, lines, allowance_of)
+    lines = [line for line in lines if room.for_line(line) > 0]
+    pools = Counter(_pool(line.lane) for line in lines)
+    # Lines that share a limit are served by the urgency and age of their first runs.
+    lines.sort(key=lambda line: _head(tx, line) if pools[_pool(line.lane)] > 1 else (0, 0))
+    for line in lines:
+        if (most := room.for_line(line)) <= 0:
+            continue
+        if line.lane.rate:
+            in_rate, moves_in = room_in_rate(tx, line.lane)
+            if in_rate <= most:
+                most, claimed.again_in = in_rate, min(moves_in, claimed.again_in or moves_in)
+        taken = _claim(tx, line, most, node, room.allowances[line.lane.name]) if most > 0 else []
+        use_rate(tx, line.lane, len(taken))
+        room.use(line, len(taken))
+        claimed.claims += taken
+    return claimed
+
+
+def unfinished_runs(tx: Transaction, identifiers: Collection[str]) -> Counter[str]:
+    return Counter({row.identifier: row.number for row in tx.rows_among(_UNFINISHED, identifiers, now=tx.now)})
+
+
+def _pool(lane: Lane) -> str:
+    return LANE_PREFIX if lane.name.startswith(LANE_PREFIX) else lane.name
+
+
+def _head(tx: Transaction, line: Line) -> tuple[int, int]:
+    row = tx.first(_HEAD, in_line=line.name, now=tx.now)
+    return (row.priority, row.id) if row else (0, 0)
+
+
+class _Room:
+    def __init__(
+        self, tx: Transaction, node: str, lines: list[Line], allowance_of: Callable[[Lane], Allowance]
+    ) -> None:
+        self.allowances = {line.lane.name: allowance_of(line.lane) for line in lines}
+        self._sending: Counter[str] = Counter()
+        self._free_workers = WORKER_LIMIT
+        for row in tx.rows(_SENDING):
+            self._sending[row.lane] += row.number
+            self._free_workers -= row.number if row.owner == node and row.lane.startswith(LANE_PREFIX) else 0
+        self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
+
+    def for_line(self, line: Line) -> int:
+        room = self.allowances[line.lane.name].limit - self._sending[line.lane.name]
+        if line.limit:
+            room = min(room, line.limit - self._unfinished[line.identifier or ""])
+        return min(room, self._free_workers) if _pool(line.lane) == LANE_PREFIX else room
+
+    def use(self, line: Line, count: int) -> None:
+        self._sending[line.lane.name] += count
+        self._unfinished[line.identifier or ""] += count
+        self._free_workers -= count if _pool(line.lane) == LANE_PREFIX else 0
+
+
+def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowance) -> list[Claim]:
+    def take(statement: Update, most: int, **more: Any) -> list[Row]:
+        values = {
+            "in_line": line.name,
+            "now": tx.now,
+            "live": tx.revision_id,
+            "deadline_at": tx.now + line.lane.timeout,
+        }
+        return list(tx.rows(statement, room=most, owner=node, **values, **more))
+
+    if not allowance.avoided:
+        rows = take(_CLAIM, room)
+    else:
+        rows = take(_CLAIM_OTHERS, room, names=list(allowance.avoided))
+        if allowance.on_trial and len(rows) < room:
+            rows += take(_CLAIM_OF, 1, names=list(allowance.on_trial))
+    return [claim_in(row, node) for row in sorted(rows, key=lambda row: row[0])]

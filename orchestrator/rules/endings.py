@@ -2,32 +2,34 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, func, select, update
 
-from orchestrator.broker.formats import read_message
-from orchestrator.model.messages import JobRequest
+from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.attempts import retry_later, wait_before_retry
+from orchestrator.rules.children import start_children
 from orchestrator.rules.overlap import release_firings
-from orchestrator.rules.rejections import reject
-from orchestrator.rules.requests import Arrival, admit_requests
+from orchestrator.rules.results import send_results
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
-_BULKY = ("fields", "request", "reply", "log")
-_EVIDENCE = ("status", "job_id", "request", "reply", "log")
+_BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs")
+_EVIDENCE = ("status", "job_id", "request", "reply", "last_reply", "log")
+_FIRST_LOOK = timedelta(seconds=1)
 
 STANDING = select(*(column for column in runs.c if column.name not in _BULKY))
 """The rows that the rules take as runs."""
 
 _BY_ID = STANDING.where(among(runs.c.id))
-_END = (
+MOVE_ON = (
     update(runs)
     .where(runs.c.id == bindparam("run"), runs.c.state == bindparam("was"), runs.c.attempts == bindparam("attempt"))
-    .values(hold=None, wake_at=None, expires_at=None)
+    .values(hold=None, wake_at=None, expires_at=None, errand_owner=None)
     .values(
         {name: func.coalesce(bindparam(f"new_{name}", type_=runs.c[name].type), runs.c[name]) for name in _EVIDENCE}
     )
@@ -38,46 +40,75 @@ def standing_of(tx: Transaction, run_ids: Collection[int]) -> list[Row]:
     return tx.rows_among(_BY_ID, run_ids)
 
 
+def moved_on(run: Row, outcome: Outcome) -> dict[str, object]:
+    """The values for `MOVE_ON`. Evidence that the outcome lacks stays as it was."""
+    return {
+        "run": run.id,
+        "was": run.state,
+        "attempt": run.attempts,
+        "state": outcome.state.value,
+        "reason": outcome.reason,
+        "new_status": outcome.status,
+        "new_job_id": outcome.job_id,
+        "new_request": outcome.request,
+        "new_reply": outcome.reply,
+        "new_last_reply": outcome.last_reply,
+        "new_log": outcome.log,
+    }
+
+
 def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, Outcome]]) -> None:
-    changes = []
-    for run, outcome in endings:
-        reason = outcome.reason + _start_children(tx, revision, run, outcome) if outcome.requests else outcome.reason
+    changes, retries, final = [], [], []
+    for run, reported in endings:
+        outcome = _kept_in_doubt(run, reported)
+        if outcome.state is State.SUCCEEDED and (remark := start_children(tx, revision, run, outcome)):
+            outcome = replace(outcome, reason=outcome.reason + remark)
+        look_at = tx.now + _FIRST_LOOK * 2**run.resends if _may_settle_itself(tx, revision, run, outcome) else None
         changes.append(
-            {
-                "run": run.id,
-                "was": run.state,
-                "attempt": run.attempts,
-                "state": outcome.state,
-                "reason": reason,
+            moved_on(run, outcome)
+            | {
                 "ended_at": tx.now,
-                "new_status": outcome.status,
-                "new_job_id": outcome.job_id,
-                "new_request": outcome.request,
-                "new_reply": outcome.reply,
-                "new_log": outcome.log,
+                "deadline_at": _under_way_until(revision, run) if outcome.state is State.UNKNOWN else None,
+                "errand_at": look_at,
+                "outputs": to_json(outcome.outputs).decode() if outcome.outputs else None,
             }
         )
-        tx.note_run(run.id, run.identifier, outcome.state, reason, outcome.job_id)
-    tx.change_each(_END, changes)
+        if wait := wait_before_retry(revision, run, outcome):
+            retries.append((run, outcome, wait))
+            continue
+        tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id or run.job_id)
+        if run.reply_to and not look_at:
+            final.append((run, outcome))
+    tx.change_each(MOVE_ON, changes)
+    retry_later(tx, revision, retries)
+    send_results(tx, final)
     if timers := {run.timer for run, _ in endings if run.timer}:
         release_firings(tx, timers)
 
 
-def _start_children(tx: Transaction, revision: Revision, parent: Row, outcome: Outcome) -> str:
-    """Returns what the parent's reason should add."""
-    arrivals, refused = [], []
-    for yielded in outcome.requests:
-        message = replace(yielded, queue=revision.request_queue)
-        try:
-            request = read_message(message)
-            assert isinstance(request, JobRequest)
-            arrivals.append(Arrival(message, request, parent))
-        except Refusal as refusal:
-            refused.append((message, refusal))
-    results = admit_requests(tx, revision, arrivals)
-    refused += [
-        (each.message, result) for each, result in zip(arrivals, results, strict=True) if isinstance(result, Refusal)
-    ]
-    for message, why in refused:
-        reject(tx, message, str(why), parent.id)
-    return f"; {len(refused):,} rejected, as `orchestrator rejected list` shows" if refused else ""
+def _kept_in_doubt(run: Row, outcome: Outcome) -> Outcome:
+    """A repeat that fails by itself, or never goes, says nothing about the attempt that it repeats."""
+    is_failed_resend = run.state == State.SENDING and run.pinned_revision and outcome.state is State.FAILED
+    is_unsent = run.in_doubt and run.state != State.UNKNOWN and outcome.state in (State.CANCELLED, State.SKIPPED)
+    if not (is_failed_resend or is_unsent):
+        return outcome
+    reason = f"an earlier attempt may have started the job, and its repeat ended so: {outcome.reason}"
+    return replace(outcome, state=State.UNKNOWN, reason=reason, is_final=True)
+
+
+def _may_settle_itself(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> bool:
+    if outcome.state is not State.UNKNOWN or run.state != State.SENDING or outcome.is_final or outcome.job_id:
+        return False
+    if run.revision_id != tx.revision_id:
+        return True  # The tracker has the older revision, and will see.
+    action = revision.action(run.identifier, Step(run.step))
+    return bool(action and action.can_settle_doubt)
+
+
+def _under_way_until(revision: Revision, run: Row) -> datetime | None:
+    action = revision.action(run.identifier, Step(run.step))
+    if run.state == State.SENDING and action:
+        until: datetime = max(run.deadline_at, run.started_at + action.longest_run)
+        return until
+    deadline: datetime | None = run.deadline_at
+    return deadline

@@ -33,6 +33,8 @@ class Report:
     config_error: str | None = None
     endpoints: dict[str, str] = field(default_factory=dict)
     """Those that back off, and why."""
+    polling: dict[str, str] = field(default_factory=dict)
+    """Those whose polls back off, and why."""
     troubles: dict[str, str] = field(default_factory=dict)
 
 

@@ -1,25 +1,23 @@
 """Messages on their way out. With RabbitMQ a relay publishes them; without it, this table is the queue."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from orchestrator.model.messages import Firing, Message
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.keys import find_keys, firing_key
 from orchestrator.rules.missed import drop_firings
-from orchestrator.rules.rejections import columns_of, message_in
+from orchestrator.rules.posting import message_in
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, distinct_values
 from orchestrator.store.tables import outbox
-from orchestrator.store.transaction import Row, Topic, Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 PORTION = 512
 _MOST_BYTES = 16 * 1024 * 1024
 
 _IS_FREE = outbox.c.owner.is_(None)
-_INSERT = insert(outbox)
 _QUEUES = distinct_values(outbox.c.queue)
 _OLDEST = (
     select(outbox.c.id, outbox.c.size)
@@ -36,21 +34,6 @@ _REMOVE = delete(outbox).where(among(outbox.c.id))
 _UNSENT_FIRINGS = delete(outbox).where(_IS_FREE).returning(outbox.c.timer, outbox.c.due_at)
 _WITHDRAW_OF_TIMERS = _UNSENT_FIRINGS.where(among(outbox.c.timer))
 _WITHDRAW_EXPIRED = _UNSENT_FIRINGS.where(outbox.c.expires_at < bindparam("now", type_=Instant))
-
-
-def outgoing(message: Message, firing: Firing | None = None, expires_at: datetime | None = None) -> dict[str, object]:
-    return columns_of(message) | {
-        "size": len(message.body),
-        "timer": firing.identifier if firing else None,
-        "due_at": firing.due_at if firing else None,
-        "expires_at": expires_at,
-    }
-
-
-def post(tx: Transaction, messages: Sequence[dict[str, object]]) -> None:
-    if messages:
-        tx.change_each(_INSERT, messages)
-        tx.topics.add(Topic.OUTBOX)
 
 
 def waiting_queues(tx: Transaction) -> list[str]:

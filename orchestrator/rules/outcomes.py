@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import bindparam, update
+from sqlalchemy import bindparam, func, select, update
 
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Claim, Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.rules.endings import MOVE_ON, end_runs, moved_on, standing_of
 from orchestrator.rules.firings import keep_latest
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import attempts, runs
@@ -19,7 +19,19 @@ _GIVE_BACK = (
     update(runs)
     .where(runs.c.id == bindparam("run"))
     .values(state=State.QUEUED, attempts=runs.c.attempts - 1)
-    .values(owner=None, started_at=None, ended_at=None, deadline_at=None)
+    .values(owner=None, started_at=None, ended_at=None, deadline_at=None, errand_at=None, errand_owner=None)
+)
+_LAST_ATTEMPT = (attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
+_TAKE_BACK = (
+    update(runs)
+    .where(runs.c.id == bindparam("run"))
+    .values(
+        {
+            name: select(attempts.c[name]).where(*_LAST_ATTEMPT).scalar_subquery()
+            for name in ("revision_id", "started_at")
+        }
+    )
+    .values(lane=func.coalesce(runs.c.lane, ""))
 )
 _SETTLE_ARCHIVED = update(attempts).where(
     attempts.c.run_id == bindparam("run"),
@@ -30,33 +42,49 @@ _SETTLE_ARCHIVED = update(attempts).where(
 
 def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
     standing = {run.id: run for run in standing_of(tx, [claim.run_id for claim, _ in results])}
-    ended, unstarted = [], []
+    ended: list[tuple[Row, Outcome]] = []
+    running: list[tuple[Row, Outcome]] = []
+    unstarted = []
     for claim, outcome in results:
         run = standing.get(claim.run_id)
         if run is None or (run.attempts, run.owner) != (claim.attempt, claim.owner):
             _settle_archived(tx, claim, outcome)
         elif run.state not in (State.SENDING, State.UNKNOWN):
             _settle_archived(tx, claim, outcome)
-            if run.state == State.QUEUED and outcome.state is State.SUCCEEDED:
-                # A person asked for a retry, but the first attempt turns out to have worked.
-                ended.append((run, outcome))
+            if run.state == State.QUEUED and outcome.state in (State.SUCCEEDED, State.RUNNING):
+                # It is about to be repeated, but the first attempt turns out to have worked.
+                tx.change(_TAKE_BACK, run=run.id)
+                (running if outcome.state is State.RUNNING else ended).append((run, outcome))
+        elif outcome.state is State.RUNNING:
+            running.append((run, outcome))
         elif outcome.state is not State.QUEUED:
             ended.append((run, outcome))
         elif run.cancelled_by:
             ended.append((run, Outcome(State.CANCELLED, f"cancelled by {run.cancelled_by} before it started")))
         else:
             unstarted.append((run, outcome))
+    start_tracking(tx, running)
     end_runs(tx, revision, ended)
     if unstarted:
         _give_back(tx, revision, unstarted)
+
+
+def start_tracking(tx: Transaction, started: Sequence[tuple[Row, Outcome]]) -> None:
+    changes = []
+    for run, outcome in started:
+        assert outcome.track_for
+        first_poll = tx.now + timedelta(seconds=0 if run.cancelled_by else outcome.again_in or 0)
+        times = {"errand_at": first_poll, "deadline_at": tx.now + outcome.track_for, "ended_at": None}
+        changes.append(moved_on(run, outcome) | times | {"in_doubt": None, "pinned_revision": None})
+        tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id)
+    tx.change_each(MOVE_ON, changes)
 
 
 def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Row, Outcome]]) -> None:
     """A try that started nothing is not an attempt."""
     changes = []
     for run, outcome in unstarted:
-        # An endpoint backs off as a whole; anything else waits by itself.
-        delay = None if outcome.trouble else outcome.retry_after
+        delay = outcome.again_in
         changes.append(
             {
                 "run": run.id,

@@ -11,14 +11,19 @@ from orchestrator.store.tables import runs, timers
 from orchestrator.store.transaction import Row, Transaction
 
 
+def is_in_doubt_and_recent(run: FromClause) -> ColumnElement[bool]:
+    """An `unknown` run counts as under way until its timeout has passed, and while it may still settle itself."""
+    now = bindparam("now", type_=Instant)
+    return or_(and_(run.c.deadline_at > now, run.c.started_at <= now), run.c.errand_at.is_not(None))
+
+
 def _ways_of_being_under_way(run: FromClause) -> list[ColumnElement[bool]]:
     """Kept apart, since each is one range of an index, and an OR of them would read the timer's whole history."""
-    now = bindparam("now", type_=Instant)
     is_active = run.c.state.in_([fixed(state) for state in UNDER_WAY])
     return [
         and_(is_active, run.c.hold.is_(None)),
         and_(run.c.state == fixed(State.QUEUED), run.c.hold.in_([fixed(Hold.DELAY)])),
-        and_(run.c.state == fixed(State.UNKNOWN), run.c.deadline_at > now, run.c.started_at <= now),
+        and_(run.c.state == fixed(State.UNKNOWN), is_in_doubt_and_recent(run)),
     ]
 
 

@@ -1,7 +1,7 @@
 """Keeps each timer's plan in the store, in step with the live revision."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, func, insert, select, update
@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, insert, select, update
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.missed import Gap, count_missed
 from orchestrator.schedule.plans import Plan, Schedule, deploy, edit
-from orchestrator.store.tables import revisions, timers
+from orchestrator.store.tables import revisions, runs, timers
 from orchestrator.store.transaction import Row, Topic, Transaction
 
 # A clock set back by less is simply waited for.
@@ -57,7 +57,7 @@ def _columns(tx: Transaction, plan: Plan) -> dict[str, object]:
     }
 
 
-def plan_timers(tx: Transaction, revision: Revision) -> None:
+def plan_timers(tx: Transaction, revision: Revision, added: Collection[str]) -> None:
     """Touches only the timers that the revision adds, changes, enables, disables or removes."""
     stored = stored_plans(tx)
     changed = {}
@@ -67,10 +67,18 @@ def plan_timers(tx: Transaction, revision: Revision) -> None:
             changed[name] = plan_under(timer.schedule, old, tx.now)
     tx.change_each(_INSERT, [{"identifier": name} | _columns(tx, changed[name]) for name in changed.keys() - stored])
     replace_plans(tx, revision, changed, stored, "the timer was edited before they were sent")
+    # One that comes back catches nothing up, but its absence may have been an accident, so it is shown.
+    returned = {name: replace(stored[name], is_active=True) for name in added if name in stored and name in changed}
+    gaps = [_overdue(tx, name, old, "the orchestration was not in the configuration") for name, old in returned.items()]
+    count_missed(tx, revision, [gap for gap in gaps if gap and not stored[gap.identifier].is_active])
     stopped = {name: old for name, old in stored.items() if old.is_active and name not in revision.timers}
     overdue = [_overdue(tx, name, old, "the timer was disabled or removed first") for name, old in stopped.items()]
     count_missed(tx, revision, [gap for gap in overdue if gap])
-    tx.change_each(_UPDATE, [{"name": name, "wake_at": None} for name in stopped])
+    passed = [
+        {"name": name, "wake_at": None, "next_due": old.plan.moved_past(tx.now).next_due}
+        for name, old in stopped.items()
+    ]
+    tx.change_each(_UPDATE, passed)
     for name, old in stopped.items():
         tx.note("timer.stopped", identifier=name, was=_local(old.plan))
 
@@ -96,6 +104,11 @@ def rewind_timers(tx: Transaction) -> None:
     began = tx.scalar(select(func.min(revisions.c.loaded_at)))
     if began is None or tx.now < began:
         return  # It is the present reading that is wrong.
+    # What was put off by the wrong clock is due at once. A poll that is merely early does no harm.
+    tx.change(update(runs).where(runs.c.errand_at > tx.now + SETBACK).values(errand_at=tx.now))
+    tx.change(
+        update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > tx.now + SETBACK).values(wake_at=tx.now)
+    )
     ahead = select(timers).where(timers.c.touched_at > tx.now + SETBACK, timers.c.wake_at.is_not(None))
     plans = {}
     for row in tx.rows(ahead):

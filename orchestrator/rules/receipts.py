@@ -14,12 +14,16 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import receipts
 from orchestrator.store.transaction import Row, Transaction
 
+# A broker that crashes forgets acknowledgements by the ten thousand, however long ago they were made.
+_ALWAYS_KEPT = 100_000
+_PORTION = 20_000
+
 _INSERT = insert(receipts)
 _OF_OTHERS = select(receipts).where(among(receipts.c.fingerprint), receipts.c.connection != bindparam("own"))
 _USE_UP = delete(receipts).where(among(receipts.c.id))
 _LATEST = select(func.max(receipts.c.id))
-_FORGET_ALL = delete(receipts).where(receipts.c.id <= bindparam("through"))
-_FORGET_OWN = _FORGET_ALL.where(receipts.c.connection == bindparam("own"))
+_OLDEST = select(func.min(receipts.c.id))
+_FORGET = delete(receipts).where(receipts.c.id <= bindparam("through"))
 
 
 @dataclass(frozen=True)
@@ -67,9 +71,7 @@ def latest_receipt(tx: Transaction) -> int:
     return tx.scalar(_LATEST) or 0
 
 
-def forget_receipts(tx: Transaction, through: int, connection: str | None) -> None:
-    """Those of one connection, or of all."""
-    if connection:
-        tx.change(_FORGET_OWN, through=through, own=connection)
-    else:
-        tx.change(_FORGET_ALL, through=through)
+def forget_receipts(tx: Transaction, old_through: int) -> None:
+    """Forgets a portion of those that are both old and not among the latest."""
+    oldest = tx.scalar(_OLDEST) or 0
+    tx.change(_FORGET, through=min(old_through, latest_receipt(tx) - _ALWAYS_KEPT, oldest + _PORTION))

@@ -1,10 +1,15 @@
 """Makes a revision the live one, whole and at once."""
 
+import os
+
 from sqlalchemy import delete, insert, select
 
+from orchestrator.config.sources import Snapshot, Source
+from orchestrator.model.problems import Refusal
 from orchestrator.revision.difference import compare
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.catalog import Catalog, store_sources
+from orchestrator.rules.catalog import Catalog, store_sources, stored_snapshot
+from orchestrator.rules.nodes import living_nodes
 from orchestrator.rules.plans import plan_timers
 from orchestrator.rules.routing import reroute_queued
 from orchestrator.store.tables import retired_queues, revisions
@@ -15,12 +20,42 @@ def live_record(tx: Transaction) -> "Row | None":
     return tx.first(select(revisions).where(revisions.c.id == tx.revision_id))
 
 
+def check_fellowship(tx: Transaction, revision: Revision, node: str) -> None:
+    """A node that starts beside living ones must not replace their configuration by accident."""
+    others = [each.id for each in living_nodes(tx) if each.id != node]
+    if not others or tx.revision_id is None:
+        return
+    live, own = stored_snapshot(tx, tx.revision_id), revision.snapshot
+    differing = [
+        f"the value of {name}" if source is Source.ENVIRONMENT else "the host's time zone"
+        for (source, name), answer in own.answers.items()
+        if source in (Source.ENVIRONMENT, Source.HOST_ZONE) and live.answers.get((source, name), answer) != answer
+    ]
+    if os.path.basename(live.root) != os.path.basename(own.root) or (
+        os.path.exists(live.root) and not _is_same(live, own)
+    ):
+        differing.insert(0, f"its file, which is not {live.root}")
+    if differing:
+        raise Refusal(
+            f"node {others[0]} uses this store, and this one differs from it in {', and '.join(differing)}; "
+            "start it alike, give it another --db, or add --replace to make its configuration the live one"
+        )
+
+
+def _is_same(live: Snapshot, own: Snapshot) -> bool:
+    return (
+        os.path.samefile(live.root, own.root)
+        or live.answers[Source.FILE, live.root] == own.answers[Source.FILE, own.root]
+    )
+
+
 def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: str) -> None:
     if revision.snapshot.digest == tx.revision_digest:
         catalog.remember(revision)
         return
     previous = live_record(tx)
-    summary = str(compare(catalog.live_if_it_compiles(tx), revision))
+    difference = compare(catalog.live_if_it_compiles(tx), revision)
+    summary = str(difference)
     catalog.remember(revision)
     tx.revision_id, tx.revision_digest = (tx.revision_id or 0) + 1, revision.snapshot.digest
     tx.change(
@@ -32,14 +67,20 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         node=node,
         zone=revision.zone.key,
         summary=summary,
-        endpoints={name: endpoint.concurrency for name, endpoint in revision.endpoints.items()},
+        endpoints={name: server.lane.concurrency for name, server in revision.endpoints.items()},
+        rates={
+            name: f"{rate[0]} in {rate[1].total_seconds():g} s"
+            for name, each in revision.endpoints.items()
+            if (rate := each.lane.rate)
+        },
+        limits={name: each.settings.concurrency for name, each in revision.orchestrations.items()},
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )
     store_sources(tx, tx.revision_id, revision.snapshot)
     tx.note("config.loaded", revision=tx.revision_id, summary=summary)
     _retire_queues(tx, set(previous.queues if previous else ()), revision)
-    plan_timers(tx, revision)
+    plan_timers(tx, revision, difference.added)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.fields import to_json
-from orchestrator.model.messages import JobRequest, Message
+from orchestrator.model.messages import JSON, XML, JobRequest, Message
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import Origin, State
 from orchestrator.revision.revision import Revision
@@ -66,7 +66,10 @@ def _repeat(tx: Transaction, arrival: Arrival, run_id: int, *, is_same: bool) ->
 
 def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
     message, request, parent = arrival.message, arrival.request, arrival.parent
-    step = revision.find_enabled(request.identifier).step_of_request
+    compiled = revision.find_enabled(request.identifier)
+    step = compiled.step_of_request
+    if compiled.request_schema:
+        compiled.request_schema.validate(request, message)
     if parent and parent.depth >= DEPTH_LIMIT:
         raise Refusal(f"runs have started one another {DEPTH_LIMIT:,} deep; this looks like an endless loop")
     run = NewRun(
@@ -80,6 +83,7 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
         message_id=message.message_id,
         correlation_id=message.correlation_id,
         reply_to=message.reply_to,
+        result_type=(JSON if message.is_json else XML) if message.reply_to else None,
     )
     if parent:
         run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1

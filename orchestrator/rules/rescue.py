@@ -7,6 +7,7 @@ from orchestrator.model.runs import State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import outbox
 from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.errands import release_errands
 from orchestrator.rules.nodes import Life, end_life
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import runs
@@ -26,6 +27,7 @@ def leave(tx: Transaction, revision: Revision, node: str) -> None:
 
 def _take_over(tx: Transaction, revision: Revision, node: str, what_happened: str) -> None:
     outbox.release(tx, node)
+    release_errands(tx, node)
     at_work = tx.rows(STANDING.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
     outcome = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
     end_runs(tx, revision, [(run, outcome) for run in at_work])

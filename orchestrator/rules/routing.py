@@ -1,4 +1,4 @@
-"""Puts queued runs in the lane that the live revision gives them, or sets them aside with the reason."""
+"""Puts queued runs in the line that the live revision gives them, or sets them aside with the reason."""
 
 from sqlalchemy import bindparam, select, update
 
@@ -9,21 +9,21 @@ from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 _IS_QUEUED = runs.c.state == fixed(State.QUEUED)
-_ROUTES = select(runs.c.identifier, runs.c.step, runs.c.lane).where(_IS_QUEUED).distinct()
+_ROUTES = select(runs.c.identifier, runs.c.step, runs.c.line).where(_IS_QUEUED).distinct()
 _MOVE = update(runs).where(_IS_QUEUED, runs.c.identifier == bindparam("name"), runs.c.step == bindparam("of_step"))
 
 
 def route(revision: Revision, identifier: str, step: Step, reason: str | None = None) -> dict[str, str | None]:
-    """The `lane` and the `reason` of a queued run."""
-    if action := revision.action(identifier, step):
-        return {"lane": action.lane.name, "reason": reason}
+    """The `lane`, the `line` and the `reason` of a queued run."""
+    if line := revision.line(identifier, step):
+        return {"lane": line.lane.name, "line": line.name, "reason": reason}
     compiled = revision.orchestrations.get(identifier)
     lack = "is removed" if not compiled else f"has no {step}" if compiled.settings.enabled else "is disabled"
-    return {"lane": None, "reason": f'waiting: the orchestration "{identifier}" {lack}'}
+    return {"lane": None, "line": None, "reason": f'waiting: the orchestration "{identifier}" {lack}'}
 
 
 def reroute_queued(tx: Transaction, revision: Revision) -> None:
     for row in tx.rows(_ROUTES):
         wanted = route(revision, row.identifier, Step(row.step))
-        if wanted["lane"] is None or wanted["lane"] != row.lane:
+        if wanted["line"] is None or wanted["line"] != row.line:
             tx.change(_MOVE, name=row.identifier, of_step=row.step, **wanted)

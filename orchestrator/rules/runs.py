@@ -13,7 +13,7 @@ from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 _INSERT = insert(runs)
-# A timer or a person does not wait behind a backlog of Requests.
+# A timer or a person does not wait behind a firing's children, nor those behind a backlog of Requests.
 _URGENT = (Origin.TIMED, Origin.ONLINE)
 
 
@@ -39,18 +39,20 @@ class NewRun:
     message_id: str | None = None
     correlation_id: str | None = None
     reply_to: str | None = None
+    result_type: str | None = None
 
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
     rows = []
     for run in new:
-        action = revision.action(run.identifier, run.step)
-        is_urgent = run.origin in _URGENT or run.timer is not None
+        line = revision.line(run.identifier, run.step)
         rows.append(
             vars(run)
             | {
-                "lane": action.lane.name if action else None,
-                "priority": 0 if is_urgent else 1,
+                "lane": line.lane.name if line else None,
+                "line": line.name if line else None,
+                "resends": 0,
+                "priority": 0 if run.origin in _URGENT else 1 if run.timer else 2,
                 "created_at": tx.now,
                 "ended_at": None if run.state is State.QUEUED else tx.now,
                 "attempts": 0,

@@ -14,6 +14,7 @@ from orchestrator.rules.firings import GRACE
 from orchestrator.rules.keys import assign_firings, find_keys, firing_key
 from orchestrator.rules.missed import Gap, count_missed
 from orchestrator.rules.plans import plan_in, save_plans
+from orchestrator.rules.posting import outgoing, post
 from orchestrator.schedule.plans import Plan
 from orchestrator.store.columns import Instant
 from orchestrator.store.tables import timers
@@ -72,7 +73,7 @@ def _send(tx: Transaction, revision: Revision, firings: list[Firing]) -> None:
         timer = revision.timers[firing.identifier]
         zone = timer.schedule.zone
         expires_at = firing.due_at + GRACE if timer.missed is Missed.NONE else None
-        messages.append(outbox.outgoing(firing_message(firing, timer.queue, zone), firing, expires_at))
+        messages.append(outgoing(firing_message(firing, timer.queue, zone), firing, expires_at))
         due = firing.due_at.astimezone(zone).isoformat()
         tx.note("timer.fired", identifier=firing.identifier, due=due, queue=timer.queue)
-    outbox.post(tx, messages)
+    post(tx, messages)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 from orchestrator.store.columns import Document, Id, Instant, Prose
 
@@ -23,13 +23,15 @@ def _attempt_columns() -> list[Column[Any]]:
         Column("job_id", Prose),
         Column("request", Prose),
         Column("reply", Prose),
+        Column("last_reply", Prose),
         Column("log", Prose),
     ]
 
 
 def _message_columns() -> list[Column[Any]]:
     return [
-        Column("queue", Text, nullable=False),
+        Column("queue", Prose, nullable=False),
+        Column("is_result", Boolean, nullable=False),
         Column("content_type", Prose),
         Column("message_id", Prose),
         Column("correlation_id", Prose),
@@ -39,6 +41,7 @@ def _message_columns() -> list[Column[Any]]:
     ]
 
 
+UNFINISHED = text("state IN ('sending', 'running', 'unknown')")
 ATTEMPT_COLUMNS = tuple(column.name for column in _attempt_columns())
 MESSAGE_COLUMNS = tuple(column.name for column in _message_columns())
 
@@ -69,12 +72,18 @@ runs = Table(
     Column("timer", Text),  # Whose firing this run is, or descends from.
     Column("due_at", Instant, nullable=False),
     Column("created_at", Instant, nullable=False),
-    Column("lane", Text),  # Null while its orchestration is removed or disabled.
+    Column("lane", Text),  # Null, like the line, while its orchestration is removed or disabled.
+    Column("line", Text),
     Column("priority", Integer, nullable=False),
     Column("hold", Text),
     Column("wake_at", Instant),
     Column("expires_at", Instant),
     Column("deadline_at", Instant),
+    Column("errand_at", Instant),  # When its job is next polled or looked up.
+    Column("errand_owner", Text),
+    Column("in_doubt", Boolean),  # It repeats an attempt that may have started the job.
+    Column("pinned_revision", Integer),
+    Column("resends", Integer, nullable=False),
     Column("missed", BigInteger),
     Column("missed_from", Instant),
     Column("retried_by", Prose),
@@ -84,13 +93,17 @@ runs = Table(
     Column("message_id", Prose),
     Column("correlation_id", Prose),
     Column("reply_to", Prose),
+    Column("result_type", Text),
     Column("reason", Prose),
     *_attempt_columns(),
+    Column("outputs", Text),
     Column("fields", Text, nullable=False),
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
-    _partial("runs_ready", "lane", "priority", "id", where="state = 'queued' AND hold IS NULL"),
+    _partial("runs_ready", "line", "priority", "id", where="state = 'queued' AND hold IS NULL"),
     _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
+    _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
+    _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),
     _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     _partial("runs_held", "hold", "timer", "due_at", where="hold IS NOT NULL"),
     _partial("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
@@ -172,6 +185,15 @@ timers = Table(
     Index("timers_waking", "wake_at"),
 )
 
+rate_marks = Table(
+    "rate_marks",
+    metadata,
+    Column("lane", Text, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("count", Integer, nullable=False),
+    Index("rate_marks_by_lane", "lane", "at", "count"),
+)
+
 retired_queues = Table("retired_queues", metadata, Column("name", Text, primary_key=True))
 
 revisions = Table(
@@ -184,7 +206,10 @@ revisions = Table(
     Column("node", Text, nullable=False),
     Column("zone", Text, nullable=False),
     Column("summary", Prose, nullable=False),
+    # What commands show of it without compiling it: limits by name, and its queues.
     Column("endpoints", Document, nullable=False),
+    Column("rates", Document, nullable=False),
+    Column("limits", Document, nullable=False),
     Column("queues", Document, nullable=False),
     Column("request_queue", Text, nullable=False),
 )

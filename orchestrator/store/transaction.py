@@ -37,7 +37,10 @@ class Transaction:
         self.has_changes = False
         self.topics: set[Topic] = set()
         self.events: list[Event] = []
+        self.on_commit: list[Callable[[], object]] = []
+        """Run by the writer's thread, before its next transaction."""
         self.after_commit: list[Callable[[], object]] = []
+        """Run on the event loop."""
 
     def rows(self, statement: Executable, **values: Any) -> Sequence[Row]:
         rows = self._connection.execute(statement, values).all()

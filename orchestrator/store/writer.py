@@ -4,6 +4,7 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,6 +21,13 @@ _LONGEST_PAUSE = 2.0
 _OUTAGES = (OperationalError, InterfaceError)
 
 log = structlog.get_logger()
+
+
+class Unprepared(Exception):
+    """Work raises this to have something slow done without the lock, and is then run again."""
+
+    def __init__(self, prepare: Callable[[], None]) -> None:
+        self.prepare = prepare
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +105,10 @@ class Writer:
                         tx.topics.update(Topic)
                     results = [write.work(tx) for write in group]
                     closing_step(tx)
+            except Unprepared as unprepared:
+                with suppress(*_OUTAGES):
+                    unprepared.prepare()
+                continue
             except _OUTAGES as error:
                 if not pause:
                     log.error("store.unavailable", cause=str(error.orig).strip())
@@ -106,6 +118,8 @@ class Writer:
             if pause:
                 log.info("store.available")
             self._generation = tx.generation
+            for step in tx.on_commit:
+                step()
             self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
             return
 

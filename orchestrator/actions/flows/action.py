@@ -1,27 +1,32 @@
 """`<flow>`: a Python function as the work of a run."""
 
 import ast
-import os
 import symtable
-from collections.abc import Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from importlib.util import decode_source
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Lane, Tools
 from orchestrator.actions.flows.orders import Order
-from orchestrator.actions.parameters import Binding, Parameters, Place, compile_parameters
+from orchestrator.actions.keeping import fit_to_keep
+from orchestrator.actions.parameters import Binding, Parameters, Place, Unmappable, compile_parameters
 from orchestrator.actions.paths import nest
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import Element, attribute, text
 from orchestrator.config.sources import beside
-from orchestrator.config.values import DURATION, Kind, whole_number
+from orchestrator.config.values import DURATION, TRUTH, Kind, whole_number
 from orchestrator.model.fields import as_text
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Position, Refusal, hint
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import Job, State
+from orchestrator.secrets.scrubber import DISTINCT_LENGTH, Scrubber
+from orchestrator.secrets.vault import Unreadable
 
+_SECRET_WAIT_SECONDS = 5
 LANE_PREFIX = "flow "
 WORKER_LIMIT = 64
 """How many flows one node runs at once."""
@@ -40,18 +45,19 @@ class Flow(Element):
 
     reference: tuple[str, str] = text(Kind("file:function", _reference), "As in `../flows/warranty.py:prepare`.")
     timeout: timedelta = attribute(DURATION, "Then it is killed, and its run is `unknown`.", timedelta(hours=1))
+    idempotent: bool = attribute(TRUTH, "It is safe to repeat, so it is run again if it was interrupted.", False)
     concurrency: int = attribute(whole_number(1, 64), "How many of its runs may be under way at once.", 4)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Module:
     """A flow's file as one revision has it. Workers are never shared between two of these."""
 
     path: str
-    source: str
+    sources: Mapping[str, str]
+    """By path: its own text, and that of the modules beside it that it imports."""
     names: frozenset[str] | None
     """None if a `*` import hides some."""
-    revision: object
 
 
 @dataclass(frozen=True)
@@ -61,21 +67,42 @@ class FlowAction:
     module: Module
     function: str
     zone: ZoneInfo
+    is_idempotent: bool
+
+    @property
+    def longest_run(self) -> timedelta:
+        return self.lane.timeout
+
+    @property
+    def can_settle_doubt(self) -> bool:
+        return self.is_idempotent
+
+    def try_value(self, binding: Binding, text: str) -> None:
+        """A flow's parameters have no types beyond those of `<as>`."""
 
     async def submit(self, job: Job, tools: Tools) -> Outcome:
+        scrubber = Scrubber()
+        try:
+            secrets = {each.name: tools.vault.read(each) for binding in self.bindings for each in binding.secrets}
+            for value in secrets.values():
+                scrubber.learn(value)
+            outcome = await tools.workers.run(
+                self.module, self._order(replace(job, secrets=secrets)), self.lane.timeout
+            )
+        except Unreadable as refusal:
+            outcome = Outcome(State.QUEUED, str(refusal), again_in=_SECRET_WAIT_SECONDS)
+        except Unmappable as refusal:
+            outcome = Outcome(State.FAILED, str(refusal), is_final=True)
+        texts = (f"{request.message_id} {request.body.decode()}" for request in outcome.requests)
+        if any(scrubber.scrub(text, DISTINCT_LENGTH) != text for text in texts):
+            leak = "the flow put a secret in a Request, where it would be stored; give the action a secret parameter"
+            outcome = Outcome(State.FAILED, leak, log=outcome.log, is_final=True)
+        return fit_to_keep(outcome, scrubber)
+
+    def _order(self, job: Job) -> Order:
         parameters = nest([(binding.path, binding.read(job)) for binding in self.bindings])
-        due_at = job.due_at.astimezone(self.zone)
-        order = Order(
-            self.module.path,
-            self.module.source,
-            self.function,
-            job.identifier,
-            job.run_id,
-            due_at,
-            parameters,
-            as_text(job.fields),
-        )
-        return await tools.workers.run(self.module, order, self.lane.timeout)
+        about = job.identifier, job.run_id, job.due_at.astimezone(self.zone)
+        return Order(self.module.path, self.module.sources, self.function, *about, parameters, as_text(job.fields))
 
 
 def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> FlowAction | None:
@@ -88,22 +115,39 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> 
         scope.problems.error(flow.at, str(refusal))
         return None
     except (SyntaxError, ValueError) as error:
-        at = Position(path, getattr(error, "lineno", None) or 1)
+        at = Position(getattr(error, "filename", None) or path, getattr(error, "lineno", None) or 1)
         scope.problems.error(at, f"not valid Python: {getattr(error, 'msg', error)}")
         return None
     if module.names is not None and function not in module.names:
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
     lane = Lane(LANE_PREFIX + scope.identifier, flow.concurrency, flow.timeout)
-    return FlowAction(lane, bindings, module, function, scope.zone)
+    return FlowAction(lane, bindings, module, function, scope.zone, flow.idempotent)
 
 
 def _read_module(path: str, scope: Scope) -> Module:
     """The file is parsed but not run: a check must have no effects."""
-    source = decode_source(scope.sources.file(path))
-    tree = ast.parse(source, path)
-    compile(tree, path, "exec")
-    has_star = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
-    names = frozenset(
-        each.get_name() for each in symtable.symtable(source, path, "exec").get_symbols() if each.is_local()
+    sources: dict[str, str] = {}
+    has_star = _read_with_siblings(path, scope.sources.file(path), sources, scope)
+    symbols = symtable.symtable(sources[path], path, "exec").get_symbols()
+    return Module(
+        path, sources, None if has_star else frozenset(each.get_name() for each in symbols if each.is_local())
     )
-    return Module(os.path.normpath(path), source, None if has_star else names, object())
+
+
+def _read_with_siblings(path: str, content: bytes, sources: dict[str, str], scope: Scope) -> bool:
+    """Returns whether the file has a `*` import."""
+    sources[path] = decode_source(content)
+    tree = ast.parse(sources[path], path)
+    compile(tree, path, "exec")
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    for node in imports:
+        for name in [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
+            sibling = beside(path, f"{name}.py")
+            if (
+                name.isidentifier()
+                and name not in (*sys.stdlib_module_names, "orchestrator")
+                and sibling not in sources
+            ):
+                with suppress(Refusal):
+                    _read_with_siblings(sibling, scope.sources.file(sibling), sources, scope)
+    return any(each.name == "*" for node in imports for each in node.names)

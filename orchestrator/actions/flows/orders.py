@@ -2,13 +2,15 @@
 
 import pickle
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 LENGTH = struct.Struct(">I")
 
-LOG = "log"
+END_OF_LOG = b"\0end of log\0"
+
 REQUEST = "request"
 SUCCEEDED = "succeeded"
 FAILED = "failed"
@@ -17,7 +19,7 @@ FAILED = "failed"
 @dataclass(frozen=True)
 class Order:
     path: str
-    source: str
+    sources: Mapping[str, str]
     function: str
     identifier: str
     run_id: int

@@ -1,7 +1,6 @@
 """The program of a worker process: it runs flows from one file, one at a time."""
 
 import inspect
-import io
 import linecache
 import logging
 import os
@@ -11,9 +10,13 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
 from uuid import UUID
@@ -25,52 +28,54 @@ from orchestrator.model.flows import Context, Log, Request
 
 _REQUEST_LIMIT = 100_000
 _BYTES_LIMIT = 256 * 1024 * 1024
-_LINE_LIMIT = 4000
 
 
-class _Printed(io.TextIOBase):
-    """Makes `print` and `logging` write to the run's log."""
+class _PinnedModules(MetaPathFinder, Loader):
+    """Imports the revision's text of a file, whatever is on the disk by now."""
 
-    def __init__(self, keep: Callable[[str], None]) -> None:
-        self._keep = keep
-        self._line = ""
+    def __init__(self, order: Order) -> None:
+        self._sources = order.sources
+        self._paths = {_stem(path): path for path in order.sources if path != order.path}
+        self.flow_name = f"flow_{_stem(order.path)}".replace(".", "_")
+        self._paths[self.flow_name] = order.path
+        for path, source in order.sources.items():
+            linecache.cache[path] = (len(source), None, source.splitlines(True), path)
 
-    def write(self, text: str) -> int:
-        *lines, rest = (self._line + text).split("\n")
-        self._line = rest[:_LINE_LIMIT]
-        for line in lines:
-            self._keep(line)
-        return len(text)
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return spec_from_file_location(name, self._paths[name], loader=self) if name in self._paths else None
 
-    def fileno(self) -> int:
-        return 2
+    def exec_module(self, module: ModuleType) -> None:
+        path = self._paths[module.__name__]
+        exec(compile(self._sources[path], path, "exec"), vars(module))
 
-    def end_line(self) -> None:
-        if self._line:
-            self.write("\n")
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
 
 
 class Worker:
+    """All that a flow or its children print goes to descriptor 2, which the daemon keeps as the run's log."""
+
     def __init__(self) -> None:
         # The pipes move to private descriptors, where nothing that a flow runs can read or write them.
         self._orders = open(os.dup(0), "rb")  # noqa: SIM115
         self._reports = open(os.dup(1), "wb")  # noqa: SIM115
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        self._lock = threading.RLock()
+        self._log = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         self._waiting: queue.SimpleQueue[Order] = queue.SimpleQueue()
-        self._module: ModuleType | None = None
-        self._printed = _Printed(self._log)
+        self._modules: _PinnedModules | None = None
 
     def serve(self) -> None:
-        sys.stdout = sys.stderr = self._printed
+        sys.stdout = sys.stderr = self._log
         logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
         threading.Thread(target=self._listen, daemon=True).start()
         folder = os.getcwd()
         while True:
             ending = self._run(self._waiting.get())
             os.chdir(folder)
-            self._printed.end_line()
+            self._log.flush()
+            os.write(2, orders.END_OF_LOG)
             self._report(*ending)
 
     def _listen(self) -> None:
@@ -82,30 +87,24 @@ class Worker:
             os.killpg(0, signal.SIGKILL)
 
     def _run(self, order: Order) -> tuple[str, ...]:
-        context = Context(order.identifier, order.run_id, order.due_at, order.parameters, order.fields, Log(self._log))
+        log = Log(lambda line: print(line, file=self._log))
+        context = Context(order.identifier, order.run_id, order.due_at, order.parameters, order.fields, log)
         try:
-            result = getattr(self._load(order), order.function)(context)
-            self._send_requests(_items(result))
+            self._send_requests(_items(getattr(self._load(order), order.function)(context)))
         except BaseException as error:
             frames = error.__traceback__
-            while frames and frames.tb_frame.f_code.co_filename == __file__:
+            while frames and frames.tb_next and frames.tb_frame.f_code.co_filename not in order.sources:
                 frames = frames.tb_next
-            self._printed.end_line()
-            self._printed.write("".join(traceback.format_exception(type(error), error, frames)))
-            return orders.FAILED, traceback.format_exception_only(error)[-1].strip()[:500]
+            traceback.print_exception(type(error), error, frames, file=self._log)
+            return orders.FAILED, traceback.format_exception_only(error)[-1].strip()
         return (orders.SUCCEEDED,)
 
     def _load(self, order: Order) -> ModuleType:
-        """Runs the revision's text of the file, whatever is on the disk by now."""
-        if self._module is None:
-            module = ModuleType(f"flow_{os.path.splitext(os.path.basename(order.path))[0]}")
-            module.__file__ = order.path
-            sys.modules[module.__name__] = module
+        if self._modules is None:
+            self._modules = _PinnedModules(order)
+            sys.meta_path.insert(0, self._modules)
             sys.path.append(os.path.dirname(order.path))
-            linecache.cache[order.path] = (len(order.source), None, order.source.splitlines(True), order.path)
-            exec(compile(order.source, order.path, "exec"), vars(module))
-            self._module = module
-        return self._module
+        return import_module(self._modules.flow_name)
 
     def _send_requests(self, items: Iterable[Any]) -> None:
         size = 0
@@ -119,13 +118,9 @@ class Worker:
                 raise ValueError(f"a flow may yield {_REQUEST_LIMIT:,} Requests, of {_BYTES_LIMIT >> 20} MiB in all")
             self._report(orders.REQUEST, body, None if request.message_id is None else str(request.message_id))
 
-    def _log(self, line: str) -> None:
-        self._report(orders.LOG, line[:_LINE_LIMIT])
-
     def _report(self, *report: object) -> None:
-        with self._lock:
-            self._reports.write(orders.framed(report))
-            self._reports.flush()
+        self._reports.write(orders.framed(report))
+        self._reports.flush()
 
 
 def _items(result: Any) -> Iterable[Any]:

@@ -5,9 +5,9 @@ import os
 import pickle
 import signal
 import sys
-from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from orchestrator.actions.flows import orders
@@ -16,30 +16,39 @@ from orchestrator.model.messages import JSON, Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import State
+from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE
 
 _IDLE_LIMIT = 8
 _IDLE_SECONDS = 60
-_LOG_HALF = 500
+_LOG_HALF = 64 * 1024
 
 Process = asyncio.subprocess.Process
 
 
 class _Transcript:
-    """The first and the last lines of a log, since those explain a run."""
+    """The first and the last lines of a log, since those explain a run. It is cut only between lines."""
 
     def __init__(self) -> None:
-        self._first: list[str] = []
-        self._last: deque[str] = deque(maxlen=_LOG_HALF)
-        self._count = 0
+        self._first = self._last = b""
+        self._left_out = 0
 
-    def add(self, line: str) -> None:
-        self._count += 1
-        (self._first if self._count <= _LOG_HALF else self._last).append(line)
+    async def read(self, stream: asyncio.StreamReader) -> None:
+        while chunk := await stream.read(_LOG_HALF):
+            self._last, is_over, _ = (self._last + chunk).partition(orders.END_OF_LOG)
+            if len(self._last) > 2 * _LOG_HALF:
+                self._shorten()
+            if is_over:
+                return
+
+    def _shorten(self) -> None:
+        self._first = self._first or self._last[:_LOG_HALF].rpartition(b"\n")[0] + b"\n"
+        kept = self._last[-_LOG_HALF:].partition(b"\n")[2] or self._last[-len(orders.END_OF_LOG) :]
+        self._left_out += len(self._last) - len(kept)
+        self._last = kept
 
     def text(self) -> str | None:
-        left_out = self._count - 2 * _LOG_HALF
-        gap = [f"[{counted(left_out, 'line')} left out]"] if left_out > 0 else []
-        return "\n".join([*self._first, *gap, *self._last]) or None
+        gap = f"[{self._left_out - len(self._first):,} bytes left out]\n".encode() if self._first else b""
+        return (self._first + gap + self._last).decode(errors="replace").rstrip() or None
 
 
 class Workers:
@@ -47,34 +56,43 @@ class Workers:
         self._idle: dict[Process, tuple[Hashable, asyncio.TimerHandle]] = {}
         self._busy: dict[int, Process] = {}
         self._stopped: dict[int, Outcome] = {}
-        self._exits: set[asyncio.Task[object]] = set()
+        self._exits: set[asyncio.Task[None]] = set()
 
     async def run(self, module: Hashable, order: Order, timeout: timedelta) -> Outcome:
         try:
             process = self._take_idle(module) or await _start()
         except OSError as error:
-            return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", retry_after=5)
+            return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
         self._busy[order.run_id] = process
         log = _Transcript()
+        assert process.stderr
+        logging = asyncio.create_task(log.read(process.stderr))
         is_reusable = False
         try:
-            async with asyncio.timeout(timeout.total_seconds()):
-                outcome = await _converse(process, order, log)
-            is_reusable = order.run_id not in self._stopped
-            return outcome
-        except TimeoutError:
-            reason = f"the flow was killed at its timeout of {timeout.total_seconds():g} s; it may be partly done"
-            return Outcome(State.UNKNOWN, reason, log=log.text())
-        except (asyncio.IncompleteReadError, ConnectionError):
-            _kill(process)
-            if stopped := self._stopped.get(order.run_id):
-                return Outcome(stopped.state, stopped.reason, log=log.text())
-            reason = f"the flow's process ended with status {await process.wait()}; it may be partly done"
-            return Outcome(State.UNKNOWN, reason, log=log.text())
+            outcome = await self._attend(process, order, timeout)
+            await asyncio.wait([logging], timeout=1)
+            has_answered = outcome.state in (State.SUCCEEDED, State.FAILED)
+            is_reusable = has_answered and logging.done() and order.run_id not in self._stopped
+            return replace(outcome, log=log.text())
         finally:
+            logging.cancel()
             del self._busy[order.run_id]
             self._stopped.pop(order.run_id, None)
             self._keep_idle(module, process) if is_reusable else self._retire(process)
+
+    async def _attend(self, process: Process, order: Order, timeout: timedelta) -> Outcome:
+        try:
+            async with asyncio.timeout(timeout.total_seconds()):
+                return await _converse(process, order)
+        except TimeoutError:
+            what = f"the flow was killed at its timeout of {timeout.total_seconds():g} s"
+        except (asyncio.IncompleteReadError, ConnectionError):
+            what = None
+        _kill(process)
+        await asyncio.wait([exit_ := asyncio.ensure_future(process.wait())], timeout=1)
+        exit_.cancel()
+        what = what or f"the flow's process ended with status {process.returncode}"
+        return self._stopped.get(order.run_id) or Outcome(State.UNKNOWN, f"{what}; it may be partly done")
 
     def stop(self, run_id: int, outcome: Outcome) -> None:
         """Kills the run's flow, if it is at work here. Its attempt ends with this outcome."""
@@ -105,7 +123,7 @@ class Workers:
         if idle := self._idle.pop(process, None):
             idle[1].cancel()
         _kill(process)
-        exit_ = asyncio.create_task(process.communicate())
+        exit_ = asyncio.create_task(_reap(process))
         self._exits.add(exit_)
         exit_.add_done_callback(self._exits.discard)
 
@@ -116,7 +134,9 @@ async def _start() -> Process:
         *(sys.executable, "-P", "-m", "orchestrator.actions.flows.worker"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
         start_new_session=True,
+        env={name: value for name, value in os.environ.items() if name not in (PASSWORD, PASSWORD_FILE)},
     )
 
 
@@ -125,7 +145,12 @@ def _kill(process: Process) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-async def _converse(process: Process, order: Order, log: _Transcript) -> Outcome:
+async def _reap(process: Process) -> None:
+    await asyncio.sleep(0)  # Lets the reader of its log go first.
+    await process.communicate()
+
+
+async def _converse(process: Process, order: Order) -> Outcome:
     assert process.stdin
     assert process.stdout
     process.stdin.write(orders.framed(order))
@@ -133,12 +158,10 @@ async def _converse(process: Process, order: Order, log: _Transcript) -> Outcome
     while True:
         (length,) = orders.LENGTH.unpack(await process.stdout.readexactly(orders.LENGTH.size))
         match pickle.loads(await process.stdout.readexactly(length)):
-            case (orders.LOG, line):
-                log.add(line)
             case (orders.REQUEST, body, message_id):
                 requests.append(Message("", body, JSON, message_id))
             case (orders.FAILED, error):
-                return Outcome(State.FAILED, f"the flow raised {error}", log=log.text())
+                return Outcome(State.FAILED, f"the flow raised {error}")
             case (orders.SUCCEEDED,):
                 reason = f"the flow yielded {counted(len(requests), 'Request')}" if requests else "the flow finished"
-                return Outcome(State.SUCCEEDED, reason, log=log.text(), requests=tuple(requests))
+                return Outcome(State.SUCCEEDED, reason, requests=tuple(requests))

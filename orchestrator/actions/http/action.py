@@ -1,56 +1,220 @@
-"""A job on an HTTP server, whichever protocol carries it."""
+"""A job on an HTTP server, whichever protocol carries it: submit, poll, cancel and look up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from datetime import timedelta
 
 from orchestrator.actions.action import Lane, Tools
-from orchestrator.actions.http.endpoints import Endpoint
-from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, NotSent, Reply
-from orchestrator.actions.http.selectors import Selector
-from orchestrator.actions.http.verdicts import objection
+from orchestrator.actions.http.exchange import Exchange, Reply
+from orchestrator.actions.http.selectors import Selector, Test
+from orchestrator.actions.http.servers import Call, Server
+from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
+from orchestrator.actions.keeping import fit_to_keep
 from orchestrator.actions.parameters import Binding
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import Job, State
 
+_FIRST_POLL_SECONDS = 1.0
+_LONGEST_JOB_ID = 2000
 
-class Call(Protocol):
-    """One kind of request, in SOAP or in REST."""
 
-    bindings: tuple[Binding, ...]
+@dataclass(frozen=True)
+class Tracking:
+    settings: Track
+    call: Call
+    succeeded: Test
+    failed: Test | None
+    progress: Selector | None
 
-    def render(self, job: Job, headers: dict[str, str]) -> HttpRequest: ...
 
-    def fault_in(self, reply: Reply) -> str | None: ...
+@dataclass(frozen=True)
+class LookingUp:
+    settings: Lookup
+    call: Call
+    job_id: Selector
+    not_found: Test | None
 
 
 @dataclass(frozen=True)
 class HttpAction:
-    endpoint: Endpoint
+    settings: HttpSettings
     call: Call
     job_id: Selector | None
+    succeeded: Test | None
+    failed: Test | None
+    outputs: Mapping[str, Selector]
+    tracking: Tracking | None
+    cancel_call: Call | None
+    lookup: LookingUp | None
+
+    @property
+    def server(self) -> Server:
+        return self.call.server
 
     @property
     def lane(self) -> Lane:
-        return self.endpoint.lane
+        return self.call.server.lane
 
     @property
     def bindings(self) -> tuple[Binding, ...]:
-        return self.call.bindings
+        calls = (self.call, self.tracking and self.tracking.call, self.cancel_call, self.lookup and self.lookup.call)
+        return tuple(binding for call in calls if call for binding in call.bindings)
 
-    def render(self, job: Job) -> HttpRequest:
-        return self.call.render(job, {"Idempotency-Key": job.submission_key})
+    @property
+    def longest_run(self) -> timedelta:
+        return self.tracking.settings.timeout if self.tracking else self.lane.timeout
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.settings.idempotent
+
+    @property
+    def can_settle_doubt(self) -> bool:
+        return self.is_idempotent or self.lookup is not None
+
+    @property
+    def knows_the_end(self) -> bool:
+        """Whether its success means that the job is done, and not only that it was accepted."""
+        return bool(self.settings.track or self.succeeded or self.failed)
+
+    def try_value(self, binding: Binding, text: str) -> None:
+        self.call.payload.try_value(binding, text)
 
     async def submit(self, job: Job, tools: Tools) -> Outcome:
-        request = self.render(job)
-        try:
-            reply = await tools.http.send(request, self.endpoint.timeout)
-        except NotSent as error:
-            return Outcome(State.QUEUED, str(error), trouble=Trouble.UNAVAILABLE)
-        except NoAnswer as error:
-            reason = f"{error}; the job may have started"
-            return Outcome(State.UNKNOWN, reason, request=request.kept(), trouble=Trouble.SILENT)
-        if refused := objection(reply, self.call.fault_in(reply), self.endpoint):
-            return replace(refused, status=reply.status, request=request.kept(), reply=reply.kept())
+        session = tools.sessions.of(self.call.server)
+        exchange = await session.exchange(self.call, job, {"Idempotency-Key": job.submission_key})
+        if exchange.reply and not exchange.objection:
+            outcome = self._judge(exchange.reply)
+        else:
+            assert exchange.objection
+            outcome = exchange.objection
+        reason = exchange.masked(outcome.reason)
+        if exchange.objection and outcome.state is State.UNKNOWN:
+            reason += "; the job may have started"
+        outcome = replace(
+            outcome, reason=reason, status=exchange.status, request=exchange.request, reply=exchange.reply_text
+        )
+        return fit_to_keep(outcome, session.scrubber)
+
+    async def poll(self, job: Job, tools: Tools) -> Outcome:
+        """Still `running` unless a good reply says otherwise."""
+        assert self.tracking
+        tracking = self.tracking
+        exchange = await tools.sessions.of(tracking.call.server).exchange(tracking.call, job, {})
+        reply, refused = exchange.reply, exchange.objection
+        if refused or not reply:
+            outcome = _setback(State.RUNNING, "the last poll failed", exchange)
+        elif tracking.succeeded.holds(reply):
+            outcome = self._success("the job succeeded", reply)
+        elif tracking.failed and tracking.failed.holds(reply):
+            outcome = Outcome(State.FAILED, f"the job failed{_progress(tracking, reply)}")
+        elif tracking.succeeded.can_read(reply):
+            outcome = Outcome(State.RUNNING, f"the job has not ended{_progress(tracking, reply)}")
+        else:
+            outcome = Outcome(
+                State.RUNNING, f"the last poll failed: its reply is not {tracking.succeeded.part.upper()}"
+            )
+        return _kept(replace(outcome, again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools)
+
+    async def cancel(self, job: Job, tools: Tools) -> Outcome:
+        """`cancelled` if the server agreed, `failed` if it refused, and `running` if it has to be asked again."""
+        assert self.cancel_call
+        exchange = await tools.sessions.of(self.cancel_call.server).exchange(self.cancel_call, job, {})
+        if not (refused := exchange.objection):
+            outcome = Outcome(State.CANCELLED, "the server accepted the cancellation")
+        elif refused.state is State.FAILED:
+            outcome = Outcome(State.FAILED, f"the server refused to cancel it: {refused.reason}")
+        else:
+            outcome = _setback(State.RUNNING, "the cancellation has not got through yet", exchange)
+        return _kept(outcome, exchange, self.cancel_call, tools)
+
+    async def look_up(self, job: Job, tools: Tools) -> Outcome:
+        """`queued` if the server plainly has no such job, and `unknown` with no job id if nothing is proved."""
+        assert self.lookup
+        lookup = self.lookup
+        exchange = await tools.sessions.of(lookup.call.server).exchange(lookup.call, job, {})
+        reply, refused = exchange.reply, exchange.objection
+        if reply and not refused and (job_id := lookup.job_id.text_in(reply)):
+            outcome = self._found(job_id)
+        elif reply and not (refused and refused.trouble) and lookup.not_found and lookup.not_found.holds(reply):
+            outcome = Outcome(State.QUEUED, "a lookup showed that it never arrived")
+        elif refused or not reply:
+            outcome = _setback(State.UNKNOWN, "the lookup failed", exchange)
+        elif not lookup.not_found and lookup.job_id.is_plainly_absent(reply):
+            outcome = Outcome(State.QUEUED, "a lookup showed that it never arrived")
+        else:
+            outcome = Outcome(
+                State.UNKNOWN, f"the lookup's reply is unclear: no single id at {lookup.job_id.expression}"
+            )
+        return _kept(outcome, exchange, lookup.call, tools)
+
+    def _judge(self, reply: Reply) -> Outcome:
         job_id = self.job_id.text_in(reply) if self.job_id else None
-        reason = f"accepted with {reply.status_line}; the job itself is not tracked"
-        return Outcome(State.SUCCEEDED, reason, reply.status, request.kept(), reply.kept(), job_id)
+        job_id = job_id if job_id and len(job_id) <= _LONGEST_JOB_ID else None
+        if verdict := self._verdict(reply):
+            return replace(verdict, job_id=job_id)
+        if self.tracking and self.job_id and not job_id:
+            lack = f"accepted with {reply.status_line}, but the reply has no job id at {self.job_id.expression}"
+            return Outcome(State.UNKNOWN, f"{lack}, so the job cannot be followed")
+        if self.tracking:
+            return self._running(f"accepted with {reply.status_line}", job_id)
+        if self.knows_the_end:
+            return self._success(f"done, with {reply.status_line}", reply, job_id)
+        return self._success(f"accepted with {reply.status_line}; the job itself is not tracked", reply, job_id)
+
+    def _verdict(self, reply: Reply) -> Outcome | None:
+        """What the action's own conditions hold against the submission's reply, if anything."""
+        succeeded, failed = self.succeeded, self.failed
+        if succeeded and succeeded.holds(reply):
+            return None
+        if failed and failed.holds(reply):
+            return Outcome(State.FAILED, f"the reply says that it failed: {failed.expression}")
+        if (test := succeeded or failed) and not test.can_read(reply) and (succeeded or reply.body.strip()):
+            return Outcome(
+                State.UNKNOWN, f"accepted with {reply.status_line}, but the reply is not {test.part.upper()}"
+            )
+        if succeeded and not failed:
+            return Outcome(State.FAILED, f"the reply does not say that it succeeded: {succeeded.expression}")
+        if succeeded and not self.tracking:
+            return Outcome(State.UNKNOWN, f"accepted with {reply.status_line}, but neither succeeded nor failed holds")
+        return None
+
+    def _found(self, job_id: str) -> Outcome:
+        if self.tracking:
+            return self._running("a lookup found the job", job_id)
+        if self.knows_the_end or self.outputs:
+            return Outcome(
+                State.UNKNOWN, "a lookup found the job, but the reply with its result is lost", job_id=job_id
+            )
+        return Outcome(State.SUCCEEDED, "accepted, as a lookup showed; the job itself is not tracked", job_id=job_id)
+
+    def _running(self, reason: str, job_id: str | None) -> Outcome:
+        assert self.tracking
+        track = self.tracking.settings
+        first_poll = min(track.every.total_seconds(), _FIRST_POLL_SECONDS)
+        return Outcome(State.RUNNING, reason, job_id=job_id, again_in=first_poll, track_for=track.timeout)
+
+    def _success(self, reason: str, reply: Reply, job_id: str | None = None) -> Outcome:
+        found = {name: selector.find(reply) for name, selector in self.outputs.items()}
+        if lacking := [name for name, value in found.items() if value is None]:
+            reason += f"; the reply lacks the output {', '.join(lacking)}"
+        outputs = {name: value for name, value in found.items() if value is not None}
+        return Outcome(State.SUCCEEDED, reason, job_id=job_id, outputs=outputs or None)
+
+
+def _progress(tracking: Tracking, reply: Reply) -> str:
+    said = tracking.progress.text_in(reply) if tracking.progress else None
+    return f": {said}" if said else ""
+
+
+def _setback(state: State, what: str, exchange: Exchange) -> Outcome:
+    """One lost answer says nothing against a server's other jobs, so only a refusal makes it back off."""
+    assert exchange.objection
+    refused = exchange.objection
+    trouble = None if refused.trouble is Trouble.SILENT else refused.trouble
+    return Outcome(state, f"{what}: {refused.reason}", trouble=trouble, retry_after=refused.retry_after)
+
+
+def _kept(outcome: Outcome, exchange: Exchange, call: Call, tools: Tools) -> Outcome:
+    outcome = replace(outcome, reason=exchange.masked(outcome.reason), last_reply=exchange.reply_text)
+    return fit_to_keep(outcome, tools.sessions.of(call.server).scrubber)

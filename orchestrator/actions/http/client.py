@@ -1,6 +1,8 @@
 """Sends a request exactly once, and tells apart a request that never left from one that may have arrived."""
 
 import os
+import ssl
+from dataclasses import dataclass
 from datetime import timedelta
 
 import aiohttp
@@ -12,6 +14,21 @@ REPLY_LIMIT = 16 * 1024 * 1024
 _CONNECT_SECONDS = 10
 # Shorter than any server's own, since a close that races a send cannot be told from a lost reply.
 _REUSE_SECONDS = 0.5
+# Under TLS 1.3 a server refuses a client's certificate only after the request has been written, but has not read it.
+_CERTIFICATE_ALERTS = (
+    "ALERT_CERTIFICATE",
+    "ALERT_BAD_CERTIFICATE",
+    "ALERT_UNKNOWN_CA",
+    "ALERT_UNSUPPORTED_CERTIFICATE",
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    timeout: timedelta
+    tls: ssl.SSLContext | None = None
+    proxy: str | None = None
+    proxy_authorization: str | None = None
 
 
 class HttpClient:
@@ -27,28 +44,40 @@ class HttpClient:
     async def close(self) -> None:
         await self._session.close()
 
-    async def send(self, request: HttpRequest, timeout: timedelta) -> Reply:
-        seconds = timeout.total_seconds()
+    async def send(self, request: HttpRequest, route: Route) -> Reply:
+        seconds = route.timeout.total_seconds()
+        headers, for_proxy = request.headers, None
+        if route.proxy_authorization:
+            for_proxy = {"Proxy-Authorization": route.proxy_authorization}
+            headers = headers if request.url.startswith("https") else headers | for_proxy
         # The texts of aiohttp's exceptions can hold the query and the headers, so they are not passed on.
         try:
             async with self._session.request(
                 request.method,
                 URL(request.url, encoded=True),
-                headers=request.headers,
+                headers=headers,
                 data=request.body,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(seconds, min(_CONNECT_SECONDS, seconds / 2), ceil_threshold=seconds + 1),
+                ssl=route.tls or True,
+                proxy=route.proxy,
+                proxy_headers=for_proxy,
             ) as response:
                 return await _read(response)
         except aiohttp.ConnectionTimeoutError:
             raise NotSent("no connection: the server did not accept one in time") from None
         except aiohttp.ClientConnectorError as error:
-            raise NotSent(f"no connection: {_cause(error)}") from None
+            to_proxy = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+            raise NotSent(f"no connection{to_proxy}: {_cause(error)}") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NotSent(f"no connection: the proxy answered HTTP {error.status}", error.status == 407) from None
         except TimeoutError:
             raise NoAnswer(f"no complete answer within {seconds:g} s") from None
         except aiohttp.ClientResponseError:
             raise NoAnswer("the answer was not HTTP") from None
-        except (aiohttp.ClientError, OSError):
+        except (aiohttp.ClientError, OSError) as error:
+            if any(alert in str(error.__cause__ or error) for alert in _CERTIFICATE_ALERTS):
+                raise NotSent("no connection: the server refused the client certificate, or wants one") from None
             raise NoAnswer("the connection was lost before the answer was complete") from None
 
 

@@ -1,117 +1,90 @@
-"""Job servers: their addresses and their limits."""
+"""The endpoints of a revision: those declared, and those that actions imply."""
 
+import ssl
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import timedelta
-from functools import cached_property
 
-from yarl import URL
-
-from orchestrator.actions.action import Lane
-from orchestrator.actions.http.settings import HttpSettings
-from orchestrator.config.elements import Element, attribute, child
-from orchestrator.config.values import DURATION, NAME, WORDS, Kind, whole_number
-from orchestrator.model.problems import Position, Problems, hint, quoted
-
-
-def _statuses(text: str) -> frozenset[int]:
-    words = text.replace(",", " ").split()
-    if not words or not all(word.isdecimal() and 300 <= int(word) <= 599 for word in words):
-        raise ValueError("is not a list of HTTP statuses from 300 to 599")
-    return frozenset(map(int, words))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Endpoint(Element):
-    """A job server. Actions that give a whole URL share one endpoint per scheme, host and port, with these defaults."""
-
-    name: str = attribute(NAME, "What actions call it.")
-    url: str = child(WORDS, "An action's `<url>` continues this one. Required.", "")
-    concurrency: int = child(whole_number(1, 10_000), "How many submissions may be under way at once.", 16)
-    timeout: timedelta = child(DURATION, "How long an answer may take.", timedelta(seconds=60))
-    not_started: frozenset[int] | None = child(
-        Kind("statuses", _statuses), "Statuses by which this server says that it did not start the job.", None
-    )
-    probe: str = child(WORDS, "The path, under `url`, to which OPTIONS is sent to see whether it answers again.", "")
-
-    @cached_property
-    def lane(self) -> Lane:
-        return Lane(self.name, self.concurrency, self.timeout)
-
-    @property
-    def probe_url(self) -> str:
-        return str(URL(self.under(self.probe)))
-
-    def under(self, path: str) -> str:
-        base, _, query = self.url.partition("?")
-        if not path:
-            return self.url
-        url = base + path if path.startswith("?") else f"{base.rstrip('/')}/{path.lstrip('/')}"
-        return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+from orchestrator.actions.http.addresses import is_whole, origin_of, under
+from orchestrator.actions.http.endpoint_settings import Endpoint, Tls
+from orchestrator.actions.http.servers import Certificates, Server
+from orchestrator.actions.http.settings import FollowUp, HttpSettings
+from orchestrator.actions.scope import Scope
+from orchestrator.config.sources import beside
+from orchestrator.model.problems import Position, Refusal, hint
 
 
 class Endpoints:
-    """Those declared, and those that actions imply."""
-
-    def __init__(self, declared: Sequence[Endpoint], problems: Problems) -> None:
-        self._problems = problems
+    def __init__(self, declared: Sequence[Endpoint], scope: Scope) -> None:
+        self._problems = scope.problems
         self._declared: dict[str, Endpoint] = {}
-        self.all: dict[str, Endpoint] = {}
+        self.all: dict[str, Server] = {}
         for endpoint in declared:
+            is_url_reported = not endpoint.url and "url" in endpoint.written
             if (first := self._declared.setdefault(endpoint.name, endpoint)) is not endpoint:
-                problems.error(endpoint.at, f'endpoint "{endpoint.name}" is already declared at {first.at}; rename one')
-            elif (endpoint.url or "url" not in endpoint.written) and self._origin(
-                endpoint.url, endpoint.position("url")
-            ):
-                self.all[endpoint.name] = endpoint
+                self._problems.error(
+                    endpoint.at, f'endpoint "{endpoint.name}" is already declared at {first.at}; rename one'
+                )
+            elif not is_url_reported and self.origin(endpoint.url, endpoint.position("url")):
+                self.all[endpoint.name] = self._server(endpoint, scope)
 
-    def locate_for(self, action: HttpSettings) -> tuple[Endpoint, str] | None:
-        """The action's endpoint and its whole URL, in which any `{name}` still stands."""
-        name, url, url_at = action.endpoint, action.url, action.position("url")
-        if (name is None and "endpoint" in action.written) or (url is None and "url" in action.written):
+    def locate(self, call: HttpSettings | FollowUp, usual: Server | None = None) -> tuple[Server, str] | None:
+        """The call's server and its whole URL, in which any `{name}` still stands."""
+        name, url, at = call.endpoint, call.url or "", call.position("url")
+        if any(getattr(call, setting) is None and setting in call.written for setting in ("endpoint", "url")):
             return None
-        url = url or ""
-        if name is None:
-            if not (origin := self._origin(url, url_at)):
+        if name is None and (usual is None or (is_whole(url) and not usual.is_declared)):
+            if not (origin := self.origin(url, at)):
                 return None
-            return self.all.setdefault(origin, Endpoint(at=url_at, written={}, name=origin, url=origin)), url
-        if name not in self._declared:
+            return self.all.setdefault(origin, Server(Endpoint(at=at, written={}, name=origin, url=origin))), url
+        if name is not None and name not in self._declared:
             fix = hint(name, self._declared) or f'; declare <Endpoint name="{name}">'
-            self._problems.error(action.at, f'endpoint "{name}" is not declared{fix}')
-        if not (endpoint := self.all.get(name)):
+            self._problems.error(call.at, f'endpoint "{name}" is not declared{fix}')
+        server = self.all.get(name) if name else usual
+        if server and not is_whole(url):
+            return server, under(server.settings.url, url)
+        if not server or not (origin := self.origin(url, at)):
             return None
-        whole = self.resolve(endpoint, url, url_at)
-        return None if whole is None else (endpoint, whole)
-
-    def resolve(self, endpoint: Endpoint, url: str, at: Position) -> str | None:
-        if not url.lower().startswith(("http://", "https://")):
-            return endpoint.under(url)
-        origin = self._origin(url, at)
-        if origin and origin != self._origin(endpoint.url, at):
-            self._problems.error(at, f"this URL is not on {endpoint.url}; give only the part that follows it")
+        if origin != server.origin:
+            self._problems.error(at, f"this URL is not on {server.settings.url}; give only the part that follows it")
             return None
-        return url if origin else None
+        return server, url
 
-    def _origin(self, url: str, at: Position) -> str | None:
+    def origin(self, url: str, at: Position) -> str | None:
         try:
-            return _origin_of(url)
+            return origin_of(url)
         except ValueError as error:
             self._problems.error(at, str(error))
             return None
 
+    def _server(self, endpoint: Endpoint, scope: Scope) -> Server:
+        server = Server(endpoint, True, _certificates(endpoint.tls, scope) if endpoint.tls else None)
+        if (proxy := endpoint.proxy) and proxy.url and self.origin(proxy.url, proxy.at):
+            if bool(proxy.user) != bool(proxy.secret):
+                self._problems.error(proxy.at, "<proxy> needs both user and secret, or neither")
+            server.proxy_secret = scope.secret(proxy.secret, proxy.at) if proxy.secret else None
+        return server
 
-def _origin_of(url: str) -> str:
-    if not url:
-        raise ValueError("a <url> is missing; add one such as <url>https://jobs.example.com/run</url>")
-    authority = url.partition("://")[2].partition("/")[0].partition("?")[0]
-    if "@" in authority:
-        raise ValueError("the URL holds a user name or password, which would be stored and logged; remove it")
-    if "{" in authority:
-        raise ValueError("a {name} may stand in the path or the query of a URL, but not in its host; use a ${VARIABLE}")
+
+def _certificates(tls: Tls, scope: Scope) -> Certificates:
+    if (tls.key or tls.secret) and not tls.certificate:
+        scope.problems.error(tls.at, '<tls> has a key but no certificate; add certificate="..."')
+    return Certificates(
+        _authorities(beside(tls.at.file, tls.ca), tls.at, scope) if tls.ca else None,
+        tls.certificate and beside(tls.at.file, tls.certificate),
+        tls.key and beside(tls.at.file, tls.key),
+        scope.secret(tls.secret, tls.at) if tls.secret else None,
+    )
+
+
+def _authorities(path: str, at: Position, scope: Scope) -> str | None:
     try:
-        parsed = URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host and len(authority.split()) == 1:
-            return str(parsed.origin())
-    except ValueError:
-        pass
-    raise ValueError(f'{quoted(url)} is not a URL; start it with http:// or https:// and a host, or add endpoint="..."')
+        text = scope.sources.file(path).decode("ascii", "ignore")
+        if "PRIVATE KEY" in text:
+            raise Refusal("the ca file holds a private key, which would be stored; leave only certificates in it")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except Refusal as refusal:
+        scope.problems.error(at, str(refusal))
+    except (ssl.SSLError, ValueError):
+        scope.problems.error(at, "the ca file holds no PEM certificate; convert it with `openssl x509 -inform der`")
+    else:
+        return text
+    return None

@@ -10,13 +10,21 @@ from typing import Any
 
 from lxml import etree
 
+from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.model.markup import BadXml, local_name, parse_xml
+from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.secrets.scrubber import MASK
 
-KEPT_LIMIT = 64 * 1024
+# Enough bytes for all that `fit_to_keep` looks at.
+_SHOWN_BYTES = 8 * KEPT_LIMIT
 
 
 class NotSent(Exception):
-    """No byte of the request left."""
+    """The server has read no byte of the request."""
+
+    def __init__(self, text: str, is_unauthorised: bool = False) -> None:
+        super().__init__(text)
+        self.is_unauthorised = is_unauthorised
 
 
 class NoAnswer(Exception):
@@ -30,8 +38,9 @@ class HttpRequest:
     headers: dict[str, str]
     body: bytes | None
 
-    def kept(self) -> str:
-        return f"{self.method} {self.url}\n\n{_kept(self.body or b'', 'utf-8')}".rstrip()
+    def shown(self, leaving_out: str) -> str:
+        body = (self.body or b"")[:_SHOWN_BYTES].decode(errors="replace")
+        return f"{self.method} {self.url}\n\n{body.replace(leaving_out, '', 1)}".rstrip()
 
 
 @dataclass
@@ -44,20 +53,25 @@ class Reply:
 
     @property
     def status_line(self) -> str:
-        return f"HTTP {self.status} {self.phrase[:80]}".rstrip()
+        return f"HTTP {self.status} {self.phrase}".rstrip()
 
     @property
     def text(self) -> str:
         return self.body.decode(self.charset, "replace")
 
-    def kept(self) -> str:
-        return _kept(self.body, self.charset)
-
     @cached_property
     def json(self) -> Any:
-        """None if it is not JSON."""
+        """With every digit of its numbers. None if it is not JSON."""
+        return self._parsed(Decimal)
+
+    @cached_property
+    def json_to_compare(self) -> Any:
+        """With numbers of the kind that JMESPath's literals are."""
+        return self._parsed(float)
+
+    def _parsed(self, number: type) -> Any:
         try:
-            return json.loads(self.text.removeprefix("\ufeff"), parse_float=Decimal)
+            return json.loads(self.text.removeprefix("\ufeff"), parse_float=number)
         except (ValueError, ArithmeticError, RecursionError):
             return None
 
@@ -65,7 +79,7 @@ class Reply:
     def xml(self) -> etree._Element | None:
         """The document without its namespaces, so that an XPath needs no prefixes. None if it is not XML."""
         try:
-            root = parse_xml(self._main_part().lstrip())
+            root = parse_xml(self._main_part(), self.charset if self.charset.lower() != "utf-8" else None)
         except BadXml:
             return None
         for element in root.iter(etree.Element):
@@ -74,6 +88,8 @@ class Reply:
                 if name.startswith("{"):
                     element.attrib.pop(name)
                     element.set(local_name(name), element.get(local_name(name), value))
+        if b"href=" in self.body:
+            _follow_references(root)
         return root
 
     def _main_part(self) -> bytes:
@@ -86,6 +102,37 @@ class Reply:
         return next((part for part in parts if isinstance(part, bytes)), b"")
 
 
-def _kept(body: bytes, charset: str) -> str:
-    text = body[:KEPT_LIMIT].decode(charset, "replace")
-    return text if len(body) <= KEPT_LIMIT else f"{text}\n[cut: {len(body):,} bytes in all]"
+def _follow_references(root: etree._Element) -> None:
+    """SOAP encoding may put a value elsewhere in the body, and only point to it. A structure moves to its first use."""
+    targets = {f"#{each.get('id')}": each for each in root.iterfind("Body/*[@id]")}
+    for element in root.findall(".//*[@href]"):
+        target = targets.get(element.get("href", ""))
+        if target is not None and target is not element and target not in element.iterancestors():
+            element.text = target.text
+            element.extend(list(target))
+
+
+@dataclass(slots=True)
+class Exchange:
+    """A call as it went. Without an objection, the server accepted it."""
+
+    request: str | None = None
+    reply: Reply | None = None
+    objection: Outcome | None = None
+    digest: str | None = None
+    """A form of the password that only this call had."""
+
+    @property
+    def is_unauthorised(self) -> bool:
+        return bool(self.reply and self.objection and self.objection.trouble is Trouble.UNAUTHORISED)
+
+    @property
+    def status(self) -> int | None:
+        return self.reply.status if self.reply else None
+
+    @property
+    def reply_text(self) -> str | None:
+        return self.masked(self.reply.body[:_SHOWN_BYTES].decode(self.reply.charset, "replace")) if self.reply else None
+
+    def masked(self, text: str) -> str:
+        return text.replace(self.digest, MASK) if self.digest else text

@@ -1,4 +1,4 @@
-"""Reads a value out of a reply."""
+"""Reads a value out of a reply, or tests a condition on it."""
 
 import re
 from collections.abc import Callable
@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-import jmespath
-from jmespath.exceptions import JMESPathError
 from lxml import etree
 
+from orchestrator.actions.http import json_queries
 from orchestrator.actions.http.exchange import Reply
 from orchestrator.config.elements import Element, attribute, text
 from orchestrator.config.values import TEXT, Kind, one_of
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Problems, quoted
+
+Finder = Callable[[Reply], Any]
 
 
 class Part(StrEnum):
@@ -22,6 +23,7 @@ class Part(StrEnum):
     XML = "xml"
     HEADER = "header"
     TEXT = "text"
+    STATUS = "status"
 
 
 def _pattern(written: str) -> re.Pattern[str]:
@@ -31,11 +33,18 @@ def _pattern(written: str) -> re.Pattern[str]:
         raise ValueError(f"is not a regular expression: {error}") from None
 
 
+def statuses(written: str) -> frozenset[int]:
+    words = written.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and 200 <= int(word) <= 599 for word in words):
+        raise ValueError("is not a list of HTTP statuses")
+    return frozenset(map(int, words))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Selection(Element):
     """A place in a reply. See [Reading replies](mapping.md#reading-replies)."""
 
-    expression: str = text(TEXT, "JMESPath for JSON; XPath, without prefixes, for XML; the name of a header.", "")
+    expression: str = text(TEXT, "JMESPath for JSON; XPath, without prefixes, for XML; a header; some statuses.", "")
     part: Part | None = attribute(
         one_of(Part), "By default `xml` for SOAP and for an expression that starts with `/`, else `json`.", None, "from"
     )
@@ -44,58 +53,98 @@ class Selection(Element):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Condition(Selection):
+    """A test on a reply. It holds if it finds something other than `false`."""
+
+
 @dataclass(frozen=True)
 class Selector:
     expression: str
-    find: Callable[[Reply], Any]
+    part: Part
+    find: Finder
     """None where the reply has no such thing."""
 
     def text_in(self, reply: Reply) -> str | None:
         found = self.find(reply)
-        return None if found is None or isinstance(found, dict | list) else str(as_text(found)).strip() or None
+        return None if found is None or isinstance(found, dict | list | bool) else str(as_text(found)).strip() or None
+
+    def can_read(self, reply: Reply) -> bool:
+        if self.part is Part.XML:
+            return reply.xml is not None and reply.xml.tag != "html"
+        return self.part is not Part.JSON or reply.json is not None
+
+    def is_plainly_absent(self, reply: Reply) -> bool:
+        """The reply has the expected shape with nothing in it, which a misspelt name or an error page does not."""
+        if self.part is Part.JSON:
+            return self.can_read(reply) and json_queries.ends_in_nothing(self.expression, reply.json_to_compare)
+        return self.part is Part.XML and self.can_read(reply) and not self.find(reply)
 
 
-def compile_selector(selection: Selection, usual: Part, problems: Problems) -> Selector | None:
+class Test(Selector):
+    def holds(self, reply: Reply) -> bool:
+        found = self.find(reply)
+        if isinstance(found, str):
+            return found.lower() != "false" and (self.part, found) not in ((Part.JSON, ""), (Part.XML, "0"))
+        return bool(found)
+
+
+def compile_selector(selection: Selection | None, usual: Part, problems: Problems) -> Selector | None:
+    parts = _compile(selection, usual, problems)
+    return Selector(*parts) if parts else None
+
+
+def compile_test(condition: Condition | None, usual: Part, problems: Problems) -> Test | None:
+    parts = _compile(condition, usual, problems)
+    return Test(*parts) if parts else None
+
+
+def _compile(selection: Selection | None, usual: Part, problems: Problems) -> tuple[str, Part, Finder] | None:
+    if selection is None:
+        return None
     expression = selection.expression
-    part = selection.part or (Part.XML if expression.startswith("/") else usual)
+    part = selection.part or (Part.XML if re.match(r"[\w-]*\(*/", expression) else usual)
     try:
-        find = _FINDERS[part](expression)
+        if part is Part.JSON:
+            find = _in_json(expression, is_test=isinstance(selection, Condition))
+        else:
+            find = _FINDERS[part](expression)
+        if part is Part.TEXT and isinstance(selection, Condition) and not selection.pattern:
+            raise ValueError('would hold for any text; write a regular expression in pattern="..."')
     except ValueError as error:
         problems.error(selection.at, f"{quoted(expression)} {error}")
         return None
-    return Selector(expression, _narrowed(find, selection.pattern) if selection.pattern else find)
+    if selection.pattern:
+        return expression or selection.pattern.pattern, part, _narrowed(find, selection.pattern, selection)
+    return expression, part, find
 
 
-def _narrowed(find: Callable[[Reply], Any], pattern: re.Pattern[str]) -> Callable[[Reply], Any]:
+def _narrowed(find: Finder, pattern: re.Pattern[str], selection: Selection) -> Finder:
     def narrowed(reply: Reply) -> Any:
         found = find(reply)
         match = None if found is None else pattern.search(str(as_text(found)))
+        if isinstance(selection, Condition):
+            return bool(match)
         return match[min(1, pattern.groups)] if match else None
 
     return narrowed
 
 
-def _in_json(expression: str) -> Callable[[Reply], Any]:
-    try:
-        compiled = jmespath.compile(expression)
-    except JMESPathError:
-        raise ValueError("is not a JMESPath expression such as job.id or jobs[0].id") from None
-
-    def find(reply: Reply) -> Any:
-        try:
-            return None if reply.json is None else compiled.search(reply.json)
-        except (JMESPathError, TypeError):
-            return None
-
-    return find
+def _in_json(expression: str, *, is_test: bool) -> Finder:
+    search = json_queries.compile_query(expression)
+    return (lambda reply: search(reply.json_to_compare)) if is_test else (lambda reply: search(reply.json))
 
 
-def _in_xml(expression: str) -> Callable[[Reply], Any]:
+def _in_xml(expression: str) -> Finder:
     try:
         compiled = etree.XPath(expression, smart_strings=False)
         compiled(etree.Element("trial"))
     except etree.XPathError:
-        raise ValueError("is not an XPath expression such as //jobId; leave out any prefixes") from None
+        raise ValueError("is not an XPath expression such as //jobId or //code = 8; leave out any prefixes") from None
+    if bare := re.search(
+        r"=\s*([A-Za-z_][\w.-]*)\s*(?:$|\)|\]|\s(?:and|or)\s)", re.sub(r"'[^']*'|\"[^\"]*\"", "''", expression)
+    ):
+        raise ValueError(f"compares with an element named {bare[1]}; to mean the text, write '{bare[1]}'")
 
     def find(reply: Reply) -> Any:
         try:
@@ -104,22 +153,29 @@ def _in_xml(expression: str) -> Callable[[Reply], Any]:
             return None
         if isinstance(found, list):
             texts = [(each if isinstance(each, str) else "".join(each.itertext())).strip() for each in found]
-            return texts if len(set(texts)) > 1 else next(iter(texts), None)
-        return int(found) if isinstance(found, float) and found.is_integer() else found
+            return texts if len(texts) > 1 else next(iter(texts), None)
+        if isinstance(found, float):
+            return int(found) if found.is_integer() else None if found != found else str(found)
+        return found if found != "" else None
 
     return find
 
 
-def _in_header(name: str) -> Callable[[Reply], Any]:
+def _in_header(name: str) -> Finder:
     if not name:
         raise ValueError("names no header; write one, such as Location")
     return lambda reply: reply.headers.get(name)
 
 
-def _in_text(expression: str) -> Callable[[Reply], Any]:
+def _in_text(expression: str) -> Finder:
     if expression:
         raise ValueError('has no meaning for plain text; write a regular expression in pattern="..."')
     return lambda reply: reply.text.strip()
 
 
-_FINDERS = {Part.JSON: _in_json, Part.XML: _in_xml, Part.HEADER: _in_header, Part.TEXT: _in_text}
+def _in_status(expression: str) -> Finder:
+    wanted = statuses(expression)
+    return lambda reply: reply.status if reply.status in wanted else None
+
+
+_FINDERS = {Part.XML: _in_xml, Part.HEADER: _in_header, Part.TEXT: _in_text, Part.STATUS: _in_status}

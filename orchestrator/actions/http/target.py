@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from yarl import URL
-
 from orchestrator.actions import context_values
 from orchestrator.actions.conversions import As
+from orchestrator.actions.http.addresses import origin_of
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.scope import Scope
 from orchestrator.model.fields import as_text, to_json
@@ -16,7 +15,7 @@ from orchestrator.model.problems import Position, hint, quoted
 from orchestrator.model.runs import Job
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MANAGED_HEADERS = ("content-length", "transfer-encoding", "connection")
 _URL_LIMIT = 64 * 1024
 
@@ -26,9 +25,11 @@ class Target:
         self._query = [binding for binding in bindings if binding.place is Place.QUERY]
         self._headers = [binding for binding in bindings if binding.place is Place.HEADER]
         self._pieces = _pieces(url, at, {each.name: each for each in bindings if each.place is Place.PATH}, scope)
+        self.origin = origin_of(url)
+        self.is_variable = not all(isinstance(piece, str) for piece in self._pieces)
         self._joiner = "&" if "?" in url else "?"
         for header in self._headers:
-            if not _HEADER_NAME.fullmatch(header.name) or header.name.lower() in _MANAGED_HEADERS:
+            if not HEADER_NAME.fullmatch(header.name) or header.name.lower() in _MANAGED_HEADERS:
                 scope.problems.error(header.at, f"{quoted(header.name)} cannot be sent as a header; rename it")
             elif header.source is None:
                 _check_constant(header, _header_value, scope)
@@ -63,7 +64,7 @@ def form_encoded(bindings: Sequence[Binding], job: Job) -> str:
 def _pieces(url: str, at: Position, by_name: dict[str, Binding], scope: Scope) -> list[str | Callable[[Job], str]]:
     head, origin_end, rest = re.split(r"(?<![:/])(/|\?|$)", url, maxsplit=1)
     parts = _PLACEHOLDER.split(origin_end + rest)
-    pieces: list[str | Callable[[Job], str]] = [str(URL(head).origin())]
+    pieces: list[str | Callable[[Job], str]] = [origin_of(head)]
     for number, part in enumerate(parts):
         name = part.strip()
         if number % 2 == 0:
@@ -71,16 +72,21 @@ def _pieces(url: str, at: Position, by_name: dict[str, Binding], scope: Scope) -
                 scope.problems.error(at, f"the URL holds a stray {quoted(stray[0])}; remove it, or percent-encode it")
             pieces.append(quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", part), safe="/?:@!$&'()*+,;=%"))
         elif name in by_name or name in context_values.NAMES:
-            binding = by_name.get(name) or Binding(
-                name, at, Place.PATH, (name,), As.STRING, context_values.context_reader(name, scope.zone)
-            )
-            pieces.append(_filler(binding, scope, in_query="?" in "".join(parts[:number:2])))
+            try:
+                binding = by_name.get(name) or _from_context(name, at, scope)
+                pieces.append(_filler(binding, scope, in_query="?" in "".join(parts[:number:2])))
+            except ValueError as error:
+                scope.problems.error(at, str(error))
         else:
             fix = hint(name, by_name) or f"; add a parameter named {name} with <in>path</in>"
             scope.problems.error(at, f"{{{name}}} in the URL is neither a path parameter nor a context value{fix}")
     for name in by_name.keys() - {part.strip() for part in parts[1::2]}:
         scope.problems.error(by_name[name].at, f'parameter "{name}" goes in the path, but the URL has no {{{name}}}')
     return pieces
+
+
+def _from_context(name: str, at: Position, scope: Scope) -> Binding:
+    return Binding(name, at, Place.PATH, (name,), As.STRING, context_values.context_reader(name, scope))
 
 
 def _filler(binding: Binding, scope: Scope, *, in_query: bool) -> Callable[[Job], str]:

@@ -2,7 +2,7 @@
 
 from email.utils import parsedate_to_datetime
 
-from orchestrator.actions.http.endpoints import Endpoint
+from orchestrator.actions.http.endpoint_settings import Endpoint
 from orchestrator.actions.http.exchange import Reply
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import State

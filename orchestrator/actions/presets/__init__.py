@@ -47,7 +47,7 @@ def _slot(preset: str, node: Node) -> Slot:
 
 def preset_slots(tag: str) -> tuple[Slot, ...]:
     slots = {slot.name: slot for preset in presets_for(tag).values() for slot in preset.settings}
-    return tuple(replace(slot, default=None) if slot.is_required else slot for slot in slots.values())
+    return tuple(replace(slot, default=None) for slot in slots.values())
 
 
 def apply_preset(node: Node, problems: Problems) -> Node:
@@ -60,14 +60,31 @@ def apply_preset(node: Node, problems: Problems) -> Node:
             problems.error(node.at, f'<{node.name}> has no preset "{name}"{hint(name, presets)}')
         return node
     preset = presets[name]
-    values = {slot.name: _setting(slot, node, name, problems) for slot in preset.settings}
-    under = _placed(preset.action, node.at)
-    Variables({}, values).expand_tree(under, problems)
+    values: dict[str, str] = {}
+    for slot in preset.settings:
+        values[slot.name] = _setting(slot, node, name, Variables({}, values), problems)
+    under = _placed(preset.action, node.at, values)
     own = [_listed(child, preset) for child in node.children if child.name not in values]
+    base = _take_base(own, under)
+    Variables({}, values | {"base": base}).expand_tree(under, problems)
     return _merged(replace(node, children=own), under)
 
 
-def _setting(slot: Slot, action: Node, preset: str, problems: Problems) -> str:
+def _take_base(own: list[Node], under: Node) -> str:
+    """Where a preset has paths of its own, the user's URL is their `${base}`, unless it says `whole="true"`."""
+    urls = [node for node in own if node.name == "url"]
+    if not urls or not under.named("url"):
+        return ""
+    path = under.named("url")[0].text.removeprefix("${base}").rstrip("/")
+    if urls[0].attributes.get("whole", "").lower() == "true":
+        own[own.index(urls[0])] = replace(urls[0], attributes={})
+        return "/".join(urls[0].text.split("/")[:3]) if "://" in urls[0].text else ""
+    own.remove(urls[0])
+    under.named("url")[0].at = urls[0].at
+    return urls[0].text.rstrip("/").removesuffix(path)
+
+
+def _setting(slot: Slot, action: Node, preset: str, earlier: Variables, problems: Problems) -> str:
     given = action.named(slot.name)
     for extra in given[1:]:
         problems.error(extra.at, f"<{slot.name}> is already on line {given[0].at.line}; keep one")
@@ -75,13 +92,14 @@ def _setting(slot: Slot, action: Node, preset: str, problems: Problems) -> str:
         problems.error(action.at, f"the preset {preset} needs <{slot.name}>; add it")
     assert not isinstance(slot.kind, type)
     value = read_value(slot.kind, given[0], problems) if given else None
-    return str(as_text(value) if value is not None else "" if slot.is_required else slot.default)
+    return str(as_text(value) if value is not None else "" if slot.is_required else earlier.expand(slot.default))
 
 
-def _placed(node: Node, at: Position) -> Node:
-    """A copy whose problems are reported at the user's element."""
-    children = [_placed(child, at) for child in node.children]
-    return replace(node, at=at, attributes=dict(node.attributes), children=children)
+def _placed(node: Node, at: Position, values: dict[str, str]) -> Node:
+    """A copy whose problems are reported at the user's element, less each part whose `if` names an empty setting."""
+    kept = [child for child in node.children if "if" not in child.attributes or values[child.attributes["if"]]]
+    attributes = {name: value for name, value in node.attributes.items() if name != "if"}
+    return replace(node, at=at, attributes=attributes, children=[_placed(child, at, values) for child in kept])
 
 
 def _listed(node: Node, preset: Preset) -> Node:

@@ -11,17 +11,18 @@ from zeep import ns, xsd
 from zeep.exceptions import Error as ZeepError
 from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl.bindings.soap import Soap12Binding
+from zeep.wsdl.utils import get_or_create_header
 
 from orchestrator.actions.conversions import As
-from orchestrator.actions.parameters import Binding, Place, Unmappable
+from orchestrator.actions.parameters import Binding, Masked, Place, Unmappable
 from orchestrator.actions.paths import Path, leaves, nest
-from orchestrator.actions.soap.arguments import Arguments, Filling, Hole
-from orchestrator.actions.soap.lexical import writer_for
+from orchestrator.actions.soap.arguments import XSI_TYPE, Arguments, Filling, Hole
+from orchestrator.actions.soap.simple_types import SimpleTypes, Writer
 from orchestrator.actions.xml_text import escape_attribute, escape_text
 from orchestrator.model.fields import as_text
-from orchestrator.model.problems import Position, Problems
+from orchestrator.model.problems import Position
 
-Shape = tuple[tuple[Place, Path, Filling], ...]
+Shape = tuple[tuple[Place, Path, Filling | str], ...]
 """Which values a message has, whatever they are."""
 
 Leaf = tuple[Binding, Path, Any]
@@ -41,29 +42,34 @@ class Misfit(Exception):
 class Template:
     pieces: list[str]
     """Literal text and the names of holes, in turn."""
-    writers: Mapping[int, tuple[Callable[[str], str], Callable[[str], str]]]
+    writers: Mapping[int, tuple[Writer, Callable[[str], str]]]
     """For each value, how it is written in its type and how it is escaped."""
 
 
 class Operation:
-    def __init__(self, described: Any) -> None:
-        self._described = described
-        self._kept_template = lru_cache(maxsize=256)(self._template)
+    def __init__(self, described: Any, schema: Any, types: SimpleTypes) -> None:
+        self.described = described
         self.name: str = described.name
         self.is_addressed = bool(described.abstract.wsa_action)
+        self.header_names = dict(described.input.header.type.elements).keys()
+        self._schema = schema
+        self._types = types
+        self._kept_template = lru_cache(maxsize=256)(self._template)
         action = described.soapaction or ""
         self.headers = {"SOAPAction": f'"{action}"', "Content-Type": "text/xml; charset=utf-8"}
         if isinstance(described.binding, Soap12Binding):
             named = f'; action="{action}"' if action else ""
             self.headers["Content-Type"] = f"application/soap+xml; charset=utf-8{named}"
 
+    def arguments(self) -> Arguments:
+        return Arguments(self._schema, self._types)
+
     def render(self, values: Sequence[Leaf], extras: dict[str, str]) -> bytes:
         """`extras` fills the holes that are not parameters, and is XML already."""
-        shape = tuple(
-            [(each.place, path, Filling.NIL if value is None else Filling.VALUE) for each, path, value in values]
-        )
+        shape = tuple([(binding.place, path, _filling(path, value)) for binding, path, value in values])
+        make = self._kept_template if len(shape) <= _LARGEST_KEPT_SHAPE else self._template
         try:
-            template = self._kept_template(shape) if len(shape) <= _LARGEST_KEPT_SHAPE else self._template(shape)
+            template = make(shape, bool(extras["headers"]))
         except Misfit as misfit:
             raise Unmappable(_explain(*misfit.mistakes[0], values)) from None
         filled = extras | {str(number): _written(values[number], *how) for number, how in template.writers.items()}
@@ -71,96 +77,115 @@ class Operation:
         pieces[1::2] = [filled[name] for name in pieces[1::2]]
         return "".join(pieces).encode()
 
-    def check(self, bindings: Sequence[Binding], at: Position, problems: Problems) -> None:
-        values = [leaf for each in in_envelope(bindings) for leaf in _as_far_as_known(each)]
+    def problems_of(self, bindings: Sequence[Binding]) -> Iterator[tuple[Position | None, str]]:
+        """All that can be known before a Request arrives."""
+        values = [
+            (each, *leaf) for each in bindings for leaf in leaves(each.path, "" if each.source else each.constant)
+        ]
+        shape = tuple((leaf[0].place, leaf[1], _foreseen_filling(leaf)) for leaf in values)
+        holes = [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)]
         try:
-            template = self._kept_template(tuple((leaf[0].place, leaf[1], _filling(leaf)) for leaf in values))
+            self._fill(shape, holes, has_more_headers=False)
         except Misfit as misfit:
             for number, text in misfit.mistakes:
-                problems.error(at if number is None else values[number][0].at, _explain(number, text, values))
-            return
-        for number, how in template.writers.items():
+                yield None if number is None else values[number][0].at, _explain(number, text, values)
+        for hole, leaf in zip(holes, values, strict=True):
+            binding, path, value = leaf
+            if binding.source:
+                # A structure takes no text at all, so any will show that mistake.
+                value = binding.sample if hole.is_written else "text"
             try:
-                if values[number][0].source is None:
-                    _written(values[number], *how)
+                if hole.filling is Filling.VALUE and value is not None:
+                    _written((binding, path, value), hole.write, escape_text)
             except Unmappable as refusal:
-                problems.error(values[number][0].at, str(refusal))
+                yield leaf[0].at, str(refusal)
 
-    def _template(self, shape: Shape) -> Template:
+    def _template(self, shape: Shape, has_more_headers: bool) -> Template:
         holes = [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)]
-        trees = {
-            place: nest((entry[1], hole) for entry, hole in zip(shape, holes, strict=True) if entry[0] is place)
-            for place in (Place.BODY, Place.SOAP_HEADER)
-        }
-        envelope = self._envelope(trees[Place.BODY], trees[Place.SOAP_HEADER])
-        pieces = _MARKER.split(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode())
-        values = [hole for hole in holes if hole.filling is Filling.VALUE]
-        rendered = set(pieces[1::2])
-        if dropped := [hole.number for hole in values if str(hole.number) not in rendered]:
-            raise Misfit(
-                [(number, "is excluded by another parameter: the WSDL allows one of them") for number in dropped]
-            )
+        pieces = self._fill(shape, holes, has_more_headers)
         writers = {
-            hole.number: (writer_for(hole.builtin), escape_attribute if hole.is_attribute else escape_text)
-            for hole in values
+            hole.number: (hole.write, escape_attribute if hole.is_attribute else escape_text)
+            for hole in holes
+            if hole.filling is Filling.VALUE
         }
         return Template(pieces, writers)
 
+    def _fill(self, shape: Shape, holes: Sequence[Hole], has_more_headers: bool) -> list[str]:
+        body, headers = (
+            nest((entry[1], hole) for entry, hole in zip(shape, holes, strict=True) if entry[0] is place)
+            for place in (Place.BODY, Place.SOAP_HEADER)
+        )
+        envelope = self._envelope(body, headers)
+        if has_more_headers:
+            get_or_create_header(envelope).text = "\ue000headers\ue001"
+        pieces = _MARKER.split(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode())
+        rendered = set(pieces[1::2])
+        meant = [hole.number for hole in holes if hole.filling is Filling.VALUE and hole.is_written]
+        is_whole = all(hole.filling is not Filling.UNSEEN for hole in holes)
+        if is_whole and (dropped := [number for number in meant if str(number) not in rendered]):
+            raise Misfit(
+                [(number, "is excluded by another parameter: the WSDL allows one of them") for number in dropped]
+            )
+        return pieces
+
     def _envelope(self, body: Any, headers: Any) -> etree._Element:
-        message = self._described.input
-        arguments = Arguments()
-        header_values = arguments.of_children(message.header.type, f"the headers of {self.name}", headers)
+        message, arguments = self.described.input, self.arguments()
+        header_values = arguments.of_children(
+            message.header.type, f"the headers of {self.name}", headers, (), all_optional=True
+        )
         positional, named = self._body_arguments(arguments, body)
         if arguments.mistakes:
             raise Misfit(arguments.mistakes)
         try:
-            envelope: etree._Element = message.serialize(*positional, _soapheaders=header_values, **named).content
-        except ZeepError as error:
-            raise Misfit([(None, f"{self.name} lacks a parameter that the WSDL requires: {error}")]) from None
-        except (TypeError, ValueError, AttributeError) as error:
+            envelope: etree._Element = message.serialize(*positional, **named).content
+            for name, element in message.header.type.elements:
+                if header_values.get(name, xsd.SkipValue) is not xsd.SkipValue:
+                    element.render(get_or_create_header(envelope), header_values[name])
+        except TypeError:
+            raise Misfit([(None, f"some parameters of {self.name} exclude each other: {', '.join(named)}")]) from None
+        except (ZeepError, ValueError, AttributeError) as error:
             raise Misfit([(None, f"the parameters do not fit {self.name}: {error}")]) from None
         if self.is_addressed:
-            WsAddressingPlugin("\ue000address\ue001").egress(envelope, {}, self._described, {})
+            WsAddressingPlugin("\ue000address\ue001").egress(envelope, {}, self.described, {})
             for message_id in envelope.iter(f"{{{ns.WSA}}}MessageID"):
                 message_id.text = "urn:uuid:\ue000uuid\ue001"
         return envelope
 
     def _body_arguments(self, arguments: Arguments, tree: Any) -> tuple[list[Any], dict[str, Any]]:
-        body = self._described.input.body
-        if body is None:
-            return [], arguments.of_children(
-                xsd.Sequence([]), self.name, tree if isinstance(tree, dict) else {".": tree}
-            )
-        if isinstance(body.type, xsd.ComplexType):
-            if not isinstance(tree, dict):
-                names = [name for name, _ in body.type.elements]
-                tree = {names[0] if len(names) == 1 else ".": tree}
-            return [], arguments.of_children(body.type, self.name, tree)
-        if tree == {}:
-            raise Misfit([(None, f'{self.name} takes one simple value; add a parameter named "."')])
-        return [arguments.of_element(body, tree)], {}
+        body = self.described.input.body
+        if body is not None and not isinstance(body.type, xsd.ComplexType):
+            if tree == {}:
+                raise Misfit([(None, f'{self.name} takes one simple value; add a parameter named "."')])
+            value = arguments.of_element(body, tree, ())
+            return ["" if value is xsd.SkipValue else value], {}
+        holder = xsd.Sequence([]) if body is None else body.type
+        if isinstance(tree, Hole) and tree.filling is Filling.UNSEEN:
+            return [], {name: xsd.SkipValue for name, element in holder.elements if not element.is_optional}
+        if not isinstance(tree, dict):
+            names = [name for name, _ in holder.elements]
+            tree = {names[0] if len(names) == 1 else ".": tree}
+        return [], arguments.of_children(holder, self.name, tree, ())
 
 
-def in_envelope(bindings: Sequence[Binding]) -> list[Binding]:
-    return [binding for binding in bindings if binding.place in (Place.BODY, Place.SOAP_HEADER)]
+def _filling(path: Path, value: Any) -> Filling | str:
+    if value is None:
+        return Filling.NIL
+    return str(value) if path and path[-1] == XSI_TYPE else Filling.VALUE
 
 
-def _as_far_as_known(binding: Binding) -> Iterator[Leaf]:
-    for path, value in leaves(binding.path, "" if binding.source else binding.constant):
-        yield binding, path, value
+def _foreseen_filling(leaf: Leaf) -> Filling | str:
+    binding, path, value = leaf
+    if binding.source and (binding.wanted is As.JSON or path[-1:] == (XSI_TYPE,)):
+        return Filling.UNSEEN
+    return _filling(path, value)
 
 
-def _filling(leaf: Leaf) -> Filling:
-    binding, _, value = leaf
-    if binding.source and binding.wanted is As.JSON:
-        return Filling.UNSEEN_TREE
-    return Filling.NIL if value is None else Filling.VALUE
-
-
-def _written(leaf: Leaf, write: Callable[[str], str], escape: Callable[[str], str]) -> str:
+def _written(leaf: Leaf, write: Writer, escape: Callable[[str], str]) -> str:
     binding, _, value = leaf
     try:
-        return escape(write(as_text(value)))
+        # Escaping comes first too, because it refuses what the validator could not even hold.
+        escaped = escape(text := value if isinstance(value, str) else as_text(value))
+        return escaped if write is str or isinstance(value, Masked) else escape(write(text))
     except ValueError as error:
         raise binding.refusal(str(error)) from None
 

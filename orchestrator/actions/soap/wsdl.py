@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -11,10 +11,15 @@ from zeep.settings import Settings
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
 
+from orchestrator.actions.http.addresses import is_whole
+from orchestrator.actions.http.servers import Server
+from orchestrator.actions.http.settings import SoapSettings
 from orchestrator.actions.scope import Scope
+from orchestrator.actions.soap.downloads import local_copy
 from orchestrator.actions.soap.operation import Operation
+from orchestrator.actions.soap.simple_types import SimpleTypes
 from orchestrator.bundled import SCHEMAS
-from orchestrator.config.sources import Sources, beside
+from orchestrator.config.sources import beside
 from orchestrator.model.problems import Position, Problems, Refusal, hint
 
 _BUNDLED = "bundled:"
@@ -26,78 +31,92 @@ _STANDARD = {
     "www.w3.org/2001/xml.xsd": "XML/xml.xsd",
     "www.w3.org/2009/01/xml.xsd": "XML/xml.xsd",
 }
+_MOST_DOCUMENTS = 1000
 
 
-class _NamesOperation(Protocol):
-    @property
-    def operation(self) -> str: ...
+def standard_schema(url: str) -> bytes | None:
+    parts = urlsplit(url)
+    standard, package = _STANDARD.get(f"{parts.netloc}{parts.path}".rstrip("/")), find_spec("xmlschema")
+    return (Path(str(package.origin)).parent / "schemas" / standard).read_bytes() if standard and package else None
 
-    def position(self, setting: str) -> Position: ...
 
-
-class _Files:
+class _Documents:
     """Stands in for zeep's transport."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, root: str, scope: Scope, server: Server | None, types: SimpleTypes) -> None:
+        self._is_remote = is_whole(root)
+        self._scope = scope
+        self._server = server
+        self._types = types
+        self._loaded: dict[str, bytes] = {}
 
     def load(self, url: str) -> bytes:
-        parts = urlsplit(url)
-        if standard := _STANDARD.get(f"{parts.netloc}{parts.path}".rstrip("/")):
-            package = find_spec("xmlschema")
-            assert package
-            return (Path(str(package.origin)).parent / "schemas" / standard).read_bytes()
-        if parts.scheme != "file":
-            raise Refusal(f"it imports {url}; save that beside it, and import it by its file name")
-        path = url2pathname(parts.path)
-        return Path(path).read_bytes() if Path(path).parent == SCHEMAS else self._sources.file(path)
+        if url not in self._loaded:
+            if len(self._loaded) == _MOST_DOCUMENTS:
+                raise Refusal(f"it imports more than {_MOST_DOCUMENTS:,} documents")
+            self._loaded[url] = self._types.take_from(standard_schema(url) or self._read(url), url)
+        return self._loaded[url]
+
+    def _read(self, url: str) -> bytes:
+        if is_whole(url):
+            return local_copy(url, self._scope, self._server)
+        if self._is_remote or urlsplit(url).scheme != "file":
+            raise Refusal(f"it may not import {url}")
+        path = url2pathname(urlsplit(url).path)
+        return Path(path).read_bytes() if Path(path).parent == SCHEMAS else self._scope.sources.file(path)
 
 
 class Wsdl:
-    def __init__(self, path: str, sources: Sources) -> None:
-        transport: Any = _Files(sources)
-        self.name = os.path.basename(path)
-        self.document = Document(Path(path).as_uri(), transport, settings=Settings())
+    def __init__(self, location: str, scope: Scope, server: Server | None) -> None:
+        self.name = location if is_whole(location) else os.path.basename(location)
+        self.types = SimpleTypes()
+        transport: Any = _Documents(location, scope, server, self.types)
+        url = location if is_whole(location) else Path(location).as_uri()
+        self.document = Document(url, transport, settings=Settings(force_https=False))
         self.operations: dict[tuple[str, str, str], Operation] = {}
+        self.ports = {
+            (service.name, port.name): port
+            for service in self.document.services.values()
+            for port in service.ports.values()
+            if isinstance(port.binding, SoapBinding)
+        }
+        self.offered = [(*key, name) for key, port in self.ports.items() for name in port.binding.all()]
+
+    def operation(self, key: tuple[str, str, str]) -> Operation:
+        if key not in self.operations:
+            self.operations[key] = Operation(self.ports[key[:2]].binding.get(key[2]), self.document.types, self.types)
+        return self.operations[key]
 
 
-def load_wsdl(written: str, at: Position, scope: Scope) -> Wsdl | None:
+def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -> Wsdl | None:
     if written.startswith(_BUNDLED):
-        path = str(SCHEMAS / written.removeprefix(_BUNDLED))
+        location = str(SCHEMAS / written.removeprefix(_BUNDLED))
         note = "the bundled WSDL is in use, which is modelled on the product; add <wsdl> to use your server's own"
         scope.once(written, lambda: scope.problems.warn(at, note))
     else:
-        path = beside(at.file, written)
+        location = written if is_whole(written) else beside(at.file, written)
 
     def load() -> Wsdl | str:
         try:
-            return Wsdl(path, scope.sources)
+            return Wsdl(location, scope, server)
         except Exception as error:  # zeep meets a malformed description with exceptions of every kind.
             return f"the WSDL does not load: {error or type(error).__name__}"
 
-    loaded = scope.once((Wsdl, path), load)
+    loaded = scope.once((Wsdl, location), load)
     if isinstance(loaded, str):
         scope.problems.error(at, loaded)
         return None
     return loaded
 
 
-def find_operation(
-    wsdl: Wsdl, service: str | None, port: str | None, call: _NamesOperation, problems: Problems
-) -> Operation | None:
-    offered = {
-        (each_service.name, each_port.name, name): operation
-        for each_service in wsdl.document.services.values()
-        for each_port in each_service.ports.values()
-        if isinstance(each_port.binding, SoapBinding)
-        for name, operation in each_port.binding.all().items()
-    }
-    if not offered:
+def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, str, str] | None:
+    """The service, the port and the operation."""
+    keys = wsdl.offered
+    if not keys:
         problems.error(call.position("wsdl"), f"{wsdl.name} offers no SOAP operation; name the file with the <service>")
         return None
-    keys = list(offered)
-    for column, (setting, name) in enumerate([("service", service), ("port", port), ("operation", call.operation)]):
-        known = dict.fromkeys(key[column] for key in keys)
+    for column, setting in enumerate(("service", "port", "operation")):
+        name, known = getattr(call, setting), dict.fromkeys(key[column] for key in keys)
         if name is not None and name not in known:
             problems.error(call.position(setting), f'{setting} "{name}" is not in {wsdl.name}{hint(name, known)}')
             return None
@@ -105,6 +124,9 @@ def find_operation(
     if len(services := dict.fromkeys(key[0] for key in keys)) > 1:
         problems.error(call.position("operation"), f"{', '.join(services)} all offer it; add <service> to choose one")
         return None
-    if keys[0] not in wsdl.operations:
-        wsdl.operations[keys[0]] = Operation(offered[keys[0]])
-    return wsdl.operations[keys[0]]
+    return keys[0]
+
+
+def find_operation(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> Operation | None:
+    key = find_key(wsdl, call, problems)
+    return wsdl.operation(key) if key else None

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Text()),
         sa.Column("request", sa.Text()),
         sa.Column("reply", sa.Text()),
+        sa.Column("last_reply", sa.Text()),
         sa.Column("log", sa.Text()),
         sa.PrimaryKeyConstraint("run_id", "number"),
     )
@@ -86,6 +87,7 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.BigInteger()),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("is_result", sa.Boolean(), nullable=False),
         sa.Column("content_type", sa.Text()),
         sa.Column("message_id", sa.Text()),
         sa.Column("correlation_id", sa.Text()),
@@ -111,6 +113,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("expires_at IS NOT NULL"),
     )
     op.create_table(
+        "rate_marks",
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+    )
+    op.create_index("rate_marks_by_lane", "rate_marks", ["lane", "at", "count"])
+    op.create_table(
         "receipts",
         sa.Column("id", _ID, nullable=False),
         sa.Column("connection", sa.Text(), nullable=False),
@@ -128,6 +137,7 @@ def upgrade() -> None:
         sa.Column("settled_at", sa.BigInteger()),
         sa.Column("settled_as", sa.Text()),
         sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("is_result", sa.Boolean(), nullable=False),
         sa.Column("content_type", sa.Text()),
         sa.Column("message_id", sa.Text()),
         sa.Column("correlation_id", sa.Text()),
@@ -164,6 +174,8 @@ def upgrade() -> None:
         sa.Column("zone", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=False),
         sa.Column("endpoints", sa.Text(), nullable=False),
+        sa.Column("rates", sa.Text(), nullable=False),
+        sa.Column("limits", sa.Text(), nullable=False),
         sa.Column("queues", sa.Text(), nullable=False),
         sa.Column("request_queue", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -182,11 +194,17 @@ def upgrade() -> None:
         sa.Column("due_at", sa.BigInteger(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.Column("lane", sa.Text()),
+        sa.Column("line", sa.Text()),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("hold", sa.Text()),
         sa.Column("wake_at", sa.BigInteger()),
         sa.Column("expires_at", sa.BigInteger()),
         sa.Column("deadline_at", sa.BigInteger()),
+        sa.Column("errand_at", sa.BigInteger()),
+        sa.Column("errand_owner", sa.Text()),
+        sa.Column("in_doubt", sa.Boolean()),
+        sa.Column("pinned_revision", sa.Integer()),
+        sa.Column("resends", sa.Integer(), nullable=False),
         sa.Column("missed", sa.BigInteger()),
         sa.Column("missed_from", sa.BigInteger()),
         sa.Column("retried_by", sa.Text()),
@@ -196,6 +214,7 @@ def upgrade() -> None:
         sa.Column("message_id", sa.Text()),
         sa.Column("correlation_id", sa.Text()),
         sa.Column("reply_to", sa.Text()),
+        sa.Column("result_type", sa.Text()),
         sa.Column("reason", sa.Text()),
         sa.Column("owner", sa.Text()),
         sa.Column("revision_id", sa.Integer()),
@@ -205,7 +224,9 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Text()),
         sa.Column("request", sa.Text()),
         sa.Column("reply", sa.Text()),
+        sa.Column("last_reply", sa.Text()),
         sa.Column("log", sa.Text()),
+        sa.Column("outputs", sa.Text()),
         sa.Column("fields", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -242,9 +263,16 @@ def upgrade() -> None:
     op.create_index(
         "runs_ready",
         "runs",
-        ["lane", "priority", "id"],
+        ["line", "priority", "id"],
         sqlite_where=sa.text("state = 'queued' AND hold IS NULL"),
         postgresql_where=sa.text("state = 'queued' AND hold IS NULL"),
+    )
+    op.create_index(
+        "runs_unfinished",
+        "runs",
+        ["identifier", "state"],
+        sqlite_where=sa.text("state IN ('sending', 'running', 'unknown')"),
+        postgresql_where=sa.text("state IN ('sending', 'running', 'unknown')"),
     )
     op.create_index(
         "runs_waking",
@@ -252,6 +280,13 @@ def upgrade() -> None:
         ["wake_at"],
         sqlite_where=sa.text("wake_at IS NOT NULL"),
         postgresql_where=sa.text("wake_at IS NOT NULL"),
+    )
+    op.create_index(
+        "runs_with_errands",
+        "runs",
+        ["lane", "errand_at"],
+        sqlite_where=sa.text("errand_at IS NOT NULL"),
+        postgresql_where=sa.text("errand_at IS NOT NULL"),
     )
     op.create_table(
         "timers",

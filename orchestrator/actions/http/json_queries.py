@@ -1,0 +1,92 @@
+"""JMESPath, with guards against the mistakes that would silently give a wrong answer."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+from jmespath.parser import ParsedResult
+
+from orchestrator.model.problems import hint
+
+_CHAINS = ("subexpression", "index_expression", "pipe")
+_PROJECTIONS = ("projection", "filter_projection", "flatten")
+
+
+def compile_query(expression: str) -> Callable[[Any], Any]:
+    try:
+        compiled = jmespath.compile(expression)
+    except JMESPathError:
+        examples = "job.id, state == 'DONE' or code == `8`"
+        raise ValueError(f"is not a JMESPath expression such as {examples}") from None
+    for node in _nodes(compiled.parsed):
+        _check(node)
+
+    def search(document: Any) -> Any:
+        try:
+            return None if document is None else compiled.search(document)
+        except (JMESPathError, TypeError):
+            return None
+
+    return search
+
+
+def _nodes(node: Any) -> Iterator[Any]:
+    if isinstance(node, dict):
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
+
+
+def _check(node: Any) -> None:
+    known = Functions.FUNCTION_TABLE
+    if node["type"] == "function_expression" and node["value"] not in known:
+        raise ValueError(f"calls {node['value']}, which JMESPath does not have{hint(node['value'], known)}")
+    if (
+        node["type"] == "comparator"
+        and node["children"][1]["type"] == "field"
+        and node["children"][0]["type"] != "literal"
+    ):
+        # Both state == "DONE" and ok == true compare with a field, and hold whenever neither field is there.
+        name = node["children"][1]["value"]
+        meant = f"`{name}`" if name in ("true", "false", "null") else f"'{name}'"
+        raise ValueError(f"compares with a field named {name}; write {meant} for the value, or @.{name} for the field")
+
+
+def ends_in_nothing(expression: str, document: Any) -> bool:
+    """Whether the way leads to an empty list, an empty object or a null, and not to a name that is missing."""
+    for step in _steps(jmespath.compile(expression).parsed):
+        if document in (None, [], {}):
+            return True
+        wanted = dict if step["type"] == "field" else list
+        if not isinstance(document, wanted) or (wanted is dict and step["value"] not in document):
+            return False
+        if step["type"] in ("projection", "filter_projection") and _drops_items(step, document):
+            return False
+        document = _apply(step, document)
+    return document in (None, [], {})
+
+
+def _steps(node: Any) -> Iterator[Any]:
+    if node["type"] in _CHAINS:
+        for child in node["children"]:
+            yield from _steps(child)
+    elif node["type"] in _PROJECTIONS:
+        yield from _steps(node["children"][0])
+        yield node | {"children": [{"type": "identity", "children": []}, *node["children"][1:]]}
+    elif node["type"] not in ("identity", "current"):
+        yield node
+
+
+def _drops_items(projection: Any, items: Any) -> bool:
+    identity, _, *condition = projection["children"]
+    whole_items = _apply(projection | {"children": [identity, identity, *condition]}, items)
+    return bool(whole_items) and not _apply(projection, items)
+
+
+def _apply(step: Any, document: Any) -> Any:
+    try:
+        return ParsedResult("", step).search(document)
+    except (JMESPathError, TypeError):
+        return False

@@ -1,0 +1,104 @@
+"""An endpoint as it is compiled, and one kind of request to it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from yarl import URL
+
+from orchestrator.actions.action import Lane
+from orchestrator.actions.http.addresses import origin_of, under
+from orchestrator.actions.http.endpoint_settings import Auth, Endpoint, Scheme
+from orchestrator.actions.http.exchange import HttpRequest, Reply
+from orchestrator.actions.http.selectors import Selector, Test
+from orchestrator.actions.http.target import Target
+from orchestrator.actions.parameters import Binding
+from orchestrator.model.runs import Job
+from orchestrator.secrets.vault import Reference
+
+
+class Payload(Protocol):
+    """What differs between SOAP and REST."""
+
+    method: str
+    headers: dict[str, str]
+
+    def write(self, job: Job, url: str, security: str) -> bytes | None: ...
+
+    def fault_in(self, reply: Reply) -> str | None: ...
+
+    def try_value(self, binding: Binding, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    server: "Server"
+    target: Target
+    payload: Payload
+    bindings: tuple[Binding, ...]
+
+    @cached_property
+    def secrets(self) -> tuple[Reference, ...]:
+        return tuple(secret for binding in self.bindings for secret in binding.secrets)
+
+    def render(self, job: Job, headers: dict[str, str], security: str = "") -> HttpRequest:
+        """`security` is the WS-Security header, which only SOAP has a place for."""
+        url = self.target.url(job)
+        body = self.payload.write(job, url, security)
+        return HttpRequest(self.payload.method, url, self.target.headers(job, headers | self.payload.headers), body)
+
+
+@dataclass(frozen=True)
+class Credential:
+    settings: Auth
+    secret: Reference | None
+    expired: Test | None
+    login: Call | None = None
+    token: Selector | None = None
+
+
+@dataclass(frozen=True)
+class Certificates:
+    authorities: str | None = None
+    certificate: str | None = None
+    """A path, like `key`: they are read from the disk when they are used, and never stored."""
+    key: str | None = None
+    secret: Reference | None = None
+
+
+@dataclass(eq=False)
+class Server:
+    settings: Endpoint
+    is_declared: bool = False
+    certificates: Certificates | None = None
+    proxy_secret: Reference | None = None
+    credentials: list[Credential] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @cached_property
+    def lane(self) -> Lane:
+        settings = self.settings
+        rate = (settings.rate.count, settings.rate.per) if settings.rate else None
+        return Lane(
+            settings.name, settings.concurrency, settings.timeout, rate, bool(settings.auth or self.proxy_secret)
+        )
+
+    @cached_property
+    def origin(self) -> str:
+        return origin_of(self.settings.url)
+
+    @property
+    def probe_url(self) -> str:
+        return str(URL(under(self.settings.url, self.settings.probe)))
+
+    @property
+    def has_token(self) -> bool:
+        return any(auth.type is Scheme.OAUTH2 or "token" in auth.written for auth in self.settings.auth)
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal across revisions while a login that was made for one is good for the other."""
+        return repr((self.settings, self.certificates, self.proxy_secret, [each.secret for each in self.credentials]))

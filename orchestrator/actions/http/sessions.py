@@ -1,0 +1,160 @@
+"""A node's dealings with one server: its credentials, its login, and the secrets that it may echo."""
+
+import asyncio
+import ssl
+from dataclasses import dataclass, replace
+from urllib.parse import quote_plus
+
+from orchestrator.actions.http.client import HttpClient, Route
+from orchestrator.actions.http.credentials import basic, header_for, security_header, tls_context
+from orchestrator.actions.http.endpoint_settings import ClientAuth, Scheme
+from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, NotSent, Reply
+from orchestrator.actions.http.logins import Login, LoginFailed, login_from
+from orchestrator.actions.http.servers import Call, Credential, Server
+from orchestrator.actions.http.verdicts import objection
+from orchestrator.actions.parameters import Unmappable
+from orchestrator.model.clock import Clock
+from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.model.runs import Job, State
+from orchestrator.secrets.scrubber import Scrubber
+from orchestrator.secrets.vault import Reference, Unreadable, Vault
+
+_MOST_SESSIONS = 20_000
+
+
+class Sessions:
+    def __init__(self, vault: Vault, clock: Clock) -> None:
+        self._shared = _Shared(HttpClient(), vault, clock)
+        self._sessions: dict[str, Session] = {}
+        self._scrubbers: dict[str, Scrubber] = {}
+
+    def of(self, server: Server) -> "Session":
+        if (session := self._sessions.get(server.identity)) is None:
+            scrubber = self._scrubbers.setdefault(server.name, Scrubber())
+            session = self._sessions[server.identity] = Session(server, scrubber, self._shared)
+            if len(self._sessions) > _MOST_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+        return session
+
+    async def close(self) -> None:
+        await self._shared.http.close()
+
+
+@dataclass(frozen=True)
+class _Shared:
+    http: HttpClient
+    vault: Vault
+    clock: Clock
+
+
+class Session:
+    def __init__(self, server: Server, scrubber: Scrubber, shared: _Shared) -> None:
+        self.scrubber = scrubber
+        self._server = server
+        self._http, self._vault, self._clock = shared.http, shared.vault, shared.clock
+        self._plain_route = None if server.certificates or server.settings.proxy else Route(server.settings.timeout)
+        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._signer = next((each for each in server.credentials if each.login), None)
+        self._login: Login | None = None
+        self._logging_in: asyncio.Task[Login] | None = None
+
+    async def exchange(self, call: Call, job: Job, headers: dict[str, str]) -> Exchange:
+        try:
+            if self._signer is None:
+                return await self._send(call, job, headers, None)
+            known = self._login
+            login = await self._current_login(self._signer)
+            exchange = await self._send(call, job, headers, login)
+            if exchange.is_unauthorised:
+                self._login = None if self._login is login else self._login
+                if login is known:
+                    # It was good before, so it has only expired. The job did not start, and may go again.
+                    return await self._send(call, job, headers, await self._current_login(self._signer))
+            return exchange
+        except Unreadable as refusal:
+            return Exchange(objection=Outcome(State.QUEUED, str(refusal), trouble=Trouble.UNAUTHORISED))
+        except LoginFailed as failure:
+            return Exchange(objection=failure.outcome)
+        except Unmappable as refusal:
+            return Exchange(objection=Outcome(State.FAILED, str(refusal), is_final=True))
+
+    async def probe(self) -> Reply:
+        """A harmless request, without credentials. Raises NotSent or NoAnswer."""
+        try:
+            return await self._http.send(HttpRequest("OPTIONS", self._server.probe_url, {}, None), self._route())
+        except Unreadable as refusal:
+            raise NotSent(str(refusal)) from None
+
+    async def _send(self, call: Call, job: Job, headers: dict[str, str], login: Login | None) -> Exchange:
+        security, digest = "", None
+        # A token service on another host gets only what its own call says.
+        is_for_the_server = call.target.origin == self._server.origin
+        for credential in self._server.credentials:
+            auth = credential.settings
+            if auth.type is Scheme.WSSE and credential.secret and is_for_the_server:
+                security, digest = security_header(auth, self._read(credential.secret), self._clock.now())
+            elif credential.secret and not credential.login and is_for_the_server:
+                headers = header_for(auth, self._read(credential.secret)) | headers
+        if login:
+            for each in login.secrets:
+                self.scrubber.learn(each)
+            headers = headers | login.headers
+        if call.secrets or login:
+            secrets = {each.name: self._read(each) for each in call.secrets}
+            job = replace(job, secrets=secrets, token=login.token if login else None)
+        request = call.render(job, headers, security)
+        shown = request.shown(leaving_out=security)
+        if not job.may_send():
+            return Exchange(objection=Outcome(State.QUEUED, "its node had lost touch with the store"))
+        try:
+            reply = await self._http.send(request, self._route())
+        except NotSent as error:
+            trouble = Trouble.UNAUTHORISED if error.is_unauthorised else Trouble.UNAVAILABLE
+            return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
+        except NoAnswer as error:
+            return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=Trouble.SILENT))
+        return Exchange(shown, reply, self._objection(call, reply), digest)
+
+    def _objection(self, call: Call, reply: Reply) -> Outcome | None:
+        for credential in self._server.credentials:
+            if credential.expired and credential.expired.holds(reply):
+                said = call.payload.fault_in(reply) or reply.status_line
+                return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=Trouble.UNAUTHORISED)
+        return objection(reply, call.payload.fault_in(reply), self._server.settings)
+
+    def _read(self, secret: Reference) -> str:
+        value = self._vault.read(secret)
+        self.scrubber.learn(value)
+        return value
+
+    def _route(self) -> Route:
+        if self._plain_route:
+            return self._plain_route
+        server, proxy = self._server, self._server.settings.proxy
+        if certificates := server.certificates:
+            stamps = [self._vault.watch(path) for path in (certificates.certificate, certificates.key) if path]
+            if self._tls is None or self._tls[0] != stamps:
+                self._tls = stamps, tls_context(certificates, self._vault)
+        authorization = (
+            basic(proxy.user or "", self._read(server.proxy_secret)) if proxy and server.proxy_secret else None
+        )
+        tls = self._tls[1] if self._tls else None
+        return Route(server.settings.timeout, tls, proxy.url or None if proxy else None, authorization)
+
+    async def _current_login(self, signer: Credential) -> Login:
+        assert signer.login
+        made_with = [self._read(each) for each in (signer.secret, *signer.login.secrets) if each]
+        if (login := self._login) and login.made_with == made_with and self._clock.monotonic() < login.renew_at:
+            return login
+        # However many runs need it at once there is one login, and its failure is theirs too.
+        if self._logging_in is None or self._logging_in.done():
+            self._logging_in = asyncio.create_task(self._log_in(signer, signer.login, made_with))
+        return await asyncio.shield(self._logging_in)
+
+    async def _log_in(self, signer: Credential, call: Call, made_with: list[str]) -> Login:
+        auth, headers, began = signer.settings, {}, self._clock.monotonic()
+        if auth.type is Scheme.OAUTH2 and auth.client_auth is ClientAuth.BASIC:
+            headers["Authorization"] = basic(quote_plus(auth.user or ""), quote_plus(made_with[0]))
+        exchange = await self._send(call, Job(0, "", self._clock.now(), {}, ""), headers, None)
+        self._login = login_from(exchange, signer, made_with, began)
+        return self._login

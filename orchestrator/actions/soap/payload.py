@@ -1,0 +1,84 @@
+"""A SOAP envelope for one job, and the Fault in its reply."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.actions.http.exchange import Reply
+from orchestrator.actions.http.servers import Server
+from orchestrator.actions.http.settings import SoapSettings
+from orchestrator.actions.parameters import Binding, Place, Unmappable
+from orchestrator.actions.paths import leaves
+from orchestrator.actions.scope import Scope
+from orchestrator.actions.soap.operation import Leaf, Operation
+from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
+from orchestrator.actions.xml_text import escape_text, xml_of
+from orchestrator.model.runs import Job
+
+
+class SoapPayload:
+    method = "POST"
+
+    def __init__(self, operation: Operation, bindings: Sequence[Binding]) -> None:
+        self.headers = operation.headers
+        self._operation = operation
+        self.described = [
+            each for each in bindings if each.place in (Place.BODY, Place.SOAP_HEADER) and not each.namespace
+        ]
+        self._undescribed = [each for each in bindings if each.namespace]
+
+    def write(self, job: Job, url: str, security: str) -> bytes:
+        values: list[Leaf] = []
+        for binding in self.described:
+            value = binding.read(job)
+            if isinstance(value, str):
+                values.append((binding, binding.path, value))
+            else:
+                values += [(binding, path, leaf) for path, leaf in leaves(binding.path, value)]
+        extras = {"headers": security + "".join([_header(each, job) for each in self._undescribed])}
+        if self._operation.is_addressed:
+            extras |= {"address": escape_text(url), "uuid": str(uuid.uuid4())}
+        return self._operation.render(values, extras)
+
+    def fault_in(self, reply: Reply) -> str | None:
+        # Most replies hold no such word, and then need not be parsed for it.
+        if b"Fault" not in reply.body and b"\0" not in reply.body:
+            return None
+        fault = None if reply.xml is None else reply.xml.find("Body/Fault")
+        if fault is None:
+            return "its text is not readable" if reply.xml is None and b"faultcode" in reply.body else None
+        said = fault.findtext("faultstring") or fault.findtext("Reason/Text") or "no text"
+        code = fault.findtext("faultcode") or fault.findtext("Code/Value") or "no code"
+        return f"{said.strip()} ({code.strip()})"
+
+    def try_value(self, binding: Binding, text: str) -> None:
+        tried = [replace(each, source=None, constant=text) if each is binding else each for each in self.described]
+        for at, problem in self._operation.problems_of(tried):
+            if at == binding.at:
+                raise Unmappable(problem)
+
+
+def _header(binding: Binding, job: Job) -> str:
+    try:
+        return xml_of({binding.name: {"@xmlns": binding.namespace, "#text": binding.read(job)}})
+    except ValueError as error:
+        raise binding.refusal(str(error)) from None
+
+
+def compile_payload(
+    settings: SoapSettings, bindings: Sequence[Binding], server: Server | None, scope: Scope
+) -> SoapPayload | None:
+    for setting in ("wsdl", "operation"):
+        if setting not in settings.written:
+            scope.problems.error(settings.at, f"this SOAP call lacks <{setting}>; add it")
+    wsdl = load_wsdl(settings.wsdl, settings.position("wsdl"), scope, server) if settings.wsdl else None
+    operation = find_operation(wsdl, settings, scope.problems) if wsdl and settings.operation else None
+    if not operation:
+        return None
+    payload = SoapPayload(operation, bindings)
+    for at, problem in operation.problems_of(payload.described):
+        scope.problems.error(at or settings.at, problem)
+    for binding in bindings:
+        if binding.place is Place.HEADER and binding.name.partition("/")[0] in operation.header_names:
+            scope.problems.error(binding.at, f'"{binding.name}" is a SOAP header; write <in>soap_header</in>')
+    return payload

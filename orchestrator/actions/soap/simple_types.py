@@ -1,0 +1,173 @@
+"""Checks each value against its XSD type and facets. zeep drops facets, sends `no` as true, and `abc` as an int.
+
+The simple types are taken out of a WSDL's schemas and compiled by themselves. That works for rpc/encoded services,
+and for the many real schemas whose complex types a validator refuses.
+"""
+
+import copy
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urljoin
+
+from lxml import etree
+from zeep.xsd.types import builtins
+
+from orchestrator.config.values import truth
+from orchestrator.model.markup import BadXml, parse_xml
+from orchestrator.model.problems import Refusal, quoted
+
+Writer = Callable[[str], str]
+"""Gives a value as its type writes it, or raises a ValueError that shows the value."""
+
+XS = "http://www.w3.org/2001/XMLSchema"
+_SIMPLE_TYPE = f"{{{XS}}}simpleType"
+_EXAMPLES = {"date": "2027-01-31", "dateTime": "2027-01-31T02:30:00Z", "time": "02:30:00", "decimal": "1234.5"}
+_TEXTS = ("string", "normalizedString", "anySimpleType")
+# Their validity depends on the document around them.
+_UNCHECKED = ("QName", "NOTATION", "IDREF", "IDREFS", "ENTITY", "ENTITIES", "ID")
+
+
+class SimpleTypes:
+    def __init__(self) -> None:
+        self.abstract: set[str] = set()
+        self._definitions: dict[str, etree._Element] = {}
+        self._adopted_by: dict[str, str] = {}
+        self._writers: dict[tuple[str, str], Writer] = {}
+
+    def take_from(self, document: bytes, url: str) -> bytes:
+        """Notes the document's simple types, and returns it with a name on each, by which zeep will refer to it."""
+        try:
+            root = parse_xml(document, allow_doctype=True)
+        except BadXml as error:
+            raise Refusal(f"{url.rpartition('/')[2]}:{error.line}: {error}") from None
+        for schema in list(root.iter(f"{{{XS}}}schema")):
+            namespace = schema.get("targetNamespace") or self._adopted_by.get(url, "")
+            for include in schema.iterchildren(f"{{{XS}}}include"):
+                self._adopted_by[urljoin(url, include.get("schemaLocation", ""))] = namespace
+            for kind in schema.iterchildren(f"{{{XS}}}complexType"):
+                if kind.get("abstract") in ("true", "1"):
+                    self.abstract.add(_qualified(namespace, kind.get("name", "")))
+            for choice in schema.iter(f"{{{XS}}}choice"):
+                # zeep calls every branch optional, so whether one really is has to be said on the choice.
+                if any(branch.get("minOccurs") == "0" for branch in choice):
+                    choice.set("minOccurs", "0")
+            for definition in list(schema.iter(_SIMPLE_TYPE)):
+                self._take(definition, schema, namespace)
+        return etree.tostring(root)
+
+    def _take(self, definition: etree._Element, schema: etree._Element, namespace: str) -> None:
+        holder = definition.getparent()
+        assert holder is not None
+        if holder is not schema and holder.tag not in (f"{{{XS}}}element", f"{{{XS}}}attribute"):
+            return
+        own = _with_full_names(definition, namespace)
+        if holder is not schema:
+            definition.set("name", f"anonymous.{len(self._definitions)}")
+            if not _refer(holder, definition, schema):
+                return
+        self._definitions[_qualified(namespace, definition.get("name", ""))] = own
+        if definition.find(f"{{{XS}}}restriction[@base]") is None:
+            # zeep forgets the name of a list or a union, and only ever writes our markers anyway.
+            definition[:] = [etree.Element(f"{{{XS}}}restriction")]
+            definition[0].set("base", etree.QName(XS, "string"))
+
+    def writer_for(self, zeep_type: Any) -> Writer:
+        is_builtin = isinstance(zeep_type, builtins.BuiltinType)
+        builtin = etree.QName(zeep_type._default_qname).localname if is_builtin else "string"
+        name = str(zeep_type.qname) if str(zeep_type.qname) in self._definitions else f"{{{XS}}}{builtin}"
+        if (name, builtin) not in self._writers:
+            self._writers[name, builtin] = self._writer(name, builtin)
+        return self._writers[name, builtin]
+
+    def _writer(self, name: str, builtin: str) -> Writer:
+        if builtin == "boolean":
+            return _boolean
+        if builtin in _UNCHECKED or (builtin in _TEXTS and name not in self._definitions):
+            return str
+        try:
+            schema = etree.XMLSchema(self._schema_for(name))
+        except etree.XMLSchemaParseError:
+            return self._writer(f"{{{XS}}}{builtin}", builtin) if name in self._definitions else str
+        example = f", such as {_EXAMPLES[builtin]}" if builtin in _EXAMPLES else ""
+
+        def write(text: str) -> str:
+            element = etree.Element("v")
+            element.text = written = text if builtin in _TEXTS else text.strip()
+            if schema.validate(element):
+                return written
+            facet = re.search(
+                r"\[facet '(\w+)'\] (?:The value '.*' |The value )(.*)", schema.error_log[0].message, re.S
+            )
+            why = (
+                f"is refused by the WSDL: it {facet[2].rstrip('.')}" if facet else f"is not a valid {builtin}{example}"
+            )
+            raise ValueError(f"{quoted(text)} {why}")
+
+        return write
+
+    def choices_of(self, zeep_type: Any) -> list[str]:
+        definition = self._definitions.get(str(zeep_type.qname))
+        return [] if definition is None else [each.get("value", "") for each in definition.iter(f"{{{XS}}}enumeration")]
+
+    def _schema_for(self, name: str) -> etree._Element:
+        """The type and those that it is made from, renamed into one namespace."""
+        schema = etree.Element(f"{{{XS}}}schema", nsmap={"xs": XS})
+        local: dict[str, str] = {}
+
+        def include(full: str) -> str:
+            if full.startswith(f"{{{XS}}}"):
+                return f"xs:{etree.QName(full).localname}"
+            if full not in self._definitions:
+                return "xs:string"
+            if full not in local:
+                local[full] = f"t{len(local)}"
+                schema.append(definition := copy.deepcopy(self._definitions[full]))
+                definition.set("name", local[full])
+                _map_references(definition, lambda _, reference: include(reference))
+            return local[full]
+
+        etree.SubElement(schema, f"{{{XS}}}element", name="v", type=include(name))
+        return etree.XML(etree.tostring(schema))
+
+
+def _qualified(namespace: str, name: str) -> str:
+    return f"{{{namespace}}}{name}" if namespace else name
+
+
+def _map_references(definition: etree._Element, change: Callable[[etree._Element, str], str]) -> None:
+    for node in list(definition.iter(etree.Element)):
+        for attribute in ("base", "itemType", "memberTypes"):
+            if written := node.get(attribute):
+                node.set(attribute, " ".join(change(node, each) for each in written.split()))
+
+
+def _with_full_names(definition: etree._Element, namespace: str) -> etree._Element:
+    """A copy that no longer depends on the prefixes around it."""
+    own = etree.XML(etree.tostring(definition, with_tail=False))
+
+    def in_full(node: etree._Element, reference: str) -> str:
+        prefix, _, name = reference.rpartition(":")
+        return _qualified(node.nsmap.get(prefix or None) or namespace, name)
+
+    _map_references(own, in_full)
+    return own
+
+
+def _refer(holder: etree._Element, definition: etree._Element, schema: etree._Element) -> bool:
+    """Moves an anonymous type to the top of its schema, if its holder has a way to name it there."""
+    target = schema.get("targetNamespace")
+    if (target is None and holder.nsmap.get(None)) or definition.nsmap != schema.nsmap:
+        del definition.attrib["name"]
+        return False
+    name = definition.get("name", "")
+    holder.set("type", etree.QName(target, name) if target else name)
+    schema.append(definition)
+    return True
+
+
+def _boolean(text: str) -> str:
+    try:
+        return "true" if truth(text) else "false"
+    except ValueError as error:
+        raise ValueError(f"{quoted(text)} {error}") from None

@@ -1,0 +1,47 @@
+"""The actions of earlier revisions, for the attempts that began under them."""
+
+import asyncio
+
+from orchestrator.actions.action import Action
+from orchestrator.model.runs import Claim, Step
+from orchestrator.revision.compiler import compile_snapshot
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.catalog import stored_snapshot
+from orchestrator.store.database import Store
+
+_MOST_ACTIONS = 20_000
+_LINGER_SECONDS = 30
+
+
+class Archive:
+    """It keeps the actions that were asked for, and a whole revision only for a moment, since that may be large."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._actions: dict[tuple[int, str, Step], Action | None] = {}
+        self._compiling: dict[int, asyncio.Task[Revision]] = {}
+
+    async def action_of(self, claim: Claim, live_id: int | None, live: Revision) -> Action | None:
+        """Raises a Refusal if this release cannot compile the claim's revision."""
+        number = claim.pinned_revision
+        if number is None:
+            return live.action(claim.identifier, claim.step)
+        key = number, claim.identifier, claim.step
+        if key not in self._actions:
+            revision = live if number == live_id else await asyncio.shield(self._revision(number))
+            self._actions[key] = revision.action(claim.identifier, claim.step)
+            if len(self._actions) > _MOST_ACTIONS:
+                del self._actions[next(iter(self._actions))]
+        return self._actions[key]
+
+    def _revision(self, number: int) -> asyncio.Task[Revision]:
+        if number not in self._compiling:
+            loop = asyncio.get_running_loop()
+            task = self._compiling[number] = asyncio.create_task(asyncio.to_thread(self._compile, number))
+            task.add_done_callback(lambda _: loop.call_later(_LINGER_SECONDS, self._compiling.pop, number))
+        return self._compiling[number]
+
+    def _compile(self, number: int) -> Revision:
+        with self._store.read() as tx:
+            snapshot = stored_snapshot(tx, number)
+        return compile_snapshot(snapshot).require()

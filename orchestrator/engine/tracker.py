@@ -1,0 +1,141 @@
+"""Follows jobs to their end, cancels them, and settles doubt: each under the revision that its attempt began with."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+
+from orchestrator.actions.action import Action, Lane, Tools
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.engine.crew import Crew, log_internal_error
+from orchestrator.engine.gates import Gates
+from orchestrator.engine.lease import Lease
+from orchestrator.engine.node import Node
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Errand, Job, State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.errands import give_up_overdue, record_errands, take_errands
+from orchestrator.store.transaction import Transaction
+
+RESEND_LIMIT = 8
+_REVIEW_SECONDS = 0.5
+_USUAL_CONCURRENCY = 16
+# Each errand is a moment on the event loop and on the writer, so that this many keep no timer waiting.
+_MOST_AT_ONCE = 64
+_AGAIN_SECONDS = 5.0
+
+
+class Tracker:
+    def __init__(self, node: Node, lease: Lease, tools: Tools) -> None:
+        self.crew: Crew[Errand] = Crew(node, record_errands)
+        self.gates = Gates(node, tools, "polling")
+        self.is_draining = False
+        self._node = node
+        self._lease = lease
+        self._tools = tools
+        # The writer's thread counts the one and the loop the other, so neither needs a lock.
+        self._begun: Counter[str] = Counter()
+        self._done: Counter[str] = Counter()
+        node.closing_steps.append(self._take)
+
+    async def run(self) -> None:
+        while True:
+            self.gates.review(await self._node.write(partial(self._give_up, held=dict(self._node.report.polling))))
+            await asyncio.sleep(_REVIEW_SECONDS)
+
+    def _give_up(self, tx: Transaction, revision: Revision, held: dict[str, str]) -> Revision:
+        for lane, why in held.items():
+            give_up_overdue(tx, revision, lane, why)
+        return revision
+
+    def _take(self, tx: Transaction, revision: Revision) -> None:
+        def room_in(name: str) -> int:
+            server = revision.endpoints.get(name)
+            lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())
+            return min(self.gates.allowance_of(lane).limit, _MOST_AT_ONCE) - (self._begun[name] - self._done[name])
+
+        if not self.is_draining and self._lease.is_held and (errands := take_errands(tx, self._node.id, room_in)):
+            tx.on_commit.append(partial(self._begun.update, [errand.lane for errand in errands]))
+            tx.after_commit.append(partial(self._launch, revision, tx.revision_id, errands))
+
+    def _launch(self, revision: Revision, revision_id: int | None, errands: Sequence[Errand]) -> None:
+        for errand in errands:
+            self.gates.note_sent(errand.lane)
+            self.crew.start(self._perform(errand, revision, revision_id))
+
+    async def _perform(self, errand: Errand, revision: Revision, revision_id: int | None) -> None:
+        try:
+            action = await self._node.archive.action_of(errand.claim, revision_id, revision)
+            assert action
+            job = errand.claim.job(lambda: True, errand.job_id)
+            outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
+        except Refusal as refusal:
+            outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
+        except Exception as error:
+            outcome = Outcome(errand.state, log_internal_error(errand.claim.run_id, error), again_in=_AGAIN_SECONDS)
+        if outcome.state is State.RUNNING is errand.state and errand.is_overdue:
+            reason = f"tracking passed its timeout; the job may still be running ({outcome.reason})"
+            outcome = replace(outcome, state=State.UNKNOWN, reason=reason, again_in=None)
+        self._done[errand.lane] += 1
+        self.crew.report(errand, outcome)
+
+    async def _follow(self, errand: Errand, action: Action, job: Job) -> Outcome:
+        assert isinstance(action, HttpAction)
+        by = errand.cancelled_by
+        # The job may have ended by itself, which then stands, whatever was asked.
+        polled = self._learn(action, await action.poll(job, self._tools))
+        if not by or polled.state is not State.RUNNING:
+            return polled
+        if not action.cancel_call:
+            return Outcome(
+                State.UNKNOWN, f"{by} stopped the tracking; the job may still be running, as there is no <cancel>"
+            )
+        answer = await action.cancel(job, self._tools)
+        if answer.state is State.CANCELLED:
+            after = await action.poll(job, self._tools)
+            return (
+                after
+                if after.state is State.SUCCEEDED
+                else replace(answer, reason=f"cancelled by {by}; {answer.reason}")
+            )
+        # `is_final` withdraws the request to cancel.
+        is_refused = answer.state is State.FAILED
+        again_in = polled.again_in if is_refused else min(polled.again_in or 0, _AGAIN_SECONDS)
+        return replace(answer, state=State.RUNNING, again_in=again_in, is_final=is_refused)
+
+    async def _settle(self, errand: Errand, action: Action, job: Job) -> Outcome:
+        was_accepted = errand.status is not None and errand.status < 300
+        may_resend = not was_accepted and not errand.cancelled_by and errand.resends < RESEND_LIMIT
+        if not isinstance(action, HttpAction) or not action.lookup:
+            if action.is_idempotent and may_resend:
+                return Outcome(State.QUEUED, "the action is idempotent")
+            return Outcome(State.UNKNOWN, errand.reason, is_final=True)
+        found, lookup = self._learn(action, await action.look_up(job, self._tools)), action.lookup.settings
+        if found.job_id:
+            return found
+        if action.is_idempotent and may_resend:
+            return replace(found, state=State.QUEUED, reason="the action is idempotent")
+        doubt = errand.reason.partition(" | ")[0]
+        if found.state is State.UNKNOWN:
+            again_in = min(max(errand.in_doubt_for.total_seconds() / 2, 1), 60)
+            return replace(
+                found,
+                reason=f"{doubt} | {found.reason}",
+                again_in=again_in if errand.in_doubt_for < lookup.timeout else None,
+            )
+        if (left := (lookup.settle - errand.in_doubt_for).total_seconds()) > 0:
+            reason = f"{doubt} | a lookup has not found it yet"
+            return replace(found, state=State.UNKNOWN, reason=reason, again_in=min(left, _AGAIN_SECONDS))
+        if errand.cancelled_by and not was_accepted:
+            return replace(found, state=State.CANCELLED, reason=f"cancelled by {errand.cancelled_by}; {found.reason}")
+        return (
+            found if may_resend else replace(found, state=State.UNKNOWN, reason=f"{doubt} | a lookup does not find it")
+        )
+
+    def _learn(self, action: HttpAction, outcome: Outcome) -> Outcome:
+        # A follow-up on another server is still held back with the lane of its run.
+        self.gates.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
+        return outcome

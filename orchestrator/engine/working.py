@@ -1,0 +1,38 @@
+"""The half of a node that performs runs: the dispatcher, the tracker, and the tools that they share."""
+
+import asyncio
+from contextlib import suppress
+
+from orchestrator.actions.action import Tools
+from orchestrator.actions.flows.workers import Workers
+from orchestrator.actions.http.sessions import Sessions
+from orchestrator.engine.dispatcher import Dispatcher
+from orchestrator.engine.lease import Lease
+from orchestrator.engine.node import Node
+from orchestrator.engine.tracker import Tracker
+from orchestrator.secrets.vault import Vault
+
+# A poll can be repeated by any node, so a stop does not wait long for one.
+_ERRAND_SECONDS = 2
+
+
+class Working:
+    def __init__(self, node: Node, lease: Lease) -> None:
+        vault = Vault()
+        self._tools = Tools(vault, Sessions(vault, node.clock), Workers())
+        self.dispatcher = Dispatcher(node, lease, self._tools)
+        self.tracker = Tracker(node, lease, self._tools)
+
+    async def drain(self) -> None:
+        self.dispatcher.is_draining = self.tracker.is_draining = True
+        await self.dispatcher.crew.drain()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.tracker.crew.drain(), _ERRAND_SECONDS)
+
+    async def close(self) -> None:
+        self.dispatcher.is_draining = self.tracker.is_draining = True
+        for half in (self.dispatcher, self.tracker):
+            await half.crew.close()
+            half.gates.close()
+        await self._tools.workers.close()
+        await self._tools.sessions.close()

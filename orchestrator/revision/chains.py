@@ -1,0 +1,69 @@
+"""Checks `<then>`, and whatever else waits for a job to end."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.parameters import fields_read_by
+from orchestrator.actions.paths import show_path
+from orchestrator.model.problems import Problems, hint
+from orchestrator.model.runs import Step
+from orchestrator.revision.revision import Compiled, Revision
+from orchestrator.revision.settings import Overlap
+
+
+def check_chains(revision: Revision, problems: Problems) -> None:
+    everyone = revision.orchestrations
+    for compiled in everyone.values():
+        _check_waiting(compiled, problems)
+        for name in compiled.followers:
+            if name in everyone:
+                _check_follower(compiled, everyone[name], problems)
+            else:
+                at = compiled.settings.position("then")
+                problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
+    graph = {name: each.followers for name, each in everyone.items() if each.followers}
+    while loop := _a_loop(graph):
+        at = everyone[loop[0]].settings.position("then")
+        problems.error(at, f"<then> makes an endless loop: {' > '.join(loop)}; remove one of them")
+        del graph[loop[0]]
+
+
+def _a_loop(graph: dict[str, list[str]]) -> list[str]:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) -> None:
+    at, name = leader.settings.position("then"), follower.identifier
+    if not follower.settings.written.keys() & {"flow", "rest", "webservice"}:
+        problems.error(at, f'<then> names "{name}", which has neither a flow nor an action to start')
+    if not follower.settings.enabled and leader.settings.enabled:
+        problems.warn(at, f'"{name}" is disabled, so its Requests will be kept as rejected')
+    remote = leader.settings.rest or leader.settings.webservice
+    outputs = [output.name for output in remote.outputs] if remote else []
+    for binding in fields_read_by(follower.steps[follower.step_of_request].bindings) if follower.steps else ():
+        if binding.field and not binding.has_default and binding.field[0] not in outputs:
+            fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
+            problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
+
+
+def _check_waiting(compiled: Compiled, problems: Problems) -> None:
+    action, settings = compiled.steps.get(Step.ACTION), compiled.settings
+    if not isinstance(action, HttpAction):
+        return
+    waiters = {
+        setting: settings.position(setting) for setting in ("then", "concurrency") if setting in settings.written
+    }
+    if (scheduler := settings.scheduler) and "overlap" in scheduler.written and scheduler.overlap is not Overlap.ALLOW:
+        waiters["overlap"] = scheduler.position("overlap")
+        if scheduler.overlap is Overlap.CANCEL and action.tracking and not action.cancel_call:
+            problems.error(waiters["overlap"], "the earlier job could not be cancelled; add <cancel> to the action")
+    for setting, at in waiters.items() if not action.knows_the_end else ():
+        problems.warn(
+            at,
+            f'<{setting}> waits for "{compiled.identifier}", which succeeds as soon as the server accepts it; '
+            'add <track>, or <track enabled="false"/> if the server answers only when the job is done',
+        )

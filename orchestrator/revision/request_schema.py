@@ -1,0 +1,202 @@
+"""An orchestration's XSD for its Requests. lxml validates them; xmlschema says what fields they can have."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from lxml import etree
+
+from orchestrator.actions.action import Action
+from orchestrator.actions.conversions import convert
+from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
+from orchestrator.actions.paths import show_path
+from orchestrator.actions.scope import Scope
+from orchestrator.config.sources import Sources, beside
+from orchestrator.model.fields import as_text
+from orchestrator.model.markup import NIL, BadXml, local_name, parse_xml
+from orchestrator.model.messages import JobRequest, Message
+from orchestrator.model.problems import Position, Problems, Refusal, hint
+
+_XS = "{http://www.w3.org/2001/XMLSchema}"
+_REFERRING = [f"{_XS}{name}" for name in ("include", "import", "redefine")]
+# One value of each primitive type that only some other types can take.
+_SAMPLES = {
+    "date": "2027-01-31",
+    "dateTime": "2027-01-31T02:30:00Z",
+    "time": "02:30:00",
+    "boolean": "true",
+    "duration": "P1D",
+}
+
+
+class RequestSchema:
+    def __init__(self, path: str, sources: Sources) -> None:
+        self.name = os.path.basename(path)
+        documents = _Documents(sources)
+        main = documents.gather(path)
+        self._validator = etree.XMLSchema(etree.fromstring(documents.texts[main], documents.parser(), base_url=main))
+        self._root = _model(main, documents.texts).elements.get("Request")
+        if self._root is None:
+            raise Refusal("it declares no element named Request")
+
+    def validate(self, request: JobRequest, message: Message | None = None) -> None:
+        """Fields are first put in the schema's order and namespaces, so JSON passes, and XML as people save it."""
+        fields = request.fields
+        if "Identifier" in _children(self._root):
+            fields = {"Identifier": request.identifier} | fields
+        try:
+            document = etree.Element(self._root.name)
+            _fill(document, self._root, as_text(fields))
+        except (ValueError, TypeError) as error:
+            raise Refusal(f"the Request does not fit {self.name}: {error}") from None
+        if self._validator.validate(document):
+            return
+        complaints = [entry.message for entry in list(self._validator.error_log)[:3]]
+        # Putting fields in order breaks up a group that repeats, which the message itself may have right.
+        if not (message and not message.is_json and self._validator.validate(parse_xml(message.body))):
+            raise Refusal(f"the Request does not fit {self.name}: {' '.join(complaints)[:1000]}")
+
+    def check(self, action: Action, problems: Problems) -> None:
+        for binding in fields_read_by(action.bindings):
+            try:
+                self._check_field(binding, action, problems)
+            except Unmappable as refusal:
+                problems.error(binding.at, f"{refusal}, and {self.name} allows that")
+
+    def _check_field(self, binding: Binding, action: Action, problems: Problems) -> None:
+        field, declared, is_optional = show_path(binding.field or ()), self._root, False
+        for step in binding.field or ():
+            if isinstance(step, int):
+                is_optional |= step > declared.min_occurs
+                continue
+            known = _children(declared) | _attributes(declared)
+            if step not in known:
+                if step not in ("#text", "Identifier") and not _is_open(declared):
+                    problems.error(binding.at, f'the field "{field}" is not in {self.name}{hint(step, known)}')
+                return
+            declared = known[step]
+            is_optional |= declared.use != "required" if step.startswith("@") else not declared.effective_min_occurs
+        if is_optional and not binding.has_default:
+            problems.warn(binding.at, f'{self.name} lets "{field}" be absent, and then the run fails; add a <default>')
+        for sample in _samples(declared.type):
+            try:
+                convert(sample, binding.wanted)
+            except ValueError as error:
+                raise binding.refusal(str(error)) from None
+            action.try_value(binding, sample)
+
+
+def load_request_schema(written: str, at: Position, scope: Scope) -> RequestSchema | None:
+    path = beside(at.file, written)
+
+    def load() -> RequestSchema | str:
+        try:
+            return RequestSchema(path, scope.sources)
+        except Exception as error:  # Two libraries read it, each with exceptions of its own.
+            return f"the schema {written} does not load: {str(error).strip().splitlines()[0]}"
+
+    loaded = scope.once((RequestSchema, path), load)
+    if isinstance(loaded, str):
+        scope.problems.error(at, loaded)
+        return None
+    return loaded
+
+
+class _Documents(etree.Resolver):
+    """A schema and those that it names, read through the revision's sources and given short addresses."""
+
+    def __init__(self, sources: Sources) -> None:
+        super().__init__()
+        self.texts: dict[str, bytes] = {}
+        self._sources = sources
+        self._addresses: dict[str, str] = {}
+
+    def gather(self, path: str) -> str:
+        if (known := os.path.normpath(path)) in self._addresses:
+            return self._addresses[known]
+        address = self._addresses[known] = f"http://revision.invalid/{len(self._addresses)}.xsd"
+        try:
+            root = parse_xml(self._sources.file(path))
+        except BadXml as error:
+            raise Refusal(f"{os.path.basename(path)}:{error.line}: {error}") from None
+        for reference in root.iterchildren(*_REFERRING):
+            if location := reference.get("schemaLocation"):
+                if urlsplit(location).scheme:
+                    raise Refusal(f"it names {location}; save that beside it, and name it by its file")
+                reference.set("schemaLocation", self.gather(beside(path, url2pathname(location))))
+        self.texts[address] = etree.tostring(root)
+        return address
+
+    def parser(self) -> etree.XMLParser:
+        parser = etree.XMLParser(resolve_entities=False, no_network=True)
+        parser.resolvers.add(self)
+        return parser
+
+    def resolve(self, url: Any, _public_id: Any, context: Any, /) -> Any:
+        return self.resolve_string(self.texts.get(url, b""), context, base_url=url)
+
+
+def _model(main: str, texts: dict[str, bytes]) -> Any:
+    import io
+    from urllib.request import BaseHandler, FileHandler, OpenerDirector, Request
+
+    import xmlschema
+
+    class Gathered(BaseHandler):
+        def http_open(self, request: Request) -> Any:
+            return io.BytesIO(texts.get(request.full_url, b""))
+
+    opener = OpenerDirector()
+    opener.add_handler(Gathered())
+    opener.add_handler(FileHandler())  # For the schemas that xmlschema itself ships.
+    return xmlschema.XMLSchema(main, opener=opener, defuse="never", use_fallback=False, validation="lax")
+
+
+def _particles(declared: Any) -> list[Any]:
+    kind = declared.type
+    return list(kind.content.iter_elements()) if kind.is_complex() and kind.has_complex_content() else []
+
+
+def _children(declared: Any) -> dict[str, Any]:
+    return {each.local_name: each for each in _particles(declared) if each.name}
+
+
+def _attributes(declared: Any) -> dict[str, Any]:
+    return {f"@{local_name(name)}": each for name, each in getattr(declared, "attributes", {}).items() if name}
+
+
+def _is_open(declared: Any) -> bool:
+    return any(not each.name for each in _particles(declared))
+
+
+def _fill(element: etree._Element, declared: Any, value: Any) -> None:
+    if value is None:
+        element.set(NIL, "true")
+        return
+    if not isinstance(value, dict):
+        element.text = value
+        return
+    children, attributes = (_children(declared), _attributes(declared)) if declared is not None else ({}, {})
+    for name in [*(name for name in children if name in value), *(name for name in value if name not in children)]:
+        if name == "#text":
+            element.text = value[name]
+        elif name.startswith("@"):
+            element.set(attributes[name].name if name in attributes else name[1:], value[name])
+        else:
+            child = children.get(name)
+            for item in value[name] if isinstance(value[name], list) else [value[name]]:
+                _fill(etree.SubElement(element, name if child is None else child.name), child, item)
+
+
+def _samples(kind: Any) -> Iterator[str]:
+    """Values that the type certainly allows."""
+    if not kind.is_simple():
+        return
+    if choices := kind.get_facet(f"{_XS}enumeration"):
+        yield from (each.get("value") for each in choices)
+        return
+    primitive = local_name(getattr(getattr(kind, "primitive_type", None), "name", ""))
+    candidates = ["1.5", "2"] if primitive in ("decimal", "float", "double") else [_SAMPLES.get(primitive, "")]
+    yield from [each for each in candidates if each and kind.is_valid(each)][:1]
