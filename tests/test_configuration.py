@@ -35,6 +35,8 @@ SAVED = {
     "utf-16 that still says utf-8": lambda text: text.encode("utf-16"),
     "latin-1": lambda text: text.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
     "blank line first": lambda text: f"\n  {text}".encode(),
+    "bom and a blank line first": lambda text: f"\n{text}".encode("utf-8-sig"),
+    "utf-8 that says utf-16": lambda text: text.replace("UTF-8", "utf-16").encode(),
     "spaces": lambda text: around_values(text, "  ", "\t "),
     "line breaks": lambda text: around_values(text, "\n    ", "\n  "),
     "comments": lambda text: around_values(text, "<!-- a --> ", " <!-- b -->"),

@@ -221,3 +221,53 @@ def test_a_late_success_stops_a_retry_that_has_not_begun(desk):
     desk.cli("retry", 1)
     desk.finish(first)
     assert desk.states() == ["succeeded"]
+
+
+def test_cancelling_the_retry_of_an_unknown_run_does_not_erase_the_doubt(desk):
+    desk.deploy(JOB)
+    desk.send(request(N=1))
+    desk.finish(desk.tick(), State.UNKNOWN)
+    desk.cli("retry", 1)
+    desk.cli("cancel", 1)
+    assert desk.states() == ["unknown"]
+    assert 'Identifier ""' in desk.cli("retry", "--identifier", "", "--state", "unknown", exit_code=1).stderr
+
+
+def test_a_full_queue_gets_each_firing_once(brokered):
+    brokered.rabbit.declare("FULL.IN", **{"x-max-length": 2, "x-overflow": "reject-publish"})
+    brokered.serve(orchestration("JOB", scheduler(every="PT1H", missed="all", queue_name="FULL.IN")))
+    brokered.clock.jump(hours=5)
+    taken = [until(lambda: brokered.take("FULL.IN"))[0] for _ in range(5)]
+    until(lambda: brokered.status()["queues"] == [])
+    assert (len(set(taken)), brokered.take("FULL.IN")) == (5, None)
+
+
+def test_a_clean_restart_under_load_leaves_no_message_without_an_id_in_doubt(brokered, server):
+    brokered.rabbit.declare(REQUESTS)
+    brokered.send(*[request(N=1)] * 4000, ids=[None] * 4000)
+    brokered.write(JOB.replace(f">{CONCURRENCY}<", ">64<"))
+    daemon = brokered.popen("serve")
+    until(lambda: server.received, pause=0.001)
+    daemon.terminate()
+    assert daemon.wait() == 0
+    brokered.spawn()
+    until(lambda: len(server.received) == 4000 and is_idle(brokered), seconds=90, pause=0.3)
+    assert brokered.status()["backlog"]["unknown"] == 0
+
+
+def test_large_messages_pass_in_small_portions(brokered):
+    brokered.serve(orchestration("JOB", rest()))
+    brokered.send(*[request(N="x" * 3_000_000)] * 8)
+    until(lambda: len(brokered.json("runs", "--state", "succeeded")) == 8, pause=0.5)
+
+
+def test_a_node_with_another_file_or_other_variables_does_not_replace_the_living_ones(local):
+    local.write('<Variable name="V" env="SOME_VALUE">usual</Variable>', JOB)
+    local.spawn(environment={"SOME_VALUE": "special"})
+    assert local.popen("serve").wait(30) == 1
+    local.config = local.put("test.xml", local.text_of())
+    assert local.popen("serve").wait(30) == 1
+    assert "the value of SOME_VALUE" in local.log
+    assert (local.status()["revision"], "its file, which is not" in local.log) == (1, True)
+    local.spawn("--replace")
+    assert local.status()["revision"] == 2

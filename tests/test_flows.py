@@ -134,15 +134,18 @@ def test_a_flow_runs_as_its_revision_has_it_whatever_is_on_the_disk(local):
     local.serve(flow(local, "import sibling\ndef work(context): print(sibling.WORD)"))
     local.put("flows/work.py", "def work(context):\n  print(")
     assert "work.py:2: not valid Python" in until(lambda: local.status()["config_error"])
+    local.put("flows/sibling.py", "WORD = 'two'")
     local.cli("start", "JOB", "--wait")
     with local.reloading():
-        local.put("flows/work.py", "def work(context): print('two')")
+        local.put("flows/work.py", "from sibling import WORD\ndef work(context): print(WORD)")
     local.cli("start", "JOB", "--wait")
     assert [local.show(number)["log"] for number in (1, 2)] == ["one", "two"]
 
 
 def test_a_long_log_keeps_its_beginning_and_its_end(local):
-    local.serve(flow(local, "def work(context):\n  for line in range(5000): print(line)"))
+    local.serve(flow(local, "def work(context):\n  for line in range(50_000): print(line)"))
     local.cli("start", "JOB", "--wait")
     lines = local.show(1)["log"].splitlines()
-    assert (lines[0], lines[500], lines[-1], len(lines)) == ("0", "[4,000 lines left out]", "4999", 1001)
+    [gap] = [line for line in lines if not line.isdigit()]
+    assert (lines[0], lines[-1], gap.endswith("bytes left out]")) == ("0", "49999", True)
+    assert len(lines) < 40_000

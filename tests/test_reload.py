@@ -1,7 +1,11 @@
 """Edits apply with no restart, and bad ones change nothing."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -147,3 +151,34 @@ def test_serve_exits_with_1_on_a_configuration_that_does_not_load(local):
     assert local.popen("serve").wait(30) == 1
     assert "orchestration.xml:2: <Orchestration> lacks <Identifier>" in local.log
     assert not (local.folder / ".orchestrator").exists()
+
+
+def test_half_a_flow_file_and_a_briefly_missing_include_do_not_go_live(local):
+    local.put("f.py", whole := "def f(context):\n    print(1)\n    print(2)\n")
+    included = local.put("jobs/a.xml", orchestration("JOB", "<flow>../f.py:f</flow>"))
+    local.serve("<Include>jobs/*.xml</Include>")
+    with local.reloading():
+        local.put("f.py", whole[:29])
+        included.rename(local.folder / "away")
+        time.sleep(1.5)
+        (local.folder / "away").rename(included)
+        local.put("f.py", whole + "    print(3)\n")
+    local.cli("start", "JOB", "--wait")
+    assert (local.status()["revision"], local.show(1)["log"]) == (2, "1\n2\n3")
+
+
+def test_the_store_outlives_a_swap_of_the_configurations_folder(local):
+    for release in ("r1", "r2"):
+        local.put(f"{release}/config/orchestration.xml", local.text_of(job(release)))
+    link = local.folder / "current"
+    said = []
+    for release in ("r1", "r2"):
+        link.unlink(missing_ok=True)
+        link.symlink_to(release)
+        command = [sys.executable, "-m", "orchestrator", "serve", "--config", link / "config" / "orchestration.xml"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
+            said.append(daemon.stderr.readline())
+            daemon.kill()
+        shutil.rmtree(local.folder / release)
+    assert "Created the store" in said[0]
+    assert "Created the store" not in said[1]

@@ -147,7 +147,8 @@ def test_publish_and_start_need_no_amqp_client(site, server):
         ("start", "a test"),
         ("publish", None),
     ]
-    site.cli("start", "JOB", "Other=1", "--wait", exit_code=1)
+    assert 'no parameter reads the field "Other"' in site.cli("start", "JOB", "Other=1", "--wait", exit_code=1).stderr
+    assert 'did you mean "N"' in site.cli("start", "JOB", "n=1", exit_code=1).stderr
 
 
 def test_publish_can_go_straight_to_the_broker_before_any_store_exists(brokered):

@@ -323,3 +323,24 @@ def test_a_firing_does_not_wait_behind_a_backlog_of_requests(desk):
     desk.send(*[request()] * 100)
     desk.finish(desk.tick()[:1])
     assert [claim.run_id for claim in desk.tick(seconds=10)] == [101]
+
+
+def test_a_start_by_hand_and_a_firing_wait_for_each_other(desk):
+    desk.deploy(job(every="PT10S"))
+    desk.cli("start", "JOB")
+    by_hand = desk.claim()
+    assert desk.tick(seconds=10) == []
+    desk.finish(by_hand)
+    assert len(desk.claim()) == 1
+    assert "has already fired" in desk.cli("start", "JOB", "--due", desk.clock.now().isoformat()).stderr
+    desk.cli("start", "JOB", "--overlap")
+    assert [claim.run_id for claim in desk.claim()] == [4]
+
+
+def test_a_timer_that_was_missing_from_the_file_keeps_its_phase_and_shows_the_gap(desk):
+    desk.deploy(job(every="PT10M", missed="all"))
+    desk.deploy("")
+    desk.move(minutes=35)
+    desk.deploy(job(every="PT10M", missed="all"))
+    assert (desk.tick(), desk.next_due()) == ([], at("2027-01-04T10:40"))
+    assert [(run["state"], run["missed"]) for run in desk.runs()] == [("skipped", 3)]

@@ -7,7 +7,7 @@ from orchestrator.model.runs import State
 from orchestrator.revision.compiler import compile_file
 from orchestrator.rules import nodes, outbox
 from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.claims import claim_runs
+from orchestrator.rules.claims import Allowance, claim_runs
 from orchestrator.rules.intake import accept
 from orchestrator.rules.outcomes import record_outcomes
 from orchestrator.rules.reloading import apply_revision
@@ -59,7 +59,7 @@ class Desk(Site):
 
     def claim(self, node="node"):
         self.do(sweep)
-        return self.do(claim_runs, node, lambda lane: lane.concurrency)
+        return self.do(claim_runs, node, lambda lane: Allowance(lane.concurrency)).claims
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
         self.do(record_outcomes, [(claim, Outcome(state, reason, **more)) for claim in claims])

@@ -16,6 +16,15 @@ def envelope(content):
     return f'<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/"><e:Body>{content}</e:Body></e:Envelope>'
 
 
+def xml_response(content, status=200):
+    return web.Response(status=status, text=envelope(f"<reply>{content}</reply>"), content_type="text/xml")
+
+
+def fault(text):
+    content = f"<e:Fault><faultcode>e:Server</faultcode><faultstring>{text}</faultstring></e:Fault>"
+    return web.Response(status=500, text=envelope(content), content_type="text/xml")
+
+
 @dataclass
 class Received:
     method: str
@@ -113,6 +122,8 @@ class JobServer:
 
 
 def _usual_answer(received, number):
+    if b"getExecutionDetails" in received.body:
+        return xml_response("<executionState>ENDED</executionState><executionSuccess>true</executionSuccess>")
     if b"Envelope" in received.body:
-        return web.Response(text=envelope(f"<r><executionID>E{number}</executionID></r>"), content_type="text/xml")
+        return xml_response(f"<executionID>E{number}</executionID>")
     return web.json_response({"jobId": f"J{number}"})

@@ -19,12 +19,14 @@ from orchestrator.model.messages import Message
 from orchestrator.revision.compiler import compile_file
 from orchestrator.rules import outbox
 from orchestrator.rules.nodes import Role
+from orchestrator.rules.posting import outgoing, post
 from orchestrator.store.database import Store
 from tests.support.clock import MovableClock
 from tests.support.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
+DATA = REPOSITORY / "tests" / "data"
 REQUESTS = "orchestrator.requests"
 ENDED = ("succeeded", "failed", "unknown", "cancelled", "skipped")
 
@@ -195,7 +197,7 @@ class Site:
             messages = [
                 Message(queue, body, message_id=id_, **properties) for body, id_ in zip(bodies, ids, strict=True)
             ]
-            outbox.post(tx, [outbox.outgoing(message) for message in messages])
+            post(tx, [outgoing(message) for message in messages])
 
     def take(self, queue):
         """As an outside consumer would: the id, the correlation id and the body of the next message, or None."""
