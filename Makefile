@@ -19,7 +19,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-bench
-	$(BIN)/python -m benchmarks.drain $(ARGS)
+	$(BIN)/python -m benchmarks.drain
+	$(BIN)/python -m benchmarks.soap_cost
+	$(BIN)/python -m benchmarks.tracking
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

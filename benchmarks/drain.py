@@ -44,7 +44,7 @@ def drain(worker: Orchestrator | Dramatiq, kind: str, count: int, rabbit: rabbit
                     sys.exit((Path(folder) / "log").read_text())
                 time.sleep(0.05)
                 samples.append((time.monotonic(), nginx.jobs_received() - before))
-            peak = max(_peak_memory(each.pid) for each in [process, *psutil.Process(process.pid).children(True)])
+            peak = max(peak_memory(each.pid) for each in [process, *psutil.Process(process.pid).children(True)])
         finally:
             process.terminate()
             process.wait()
@@ -54,7 +54,7 @@ def drain(worker: Orchestrator | Dramatiq, kind: str, count: int, rabbit: rabbit
     return Result(_rate(samples, count * 0.10, count * 0.95), _rate(samples, 1, count), peak / 1e6)
 
 
-def _peak_memory(pid: int) -> int:
+def peak_memory(pid: int) -> int:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 

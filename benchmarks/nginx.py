@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import sys
 import urllib.request
+from datetime import datetime
 from pathlib import Path
+from urllib.parse import unquote
 
 from tests.support.waiting import free_port, is_listening, until
 
@@ -19,8 +21,10 @@ events {{ worker_connections 4096; }}
 http {{
   access_log off; keepalive_requests 1000000; client_max_body_size 0; client_body_buffer_size 1m;
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  log_format timed "$arg_due $msec";
   server {{
     listen 127.0.0.1:{port} backlog=4096;
+    location /timed {{ access_log timed.log timed; return 200; }}
     location /count {{ stub_status; }}
     location /soap {{ default_type text/xml; return 200 '{soap}'; }}
     location / {{ default_type application/json; return 200 '{{"jobId": "1", "state": "RUNNING"}}'; }}
@@ -48,6 +52,11 @@ class Nginx:
     def __exit__(self, *_: object) -> None:
         self._process.terminate()
         self._process.wait()
+
+    def timed_arrivals(self) -> list[tuple[float, float]]:
+        """When each call to `/timed?due=...` was due, and when it came."""
+        lines = (line.split() for line in (self._folder / "timed.log").read_text().splitlines())
+        return [(datetime.fromisoformat(unquote(due)).timestamp(), float(arrived)) for due, arrived in lines]
 
     def jobs_received(self) -> int:
         with urllib.request.urlopen(f"{self.url}/count") as reply:

@@ -1,25 +1,17 @@
 """Real service descriptions: our messages are zeep's, and what `scaffold` prints loads."""
 
 import csv
-from functools import cache
-from pathlib import Path
 from xml.sax.saxutils import escape
-from zoneinfo import ZoneInfo
 
 import pytest
-import zeep
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.actions.scope import Scope
 from orchestrator.actions.soap.scaffold import scaffold
-from orchestrator.actions.soap.wsdl import Wsdl, standard_schema
-from orchestrator.config.sources import Sources
-from orchestrator.model.problems import Problems
 from orchestrator.operations.preview import preview
 from orchestrator.revision.compiler import compile_file
 from tests.support.clock import at
-from tests.support.samples import Filler, canonical
+from tests.support.samples import Filler, canonical, loaded
 from tests.support.site import SHARED, orchestration, parameter
 
 _INDEX = SHARED / "corpus" / "wsdl" / "INDEX.tsv"
@@ -29,17 +21,6 @@ URL = "http://127.0.0.1:9/soap"
 each_wsdl = pytest.mark.parametrize(
     "path", [str(_INDEX.parent / row["folder"] / row["entry"]) for row in ROWS], ids=[row["folder"] for row in ROWS]
 )
-
-
-class LocalOnly(zeep.Transport):
-    def load(self, url):
-        return standard_schema(url) or Path(url).read_bytes()
-
-
-@cache
-def loaded(path):
-    scope = Scope(Sources(""), Problems(), ZoneInfo("UTC"), "")
-    return Wsdl(path, scope, None), zeep.Client(path, transport=LocalOnly())
 
 
 def filled(path, key, **options):

@@ -12,11 +12,11 @@ _REASON_LIMIT = 1000
 
 
 def fit_to_keep(outcome: Outcome, scrubber: Scrubber) -> Outcome:
+    """A request is made fit where it is sent, since only there is it known whether it holds a secret."""
     cut = scrubber.scrub_and_cut
     return replace(
         outcome,
         reason=" ".join(cut(outcome.reason, _REASON_LIMIT).split()),
-        request=outcome.request and cut(outcome.request, KEPT_LIMIT),
         reply=outcome.reply and cut(outcome.reply, KEPT_LIMIT),
         last_reply=outcome.last_reply and cut(outcome.last_reply, KEPT_LIMIT),
         log=outcome.log and cut(outcome.log, _LOG_LIMIT),

@@ -8,19 +8,18 @@ from orchestrator.model.problems import quoted
 
 _FORBIDDEN = r"\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff"
 UNWRITABLE = re.compile(f"[{_FORBIDDEN}]")
-_IN_TEXT = re.compile(f"[&<>\r{_FORBIDDEN}]")
-_IN_ATTRIBUTE = re.compile(f'[&<>\r"\n\t{_FORBIDDEN}]')
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;", "\n": "&#10;", "\t": "&#9;"}
+NEEDS_ESCAPING = re.compile(f'[&<>\r"\n\t{_FORBIDDEN}]').search
 _NAME = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*")
 _NIL = ' xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true"'
 
 
 def escape_text(text: str) -> str:
-    return _IN_TEXT.sub(_entity, text)
+    _check_characters(text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
 
 
 def escape_attribute(text: str) -> str:
-    return _IN_ATTRIBUTE.sub(_entity, text)
+    return escape_text(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")
 
 
 def xml_of(tree: dict[str, Any]) -> str:
@@ -58,8 +57,6 @@ def _checked(name: str) -> str:
     return name
 
 
-def _entity(match: re.Match[str]) -> str:
-    try:
-        return _ENTITIES[match[0]]
-    except KeyError:
-        raise ValueError(f"the character U+{ord(match[0]):04X} cannot be carried in XML") from None
+def _check_characters(text: str) -> None:
+    if not text.isprintable() and (found := UNWRITABLE.search(text)):
+        raise ValueError(f"the character U+{ord(found[0]):04X} cannot be carried in XML")

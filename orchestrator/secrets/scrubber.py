@@ -25,16 +25,21 @@ class Scrubber:
 
     def __init__(self) -> None:
         self._patterns: dict[str, list[re.Pattern[str]]] = {}
+        self._longest_first: list[str] = []
 
     def learn(self, secret: str) -> None:
         """Called at each use, so that what is forgotten first is a token that expired long ago."""
-        self._patterns[secret] = self._patterns.pop(secret, []) or [re.compile(each) for each in _spellings(secret)]
+        if known := self._patterns.pop(secret, None):
+            self._patterns[secret] = known
+            return
+        self._patterns[secret] = [re.compile(each) for each in _spellings(secret)]
         if len(self._patterns) > _MOST_KEPT:
             del self._patterns[next(iter(self._patterns))]
+        # Or a secret that holds another would be left half visible.
+        self._longest_first = sorted(self._patterns, key=len, reverse=True)
 
     def scrub(self, text: str, shortest: int = 1) -> str:
-        # Longest first, or a secret that holds another would be left half visible.
-        for secret in sorted(self._patterns, key=len, reverse=True):
+        for secret in self._longest_first:
             if shortest <= len(secret) <= len(text):
                 for pattern in self._patterns[secret]:
                     text = pattern.sub(MASK, text)

@@ -47,7 +47,7 @@ class Vault:
     def read(self, secret: Reference) -> str:
         stamp = None if secret.keeper is Keeper.ENVIRONMENT else self.watch(secret.where)
         known = self._known.get(secret)
-        if known and stamp and known[0] == stamp:
+        if known and known[0] == stamp and (stamp or secret.keeper is Keeper.ENVIRONMENT):
             return known[1]
         try:
             if not (value := _fetch(secret)):

@@ -1,11 +1,20 @@
 """Fills every field of an operation twice: as our parameters, and as the values that zeep takes."""
 
+from functools import cache
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import zeep
 from lxml import etree
 from zeep import xsd
 from zeep.xsd.elements.indicators import Group, Indicator
 from zeep.xsd.types.collection import ListType
 
 from orchestrator.actions.paths import show_path
+from orchestrator.actions.scope import Scope
+from orchestrator.actions.soap.wsdl import Wsdl, standard_schema
+from orchestrator.config.sources import Sources
+from orchestrator.model.problems import Problems
 
 _CANDIDATES = [
     "a&b <c> é",
@@ -23,6 +32,17 @@ _CANDIDATES = [
 _CANDIDATES += ["12345678-1234-1234-1234-123456789abc"]
 _BY_TYPE = {"Boolean": ["true"], "Base64Binary": ["QUJD"], "Float": ["1.5"], "Double": ["1.5"], "QName": ["abc"]}
 _DEPTH = 4
+
+
+class LocalOnly(zeep.Transport):
+    def load(self, url):
+        return standard_schema(url) or Path(url).read_bytes()
+
+
+@cache
+def loaded(path):
+    scope = Scope(Sources(""), Problems(), ZoneInfo("UTC"), "")
+    return Wsdl(path, scope, None), zeep.Client(path, transport=LocalOnly())
 
 
 class Filler:

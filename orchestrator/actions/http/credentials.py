@@ -44,12 +44,12 @@ def header_for(auth: Auth, value: str) -> dict[str, str]:
 def security_header(auth: Auth, password: str, now: datetime) -> tuple[str, str | None]:
     """A WS-Security UsernameToken with a nonce of its own, and its digest if it has one."""
     nonce = os.urandom(16)
-    created = now.isoformat(timespec="seconds").replace("+00:00", "Z")
+    created = _instant(now)
     if auth.password_form is PasswordForm.DIGEST:
         password = base64.b64encode(hashlib.sha1(nonce + created.encode() + password.encode()).digest()).decode()
     timestamp = ""
     if auth.timestamp:
-        expires = f"<wsu:Expires>{now + _TIMESTAMP_LIFE:%Y-%m-%dT%H:%M:%SZ}</wsu:Expires>"
+        expires = f"<wsu:Expires>{_instant(now + _TIMESTAMP_LIFE)}</wsu:Expires>"
         timestamp = f"<wsu:Timestamp><wsu:Created>{created}</wsu:Created>{expires}</wsu:Timestamp>"
     try:
         user, carried = escape_text(auth.user or ""), escape_text(password)
@@ -64,6 +64,10 @@ def security_header(auth: Auth, password: str, now: datetime) -> tuple[str, str 
         f"<wsu:Created>{created}</wsu:Created></wsse:UsernameToken></wsse:Security>"
     )
     return header, password if auth.password_form is PasswordForm.DIGEST else None
+
+
+def _instant(utc: datetime) -> str:
+    return utc.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def masked_security_header(auth: Auth, at: datetime) -> str:

@@ -12,6 +12,7 @@ from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, 
 from orchestrator.actions.http.logins import Login, LoginFailed, login_from
 from orchestrator.actions.http.servers import Call, Credential, Server
 from orchestrator.actions.http.verdicts import objection
+from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.actions.parameters import Unmappable
 from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import Outcome, Trouble
@@ -20,6 +21,7 @@ from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
 
 _MOST_SESSIONS = 20_000
+_NO_SECRETS = Scrubber()
 
 
 class Sessions:
@@ -103,7 +105,8 @@ class Session:
             secrets = {each.name: self._read(each) for each in call.secrets}
             job = replace(job, secrets=secrets, token=login.token if login else None)
         request = call.render(job, headers, security)
-        shown = request.shown(leaving_out=security)
+        scrubber = self.scrubber if call.secrets or login else _NO_SECRETS
+        shown = scrubber.scrub_and_cut(request.shown(leaving_out=security), KEPT_LIMIT)
         if not job.may_send():
             return Exchange(objection=Outcome(State.QUEUED, "its node had lost touch with the store"))
         try:

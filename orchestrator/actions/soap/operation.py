@@ -1,8 +1,6 @@
 """One SOAP operation. zeep renders each shape of message once; runs fill in that rendering."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,11 +12,12 @@ from zeep.wsdl.bindings.soap import Soap12Binding
 from zeep.wsdl.utils import get_or_create_header
 
 from orchestrator.actions.conversions import As
-from orchestrator.actions.parameters import Binding, Masked, Place, Unmappable
+from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.paths import Path, leaves, nest
 from orchestrator.actions.soap.arguments import XSI_TYPE, Arguments, Filling, Hole
-from orchestrator.actions.soap.simple_types import SimpleTypes, Writer
-from orchestrator.actions.xml_text import escape_attribute, escape_text
+from orchestrator.actions.soap.simple_types import SimpleTypes
+from orchestrator.actions.soap.template import Template
+from orchestrator.actions.xml_text import escape_text
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position
 
@@ -27,7 +26,6 @@ Shape = tuple[tuple[Place, Path, Filling | str], ...]
 
 Leaf = tuple[Binding, Path, Any]
 
-_MARKER = re.compile("\ue000(\\w+)\ue001")
 _LARGEST_KEPT_SHAPE = 500
 
 
@@ -36,14 +34,6 @@ class Misfit(Exception):
 
     def __init__(self, mistakes: Sequence[tuple[int | None, str]]) -> None:
         self.mistakes = mistakes
-
-
-@dataclass(frozen=True)
-class Template:
-    pieces: list[str]
-    """Literal text and the names of holes, in turn."""
-    writers: Mapping[int, tuple[Writer, Callable[[str], str]]]
-    """For each value, how it is written in its type and how it is escaped."""
 
 
 class Operation:
@@ -64,18 +54,14 @@ class Operation:
     def arguments(self) -> Arguments:
         return Arguments(self._schema, self._types)
 
-    def render(self, values: Sequence[Leaf], extras: dict[str, str]) -> bytes:
-        """`extras` fills the holes that are not parameters, and is XML already."""
+    def template_for(self, values: Sequence[Leaf], *, has_more_headers: bool) -> Template:
         shape = tuple([(binding.place, path, _filling(path, value)) for binding, path, value in values])
-        make = self._kept_template if len(shape) <= _LARGEST_KEPT_SHAPE else self._template
         try:
-            template = make(shape, bool(extras["headers"]))
+            return (self._kept_template if len(shape) <= _LARGEST_KEPT_SHAPE else self._template)(
+                shape, has_more_headers
+            )
         except Misfit as misfit:
             raise Unmappable(_explain(*misfit.mistakes[0], values)) from None
-        filled = extras | {str(number): _written(values[number], *how) for number, how in template.writers.items()}
-        pieces = template.pieces.copy()
-        pieces[1::2] = [filled[name] for name in pieces[1::2]]
-        return "".join(pieces).encode()
 
     def problems_of(self, bindings: Sequence[Binding]) -> Iterator[tuple[Position | None, str]]:
         """All that can be known before a Request arrives."""
@@ -90,27 +76,22 @@ class Operation:
             for number, text in misfit.mistakes:
                 yield None if number is None else values[number][0].at, _explain(number, text, values)
         for hole, leaf in zip(holes, values, strict=True):
-            binding, path, value = leaf
+            binding, _, value = leaf
             if binding.source:
                 # A structure takes no text at all, so any will show that mistake.
                 value = binding.sample if hole.is_written else "text"
             try:
                 if hole.filling is Filling.VALUE and value is not None:
-                    _written((binding, path, value), hole.write, escape_text)
-            except Unmappable as refusal:
-                yield leaf[0].at, str(refusal)
+                    escape_text(hole.write(as_text(value)))
+            except ValueError as error:
+                yield binding.at, str(binding.refusal(str(error)))
 
     def _template(self, shape: Shape, has_more_headers: bool) -> Template:
-        holes = [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)]
-        pieces = self._fill(shape, holes, has_more_headers)
-        writers = {
-            hole.number: (hole.write, escape_attribute if hole.is_attribute else escape_text)
-            for hole in holes
-            if hole.filling is Filling.VALUE
-        }
-        return Template(pieces, writers)
+        return self._fill(
+            shape, [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)], has_more_headers
+        )
 
-    def _fill(self, shape: Shape, holes: Sequence[Hole], has_more_headers: bool) -> list[str]:
+    def _fill(self, shape: Shape, holes: Sequence[Hole], has_more_headers: bool) -> Template:
         body, headers = (
             nest((entry[1], hole) for entry, hole in zip(shape, holes, strict=True) if entry[0] is place)
             for place in (Place.BODY, Place.SOAP_HEADER)
@@ -118,15 +99,11 @@ class Operation:
         envelope = self._envelope(body, headers)
         if has_more_headers:
             get_or_create_header(envelope).text = "\ue000headers\ue001"
-        pieces = _MARKER.split(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode())
-        rendered = set(pieces[1::2])
-        meant = [hole.number for hole in holes if hole.filling is Filling.VALUE and hole.is_written]
-        is_whole = all(hole.filling is not Filling.UNSEEN for hole in holes)
-        if is_whole and (dropped := [number for number in meant if str(number) not in rendered]):
-            raise Misfit(
-                [(number, "is excluded by another parameter: the WSDL allows one of them") for number in dropped]
-            )
-        return pieces
+        template = Template(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode(), holes)
+        if template.dropped and all(hole.filling is not Filling.UNSEEN for hole in holes):
+            excluded = "is excluded by another parameter: the WSDL allows one of them"
+            raise Misfit([(number, excluded) for number in template.dropped])
+        return template
 
     def _envelope(self, body: Any, headers: Any) -> etree._Element:
         message, arguments = self.described.input, self.arguments()
@@ -178,16 +155,6 @@ def _foreseen_filling(leaf: Leaf) -> Filling | str:
     if binding.source and (binding.wanted is As.JSON or path[-1:] == (XSI_TYPE,)):
         return Filling.UNSEEN
     return _filling(path, value)
-
-
-def _written(leaf: Leaf, write: Writer, escape: Callable[[str], str]) -> str:
-    binding, _, value = leaf
-    try:
-        # Escaping comes first too, because it refuses what the validator could not even hold.
-        escaped = escape(text := value if isinstance(value, str) else as_text(value))
-        return escaped if write is str or isinstance(value, Masked) else escape(write(text))
-    except ValueError as error:
-        raise binding.refusal(str(error)) from None
 
 
 def _explain(number: int | None, text: str, values: Sequence[Leaf]) -> str:

@@ -10,7 +10,9 @@ from orchestrator.actions.http.settings import SoapSettings
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.paths import leaves
 from orchestrator.actions.scope import Scope
-from orchestrator.actions.soap.operation import Leaf, Operation
+from orchestrator.actions.soap.arguments import XSI_TYPE
+from orchestrator.actions.soap.operation import Operation
+from orchestrator.actions.soap.template import Template
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
 from orchestrator.actions.xml_text import escape_text, xml_of
 from orchestrator.model.runs import Job
@@ -26,19 +28,28 @@ class SoapPayload:
             each for each in bindings if each.place in (Place.BODY, Place.SOAP_HEADER) and not each.namespace
         ]
         self._undescribed = [each for each in bindings if each.namespace]
+        self._has_usual_shape = not any(each.source and XSI_TYPE in each.path for each in bindings)
+        self._usual: dict[bool, Template] = {}
 
     def write(self, job: Job, url: str, security: str) -> bytes:
-        values: list[Leaf] = []
-        for binding in self.described:
-            value = binding.read(job)
-            if isinstance(value, str):
-                values.append((binding, binding.path, value))
-            else:
-                values += [(binding, path, leaf) for path, leaf in leaves(binding.path, value)]
         extras = {"headers": security + "".join([_header(each, job) for each in self._undescribed])}
         if self._operation.is_addressed:
             extras |= {"address": escape_text(url), "uuid": str(uuid.uuid4())}
-        return self._operation.render(values, extras)
+        has_headers = bool(extras["headers"])
+        values = [binding.read(job) for binding in self.described]
+        # With one text for each parameter the shape is the usual one, and need not be worked out.
+        is_usual = self._has_usual_shape and set(map(type, values)) <= {str}
+        if is_usual and (template := self._usual.get(has_headers)):
+            return template.fill(self.described, values, extras)
+        found = [
+            (each, *leaf)
+            for each, value in zip(self.described, values, strict=True)
+            for leaf in leaves(each.path, value)
+        ]
+        template = self._operation.template_for(found, has_more_headers=has_headers)
+        if is_usual:
+            self._usual[has_headers] = template
+        return template.fill([leaf[0] for leaf in found], [leaf[2] for leaf in found], extras)
 
     def fault_in(self, reply: Reply) -> str | None:
         # Most replies hold no such word, and then need not be parsed for it.

@@ -13,6 +13,7 @@ from urllib.parse import urljoin
 from lxml import etree
 from zeep.xsd.types import builtins
 
+from orchestrator.actions.xml_text import escape_text
 from orchestrator.config.values import truth
 from orchestrator.model.markup import BadXml, parse_xml
 from orchestrator.model.problems import Refusal, quoted
@@ -24,6 +25,9 @@ XS = "http://www.w3.org/2001/XMLSchema"
 _SIMPLE_TYPE = f"{{{XS}}}simpleType"
 _EXAMPLES = {"date": "2027-01-31", "dateTime": "2027-01-31T02:30:00Z", "time": "02:30:00", "decimal": "1234.5"}
 _TEXTS = ("string", "normalizedString", "anySimpleType")
+_PLAINLY_VALID = dict.fromkeys(("int", "long", "integer"), re.compile("-?[0-9]{1,9}")) | dict.fromkeys(
+    ("decimal", "double", "float"), re.compile(r"-?[0-9]{1,12}(\.[0-9]{1,6})?")
+)
 # Their validity depends on the document around them.
 _UNCHECKED = ("QName", "NOTATION", "IDREF", "IDREFS", "ENTITY", "ENTITIES", "ID")
 
@@ -91,10 +95,20 @@ class SimpleTypes:
             return self._writer(f"{{{XS}}}{builtin}", builtin) if name in self._definitions else str
         example = f", such as {_EXAMPLES[builtin]}" if builtin in _EXAMPLES else ""
 
-        def write(text: str) -> str:
+        def is_valid(text: str) -> bool:
             element = etree.Element("v")
-            element.text = written = text if builtin in _TEXTS else text.strip()
-            if schema.validate(element):
+            element.text = text
+            return schema.validate(element)
+
+        # The commonest values are known to be good without asking the validator.
+        listed = frozenset(filter(is_valid, self._choices(name)))
+        plain = None if name in self._definitions else _PLAINLY_VALID.get(builtin)
+
+        def write(text: str) -> str:
+            if text in listed or (plain and plain.fullmatch(text)):
+                return text
+            escape_text(written := text if builtin in _TEXTS else text.strip())
+            if is_valid(written):
                 return written
             facet = re.search(
                 r"\[facet '(\w+)'\] (?:The value '.*' |The value )(.*)", schema.error_log[0].message, re.S
@@ -107,7 +121,10 @@ class SimpleTypes:
         return write
 
     def choices_of(self, zeep_type: Any) -> list[str]:
-        definition = self._definitions.get(str(zeep_type.qname))
+        return self._choices(str(zeep_type.qname))
+
+    def _choices(self, name: str) -> list[str]:
+        definition = self._definitions.get(name)
         return [] if definition is None else [each.get("value", "") for each in definition.iter(f"{{{XS}}}enumeration")]
 
     def _schema_for(self, name: str) -> etree._Element:

@@ -1,0 +1,41 @@
+"""A rendered envelope with holes in it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from orchestrator.actions.parameters import Binding, Masked
+from orchestrator.actions.soap.arguments import Filling, Hole
+from orchestrator.actions.xml_text import NEEDS_ESCAPING, escape_attribute, escape_text
+from orchestrator.model.fields import as_text
+
+_MARKER = re.compile("\ue000(\\w+)\ue001")
+
+
+class Template:
+    def __init__(self, envelope: str, holes: Sequence[Hole]) -> None:
+        self._pieces = _MARKER.split(envelope)
+        names = self._pieces[1::2]
+        self._holes = [hole for hole in holes if hole.filling is Filling.VALUE]
+        self._typed = [(hole.number, hole.write) for hole in self._holes if hole.write is not str]
+        self._extras = [name for name in names if not name.isdigit()]
+        self._order = [int(name) if name.isdigit() else len(holes) + self._extras.index(name) for name in names]
+        self.dropped = sorted({hole.number for hole in self._holes if hole.is_written} - set(self._order))
+
+    def fill(self, bindings: Sequence[Binding], values: Sequence[Any], extras: Mapping[str, str]) -> bytes:
+        """A binding and a value for each hole. `extras` fills those that are not parameters, and is XML already."""
+        texts = [value if isinstance(value, str) else as_text(value) or "" for value in values]
+        number = 0
+        try:
+            for number, write in self._typed:
+                if not isinstance(texts[number], Masked):
+                    texts[number] = write(texts[number])
+            for hole in self._holes:
+                if NEEDS_ESCAPING(texts[number := hole.number]):
+                    texts[number] = (escape_attribute if hole.is_attribute else escape_text)(texts[number])
+        except ValueError as error:
+            raise bindings[number].refusal(str(error)) from None
+        texts += [extras[name] for name in self._extras]
+        pieces = self._pieces.copy()
+        pieces[1::2] = [texts[position] for position in self._order]
+        return "".join(pieces).encode()
