@@ -22,6 +22,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.drain
 	$(BIN)/python -m benchmarks.soap_cost
 	$(BIN)/python -m benchmarks.tracking
+	$(BIN)/python -m benchmarks.timers
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

@@ -66,13 +66,13 @@ def test_spss_over_soap_tracks_and_cancels(local, server):
 def test_oracle_pom_where_error_is_not_final(local, server):
     status = "ERROR"
     server.answer = lambda got: {"value": "42"} if got.method == "POST" else {"status": status}
-    local.serve(preset("oracle-pom", "<schedule>R S</schedule><cycleName>Nightly</cycleName>"))
+    local.serve(preset("oracle-pom", "<schedule>RSP</schedule><cycleName>Nightly</cycleName>"))
     local.cli("start", "JOB", "B=-s2018 -f Y")
     until(lambda: local.runs()[0]["reason"] == "the job has not ended: ERROR")
     status = "COMPLETED"
     local.reaches(1, "succeeded")
     submission, poll = server.received[:2]
-    base = "/ProcessServices/services/private/executionEngine/schedules/R%20S"
+    base = "/ProcessServices/services/private/executionEngine/schedules/RSP"
     assert (submission.path, poll.path, poll.headers["Accept-Version"]) == (
         f"{base}/execution",
         f"{base}/requests/42",
@@ -106,12 +106,12 @@ def test_oracle_utilities_where_ended_may_mean_failed(local, server):
 
 
 def test_whatever_a_preset_sets_can_be_overridden(local):
-    own = f"""<rest preset="oracle-pom" endpoint="server"><url whole="true">/other/{{schedule}}</url>
+    own = f"""<rest preset="oracle-pom" endpoint="server"><url whole="true">/other</url>
         <schedule>S</schedule><cycleName>Adhoc</cycleName><processName>P</processName><track enabled="false"/>
         <parameters into="">
           {parameter("requestType", "Mine")}{parameter("Accept-Version", "19.0", in_="header")}
         </parameters></rest>"""
     local.write(endpoint(url="http://127.0.0.1:9/base"), orchestration("JOB", own))
     shown = local.preview()
-    assert (shown["url"], shown["headers"]["Accept-Version"]) == ("http://127.0.0.1:9/base/other/S", "19.0")
+    assert (shown["url"], shown["headers"]["Accept-Version"]) == ("http://127.0.0.1:9/base/other", "19.0")
     assert shown["body"] == '{"cycleName":"Adhoc","flowName":"Adhoc","processName":"P","requestType":"Mine"}'

@@ -75,7 +75,7 @@ def test_bad_messages_are_kept_whole_and_their_neighbours_run(site, server):
         request(N="x" * 4 * 1024 * 1024): "the limit is 4 MiB",
         b"\xff\x00\xfe": "not well-formed",
         b"": "not well-formed",
-        b"<TimeoutRequest><Action>PAUSE</Action><Identifier>JOB</Identifier></TimeoutRequest>": "TimeoutRequest",
+        b"<TimeoutRequest><Action>PAUSE</Action><Identifier>JOB</Identifier></TimeoutRequest>": "SET or CANCEL",
     }
     site.serve(JOB, orchestration("OFF", rest(), attributes='enabled="false"'))
     site.send(*(body for number, broken in enumerate(bad) for body in (broken, request(N=number))))

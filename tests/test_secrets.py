@@ -153,3 +153,26 @@ def test_a_secret_cannot_be_written_into_the_configuration(local):
         "a variable's value is stored"
         in local.problems('<Secret name="s" env="E"/><Variable name="V" env="E">x</Variable>')[0]
     )
+
+
+def test_a_poll_that_echoes_a_secret_parameter_leaks_nothing_after_a_restart(local, server):
+    server.answer = lambda got: {"state": f"seen {SECRET}"} if got.method == "GET" else None
+    track = '<track every="PT0.05S"><url>/s/{job_id}</url><succeeded>done</succeeded><progress>state</progress></track>'
+    local.put("secret", SECRET)
+    action = rest(parameter("p", "s", "secret"), more=f"<job_id>jobId</job_id>{track}")
+    daemon = local.serve('<Secret name="s" file="secret"/>', orchestration("JOB", action))
+    local.cli("start", "JOB")
+    local.reaches(1, "running")
+    daemon.stop()
+    local.serve()
+    polls = len(server.received)
+    until(lambda: len(server.received) > polls + 2)
+    assert local.runs()[0]["reason"].endswith("seen ***")
+    assert b"Wm9" not in b"".join(path.read_bytes() for path in (local.folder / ".orchestrator").iterdir())
+
+
+def test_a_cookie_that_turns_up_in_a_job_id_does_not_change_it(local, server):
+    server.answer_in_turn(web.Response(headers={"Set-Cookie": "tenant=acme-prod"}), {"jobId": "acme-prod-42"})
+    action = rest(url="/", more="<job_id>jobId</job_id>", attributes='endpoint="server"')
+    local.serve(endpoint('<auth type="login"><url>/login</url></auth>'), orchestration("JOB", action))
+    assert local.json("start", "JOB", "--wait")[0]["job_id"] == "acme-prod-42"

@@ -176,3 +176,8 @@ def test_check_holds_dynamic_parameters_against_the_schema(local):
     assert 'the field "Dya" is not in request.xsd; did you mean "Day"?' in said(parameter("at", "Dya", "dynamic"))
     assert "is not a valid int, and request.xsd allows that" in said(parameter("delay", "Day", "dynamic"))
     assert 'lets "Plant" be absent' in said(DELAY, parameter("note", "Plant", "dynamic"))
+
+
+def test_check_warns_of_a_name_that_no_reply_can_have(local):
+    local.write(job(NAME, DELAY, more="<job_id>//ID</job_id><failed>//Fault/faultcode = 'a/b'</failed>"))
+    assert [each["text"] for each in local.json("check")] == ['the WSDL has no "ID"; did you mean "id"?']

@@ -174,7 +174,7 @@ def test_not_found_counts_only_after_the_settling_delay(local, server):
 
 @pytest.mark.parametrize(
     "answer",
-    [404, {"error": "busy"}, {"jobs": [{"ID": 7}]}, "<html/>", ""],
+    [404, {"jobs": None, "error": "busy"}, {"jobs": [{"ID": 7}]}, "<html/>", ""],
     ids=["404", "error", "misspelt", "page", "empty"],
 )
 def test_a_lookup_that_proves_nothing_sends_nothing(local, server, answer):
@@ -251,3 +251,58 @@ def test_a_result_reaches_an_exclusive_queue_and_one_for_a_vanished_queue_holds_
         brokered.send(request(), reply_to=queue)
         assert b"succeeded" in until(lambda: channel.basic_get(queue)[2])
     until(lambda: brokered.status()["queues"] == [])
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("<lookup><url>/jobs/{submission_key}</url><job_id>//id</job_id></lookup>", "needs a <not_found> condition"),
+        (LOOKUP.replace("submission_key", "run_id"), "does not say which job it means"),
+        (track("/jobs").replace("</url>", "</url><method>POST</method>"), "the submission over again"),
+    ],
+)
+def test_check_refuses_a_follow_up_that_could_double_the_job(local, more, said):
+    [problem] = local.problems(job(more))
+    assert said in problem
+
+
+def test_a_lookup_without_the_key_is_not_believed_after_an_earlier_attempt(local, server):
+    server.answer_in_turn(500, DROP, {"jobs": [{"id": "of the first attempt"}]})
+    by_run = LOOKUP.replace("submission_key", "run_id")
+    local.serve(job(by_run, parameter("run", "run_id", "context"), outside='<retry backoff="PT0.1S"/>'))
+    assert local.json("start", "JOB", "--wait", exit_code=1)[0]["state"] == "unknown"
+    assert len(server.received) == 2
+
+
+def test_no_retry_policy_follows_a_persons_retry_of_an_unknown_run_or_a_reply_that_only_lacks_success(local, server):
+    server.answer_in_turn(DROP, 409, {"status": "accepted"})
+    local.serve(job("<succeeded>status == 'ACCEPTED'</succeeded>", outside='<retry backoff="PT0.1S"/>'))
+    local.cli("start", "JOB", "--wait", exit_code=1)
+    local.cli("retry", 1)
+    local.reaches(1, "failed")
+    local.cli("start", "JOB", "--wait", exit_code=1)
+    assert len(server.received) == 3
+
+
+def test_a_status_can_be_given_a_meaning(local, server):
+    server.answer_in_turn(web.json_response({"jobId": "1"}, status=409), 410)
+    gone = track().replace("<failed>state == 'ENDED'", '<failed from="status">410')
+    local.serve(job(gone + '<succeeded from="status">200 409</succeeded>'))
+    assert local.json("start", "JOB", "--wait", exit_code=1)[0]["reason"] == "the job failed: HTTP 410 Gone"
+
+
+def test_a_field_that_only_the_polls_need_is_missed_before_the_job_starts(local, server):
+    needs_plant = track().replace("</url>", f"</url><parameters>{parameter('plant', 'Plant', 'dynamic')}</parameters>")
+    local.serve(job(needs_plant))
+    assert '"Plant"' in local.json("start", "JOB", "--wait", exit_code=1)[0]["reason"]
+    assert server.received == []
+
+
+def test_a_job_that_was_lost_from_sight_can_be_tracked_again(local, server):
+    polls_answer(server, RUNNING)
+    local.serve(job(track(attributes='timeout="PT0.5S"')))
+    local.cli("start", "JOB", "--wait", exit_code=1)
+    polls_answer(server, DONE)
+    local.cli("resolve", 1, "--as", "running")
+    local.reaches(1, "succeeded")
+    assert len(calls(server, "POST")) == 1

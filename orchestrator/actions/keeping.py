@@ -1,10 +1,11 @@
 """The last step before an outcome leaves an action: secrets are masked, and long texts are cut."""
 
 from dataclasses import replace
-from typing import Any
 
+from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
-from orchestrator.secrets.scrubber import DISTINCT_LENGTH, Scrubber
+from orchestrator.model.runs import State
+from orchestrator.secrets.scrubber import Scrubber
 
 KEPT_LIMIT = 64 * 1024
 _LOG_LIMIT = 1024 * 1024
@@ -14,20 +15,25 @@ _REASON_LIMIT = 1000
 def fit_to_keep(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     """A request is made fit where it is sent, since only there is it known whether it holds a secret."""
     cut = scrubber.scrub_and_cut
+    outcome = _without_secret_values(outcome, scrubber)
     return replace(
         outcome,
         reason=" ".join(cut(outcome.reason, _REASON_LIMIT).split()),
         reply=outcome.reply and cut(outcome.reply, KEPT_LIMIT),
         last_reply=outcome.last_reply and cut(outcome.last_reply, KEPT_LIMIT),
         log=outcome.log and cut(outcome.log, _LOG_LIMIT),
-        job_id=outcome.job_id and scrubber.scrub(outcome.job_id, DISTINCT_LENGTH),
-        outputs=outcome.outputs and _scrubbed(outcome.outputs, scrubber),
     )
 
 
-def _scrubbed(tree: Any, scrubber: Scrubber) -> Any:
-    if isinstance(tree, dict):
-        return {_scrubbed(name, scrubber): _scrubbed(value, scrubber) for name, value in tree.items()}
-    if isinstance(tree, list):
-        return [_scrubbed(value, scrubber) for value in tree]
-    return scrubber.scrub(tree, DISTINCT_LENGTH) if isinstance(tree, str) else tree
+def _without_secret_values(outcome: Outcome, scrubber: Scrubber) -> Outcome:
+    """A job id or an output is acted on, so one that holds a secret is withheld rather than masked."""
+    if outcome.job_id and scrubber.finds_in(outcome.job_id):
+        state = State.UNKNOWN if outcome.state is State.RUNNING else outcome.state
+        reason = f"{outcome.reason}; its job id holds a secret, and so cannot be kept"
+        outcome = replace(outcome, state=state, job_id=None, reason=reason, again_in=None, is_final=True)
+    outputs = outcome.outputs or {}
+    if withheld := [name for name, value in outputs.items() if scrubber.finds_in(to_json(value).decode())]:
+        kept = {name: value for name, value in outputs.items() if name not in withheld}
+        reason = f"{outcome.reason}; the output {', '.join(withheld)} holds a secret, and is withheld"
+        outcome = replace(outcome, outputs=kept or None, reason=reason)
+    return outcome

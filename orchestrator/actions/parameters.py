@@ -109,6 +109,8 @@ class Binding:
     secrets: tuple[Reference, ...] = ()
     sample: str | None = None
     """A value that some run will give: a date in its format, or the default."""
+    meaning: str | None = None
+    """The context value, or `field` and the path, that it reads."""
     namespace: str | None = None
     parts: tuple["Binding", ...] = ()
     """Those that are joined into this one's text."""
@@ -228,7 +230,7 @@ def _with_source(binding: Binding, parameter: Parameter, scope: Scope) -> Bindin
             sample = source(_ANY_JOB) if is_time else None
             if sample:
                 convert(sample, parameter.wanted)
-            return replace(binding, source=source, sample=sample)
+            return replace(binding, source=source, sample=sample, meaning=parameter.value)
         case Type.SECRET:
             secret = scope.secret(parameter.value, parameter.position("value"))
             return replace(binding, source=lambda job: job.secrets[secret.name], secrets=(secret,))
@@ -257,4 +259,6 @@ def _from_field(binding: Binding, parameter: Parameter) -> Binding:
         raise ValueError(f'the Request has no field "{show_path(path)}"{f"; it has {quoted(close)}" if close else ""}')
 
     has_default = default is not None or path == ("Identifier",)
-    return replace(binding, source=read, field=path, has_default=has_default, sample=default)
+    return replace(
+        binding, source=read, field=path, has_default=has_default, sample=default, meaning=f"field {show_path(path)}"
+    )

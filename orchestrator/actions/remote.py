@@ -5,11 +5,12 @@ from dataclasses import replace
 from orchestrator.actions.calls import compile_call, is_soap, usual_part
 from orchestrator.actions.http.action import HttpAction, LookingUp, Tracking
 from orchestrator.actions.http.endpoints import Endpoints
-from orchestrator.actions.http.selectors import Selector, compile_selector, compile_test
+from orchestrator.actions.http.selectors import Part, Selector, compile_selector, compile_test
 from orchestrator.actions.http.servers import Call, Server
 from orchestrator.actions.http.settings import FollowUp, HttpSettings, Lookup, Method, SoapSettings, Track
 from orchestrator.actions.parameters import Binding, Place
 from orchestrator.actions.scope import Scope
+from orchestrator.model.problems import Problems
 
 # These describe one body, or one submission.
 _NOT_INHERITED = ("content-type", "soapaction", "idempotency-key")
@@ -30,9 +31,29 @@ def compile_http_action(settings: HttpSettings, endpoints: Endpoints, scope: Sco
         _outputs(settings, track, scope),
         follower.tracking(track) if track else None,
         follower.call(settings.cancel, Method.POST, has_job_id=True) if settings.cancel and track else None,
+        compile_test(settings.cancel.failed, usual_part(settings.cancel), problems) if settings.cancel else None,
         follower.looking_up(settings.lookup) if settings.lookup else None,
     )
-    return HttpAction(settings, call, *parts) if call else None
+    if not call:
+        return None
+    action = HttpAction(settings, call, *parts)
+    _check_names(action, problems)
+    return action
+
+
+def _check_names(action: HttpAction, problems: Problems) -> None:
+    """A misspelt name in an XPath finds nothing, and would otherwise show only when a job runs."""
+    settings, tracking, lookup = action.settings, action.tracking, action.lookup
+    places = [(action.call, each) for each in (settings.job_id, settings.succeeded, settings.failed)]
+    places += [(tracking.call if tracking else action.call, each) for each in settings.outputs]
+    if tracking:
+        places += [(tracking.call, each) for each in (tracking.settings.succeeded, tracking.settings.failed)]
+    if lookup:
+        places += [(lookup.call, each) for each in (lookup.settings.job_id, lookup.settings.not_found)]
+    for call, selection in places:
+        if selection and selection.part in (None, Part.XML):
+            for text in call.payload.unknown_names(selection.expression):
+                problems.warn(selection.at, text)
 
 
 def _outputs(settings: HttpSettings, track: Track | None, scope: Scope) -> dict[str, Selector]:
@@ -46,6 +67,19 @@ def _outputs(settings: HttpSettings, track: Track | None, scope: Scope) -> dict[
         if selector := compile_selector(output, usual_part(track or settings), scope.problems):
             outputs[output.name] = selector
     return outputs
+
+
+def _repeats(call: Call, submission: Call) -> bool:
+    """An API with one address tells its calls apart by a constant."""
+
+    def constants(of: Call) -> set[tuple[str, str]]:
+        return {(each.name, repr(each.constant)) for each in of.bindings if not each.source}
+
+    is_same_place = (call.payload.method, call.target.template) == (
+        submission.payload.method,
+        submission.target.template,
+    )
+    return is_same_place and constants(call) <= constants(submission)
 
 
 class _Follower:
@@ -81,10 +115,13 @@ class _Follower:
             compile_selector(lookup.job_id, part, problems),
             compile_test(lookup.not_found, part, problems),
         )
-        if call and not call.target.is_variable and all(binding.source is None for binding in call.bindings):
-            problems.error(
-                lookup.at, "<lookup> asks the same for every run; send {submission_key} in it, and with the job"
-            )
+        sent = self._submission.meanings if self._submission else set()
+        if call and not call.meanings & (sent | {"submission_key"}):
+            fix = "ask by {submission_key}, or by a value that the submission sends too"
+            problems.error(lookup.at, f"<lookup> does not say which job it means; {fix}")
+        if job_id and job_id.part is not Part.JSON and "not_found" not in lookup.written:
+            why = "an error page or a misspelt name would look like a job that never arrived"
+            problems.error(lookup.at, f"this <lookup> needs a <not_found> condition, or {why}")
         return LookingUp(lookup, call, job_id, not_found) if call and job_id else None
 
     def call(self, settings: FollowUp, usual_method: Method, *, has_job_id: bool) -> Call | None:
@@ -104,7 +141,15 @@ class _Follower:
             settings = replace(settings, wsdl=action.wsdl, written=where, **same_port)  # type: ignore[arg-type]
         inherited = [each for each in self._submission.bindings if located and self._is_inherited(each, *located)]
         scope = replace(scope, has_job_id=has_job_id and "job_id" in action.written)
-        return compile_call(settings, located, scope, usual_method, inherited)
+        call = compile_call(settings, located, scope, usual_method, inherited)
+        same_operation = isinstance(action, SoapSettings) and settings.operation == action.operation
+        if call and (same_operation if is_soap(settings) else _repeats(call, self._submission)):
+            scope.problems.error(
+                settings.at, "this call is the submission over again, and would start the job each time"
+            )
+        elif call and has_job_id and not call.meanings:
+            scope.problems.warn(settings.at, "this call is the same for every job; send {job_id} in it")
+        return call
 
     def _is_inherited(self, binding: Binding, server: Server, url: str) -> bool:
         if binding.place is Place.PATH:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
+from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.secrets.vault import Keeper, Reference
@@ -18,18 +19,15 @@ class Scope:
     problems: Problems
     zone: ZoneInfo
     wsdl_folder: str
+    memo: Memo
     secrets: Mapping[str, Reference] = field(default_factory=dict)
     identifier: str = ""
     has_job_id: bool = False
     has_token: bool = False
-    shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """Builds a thing, such as a loaded WSDL, once for all the orchestrations of a revision."""
-        if key not in self.shared:
-            self.shared[key] = build()
-        built: T = self.shared[key]
-        return built
+        return self.memo.get(key, build)
 
     def secret(self, name: str, at: Position) -> Reference:
         if name in self.secrets:

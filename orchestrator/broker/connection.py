@@ -113,6 +113,9 @@ class Connection:
         if self._closed.done():
             raise self._closed.result()
 
+    def on_close(self, callback: Callable[[], None]) -> None:
+        self._closed.add_done_callback(lambda _: callback())
+
     async def line(self) -> Line:
         try:
             line = Line(self._pika)

@@ -111,6 +111,7 @@ class Consumer:
     def _on_cancelled(self, frame: Any) -> None:
         # The queue was deleted or moved. The next `follow` declares it again.
         self._tags = {queue: tag for queue, tag in self._tags.items() if tag != frame.method.consumer_tag}
+        self._on_change.set()
 
 
 def _text(value: str | bytes | None) -> str | None:

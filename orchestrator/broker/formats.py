@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -10,9 +11,10 @@ from zoneinfo import ZoneInfo
 
 from lxml import etree
 
+from orchestrator.broker.timer_control import read_control
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
-from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message
+from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message, TimerControl
 from orchestrator.model.problems import Refusal, nearest, quoted
 
 DEPTH_LIMIT = 64
@@ -20,7 +22,7 @@ _TOO_DEEP = f"the fields are nested more than {DEPTH_LIMIT} deep"
 _FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 
 
-def read_message(message: Message) -> JobRequest | Firing:
+def read_message(message: Message) -> JobRequest | Firing | TimerControl:
     if len(message.body) > BODY_LIMIT:
         raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
     kind, fields = ("Request", _json_fields(message.body)) if message.is_json else _xml_fields(message.body)
@@ -29,27 +31,25 @@ def read_message(message: Message) -> JobRequest | Firing:
 
 
 def firing_id(firing: Firing) -> str:
-    return f"{firing.identifier}@{firing.due_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{firing.identifier}@{firing.due_at.astimezone(UTC).isoformat()[:19]}Z"
 
 
-def firing_message(firing: Firing, queue: str, zone: ZoneInfo) -> Message:
-    local = firing.due_at.astimezone(zone)
+def firing_message(firing: Firing, queue: str, zone: ZoneInfo, stored_fields: str | None = None) -> Message:
+    """`stored_fields` is the XML of a timer that a TimeoutRequest has set, whose ids differ from a scheduler's."""
+    local = firing.due_at.astimezone(zone).isoformat()
     body = (
         f"<TimeoutRequest><Action>SET</Action><Identifier>{escape(firing.identifier)}</Identifier>"
-        f"<StartDate>{local:%Y-%m-%d}</StartDate><StartTime>{local:%H:%M:%S}</StartTime>"
-        "<Interval>0</Interval><Count>1</Count>"
-        "<IgnoreMissed>TRUE</IgnoreMissed><AllowOverwrite>TRUE</AllowOverwrite></TimeoutRequest>"
+        f"<StartDate>{local[:10]}</StartDate><StartTime>{local[11:19]}</StartTime><Interval>0</Interval><Count>1</Count>"
+        f"<IgnoreMissed>TRUE</IgnoreMissed><AllowOverwrite>TRUE</AllowOverwrite>{stored_fields or ''}</TimeoutRequest>"
     )
-    return Message(queue, body.encode(), XML, firing_id(firing))
+    mark = "" if stored_fields is None else f"/{zlib.crc32(stored_fields.encode()):08x}"
+    return Message(queue, body.encode(), XML, firing_id(firing) + mark)
 
 
-def _firing(identifier: str, fields: Fields, message_id: str | None) -> Firing:
+def _firing(identifier: str, fields: Fields, message_id: str | None) -> Firing | TimerControl:
     marked = _FIRING_ID.fullmatch(message_id or "")
     if not marked or marked[1] != identifier or str(fields.get("Action")).upper() != "SET":
-        raise Refusal(
-            "this TimeoutRequest is timer control, which is not supported; "
-            f"a firing says SET and has a message_id such as {identifier[:200]}@2027-01-02T02:30:00Z"
-        )
+        return read_control(identifier, fields)
     try:
         return Firing(identifier, datetime.fromisoformat(marked[2]))
     except ValueError:

@@ -6,7 +6,18 @@ from typing import Any
 
 import click
 
-from orchestrator.cli import configuring, history, rejected, repairs, secrets, serving, starting, timers
+from orchestrator.cli import (
+    backfill,
+    configuring,
+    history,
+    planning,
+    rejected,
+    repairs,
+    secrets,
+    serving,
+    starting,
+    timers,
+)
 from orchestrator.model.problems import Refusal
 
 
@@ -31,6 +42,6 @@ def main() -> None:
     """Starts jobs on other people's servers, on time and once."""
 
 
-for _module in (configuring, serving, starting, history, repairs, rejected, timers, secrets):
+for _module in (configuring, serving, starting, history, repairs, rejected, timers, backfill, planning, secrets):
     for _command in _module.COMMANDS:
         main.add_command(_command)

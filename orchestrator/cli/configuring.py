@@ -66,7 +66,7 @@ def preview(
     revision = site.compile().require()
     due_at = instant(due, revision.find(identifier).zone, "--due") or site.clock.now()
     try:
-        fields = previewing.fields_for(identifier, message_from(request)) if request else {}
+        fields = previewing.fields_for(revision, identifier, message_from(request)) if request else {}
     except Refusal as refusal:
         raise Refusal(f"{request}: {refusal}") from None
     shown = previewing.preview(revision, identifier, fields | fields_from(assignments), due_at)

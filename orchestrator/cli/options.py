@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +84,10 @@ class Site:
 
         return home_zone(self.store)
 
+    def zone_of(self, identifier: str) -> tzinfo:
+        with self.store.read() as tx:
+            return self.catalog.live(tx).find(identifier).zone
+
     def compile(self, *, refetch: bool = False) -> "Compilation":
         from orchestrator.revision.compiler import compile_file
 
@@ -137,6 +141,16 @@ def actor(comment: str | None = None) -> "Actor":
     except (KeyError, OSError):
         user = f"uid {os.getuid()}"
     return Actor(user, "cli", comment)
+
+
+def duration(text: str, option: str) -> timedelta:
+    from orchestrator.config.values import DURATION
+
+    try:
+        length: timedelta = DURATION.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(f'"{text}" {error}', param_hint=option) from None
+    return length
 
 
 def instant(text: str | None, zone: tzinfo, option: str) -> datetime | None:

@@ -94,9 +94,9 @@ def replay(
             failures.append(str(refusal))
             continue
         if as_json:
-            print_json({"id": number, "run_id": run_id})
+            print_json({"id": number, "run_id": run_id if isinstance(run_id, int) else None})
         else:
-            click.echo(f"Rejection {number} is now run {run_id}.")
+            click.echo(f"Rejection {number} is now {f'run {run_id}' if isinstance(run_id, int) else run_id}.")
     site.warn_if_idle()
     if failures:
         raise Refusal("\n".join(failures))

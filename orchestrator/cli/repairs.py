@@ -79,8 +79,8 @@ def cancel(site: Site, /, **options: Any) -> None:
     "--as",
     "state",
     required=True,
-    type=click.Choice(["succeeded", "failed", "cancelled"], case_sensitive=False),
-    help="What you found on the job server.",
+    type=click.Choice(["succeeded", "failed", "cancelled", "running"], case_sensitive=False),
+    help="What you found on the job server. `running` tracks the job again.",
 )
 @_choosing_runs
 def resolve(site: Site, /, state: str, **options: Any) -> None:

@@ -108,7 +108,11 @@ def _print_status(site: Site, found: "Status") -> None:
     queues = [
         (each.name, each.waiting, "the daemon" if each.is_consumed else "another program") for each in found.queues
     ]
+    pauses = [
+        (each.subject, local(each.since, site.zone), local(each.until, site.zone), each.by) for each in found.pauses
+    ]
     for head, rows in (
+        (("paused", "since", "until", "by"), pauses),
         (("node", "runs", "transport", "since", "trouble"), nodes),
         (("endpoint", "sending", "queued", "running", "trouble"), endpoints),
         (("queue", "still in the store", "for"), queues),

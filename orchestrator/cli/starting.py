@@ -38,8 +38,7 @@ def start(
     from orchestrator.operations import history, starting
 
     fields = fields_from(assignments) if assignments or as_request else None
-    with site.store.read() as tx:
-        zone = site.catalog.live(tx).find(identifier).zone
+    zone = site.zone_of(identifier)
     started = starting.start(
         site.store, site.catalog, actor(comment), identifier, fields, instant(due, zone, "--due"), may_overlap=overlap
     )

@@ -1,11 +1,11 @@
-"""`next` and `replan`."""
+"""`next`, and the commands that act on timers: `replan`, `skip`, `defer`, `pause` and `resume`."""
 
-from datetime import UTC
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import Site, actor, comment_option, instant, json_option, with_site
+from orchestrator.cli.options import Command, Site, actor, comment_option, duration, instant, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_table
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.command("next")
 @click.argument("identifiers", metavar="[ID]...", nargs=-1)
 @click.option("--from", "after", metavar="INSTANT", help="Strictly after this. By default now.")
-@click.option("--count", type=click.IntRange(1, 10_000), default=1, show_default=True, help="How many of each.")
+@click.option("--count", type=click.IntRange(1, 100_000), default=1, show_default=True, help="How many of each.")
 @json_option
 @with_site
 def next_firings(site: Site, identifiers: tuple[str, ...], after: str | None, count: int, as_json: bool) -> None:
@@ -29,11 +29,18 @@ def next_firings(site: Site, identifiers: tuple[str, ...], after: str | None, co
         for firing in coming:
             print_json(firing)
         return
-    rows = [
-        (each.identifier, f"{each.due_at:%a} {local(each.due_at, each.due_at.tzinfo)}", local(each.due_at, UTC))
-        for each in coming
-    ]
-    print_table(("identifier", "due", "in UTC"), rows, "No orchestration has a timer that is enabled.")
+    rows, said = [], set()
+    for each in coming:
+        notes = each.notes if (each.identifier, each.schedule) in said else [*each.notes, each.schedule]
+        said.add((each.identifier, each.schedule))
+        rows.append(
+            (each.identifier, f"{each.due_at:%a} {_own(each.due_at)}", local(each.due_at, UTC), "; ".join(notes))
+        )
+    print_table(("identifier", "due", "in UTC", "schedule and notes"), rows, "No timer has a firing to come.")
+
+
+def _own(moment: datetime | None) -> str:
+    return local(moment, moment.tzinfo) if moment else "never"
 
 
 def _file_or_live(site: Site) -> "Revision":
@@ -47,21 +54,113 @@ def _file_or_live(site: Site) -> "Revision":
     return compilation.require()
 
 
+def _acting(command: Command) -> Command:
+    return comment_option(json_option(with_site(command)))
+
+
+def _report(as_json: bool, values: dict[str, object], text: str) -> None:
+    if as_json:
+        print_json(values)
+    else:
+        click.echo(text)
+
+
 @click.command()
 @click.argument("identifier")
-@comment_option
-@json_option
-@with_site
+@_acting
 def replan(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
     """Plan a timer afresh, as on deployment."""
     from orchestrator.operations import timers
 
     was, due_at = timers.replan(site.store, site.catalog, actor(comment), identifier)
-    if as_json:
-        print_json({"identifier": identifier, "due_at": due_at, "was": was})
-    else:
-        click.echo(f"{identifier} next fires at {local(due_at, due_at.tzinfo)}; it was {local(was, was.tzinfo)}.")
+    values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "was": was}
+    _report(as_json, values, f"The next firing of {identifier}: {_own(due_at)}. It was: {_own(was)}.")
     site.warn_if_idle("autotrigger")
 
 
-COMMANDS = (next_firings, replan)
+@click.command()
+@click.argument("identifier")
+@_acting
+def skip(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
+    """Skip a timer's next firing, and that one alone."""
+    from orchestrator.operations import timers
+
+    due_at, run_id = timers.skip_next(site.store, site.catalog, actor(comment), identifier)
+    values = {"identifier": identifier, "due_at": due_at, "run_id": run_id}
+    _report(as_json, values, f"The firing of {identifier} at {_own(due_at)} is skipped, as run {run_id}.")
+
+
+def _how_long(length: str | None, until: str | None, zone: tzinfo, option: str) -> datetime | timedelta | None:
+    if length and until:
+        raise click.UsageError(f"give either {option} or --until")
+    return duration(length, option) if length else instant(until, zone, "--until")
+
+
+@click.command()
+@click.argument("identifier")
+@click.option("--by", "length", metavar="DURATION", help="Such as PT2H.")
+@click.option("--until", metavar="INSTANT")
+@_acting
+def defer(
+    site: Site, identifier: str, length: str | None, until: str | None, comment: str | None, as_json: bool
+) -> None:
+    """Send a timer's next firing later. It keeps its due date, and no other firing moves."""
+    from orchestrator.operations import timers
+
+    if not (how_far := _how_long(length, until, site.zone_of(identifier), "--by")):
+        raise click.UsageError("say how far, with --by or --until")
+    due_at, sends_at = timers.defer_next(site.store, site.catalog, actor(comment), identifier, how_far)
+    values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "sends_at": sends_at}
+    _report(as_json, values, f"The firing of {identifier} at {_own(due_at)} will be sent at {_own(sends_at)}.")
+    site.warn_if_idle("autotrigger")
+
+
+def _naming_a_subject(command: Command) -> Command:
+    for kind in ("endpoint", "tag", "orchestration"):
+        command = click.option(
+            f"--{kind}",
+            "kind",
+            flag_value=kind,
+            default=None,
+            help=f"NAME is that of {'a' if kind == 'tag' else 'an'} {kind}.",
+        )(command)
+    return click.argument("name")(command)
+
+
+@click.command()
+@_naming_a_subject
+@click.option("--for", "length", metavar="DURATION", help="It resumes by itself after this, such as PT2H.")
+@click.option("--until", metavar="INSTANT", help="It resumes by itself then.")
+@_acting
+def pause(
+    site: Site, name: str, kind: str | None, length: str | None, until: str | None, comment: str | None, as_json: bool
+) -> None:
+    """Hold back an orchestration, all with a tag, or an endpoint.
+
+    Runs wait, and firings pile up as their `missed` says. What is already under way goes on.
+    """
+    from orchestrator.operations import pausing
+
+    how_long = _how_long(length, until, site.zone, "--for")
+    ends = site.clock.now() + how_long if isinstance(how_long, timedelta) else how_long
+    subject = pausing.pause(site.store, site.catalog, actor(comment), name, kind, ends)
+    _report(
+        as_json,
+        {"paused": subject, "until": ends},
+        f"The {subject} is paused{f' until {local(ends, site.zone)}' if ends else ''}.",
+    )
+
+
+@click.command()
+@_naming_a_subject
+@_acting
+def resume(site: Site, name: str, kind: str | None, comment: str | None, as_json: bool) -> None:
+    """End a pause."""
+    from orchestrator.operations import pausing
+
+    subject = pausing.resume(site.store, site.catalog, actor(comment), name, kind)
+    _report(as_json, {"resumed": subject}, f"The {subject} is resumed.")
+    site.warn_if_idle()
+
+
+COMMANDS = (next_firings, replan, skip, defer, pause, resume)

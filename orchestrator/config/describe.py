@@ -42,6 +42,7 @@ def _reachable(name: str, root: type[Element]) -> dict[type[Element], str]:
 
     def visit(element: type[Element], tag: str, parent: str) -> None:
         if element not in found:
+            tag = vars(element).get("title", tag)
             found[element] = f"{tag} in {parent}" if tag in found.values() else tag
             for slot in _all_slots(element):
                 if not isinstance(slot.kind, Kind):

@@ -2,17 +2,47 @@
 
 import glob
 import os
+from dataclasses import dataclass
 
-from orchestrator.config.nodes import Node, parse_nodes
+from lxml import etree
+
+from orchestrator.config.nodes import Node, node_of
 from orchestrator.config.sources import Sources, beside
 from orchestrator.config.variables import Variables
-from orchestrator.model.problems import Position, Problems, Refusal
+from orchestrator.model.markup import BadXml, local_name, parse_xml
+from orchestrator.model.problems import Position, Problems, Refusal, quoted
 
 ROOT = "BatchOrchestration"
+_PART = "Orchestration"
 
 
-def load_document(sources: Sources, problems: Problems) -> Node | None:
-    root = _read(sources.root, Position(sources.root, 1), sources, problems)
+@dataclass(frozen=True, slots=True)
+class Part:
+    """An orchestration, left unread until it is known to have changed."""
+
+    file: str
+    line: int
+    text: bytes
+    element: etree._Element
+
+
+@dataclass(frozen=True)
+class Document:
+    root: Node
+    """All but the orchestrations."""
+    parts: list[Part]
+    variables: Variables
+    variables_text: str
+
+    def node_of(self, part: Part, problems: Problems) -> Node:
+        node = node_of(part.element, part.file, problems)
+        self.variables.expand_tree(node, problems)
+        return node
+
+
+def load_document(sources: Sources, problems: Problems) -> Document | None:
+    parts: list[Part] = []
+    root = _read(sources.root, Position(sources.root, 1), sources, parts, problems)
     if root is None:
         return None
     if root.name != ROOT:
@@ -26,18 +56,36 @@ def load_document(sources: Sources, problems: Problems) -> Node | None:
         for path in _included_paths(node, root, sources, problems):
             if os.path.normpath(path) not in seen:
                 seen.add(os.path.normpath(path))
-                if included := _read(path, node.at, sources, problems):
+                if included := _read(path, node.at, sources, parts, problems):
                     root.children.extend(_contents(included, root, problems))
-    Variables.declared_in(root.named("Variable"), sources, problems).expand_tree(root, problems)
-    return root
+    variables = Variables.declared_in(root.named("Variable"), sources, problems)
+    text = repr(variables)
+    variables.expand_tree(root, problems)
+    return Document(root, parts, variables, text)
 
 
-def _read(path: str, asked_at: Position, sources: Sources, problems: Problems) -> Node | None:
+def _read(path: str, asked_at: Position, sources: Sources, parts: list[Part], problems: Problems) -> Node | None:
     try:
-        return parse_nodes(path, sources.file(path), problems)
+        top = parse_xml(sources.file(path))
     except Refusal as refusal:
         problems.error(asked_at, str(refusal))
         return None
+    except BadXml as error:
+        problems.error(Position(path, error.line), str(error))
+        return None
+    if local_name(top.tag) == _PART and path != sources.root:
+        parts.append(_part(top, path))
+        return None
+    own = list(top.iterchildren(f"{{*}}{_PART}")) if local_name(top.tag) == ROOT else []
+    for element in own:
+        parts.append(_part(element, path))
+        if stray := (element.tail or "").strip():
+            problems.error(Position(path, parts[-1].line), f"stray text {quoted(stray)} after this element; remove it")
+    return node_of(top, path, problems, leaving_out=set(own))
+
+
+def _part(element: etree._Element, file: str) -> Part:
+    return Part(file, element.sourceline or 1, etree.tostring(element, with_tail=False), element)
 
 
 def _included_paths(include: Node, root: Node, sources: Sources, problems: Problems) -> list[str]:

@@ -1,10 +1,11 @@
 """A configuration file as a plain tree that remembers where each element stood."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from lxml import etree
 
-from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
+from orchestrator.model.markup import is_nil, local_name, own_attributes, value_of
 from orchestrator.model.problems import Position, Problems, quoted
 
 
@@ -23,20 +24,14 @@ class Node:
         return [child for child in self.children if child.name == name]
 
 
-def parse_nodes(file: str, content: bytes, problems: Problems) -> Node | None:
-    try:
-        return _node(parse_xml(content), file, problems)
-    except BadXml as error:
-        problems.error(Position(file, error.line), str(error))
-        return None
-
-
-def _node(element: etree._Element, file: str, problems: Problems) -> Node:
+def node_of(element: etree._Element, file: str, problems: Problems, leaving_out: Container[object] = ()) -> Node:
     attributes = {name: value.strip() for name, value in own_attributes(element).items()}
     node = Node(local_name(element.tag), Position(file, element.sourceline or 1), value_of(element), attributes)
     node.is_nil = is_nil(element)
     for child in element:
-        node.children.append(_node(child, file, problems))
+        if child in leaving_out:
+            continue
+        node.children.append(node_of(child, file, problems))
         if stray := (child.tail or "").strip():
             problems.error(node.children[-1].at, f"stray text {quoted(stray)} after this element; remove it")
     return node

@@ -3,7 +3,8 @@
 import glob
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -34,7 +35,8 @@ class Snapshot:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.root, sorted(self.answers.items()))).encode()).hexdigest()
+        digests = sorted((question, _digest(answer)) for question, answer in self.answers.items())
+        return hashlib.sha256(repr((self.root, digests)).encode()).hexdigest()
 
     def reread(self) -> "Snapshot":
         return Snapshot(self.root, {question: _look(*question) for question in self.answers})
@@ -53,6 +55,8 @@ class Sources:
         self._refetch = refetch
         self._recorded = recorded
         self._answers: dict[Question, Answer] = {}
+        self._digests: dict[Question, bytes] = {}
+        self._listeners: list[set[Question]] = []
 
     def file(self, path: str) -> bytes:
         answer = self._ask(Source.FILE, path)
@@ -80,11 +84,28 @@ class Sources:
         is_new = not self._recorded and (Source.FILE, copy) not in self._answers
         return is_new and (self._refetch or not os.path.exists(copy))
 
+    def digest_of(self, question: Question) -> bytes:
+        answer = self._ask(*question)
+        if question not in self._digests:
+            self._digests[question] = _digest(answer)
+        return self._digests[question]
+
+    @contextmanager
+    def listening(self) -> Iterator[set[Question]]:
+        """Yields the set of what is asked meanwhile."""
+        self._listeners.append(set())
+        try:
+            yield self._listeners[-1]
+        finally:
+            self._listeners.pop()
+
     def snapshot(self) -> Snapshot:
         return Snapshot(self.root, dict(self._answers))
 
     def _ask(self, source: Source, name: str) -> Answer:
         question = (source, name)
+        if self._listeners:
+            self._listeners[-1].add(question)
         if question not in self._answers:
             recorded = self._recorded
             self._answers[question] = recorded.answers.get(question, "not stored") if recorded else _look(source, name)
@@ -94,6 +115,10 @@ class Sources:
 def beside(holder: str, path: str) -> str:
     """Links and `..` are left for the system to follow at each reading, so that a swapped link is noticed."""
     return os.path.join(os.path.dirname(holder), path.replace("\\", "/"))
+
+
+def _digest(answer: Answer) -> bytes:
+    return hashlib.sha256(answer).digest() if isinstance(answer, bytes) else b""
 
 
 def _look(source: Source, name: str) -> Answer:

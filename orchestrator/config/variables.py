@@ -18,6 +18,9 @@ class Variables:
         self._written = written
         self._final = dict(final)
 
+    def __repr__(self) -> str:
+        return repr((self._written, self._final))
+
     @classmethod
     def declared_in(cls, nodes: list[Node], sources: Sources, problems: Problems) -> "Variables":
         first: dict[str, Node] = {}

@@ -1,38 +1,37 @@
-"""The actions of earlier revisions, for the attempts that began under them."""
+"""The orchestrations of earlier revisions, for the attempts that began under them."""
 
 import asyncio
 
-from orchestrator.actions.action import Action
-from orchestrator.model.runs import Claim, Step
+from orchestrator.model.runs import Claim
 from orchestrator.revision.compiler import compile_snapshot
-from orchestrator.revision.revision import Revision
+from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.catalog import stored_snapshot
 from orchestrator.store.database import Store
 
-_MOST_ACTIONS = 20_000
+_MOST_KEPT = 20_000
 _LINGER_SECONDS = 30
 
 
 class Archive:
-    """It keeps the actions that were asked for, and a whole revision only for a moment, since that may be large."""
+    """It keeps those that were asked for, and a whole revision only for a moment, since that may be large."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._actions: dict[tuple[int, str, Step], Action | None] = {}
+        self._kept: dict[tuple[int, str], Compiled] = {}
         self._compiling: dict[int, asyncio.Task[Revision]] = {}
 
-    async def action_of(self, claim: Claim, live_id: int | None, live: Revision) -> Action | None:
+    async def orchestration_of(self, claim: Claim, live_id: int | None, live: Revision) -> Compiled:
         """Raises a Refusal if this release cannot compile the claim's revision."""
         number = claim.pinned_revision
         if number is None:
-            return live.action(claim.identifier, claim.step)
-        key = number, claim.identifier, claim.step
-        if key not in self._actions:
+            return live.find(claim.identifier)
+        key = number, claim.identifier
+        if key not in self._kept:
             revision = live if number == live_id else await asyncio.shield(self._revision(number))
-            self._actions[key] = revision.action(claim.identifier, claim.step)
-            if len(self._actions) > _MOST_ACTIONS:
-                del self._actions[next(iter(self._actions))]
-        return self._actions[key]
+            self._kept[key] = revision.find(claim.identifier)
+            if len(self._kept) > _MOST_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return self._kept[key]
 
     def _revision(self, number: int) -> asyncio.Task[Revision]:
         if number not in self._compiling:

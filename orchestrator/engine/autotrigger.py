@@ -2,14 +2,16 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from orchestrator.engine.node import Node
 from orchestrator.rules.plans import SETBACK, rewind_timers
 from orchestrator.rules.timers import fire_due_timers
+from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.transaction import Topic
 
 # The wall clock may jump, so no sleep is longer than this.
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS = 0.5
 
 
 class AutoTrigger:
@@ -21,9 +23,10 @@ class AutoTrigger:
         node = self._node
         await node.writer.write(rewind_timers)
         latest = node.clock.now()
+        fire = partial(fire_due_timers, running_since=seconds_of(latest))
         while True:
             self._replanned.clear()
-            next_due = await node.write(fire_due_timers)
+            next_due = await node.write(fire)
             while not self._replanned.is_set():
                 now = node.clock.now()
                 if latest - now > SETBACK:

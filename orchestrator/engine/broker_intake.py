@@ -44,7 +44,7 @@ class BrokerIntake:
         while not self.connecting.is_stopping:
             await session.review()
             if not await session.take():
-                await wait_for(self._stirred, 1)
+                await wait_for(self._stirred, 5)
         await session.close()
 
 

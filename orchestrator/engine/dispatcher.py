@@ -16,10 +16,11 @@ from orchestrator.model.runs import Claim, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.claims import Claimed, claim_runs
 from orchestrator.rules.outcomes import record_outcomes
-from orchestrator.rules.sweep import runs_to_stop, sweep
-from orchestrator.store.transaction import Transaction
+from orchestrator.rules.sweep import has_work_in_hand, runs_to_stop, sweep
+from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
+_IDLE_SECONDS = 30
 # A resend may go to an endpoint that the live revision no longer has, so no gate would space its tries.
 _RESEND_WAIT_SECONDS = 2.0
 
@@ -32,6 +33,7 @@ class Dispatcher:
         self._node = node
         self._lease = lease
         self._tools = tools
+        self._changed = node.listen(Topic.ANYTHING)
         self._nudged = asyncio.Event()
         self._nudge: asyncio.TimerHandle | None = None
         node.closing_steps.append(self._claim)
@@ -39,15 +41,17 @@ class Dispatcher:
     async def run(self) -> None:
         """Claims need no loop of their own: every commit ends with one, this sweep's too."""
         while True:
-            revision, to_stop = await self._node.write(self._sweep)
+            revision, to_stop, is_busy = await self._node.write(self._sweep)
             for run_id, by in to_stop.items():
                 self._tools.workers.stop(run_id, Outcome(State.CANCELLED, f"cancelled by {by}; the flow was killed"))
             self.gates.review(revision)
             await wait_for(self._nudged, _SWEEP_SECONDS)
+            if not is_busy:
+                await wait_for(self._changed, _IDLE_SECONDS)
 
-    def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str]]:
+    def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
-        return revision, runs_to_stop(tx, self._node.id) if self.crew.is_busy else {}
+        return revision, runs_to_stop(tx, self._node.id) if self.crew.is_busy else {}, has_work_in_hand(tx)
 
     def _claim(self, tx: Transaction, revision: Revision) -> None:
         if not self.is_draining and self._lease.is_held:
@@ -56,6 +60,7 @@ class Dispatcher:
                 tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))
 
     def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
+        self._tools.vault.live = revision.secrets
         for claim in claimed.claims:
             self.crew.start(self._perform(claim, revision, revision_id))
         if claimed.again_in:
@@ -77,10 +82,10 @@ class Dispatcher:
 
     async def _attempt(self, claim: Claim, revision: Revision, revision_id: int | None) -> Outcome:
         try:
-            action = await self._node.archive.action_of(claim, revision_id, revision)
+            compiled = await self._node.archive.orchestration_of(claim, revision_id, revision)
         except Refusal as refusal:
             return Outcome(State.FAILED, f"its revision no longer loads: {refusal}", is_final=True)
-        assert action
+        action = compiled.steps[claim.step]
         may_send = partial(self._lease.is_held_by, claim.owner)
         if not may_send():
             return Outcome(State.QUEUED, "its node had lost touch with the store")
@@ -89,4 +94,4 @@ class Dispatcher:
         outcome = await action.submit(claim.job(may_send), self._tools)
         if isinstance(action, HttpAction):
             self.gates.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
-        return outcome
+        return replace(outcome, followers=compiled.followers_of(claim.step))

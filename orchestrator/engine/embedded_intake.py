@@ -35,7 +35,7 @@ class EmbeddedIntake:
             except Exception:
                 has_more = await self._take_one()
             if not has_more:
-                await wait_for(self._posted, 1)
+                await wait_for(self._posted, 5)
 
     def _take(self, tx: Transaction, revision: Revision, most: int = outbox.PORTION) -> bool:
         messages = outbox.oldest(tx, self._queues.wanted.__contains__, most)

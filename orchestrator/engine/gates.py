@@ -36,6 +36,7 @@ class _Gate:
     suspects: frozenset[str] = frozenset()
     """Orchestrations that the server has refused. Others get the next trial, in case the fault is only theirs."""
     rotations: int = 0
+    seen: tuple[int | None, int] = None, 0
     failed_probes: int = 0
     needs_probe: bool = False
     probe: asyncio.Task[None] | None = None
@@ -52,7 +53,6 @@ class Gates:
         self._own_gates: dict[tuple[str, str], _Gate] = {}
         """For an orchestration that is refused while others on its endpoint are served."""
         self._first_sent: dict[str, float] = {}
-        self._seen: tuple[object, ...] = ()
 
     def allowance_of(self, lane: Lane) -> Allowance:
         now = self._node.clock.monotonic()
@@ -100,15 +100,13 @@ class Gates:
         """An edit, a HUP or a rotated secret may be the repair, so each gate then gets its next trial at once."""
         rotations = self._tools.vault.count_rotations() if self._gates or self._own_gates else 0
         seen = self._node.revision_id, self._node.reloads
-        self._seen = self._seen or seen
         for gate in [*self._gates.values(), *self._own_gates.values()]:
             gate.server = revision.endpoints.get(gate.server.name, gate.server)
-            if seen != self._seen or (rotations != gate.rotations and Trouble.UNAUTHORISED in gate.setbacks):
-                gate.opens_at, gate.needs_probe, gate.rotations = float("-inf"), False, rotations
+            if seen != gate.seen or (rotations != gate.rotations and Trouble.UNAUTHORISED in gate.setbacks):
+                gate.opens_at, gate.needs_probe, gate.rotations, gate.seen = float("-inf"), False, rotations, seen
             is_probing = gate.probe and not gate.probe.done()
             if gate.needs_probe and gate.opens_at <= self._node.clock.monotonic() and not is_probing:
                 gate.probe = asyncio.create_task(self._probe(gate))
-        self._seen = seen
 
     def close(self) -> None:
         for gate in self._gates.values():
@@ -135,7 +133,7 @@ class Gates:
         gate.opens_at = max(gate.opens_at, self._node.clock.monotonic() + wait)
         gate.needs_probe |= trouble is Trouble.SILENT
         gate.reason = outcome.reason.removesuffix("; the job may have started")
-        gate.rotations = self._tools.vault.rotations
+        gate.rotations, gate.seen = self._tools.vault.rotations, (self._node.revision_id, self._node.reloads)
 
     def _open(self, gate: _Gate, served: str) -> None:
         name = gate.server.name

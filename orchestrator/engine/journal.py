@@ -8,7 +8,7 @@ import structlog
 
 from orchestrator.model.events import Event
 
-_ROUTINE_PER_SECOND = 20
+_ROUTINE_PER_BEAT = 40
 
 log = structlog.get_logger()
 
@@ -21,15 +21,15 @@ class Journal:
         for event in events:
             if event.level <= logging.INFO and event.name != "timer.replanned":
                 self._seen[event.name] += 1
-                if self._seen[event.name] > _ROUTINE_PER_SECOND:
+                if self._seen[event.name] > _ROUTINE_PER_BEAT:
                     continue
             log.log(
                 event.level, event.name, **{name: value for name, value in event.values.items() if value is not None}
             )
 
     def sum_up(self) -> None:
-        """To be called each second."""
+        """To be called at each heartbeat."""
         for name, count in self._seen.items():
-            if count > _ROUTINE_PER_SECOND:
-                log.info(name, more=count - _ROUTINE_PER_SECOND)
+            if count > _ROUTINE_PER_BEAT:
+                log.info(name, more=count - _ROUTINE_PER_BEAT)
         self._seen.clear()

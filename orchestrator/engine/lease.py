@@ -8,10 +8,11 @@ import structlog
 from orchestrator.engine.node import Node, new_node_id, wait_for
 from orchestrator.rules import nodes, rescue
 from orchestrator.rules.nodes import LEASE, Role
+from orchestrator.rules.pausing import end_timed_pauses
 
 log = structlog.get_logger()
 
-_BEAT_SECONDS = 1.0
+_BEAT_SECONDS = 2.0
 _LEASE_SECONDS = LEASE.total_seconds()
 
 
@@ -54,6 +55,8 @@ class Lease:
                 self._last_seen.clear()
             self._renewed_at = asked_at
             await self._watch(others)
+            if any(each["until"] for each in node.pauses.values()):
+                await node.write(end_timed_pauses)
 
     async def _watch(self, others: dict[str, int]) -> None:
         now = self._node.clock.monotonic()

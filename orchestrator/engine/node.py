@@ -30,13 +30,15 @@ def new_node_id() -> str:
     return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    """Waits for the event or the time, whichever comes first, and clears the event."""
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Waits for the event or the time, and says whether it was the event, which it clears."""
     if not event.is_set():
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await event.wait()
+    was_set = event.is_set()
     event.clear()
+    return was_set
 
 
 class Node:
@@ -49,6 +51,7 @@ class Node:
         self.report_changed = asyncio.Event()
         self.revision_id: int | None = None
         self.reloads = 0
+        self.pauses: dict[str, dict[str, Any]] = {}
         self.archive = Archive(store)
         self.closing_steps: list[Callable[[Transaction, Revision], None]] = []
         self.writer = Writer(store, self._on_commit)
@@ -93,7 +96,7 @@ class Node:
         )
         if is_foreign:
             log.info("config.followed", revision=tx.revision_id, cause="another node has loaded it")
-        self.revision_id = tx.revision_id
+        self.revision_id, self.pauses = tx.revision_id, tx.pauses
         for topic, event in self._listeners:
             if topic in tx.topics:
                 event.set()

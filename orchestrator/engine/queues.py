@@ -15,7 +15,7 @@ from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 BACKLOG_LIMIT = 1_000_000
-_REVIEW_SECONDS = 1.0
+_REVIEW_SECONDS = 2.0
 # Time for publishers and relays to finish with a queue's old name.
 _RETIREMENT_SECONDS = 10.0
 _QUEUED = select(func.count()).where(runs.c.state == fixed(State.QUEUED))

@@ -38,6 +38,7 @@ class Relay:
     async def _relay(self, connection: Connection) -> None:
         node, publisher = self._node, Publisher(connection)
         declared_for = None
+        connection.on_close(self._posted.set)
         while True:
             connection.check()
             if declared_for != node.revision_id:
@@ -50,7 +51,7 @@ class Relay:
             elif self.connecting.is_stopping:
                 return
             else:
-                await wait_for(self._posted, 1)
+                await wait_for(self._posted, 1 if self._resting_until else 5)
 
     async def _declare(self, connection: Connection, publisher: Publisher) -> None:
         """Other programs may attach to their queues before the first firing."""

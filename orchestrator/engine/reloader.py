@@ -1,10 +1,12 @@
 """Applies each good edit of the configuration, and reports each bad one."""
 
 import asyncio
+import sys
 from functools import partial
 
 import structlog
 
+from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Snapshot
 from orchestrator.engine.node import Node
 from orchestrator.model.problems import Position, Problem
@@ -12,22 +14,33 @@ from orchestrator.revision.compiler import Compilation, compile_file
 from orchestrator.revision.watch import Watcher
 from orchestrator.rules.reloading import apply_revision
 
+_SWITCH_SECONDS = 0.0002
+
 log = structlog.get_logger()
 
 
-def _compile(known: Snapshot) -> Compilation:
+def _compile(known: Snapshot, memo: Memo | None) -> Compilation:
+    # While this thread computes, the others must get their turns quickly, or timers would be late.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     try:
-        return compile_file(known.root)
+        compilation = compile_file(known.root, after=memo)
+        if compilation.revision:
+            compilation.revision.warm_up()
     except Exception as error:
         log.exception("config.not_compiled")
         problem = Problem(Position(known.root, 1), f"an internal error: {error!r:.300}")
         return Compilation(known.reread(), (problem,), None)
+    finally:
+        sys.setswitchinterval(usual)
+    return compilation
 
 
 class Reloader:
     def __init__(self, node: Node, first: Compilation) -> None:
         self._node = node
         self._latest = first
+        self._memo = first.memo
         self.watcher = Watcher()
 
     async def apply(self) -> None:
@@ -47,12 +60,13 @@ class Reloader:
 
     async def run(self) -> None:
         while True:
-            self._node.reloads += await self.watcher.until_changed(self._latest.snapshot)
-            compilation = await asyncio.to_thread(_compile, self._latest.snapshot)
+            is_forced = await self.watcher.until_changed(self._latest.snapshot)
+            self._node.reloads += is_forced
+            compilation = await asyncio.to_thread(_compile, self._latest.snapshot, None if is_forced else self._memo)
             # Files that changed while they were being read may be a mixture of two edits.
             if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
                 continue
-            self._latest = compilation
+            self._latest, self._memo = compilation, compilation.memo or self._memo
             try:
                 await self.apply()
             except Exception as error:

@@ -7,13 +7,15 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+import structlog
+
 from orchestrator.actions.action import Action, Lane, Tools
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.engine.crew import Crew, log_internal_error
 from orchestrator.engine.gates import Gates
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
-from orchestrator.model.outcomes import Outcome
+from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Errand, Job, State
 from orchestrator.revision.revision import Revision
@@ -21,11 +23,14 @@ from orchestrator.rules.errands import give_up_overdue, record_errands, take_err
 from orchestrator.store.transaction import Transaction
 
 RESEND_LIMIT = 8
-_REVIEW_SECONDS = 0.5
+_REVIEW_SECONDS = 1.0
 _USUAL_CONCURRENCY = 16
 # Each errand is a moment on the event loop and on the writer, so that this many keep no timer waiting.
 _MOST_AT_ONCE = 64
 _AGAIN_SECONDS = 5.0
+_AFTER_REFUSAL_SECONDS = 10.0
+
+log = structlog.get_logger()
 
 
 class Tracker:
@@ -43,16 +48,20 @@ class Tracker:
 
     async def run(self) -> None:
         while True:
-            self.gates.review(await self._node.write(partial(self._give_up, held=dict(self._node.report.polling))))
+            if held := self._node.report.polling:
+                self.gates.review(await self._node.write(partial(self._give_up, held=held)))
             await asyncio.sleep(_REVIEW_SECONDS)
 
     def _give_up(self, tx: Transaction, revision: Revision, held: dict[str, str]) -> Revision:
         for lane, why in held.items():
-            give_up_overdue(tx, revision, lane, why)
+            if f"endpoint {lane}" not in tx.pauses:
+                give_up_overdue(tx, revision, lane, why)
         return revision
 
     def _take(self, tx: Transaction, revision: Revision) -> None:
         def room_in(name: str) -> int:
+            if f"endpoint {name}" in tx.pauses:
+                return 0
             server = revision.endpoints.get(name)
             lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())
             return min(self.gates.allowance_of(lane).limit, _MOST_AT_ONCE) - (self._begun[name] - self._done[name])
@@ -62,16 +71,18 @@ class Tracker:
             tx.after_commit.append(partial(self._launch, revision, tx.revision_id, errands))
 
     def _launch(self, revision: Revision, revision_id: int | None, errands: Sequence[Errand]) -> None:
+        self._tools.vault.live = revision.secrets
         for errand in errands:
             self.gates.note_sent(errand.lane)
             self.crew.start(self._perform(errand, revision, revision_id))
 
     async def _perform(self, errand: Errand, revision: Revision, revision_id: int | None) -> None:
         try:
-            action = await self._node.archive.action_of(errand.claim, revision_id, revision)
-            assert action
+            compiled = await self._node.archive.orchestration_of(errand.claim, revision_id, revision)
+            action = compiled.steps[errand.claim.step]
             job = errand.claim.job(lambda: True, errand.job_id)
             outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
+            outcome = replace(outcome, followers=compiled.followers_of(errand.claim.step))
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
         except Exception as error:
@@ -104,12 +115,21 @@ class Tracker:
         # `is_final` withdraws the request to cancel.
         is_refused = answer.state is State.FAILED
         again_in = polled.again_in if is_refused else min(polled.again_in or 0, _AGAIN_SECONDS)
-        return replace(answer, state=State.RUNNING, again_in=again_in, is_final=is_refused)
+        if is_refused:
+            log.warning("run.not_cancelled", run=errand.claim.run_id, reason=answer.reason)
+        note = f"{by} asked to cancel it, but {answer.reason}" if is_refused else None
+        return replace(answer, state=State.RUNNING, again_in=again_in, is_final=is_refused, log=note)
 
     async def _settle(self, errand: Errand, action: Action, job: Job) -> Outcome:
         was_accepted = errand.status is not None and errand.status < 300
         may_resend = not was_accepted and not errand.cancelled_by and errand.resends < RESEND_LIMIT
-        if not isinstance(action, HttpAction) or not action.lookup:
+        # Without the key, a lookup could find the job of an earlier attempt.
+        is_first = errand.claim.attempt - errand.resends == 1
+        if (
+            not isinstance(action, HttpAction)
+            or not action.lookup
+            or not (is_first or "submission_key" in action.lookup.call.meanings)
+        ):
             if action.is_idempotent and may_resend:
                 return Outcome(State.QUEUED, "the action is idempotent")
             return Outcome(State.UNKNOWN, errand.reason, is_final=True)
@@ -138,4 +158,7 @@ class Tracker:
     def _learn(self, action: HttpAction, outcome: Outcome) -> Outcome:
         # A follow-up on another server is still held back with the lane of its run.
         self.gates.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
+        if outcome.trouble is Trouble.UNAUTHORISED and outcome.again_in:
+            # The next trial goes to another run, in case it is only this job that the server will not show.
+            return replace(outcome, again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome

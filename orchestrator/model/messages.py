@@ -1,7 +1,7 @@
 """What travels on a queue, and what it turns out to be once read."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
 
 from orchestrator.model.fields import Fields
 
@@ -32,6 +32,21 @@ class Message:
 class JobRequest:
     identifier: str
     fields: Fields
+
+
+@dataclass(frozen=True, slots=True)
+class TimerControl:
+    """A TimeoutRequest that is no firing. A missing date is today, and a missing time is now."""
+
+    identifier: str
+    is_cancel: bool
+    start_date: date | None = None
+    start_time: time | None = None
+    interval: int = 0
+    count: int = 1
+    ignore_missed: bool = True
+    allow_overwrite: bool = True
+    fields: Fields = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

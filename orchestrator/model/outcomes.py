@@ -37,5 +37,7 @@ class Outcome:
     track_for: timedelta | None = None
     last_reply: str | None = None
     outputs: Fields | None = None
+    followers: tuple[str, ...] | None = None
+    """The `<then>` of the attempt's own revision, whose outputs these are."""
     is_final: bool = False
     """No retry policy applies: a person has decided, or the same values would fail again."""

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 
@@ -47,6 +48,18 @@ class Problems:
 
     def warn(self, at: Position, text: str) -> None:
         self._found.add(Problem(at, text, is_error=False))
+
+    @contextmanager
+    def collecting(self) -> Iterator[set[Problem]]:
+        """What is reported meanwhile goes to the yielded set, for the caller to add."""
+        kept, self._found = self._found, set()
+        try:
+            yield self._found
+        finally:
+            self._found = kept
+
+    def add_shifted(self, problems: Iterable[Problem], lines: int) -> None:
+        self._found.update(replace(each, at=Position(each.at.file, each.at.line + lines)) for each in problems)
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(sorted(self._found))

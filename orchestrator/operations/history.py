@@ -188,8 +188,8 @@ class _Viewer:
 
     def _why_queued(self, run: Row) -> str:
         """Worked out now rather than stored, or an outage would mean rewriting the whole backlog."""
-        if run.lane is None or run.hold == Hold.DELAY:
-            return str(run.reason)
+        if run.line is None or run.hold == Hold.DELAY:
+            return str(run.reason or f"waiting until {run.wake_at:%Y-%m-%d %H:%M:%S} UTC for its next attempt")
         if run.hold == Hold.OVERLAP:
             blocker = a_run_under_way(self._tx, run.timer)
             return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"

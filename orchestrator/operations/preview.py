@@ -37,10 +37,12 @@ def preview(revision: Revision, identifier: str, fields: Fields, due_at: datetim
     )
 
 
-def fields_for(identifier: str, message: Message) -> Fields:
+def fields_for(revision: Revision, identifier: str, message: Message) -> Fields:
+    settings = revision.find(identifier).settings
+    names = settings.identifier, *settings.former_names
     request = read_message(message)
     if not isinstance(request, JobRequest):
         raise Refusal("this is a TimeoutRequest, which has no fields; give a Request")
-    if request.identifier != identifier:
+    if request.identifier not in names:
         raise Refusal(f'this Request is for "{request.identifier}", not for "{identifier}"')
     return request.fields

@@ -7,13 +7,15 @@ from datetime import datetime
 from sqlalchemy import select, update
 
 from orchestrator.broker.formats import read_message
-from orchestrator.model.messages import Firing, Message
+from orchestrator.model.messages import Firing, Message, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import admit_firings
+from orchestrator.rules.intake import current_firing
+from orchestrator.rules.message_timers import control_timer
 from orchestrator.rules.posting import message_in
 from orchestrator.rules.requests import Arrival, admit_requests
 from orchestrator.store.database import Store
@@ -51,8 +53,8 @@ def body_of(store: Store, number: int) -> bytes:
         return bytes(_find(tx, number).body)
 
 
-def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int:
-    """Returns its run. If it still cannot be used it stays, with the new reason, and that is raised."""
+def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int | str:
+    """Returns its run, or what else became of it. If it still cannot be used it stays, and the reason is raised."""
     with catalog.writing(store) as (tx, revision):
         row = _find_open(tx, number)
         message = message_in(row)
@@ -60,8 +62,9 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
             message = replace(message, body=correction.body, content_type=correction.content_type)
         result = _admit(tx, revision, message, row.parent_id)
         record(tx, actor, "replay", f"rejection {number}")
-        if isinstance(result, int):
-            _change(tx, number, settled_at=tx.now, settled_as=f"replayed as run {result}")
+        if not isinstance(result, Refusal):
+            kept_as = f"run {result}" if isinstance(result, int) else result
+            _change(tx, number, settled_at=tx.now, settled_as=f"replayed as {kept_as}")
             return result
         if not correction:
             _change(tx, number, reason=str(result))
@@ -75,13 +78,19 @@ def discard(store: Store, actor: Actor, number: int) -> None:
         record(tx, actor, "discard", f"rejection {number}")
 
 
-def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int | None) -> int | Refusal:
+def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int | None) -> int | str | Refusal:
     try:
         content = read_message(message)
     except Refusal as refusal:
         return refusal
     if isinstance(content, Firing):
-        return admit_firings(tx, revision, [content])[content]
+        firing = current_firing(revision, content)
+        return admit_firings(tx, revision, [firing])[firing]
+    if isinstance(content, TimerControl):
+        try:
+            return control_timer(tx, revision, message, content, is_replay=True)
+        except Refusal as refusal:
+            return refusal
     parent = next(iter(standing_of(tx, [parent_id] if parent_id else [])), None)
     return admit_requests(tx, revision, [Arrival(message, content, parent)], is_replay=True)[0]
 

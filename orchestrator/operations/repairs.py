@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
+from orchestrator.actions.http.action import HttpAction
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.model.runs import UNDER_WAY, State, Step
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.history import RunFilter, check_identifier
 from orchestrator.revision.revision import Revision
@@ -15,7 +16,9 @@ from orchestrator.rules.attempts import archive_attempts, retry_runs
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.rules.outcomes import start_tracking
 from orchestrator.store.database import Store
+from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
@@ -37,12 +40,25 @@ RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKI
 CANCEL = Repair("cancel", UNDER_WAY, UNDER_WAY, cancel_runs)
 
 
+def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    started = []
+    for run in chosen:
+        action = revision.action(run.identifier, Step(run.step))
+        if not (run.job_id and isinstance(action, HttpAction) and action.tracking):
+            raise Refusal(f"run {run.id} cannot be tracked: that needs a job id, and an action with <track>")
+        started.append((run, Outcome(State.RUNNING, f"tracked again by {by}", track_for=action.longest_run)))
+    # By the live revision, since a mistake in <track> may be why it was lost.
+    changes = {"revision_id": tx.revision_id, "known_as": None, "cancelled_by": None}
+    tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], **changes)
+    start_tracking(tx, started)
+
+
 def resolution(state: State) -> Repair:
     def perform(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
         archive_attempts(tx, chosen)
         end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}", is_final=True)) for run in chosen])
 
-    return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), perform)
+    return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
 
 
 def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
@@ -81,7 +97,7 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
             if run_id not in found:
                 raise Refusal(f"there is no run {run_id}; `orchestrator runs` lists them")
             if (state := found[run_id].state) not in repair.states:
-                way_out = "; settle it with `resolve` or `retry`" if state == State.UNKNOWN else ""
+                way_out = "; settle it with `resolve`" if state == State.UNKNOWN else ""
                 raise Refusal(
                     f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
                 )

@@ -9,6 +9,7 @@ from orchestrator.actions.http.settings import SoapSettings
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.soap.scaffold import scaffold
 from orchestrator.actions.soap.wsdl import Wsdl, find_key, load_wsdl
+from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Position, Problems, Refusal
 
@@ -28,7 +29,8 @@ def scaffold_for(location: str, operation: str, service: str | None, port: str |
 def _load(location: str) -> Wsdl:
     problems = Problems()
     with tempfile.TemporaryDirectory() as folder:
-        scope = Scope(Sources(""), problems, ZoneInfo("UTC"), folder)
+        sources = Sources("")
+        scope = Scope(sources, problems, ZoneInfo("UTC"), folder, Memo(sources))
         wsdl = load_wsdl(_absolute(location), Position("", 1), scope, None)
     if wsdl is None:
         raise Refusal(next(problem.text for problem in problems if problem.is_error))

@@ -1,7 +1,7 @@
 """Starting work by hand."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from orchestrator.actions.parameters import fields_read_by
 from orchestrator.broker.formats import firing_message
@@ -18,6 +18,7 @@ from orchestrator.rules.keys import find_keys, firing_key
 from orchestrator.rules.plans import stored_plans
 from orchestrator.rules.posting import outgoing, post
 from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 
@@ -43,6 +44,7 @@ def start(
     """Does what the timer does or, given fields, what a Request does. It claims no key, and moves no timer."""
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
+        identifier = compiled.identifier
         timer = compiled.timer if fields is None else None
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
         if timer and timer.is_external:
@@ -81,6 +83,6 @@ def _about_due(tx: Transaction, compiled: Compiled, due_at: datetime | None) -> 
         return []
     if find_keys(tx, [firing_key(Firing(compiled.identifier, due_at))]):
         return ["the timer has already fired for that instant; this run comes on top of it"]
-    plan = stored_plans(tx)[compiled.identifier].plan
-    is_planned = next(plan.firings_after(due_at - timedelta(seconds=1))) == due_at
+    plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
+    is_planned = next(plan.firings_after(seconds_of(due_at) - 1), None) == seconds_of(due_at)
     return ["the timer will still fire at that instant; this run comes on top of it"] if is_planned else []

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.rules.nodes import LivingNode, living_nodes
 from orchestrator.rules.reloading import live_record
+from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
 from orchestrator.store.tables import outbox, rejections, runs
 
@@ -34,6 +35,14 @@ class QueueStatus:
 
 
 @dataclass(frozen=True)
+class Pause:
+    subject: str
+    by: str
+    since: datetime
+    until: datetime | None
+
+
+@dataclass(frozen=True)
 class Status:
     ready: bool
     revision: int | None
@@ -43,6 +52,7 @@ class Status:
     backlog: dict[str, int]
     endpoints: list[EndpointStatus]
     queues: list[QueueStatus]
+    pauses: list[Pause]
 
 
 def status(store: Store) -> Status:
@@ -79,6 +89,10 @@ def status(store: Store) -> Status:
                 troubles.get(name),
             )
             for name, concurrency in (live.endpoints if live else {}).items()
+        ],
+        pauses=[
+            Pause(name, each["by"], instant_at(each["since"]), each["until"] and instant_at(each["until"]))
+            for name, each in tx.pauses.items()
         ],
         queues=[QueueStatus(name, count, bool(live and name in live.queues)) for name, count in waiting],
     )

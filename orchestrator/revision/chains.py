@@ -1,5 +1,6 @@
 """Checks `<then>`, and whatever else waits for a job to end."""
 
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from orchestrator.actions.http.action import HttpAction
@@ -8,19 +9,21 @@ from orchestrator.actions.paths import show_path
 from orchestrator.model.problems import Problems, hint
 from orchestrator.model.runs import Step
 from orchestrator.revision.revision import Compiled, Revision
-from orchestrator.revision.settings import Overlap
+from orchestrator.revision.schedule_settings import Overlap
 
 
-def check_chains(revision: Revision, problems: Problems) -> None:
+def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, int]) -> None:
+    """`shifts` says how many lines each orchestration has moved since it was read."""
     everyone = revision.orchestrations
     for compiled in everyone.values():
-        _check_waiting(compiled, problems)
         for name in compiled.followers:
-            if name in everyone:
-                _check_follower(compiled, everyone[name], problems)
-            else:
-                at = compiled.settings.position("then")
-                problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
+            with problems.collecting() as found:
+                if name in everyone:
+                    _check_follower(compiled, everyone[name], problems)
+                else:
+                    at = compiled.settings.position("then")
+                    problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
+            problems.add_shifted(found, shifts[compiled.identifier])
     graph = {name: each.followers for name, each in everyone.items() if each.followers}
     while loop := _a_loop(graph):
         at = everyone[loop[0]].settings.position("then")
@@ -48,9 +51,12 @@ def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) ->
         if binding.field and not binding.has_default and binding.field[0] not in outputs:
             fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
             problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
+    for field in follower.request_schema.required_fields() if follower.request_schema else ():
+        if field not in outputs:
+            problems.error(at, f'the request_schema of "{name}" requires the field "{field}", which no output gives')
 
 
-def _check_waiting(compiled: Compiled, problems: Problems) -> None:
+def check_waiting(compiled: Compiled, problems: Problems) -> None:
     action, settings = compiled.steps.get(Step.ACTION), compiled.settings
     if not isinstance(action, HttpAction):
         return

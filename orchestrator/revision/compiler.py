@@ -1,27 +1,27 @@
 """Reads, checks and compiles a configuration, and reports every problem at once."""
 
 import os
-from dataclasses import dataclass, replace
+import sys
+from dataclasses import dataclass
+from functools import partial
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Action
 from orchestrator.actions.authentication import compile_credentials
-from orchestrator.actions.flows.action import compile_flow
 from orchestrator.actions.http.endpoints import Endpoints
-from orchestrator.actions.remote import compile_http_action
 from orchestrator.actions.scope import Scope
-from orchestrator.config.documents import load_document
+from orchestrator.config.documents import Document, Part, load_document
+from orchestrator.config.memo import Memo
 from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
 from orchestrator.model.problems import Problem, Problems, Refusal
-from orchestrator.model.runs import Step
 from orchestrator.revision.chains import check_chains
+from orchestrator.revision.orchestrations import compile_orchestration
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.revision.secrets import secret_references
-from orchestrator.revision.settings import Orchestration, Root
-from orchestrator.revision.timers import check_queues, check_supply, compile_timer
+from orchestrator.revision.settings import Root
+from orchestrator.revision.timers import Schedules, check_queues
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Compilation:
     problems: tuple[Problem, ...]
     revision: Revision | None
     """None if any problem is an error."""
+    memo: Memo | None = None
 
     @property
     def error_text(self) -> str:
@@ -41,7 +42,11 @@ class Compilation:
         return self.revision
 
 
-def compile_file(path: str | os.PathLike[str], *, refetch: bool = False) -> Compilation:
+def compile_file(path: str | os.PathLike[str], *, refetch: bool = False, after: Memo | None = None) -> Compilation:
+    """`after` is the memo of a compilation without errors. What an edit has not touched is taken from it."""
+    if after and (quick := _compile(Sources(as_typed(path)), after)).revision:
+        return quick
+    # Parts that are carried over remember their old lines, so errors are always found afresh.
     return _compile(Sources(as_typed(path), refetch=refetch))
 
 
@@ -49,32 +54,78 @@ def compile_snapshot(snapshot: Snapshot) -> Compilation:
     return _compile(Sources(snapshot.root, snapshot))
 
 
-def _compile(sources: Sources) -> Compilation:
-    problems = Problems()
+def _compile(sources: Sources, after: Memo | None = None) -> Compilation:
+    problems, memo = Problems(), Memo(sources, after)
     document = load_document(sources, problems)
-    root = read_element(Root, document, problems) if document else None
-    revision = _revision(root, sources, problems) if root else None
-    return Compilation(sources.snapshot(), tuple(problems), None if problems.errors else revision)
+    root = read_element(Root, document.root, problems) if document else None
+    revision = _revision(root, document, sources, problems, memo) if root and document else None
+    memo.finish()
+    if problems.errors:
+        return Compilation(sources.snapshot(), tuple(problems), None)
+    return Compilation(sources.snapshot(), tuple(problems), revision, memo)
 
 
-def _revision(root: Root, sources: Sources, problems: Problems) -> Revision:
+@dataclass(frozen=True)
+class _Built:
+    compiled: Compiled | None
+    line: int
+    warnings: tuple[Problem, ...]
+
+
+def _revision(root: Root, document: Document, sources: Sources, problems: Problems, memo: Memo) -> Revision:
     zone = root.timezone or _host_zone(root, sources, problems)
     copies = (
         beside(sources.root, root.wsdl_folder) if root.wsdl_folder else os.path.join(sources.state_folder(), "wsdl")
     )
-    scope = Scope(sources, problems, zone, copies, secret_references(root, sources, problems))
+    scope = Scope(sources, problems, zone, copies, memo, secret_references(root, sources, problems))
     endpoints = Endpoints(root.endpoints, scope)
-    compile_credentials(endpoints, scope)
+    with sources.listening() as for_logins:
+        compile_credentials(endpoints, scope)
+    schedules = Schedules(root.calendars, root.schedules, zone, problems)
+    # All that an orchestration can depend on, but for the files that it names.
+    identities = [server.identity for server in endpoints.all.values()]
+    login_files = sorted(map(sources.digest_of, for_logins))
+    surroundings = repr((root, zone, copies, scope.secrets, identities, login_files, document.variables_text))
+    # Interned, so that each key compares it by identity.
+    surroundings = sys.intern(surroundings)
+
+    def build(part: Part) -> _Built:
+        with problems.collecting() as found:
+            compiled = compile_orchestration(document.node_of(part, problems), endpoints, schedules, scope)
+        return _Built(compiled, part.line, tuple(found))
+
     orchestrations: dict[str, Compiled] = {}
-    for settings in root.orchestrations:
-        compiled = _orchestration(settings, endpoints, scope)
-        if (first := orchestrations.setdefault(settings.identifier, compiled)) is not compiled:
-            taken = f'Identifier "{settings.identifier}" is already used at {first.settings.position("identifier")}'
-            problems.error(settings.position("identifier"), f"{taken}; rename one")
-    revision = Revision(sources.snapshot(), scope.zone, root.request_queue, endpoints.all, orchestrations)
+    shifts: dict[str, int] = {}
+    seen = set()
+    for part in document.parts:
+        # Two that are alike to the letter are still two, so that the second is reported at its own line.
+        key = (surroundings, part.file, part.text, part.line if (part.file, part.text) in seen else None)
+        seen.add((part.file, part.text))
+        built = memo.get(key, partial(build, part))
+        problems.add_shifted(built.warnings, part.line - built.line)
+        if compiled := built.compiled:
+            _enrol(compiled, orchestrations, problems)
+            shifts[compiled.identifier] = part.line - built.line
+            endpoints.adopt(compiled.steps.values())
+    revision = Revision(sources.snapshot(), zone, root.request_queue, endpoints.all, scope.secrets, orchestrations)
+    _check_former_names(revision, problems)
     check_queues(revision, problems)
-    check_chains(revision, problems)
+    check_chains(revision, problems, shifts)
     return revision
+
+
+def _enrol(compiled: Compiled, orchestrations: dict[str, Compiled], problems: Problems) -> None:
+    if (first := orchestrations.setdefault(compiled.identifier, compiled)) is not compiled:
+        taken = f'Identifier "{compiled.identifier}" is already used at {first.settings.position("name")}'
+        problems.error(compiled.settings.position("name"), f"{taken}; rename one")
+
+
+def _check_former_names(revision: Revision, problems: Problems) -> None:
+    for name, compiled in revision.orchestrations.items():
+        for former in compiled.settings.former_names:
+            if former in revision.orchestrations or revision.renamed[former] != name:
+                at = compiled.settings.position("name")
+                problems.error(at, f'was="{former}" is claimed twice; a former name belongs to one orchestration alone')
 
 
 def _host_zone(root: Root, sources: Sources, problems: Problems) -> ZoneInfo:
@@ -83,37 +134,3 @@ def _host_zone(root: Root, sources: Sources, problems: Problems) -> ZoneInfo:
     except ValueError:
         problems.error(root.at, 'the time zone of this host is unclear; name one, as in timezone="Europe/London"')
         return ZoneInfo("UTC")
-
-
-def _orchestration(settings: Orchestration, endpoints: Endpoints, outer: Scope) -> Compiled:
-    zone = settings.scheduler.timezone if settings.scheduler and settings.scheduler.timezone else outer.zone
-    scope = replace(outer, identifier=settings.identifier, zone=zone)
-    _check_parts(settings, scope.problems)
-    steps: dict[Step, Action] = {}
-    if settings.flow and (flow := compile_flow(settings.flow, settings.parameters, scope)):
-        steps[Step.FLOW] = flow
-    for remote in (settings.webservice, settings.rest):
-        if remote and (action := compile_http_action(remote, endpoints, scope)):
-            steps[Step.ACTION] = action
-    schema = None
-    if settings.request_schema:
-        from orchestrator.revision.request_schema import load_request_schema
-
-        schema = load_request_schema(settings.request_schema, settings.position("request_schema"), scope)
-    compiled = Compiled(settings, zone, compile_timer(settings, scope), steps, schema)
-    if schema and steps:
-        schema.check(steps[compiled.step_of_request], scope.problems)
-    check_supply(compiled, scope.problems)
-    return compiled
-
-
-def _check_parts(settings: Orchestration, problems: Problems) -> None:
-    written = settings.written
-    if "rest" in written and "webservice" in written:
-        problems.error(max(written["rest"], written["webservice"]), "keep one of <rest> and <webservice>")
-    if "parameters" in written and "flow" not in written:
-        problems.error(
-            written["parameters"], "<parameters> here are a flow's, and there is none; move them into the action"
-        )
-    if not written.keys() & {"scheduler", "flow", "rest", "webservice"}:
-        problems.error(settings.at, f'"{settings.identifier}" does nothing; add <rest>, <webservice> or <flow>')

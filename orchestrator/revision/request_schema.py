@@ -58,6 +58,10 @@ class RequestSchema:
         if not (message and not message.is_json and self._validator.validate(parse_xml(message.body))):
             raise Refusal(f"the Request does not fit {self.name}: {' '.join(complaints)[:1000]}")
 
+    def required_fields(self) -> list[str]:
+        needed = (name for name, child in _children(self._root).items() if self._root.type.overall_min_occurs(child))
+        return [name for name in needed if name != "Identifier"]
+
     def check(self, action: Action, problems: Problems) -> None:
         for binding in fields_read_by(action.bindings):
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -11,8 +12,10 @@ from orchestrator.actions.http.servers import Server
 from orchestrator.config.sources import Snapshot
 from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Step
-from orchestrator.revision.settings import Missed, Orchestration, Overlap
-from orchestrator.schedule.plans import Schedule
+from orchestrator.revision.schedule_settings import Missed, Overlap
+from orchestrator.revision.settings import Orchestration
+from orchestrator.schedule.schedules import Schedule
+from orchestrator.secrets.vault import Reference
 
 if TYPE_CHECKING:
     from orchestrator.revision.request_schema import RequestSchema
@@ -27,6 +30,10 @@ class Timer:
     is_external: bool
     missed: Missed
     overlap: Overlap
+
+    @property
+    def delay(self) -> timedelta:
+        return timedelta(seconds=self.schedule.delay)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Compiled:
     timer: Timer | None
     steps: Mapping[Step, Action]
     request_schema: "RequestSchema | None"
+    files: frozenset[bytes]
+    """The digests of the files that it names."""
 
     @property
     def identifier(self) -> str:
@@ -61,9 +70,12 @@ class Compiled:
     def step_of_request(self) -> Step:
         return self._step(Step.ACTION, Step.FLOW)
 
-    @property
+    @cached_property
     def followers(self) -> list[str]:
         return list(dict.fromkeys(name for then in self.settings.then for name in then.replace(",", " ").split()))
+
+    def followers_of(self, step: Step) -> tuple[str, ...]:
+        return tuple(self.followers) if self.followers and step is self.step_of_request else ()
 
     @cached_property
     def lines(self) -> Mapping[Step, Line]:
@@ -87,6 +99,7 @@ class Revision:
     zone: ZoneInfo
     request_queue: str
     endpoints: Mapping[str, Server]
+    secrets: Mapping[str, Reference]
     orchestrations: Mapping[str, Compiled]
 
     @cached_property
@@ -97,6 +110,12 @@ class Revision:
     @cached_property
     def lines(self) -> Mapping[str, Line]:
         return {line.name: line for each in self.orchestrations.values() for line in each.lines.values()}
+
+    @cached_property
+    def renamed(self) -> Mapping[str, str]:
+        """The current name, by each former one."""
+        named = (each for each in self.orchestrations.values() if each.settings.name.was)
+        return {former: each.identifier for each in named for former in each.settings.former_names}
 
     @cached_property
     def consumed_queues(self) -> frozenset[str]:
@@ -110,8 +129,12 @@ class Revision:
         timers = (each.timer for each in self.orchestrations.values())
         return frozenset(timer.queue for timer in timers if timer and timer.is_external == external)
 
+    def warm_up(self) -> None:
+        """Works out what is otherwise worked out on first use, which would be inside a transaction."""
+        _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
+
     def find(self, identifier: str) -> Compiled:
-        if found := self.orchestrations.get(identifier):
+        if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):
             return found
         # A flood of bad messages must not cost a search through every name for each.
         names = self.orchestrations if len(self.orchestrations) <= _MOST_NAMES_COMPARED else ()
@@ -120,7 +143,7 @@ class Revision:
     def find_enabled(self, identifier: str) -> Compiled:
         found = self.find(identifier)
         if not found.settings.enabled:
-            raise Refusal(f'"{identifier}" is disabled at {found.settings.at}')
+            raise Refusal(f'"{identifier}" is disabled')
         return found
 
     def action(self, identifier: str, step: Step) -> Action | None:

@@ -40,7 +40,7 @@ def secrets_of_file(config: str | os.PathLike[str]) -> tuple[str, dict[str, Refe
     """The wallet's path and the references, even of a file that has other problems."""
     sources, problems = Sources(as_typed(config)), Problems()
     document = load_document(sources, problems)
-    root = read_element(Root, document, problems) if document else None
+    root = read_element(Root, document.root, problems) if document else None
     if root is None:
         raise Refusal("\n".join(map(str, problems)))
     return wallet_path(root, sources), secret_references(root, sources, problems)

@@ -1,7 +1,7 @@
 """The outer elements of `orchestration.xml`. Each action declares its own."""
 
 from dataclasses import dataclass, replace
-from datetime import time, timedelta
+from datetime import timedelta
 from enum import StrEnum
 from zoneinfo import ZoneInfo
 
@@ -16,7 +16,6 @@ from orchestrator.config.values import (
     NAME,
     QUEUE,
     TEXT,
-    TIME_OF_DAY,
     TRUTH,
     WORDS,
     ZONE,
@@ -24,47 +23,7 @@ from orchestrator.config.values import (
     whole_number,
 )
 from orchestrator.model.problems import Problems
-
-TIMER_QUEUE = "orchestrator.timers"
-
-
-class Consumer(StrEnum):
-    INTERNAL = "internal"
-    EXTERNAL = "external"
-
-
-class Missed(StrEnum):
-    LATEST = "latest"
-    ALL = "all"
-    NONE = "none"
-
-
-class Overlap(StrEnum):
-    WAIT = "wait"
-    SKIP = "skip"
-    ALLOW = "allow"
-    CANCEL = "cancel"
-
-
-@dataclass(frozen=True, kw_only=True)
-class QueueName(Element):
-    """The queue that a timer's TimeoutRequests go to."""
-
-    name: str = text(QUEUE, "")
-    consumer: Consumer = attribute(one_of(Consumer), "`external` leaves it to another program.", Consumer.INTERNAL)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scheduler(Element):
-    """A timer. It needs `scheduled_time` or `every`. See [Timers](timers.md)."""
-
-    scheduled_time: time | None = child(TIME_OF_DAY, "The local time at which it fires.", None)
-    duration_in_days: int = child(whole_number(1, 36_500), "Calendar days between those firings.", 1)
-    every: timedelta | None = child(DURATION, "An interval in whole seconds, counted from deployment.", None)
-    timezone: ZoneInfo | None = child(ZONE, "By default the root's.", None)
-    queue_name: QueueName | None = child(QueueName, f"By default `{TIMER_QUEUE}`.", None)
-    missed: Missed = child(one_of(Missed), "Which firings are kept when they pile up.", Missed.LATEST)
-    overlap: Overlap = child(one_of(Overlap), "What a firing does while the last is under way.", Overlap.WAIT)
+from orchestrator.revision.schedule_settings import Calendar, NamedSchedule, Scheduler
 
 
 class RetryOn(StrEnum):
@@ -88,10 +47,19 @@ class Retry(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Identifier(Element):
+    """What timers, Requests and commands call an orchestration."""
+
+    current: str = text(NAME, "")
+    was: str = attribute(TEXT, "Former names. It takes over their phase, their history and their Requests.", "")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Orchestration(Element):
     """One job. Its timer starts the flow if there is one, else the action; a Request does the reverse."""
 
-    identifier: str = child(NAME, "What timers, Requests and commands call it.", name="Identifier")
+    name: Identifier = child(Identifier, "", name="Identifier")
+    tags: str = attribute(TEXT, "Words by which `pause` and `resume` take several orchestrations at once.", "")
     enabled: bool = attribute(TRUTH, "When false, it neither fires nor runs.", True)
     description: str = child(TEXT, "For people.", "")
     scheduler: Scheduler | None = child(Scheduler, "", None)
@@ -103,6 +71,15 @@ class Orchestration(Element):
     concurrency: int | None = child(whole_number(1, 1_000_000), "How many of its runs may be unfinished at once.", None)
     retry: Retry | None = child(Retry, "", None)
     then: tuple[str, ...] = children(WORDS, "Orchestrations to start on success, with the outputs as fields.")
+    start_within: timedelta | None = child(DURATION, "A run that has not started by then is skipped.", None)
+
+    @property
+    def identifier(self) -> str:
+        return self.name.current
+
+    @property
+    def former_names(self) -> list[str]:
+        return self.name.was.replace(",", " ").split()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,5 +119,7 @@ class Root(Element):
     includes: tuple[str, ...] = children(
         WORDS, "A path or a pattern. Each file holds this root element, or one of its children.", "Include"
     )
+    calendars: tuple[Calendar, ...] = children(Calendar, "", "Calendar")
+    schedules: tuple[NamedSchedule, ...] = children(NamedSchedule, "", "Schedule")
     endpoints: tuple[Endpoint, ...] = children(Endpoint, "", "Endpoint")
     orchestrations: tuple[Orchestration, ...] = children(Orchestration, "", "Orchestration")

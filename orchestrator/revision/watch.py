@@ -10,8 +10,8 @@ from watchdog.observers.api import ObservedWatch
 
 from orchestrator.config.sources import Snapshot, Source
 
-_POLL_SECONDS = 2
-_QUIET_SECONDS = 0.25
+_POLL_SECONDS = 3
+_QUIET_SECONDS = 0.1
 # Half an XML file does not load, but half a Python file may, and so does a folder that is half deployed.
 _LONG_QUIET_SECONDS = 3.0
 _CHANGES: list[type[events.FileSystemEvent]] = [

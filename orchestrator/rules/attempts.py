@@ -39,7 +39,7 @@ def archive_attempts(tx: Transaction, chosen: Sequence[Row]) -> None:
 
 def retry_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
     archive_attempts(tx, chosen)
-    changes = [_again(revision, run, State(run.state)) | {"retried_by": by} for run in chosen]
+    changes = [_again(tx, revision, run, State(run.state)) | {"retried_by": by} for run in chosen]
     tx.change_each(_REQUEUE, changes)
 
 
@@ -49,7 +49,7 @@ def resend_runs(tx: Transaction, revision: Revision, chosen: Sequence[tuple[Row,
     changes = []
     for run, why in chosen:
         changes.append(
-            _again(revision, run, State.UNKNOWN) | {"pinned_revision": run.revision_id, "resends": run.resends + 1}
+            _again(tx, revision, run, State.UNKNOWN) | {"pinned_revision": run.revision_id, "resends": run.resends + 1}
         )
         tx.note("run.resent", logging.WARNING, run=run.id, identifier=run.identifier, reason=why)
     tx.change_each(_REQUEUE, changes)
@@ -57,7 +57,7 @@ def resend_runs(tx: Transaction, revision: Revision, chosen: Sequence[tuple[Row,
 
 def wait_before_retry(revision: Revision, run: Row, outcome: Outcome) -> timedelta | None:
     """None unless the orchestration's policy gives this ending another attempt."""
-    if outcome.state is not State.FAILED or outcome.is_final or run.cancelled_by:
+    if outcome.state is not State.FAILED or outcome.is_final or run.cancelled_by or run.in_doubt:
         return None
     compiled = revision.orchestrations.get(run.identifier)
     policy = compiled.settings.retry if compiled else None
@@ -74,12 +74,12 @@ def retry_later(tx: Transaction, revision: Revision, failures: Sequence[tuple[Ro
     for run, outcome, wait in failures:
         at = (tx.now + wait).astimezone(revision.zone)
         reason = f"waiting until {at:%Y-%m-%d %H:%M:%S} for attempt {run.attempts + 1}, after: {outcome.reason}"
-        changes.append(_again(revision, run, State.FAILED, reason) | {"hold": Hold.DELAY, "wake_at": at})
+        changes.append(_again(tx, revision, run, State.FAILED, reason) | {"hold": Hold.DELAY, "wake_at": at})
         tx.note("run.retrying", logging.WARNING, run=run.id, identifier=run.identifier, reason=reason)
     tx.change_each(_REQUEUE, changes)
 
 
-def _again(revision: Revision, run: Row, state: State, reason: str | None = None) -> dict[str, object]:
+def _again(tx: Transaction, revision: Revision, run: Row, state: State, reason: str | None = None) -> dict[str, object]:
     return {
         "run": run.id,
         # While an attempt is in doubt, the server must be able to see the next one as its repeat.
@@ -87,5 +87,5 @@ def _again(revision: Revision, run: Row, state: State, reason: str | None = None
         "in_doubt": state is State.UNKNOWN,
         "pinned_revision": None,
         "resends": 0,
-        **route(revision, run.identifier, Step(run.step), reason),
+        **route(tx, revision, run.identifier, Step(run.step), reason),
     }

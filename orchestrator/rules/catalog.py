@@ -1,6 +1,7 @@
 """Revisions in the store, with every file and value that each was made from."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -65,7 +66,10 @@ def store_sources(tx: Transaction, number: int, snapshot: Snapshot) -> None:
         absence = None if digest else answer
         rows.append({"revision_id": number, "source": source, "name": name, "content": digest, "absence": absence})
     known = {row.digest for row in tx.rows_among(select(contents.c.digest).where(among(contents.c.digest)), bodies)}
-    tx.change_each(insert(contents), [{"digest": digest, "body": bodies[digest]} for digest in bodies.keys() - known])
+    tx.change_each(
+        insert(contents),
+        [{"digest": digest, "body": zlib.compress(bodies[digest], 1)} for digest in bodies.keys() - known],
+    )
     tx.change_each(insert(revision_sources), rows)
 
 
@@ -74,5 +78,8 @@ def stored_snapshot(tx: Transaction, number: int) -> Snapshot:
     query = (
         select(revision_sources, contents.c.body).select_from(sources).where(revision_sources.c.revision_id == number)
     )
-    answers = {(Source(row.source), row.name): row.absence if row.body is None else row.body for row in tx.rows(query)}
+    answers = {
+        (Source(row.source), row.name): row.absence if row.body is None else zlib.decompress(row.body)
+        for row in tx.rows(query)
+    }
     return Snapshot(tx.scalar(select(revisions.c.root).where(revisions.c.id == number)), answers)

@@ -8,6 +8,7 @@ from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, JobRequest, Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.rejections import reject
 from orchestrator.rules.requests import Arrival, admit_requests
@@ -20,9 +21,10 @@ def start_children(tx: Transaction, revision: Revision, parent: Row, outcome: Ou
     """Returns what the parent's reason should add."""
     messages = list(outcome.requests)
     compiled = revision.orchestrations.get(parent.identifier)
-    if compiled and compiled.settings.then and parent.step == compiled.step_of_request:
-        fields = outcome.outputs or {}
-        messages += [Message("", to_json({"Identifier": name} | fields), JSON) for name in compiled.followers]
+    followers = outcome.followers
+    if followers is None:
+        followers = compiled.followers_of(Step(parent.step)) if compiled else ()
+    messages += [Message("", to_json({"Identifier": name} | (outcome.outputs or {})), JSON) for name in followers]
     rejected = sum(
         _admit(tx, revision, parent, messages[at : at + _PORTION]) for at in range(0, len(messages), _PORTION)
     )

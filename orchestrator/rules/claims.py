@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Update, bindparam, func, or_, select, update
+from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
 
 from orchestrator.actions.action import Lane
 from orchestrator.actions.flows.action import LANE_PREFIX, WORKER_LIMIT
@@ -63,7 +63,7 @@ _HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)
 CLAIMED = (
     runs.c.id,
     runs.c.attempts,
-    runs.c.identifier,
+    func.coalesce(runs.c.known_as, runs.c.identifier),
     runs.c.step,
     runs.c.due_at,
     runs.c.fields,
@@ -78,6 +78,7 @@ def _claiming(*conditions: ColumnElement[bool]) -> Update:
         .where(runs.c.id.in_(chosen))
         .values(state=fixed(State.SENDING), attempts=runs.c.attempts + 1, started_at=_now)
         .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
+        .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
         .values(reason=None, status=None, request=None, reply=None)
         .returning(*CLAIMED, runs.c.pinned_revision)
     )

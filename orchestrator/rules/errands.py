@@ -38,6 +38,7 @@ _PUT_OFF = (
     update(runs)
     .where(runs.c.id == bindparam("run"))
     .values(errand_owner=None, last_reply=func.coalesce(bindparam("new_reply", type_=Prose), runs.c.last_reply))
+    .values(log=func.coalesce(bindparam("new_log", type_=Prose), runs.c.log))
 )
 _OVERDUE = STANDING.where(
     *_IS_FREE, runs.c.lane == bindparam("in_lane"), runs.c.state == fixed(State.RUNNING), runs.c.deadline_at <= _now
@@ -105,6 +106,7 @@ def _put_off(tx: Transaction, run: Row, errand: Errand, outcome: Outcome) -> dic
         "errand_at": at,
         "reason": reason,
         "new_reply": outcome.last_reply,
+        "new_log": outcome.log,
         "cancelled_by": cancelled_by,
     }
 

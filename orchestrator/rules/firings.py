@@ -3,22 +3,23 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from orchestrator.model.messages import Firing
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Hold, Origin, State
 from orchestrator.revision.revision import Revision
-from orchestrator.revision.settings import Missed, Overlap
+from orchestrator.revision.schedule_settings import Missed, Overlap
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.endings import STANDING, end_runs, standing_of
 from orchestrator.rules.keys import assign_firings, find_keys, firing_key
 from orchestrator.rules.missed import drop_firings
 from orchestrator.rules.overlap import a_run_under_way, busy_timers, release_firings, runs_under_way
 from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.tables import runs, timers
+from orchestrator.store.tables import deferrals, runs, timers
 from orchestrator.store.transaction import Row, Transaction
 
 GRACE = timedelta(minutes=1)
@@ -35,6 +36,8 @@ _UNTRIED = STANDING.where(
     runs.c.attempts == 0,
     runs.c.retried_by.is_(None),
 ).order_by(runs.c.due_at)
+_SENT_DEFERRED = select(deferrals).where(deferrals.c.wake_at.is_(None))
+_FORGET_DEFERRED = delete(deferrals).where(among(deferrals.c.id))
 _HOLD = update(runs).where(among(runs.c.id)).values(wake_at=None)
 
 
@@ -51,16 +54,32 @@ def admit_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing]
                 fresh.append(firing)
         except Refusal as refusal:
             results[firing] = refusal
-    newest = {firing.identifier: firing for firing in fresh}
-    dropped = {firing for firing in fresh if _is_missed(tx, revision, firing, newest[firing.identifier])}
+    deferred = _take_deferred(tx, fresh)
+    usual = [firing for firing in fresh if firing not in deferred]
+    newest = {firing.identifier: firing for firing in usual}
+    dropped = {firing for firing in usual if _is_missed(tx, revision, firing, newest[firing.identifier])}
     results |= drop_firings(tx, revision, list(dropped), "they waited too long in their queue")
-    results |= _create(tx, revision, [firing for firing in fresh if firing not in dropped])
+    results |= _create(tx, revision, [firing for firing in fresh if firing not in dropped], deferred)
     return results
+
+
+def _take_deferred(tx: Transaction, firings: Sequence[Firing]) -> dict[Firing, str]:
+    """Those that a person has deferred, and who. Such a firing is neither late nor outdated."""
+    sent = {Firing(row.identifier, instant_at(row.due)): row for row in tx.rows(_SENT_DEFERRED)}
+    taken = {firing: sent[firing] for firing in firings if firing in sent}
+    tx.change_among(_FORGET_DEFERRED, [row.id for row in taken.values()])
+    return {firing: row.deferred_by for firing, row in taken.items()}
+
+
+def _last_moment(revision: Revision, firing: Firing) -> datetime:
+    return firing.due_at + revision.timers[firing.identifier].delay + GRACE
 
 
 def _is_missed(tx: Transaction, revision: Revision, firing: Firing, newest: Firing) -> bool:
     policy = _missed(revision, firing.identifier)
-    return (policy is Missed.LATEST and firing != newest) or (policy is Missed.NONE and tx.now - firing.due_at > GRACE)
+    return (policy is Missed.LATEST and firing != newest) or (
+        policy is Missed.NONE and tx.now > _last_moment(revision, firing)
+    )
 
 
 def _missed(revision: Revision, identifier: str) -> Missed:
@@ -68,7 +87,9 @@ def _missed(revision: Revision, identifier: str) -> Missed:
     return timer.missed if timer else Missed.ALL
 
 
-def _create(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> dict[Firing, int]:
+def _create(
+    tx: Transaction, revision: Revision, firings: Sequence[Firing], deferred: dict[Firing, str]
+) -> dict[Firing, int]:
     names = {firing.identifier for firing in firings if _missed(revision, firing.identifier) is Missed.LATEST}
     last_sent = {row.identifier: row.last_due for row in tx.rows_among(_LAST_SENT, names)}
     waits_since: dict[str, datetime] = {run.timer: run.wake_at for run in tx.rows_among(_UNTRIED, names) if run.wake_at}
@@ -79,11 +100,13 @@ def _create(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> d
             tx.next_run_id(), name, revision.find(name).step_of_firing, Origin.TIMED, firing.due_at, timer=name
         )
         run.hold = Hold.NEWER_FIRING
-        if (last_sent.get(name) or firing.due_at) > firing.due_at:
+        if firing in deferred:
+            run.retried_by = deferred[firing]
+        elif seconds_of(firing.due_at) < (last_sent.get(name) or 0) <= tx.second:
             # The wait is inherited, or a queue that always lags would starve its timer.
             run.wake_at = waits_since.get(name, tx.now + _WAIT_FOR_NEWER)
-        if _missed(revision, name) is Missed.NONE:
-            run.expires_at = firing.due_at + GRACE
+        if _missed(revision, name) is Missed.NONE and firing not in deferred:
+            run.expires_at = _last_moment(revision, firing)
         new[firing] = run
     create_runs(tx, revision, list(new.values()))
     run_ids = {firing: run.id for firing, run in new.items()}

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from orchestrator.broker.formats import read_message
-from orchestrator.model.messages import Firing, Message
+from orchestrator.model.messages import Firing, Message, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.firings import admit_firings
+from orchestrator.rules.message_timers import control_timer
 from orchestrator.rules.rejections import reject
 from orchestrator.rules.requests import Arrival, admit_requests
 from orchestrator.store.transaction import Transaction
@@ -17,7 +18,7 @@ def accept(
 ) -> list[str]:
     """Returns what each was kept as. `twins` has, by position, what an equal message was kept as before."""
     twins = twins or {}
-    results: dict[int, int | Refusal] = {}
+    results: dict[int, int | str | Refusal] = {}
     arrivals: dict[int, Arrival] = {}
     firings: dict[int, Firing] = {}
     for position, message in enumerate(messages):
@@ -27,7 +28,9 @@ def accept(
             results[position] = refusal
             continue
         if isinstance(content, Firing):
-            firings[position] = content
+            firings[position] = current_firing(revision, content)
+        elif isinstance(content, TimerControl):
+            results[position] = _control(tx, revision, message, content, twins.get(position))
         else:
             arrivals[position] = Arrival(message, content, twin_of=twins.get(position))
     if firings:
@@ -37,8 +40,23 @@ def accept(
     return [_kept_as(tx, message, results[position], twins.get(position)) for position, message in enumerate(messages)]
 
 
-def _kept_as(tx: Transaction, message: Message, result: int | Refusal, twin_of: str | None) -> str:
-    if isinstance(result, int):
-        return f"run {result}"
+def current_firing(revision: Revision, firing: Firing) -> Firing:
+    return Firing(revision.renamed.get(firing.identifier, firing.identifier), firing.due_at)
+
+
+def _control(
+    tx: Transaction, revision: Revision, message: Message, control: TimerControl, twin_of: str | None
+) -> str | Refusal:
+    try:
+        if twin_of:
+            raise Refusal("not applied, since it has no message_id; replay it if it was a separate TimeoutRequest")
+        return control_timer(tx, revision, message, control)
+    except Refusal as refusal:
+        return refusal
+
+
+def _kept_as(tx: Transaction, message: Message, result: int | str | Refusal, twin_of: str | None) -> str:
+    if not isinstance(result, Refusal):
+        return f"run {result}" if isinstance(result, int) else result
     reason = f"{result} (it was redelivered, and may be a copy of {twin_of})" if twin_of else str(result)
     return f"rejection {reject(tx, message, reason)}"

@@ -5,9 +5,9 @@ from hashlib import blake2b
 
 from sqlalchemy import delete, insert, select
 
-from orchestrator.broker.formats import firing_id
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import Firing, Message
+from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.queries import among
 from orchestrator.store.tables import keys
 from orchestrator.store.transaction import Row, Transaction
@@ -17,12 +17,13 @@ _FORGET = delete(keys).where(among(keys.c.key))
 INSERT_KEY = insert(keys)
 
 
+# Each key starts with its orchestration's name and a space, so that a rename finds them all in one range.
 def firing_key(firing: Firing) -> str:
-    return f"firing {firing_id(firing)}"
+    return f"{firing.identifier} firing {seconds_of(firing.due_at)}"
 
 
-def request_key(message: Message, identifier: str) -> str:
-    return "request " + to_json([message.queue, identifier, message.message_id]).decode()
+def message_key(message: Message, identifier: str, kind: str = "request") -> str:
+    return f"{identifier} {kind} {to_json([message.queue, message.message_id]).decode()}"
 
 
 def digest_of(body: bytes) -> bytes:

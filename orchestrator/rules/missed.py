@@ -1,8 +1,9 @@
 """Firings that were dropped before they had a run are counted in a `skipped` one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import bindparam, select, update
 
@@ -12,6 +13,8 @@ from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.keys import assign_firings
 from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.schedule.local_time import seconds_of
+from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
@@ -31,8 +34,10 @@ class Gap:
     last: datetime
     count: int
     cause: str
-    before: datetime | None = None
-    """The firing just before the first. A gap that ended there is extended, so that one outage is one run."""
+    follows: Callable[[datetime], bool] | None = None
+    """Whether an instant is the firing just before the first. A gap that ended there is extended into one run."""
+    fields: str | None = None
+    """Those of a timer that a TimeoutRequest has set."""
 
 
 def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> list[int]:
@@ -41,8 +46,10 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
     for gap in gaps:
         compiled = revision.orchestrations.get(gap.identifier)
         zone = compiled.zone if compiled else revision.zone
-        latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.before else None
-        if latest and not (latest.missed and latest.state == State.SKIPPED and latest.due_at == gap.before):
+        latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.follows else None
+        if latest and not (
+            latest.missed and latest.state == State.SKIPPED and gap.follows and gap.follows(latest.due_at)
+        ):
             latest = None
         first, count = (latest.missed_from, latest.missed + gap.count) if latest else (gap.first, gap.count)
         when = " to ".join(f"{due.astimezone(zone):%Y-%m-%d %H:%M:%S}" for due in sorted({first, gap.last}))
@@ -54,10 +61,17 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
         step = compiled.step_of_firing if compiled and compiled.steps else Step.ACTION
         run = NewRun(run_ids[-1], gap.identifier, step, Origin.TIMED, gap.last, state=State.SKIPPED, reason=reason)
         run.timer, run.missed, run.missed_from = gap.identifier, count, first
+        if gap.fields is not None:
+            run.timer, run.fields = None, gap.fields
+            run.step = compiled.step_of_request if compiled and compiled.steps and gap.fields != "{}" else step
         new.append(run)
         tx.note_run(run.id, run.identifier, run.state, reason)
     create_runs(tx, revision, new)
     return run_ids
+
+
+def _is_just_before(timeline: Timeline, earlier: datetime) -> bool:
+    return timeline.after(seconds_of(earlier)) == timeline.anchor
 
 
 def drop_firings(tx: Transaction, revision: Revision, dropped: Sequence[Firing], cause: str) -> dict[Firing, int]:
@@ -68,7 +82,7 @@ def drop_firings(tx: Transaction, revision: Revision, dropped: Sequence[Firing],
     gaps = []
     for identifier, instants in dues.items():
         first, timer = min(instants), revision.timers.get(identifier)
-        before = timer.schedule.cadence(first).step(first, -1) if timer else None
+        before = partial(_is_just_before, Timeline(timer.schedule, seconds_of(first))) if timer else None
         gaps.append(Gap(identifier, first, max(instants), len(instants), cause, before))
     counted_in = dict(zip(dues, count_missed(tx, revision, gaps), strict=True))
     run_ids = {firing: counted_in[firing.identifier] for firing in dropped}

@@ -84,8 +84,10 @@ def _identity(transport: str) -> tuple[bool, str]:
 
 def beat(tx: Transaction, node: str, report: Report) -> dict[str, int] | None:
     """The others' counts of beats, or None if this node has been declared dead."""
+    had_changes = tx.has_changes
     if not tx.change(_BEAT, node=node, heartbeat_at=tx.now, report=asdict(report)):
         return None
+    tx.has_changes = had_changes  # A heartbeat gives the other nodes nothing to do, so it does not wake them.
     return {row.id: row.beats for row in tx.rows(_ALIVE) if row.id != node}
 
 

@@ -93,7 +93,7 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
                 "reply": outcome.reply,
                 "hold": Hold.DELAY if delay else None,
                 "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
-                **route(revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}"),
+                **route(tx, revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}"),
             }
         )
     tx.change_each(_GIVE_BACK, changes)

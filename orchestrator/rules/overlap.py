@@ -38,7 +38,12 @@ _UNDER_WAY = union_all(
 )
 _A_BLOCKER = _UNDER_WAY.limit(1)
 _HOLDING_TIMERS = distinct_values(runs.c.timer, _IS_HELD)
-_FIRST_HELD = select(runs.c.id).where(_IS_HELD, runs.c.timer == bindparam("timer")).order_by(runs.c.due_at).limit(1)
+_FIRST_HELD = (
+    select(runs.c.id)
+    .where(_IS_HELD, runs.c.timer == bindparam("timer"))
+    .order_by(runs.c.priority, runs.c.due_at)
+    .limit(1)
+)
 _RELEASE = update(runs).where(among(runs.c.id)).values(hold=None)
 
 

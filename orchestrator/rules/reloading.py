@@ -6,11 +6,14 @@ from sqlalchemy import delete, insert, select
 
 from orchestrator.config.sources import Snapshot, Source
 from orchestrator.model.problems import Refusal
-from orchestrator.revision.difference import compare
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog, store_sources, stored_snapshot
+from orchestrator.rules.foresight import Foresight, changes_in, foresee
+from orchestrator.rules.missed import count_missed
 from orchestrator.rules.nodes import living_nodes
-from orchestrator.rules.plans import plan_timers
+from orchestrator.rules.pausing import wake_parked_timers
+from orchestrator.rules.plans import overdue_gap, replace_plans
+from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
 from orchestrator.store.tables import retired_queues, revisions
 from orchestrator.store.transaction import Row, Topic, Transaction
@@ -54,8 +57,9 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         catalog.remember(revision)
         return
     previous = live_record(tx)
-    difference = compare(catalog.live_if_it_compiles(tx), revision)
-    summary = str(difference)
+    live = catalog.live_if_it_compiles(tx)
+    foresight = foresee(tx, live, revision)
+    summary, changes = str(foresight.difference), changes_in(tx, foresight)
     catalog.remember(revision)
     tx.revision_id, tx.revision_digest = (tx.revision_id or 0) + 1, revision.snapshot.digest
     tx.change(
@@ -67,6 +71,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         node=node,
         zone=revision.zone.key,
         summary=summary,
+        changes=changes,
         endpoints={name: server.lane.concurrency for name, server in revision.endpoints.items()},
         rates={
             name: f"{rate[0]} in {rate[1].total_seconds():g} s"
@@ -80,9 +85,25 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     store_sources(tx, tx.revision_id, revision.snapshot)
     tx.note("config.loaded", revision=tx.revision_id, summary=summary)
     _retire_queues(tx, set(previous.queues if previous else ()), revision)
-    plan_timers(tx, revision, difference.added)
+    for former, name in revision.renamed.items():
+        if not live or live.renamed.get(former) != name:
+            rename(tx, former, name)
+    replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")
+    _show_absences(tx, foresight)
+    wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)
+
+
+def _show_absences(tx: Transaction, foresight: Foresight) -> None:
+    """A timer that comes back catches nothing up, but its absence may have been an accident."""
+    gaps = [
+        gap
+        for name in foresight.difference.added
+        if (old := foresight.stored.get(name)) and not old.is_active and foresight.plans.get(name)
+        for gap in overdue_gap(tx, name, old.plan, "the orchestration was not in the configuration")
+    ]
+    count_missed(tx, foresight.revision, gaps)
 
 
 def _retire_queues(tx: Transaction, consumed_before: set[str], revision: Revision) -> None:

@@ -8,7 +8,7 @@ from orchestrator.model.messages import JSON, XML, JobRequest, Message
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import Origin, State
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, request_key
+from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.transaction import Row, Transaction
 
@@ -28,7 +28,13 @@ def admit_requests(
     tx: Transaction, revision: Revision, arrivals: Sequence[Arrival], *, is_replay: bool = False
 ) -> list[int | Refusal]:
     """For each, the run that answers for it, new or old, or else why there is none."""
-    keys = [request_key(each.message, each.request.identifier) if each.message.message_id else "" for each in arrivals]
+    names = revision.renamed
+    keys = [
+        message_key(each.message, names.get(each.request.identifier, each.request.identifier))
+        if each.message.message_id
+        else ""
+        for each in arrivals
+    ]
     digests = [digest_of(each.message.body) if key else b"" for each, key in zip(arrivals, keys, strict=True)]
     # A person who replays a message that clashed with another's id wants it to run, though only once.
     spare_keys = [f"{key} {digest.hex()}" for key, digest in zip(keys, digests, strict=True) if key and is_replay]
@@ -74,7 +80,7 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
         raise Refusal(f"runs have started one another {DEPTH_LIMIT:,} deep; this looks like an endless loop")
     run = NewRun(
         tx.next_run_id(),
-        request.identifier,
+        compiled.identifier,
         step,
         Origin.MESSAGE,
         tx.now,

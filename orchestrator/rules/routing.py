@@ -4,6 +4,7 @@ from sqlalchemy import bindparam, select, update
 
 from orchestrator.model.runs import State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.pauses import why_paused
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
@@ -13,9 +14,13 @@ _ROUTES = select(runs.c.identifier, runs.c.step, runs.c.line).where(_IS_QUEUED).
 _MOVE = update(runs).where(_IS_QUEUED, runs.c.identifier == bindparam("name"), runs.c.step == bindparam("of_step"))
 
 
-def route(revision: Revision, identifier: str, step: Step, reason: str | None = None) -> dict[str, str | None]:
+def route(
+    tx: Transaction, revision: Revision, identifier: str, step: Step, reason: str | None = None
+) -> dict[str, str | None]:
     """The `lane`, the `line` and the `reason` of a queued run."""
     if line := revision.line(identifier, step):
+        if paused := why_paused(tx, revision, identifier, line.lane.name):
+            return {"lane": line.lane.name, "line": None, "reason": paused}
         return {"lane": line.lane.name, "line": line.name, "reason": reason}
     compiled = revision.orchestrations.get(identifier)
     lack = "is removed" if not compiled else f"has no {step}" if compiled.settings.enabled else "is disabled"
@@ -24,6 +29,6 @@ def route(revision: Revision, identifier: str, step: Step, reason: str | None = 
 
 def reroute_queued(tx: Transaction, revision: Revision) -> None:
     for row in tx.rows(_ROUTES):
-        wanted = route(revision, row.identifier, Step(row.step))
+        wanted = route(tx, revision, row.identifier, Step(row.step))
         if wanted["line"] is None or wanted["line"] != row.line:
             tx.change(_MOVE, name=row.identifier, of_step=row.step, **wanted)

@@ -9,6 +9,7 @@ from sqlalchemy import insert
 
 from orchestrator.model.runs import Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
@@ -40,26 +41,40 @@ class NewRun:
     correlation_id: str | None = None
     reply_to: str | None = None
     result_type: str | None = None
+    retried_by: str | None = None
 
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
     rows = []
     for run in new:
-        line = revision.line(run.identifier, run.step)
+        is_queued = run.state is State.QUEUED
         rows.append(
             vars(run)
+            | route(tx, revision, run.identifier, run.step, run.reason)
             | {
-                "lane": line.lane.name if line else None,
-                "line": line.name if line else None,
                 "resends": 0,
                 "priority": 0 if run.origin in _URGENT else 1 if run.timer else 2,
                 "created_at": tx.now,
-                "ended_at": None if run.state is State.QUEUED else tx.now,
+                "ended_at": None if is_queued else tx.now,
+                "expires_at": _expiry(tx, revision, run) if is_queued else None,
                 "attempts": 0,
                 "submission_key": new_submission_key(),
             }
         )
+        if not is_queued:
+            rows[-1]["reason"] = run.reason
     tx.change_each(_INSERT, rows)
+
+
+def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
+    """`start_within` counts from when a firing was to be sent, and for any other run from now."""
+    compiled = revision.orchestrations[run.identifier]
+    if not (within := compiled.settings.start_within):
+        return run.expires_at
+    since = tx.now
+    if run.origin is Origin.TIMED and not run.retried_by:
+        since = run.due_at + compiled.timer.delay if compiled.timer and run.timer else run.due_at
+    return min(since + within, run.expires_at or since + within)
 
 
 def new_submission_key() -> str:

@@ -1,9 +1,9 @@
 """What the mere passing of time does to waiting runs."""
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, exists, select, update
 
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Hold, State
+from orchestrator.model.runs import UNDER_WAY, Hold, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.endings import STANDING, end_runs
 from orchestrator.rules.firings import apply_overlap
@@ -11,7 +11,7 @@ from orchestrator.rules.outbox import withdraw_expired
 from orchestrator.rules.overlap import release_firings
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.tables import runs
+from orchestrator.store.tables import outbox, runs
 from orchestrator.store.transaction import Row, Transaction
 
 _PORTION = 2000
@@ -19,6 +19,11 @@ _now = bindparam("now", type_=Instant)
 _WAKING = STANDING.where(runs.c.wake_at <= _now).order_by(runs.c.wake_at).limit(_PORTION)
 _EXPIRED = STANDING.where(runs.c.expires_at <= _now).order_by(runs.c.expires_at).limit(_PORTION)
 _WAKE = update(runs).where(among(runs.c.id)).values(hold=None, wake_at=None)
+_HAS_WORK = select(
+    exists().where(runs.c.state.in_([fixed(state) for state in UNDER_WAY]))
+    | exists().where(runs.c.errand_at.is_not(None))
+    | exists().where(outbox.c.expires_at.is_not(None))
+)
 _TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
     runs.c.state == fixed(State.SENDING), runs.c.owner == bindparam("node"), runs.c.cancelled_by.is_not(None)
 )
@@ -27,16 +32,24 @@ _TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
 def sweep(tx: Transaction, revision: Revision) -> None:
     withdraw_expired(tx, revision)
     expired = [run for run in tx.rows(_EXPIRED, now=tx.now) if run.state == State.QUEUED]
-    end_runs(tx, revision, [(run, _too_late(run)) for run in expired])
+    end_runs(tx, revision, [(run, _too_late(run, revision)) for run in expired])
     waking = tx.rows(_WAKING, now=tx.now)
     tx.change_among(_WAKE, [run.id for run in waking if run.hold == Hold.DELAY])
     apply_overlap(tx, revision, [run for run in waking if run.hold == Hold.NEWER_FIRING])
     release_firings(tx)
 
 
-def _too_late(run: Row) -> Outcome:
-    reason = "missed: it could not start within a minute"
-    return Outcome(State.SKIPPED, f"{reason} ({run.reason})" if run.reason else reason)
+def _too_late(run: Row, revision: Revision) -> Outcome:
+    compiled = revision.orchestrations.get(run.identifier)
+    rule = "start_within" if compiled and compiled.settings.start_within else "missed is none"
+    cause = "the previous firing was still under way" if run.hold == Hold.OVERLAP else run.reason
+    reason = f"missed: it could not start by {run.expires_at.astimezone(revision.zone):%Y-%m-%d %H:%M:%S} ({rule})"
+    return Outcome(State.SKIPPED, f"{reason}; {cause}" if cause else reason)
+
+
+def has_work_in_hand(tx: Transaction) -> bool:
+    """Whether the passing of time could change anything."""
+    return bool(tx.scalar(_HAS_WORK))
 
 
 def runs_to_stop(tx: Transaction, node: str) -> dict[int, str]:

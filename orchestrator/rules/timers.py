@@ -1,79 +1,114 @@
 """Sends a firing for each timer that is due. The firing and the timer's next plan share a commit."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, select, update
 
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.messages import Firing
-from orchestrator.revision.revision import Revision, Timer
-from orchestrator.revision.settings import Missed
+from orchestrator.revision.revision import Revision
+from orchestrator.revision.schedule_settings import Missed
 from orchestrator.rules import outbox
 from orchestrator.rules.firings import GRACE
-from orchestrator.rules.keys import assign_firings, find_keys, firing_key
-from orchestrator.rules.missed import Gap, count_missed
-from orchestrator.rules.plans import plan_in, save_plans
+from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key
+from orchestrator.rules.message_timers import CATCH_UP_LIMIT, fire_message_timers
+from orchestrator.rules.missed import Gap, count_missed, drop_firings
+from orchestrator.rules.pauses import why_paused
+from orchestrator.rules.plans import advance_plans, plan_in
 from orchestrator.rules.posting import outgoing, post
+from orchestrator.schedule.local_time import instant_at
 from orchestrator.schedule.plans import Plan
-from orchestrator.store.columns import Instant
-from orchestrator.store.tables import timers
+from orchestrator.store.queries import among
+from orchestrator.store.tables import deferrals, message_timers, timers
 from orchestrator.store.transaction import Transaction
 
-CATCH_UP_LIMIT = 10_000
-"""The most firings that `missed` = `all` makes up for at once."""
-
-_PORTION = 500
-_DUE = (
-    select(timers).where(timers.c.wake_at <= bindparam("now", type_=Instant)).order_by(timers.c.wake_at).limit(_PORTION)
-)
-_NEXT = select(func.min(timers.c.wake_at))
+_PORTION = 1000
+_DUE = select(timers).where(timers.c.wake_at <= bindparam("now")).order_by(timers.c.wake_at).limit(_PORTION)
+_PARK = update(timers).where(among(timers.c.identifier)).values(wake_at=None)
+_DEFERRED = select(deferrals).where(deferrals.c.wake_at <= bindparam("now"))
+_NEXT = select(*(select(func.min(table.c.wake_at)).scalar_subquery() for table in (timers, deferrals, message_timers)))
 
 
-def fire_due_timers(tx: Transaction, revision: Revision) -> datetime | None:
+def fire_due_timers(tx: Transaction, revision: Revision, running_since: int = 0) -> datetime | None:
     """Does a bounded portion of the work, and returns when there is more."""
-    plans, gaps, firings = {}, [], []
-    for row in tx.rows(_DUE, now=tx.now):
-        plan, name = plan_in(row), row.identifier
-        cadence = plan.cadence
-        count = cadence.count_through(plan.next_due, tx.now)
-        dropped = _how_many_dropped(revision.timers[name], plan, count, tx.now)
-        if dropped:
-            last = cadence.step(plan.next_due, dropped - 1)
-            gaps.append(Gap(name, plan.next_due, last, dropped, "no AutoTrigger was running, or the clock jumped"))
-        firings += [Firing(name, cadence.step(plan.next_due, number)) for number in range(dropped, count)]
-        last_due = cadence.step(plan.next_due, count - 1)
-        plans[name] = replace(plan, next_due=cadence.step(plan.next_due, count), last_due=last_due)
+    plans, parked, gaps, firings = {}, [], [], []
+    for row in tx.rows(_DUE, now=tx.second):
+        name, timer = row.identifier, revision.timers[row.identifier]
+        if timer.is_external and why_paused(tx, revision, name):
+            # Its firings have no runs that could wait, so it is the timer that does.
+            parked.append(name)
+            continue
+        plan = plan_in(row, timer.schedule)
+        due = _catch_up(plan, timer.missed, tx.second - timer.schedule.delay)
+        if due.dropped:
+            cause = "no AutoTrigger was running, the timer was paused, or the clock jumped"
+            gaps.append(Gap(name, instant_at(row.next_due), instant_at(due.last_dropped), due.dropped, cause))
+        firings += [Firing(name, instant_at(each)) for each in due.kept]
+        plans[name] = due.plan
         if len(firings) >= _PORTION:
             break
-    save_plans(tx, plans)
+    tx.change_among(_PARK, parked)
+    advance_plans(tx, plans)
     outbox.withdraw_firings(tx, revision, [name for name in plans if revision.timers[name].missed is Missed.LATEST])
     count_missed(tx, revision, gaps)
-    _send(tx, revision, firings)
-    next_due: datetime | None = tx.scalar(_NEXT)
-    return next_due
+    send_firings(tx, revision, firings)
+    _fire_deferred(tx, revision)
+    fire_message_timers(tx, revision, running_since)
+    next_due = min((each for each in tx.rows(_NEXT)[0] if each is not None), default=None)
+    return None if next_due is None else instant_at(next_due)
 
 
-def _how_many_dropped(timer: Timer, plan: Plan, count: int, now: datetime) -> int:
-    match timer.missed:
-        case Missed.LATEST:
-            return count - 1
-        case Missed.ALL:
-            return max(0, count - CATCH_UP_LIMIT)
-        case Missed.NONE:
-            return max(0, plan.cadence.count_through(plan.next_due, now - GRACE))
+@dataclass(frozen=True)
+class _Due:
+    kept: Sequence[int]
+    dropped: int
+    last_dropped: int
+    plan: Plan
 
 
-def _send(tx: Transaction, revision: Revision, firings: list[Firing]) -> None:
-    sent_before = find_keys(tx, [firing_key(firing) for firing in firings])
-    fresh = [firing for firing in firings if firing_key(firing) not in sent_before]
-    assign_firings(tx, dict.fromkeys(fresh))
+@lru_cache(maxsize=256)
+def _catch_up(plan: Plan, missed: Missed, now: int) -> _Due:
+    most = {Missed.LATEST: 1, Missed.ALL: CATCH_UP_LIMIT, Missed.NONE: int(GRACE.total_seconds()) + 1}[missed]
+    count, last = plan.overdue(now, most + 1)
+    kept = [each for each in last[-most:] if missed is not Missed.NONE or now - each <= GRACE.total_seconds()]
+    last_dropped = last[-len(kept) - 1] if count > len(kept) else 0
+    return _Due(kept, count - len(kept), last_dropped, replace(plan.from_instant(now), last_due=last[-1]))
+
+
+def send_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing], *, may_be_missed: bool = True) -> None:
+    keys = {firing_key(firing): firing for firing in firings}
+    sent_before = find_keys(tx, keys)
+    fresh = {key: firing for key, firing in keys.items() if key not in sent_before}
+    tx.change_each(INSERT_KEY, [{"key": key} for key in fresh])
+    post_firings(tx, revision, list(fresh.values()), may_be_missed=may_be_missed)
+
+
+def post_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing], *, may_be_missed: bool) -> None:
     messages = []
-    for firing in fresh:
+    for firing in firings:
         timer = revision.timers[firing.identifier]
-        zone = timer.schedule.zone
-        expires_at = firing.due_at + GRACE if timer.missed is Missed.NONE else None
-        messages.append(outgoing(firing_message(firing, timer.queue, zone), firing, expires_at))
-        due = firing.due_at.astimezone(zone).isoformat()
+        message = firing_message(firing, timer.queue, timer.schedule.zone)
+        expires_at = firing.due_at + timer.delay + GRACE if timer.missed is Missed.NONE else None
+        messages.append(outgoing(message, firing, expires_at) if may_be_missed else outgoing(message))
+        due = firing.due_at.astimezone(timer.schedule.zone).isoformat()
         tx.note("timer.fired", identifier=firing.identifier, due=due, queue=timer.queue)
     post(tx, messages)
+
+
+def _fire_deferred(tx: Transaction, revision: Revision) -> None:
+    """The row stays until the firing is received, to say that it is not late."""
+    for row in tx.rows(_DEFERRED, now=tx.second):
+        firing, timer = Firing(row.identifier, instant_at(row.due)), revision.timers.get(row.identifier)
+        this = deferrals.c.id == row.id
+        if timer and timer.is_external and why_paused(tx, revision, row.identifier):
+            tx.change(update(deferrals).where(this).values(wake_at=tx.second + 2))
+            continue
+        if timer:
+            send_firings(tx, revision, [firing], may_be_missed=False)
+        else:
+            drop_firings(tx, revision, [firing], "it was deferred, and its timer was then disabled or removed")
+        is_awaited = timer and not timer.is_external
+        tx.change(update(deferrals).where(this).values(wake_at=None) if is_awaited else deferrals.delete().where(this))

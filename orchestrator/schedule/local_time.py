@@ -1,20 +1,93 @@
-"""From a time on the wall to an instant, across changes of the clocks."""
+"""From times on the wall to instants, across changes of the clocks. Instants here are whole seconds since 1970."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
+from typing import Any
+
+DAY = timedelta(days=1)
+DAY_SECONDS = 86_400
+_EPOCH_DAY = date(1970, 1, 1).toordinal()
+
+
+def seconds_of(instant: datetime) -> int:
+    return int(instant.replace(microsecond=0).timestamp())
+
+
+def instant_at(seconds: int) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def day_at(seconds: int, zone: tzinfo) -> date:
+    return datetime.fromtimestamp(seconds, zone).date()
+
+
+def second_of_day(at: time) -> int:
+    return at.hour * 3600 + at.minute * 60 + at.second
 
 
 def instant_of(day: date, at: time, zone: tzinfo) -> datetime:
     """A time that occurs twice is its first occurrence; one that is jumped over is the end of the gap."""
-    wall = datetime.combine(day, at.replace(fold=0))
-    instant = wall.replace(tzinfo=zone).astimezone(UTC)
-    if _on_the_wall(instant, zone) == wall:
-        return instant
-    before_gap = wall.replace(tzinfo=zone, fold=1).astimezone(UTC).replace(microsecond=0)
-    seconds = range(int((instant - before_gap).total_seconds()) + 1)
-    passed = bisect_left(seconds, wall, key=lambda second: _on_the_wall(before_gap + timedelta(seconds=second), zone))
-    return before_gap + timedelta(seconds=passed)
+    return instant_at(wall_day(day, zone).once((second_of_day(at),))[0]).replace(microsecond=at.microsecond)
 
 
-def _on_the_wall(instant: datetime, zone: tzinfo) -> datetime:
-    return instant.astimezone(zone).replace(tzinfo=None)
+@dataclass(frozen=True, slots=True)
+class _Shifted(Sequence[int]):
+    """Saves building a list, which for a timer of one second would have 86,400 entries a day."""
+
+    times: Sequence[int]
+    by: int
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Shifted(self.times[index], self.by) if isinstance(index, slice) else self.times[index] + self.by
+
+
+@dataclass(frozen=True, slots=True)
+class WallDay:
+    """Turns sorted seconds of the day into instants."""
+
+    before: int
+    """The instant of 00:00 by the offset with which the day begins."""
+    after: int
+    """The same by the offset with which it ends."""
+    change: int
+
+    def once(self, times: Sequence[int]) -> Sequence[int]:
+        """Each time occurs once: when a gap ends, or at the first of two."""
+        if self.before == self.after:
+            return _Shifted(times, self.before)
+        early = [self.before + each for each in times if self.before + each < self.change]
+        late = [max(self.after + each, self.change) for each in times[len(early) :]]
+        return list(dict.fromkeys(early + late))
+
+    def as_they_come(self, times: Sequence[int]) -> Sequence[int]:
+        """Real time: nothing in a gap, and twice in an hour that repeats."""
+        if self.before == self.after:
+            return _Shifted(times, self.before)
+        early = [self.before + each for each in times if self.before + each < self.change]
+        return early + [self.after + each for each in times if self.after + each >= self.change]
+
+    @property
+    def start(self) -> int:
+        return self.once((0,))[0]
+
+
+@lru_cache(maxsize=4096)
+def wall_day(day: date, zone: tzinfo) -> WallDay:
+    midnight = (day.toordinal() - _EPOCH_DAY) * DAY_SECONDS
+    before = midnight - _offset(datetime.combine(day, time(), zone))
+    after = midnight - _offset(datetime.combine(day, time(23, 59, 59, fold=1), zone))
+    if before == after:
+        return WallDay(before, after, 0)
+    span = range(min(before, after) - 1, max(before, after) + DAY_SECONDS + 1)
+    changed = bisect_left(span, True, key=lambda each: _offset(datetime.fromtimestamp(each, zone)) == midnight - after)
+    return WallDay(before, after, span[0] + changed)
+
+
+def _offset(moment: datetime) -> int:
+    return int((moment.utcoffset() or timedelta()).total_seconds())

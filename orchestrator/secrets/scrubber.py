@@ -26,21 +26,33 @@ class Scrubber:
     def __init__(self) -> None:
         self._patterns: dict[str, list[re.Pattern[str]]] = {}
         self._longest_first: list[str] = []
+        self._uncertain: set[str] = set()
 
-    def learn(self, secret: str) -> None:
-        """Called at each use, so that what is forgotten first is a token that expired long ago."""
+    def learn(self, secret: str, *, is_certain: bool = True) -> None:
+        """Called at each use, so that what is forgotten first is a token that expired long ago.
+
+        A cookie is not certain to be a secret.
+        """
         if known := self._patterns.pop(secret, None):
             self._patterns[secret] = known
             return
         self._patterns[secret] = [re.compile(each) for each in _spellings(secret)]
+        if not is_certain:
+            self._uncertain.add(secret)
         if len(self._patterns) > _MOST_KEPT:
-            del self._patterns[next(iter(self._patterns))]
+            self._uncertain.discard(oldest := next(iter(self._patterns)))
+            del self._patterns[oldest]
         # Or a secret that holds another would be left half visible.
         self._longest_first = sorted(self._patterns, key=len, reverse=True)
 
-    def scrub(self, text: str, shortest: int = 1) -> str:
+    def finds_in(self, text: str) -> bool:
+        """Whether a value certainly holds a secret."""
+        sure = (each for each in self._patterns if len(each) >= DISTINCT_LENGTH and each not in self._uncertain)
+        return any(pattern.search(text) for secret in sure for pattern in self._patterns[secret])
+
+    def scrub(self, text: str) -> str:
         for secret in self._longest_first:
-            if shortest <= len(secret) <= len(text):
+            if len(secret) <= len(text):
                 for pattern in self._patterns[secret]:
                     text = pattern.sub(MASK, text)
         return text

@@ -1,6 +1,7 @@
 """Reads each secret when it is needed, so that a rotated one applies at once."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -41,10 +42,13 @@ def stamp_of(path: str) -> Stamp:
 class Vault:
     def __init__(self) -> None:
         self.rotations = 0
+        self.live: Mapping[str, Reference] = {}
+        """Where each secret is kept now, which also holds for the attempts of earlier revisions."""
         self._known: dict[Reference, tuple[Stamp, str]] = {}
         self._files: dict[str, Stamp] = {}
 
     def read(self, secret: Reference) -> str:
+        secret = self.live.get(secret.name, secret)
         stamp = None if secret.keeper is Keeper.ENVIRONMENT else self.watch(secret.where)
         known = self._known.get(secret)
         if known and known[0] == stamp and (stamp or secret.keeper is Keeper.ENVIRONMENT):

@@ -1,12 +1,24 @@
 """Opens the store, and hands out transactions."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select, text, update
+from sqlalchemy import (
+    URL,
+    Connection,
+    PoolProxiedConnection,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from orchestrator.model.clock import Clock
@@ -18,7 +30,6 @@ from orchestrator.store.transaction import Transaction
 _BUSY_SECONDS = 30
 _CONTROL = select(control)
 _CONTROL_LOCKED = _CONTROL.with_for_update()
-_GENERATION = select(control.c.generation)
 _SAVE_CONTROL = update(control)
 
 
@@ -33,6 +44,8 @@ class Store:
         self.clock = clock
         self.name = url.database or "" if url.drivername == "sqlite" else url.set(query={}).render_as_string()
         self.was_created = False
+        self._watching: PoolProxiedConnection | None = None
+        self._watch_lock = threading.Lock()
         self._is_sqlite = url.drivername == "sqlite"
         if self._is_sqlite:
             self._prepare_file(create)
@@ -51,6 +64,7 @@ class Store:
             raise
 
     def close(self) -> None:
+        self._stop_watching()
         self._engine.dispose()
 
     @contextmanager
@@ -69,10 +83,28 @@ class Store:
                 connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in locked._fields if name != "id"})
             connection.commit()
 
-    def generation(self) -> int:
-        """Goes up with every commit that changes something, by any process."""
-        with self._engine.connect() as connection:
-            return int(connection.execute(_GENERATION).scalar_one())
+    def generation(self) -> int | None:
+        """Goes up with every commit that changes something, by any process. None while the store is away."""
+        with self._watch_lock:
+            return self._read_generation()
+
+    def _read_generation(self) -> int | None:
+        # Asked many times a second, even when idle, so it goes straight to the driver.
+        try:
+            self._watching = self._watching or self._engine.raw_connection()
+            cursor = self._watching.cursor()
+            cursor.execute("SELECT generation FROM control")
+            generation = int(cursor.fetchall()[0][0])
+            self._watching.rollback()
+        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error):
+            self._stop_watching()
+            return None
+        return generation
+
+    def _stop_watching(self) -> None:
+        if self._watching:
+            self._watching.invalidate()
+            self._watching = None
 
     @contextmanager
     def _begin(self, on_sqlite: str) -> Iterator[Connection]:

@@ -55,6 +55,7 @@ control = Table(
     Column("redeliveries", BigInteger, nullable=False),
     Column("revision_id", Integer),
     Column("revision_digest", Text),
+    Column("pauses", Document, nullable=False),
 )
 
 # The latest attempt lives in its run's row, so that the usual run is one row.
@@ -63,6 +64,7 @@ runs = Table(
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
     Column("identifier", Text, nullable=False),
+    Column("known_as", Text),  # Its name in the revision of its attempt, if it has been renamed since.
     Column("step", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("origin", Text, nullable=False),
@@ -105,7 +107,7 @@ runs = Table(
     _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
     _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),
     _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
-    _partial("runs_held", "hold", "timer", "due_at", where="hold IS NOT NULL"),
+    _partial("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
     _partial("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
     _partial("runs_expiring", "expires_at", where="expires_at IS NOT NULL"),
 )
@@ -172,17 +174,44 @@ rejections = Table(
     sqlite_autoincrement=True,
 )
 
+# In these three, instants are whole seconds since 1970, as schedules count them.
 timers = Table(
     "timers",
     metadata,
     Column("identifier", Text, primary_key=True),
-    Column("schedule", Document, nullable=False),
-    Column("anchor", Instant, nullable=False),
-    Column("next_due", Instant, nullable=False),
-    Column("last_due", Instant),
-    Column("touched_at", Instant, nullable=False),
-    Column("wake_at", Instant),  # Null while it is disabled or removed; its phase is kept.
+    Column("is_active", Boolean, nullable=False),
+    Column("anchor", BigInteger, nullable=False),
+    Column("next_due", BigInteger),
+    Column("last_due", BigInteger),
+    Column("touched_at", BigInteger, nullable=False),
+    Column("wake_at", BigInteger),  # Null while it has nothing to send, or may not.
+    Column("schedule", Text, nullable=False),
     Index("timers_waking", "wake_at"),
+)
+
+deferrals = Table(
+    "deferrals",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("identifier", Text, nullable=False),
+    Column("due", BigInteger, nullable=False),
+    Column("wake_at", BigInteger),  # Null once it is sent.
+    Column("deferred_by", Prose, nullable=False),
+)
+
+message_timers = Table(
+    "message_timers",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("wake_at", BigInteger, nullable=False),
+    Column("interval", BigInteger, nullable=False),
+    Column("remaining", BigInteger),  # Null for no end.
+    Column("ignore_missed", Boolean, nullable=False),
+    Column("allow_overwrite", Boolean, nullable=False),
+    Column("is_absolute", Boolean, nullable=False),
+    Column("user", Prose),
+    Column("fields", Text, nullable=False),
+    Index("message_timers_waking", "wake_at"),
 )
 
 rate_marks = Table(
@@ -212,6 +241,7 @@ revisions = Table(
     Column("limits", Document, nullable=False),
     Column("queues", Document, nullable=False),
     Column("request_queue", Text, nullable=False),
+    Column("changes", Document, nullable=False),
 )
 
 revision_sources = Table(

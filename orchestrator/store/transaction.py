@@ -20,6 +20,7 @@ _MOST_VALUES = 900
 class Topic(Enum):
     """What a transaction changed that some loop waits for."""
 
+    ANYTHING = auto()
     OUTBOX = auto()
     TIMERS = auto()
     REVISION = auto()
@@ -29,6 +30,8 @@ class Transaction:
     def __init__(self, connection: Connection, now: datetime, control: Row) -> None:
         self._connection = connection
         self.now = now
+        self.second = int(now.replace(microsecond=0).timestamp())
+        self.pauses: dict[str, dict[str, Any]] = control.pauses
         self.generation: int = control.generation
         self.last_run_id: int = control.last_run_id
         self.redeliveries: int = control.redeliveries

@@ -16,7 +16,7 @@ from orchestrator.store.transaction import Topic, Transaction
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.07
 _LONGEST_PAUSE = 2.0
 _OUTAGES = (OperationalError, InterfaceError)
 
@@ -78,10 +78,7 @@ class Writer:
         return [write for write in gathered if write]
 
     def _is_stale(self) -> bool:
-        try:
-            return self._store.generation() != self._generation
-        except _OUTAGES:
-            return False
+        return self._store.generation() not in (None, self._generation)
 
     def _commit_apart(self, group: list[_Write]) -> None:
         """One bad write must not fail its neighbours."""
@@ -118,6 +115,8 @@ class Writer:
             if pause:
                 log.info("store.available")
             self._generation = tx.generation
+            if tx.has_changes:
+                tx.topics.add(Topic.ANYTHING)
             for step in tx.on_commit:
                 step()
             self._loop.call_soon_threadsafe(self._deliver, tx, group, results)

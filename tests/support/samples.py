@@ -13,6 +13,7 @@ from zeep.xsd.types.collection import ListType
 from orchestrator.actions.paths import show_path
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.soap.wsdl import Wsdl, standard_schema
+from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Problems
 
@@ -41,7 +42,8 @@ class LocalOnly(zeep.Transport):
 
 @cache
 def loaded(path):
-    scope = Scope(Sources(""), Problems(), ZoneInfo("UTC"), "")
+    sources = Sources("")
+    scope = Scope(sources, Problems(), ZoneInfo("UTC"), "", Memo(sources))
     return Wsdl(path, scope, None), zeep.Client(path, transport=LocalOnly())
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from click.testing import CliRunner
+from sqlalchemy import text
 
 from orchestrator.broker.connection import Broker
 from orchestrator.cli import main
@@ -168,6 +169,10 @@ class Site:
     def runs(self, *arguments):
         """Oldest first."""
         return self.json("runs", *arguments, "--limit", "0")[::-1]
+
+    def count(self, where, table="runs"):
+        with self.store.read() as tx:
+            return tx.scalar(text(f"SELECT count(*) FROM {table} WHERE {where}"))
 
     def show(self, run_id):
         return self.json("show", run_id)[0]

@@ -23,8 +23,7 @@ from orchestrator.model.fields import as_text
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Position, Refusal, hint
 from orchestrator.model.runs import Job, State
-from orchestrator.secrets.scrubber import DISTINCT_LENGTH, Scrubber
-from orchestrator.secrets.vault import Unreadable
+from orchestrator.secrets.vault import Keeper, Reference, Unreadable
 
 _SECRET_WAIT_SECONDS = 5
 LANE_PREFIX = "flow "
@@ -68,6 +67,8 @@ class FlowAction:
     function: str
     zone: ZoneInfo
     is_idempotent: bool
+    inherited_secrets: tuple[Reference, ...]
+    """Those in the environment, which its process sees whether it asks for them or not."""
 
     @property
     def longest_run(self) -> timedelta:
@@ -81,7 +82,10 @@ class FlowAction:
         """A flow's parameters have no types beyond those of `<as>`."""
 
     async def submit(self, job: Job, tools: Tools) -> Outcome:
-        scrubber = Scrubber()
+        scrubber = tools.workers.scrubber
+        for secret in self.inherited_secrets:
+            with suppress(Unreadable):
+                scrubber.learn(tools.vault.read(secret))
         try:
             secrets = {each.name: tools.vault.read(each) for binding in self.bindings for each in binding.secrets}
             for value in secrets.values():
@@ -93,8 +97,11 @@ class FlowAction:
             outcome = Outcome(State.QUEUED, str(refusal), again_in=_SECRET_WAIT_SECONDS)
         except Unmappable as refusal:
             outcome = Outcome(State.FAILED, str(refusal), is_final=True)
+        if outcome.state is State.UNKNOWN and outcome.is_final and self.is_idempotent:
+            # It would only run into its timeout again, unless a retry policy thinks otherwise.
+            outcome = replace(outcome, state=State.FAILED, is_final=False)
         texts = (f"{request.message_id} {request.body.decode()}" for request in outcome.requests)
-        if any(scrubber.scrub(text, DISTINCT_LENGTH) != text for text in texts):
+        if any(map(scrubber.finds_in, texts)):
             leak = "the flow put a secret in a Request, where it would be stored; give the action a secret parameter"
             outcome = Outcome(State.FAILED, leak, log=outcome.log, is_final=True)
         return fit_to_keep(outcome, scrubber)
@@ -120,8 +127,9 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> 
         return None
     if module.names is not None and function not in module.names:
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
+    inherited = tuple(each for each in scope.secrets.values() if each.keeper is Keeper.ENVIRONMENT)
     lane = Lane(LANE_PREFIX + scope.identifier, flow.concurrency, flow.timeout)
-    return FlowAction(lane, bindings, module, function, scope.zone, flow.idempotent)
+    return FlowAction(lane, bindings, module, function, scope.zone, flow.idempotent, inherited)
 
 
 def _read_module(path: str, scope: Scope) -> Module:

@@ -92,6 +92,8 @@ class Worker:
         try:
             self._send_requests(_items(getattr(self._load(order), order.function)(context)))
         except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:
+                return (orders.SUCCEEDED,)
             frames = error.__traceback__
             while frames and frames.tb_next and frames.tb_frame.f_code.co_filename not in order.sources:
                 frames = frames.tb_next

@@ -16,6 +16,7 @@ from orchestrator.model.messages import JSON, Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import State
+from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE
 
 _IDLE_LIMIT = 8
@@ -53,6 +54,7 @@ class _Transcript:
 
 class Workers:
     def __init__(self) -> None:
+        self.scrubber = Scrubber()
         self._idle: dict[Process, tuple[Hashable, asyncio.TimerHandle]] = {}
         self._busy: dict[int, Process] = {}
         self._stopped: dict[int, Outcome] = {}
@@ -91,8 +93,11 @@ class Workers:
         _kill(process)
         await asyncio.wait([exit_ := asyncio.ensure_future(process.wait())], timeout=1)
         exit_.cancel()
+        has_timed_out = what is not None
         what = what or f"the flow's process ended with status {process.returncode}"
-        return self._stopped.get(order.run_id) or Outcome(State.UNKNOWN, f"{what}; it may be partly done")
+        return self._stopped.get(order.run_id) or Outcome(
+            State.UNKNOWN, f"{what}; it may be partly done", is_final=has_timed_out
+        )
 
     def stop(self, run_id: int, outcome: Outcome) -> None:
         """Kills the run's flow, if it is at work here. Its attempt ends with this outcome."""

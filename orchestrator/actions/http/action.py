@@ -1,21 +1,24 @@
 """A job on an HTTP server, whichever protocol carries it: submit, poll, cancel and look up."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 
 from orchestrator.actions.action import Lane, Tools
 from orchestrator.actions.http.exchange import Exchange, Reply
 from orchestrator.actions.http.selectors import Selector, Test
 from orchestrator.actions.http.servers import Call, Server
-from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
+from orchestrator.actions.http.settings import HttpSettings, Lookup, Track, Webservice
 from orchestrator.actions.keeping import fit_to_keep
-from orchestrator.actions.parameters import Binding
+from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import Job, State
 
 _FIRST_POLL_SECONDS = 1.0
 _LONGEST_JOB_ID = 2000
+_WEB_PAGE = re.compile(rb"\s*<(!doctype\s+)?html", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class HttpAction:
     outputs: Mapping[str, Selector]
     tracking: Tracking | None
     cancel_call: Call | None
+    cancel_refused: Test | None
     lookup: LookingUp | None
 
     @property
@@ -59,6 +63,10 @@ class HttpAction:
     def bindings(self) -> tuple[Binding, ...]:
         calls = (self.call, self.tracking and self.tracking.call, self.cancel_call, self.lookup and self.lookup.call)
         return tuple(binding for call in calls if call for binding in call.bindings)
+
+    @cached_property
+    def _later_fields(self) -> list[Binding]:
+        return fields_read_by(self.bindings[len(self.call.bindings) :])
 
     @property
     def longest_run(self) -> timedelta:
@@ -82,8 +90,14 @@ class HttpAction:
 
     async def submit(self, job: Job, tools: Tools) -> Outcome:
         session = tools.sessions.of(self.call.server)
+        try:
+            # What a later call will need has to be there before the job starts.
+            for binding in self._later_fields:
+                binding.read(job)
+        except Unmappable as refusal:
+            return Outcome(State.FAILED, str(refusal), is_final=True)
         exchange = await session.exchange(self.call, job, {"Idempotency-Key": job.submission_key})
-        if exchange.reply and not exchange.objection:
+        if exchange.reply and (not exchange.objection or _overrules(self.succeeded, exchange)):
             outcome = self._judge(exchange.reply)
         else:
             assert exchange.objection
@@ -100,9 +114,13 @@ class HttpAction:
         """Still `running` unless a good reply says otherwise."""
         assert self.tracking
         tracking = self.tracking
-        exchange = await tools.sessions.of(tracking.call.server).exchange(tracking.call, job, {})
+        exchange = await self._ask(tracking.call, job, tools)
         reply, refused = exchange.reply, exchange.objection
-        if refused or not reply:
+        if reply and refused and _overrules(tracking.succeeded, exchange):
+            outcome = self._success("the job succeeded", reply)
+        elif refused and _overrules(tracking.failed, exchange):
+            outcome = Outcome(State.FAILED, f"the job failed: {refused.reason}")
+        elif refused or not reply:
             outcome = _setback(State.RUNNING, "the last poll failed", exchange)
         elif tracking.succeeded.holds(reply):
             outcome = self._success("the job succeeded", reply)
@@ -114,25 +132,30 @@ class HttpAction:
             outcome = Outcome(
                 State.RUNNING, f"the last poll failed: its reply is not {tracking.succeeded.part.upper()}"
             )
-        return _kept(replace(outcome, again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools)
+        return self._kept(
+            replace(outcome, again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools
+        )
 
     async def cancel(self, job: Job, tools: Tools) -> Outcome:
         """`cancelled` if the server agreed, `failed` if it refused, and `running` if it has to be asked again."""
         assert self.cancel_call
-        exchange = await tools.sessions.of(self.cancel_call.server).exchange(self.cancel_call, job, {})
-        if not (refused := exchange.objection):
+        exchange = await self._ask(self.cancel_call, job, tools)
+        refused = exchange.objection
+        if not refused and self.cancel_refused and exchange.reply and self.cancel_refused.holds(exchange.reply):
+            outcome = Outcome(State.FAILED, f"the server refused to cancel it: {self.cancel_refused.expression}")
+        elif not refused:
             outcome = Outcome(State.CANCELLED, "the server accepted the cancellation")
         elif refused.state is State.FAILED:
             outcome = Outcome(State.FAILED, f"the server refused to cancel it: {refused.reason}")
         else:
             outcome = _setback(State.RUNNING, "the cancellation has not got through yet", exchange)
-        return _kept(outcome, exchange, self.cancel_call, tools)
+        return self._kept(outcome, exchange, self.cancel_call, tools)
 
     async def look_up(self, job: Job, tools: Tools) -> Outcome:
         """`queued` if the server plainly has no such job, and `unknown` with no job id if nothing is proved."""
         assert self.lookup
         lookup = self.lookup
-        exchange = await tools.sessions.of(lookup.call.server).exchange(lookup.call, job, {})
+        exchange = await self._ask(lookup.call, job, tools)
         reply, refused = exchange.reply, exchange.objection
         if reply and not refused and (job_id := lookup.job_id.text_in(reply)):
             outcome = self._found(job_id)
@@ -146,13 +169,28 @@ class HttpAction:
             outcome = Outcome(
                 State.UNKNOWN, f"the lookup's reply is unclear: no single id at {lookup.job_id.expression}"
             )
-        return _kept(outcome, exchange, lookup.call, tools)
+        return self._kept(outcome, exchange, lookup.call, tools)
+
+    async def _ask(self, call: Call, job: Job, tools: Tools) -> Exchange:
+        """Its reply may echo what the submission sent, and that may have been another process's."""
+        session = tools.sessions.of(call.server)
+        session.expect((*self.call.secrets, *self.server.secrets, *call.server.secrets))
+        return await session.exchange(call, job, {})
+
+    def _kept(self, outcome: Outcome, exchange: Exchange, call: Call, tools: Tools) -> Outcome:
+        reply = exchange.reply_text
+        if reply is not None and self.call.secrets:
+            reply = "[not kept: it may echo a secret parameter, which may have been rotated since]"
+        outcome = replace(outcome, reason=exchange.masked(outcome.reason), last_reply=reply)
+        return fit_to_keep(outcome, tools.sessions.of(call.server).scrubber)
 
     def _judge(self, reply: Reply) -> Outcome:
         job_id = self.job_id.text_in(reply) if self.job_id else None
         job_id = job_id if job_id and len(job_id) <= _LONGEST_JOB_ID else None
         if verdict := self._verdict(reply):
             return replace(verdict, job_id=job_id)
+        if isinstance(self.settings, Webservice) and _WEB_PAGE.match(reply.body):
+            return Outcome(State.UNKNOWN, f"{reply.status_line}, but the reply is a web page and not SOAP")
         if self.tracking and self.job_id and not job_id:
             lack = f"accepted with {reply.status_line}, but the reply has no job id at {self.job_id.expression}"
             return Outcome(State.UNKNOWN, f"{lack}, so the job cannot be followed")
@@ -174,7 +212,9 @@ class HttpAction:
                 State.UNKNOWN, f"accepted with {reply.status_line}, but the reply is not {test.part.upper()}"
             )
         if succeeded and not failed:
-            return Outcome(State.FAILED, f"the reply does not say that it succeeded: {succeeded.expression}")
+            # Only the absence of success is known, which is no ground for a retry policy to send the job again.
+            state = State.UNKNOWN if self.job_id and self.job_id.text_in(reply) and self.tracking else State.FAILED
+            return Outcome(state, f"the reply does not say that it succeeded: {succeeded.expression}", is_final=True)
         if succeeded and not self.tracking:
             return Outcome(State.UNKNOWN, f"accepted with {reply.status_line}, but neither succeeded nor failed holds")
         return None
@@ -215,6 +255,7 @@ def _setback(state: State, what: str, exchange: Exchange) -> Outcome:
     return Outcome(state, f"{what}: {refused.reason}", trouble=trouble, retry_after=refused.retry_after)
 
 
-def _kept(outcome: Outcome, exchange: Exchange, call: Call, tools: Tools) -> Outcome:
-    outcome = replace(outcome, reason=exchange.masked(outcome.reason), last_reply=exchange.reply_text)
-    return fit_to_keep(outcome, tools.sessions.of(call.server).scrubber)
+def _overrules(test: Test | None, exchange: Exchange) -> bool:
+    """Whether an explicit condition gives its own meaning to a reply that would count as a refusal."""
+    is_refusal = exchange.objection is not None and exchange.objection.state is State.FAILED
+    return bool(test and exchange.reply and is_refusal and test.holds_of_error(exchange.reply))

@@ -1,6 +1,6 @@
 """The body of a REST call: JSON, a form or XML."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.actions.http.exchange import Reply
 from orchestrator.actions.http.settings import Format, Method
@@ -56,6 +56,9 @@ class RestPayload:
 
     def fault_in(self, reply: Reply) -> str | None:
         return None
+
+    def unknown_names(self, xpath: str) -> Iterator[str]:
+        return iter(())
 
     def try_value(self, binding: Binding, text: str) -> None:
         """A REST body has no types beyond those of `<as>`."""

@@ -78,7 +78,8 @@ class HttpClient:
         except (aiohttp.ClientError, OSError) as error:
             if any(alert in str(error.__cause__ or error) for alert in _CERTIFICATE_ALERTS):
                 raise NotSent("no connection: the server refused the client certificate, or wants one") from None
-            raise NoAnswer("the connection was lost before the answer was complete") from None
+            hint = " (a server that wants a client certificate may do this)" if request.url.startswith("https") else ""
+            raise NoAnswer(f"the connection was lost before the answer was complete{hint}") from None
 
 
 async def _read(response: aiohttp.ClientResponse) -> Reply:

@@ -1,8 +1,9 @@
 """The endpoints of a revision: those declared, and those that actions imply."""
 
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.http.addresses import is_whole, origin_of, under
 from orchestrator.actions.http.endpoint_settings import Endpoint, Tls
 from orchestrator.actions.http.servers import Certificates, Server
@@ -47,6 +48,12 @@ class Endpoints:
             self._problems.error(at, f"this URL is not on {server.settings.url}; give only the part that follows it")
             return None
         return server, url
+
+    def adopt(self, actions: Iterable[object]) -> None:
+        """For actions that are carried over from an earlier revision, with the endpoints that they imply."""
+        for action in actions:
+            if isinstance(action, HttpAction):
+                self.all.setdefault(action.server.name, action.server)
 
     def origin(self, url: str, at: Position) -> str | None:
         try:

@@ -69,6 +69,10 @@ class Reply:
         """With numbers of the kind that JMESPath's literals are."""
         return self._parsed(float)
 
+    def parse(self) -> None:
+        """Does now what the first query would do."""
+        _ = self.json_to_compare if self.body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[" else self.xml
+
     def _parsed(self, number: type) -> Any:
         try:
             return json.loads(self.text.removeprefix("\ufeff"), parse_float=number)

@@ -55,9 +55,9 @@ def _check(node: Any) -> None:
 
 
 def ends_in_nothing(expression: str, document: Any) -> bool:
-    """Whether the way leads to an empty list, an empty object or a null, and not to a name that is missing."""
+    """Whether the way leads to an empty list or ends in a null, and meets no name that is missing."""
     for step in _steps(jmespath.compile(expression).parsed):
-        if document in (None, [], {}):
+        if document == []:
             return True
         wanted = dict if step["type"] == "field" else list
         if not isinstance(document, wanted) or (wanted is dict and step["value"] not in document):
@@ -65,7 +65,7 @@ def ends_in_nothing(expression: str, document: Any) -> bool:
         if step["type"] in ("projection", "filter_projection") and _drops_items(step, document):
             return False
         document = _apply(step, document)
-    return document in (None, [], {})
+    return document in (None, [])
 
 
 def _steps(node: Any) -> Iterator[Any]:

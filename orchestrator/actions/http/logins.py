@@ -32,7 +32,8 @@ def login_from(exchange: Exchange, signer: Credential, made_with: list[str], beg
     """A failure never keeps the reply, which may hold a token that nothing knows to mask."""
     reply, refused = exchange.reply, exchange.objection
     if refused:
-        is_outage = refused.trouble in (Trouble.UNAVAILABLE, Trouble.SILENT)
+        is_error_page = bool(reply and reply.status >= 500 and b"Fault" not in reply.body)
+        is_outage = is_error_page or refused.trouble in (Trouble.UNAVAILABLE, Trouble.SILENT)
         said = _oauth_error(reply) if reply else None
         reason = f"{refused.reason} ({said})" if said else refused.reason
         raise LoginFailed(

@@ -44,6 +44,8 @@ def statuses(written: str) -> frozenset[int]:
 class Selection(Element):
     """A place in a reply. See [Reading replies](mapping.md#reading-replies)."""
 
+    title = "A selection"
+
     expression: str = text(TEXT, "JMESPath for JSON; XPath, without prefixes, for XML; a header; some statuses.", "")
     part: Part | None = attribute(
         one_of(Part), "By default `xml` for SOAP and for an expression that starts with `/`, else `json`.", None, "from"
@@ -56,6 +58,8 @@ class Selection(Element):
 @dataclass(frozen=True, kw_only=True)
 class Condition(Selection):
     """A test on a reply. It holds if it finds something other than `false`."""
+
+    title = "A condition"
 
 
 @dataclass(frozen=True)
@@ -76,17 +80,22 @@ class Selector:
 
     def is_plainly_absent(self, reply: Reply) -> bool:
         """The reply has the expected shape with nothing in it, which a misspelt name or an error page does not."""
-        if self.part is Part.JSON:
-            return self.can_read(reply) and json_queries.ends_in_nothing(self.expression, reply.json_to_compare)
-        return self.part is Part.XML and self.can_read(reply) and not self.find(reply)
+        is_json = self.part is Part.JSON and self.can_read(reply)
+        return is_json and json_queries.ends_in_nothing(self.expression, reply.json_to_compare)
 
 
 class Test(Selector):
     def holds(self, reply: Reply) -> bool:
         found = self.find(reply)
         if isinstance(found, str):
-            return found.lower() != "false" and (self.part, found) not in ((Part.JSON, ""), (Part.XML, "0"))
+            return found.lower() not in ("false", "")
         return bool(found)
+
+    def holds_of_error(self, reply: Reply) -> bool:
+        """Only a test that speaks of statuses or of a Fault is believed about a reply that reports an error."""
+        return (
+            self.part is Part.STATUS or (self.part is Part.XML and "fault" in self.expression.lower())
+        ) and self.holds(reply)
 
 
 def compile_selector(selection: Selection | None, usual: Part, problems: Problems) -> Selector | None:
@@ -107,6 +116,8 @@ def _compile(selection: Selection | None, usual: Part, problems: Problems) -> tu
     try:
         if part is Part.JSON:
             find = _in_json(expression, is_test=isinstance(selection, Condition))
+        elif part is Part.XML:
+            find = _in_xml(expression, is_test=isinstance(selection, Condition) and not selection.pattern)
         else:
             find = _FINDERS[part](expression)
         if part is Part.TEXT and isinstance(selection, Condition) and not selection.pattern:
@@ -135,7 +146,7 @@ def _in_json(expression: str, *, is_test: bool) -> Finder:
     return (lambda reply: search(reply.json_to_compare)) if is_test else (lambda reply: search(reply.json))
 
 
-def _in_xml(expression: str) -> Finder:
+def _in_xml(expression: str, *, is_test: bool) -> Finder:
     try:
         compiled = etree.XPath(expression, smart_strings=False)
         compiled(etree.Element("trial"))
@@ -152,6 +163,9 @@ def _in_xml(expression: str) -> Finder:
         except etree.XPathError:
             return None
         if isinstance(found, list):
+            found = [each for each in found if isinstance(each, str) or each.get("nil") not in ("true", "1")]
+            if is_test:
+                return any(map(_says_yes, found))
             texts = [(each if isinstance(each, str) else "".join(each.itertext())).strip() for each in found]
             return texts if len(texts) > 1 else next(iter(texts), None)
         if isinstance(found, float):
@@ -159,6 +173,13 @@ def _in_xml(expression: str) -> Finder:
         return found if found != "" else None
 
     return find
+
+
+def _says_yes(node: Any) -> bool:
+    text = node if isinstance(node, str) else (node.text or "").strip()
+    if text:
+        return text.strip().lower() not in ("false", "0")
+    return not isinstance(node, str) and bool(len(node) or set(node.keys()) - {"type", "nil"})
 
 
 def _in_header(name: str) -> Finder:
@@ -178,4 +199,4 @@ def _in_status(expression: str) -> Finder:
     return lambda reply: reply.status if reply.status in wanted else None
 
 
-_FINDERS = {Part.XML: _in_xml, Part.HEADER: _in_header, Part.TEXT: _in_text, Part.STATUS: _in_status}
+_FINDERS = {Part.HEADER: _in_header, Part.TEXT: _in_text, Part.STATUS: _in_status}

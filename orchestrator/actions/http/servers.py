@@ -1,5 +1,6 @@
 """An endpoint as it is compiled, and one kind of request to it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -27,6 +28,9 @@ class Payload(Protocol):
 
     def fault_in(self, reply: Reply) -> str | None: ...
 
+    def unknown_names(self, xpath: str) -> Iterator[str]:
+        """Says of each name in the expression that no reply can have it."""
+
     def try_value(self, binding: Binding, text: str) -> None: ...
 
 
@@ -40,6 +44,13 @@ class Call:
     @cached_property
     def secrets(self) -> tuple[Reference, ...]:
         return tuple(secret for binding in self.bindings for secret in binding.secrets)
+
+    @cached_property
+    def meanings(self) -> set[str]:
+        """The values that it sends and that differ from run to run."""
+        bindings = [each for binding in self.bindings for each in binding.parts or [binding]]
+        in_url = self.target.placeholders - {binding.name for binding in bindings}
+        return ({binding.meaning for binding in bindings if binding.meaning} | in_url) - {"identifier", "token"}
 
     def render(self, job: Job, headers: dict[str, str], security: str = "") -> HttpRequest:
         """`security` is the WS-Security header, which only SOAP has a place for."""
@@ -97,6 +108,11 @@ class Server:
     @property
     def has_token(self) -> bool:
         return any(auth.type is Scheme.OAUTH2 or "token" in auth.written for auth in self.settings.auth)
+
+    @cached_property
+    def secrets(self) -> tuple[Reference, ...]:
+        of_logins = (secret for each in self.credentials if each.login for secret in each.login.secrets)
+        return (*(each.secret for each in self.credentials if each.secret), *of_logins)
 
     @cached_property
     def identity(self) -> str:

@@ -2,7 +2,9 @@
 
 import asyncio
 import ssl
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote_plus
 
 from orchestrator.actions.http.client import HttpClient, Route
@@ -21,6 +23,8 @@ from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
 
 _MOST_SESSIONS = 20_000
+_SLOW_LOGIN_SECONDS = 0.25
+_LARGE_REPLY = 256 * 1024
 _NO_SECRETS = Scrubber()
 
 
@@ -47,6 +51,8 @@ class _Shared:
     http: HttpClient
     vault: Vault
     clock: Clock
+    parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Large replies are parsed off the loop, and one at a time."""
 
 
 class Session:
@@ -54,10 +60,12 @@ class Session:
         self.scrubber = scrubber
         self._server = server
         self._http, self._vault, self._clock = shared.http, shared.vault, shared.clock
+        self._parsing = shared.parsing
         self._plain_route = None if server.certificates or server.settings.proxy else Route(server.settings.timeout)
         self._tls: tuple[object, ssl.SSLContext] | None = None
         self._signer = next((each for each in server.credentials if each.login), None)
         self._login: Login | None = None
+        self._overtaken: Login | None = None
         self._logging_in: asyncio.Task[Login] | None = None
 
     async def exchange(self, call: Call, job: Job, headers: dict[str, str]) -> Exchange:
@@ -65,7 +73,13 @@ class Session:
             if self._signer is None:
                 return await self._send(call, job, headers, None)
             known = self._login
+            began = self._clock.monotonic()
             login = await self._current_login(self._signer)
+            if self._server.lane.rate and job.job_id is None and self._clock.monotonic() - began > _SLOW_LOGIN_SECONDS:
+                # Or all that waited for the login would go at once, faster than the rate.
+                if login is self._overtaken:
+                    return Exchange(objection=Outcome(State.QUEUED, "it waited for a login, and takes a new turn"))
+                self._overtaken = login
             exchange = await self._send(call, job, headers, login)
             if exchange.is_unauthorised:
                 self._login = None if self._login is login else self._login
@@ -79,6 +93,11 @@ class Session:
             return Exchange(objection=failure.outcome)
         except Unmappable as refusal:
             return Exchange(objection=Outcome(State.FAILED, str(refusal), is_final=True))
+
+    def expect(self, secrets: Iterable[Reference]) -> None:
+        for secret in secrets:
+            with suppress(Unreadable):
+                self._read(secret)
 
     async def probe(self) -> Reply:
         """A harmless request, without credentials. Raises NotSent or NoAnswer."""
@@ -99,7 +118,7 @@ class Session:
                 headers = header_for(auth, self._read(credential.secret)) | headers
         if login:
             for each in login.secrets:
-                self.scrubber.learn(each)
+                self.scrubber.learn(each, is_certain=each == login.token)
             headers = headers | login.headers
         if call.secrets or login:
             secrets = {each.name: self._read(each) for each in call.secrets}
@@ -116,6 +135,9 @@ class Session:
             return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
         except NoAnswer as error:
             return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=Trouble.SILENT))
+        if len(reply.body) > _LARGE_REPLY:
+            async with self._parsing:
+                await asyncio.to_thread(reply.parse)
         return Exchange(shown, reply, self._objection(call, reply), digest)
 
     def _objection(self, call: Call, reply: Reply) -> Outcome | None:

@@ -51,9 +51,14 @@ class SoapSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FollowUp(RestSettings, SoapSettings):
+    endpoint: str | None = attribute(NAME, "By default the action's.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancel(FollowUp):
     """Asks the server to stop a tracked job. Like `<track>` and `<lookup>`, it is SOAP if it names an operation."""
 
-    endpoint: str | None = attribute(NAME, "By default the action's.", None)
+    failed: Condition | None = child(Condition, "A reply that refuses the cancellation despite its status.", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +80,7 @@ class Lookup(FollowUp):
     settle: timedelta = attribute(DURATION, 'How long before "not found" is believed.', timedelta(seconds=30))
     timeout: timedelta = attribute(DURATION, "How long a failing lookup is tried again.", timedelta(hours=1))
     job_id: Selection = child(Selection, "Where its reply gives the id of a job that did arrive.")
-    not_found: Condition | None = child(Condition, "By default, a good reply that plainly has no job.", None)
+    not_found: Condition | None = child(Condition, "Required, unless the reply is JSON with an empty list there.", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +100,7 @@ class HttpSettings(CallSettings):
     succeeded: Condition | None = child(Condition, "Judges the submission's own reply. It is tested first.", None)
     failed: Condition | None = child(Condition, "Judges the submission's own reply.", None)
     track: Track | None = child(Track, "", None)
-    cancel: FollowUp | None = child(FollowUp, "", None)
+    cancel: Cancel | None = child(Cancel, "", None)
     lookup: Lookup | None = child(Lookup, "", None)
     idempotent: bool = child(TRUTH, "The server drops repeats with the same `Idempotency-Key`.", False)
     outputs: tuple[Output, ...] = children(Output, "", "output")

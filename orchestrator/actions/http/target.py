@@ -17,6 +17,7 @@ from orchestrator.model.runs import Job
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MANAGED_HEADERS = ("content-length", "transfer-encoding", "connection")
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "cookie")
 _URL_LIMIT = 64 * 1024
 
 
@@ -26,12 +27,16 @@ class Target:
         self._headers = [binding for binding in bindings if binding.place is Place.HEADER]
         self._pieces = _pieces(url, at, {each.name: each for each in bindings if each.place is Place.PATH}, scope)
         self.origin = origin_of(url)
-        self.is_variable = not all(isinstance(piece, str) for piece in self._pieces)
+        self.template = url
+        self.placeholders = {name.strip() for name in _PLACEHOLDER.findall(url)}
         self._joiner = "&" if "?" in url else "?"
         for header in self._headers:
             if not HEADER_NAME.fullmatch(header.name) or header.name.lower() in _MANAGED_HEADERS:
                 scope.problems.error(header.at, f"{quoted(header.name)} cannot be sent as a header; rename it")
             elif header.source is None:
+                if header.name.lower() in _CREDENTIAL_HEADERS:
+                    stored = f"the value of {header.name} is stored with the configuration"
+                    scope.problems.warn(header.at, f"{stored}; use <auth> or <type>secret</type>")
                 _check_constant(header, _header_value, scope)
 
     def url(self, job: Job) -> str:

@@ -5,14 +5,15 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.config.elements import REQUIRED, Form, Slot
-from orchestrator.config.nodes import Node, parse_nodes
+from orchestrator.config.nodes import Node, node_of
 from orchestrator.config.reader import read_value
-from orchestrator.config.values import TEXT, TRUTH, WORDS
+from orchestrator.config.values import NAME, TEXT, TRUTH, WORDS
 from orchestrator.config.variables import Variables
 from orchestrator.model.fields import as_text
+from orchestrator.model.markup import parse_xml
 from orchestrator.model.problems import Position, Problems, hint
 
-_KINDS = {"words": WORDS, "text": TEXT, "truth": TRUTH}
+_KINDS = {"words": WORDS, "text": TEXT, "truth": TRUTH, "name": NAME}
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Preset:
 def presets_for(tag: str) -> dict[str, Preset]:
     found = {}
     for path in sorted(Path(__file__).parent.glob(f"*.{tag}.xml")):
-        root = parse_nodes(str(path), path.read_bytes(), Problems())
-        assert root is not None
+        root = node_of(parse_xml(path.read_bytes()), str(path), Problems())
         name = path.name.partition(".")[0]
         settings = tuple(_slot(name, node) for node in root.named("setting"))
         parameter_list = {key: value for node in root.named("parameter_list") for key, value in node.attributes.items()}

@@ -42,6 +42,7 @@ class Operation:
         self.name: str = described.name
         self.is_addressed = bool(described.abstract.wsa_action)
         self.header_names = dict(described.input.header.type.elements).keys()
+        self.known_names = types.names
         self._schema = schema
         self._types = types
         self._kept_template = lru_cache(maxsize=256)(self._template)

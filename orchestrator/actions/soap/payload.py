@@ -1,7 +1,8 @@
 """A SOAP envelope for one job, and the Fault in its reply."""
 
+import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.actions.http.exchange import Reply
@@ -15,7 +16,22 @@ from orchestrator.actions.soap.operation import Operation
 from orchestrator.actions.soap.template import Template
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
 from orchestrator.actions.xml_text import escape_text, xml_of
+from orchestrator.model.problems import hint, nearest
 from orchestrator.model.runs import Job
+
+_OF_SOAP = (
+    "Envelope",
+    "Header",
+    "Body",
+    "Fault",
+    "faultcode",
+    "faultstring",
+    "detail",
+    "Code",
+    "Reason",
+    "Text",
+    "Value",
+)
 
 
 class SoapPayload:
@@ -61,6 +77,14 @@ class SoapPayload:
         said = fault.findtext("faultstring") or fault.findtext("Reason/Text") or "no text"
         code = fault.findtext("faultcode") or fault.findtext("Code/Value") or "no code"
         return f"{said.strip()} ({code.strip()})"
+
+    def unknown_names(self, xpath: str) -> Iterator[str]:
+        known = self._operation.known_names
+        if "/" not in xpath:
+            yield f"{xpath} is looked for directly under the Envelope; start it with //"
+        for name in re.findall(r"/@?([A-Za-z_][\w.-]*)(?![\w.(:-])", re.sub(r"'[^']*'|\"[^\"]*\"", "", xpath)):
+            if name not in known and name not in _OF_SOAP:
+                yield f'the WSDL has no "{name}"{hint(name, known) if nearest(name, known) else ""}'
 
     def try_value(self, binding: Binding, text: str) -> None:
         tried = [replace(each, source=None, constant=text) if each is binding else each for each in self.described]

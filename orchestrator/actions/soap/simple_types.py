@@ -35,6 +35,8 @@ _UNCHECKED = ("QName", "NOTATION", "IDREF", "IDREFS", "ENTITY", "ENTITIES", "ID"
 class SimpleTypes:
     def __init__(self) -> None:
         self.abstract: set[str] = set()
+        self.names: set[str] = set()
+        """Of every element, attribute, part and message."""
         self._definitions: dict[str, etree._Element] = {}
         self._adopted_by: dict[str, str] = {}
         self._writers: dict[tuple[str, str], Writer] = {}
@@ -45,6 +47,9 @@ class SimpleTypes:
             root = parse_xml(document, allow_doctype=True)
         except BadXml as error:
             raise Refusal(f"{url.rpartition('/')[2]}:{error.line}: {error}") from None
+        named = root.iter("{*}element", "{*}attribute", "{*}part", "{*}message", "{*}operation")
+        self.names.update(each.get("name", "") for each in named)
+        self.names.update(f"{each.get('name')}Response" for each in root.iter("{*}operation"))
         for schema in list(root.iter(f"{{{XS}}}schema")):
             namespace = schema.get("targetNamespace") or self._adopted_by.get(url, "")
             for include in schema.iterchildren(f"{{{XS}}}include"):

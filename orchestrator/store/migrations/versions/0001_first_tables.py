@@ -55,6 +55,16 @@ def upgrade() -> None:
         sa.Column("redeliveries", sa.BigInteger(), nullable=False),
         sa.Column("revision_id", sa.Integer()),
         sa.Column("revision_digest", sa.Text()),
+        sa.Column("pauses", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "deferrals",
+        sa.Column("id", _ID, nullable=False),
+        sa.Column("identifier", sa.Text(), nullable=False),
+        sa.Column("due", sa.BigInteger(), nullable=False),
+        sa.Column("wake_at", sa.BigInteger()),
+        sa.Column("deferred_by", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -65,6 +75,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "message_timers",
+        sa.Column("identifier", sa.Text(), nullable=False),
+        sa.Column("wake_at", sa.BigInteger(), nullable=False),
+        sa.Column("interval", sa.BigInteger(), nullable=False),
+        sa.Column("remaining", sa.BigInteger()),
+        sa.Column("ignore_missed", sa.Boolean(), nullable=False),
+        sa.Column("allow_overwrite", sa.Boolean(), nullable=False),
+        sa.Column("is_absolute", sa.Boolean(), nullable=False),
+        sa.Column("user", sa.Text()),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("identifier"),
+    )
+    op.create_index("message_timers_waking", "message_timers", ["wake_at"])
     op.create_table(
         "nodes",
         sa.Column("id", sa.Text(), nullable=False),
@@ -178,12 +202,14 @@ def upgrade() -> None:
         sa.Column("limits", sa.Text(), nullable=False),
         sa.Column("queues", sa.Text(), nullable=False),
         sa.Column("request_queue", sa.Text(), nullable=False),
+        sa.Column("changes", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "runs",
         sa.Column("id", _ID, autoincrement=False, nullable=False),
         sa.Column("identifier", sa.Text(), nullable=False),
+        sa.Column("known_as", sa.Text()),
         sa.Column("step", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("origin", sa.Text(), nullable=False),
@@ -256,7 +282,7 @@ def upgrade() -> None:
     op.create_index(
         "runs_held",
         "runs",
-        ["hold", "timer", "due_at"],
+        ["hold", "timer", "priority", "due_at"],
         sqlite_where=sa.text("hold IS NOT NULL"),
         postgresql_where=sa.text("hold IS NOT NULL"),
     )
@@ -291,13 +317,14 @@ def upgrade() -> None:
     op.create_table(
         "timers",
         sa.Column("identifier", sa.Text(), nullable=False),
-        sa.Column("schedule", sa.Text(), nullable=False),
+        sa.Column("is_active", sa.Boolean(), nullable=False),
         sa.Column("anchor", sa.BigInteger(), nullable=False),
-        sa.Column("next_due", sa.BigInteger(), nullable=False),
+        sa.Column("next_due", sa.BigInteger()),
         sa.Column("last_due", sa.BigInteger()),
         sa.Column("touched_at", sa.BigInteger(), nullable=False),
         sa.Column("wake_at", sa.BigInteger()),
+        sa.Column("schedule", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("identifier"),
     )
     op.create_index("timers_waking", "timers", ["wake_at"])
-    op.execute("INSERT INTO control (id, generation, last_run_id, redeliveries) VALUES (1, 0, 0, 0)")
+    op.execute("INSERT INTO control (id, generation, last_run_id, redeliveries, pauses) VALUES (1, 0, 0, 0, '{}')")

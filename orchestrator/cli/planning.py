@@ -1,0 +1,64 @@
+"""`plan` and `revisions`: an edit's effect, before it is made and after."""
+
+from datetime import timedelta
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.history import limit_option
+from orchestrator.cli.options import RUN_ID, Site, duration, json_option, with_site
+from orchestrator.cli.output import local, print_json, print_table
+from orchestrator.model.problems import Refusal
+
+_HEAD = ("identifier", "change", "detail")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--period", default="P7D", show_default=True, help="How far ahead firings are compared, up to P366D.")
+@json_option
+@with_site
+def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
+    """Show what FILE would change if it replaced the live revision now. It changes nothing."""
+    from orchestrator.operations import planning
+    from orchestrator.revision.compiler import compile_file
+
+    if (length := duration(period, "--period")) > timedelta(days=366):
+        raise click.BadParameter("it may be at most P366D", param_hint="--period")
+    compilation = compile_file(file)
+    revision = compilation.require()
+    for warning in compilation.problems:
+        click.echo(warning, err=True)
+    changes = planning.plan(site.store, site.catalog, revision, length)
+    if as_json:
+        for change in changes:
+            print_json(change)
+    else:
+        print_table(_HEAD, [(each.identifier, each.change, each.detail) for each in changes], "Nothing would change.")
+
+
+@click.command()
+@click.argument("number", metavar="[REVISION]", type=RUN_ID, required=False)
+@limit_option
+@json_option
+@with_site
+def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None:
+    """List the reloads, newest first, or show what one changed."""
+    from orchestrator.operations.planning import reloads
+
+    found = reloads(site.store, limit, number)
+    if number and not found:
+        raise Refusal(f"there is no revision {number}")
+    if as_json:
+        for reload in found:
+            print_json(reload, site.zone)
+    elif number:
+        print_table(
+            _HEAD, [[change[name] for name in _HEAD] for change in found[0].changes], "It changed no orchestration."
+        )
+    else:
+        rows = [(each.revision, local(each.loaded_at, site.zone), each.node, each.summary) for each in found]
+        print_table(("revision", "loaded", "by node", "summary"), rows, "No configuration has been loaded yet.")
+
+
+COMMANDS = (plan, revisions)

@@ -1,0 +1,156 @@
+"""Runs the firings of a past range that have not succeeded."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
+
+from sqlalchemy import func, select, update
+
+from orchestrator.model.messages import Firing
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State
+from orchestrator.operations.audit import Actor, record
+from orchestrator.operations.timers import timer_of
+from orchestrator.revision.revision import Revision
+from orchestrator.revision.schedule_settings import Overlap
+from orchestrator.rules.attempts import retry_runs
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.endings import STANDING
+from orchestrator.rules.keys import assign_firings, find_keys, firing_key
+from orchestrator.rules.overlap import release_firings
+from orchestrator.rules.plans import stored_plans
+from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.timers import post_firings
+from orchestrator.schedule.local_time import day_at, instant_at, seconds_of
+from orchestrator.schedule.timelines import Timeline
+from orchestrator.store.database import Store
+from orchestrator.store.queries import among
+from orchestrator.store.tables import deferrals, runs
+from orchestrator.store.transaction import Row, Transaction
+
+LIMIT = 10_000
+
+
+@dataclass
+class Backfill:
+    identifier: str
+    is_external: bool
+    new: list[datetime] = field(default_factory=list)
+    again: list[Row] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def instants(self) -> list[datetime]:
+        return sorted([*self.new, *(run.due_at for run in self.again)])
+
+
+def survey(store: Store, catalog: Catalog, identifier: str, first: datetime, last: datetime) -> Backfill:
+    with store.read() as tx:
+        return _survey(tx, catalog.live(tx), identifier, first, last)
+
+
+def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> list[int]:
+    """Does no more than was seen, and less if something has run meanwhile. Returns the runs."""
+    with catalog.writing(store) as (tx, revision):
+        agreed = set(seen.instants)
+        found = _survey(tx, revision, seen.identifier, min(agreed), max(agreed))
+        name, timer = found.identifier, timer_of(revision, found.identifier)
+        firings = [Firing(name, due) for due in found.new if due in agreed]
+        record(
+            tx, actor, "backfill", f"timer {name}, {min(agreed):%Y-%m-%dT%H:%M:%SZ} to {max(agreed):%Y-%m-%dT%H:%M:%SZ}"
+        )
+        if timer.is_external:
+            assign_firings(tx, dict.fromkeys(firings))
+            post_firings(tx, revision, firings, may_be_missed=False)
+            return []
+        step = revision.find(name).step_of_firing
+        new = [
+            NewRun(tx.next_run_id(), name, step, Origin.ONLINE, each.due_at, user=actor.user, timer=name)
+            for each in firings
+        ]
+        create_runs(tx, revision, new)
+        assign_firings(tx, {firing: run.id for firing, run in zip(firings, new, strict=True)})
+        retry_runs(tx, revision, again := [run for run in found.again if run.due_at in agreed], str(actor))
+        run_ids = [run.id for run in new] + [run.id for run in again]
+        # One at a time and in order unless they may overlap, and behind the timer's own firings.
+        hold = None if timer.overlap is Overlap.ALLOW else Hold.OVERLAP
+        tx.change_among(update(runs).where(among(runs.c.id)), run_ids, hold=hold, priority=1, expires_at=None)
+        release_firings(tx, [name])
+        return run_ids
+
+
+def progress(store: Store, run_ids: list[int]) -> Counter[State]:
+    counts: Counter[State] = Counter()
+    with store.read() as tx:
+        for state, count in tx.rows_among(
+            select(runs.c.state, func.count()).where(among(runs.c.id)).group_by(runs.c.state), run_ids
+        ):
+            counts[State(state)] += count
+    return counts
+
+
+def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetime, last: datetime) -> Backfill:
+    name = revision.find_enabled(identifier).identifier
+    timer, plan = timer_of(revision, name), stored_plans(tx, [name])[name].plan
+    # What the timer has yet to send is left to the timer.
+    through = min(seconds_of(last), tx.second, (plan.next_due or tx.second + 1) - 1)
+    instants = list(islice(takewhile(through.__ge__, plan.timeline.all_after(seconds_of(first) - 1)), LIMIT + 1))
+    if len(instants) > LIMIT:
+        raise Refusal(f"that range has more than {LIMIT:,} firings; backfill it in parts")
+    found = Backfill(name, timer.is_external)
+    if not instants:
+        return found
+    history = _history(tx, name, plan.timeline, instants)
+    keys = find_keys(tx, [firing_key(Firing(name, instant_at(due))) for due in instants])
+    kept = {
+        row.id
+        for row in tx.rows_among(
+            select(runs.c.id).where(among(runs.c.id)), {key.run_id for key in keys.values()} - {None}
+        )
+    }
+    deferred = {row.due for row in tx.rows(select(deferrals.c.due).where(deferrals.c.identifier == name))}
+    for due in instants:
+        key, earlier = keys.get(firing_key(Firing(name, instant_at(due)))), history.get(due, [])
+        if why := _why_left_out(earlier) or ("deferred" if due in deferred else None):
+            found.left_out[why] += 1
+        elif key and key.run_id not in kept:
+            found.left_out["already sent"] += 1
+        elif not timer.is_external and (
+            own := [run for run in earlier if seconds_of(run.due_at) == due and not run.parent_id]
+        ):
+            found.again.append(own[-1])
+        else:
+            found.new.append(instant_at(due))
+    return found
+
+
+def _history(tx: Transaction, name: str, timeline: Timeline, instants: list[int]) -> dict[int, list[Row]]:
+    """By the firing that each run stands for: the schedule may have had another time of day, or another phase."""
+    zone, margin = timeline.schedule.zone, timedelta(days=2)
+    end = timeline.after(instants[-1]) or instants[-1] + 1
+    span = runs.c.due_at.between(instant_at(instants[0]) - margin, instant_at(end) + margin)
+    is_tally = runs.c.missed.is_not(None) & (runs.c.state == State.SKIPPED)
+    exact, by_day = set(instants), {day_at(due, zone): due for due in instants}
+    history: dict[int, list[Row]] = {}
+    for run in tx.rows(STANDING.where(runs.c.timer == name, span, ~is_tally).order_by(runs.c.id)):
+        due = seconds_of(run.due_at)
+        if due not in exact and timeline.schedule.is_once_a_day:
+            due = by_day.get(day_at(due, zone), 0)
+        elif instants[0] <= due < end and run.origin != Origin.ONLINE:
+            due = instants[bisect_right(instants, due) - 1]
+        history.setdefault(due, []).append(run)
+    return history
+
+
+def _why_left_out(family: list[Row]) -> str | None:
+    states = {run.state for run in family}
+    if State.UNKNOWN in states:
+        return "unknown (resolve them first)"
+    if states & set(UNDER_WAY):
+        return "under way"
+    if State.SUCCEEDED not in states:
+        return None
+    has_lost_child = any(run.parent_id and run.state != State.SUCCEEDED for run in family)
+    return "succeeded, but with children that did not (retry those)" if has_lost_child else "already succeeded"

@@ -1,0 +1,48 @@
+"""Pausing and resuming an orchestration, a tag or an endpoint."""
+
+from datetime import datetime
+
+from orchestrator.model.problems import Refusal, hint
+from orchestrator.operations.audit import Actor, record
+from orchestrator.revision.revision import Revision
+from orchestrator.rules import pausing
+from orchestrator.rules.catalog import Catalog
+from orchestrator.schedule.local_time import seconds_of
+from orchestrator.store.database import Store
+
+
+def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | None, until: datetime | None) -> str:
+    """Returns what was paused, as in `endpoint billing`."""
+    with catalog.writing(store) as (tx, revision):
+        if until and until <= tx.now:
+            raise Refusal("that pause would already be over; nothing was changed")
+        subject = _subject(_subjects(revision), revision.renamed.get(name, name), kind, "in the live revision")
+        pausing.pause(tx, revision, subject, str(actor), seconds_of(until) if until else None)
+        record(tx, actor, "pause", subject)
+        return subject
+
+
+def resume(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | None) -> str:
+    with catalog.writing(store) as (tx, revision):
+        subject = _subject(set(tx.pauses), revision.renamed.get(name, name), kind, "paused")
+        pausing.resume(tx, revision, subject)
+        record(tx, actor, "resume", subject)
+        return subject
+
+
+def _subjects(revision: Revision) -> set[str]:
+    tags = {tag for each in revision.orchestrations.values() for tag in each.settings.tags.replace(",", " ").split()}
+    named = {"orchestration": revision.orchestrations, "tag": tags, "endpoint": revision.endpoints}
+    return {f"{kind} {name}" for kind, names in named.items() for name in names}
+
+
+def _subject(subjects: set[str], name: str, kind: str | None, where: str) -> str:
+    of_kind = sorted(each for each in subjects if kind in (None, each.partition(" ")[0]))
+    found = [each for each in of_kind if each.partition(" ")[2] == name.rstrip("/")]
+    if len(found) > 1:
+        options = " or ".join(f"--{each.partition(' ')[0]}" for each in found)
+        raise Refusal(f'"{name}" names several things; say which with {options}')
+    if not found:
+        known = [each.partition(" ")[2] for each in of_kind]
+        raise Refusal(f'no {kind or "orchestration, tag or endpoint"} "{name}" is {where}{hint(name, known)}')
+    return found[0]

@@ -1,0 +1,126 @@
+"""What a revision would change. `plan` shows this, and a reload carries out and records the very same."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+
+from orchestrator.model.problems import counted
+from orchestrator.model.runs import UNDER_WAY, State, Step
+from orchestrator.revision.difference import Difference, compare
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.plans import Stored, plan_under, stored_plans
+from orchestrator.schedule.changes import FiringChanges, compare_plans
+from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_at, wall_day
+from orchestrator.schedule.plans import Plan
+from orchestrator.schedule.words import describe
+from orchestrator.store.tables import runs, timers
+from orchestrator.store.transaction import Transaction
+
+USUAL_PERIOD = timedelta(days=7)
+_FARTHEST = 400 * DAY_SECONDS
+
+
+@dataclass(frozen=True)
+class Change:
+    identifier: str
+    change: str
+    """added, changed, renamed, removed; request; gained, lost, moved; firings (their totals); in_flight."""
+    detail: str
+    due_at: datetime | None = None
+    was: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Foresight:
+    revision: Revision
+    difference: Difference
+    stored: Mapping[str, Stored]
+    """By the new names."""
+    plans: Mapping[str, Plan | None]
+    """Only the timers that it touches. None stops one."""
+
+
+def foresee(tx: Transaction, live: Revision | None, revision: Revision) -> Foresight:
+    difference = compare(live, revision)
+    if live:
+        touched = {*difference.added, *difference.changed, *difference.renamed, *difference.removed}
+    else:
+        touched = {*revision.orchestrations, *(row.identifier for row in tx.rows(select(timers.c.identifier)))}
+    formers = {former: name for former, name in revision.renamed.items() if name in touched}
+    found = stored_plans(tx, touched | formers.keys())
+    stored = {name: each for name, each in found.items() if name not in formers or formers[name] in found}
+    stored |= {name: found[former] for former, name in formers.items() if former in found and name not in found}
+    plans: dict[str, Plan | None] = {}
+    for name in sorted(touched):
+        old, timer = stored.get(name), revision.timers.get(name)
+        if timer and not (old and old.is_active and old.plan.schedule == timer.schedule):
+            plans[name] = plan_under(timer.schedule, old, tx.second)
+        elif old and old.is_active and not timer:
+            plans[name] = None
+    return Foresight(revision, difference, stored, plans)
+
+
+def changes_in(tx: Transaction, foresight: Foresight, period: timedelta = USUAL_PERIOD) -> list[Change]:
+    difference, revision = foresight.difference, foresight.revision
+    changes = [Change(name, "removed", "") for name in difference.removed]
+    changes += [
+        Change(name, "renamed", f"from {old}, with its phase, history and keys")
+        for name, old in difference.renamed.items()
+    ]
+    for name in difference.added:
+        changes.append(
+            Change(name, "added", describe(revision.timers[name].schedule) if name in revision.timers else "")
+        )
+    for name, edits in difference.changed.items():
+        changes.append(Change(name, "changed", "; ".join(str(edit) for edit in edits if not edit.is_in_request)))
+        changes += [Change(name, "request", str(edit)) for edit in edits if edit.is_in_request]
+    for name, plan in foresight.plans.items():
+        old = foresight.stored.get(name)
+        changes += _firings(name, old.plan if old and old.is_active else None, plan, tx.second, period)
+    changes += _in_flight(tx, foresight)
+    return sorted(changes, key=lambda change: change.identifier)
+
+
+def _firings(name: str, old: Plan | None, new: Plan | None, now: int, period: timedelta) -> Iterator[Change]:
+    plans = [plan for plan in (old, new) if plan]
+    zone = plans[-1].schedule.zone
+    through = now + int(period.total_seconds())
+    # The next firing of a rare timer counts too, however far off it is.
+    nexts = [plan.next_due for plan in plans if plan.next_due]
+    through = max([through, *nexts]) if max(nexts, default=0) < now + _FARTHEST else through
+    if all(plan.schedule.is_once_a_day for plan in plans):
+        # To the end of that day, or a firing that moves across the end of the period would seem lost.
+        through = wall_day(day_at(through, zone) + DAY, zone).start - 1
+    found = compare_plans(old, new, now, through)
+    for shift in found.first:
+        was, due = (each and instant_at(each).astimezone(zone) for each in (shift.was, shift.due))
+        kind = "moved" if was and due else "gained" if due else "lost"
+        detail = " -> ".join(f"{each:%a %Y-%m-%d %H:%M:%S %Z}" for each in (was, due) if each)
+        yield Change(name, kind, detail, due or was or None, was or None)
+    if found.gained + found.lost + found.moved > len(found.first):
+        yield Change(name, "firings", f"in all: {_totals(found)}")
+
+
+def _totals(found: FiringChanges) -> str:
+    counts = {"gained": found.gained, "lost": found.lost, "moved": found.moved}
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+
+
+def _in_flight(tx: Transaction, foresight: Foresight) -> Iterator[Change]:
+    difference = foresight.difference
+    names = {name: name for name in (*difference.added, *difference.changed, *difference.removed)}
+    names |= {old: name for name, old in difference.renamed.items()}
+    groups = runs.c.identifier, runs.c.step, runs.c.state
+    for identifier, step, state, count in tx.rows(
+        select(*groups, func.count()).where(runs.c.state.in_(UNDER_WAY)).group_by(*groups)
+    ):
+        if name := names.get(identifier):
+            if state != State.QUEUED:
+                fate = "will finish under the revision that began them"
+            elif foresight.revision.line(name, Step(step)):
+                fate = "will go by the new settings"
+            else:
+                fate = "will wait until it is back and enabled"
+            yield Change(name, "in_flight", f"{counted(count, f'{state} run')} {fate}")

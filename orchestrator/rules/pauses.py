@@ -1,0 +1,18 @@
+"""What is paused. Pauses live in the store's control row, so that every transaction has them without asking."""
+
+from datetime import datetime
+
+from orchestrator.revision.revision import Revision
+from orchestrator.store.transaction import Transaction
+
+
+def why_paused(tx: Transaction, revision: Revision, identifier: str, lane: str | None = None) -> str | None:
+    if not tx.pauses:
+        return None
+    compiled = revision.orchestrations.get(identifier)
+    tags = compiled.settings.tags.replace(",", " ").split() if compiled else []
+    for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {lane}"):
+        if pause := tx.pauses.get(subject):
+            until = pause["until"] and datetime.fromtimestamp(pause["until"], revision.zone)
+            return f"paused: {pause['by']} paused the {subject}{f' until {until:%Y-%m-%d %H:%M:%S}' if until else ''}"
+    return None

@@ -1,0 +1,38 @@
+"""Pausing and resuming. Nothing is dropped by a pause itself: runs wait, and firings pile up as `missed` says."""
+
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.plans import advance_plans, plan_in
+from orchestrator.rules.routing import reroute_queued
+from orchestrator.store.tables import timers
+from orchestrator.store.transaction import Topic, Transaction
+
+_PARKED = timers.select().where(timers.c.wake_at.is_(None), timers.c.is_active, timers.c.next_due.is_not(None))
+
+
+def pause(tx: Transaction, revision: Revision, subject: str, by: str, until: int | None) -> None:
+    tx.pauses = tx.pauses | {subject: {"by": by, "until": until, "since": tx.second}}
+    _apply(tx, revision)
+
+
+def resume(tx: Transaction, revision: Revision, subject: str) -> None:
+    tx.pauses = {name: each for name, each in tx.pauses.items() if name != subject}
+    _apply(tx, revision)
+
+
+def end_timed_pauses(tx: Transaction, revision: Revision) -> None:
+    for subject, each in tx.pauses.items():
+        if each["until"] and each["until"] <= tx.second:
+            tx.note("pause.ended", subject=subject)
+            resume(tx, revision, subject)
+
+
+def wake_parked_timers(tx: Transaction) -> None:
+    """Those that are still paused park again."""
+    advance_plans(tx, {row.identifier: plan_in(row) for row in tx.rows(_PARKED)})
+    tx.topics.add(Topic.TIMERS)
+
+
+def _apply(tx: Transaction, revision: Revision) -> None:
+    tx.has_changes = True
+    reroute_queued(tx, revision)
+    wake_parked_timers(tx)

@@ -1,0 +1,28 @@
+"""`was`: all that the store holds under a former name moves to the new one."""
+
+from sqlalchemy import case, delete, exists, func, literal, update
+
+from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, timers
+from orchestrator.store.transaction import Transaction
+
+
+def rename(tx: Transaction, old: str, new: str) -> None:
+    for table in (timers, message_timers):
+        other = table.alias()
+        is_free = ~exists().where(other.c.identifier == new)
+        tx.change(update(table).where(table.c.identifier == old, is_free).values(identifier=new))
+    tx.change(update(deferrals).where(deferrals.c.identifier == old).values(identifier=new))
+    tx.change(update(outbox).where(outbox.c.timer == old).values(timer=new))
+    tx.change(update(runs).where(runs.c.timer == old).values(timer=new))
+    # An attempt that has begun is followed under its own revision, which knows it by the old name.
+    known_as = case((runs.c.attempts > 0, func.coalesce(runs.c.known_as, old)))
+    tx.change(update(runs).where(runs.c.identifier == old).values(identifier=new, known_as=known_as))
+    is_old = keys.c.key >= f"{old} ", keys.c.key < f"{old}!"
+    renamed_key = literal(new).concat(func.substr(keys.c.key, len(old) + 1))
+    taken = keys.alias()
+    tx.change(delete(keys).where(*is_old, exists().where(taken.c.key == renamed_key)))
+    tx.change(update(keys).where(*is_old).values(key=renamed_key))
+    if pause := tx.pauses.get(f"orchestration {old}"):
+        tx.pauses = {name: each for name, each in tx.pauses.items() if each is not pause} | {
+            f"orchestration {new}": pause
+        }
