@@ -44,7 +44,7 @@ def apscheduler_burst(count: int, *, in_memory: bool) -> float:
             jobstores={"default": store}, timezone=UTC, job_defaults={"misfire_grace_time": None}
         )
         peer.start()
-        due = _soon(2 + count * (0.0003 if in_memory else 0.0015))
+        due = _soon(2 + count * (0.0006 if in_memory else 0.003))
         for _ in range(count):
             peer.add_job(empty_job, "cron", [count], hour=due.hour, minute=due.minute, second=due.second)
         assert datetime.now(UTC) < due
@@ -59,7 +59,7 @@ def our_burst(count: int, rabbit: rabbitmq.Rabbit) -> float:
     with tempfile.TemporaryDirectory() as folder:
         site = Site(folder, rabbit=rabbit)
         try:
-            due = _soon(4 + count * 0.0005)
+            due = _soon(4 + count * 0.001)
             timer = scheduler(cron=f"{due.second} {due.minute} {due.hour} * * *", queue_name="firings")
             site.write(*(orchestration(f"T{number}", timer) for number in range(count)))
             site.spawn()

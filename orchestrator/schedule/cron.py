@@ -147,7 +147,8 @@ def _plain(text: str, field: _Field, also: tuple[str, ...] = ()) -> str:
     terms = []
     for term in text.split(","):
         values = [] if term in also else field.values(term)
-        is_plain = values == sorted(values) and not term.startswith("/")
+        ends = [field.number(each) for each in term.partition("/")[0].split("-")] if "-" in term else []
+        is_plain = ends == sorted(ends) and not term.startswith("/")
         terms.append(term if is_plain else ",".join(map(str, values)))
     return ",".join(terms)
 
