@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench generated setup
+.PHONY: demo test faults lint bench generated setup
 
 demo: $(VENV)/.installed
 	$(BIN)/orchestrator demo
@@ -11,6 +11,9 @@ demo: $(VENV)/.installed
 # Most tests wait on servers, so more workers than cores pay off.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+faults: $(VENV)/.installed-dev
+	FAULTS=long $(BIN)/pytest --numprocesses 4 -rP --show-capture=stdout tests/test_ordeal.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -23,6 +26,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.soap_cost
 	$(BIN)/python -m benchmarks.tracking
 	$(BIN)/python -m benchmarks.timers
+	$(BIN)/python -m benchmarks.postgres
+	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.backlog
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

@@ -1,11 +1,9 @@
 """Drains a durable RabbitMQ queue into a job server, beside Dramatiq: `make bench`."""
 
 import argparse
-import logging
 import sys
 import tempfile
 import time
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -13,7 +11,8 @@ from statistics import median
 import psutil
 
 from benchmarks.nginx import Nginx
-from benchmarks.workers import Dramatiq, Orchestrator
+from benchmarks.servers import broker_and_job_server
+from benchmarks.workers import Dramatiq, Orchestrator, Worker
 from tests.support import rabbit as rabbitmq
 
 _LONGEST_DRAIN_SECONDS = 600
@@ -29,12 +28,8 @@ class Result:
     """The peak of the largest process."""
 
 
-def drain(worker: Orchestrator | Dramatiq, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx) -> Result:
-    rabbit.delete("jobs")
-    rabbit.declare("jobs", **worker.queue_arguments)
-    for start in range(0, count, 5000):
-        bodies = [worker.message(kind, number) for number in range(start, min(start + 5000, count))]
-        rabbit.publish("jobs", bodies, [str(uuid.uuid4()) for _ in bodies])
+def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx) -> Result:
+    worker.fill(rabbit, kind, count)
     before, samples, peak = nginx.jobs_received(), [(time.monotonic(), 0)], 0
     with tempfile.TemporaryDirectory() as folder:
         process = worker.start(Path(folder), rabbit.url, nginx.url)
@@ -69,14 +64,11 @@ def main() -> None:
     parser.add_argument("--messages", type=int, default=40_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    if not rabbitmq.programs():
-        sys.exit(f"run: {rabbitmq.INSTALL}")
-    logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
     workers = [Dramatiq(), Orchestrator()]
     print(
         "| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | Largest process, MB |\n|---|---|---|---|---|---|"
     )
-    with tempfile.TemporaryDirectory() as folder, rabbitmq.Rabbit(folder) as rabbit, Nginx(Path(folder)) as nginx:
+    with broker_and_job_server() as (rabbit, nginx):
         for kind in ("rest", "soap"):
             # The workers take turns, so that a noisy minute falls on both.
             rounds = [

@@ -2,12 +2,18 @@
 
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import uuid
 from contextlib import closing
 from pathlib import Path
+from typing import Protocol
+
+from sqlalchemy import text
+
+from orchestrator.model.clock import Clock
+from orchestrator.store.database import Store
+from tests.support.rabbit import Rabbit
 
 _PARAMETERS = "".join(
     [
@@ -19,7 +25,7 @@ _PARAMETERS = "".join(
         ),
     ]
 )
-_CONFIGURATION = f"""<BatchOrchestration timezone="UTC" request_queue="jobs">
+CONFIGURATION = f"""<BatchOrchestration timezone="UTC" request_queue="jobs">
   <Variable name="SERVER" env="JOB_SERVER"/>
   <Endpoint name="server"><url>${{SERVER}}</url><concurrency>256</concurrency></Endpoint>
   <Orchestration>
@@ -48,32 +54,74 @@ def _start(folder: Path, arguments: list[str], environment: dict[str, str]) -> s
         return subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
 
 
+def _publish(rabbit: Rabbit, bodies: list[bytes], **queue_arguments: str) -> None:
+    rabbit.delete("jobs")
+    rabbit.declare("jobs", **queue_arguments)
+    for start in range(0, len(bodies), 5000):
+        part = bodies[start : start + 5000]
+        rabbit.publish("jobs", part, [str(uuid.uuid4()) for _ in part])
+
+
+class Worker(Protocol):
+    name: str
+
+    def fill(self, rabbit: Rabbit, kind: str, count: int) -> None: ...
+
+    def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]: ...
+
+    def verify(self, folder: Path, count: int) -> None: ...
+
+
 class Orchestrator:
     name = "orchestrator"
-    queue_arguments: dict[str, str] = {}  # noqa: RUF012
 
-    def message(self, kind: str, number: int) -> bytes:
-        return request(kind, number).encode()
+    def __init__(self, db: str | None = None, configuration: str = CONFIGURATION) -> None:
+        self._db, self._configuration = db, configuration
+
+    def fill(self, rabbit: Rabbit, kind: str, count: int) -> None:
+        _publish(rabbit, [request(kind, number).encode() for number in range(count)])
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
-        (folder / "orchestration.xml").write_text(_CONFIGURATION)
-        arguments = ["orchestrator", "serve", "--config", str(folder / "orchestration.xml"), "--broker", broker]
-        return _start(folder, arguments, {"JOB_SERVER": server})
+        self._db_in_use = self._db or str(folder / "store.db")
+        with closing(Store(self._db_in_use, Clock(), create=True)) as store, store.read() as tx:
+            self._earlier_runs = tx.last_run_id
+        (config := folder / "orchestration.xml").write_text(self._configuration)
+        arguments = ["serve", "--config", str(config), "--db", self._db_in_use, "--broker", broker, "--replace"]
+        return _start(folder, ["orchestrator", *arguments], {"JOB_SERVER": server})
 
     def verify(self, folder: Path, count: int) -> None:
-        with closing(sqlite3.connect(folder / ".orchestrator" / "store.db")) as store:
-            history = store.execute("SELECT state, job_id, count(reply) FROM runs GROUP BY 1, 2").fetchall()
+        query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
+        with closing(Store(self._db_in_use, Clock())) as store, store.read() as tx:
+            history = [tuple(row) for row in tx.rows(query, earlier=self._earlier_runs)]
         if history != [("succeeded", "1", count)]:
             sys.exit(f"the history is not whole: {history}")
 
 
+class Dbos:
+    name = "DBOS"
+
+    def __init__(self, db: str) -> None:
+        self._db = db
+
+    def fill(self, rabbit: Rabbit, kind: str, count: int) -> None:
+        command = [sys.executable, "-m", "benchmarks.dbos_jobs", str(count)]
+        subprocess.run(command, env=os.environ | {"DB": self._db}, check=True, capture_output=True)
+
+    def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
+        return _start(folder, ["benchmarks.dbos_jobs"], {"JOB_SERVER": server, "DB": self._db})
+
+    def verify(self, folder: Path, count: int) -> None:
+        """Its jobs are counted at the job server."""
+
+
 class Dramatiq:
     name = "Dramatiq"
-    queue_arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs.XQ"}  # noqa: RUF012
 
-    def message(self, kind: str, number: int) -> bytes:
-        call = {"queue_name": "jobs", "actor_name": kind, "args": [request(kind, number)], "kwargs": {}, "options": {}}
-        return json.dumps(call | {"message_id": str(uuid.uuid4()), "message_timestamp": 0}).encode()
+    def fill(self, rabbit: Rabbit, kind: str, count: int) -> None:
+        call = {"queue_name": "jobs", "actor_name": kind, "kwargs": {}, "options": {}, "message_timestamp": 0}
+        calls = (call | {"args": [request(kind, number)], "message_id": str(uuid.uuid4())} for number in range(count))
+        dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs.XQ"}
+        _publish(rabbit, [json.dumps(each).encode() for each in calls], **dead_letters)
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
         arguments = ["dramatiq", "benchmarks.dramatiq_jobs", "--processes", "2", "--threads", "4"]

@@ -11,12 +11,13 @@ from typing import Any
 
 import structlog
 
-from orchestrator.broker.connection import Broker
+from orchestrator.broker.address import Broker
 from orchestrator.engine.autotrigger import AutoTrigger
 from orchestrator.engine.broker_intake import BrokerIntake
 from orchestrator.engine.embedded_intake import EmbeddedIntake
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
+from orchestrator.engine.pruner import prune
 from orchestrator.engine.relay import Relay
 from orchestrator.engine.reloader import Reloader
 from orchestrator.engine.working import Working
@@ -24,7 +25,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.revision.compiler import Compilation
 from orchestrator.rules import rescue
 from orchestrator.rules.nodes import EMBEDDED, Role
-from orchestrator.rules.reloading import check_fellowship
+from orchestrator.rules.precedence import should_apply_at_start
 from orchestrator.store.database import Store
 
 _FIRST_CONNECTION_SECONDS = 5
@@ -62,11 +63,9 @@ class Daemon:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(node.writer.close)
             stack.callback(reloader.watcher.close)
-            if not self.replaces_configuration:
-                await node.writer.write(partial(check_fellowship, revision=self.compilation.require(), node=node.id))
             await lease.take()
-            await reloader.apply()
             stack.push_async_callback(_leave, node)
+            await reloader.apply((lambda *_: True) if self.replaces_configuration else should_apply_at_start)
             self._start(stack, lease.keep)
             await self._work(stack, node, lease, reloader)
         node.journal.sum_up()
@@ -84,7 +83,7 @@ class Daemon:
             self._start(stack, working.dispatcher.run)
             self._start(stack, working.tracker.run)
         carrying = [self._start(stack, carrier.run) for carrier in carriers]
-        sources = [self._start(stack, reloader.run)]
+        sources = [self._start(stack, reloader.run), self._start(stack, partial(prune, node))]
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, AutoTrigger(node).run))
         tried = [each.connecting.has_tried.wait() for each in carriers if not isinstance(each, EmbeddedIntake)]
@@ -119,7 +118,7 @@ class Daemon:
                 self._stopping.set()
                 return None
             except Exception:
-                log.exception("node.loop_failed", loop=loop.__qualname__)
+                log.exception("node.loop_failed", loop=getattr(loop, "func", loop).__qualname__)
                 await asyncio.sleep(1)
 
     @staticmethod

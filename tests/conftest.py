@@ -7,6 +7,7 @@ import structlog
 from hypothesis import settings
 from structlog.testing import LogCapture
 
+from tests.support import postgres
 from tests.support import rabbit as rabbitmq
 from tests.support.desk import Desk
 from tests.support.installed import needs
@@ -51,8 +52,20 @@ def folder(tmp_path):
     return path
 
 
-def _site(folder, server, rabbit):
-    site = Site(folder, server.url, rabbit)
+@pytest.fixture(scope="session")
+def shared_postgres():
+    needs(postgres.programs(), postgres.INSTALL)
+    with postgres.Postgres() as database:
+        yield database
+
+
+def _database(request, setup):
+    return request.getfixturevalue("shared_postgres").new_database() if "postgresql" in setup else None
+
+
+def _site(request, folder, server, setup):
+    rabbit = request.getfixturevalue("shared_rabbit") if "rabbitmq" in setup else None
+    site = Site(folder, server.url, rabbit, _database(request, setup))
     yield site
     site.close()
     if rabbit:
@@ -60,26 +73,36 @@ def _site(folder, server, rabbit):
         rabbit.delete(REQUESTS, "orchestrator.timers", "OLD.IN", "NEW.IN", *re.findall(r"[A-Z.]+\.IN\b", texts))
 
 
-@pytest.fixture(params=["embedded", "rabbitmq"])
+@pytest.fixture(params=["embedded", "rabbitmq+postgresql"])
 def site(request, folder, server):
-    """Each test that takes this runs over both transports."""
-    yield from _site(folder, server, request.getfixturevalue("shared_rabbit") if request.param == "rabbitmq" else None)
+    """Each test that takes this runs over both transports and on both stores."""
+    yield from _site(request, folder, server, request.param)
+
+
+def pytest_generate_tests(metafunc):
+    if "local" in metafunc.fixturenames and metafunc.definition.get_closest_marker("both_stores"):
+        metafunc.parametrize("local", ["sqlite", "postgresql"], indirect=True)
 
 
 @pytest.fixture
-def local(folder, server):
+def local(request, folder, server):
     """For what no transport takes part in."""
-    yield from _site(folder, server, None)
+    yield from _site(request, folder, server, getattr(request, "param", "sqlite"))
 
 
 @pytest.fixture
-def brokered(folder, server, shared_rabbit):
-    yield from _site(folder, server, shared_rabbit)
+def brokered(request, folder, server):
+    yield from _site(request, folder, server, "rabbitmq")
 
 
 @pytest.fixture
-def desk(folder):
-    desk = Desk(folder)
+def clustered(request, folder, server):
+    yield from _site(request, folder, server, "rabbitmq+postgresql")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def desk(request, folder):
+    desk = Desk(folder, _database(request, request.param))
     yield desk
     desk.close()
 

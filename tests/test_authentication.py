@@ -171,7 +171,7 @@ def test_tls_is_verified_and_takes_a_private_authority_and_a_client_certificate(
     until(lambda: [run for run in local.runs() if "its certificate is refused" in run["reason"]])
     local.edit(endpoint('<tls ca="ca.pem" certificate="client.pem"/>', url=secure.url), JOB)
     assert local.ended()[0]["state"] == "succeeded"
-    assert b"PRIVATE KEY" not in b"".join(path.read_bytes() for path in (local.folder / ".orchestrator").iterdir())
+    assert b"PRIVATE KEY" not in local.stored_bytes()
 
 
 def test_a_certificate_for_another_name_is_refused(local, secure):

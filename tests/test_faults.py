@@ -116,7 +116,7 @@ def test_a_call_that_outlasts_the_drain_is_unknown_at_once(local, server):
 
 
 def test_nothing_is_acknowledged_or_sent_while_the_store_cannot_commit(brokered, server, log, monkeypatch):
-    monkeypatch.setattr("orchestrator.store.database._BUSY_SECONDS", 0.1)
+    monkeypatch.setattr("orchestrator.store.backends.sqlite._BUSY_SECONDS", 0.1)
     brokered.serve(JOB)
     lock = sqlite3.connect(brokered.db, isolation_level=None)
     lock.execute("BEGIN IMMEDIATE")

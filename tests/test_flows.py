@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.rules.pruning import prune_runs
 from tests.support.site import orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -117,8 +118,13 @@ def test_a_flow_dies_with_its_daemon(local):
 
 def test_a_flow_that_polls_can_repeat_itself_safely(local, server):
     local.serve(flow(local, "def work(context): yield Request('CHILD', N=1, message_id='file-1')"), CHILD)
-    for _ in range(3):
+    for _ in range(2):
         local.cli("start", "JOB", "--wait")
+    local.clock.jump(days=100)
+    with local.store.write() as tx:
+        prune_runs(tx, tx.now, 0)
+    assert local.runs() == []
+    local.cli("start", "JOB", "--wait")
     assert len(server.received) == 1
 
 

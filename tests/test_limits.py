@@ -11,6 +11,8 @@ from tests.support.job_server import HANG, JobServer
 from tests.support.site import endpoint, orchestration, request, rest, scheduler
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.both_stores
+
 ON_SERVER = rest(url="/", attributes='endpoint="server"', more='<track enabled="false"/>')
 
 

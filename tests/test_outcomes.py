@@ -9,6 +9,8 @@ from tests.support.job_server import DROP, HANG, JobServer, envelope
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.both_stores
+
 FAULT = envelope("<e:Fault><faultcode>e:Server</faultcode><faultstring>no such job</faultstring></e:Fault>")
 FAULT_12 = (
     '<e:Envelope xmlns:e="http://www.w3.org/2003/05/soap-envelope"><e:Body><e:Fault><e:Code><e:Value>e:Sender</e:Value>'

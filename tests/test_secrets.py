@@ -93,7 +93,7 @@ def test_a_planted_secret_that_the_server_echoes_is_found_nowhere(site, server):
         ["preview", name] for name in list(jobs)[:6]
     ]
     shown = "".join(site.cli(*command, *form).output for command in commands for form in ([], ["--json"]))
-    stored = b"".join(path.read_bytes() for path in (site.folder / ".orchestrator").iterdir())
+    stored = site.stored_bytes()
     daemon.terminate()
     daemon.wait()
     everything = shown.encode() + stored + site.log.encode()
@@ -168,7 +168,7 @@ def test_a_poll_that_echoes_a_secret_parameter_leaks_nothing_after_a_restart(loc
     polls = len(server.received)
     until(lambda: len(server.received) > polls + 2)
     assert local.runs()[0]["reason"].endswith("seen ***")
-    assert b"Wm9" not in b"".join(path.read_bytes() for path in (local.folder / ".orchestrator").iterdir())
+    assert b"Wm9" not in local.stored_bytes()
 
 
 def test_a_cookie_that_turns_up_in_a_job_id_does_not_change_it(local, server):

@@ -1,31 +1,50 @@
 import asyncio
-import sqlite3
-from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import create_engine, insert, select, text
+from sqlalchemy import insert, inspect, select, text
 
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.rules.catalog import Catalog
+from orchestrator.store.backends import backend_for
 from orchestrator.store.database import Store
 from orchestrator.store.tables import metadata, retired_queues
 from orchestrator.store.writer import Writer
 from tests.support.site import orchestration, parameter, rest
+from tests.support.waiting import until
 
 
-def test_a_migrated_store_equals_the_declared_tables(local):
-    local.store.close()
-    migrated, fresh = create_engine(f"sqlite:///{local.db.replace('%', '%25')}"), create_engine("sqlite://")
+def _shape(engine):
+    inspector = inspect(engine)
+    with engine.connect() as connection:
+        on_sqlite = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
+        on_postgres = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'alembic_version'"
+        indexes = sorted(connection.scalars(text(on_sqlite if engine.name == "sqlite" else on_postgres)))
+    columns = {name: [str(each) for each in inspector.get_columns(name)] for name in metadata.tables}
+    return indexes, columns
+
+
+@pytest.mark.both_stores
+def test_a_migrated_store_equals_a_fresh_one(local, request, tmp_path):
+    is_postgres = "://" in local.db
+    empty = request.getfixturevalue("shared_postgres").new_database() if is_postgres else str(tmp_path / "fresh.db")
+    fresh = backend_for(empty).engine
     metadata.create_all(fresh)
-    indexes = text("SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL ORDER BY name")
-    with migrated.connect() as one, fresh.connect() as other:
-        assert compare_metadata(MigrationContext.configure(one), metadata) == []
-        assert one.execute(indexes).all() == other.execute(indexes).all()
-    migrated.dispose()
+    assert _shape(local.store.backend.engine) == _shape(fresh)
     fresh.dispose()
+
+
+@pytest.mark.both_stores
+def test_nodes_that_start_together_migrate_once(local):
+    local.write(orchestration("JOB", rest()))
+    daemons = [local.popen("serve") for _ in range(3)]
+    until(lambda: local.log.count("node.ready") == 3 or any(each.poll() for each in daemons), seconds=60)
+    assert (local.log.count("Created the store"), local.log.count("node.ready"), local.status()["revision"]) == (
+        1,
+        3,
+        1,
+    )
+    assert "not-shown" not in local.log
 
 
 def test_commits_are_durable(local):
@@ -33,10 +52,10 @@ def test_commits_are_durable(local):
         assert (tx.scalar(text("PRAGMA journal_mode")), tx.scalar(text("PRAGMA synchronous"))) == ("wal", 2)
 
 
+@pytest.mark.both_stores
 def test_a_store_of_a_newer_release_is_refused(local):
-    local.store.close()
-    with closing(sqlite3.connect(local.db)) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with local.store.write() as tx:
+        tx.change(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(Refusal, match="newer release"):
         Store(local.db, Clock(), create=True)
 

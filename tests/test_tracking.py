@@ -10,6 +10,8 @@ from tests.support.job_server import DROP, HANG
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.both_stores
+
 JOB_ID = "<job_id>jobId</job_id>"
 CANCEL = "<cancel><url>/jobs/{job_id}</url><method>DELETE</method></cancel>"
 IDEMPOTENT = "<idempotent>true</idempotent>"

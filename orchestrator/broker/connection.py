@@ -1,16 +1,15 @@
 """One connection to RabbitMQ, with pika's callbacks turned into things to await."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
-from urllib.parse import urlsplit
 
-import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
+from orchestrator.broker.address import Broker
 from orchestrator.broker.valve import Valve
 from orchestrator.model.problems import Refusal
 
@@ -27,28 +26,6 @@ def _describe(error: BaseException) -> str:
     """pika wraps a cause in several layers, most of them without a text."""
     inner = getattr(error, "exception", None) or next(iter(getattr(error, "exceptions", error.args)), None)
     return _describe(inner) if isinstance(inner, BaseException) else str(error) or type(error).__name__
-
-
-class Broker:
-    """Where RabbitMQ is. Its text form has no credentials, and is what logs and the store see."""
-
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            if parts.scheme not in ("amqp", "amqps") or not parts.hostname or "@" in parts.path:
-                raise ValueError
-            self.parameters = pika.URLParameters(url)
-        except (ValueError, TypeError, SyntaxError):
-            raise Refusal("the broker's URL must look like amqp://user:password@host:5672/vhost") from None
-        if self.parameters.heartbeat is None:
-            self.parameters.heartbeat = 30
-        if self.parameters.blocked_connection_timeout is None:
-            self.parameters.blocked_connection_timeout = 60
-        self._scheme = parts.scheme
-
-    def __str__(self) -> str:
-        parameters = self.parameters
-        return f"{self._scheme}://{parameters.host}:{parameters.port}/{parameters.virtual_host.lstrip('/')}"
 
 
 class Line:
@@ -91,8 +68,13 @@ class Connection:
         self._opened: asyncio.Future[Any] = loop.create_future()
         self._closed: asyncio.Future[BrokerError] = loop.create_future()
         self.valve = Valve()
+        self._broker = broker
+        try:
+            self._parameters = broker.parameters()
+        except Refusal as refusal:
+            raise BrokerError(str(refusal)) from None
         callbacks = self._opened.set_result, self._on_closed, self._on_closed
-        self._pika = AsyncioConnection(broker.parameters, *callbacks, custom_ioloop=cast(Any, self.valve))
+        self._pika = AsyncioConnection(self._parameters, *callbacks, custom_ioloop=cast(Any, self.valve))
 
     async def __aenter__(self) -> "Connection":
         try:
@@ -100,6 +82,8 @@ class Connection:
         except asyncio.CancelledError:
             await self.__aexit__()
             raise
+        if self._closed.done():
+            self._broker.has_failed(self._parameters)
         self.check()
         return self
 
@@ -131,9 +115,9 @@ class Connection:
         except BrokerError as error:
             if error.code != _NOT_FOUND:
                 raise
-        return await self._declare(name, durable=True)
+        return await self._declare(name, durable=True, arguments=self._broker.queue_arguments)
 
-    async def _declare(self, name: str, **options: bool) -> int:
+    async def _declare(self, name: str, **options: Any) -> int:
         # A refusal closes its channel, so each declaration has its own.
         line = await self.line()
         frame = await line.call(line.channel.queue_declare, name, **options)
@@ -144,3 +128,17 @@ class Connection:
     def _on_closed(self, _: object, cause: BaseException) -> None:
         if not self._closed.done():
             self._closed.set_result(BrokerError(cause))
+
+
+@asynccontextmanager
+async def connect(broker: Broker) -> AsyncIterator[Connection]:
+    """To the first of its hosts that answers."""
+    async with AsyncExitStack() as stack:
+        for left in reversed(range(broker.host_count)):
+            try:
+                connection = await stack.enter_async_context(Connection(broker))
+                break
+            except BrokerError:
+                if not left:
+                    raise
+        yield connection

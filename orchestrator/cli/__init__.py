@@ -16,6 +16,7 @@ from orchestrator.cli import (
     secrets,
     serving,
     starting,
+    store,
     timers,
 )
 from orchestrator.model.problems import Refusal
@@ -42,6 +43,6 @@ def main() -> None:
     """Starts jobs on other people's servers, on time and once."""
 
 
-for _module in (configuring, serving, starting, history, repairs, rejected, timers, backfill, planning, secrets):
+for _module in (configuring, serving, starting, history, repairs, rejected, timers, backfill, planning, secrets, store):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -116,14 +116,15 @@ def with_site(command: Command) -> Command:
         metavar="URL",
         envvar="ORCHESTRATOR_DB",
         show_envvar=True,
-        help="The store. By default a file under .orchestrator/ beside the configuration.",
+        help="The store: a file, or postgresql://user@host/database. "
+        "By default a file under .orchestrator/ beside the configuration.",
     )
     @click.option(
         "--broker",
         metavar="URL",
         envvar="ORCHESTRATOR_BROKER",
         show_envvar=True,
-        help="RabbitMQ, as amqp://user:password@host/vhost. By default the store is the queue.",
+        help="RabbitMQ, as amqp://user:password@host[,host]/vhost. By default the store is the queue.",
     )
     @wraps(command)
     def with_options(config: Path, db: str | None, broker: str | None, **options: Any) -> None:

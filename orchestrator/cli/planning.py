@@ -1,4 +1,4 @@
-"""`plan` and `revisions`: an edit's effect, before it is made and after."""
+"""`plan`, `apply` and `revisions`: an edit's effect, before it is made and after."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from orchestrator.cli.history import limit_option
-from orchestrator.cli.options import RUN_ID, Site, duration, json_option, with_site
+from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, duration, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_table
 from orchestrator.model.problems import Refusal
 
@@ -61,4 +61,16 @@ def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None
         print_table(("revision", "loaded", "by node", "summary"), rows, "No configuration has been loaded yet.")
 
 
-COMMANDS = (plan, revisions)
+@click.command()
+@comment_option
+@with_site
+def apply(site: Site, comment: str | None) -> None:
+    """Make the --config file the live revision, even if it was superseded. Every node follows it."""
+    from orchestrator.operations import planning
+
+    number = planning.apply(site.store, site.catalog, actor(comment), site.compile().require())
+    click.echo(f"{site.config} is {f'now revision {number}' if number else 'the live revision already'}.")
+    site.warn_if_idle()
+
+
+COMMANDS = (plan, apply, revisions)

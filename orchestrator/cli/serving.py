@@ -9,7 +9,7 @@ from orchestrator.cli.options import Site, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_table
 
 if TYPE_CHECKING:
-    from orchestrator.operations.status import Status
+    from orchestrator.operations.status import NodeStatus, Status
 
 
 @click.command()
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="How long a stop waits for work in flight, which then becomes unknown.",
 )
-@click.option("--replace", is_flag=True, help="Join living nodes even with another file or other variables.")
+@click.option("--replace", is_flag=True, help="Make its configuration the live one, even if superseded.")
 @click.option("--http", type=click.Choice(["off"]), expose_value=False, hidden=True)
 @with_site
 def serve(site: Site, only: str | None, drain: float, replace: bool) -> None:
@@ -35,7 +35,7 @@ def serve(site: Site, only: str | None, drain: float, replace: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import uvloop
 
-    from orchestrator.broker.connection import Broker
+    from orchestrator.broker.address import Broker
     from orchestrator.cli.logs import configure_logs
     from orchestrator.daemon import Daemon
     from orchestrator.rules.nodes import Role
@@ -58,7 +58,7 @@ def demo(seconds: float | None, folder: Path | None, broker: str | None) -> None
     """Run a copy of the example against a simulated job server."""
     import uvloop
 
-    from orchestrator.broker.connection import Broker
+    from orchestrator.broker.address import Broker
     from orchestrator.cli.logs import configure_logs
     from orchestrator.demo.tour import run_demo
 
@@ -97,7 +97,7 @@ def _print_status(site: Site, found: "Status") -> None:
             " ".join(node.roles),
             node.transport,
             local(node.started_at, site.zone),
-            _troubles(node.report.troubles),
+            _troubles(node),
         )
         for node in found.nodes
     ]
@@ -122,7 +122,9 @@ def _print_status(site: Site, found: "Status") -> None:
             print_table(head, rows)
 
 
-def _troubles(troubles: dict[str, str]) -> str:
+def _troubles(node: "NodeStatus") -> str:
+    superseded = {} if node.has_live_file else {"configuration": "its file is not the live revision; see `apply`"}
+    troubles = superseded | node.report.troubles
     return "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items()) or "none"
 
 

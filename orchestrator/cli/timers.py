@@ -153,6 +153,9 @@ def pause(
 
 @click.command()
 @_naming_a_subject
+@click.option(
+    "--store", "kind", flag_value="store", default=None, help="NAME is `backup`, the pause of a restored store."
+)
 @_acting
 def resume(site: Site, name: str, kind: str | None, comment: str | None, as_json: bool) -> None:
     """End a pause."""

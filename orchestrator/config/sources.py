@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -23,6 +23,8 @@ class Source(StrEnum):
     STATE_FOLDER = "state_folder"
 
 
+_OF_HOST = (Source.ENVIRONMENT, Source.HOST_ZONE)
+
 Question = tuple[Source, str]
 Answer = bytes | str
 """The content, or a sentence that says why there is none."""
@@ -37,6 +39,25 @@ class Snapshot:
     def digest(self) -> str:
         digests = sorted((question, _digest(answer)) for question, answer in self.answers.items())
         return hashlib.sha256(repr((self.root, digests)).encode()).hexdigest()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for copies of one configuration, wherever they lie."""
+        values = [(name, answer) for (source, name), answer in self.answers.items() if source in _OF_HOST]
+        return hashlib.sha256(repr((self.files_alone, sorted(values))).encode()).hexdigest()
+
+    @cached_property
+    def files_alone(self) -> list[bytes]:
+        contents = (answer for (source, _), answer in self.answers.items() if source is Source.FILE)
+        return sorted(_digest(answer) for answer in contents if isinstance(answer, bytes))
+
+    def changed_at(self) -> int:
+        """When the newest of its files was modified, in nanoseconds."""
+        times = [0]
+        for source, name in self.answers:
+            with suppress(OSError):
+                times += [os.stat(name).st_mtime_ns] if source is Source.FILE else []
+        return max(times)
 
     def reread(self) -> "Snapshot":
         return Snapshot(self.root, {question: _look(*question) for question in self.answers})

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from orchestrator.broker.connection import Broker
+from orchestrator.broker.address import Broker
 from orchestrator.bundled import FOLDER
 from orchestrator.daemon import Daemon
 from orchestrator.demo.job_server import JobServer

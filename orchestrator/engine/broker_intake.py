@@ -6,7 +6,8 @@ from functools import partial
 
 import structlog
 
-from orchestrator.broker.connection import Broker, BrokerError, Connection
+from orchestrator.broker.address import Broker
+from orchestrator.broker.connection import BrokerError, Connection
 from orchestrator.broker.consumer import Consumer
 from orchestrator.engine.connecting import Connecting
 from orchestrator.engine.node import Node, wait_for

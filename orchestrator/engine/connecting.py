@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from orchestrator.broker.connection import Broker, BrokerError, Connection
+from orchestrator.broker.address import Broker
+from orchestrator.broker.connection import BrokerError, Connection, connect
 from orchestrator.engine.node import Node, wait_for
 
 _LONGEST_PAUSE = 5.0
@@ -31,7 +32,7 @@ class Connecting:
             await node.writer.write(lambda _: None)
             began = node.clock.monotonic()
             try:
-                async with Connection(self._broker) as connection:
+                async with connect(self._broker) as connection:
                     node.set_trouble(self._subject, None)
                     await use(connection)
             except BrokerError as error:

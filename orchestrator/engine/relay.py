@@ -5,13 +5,15 @@ from functools import partial
 
 import structlog
 
-from orchestrator.broker.connection import Broker, BrokerError, Connection
+from orchestrator.broker.address import Broker
+from orchestrator.broker.connection import BrokerError, Connection
 from orchestrator.broker.publisher import NO_SUCH_QUEUE, Publisher
 from orchestrator.engine.connecting import Connecting
 from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.messages import Message
 from orchestrator.rules import outbox
 from orchestrator.rules.nodes import is_alive
+from orchestrator.rules.pauses import RESTORED
 from orchestrator.store.transaction import Topic, Transaction
 
 _REST_SECONDS = 2.0
@@ -65,7 +67,7 @@ class Relay:
     def _reserve(self, tx: Transaction, owner: str) -> dict[int, Message]:
         now = self._node.clock.monotonic()
         messages = outbox.oldest(tx, lambda queue: self._resting_until.get(queue, now) <= now)
-        if not messages or not is_alive(tx, owner):
+        if not messages or RESTORED in tx.pauses or not is_alive(tx, owner):
             return {}
         outbox.reserve(tx, messages, owner)
         return messages

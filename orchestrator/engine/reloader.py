@@ -1,7 +1,9 @@
 """Applies each good edit of the configuration, and reports each bad one."""
 
 import asyncio
+import logging
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -11,8 +13,11 @@ from orchestrator.config.sources import Snapshot
 from orchestrator.engine.node import Node
 from orchestrator.model.problems import Position, Problem
 from orchestrator.revision.compiler import Compilation, compile_file
+from orchestrator.revision.revision import Revision
 from orchestrator.revision.watch import Watcher
-from orchestrator.rules.reloading import apply_revision
+from orchestrator.rules.precedence import should_apply_edit
+from orchestrator.rules.reloading import apply_revision, live_record
+from orchestrator.store.transaction import Transaction
 
 _SWITCH_SECONDS = 0.0002
 
@@ -36,6 +41,12 @@ def _compile(known: Snapshot, memo: Memo | None) -> Compilation:
     return compilation
 
 
+def _is_live_already(tx: Transaction, own: Snapshot, node: str) -> bool:
+    """Then applying it changes no more than its paths."""
+    live = live_record(tx)
+    return bool(live and live.fingerprint == own.fingerprint and should_apply_edit(tx, own, node))
+
+
 class Reloader:
     def __init__(self, node: Node, first: Compilation) -> None:
         self._node = node
@@ -43,20 +54,27 @@ class Reloader:
         self._memo = first.memo
         self.watcher = Watcher()
 
-    async def apply(self) -> None:
+    async def apply(self, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:
         node, compilation = self._node, self._latest
         for problem in compilation.problems:
             if problem.is_error:
                 log.error("config.refused", problem=str(problem), live_revision=node.revision_id)
             else:
                 log.warning("config.warning", problem=str(problem))
-        if compilation.revision:
-            await node.writer.write(
-                partial(apply_revision, catalog=node.catalog, revision=compilation.revision, node=node.id)
-            )
+        if revision := compilation.revision:
+            await node.writer.write(partial(self._apply, revision=revision, is_due=is_due))
+            node.tell(fingerprint=revision.snapshot.fingerprint)
             if node.report.config_error:
                 log.info("config.repaired", revision=node.revision_id)
         node.tell(config_error=compilation.error_text or None)
+
+    def _apply(self, tx: Transaction, revision: Revision, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:
+        node = self._node
+        if revision.snapshot.digest == tx.revision_digest or is_due(tx, revision.snapshot, node.id):
+            apply_revision(tx, node.catalog, revision, node.id)
+        elif (live := live_record(tx)) and live.fingerprint != revision.snapshot.fingerprint:
+            way_out = "`orchestrator apply` makes it the live one"
+            tx.note("config.superseded", logging.WARNING, file=revision.snapshot.root, by=live.id, way_out=way_out)
 
     async def run(self) -> None:
         while True:
@@ -66,9 +84,11 @@ class Reloader:
             # Files that changed while they were being read may be a mixture of two edits.
             if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
                 continue
+            # A HUP, or a broken file that is put back as it was, is no edit, and must not undo another node's.
+            is_edit = compilation.snapshot.fingerprint != self._node.report.fingerprint
             self._latest, self._memo = compilation, compilation.memo or self._memo
             try:
-                await self.apply()
+                await self.apply(should_apply_edit if is_edit else _is_live_already)
             except Exception as error:
                 log.exception("config.not_applied")
                 self._node.tell(config_error=f"{compilation.snapshot.root}:1: an internal error: {error!r:.300}")

@@ -20,6 +20,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Errand, Job, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.errands import give_up_overdue, record_errands, take_errands
+from orchestrator.rules.pauses import RESTORED
 from orchestrator.store.transaction import Transaction
 
 RESEND_LIMIT = 8
@@ -60,7 +61,7 @@ class Tracker:
 
     def _take(self, tx: Transaction, revision: Revision) -> None:
         def room_in(name: str) -> int:
-            if f"endpoint {name}" in tx.pauses:
+            if f"endpoint {name}" in tx.pauses or RESTORED in tx.pauses:
                 return 0
             server = revision.endpoints.get(name)
             lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, literal_column, or_, select, tuple_, type_coerce
 
 from orchestrator.actions.flows.action import LANE_PREFIX
 from orchestrator.model.fields import Fields, as_text, from_json
@@ -16,6 +17,7 @@ from orchestrator.rules.endings import STANDING
 from orchestrator.rules.nodes import LivingNode, Role, living_nodes
 from orchestrator.rules.overlap import a_run_under_way
 from orchestrator.rules.reloading import live_record
+from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, runs
@@ -33,12 +35,22 @@ class RunFilter:
     until: datetime | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
+        identifier, state, due_at = self._columns()
         return [
-            *([runs.c.identifier == self.identifier] if self.identifier is not None else []),
-            *([runs.c.state.in_(self.states)] if self.states else []),
-            *([runs.c.due_at >= self.since] if self.since else []),
-            *([runs.c.due_at < self.until] if self.until else []),
+            *([identifier == self.identifier] if self.identifier is not None else []),
+            *([state.in_(self.states)] if self.states else []),
+            *([due_at >= self.since] if self.since else []),
+            *([due_at < self.until] if self.until else []),
         ]
+
+    def order(self) -> list[ColumnElement[Any]]:
+        return [self._columns()[-1], runs.c.id] if self.since or self.until else [runs.c.id]
+
+    def _columns(self) -> tuple[ColumnElement[Any], ...]:
+        """Nearly all runs succeed, so any other state narrows most. Adding nothing to a column keeps its index out."""
+        if self.states and State.SUCCEEDED not in self.states:
+            return runs.c.identifier + "", runs.c.state, type_coerce(runs.c.due_at + literal_column("0"), Instant)
+        return runs.c.identifier, runs.c.state + "", runs.c.due_at
 
 
 @dataclass(frozen=True)
@@ -91,8 +103,9 @@ class Story:
 
 
 def list_runs(store: Store, chosen: RunFilter, limit: int) -> Iterator[Run]:
-    """Newest first; all of them if the limit is 0. Each page is its own short transaction."""
-    query = _LISTED.where(*chosen.conditions()).order_by(runs.c.id.desc())
+    """Newest first, or within a period latest due first; all of them if the limit is 0."""
+    order = chosen.order()
+    query = _LISTED.where(*chosen.conditions()).order_by(*(column.desc() for column in order))
     page, given = query, 0
     while size := min(_PAGE, limit - given if limit else _PAGE):
         with store.read() as tx:
@@ -100,7 +113,8 @@ def list_runs(store: Store, chosen: RunFilter, limit: int) -> Iterator[Run]:
         yield from found
         if len(found) < size:
             return
-        page, given = query.where(runs.c.id < found[-1].id), given + size
+        last = (found[-1].due_at, found[-1].id)[-len(order) :]
+        page, given = query.where(tuple_(*order) < last), given + size
 
 
 def story_of(store: Store, run_id: int) -> Story:

@@ -6,9 +6,11 @@ from typing import Any
 
 from sqlalchemy import select
 
+from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.foresight import Change, changes_in, foresee
+from orchestrator.rules.reloading import apply_revision, live_record
 from orchestrator.store.database import Store
 from orchestrator.store.tables import revisions
 
@@ -26,6 +28,18 @@ class Reload:
 def plan(store: Store, catalog: Catalog, revision: Revision, period: timedelta) -> list[Change]:
     with store.read() as tx:
         return changes_in(tx, foresee(tx, catalog.live_if_it_compiles(tx), revision), period)
+
+
+def apply(store: Store, catalog: Catalog, actor: Actor, revision: Revision) -> int | None:
+    """Makes it the live one on purpose. Returns its number, or None if it is live already."""
+    with store.read() as tx:
+        catalog.live_if_it_compiles(tx)
+    with store.write() as tx:
+        if (live := live_record(tx)) and live.fingerprint == revision.snapshot.fingerprint:
+            return None
+        apply_revision(tx, catalog, revision, f"{actor.via}, by {actor.user}")
+        record(tx, actor, "apply", f"revision {tx.revision_id}")
+        return tx.revision_id
 
 
 def reloads(store: Store, limit: int, number: int | None = None) -> list[Reload]:

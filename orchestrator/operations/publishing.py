@@ -41,13 +41,14 @@ def publish_to_store(store: Store, actor: Actor, messages: Sequence[Message]) ->
 
 def publish_to_broker(url: str, store: Store | None, actor: Actor, messages: Sequence[Message]) -> list[str | None]:
     """For each message None, or why the broker refused it."""
-    from orchestrator.broker.connection import Broker, BrokerError, Connection
+    from orchestrator.broker.address import Broker
+    from orchestrator.broker.connection import BrokerError, connect
     from orchestrator.broker.publisher import Publisher
 
     broker = Broker(url)
 
     async def send() -> list[str | None]:
-        async with Connection(broker) as connection:
+        async with connect(broker) as connection:
             try:
                 return await Publisher(connection).publish(messages)
             except BrokerError as error:

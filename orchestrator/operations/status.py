@@ -35,6 +35,11 @@ class QueueStatus:
 
 
 @dataclass(frozen=True)
+class NodeStatus(LivingNode):
+    has_live_file: bool
+
+
+@dataclass(frozen=True)
 class Pause:
     subject: str
     by: str
@@ -48,7 +53,7 @@ class Status:
     revision: int | None
     loaded_at: datetime | None
     config_error: str | None
-    nodes: list[LivingNode]
+    nodes: list[NodeStatus]
     backlog: dict[str, int]
     endpoints: list[EndpointStatus]
     queues: list[QueueStatus]
@@ -77,7 +82,10 @@ def status(store: Store) -> Status:
         revision=live.id if live else None,
         loaded_at=live.loaded_at if live else None,
         config_error=next((node.report.config_error for node in nodes if node.report.config_error), None),
-        nodes=nodes,
+        nodes=[
+            NodeStatus(**vars(node), has_live_file=bool(live and node.report.fingerprint == live.fingerprint))
+            for node in nodes
+        ],
         backlog=backlog | {"rejected": rejected},
         endpoints=[
             EndpointStatus(

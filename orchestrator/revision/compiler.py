@@ -107,7 +107,9 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
             _enrol(compiled, orchestrations, problems)
             shifts[compiled.identifier] = part.line - built.line
             endpoints.adopt(compiled.steps.values())
-    revision = Revision(sources.snapshot(), zone, root.request_queue, endpoints.all, scope.secrets, orchestrations)
+    revision = Revision(
+        sources.snapshot(), zone, root.request_queue, root.keep_history, endpoints.all, scope.secrets, orchestrations
+    )
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)

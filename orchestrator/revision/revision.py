@@ -98,6 +98,7 @@ class Revision:
     snapshot: Snapshot
     zone: ZoneInfo
     request_queue: str
+    keep_history: timedelta
     endpoints: Mapping[str, Server]
     secrets: Mapping[str, Reference]
     orchestrations: Mapping[str, Compiled]
@@ -132,6 +133,7 @@ class Revision:
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
         _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
+        _ = self.snapshot.fingerprint
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

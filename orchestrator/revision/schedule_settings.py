@@ -103,7 +103,7 @@ class Calendar(Element):
     name: str = attribute(NAME, "")
     holidays: tuple[HolidaySource, ...] = children(HolidaySource, "")
     weekend: tuple[int, ...] | None = child(
-        Kind("weekdays", _weekend), "Such as `FRI SAT`. By default that of the first country, or `SAT SUN`.", None
+        Kind("weekdays", _weekend), "Such as `FRI SAT`. By default that of the first `<holidays>`, or `SAT SUN`.", None
     )
     closed: tuple[frozenset[date], ...] = children(
         Kind("dates", _dates), "Dates, or ranges as `2027-12-24/2027-12-31`."

@@ -26,6 +26,12 @@ from orchestrator.model.problems import Problems
 from orchestrator.revision.schedule_settings import Calendar, NamedSchedule, Scheduler
 
 
+class History(StrEnum):
+    FULL = "full"
+    SUMMARY = "summary"
+    MINIMAL = "minimal"
+
+
 class RetryOn(StrEnum):
     FAILED = "failed"
     SUBMISSION = "submission"
@@ -71,6 +77,7 @@ class Orchestration(Element):
     concurrency: int | None = child(whole_number(1, 1_000_000), "How many of its runs may be unfinished at once.", None)
     retry: Retry | None = child(Retry, "", None)
     then: tuple[str, ...] = children(WORDS, "Orchestrations to start on success, with the outputs as fields.")
+    history: History = child(one_of(History), "How much of a successful run is kept.", History.FULL)
     start_within: timedelta | None = child(DURATION, "A run that has not started by then is skipped.", None)
 
     @property
@@ -112,6 +119,7 @@ class Root(Element):
 
     timezone: ZoneInfo | None = attribute(ZONE, "By default the host's.", None)
     request_queue: str = attribute(QUEUE, "Where publishers send Requests.", "orchestrator.requests")
+    keep_history: timedelta = attribute(DURATION, "How long ended runs are kept.", timedelta(days=90))
     wallet: str | None = attribute(WORDS, "The wallet's file. By default `.orchestrator/wallet`.", None)
     wsdl_folder: str | None = attribute(WORDS, "For copies of fetched WSDLs. By default `.orchestrator/wsdl`.", None)
     secrets: tuple[Secret, ...] = children(Secret, "", "Secret")

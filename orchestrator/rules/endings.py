@@ -10,6 +10,7 @@ from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.revision.settings import History
 from orchestrator.rules.attempts import retry_later, wait_before_retry
 from orchestrator.rules.children import start_children
 from orchestrator.rules.overlap import release_firings
@@ -18,7 +19,7 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
-_BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs")
+_BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs", "key")
 _EVIDENCE = ("status", "job_id", "request", "reply", "last_reply", "log")
 _FIRST_LOOK = timedelta(seconds=1)
 
@@ -34,6 +35,8 @@ MOVE_ON = (
         {name: func.coalesce(bindparam(f"new_{name}", type_=runs.c[name].type), runs.c[name]) for name in _EVIDENCE}
     )
 )
+_WITHOUT_TEXTS = update(runs).where(among(runs.c.id)).values(request=None, reply=None, last_reply=None, log=None)
+_THIN_OUT = {History.SUMMARY: _WITHOUT_TEXTS, History.MINIMAL: _WITHOUT_TEXTS.values(fields="{}", outputs=None)}
 
 
 def standing_of(tx: Transaction, run_ids: Collection[int]) -> list[Row]:
@@ -80,10 +83,21 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
         if run.reply_to and not look_at:
             final.append((run, outcome))
     tx.change_each(MOVE_ON, changes)
+    _thin_out(tx, revision, [run for run, outcome in endings if outcome.state is State.SUCCEEDED])
     retry_later(tx, revision, retries)
     send_results(tx, final)
     if timers := {run.timer for run, _ in endings if run.timer}:
         release_firings(tx, timers)
+
+
+def _thin_out(tx: Transaction, revision: Revision, succeeded: Sequence[Row]) -> None:
+    by_level: dict[History, list[int]] = {}
+    for run in succeeded:
+        compiled = revision.orchestrations.get(run.identifier)
+        if compiled and compiled.settings.history is not History.FULL:
+            by_level.setdefault(compiled.settings.history, []).append(run.id)
+    for level, run_ids in by_level.items():
+        tx.change_among(_THIN_OUT[level], run_ids)
 
 
 def _kept_in_doubt(run: Row, outcome: Outcome) -> Outcome:

@@ -31,6 +31,8 @@ class Life(StrEnum):
 class Report:
     is_ready: bool = False
     config_error: str | None = None
+    fingerprint: str | None = None
+    """Of its own files, as they last loaded."""
     endpoints: dict[str, str] = field(default_factory=dict)
     """Those that back off, and why."""
     polling: dict[str, str] = field(default_factory=dict)

@@ -5,12 +5,16 @@ from datetime import datetime
 from orchestrator.revision.revision import Revision
 from orchestrator.store.transaction import Transaction
 
+RESTORED = "store backup"
+
 
 def why_paused(tx: Transaction, revision: Revision, identifier: str, lane: str | None = None) -> str | None:
     if not tx.pauses:
         return None
     compiled = revision.orchestrations.get(identifier)
     tags = compiled.settings.tags.replace(",", " ").split() if compiled else []
+    if RESTORED in tx.pauses:
+        return "paused: this store is a backup, so this may have run since; cancel what has, then `resume backup`"
     for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {lane}"):
         if pause := tx.pauses.get(subject):
             until = pause["until"] and datetime.fromtimestamp(pause["until"], revision.zone)

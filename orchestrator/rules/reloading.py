@@ -1,16 +1,13 @@
 """Makes a revision the live one, whole and at once."""
 
-import os
+import socket
 
 from sqlalchemy import delete, insert, select
 
-from orchestrator.config.sources import Snapshot, Source
-from orchestrator.model.problems import Refusal
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.catalog import Catalog, store_sources, stored_snapshot
+from orchestrator.rules.catalog import Catalog, store_sources
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
 from orchestrator.rules.missed import count_missed
-from orchestrator.rules.nodes import living_nodes
 from orchestrator.rules.pausing import wake_parked_timers
 from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
@@ -21,35 +18,6 @@ from orchestrator.store.transaction import Row, Topic, Transaction
 
 def live_record(tx: Transaction) -> "Row | None":
     return tx.first(select(revisions).where(revisions.c.id == tx.revision_id))
-
-
-def check_fellowship(tx: Transaction, revision: Revision, node: str) -> None:
-    """A node that starts beside living ones must not replace their configuration by accident."""
-    others = [each.id for each in living_nodes(tx) if each.id != node]
-    if not others or tx.revision_id is None:
-        return
-    live, own = stored_snapshot(tx, tx.revision_id), revision.snapshot
-    differing = [
-        f"the value of {name}" if source is Source.ENVIRONMENT else "the host's time zone"
-        for (source, name), answer in own.answers.items()
-        if source in (Source.ENVIRONMENT, Source.HOST_ZONE) and live.answers.get((source, name), answer) != answer
-    ]
-    if os.path.basename(live.root) != os.path.basename(own.root) or (
-        os.path.exists(live.root) and not _is_same(live, own)
-    ):
-        differing.insert(0, f"its file, which is not {live.root}")
-    if differing:
-        raise Refusal(
-            f"node {others[0]} uses this store, and this one differs from it in {', and '.join(differing)}; "
-            "start it alike, give it another --db, or add --replace to make its configuration the live one"
-        )
-
-
-def _is_same(live: Snapshot, own: Snapshot) -> bool:
-    return (
-        os.path.samefile(live.root, own.root)
-        or live.answers[Source.FILE, live.root] == own.answers[Source.FILE, own.root]
-    )
 
 
 def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: str) -> None:
@@ -66,7 +34,10 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         insert(revisions),
         id=tx.revision_id,
         digest=tx.revision_digest,
+        fingerprint=revision.snapshot.fingerprint,
+        host=socket.gethostname(),
         root=revision.snapshot.root,
+        changed_at=revision.snapshot.changed_at(),
         loaded_at=tx.now,
         node=node,
         zone=revision.zone.key,

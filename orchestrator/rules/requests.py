@@ -55,7 +55,8 @@ def admit_requests(
         results.append(run.id)
         new_runs.append(run)
         if key:
-            seen[key] = run.id, digest
+            # A flow may yield the same id for years, so that key is not pruned with its run.
+            run.key, seen[key] = None if arrival.parent else key, (run.id, digest)
             new_keys.append({"key": key, "run_id": run.id, "digest": digest})
     create_runs(tx, revision, new_runs)
     tx.change_each(INSERT_KEY, new_keys)

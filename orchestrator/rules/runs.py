@@ -42,6 +42,7 @@ class NewRun:
     reply_to: str | None = None
     result_type: str | None = None
     retried_by: str | None = None
+    key: str | None = None
 
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:

@@ -11,6 +11,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 Id = BigInteger().with_variant(Integer(), "sqlite")
+Sortable = Text().with_variant(Text(collation="C"), "postgresql")
+"""Ordered by its bytes, whatever the language of the database."""
 
 
 class Instant(TypeDecorator[datetime]):

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-from orchestrator.store.columns import Document, Id, Instant, Prose
+from orchestrator.store.columns import Document, Id, Instant, Prose, Sortable
 
 metadata = MetaData()
 
@@ -56,6 +56,9 @@ control = Table(
     Column("revision_id", Integer),
     Column("revision_digest", Text),
     Column("pauses", Document, nullable=False),
+    Column("commits", Document, nullable=False),  # Each writer's latest, for when the answer to a commit is lost.
+    Column("history_time", Instant),
+    Column("moved_to", Text),
 )
 
 # The latest attempt lives in its run's row, so that the usual run is one row.
@@ -96,12 +99,15 @@ runs = Table(
     Column("correlation_id", Prose),
     Column("reply_to", Prose),
     Column("result_type", Text),
+    Column("key", Text),  # Its message's, which is pruned with it.
     Column("reason", Prose),
     *_attempt_columns(),
     Column("outputs", Text),
     Column("fields", Text, nullable=False),
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
+    Index("runs_by_due", "due_at", "id"),
+    Index("runs_by_identifier_and_due", "identifier", "due_at", "id"),
     _partial("runs_ready", "line", "priority", "id", where="state = 'queued' AND hold IS NULL"),
     _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
     _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
@@ -127,7 +133,7 @@ attempts = Table(
 keys = Table(
     "keys",
     metadata,
-    Column("key", Text, primary_key=True),
+    Column("key", Sortable, primary_key=True),
     Column("run_id", BigInteger),  # Null for a firing that is sent but not yet received.
     Column("digest", LargeBinary),
     sqlite_with_rowid=False,
@@ -230,7 +236,10 @@ revisions = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("digest", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("host", Text, nullable=False),
     Column("root", Text, nullable=False),
+    Column("changed_at", BigInteger, nullable=False),
     Column("loaded_at", Instant, nullable=False),
     Column("node", Text, nullable=False),
     Column("zone", Text, nullable=False),

@@ -7,10 +7,11 @@ from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import sqlalchemy
-from sqlalchemy import Connection, Executable
+from sqlalchemy import Connection, Executable, Insert, Update
 
 from orchestrator.model.events import Event
 from orchestrator.model.runs import State
+from orchestrator.store.backends import Backend
 
 Row: TypeAlias = "sqlalchemy.Row[*tuple[Any, ...]]"
 
@@ -27,8 +28,9 @@ class Topic(Enum):
 
 
 class Transaction:
-    def __init__(self, connection: Connection, now: datetime, control: Row) -> None:
+    def __init__(self, connection: Connection, backend: Backend, now: datetime, control: Row) -> None:
         self._connection = connection
+        self._backend = backend
         self.now = now
         self.second = int(now.replace(microsecond=0).timestamp())
         self.pauses: dict[str, dict[str, Any]] = control.pauses
@@ -37,6 +39,9 @@ class Transaction:
         self.redeliveries: int = control.redeliveries
         self.revision_id: int | None = control.revision_id
         self.revision_digest: str | None = control.revision_digest
+        self.commits: dict[str, int] = control.commits
+        self.history_time: datetime | None = control.history_time
+        self.moved_to: str | None = control.moved_to
         self.has_changes = False
         self.topics: set[Topic] = set()
         self.events: list[Event] = []
@@ -50,6 +55,9 @@ class Transaction:
         self.has_changes |= bool(rows) and statement.is_dml
         return rows
 
+    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
+        return self._connection.execute(statement).partitions(size)
+
     def first(self, statement: Executable, **values: Any) -> "Row | None":
         return next(iter(self.rows(statement, **values)), None)
 
@@ -62,9 +70,9 @@ class Transaction:
         self.has_changes |= count != 0
         return count
 
-    def change_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+    def change_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            self._connection.execute(statement, rows)
+            self._backend.change_each(self._connection, statement, rows)
             self.has_changes = True
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,14 +12,16 @@ from typing import Any, TypeVar
 import structlog
 from sqlalchemy.exc import InterfaceError, OperationalError
 
-from orchestrator.store.database import Store
+from orchestrator.model.problems import Refusal
+from orchestrator.store.database import ReadOnly, Store
 from orchestrator.store.transaction import Topic, Transaction
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.07
 _LONGEST_PAUSE = 2.0
-_OUTAGES = (OperationalError, InterfaceError)
+_MOST_WRITERS = 100
+_OUTAGES = (OperationalError, InterfaceError, ReadOnly)
 
 log = structlog.get_logger()
 
@@ -46,6 +49,7 @@ class Writer:
         self._waiting: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._generation = -1
+        self._id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
 
@@ -89,38 +93,52 @@ class Writer:
                 self._loop.call_soon_threadsafe(_settle, write.done, write.done.set_exception, error)
         try:
             self._commit([], self.closing_step)
+        except Refusal:
+            self._closing.wait(1)  # Whoever wrote has been told.
         except Exception:
             log.exception("store.closing_step_failed")
             self._closing.wait(1)
 
     def _commit(self, group: list[_Write], closing_step: Callable[[Transaction], None]) -> None:
         pause = 0.0
+        in_doubt: tuple[Transaction, list[Any]] | None = None
         while not self._closing.is_set():
             try:
                 with self._store.write() as tx:
-                    if tx.generation != self._generation:
-                        tx.topics.update(Topic)
-                    results = [write.work(tx) for write in group]
-                    closing_step(tx)
+                    if in_doubt and tx.commits.get(self._id) == in_doubt[0].commits.get(self._id):
+                        # That commit went through, and only its answer was lost.
+                        (tx, results), in_doubt = in_doubt, None
+                    else:
+                        in_doubt = None
+                        results = self._perform(tx, group, closing_step)
+                        in_doubt = (tx, results) if tx.has_changes else None
             except Unprepared as unprepared:
                 with suppress(*_OUTAGES):
                     unprepared.prepare()
-                continue
             except _OUTAGES as error:
                 if not pause:
                     log.error("store.unavailable", cause=str(error.orig).strip())
                 pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)
                 self._closing.wait(pause)
-                continue
-            if pause:
-                log.info("store.available")
-            self._generation = tx.generation
-            if tx.has_changes:
-                tx.topics.add(Topic.ANYTHING)
-            for step in tx.on_commit:
-                step()
-            self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
-            return
+            else:
+                if pause:
+                    log.info("store.available")
+                self._generation = tx.generation
+                for step in tx.on_commit:
+                    step()
+                self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
+                return
+
+    def _perform(self, tx: Transaction, group: list[_Write], closing_step: Callable[[Transaction], None]) -> list[Any]:
+        if tx.generation != self._generation:
+            tx.topics.update(Topic)
+        results = [write.work(tx) for write in group]
+        closing_step(tx)
+        if tx.has_changes:
+            tx.topics.add(Topic.ANYTHING)
+            others = [pair for pair in tx.commits.items() if pair[0] != self._id]
+            tx.commits = dict(others[-_MOST_WRITERS:]) | {self._id: tx.generation + 1}
+        return results
 
     def _deliver(self, tx: Transaction, group: list[_Write], results: list[Any]) -> None:
         for write, result in zip(group, results, strict=True):

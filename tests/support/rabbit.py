@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import textwrap
 import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,13 +24,15 @@ def programs():
 
 
 class Rabbit:
-    def __init__(self, folder):
+    def __init__(self, folder, settings="", vhost=""):
         self.folder = Path(folder)
         self.port = free_port()
-        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/"
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/{vhost}"
         self._epmd_port = free_port()
         self._epmd = self._server = None
-        (self.folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        (self.folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}\n{textwrap.dedent(settings)}"
+        )
         (self.folder / "plugins").write_text("[].\n")
         self._environment = os.environ | {
             "HOME": str(self.folder),

@@ -13,7 +13,7 @@ from pathlib import Path
 from click.testing import CliRunner
 from sqlalchemy import text
 
-from orchestrator.broker.connection import Broker
+from orchestrator.broker.address import Broker
 from orchestrator.cli import main
 from orchestrator.daemon import Daemon
 from orchestrator.model.messages import Message
@@ -22,6 +22,7 @@ from orchestrator.rules import outbox
 from orchestrator.rules.nodes import Role
 from orchestrator.rules.posting import outgoing, post
 from orchestrator.store.database import Store
+from orchestrator.store.tables import metadata
 from tests.support.clock import MovableClock
 from tests.support.waiting import until
 
@@ -173,6 +174,14 @@ class Site:
     def count(self, where, table="runs"):
         with self.store.read() as tx:
             return tx.scalar(text(f"SELECT count(*) FROM {table} WHERE {where}"))
+
+    def stored_bytes(self):
+        if "://" not in self.db:
+            return b"".join(path.read_bytes() for path in Path(self.db).parent.iterdir())
+        with self.store.read() as tx:
+            return "".join(
+                str(value) for table in metadata.tables.values() for row in tx.rows(table.select()) for value in row
+            ).encode()
 
     def show(self, run_id):
         return self.json("show", run_id)[0]

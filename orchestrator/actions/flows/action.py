@@ -43,7 +43,9 @@ class Flow(Element):
     """A Python function that prepares data or does the work itself. See [Python flows](flows.md)."""
 
     reference: tuple[str, str] = text(Kind("file:function", _reference), "As in `../flows/warranty.py:prepare`.")
-    timeout: timedelta = attribute(DURATION, "Then it is killed, and its run is `unknown`.", timedelta(hours=1))
+    timeout: timedelta = attribute(
+        DURATION, "Then it is killed, and its run is `unknown`, or `failed` if it is idempotent.", timedelta(hours=1)
+    )
     idempotent: bool = attribute(TRUTH, "It is safe to repeat, so it is run again if it was interrupted.", False)
     concurrency: int = attribute(whole_number(1, 64), "How many of its runs may be under way at once.", 4)
 

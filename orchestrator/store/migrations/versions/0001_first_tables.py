@@ -56,6 +56,9 @@ def upgrade() -> None:
         sa.Column("revision_id", sa.Integer()),
         sa.Column("revision_digest", sa.Text()),
         sa.Column("pauses", sa.Text(), nullable=False),
+        sa.Column("commits", sa.Text(), nullable=False),
+        sa.Column("history_time", sa.BigInteger()),
+        sa.Column("moved_to", sa.Text()),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -69,7 +72,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "keys",
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("run_id", sa.BigInteger()),
         sa.Column("digest", sa.LargeBinary()),
         sa.PrimaryKeyConstraint("key"),
@@ -192,7 +195,10 @@ def upgrade() -> None:
         "revisions",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.BigInteger(), nullable=False),
         sa.Column("loaded_at", sa.BigInteger(), nullable=False),
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("zone", sa.Text(), nullable=False),
@@ -241,6 +247,7 @@ def upgrade() -> None:
         sa.Column("correlation_id", sa.Text()),
         sa.Column("reply_to", sa.Text()),
         sa.Column("result_type", sa.Text()),
+        sa.Column("key", sa.Text()),
         sa.Column("reason", sa.Text()),
         sa.Column("owner", sa.Text()),
         sa.Column("revision_id", sa.Integer()),
@@ -256,7 +263,9 @@ def upgrade() -> None:
         sa.Column("fields", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("runs_by_due", "runs", ["due_at", "id"])
     op.create_index("runs_by_identifier", "runs", ["identifier", "id"])
+    op.create_index("runs_by_identifier_and_due", "runs", ["identifier", "due_at", "id"])
     op.create_index(
         "runs_by_parent",
         "runs",
@@ -327,4 +336,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("identifier"),
     )
     op.create_index("timers_waking", "timers", ["wake_at"])
-    op.execute("INSERT INTO control (id, generation, last_run_id, redeliveries, pauses) VALUES (1, 0, 0, 0, '{}')")
+    op.execute(
+        "INSERT INTO control (id, generation, last_run_id, redeliveries, pauses, commits) "
+        "VALUES (1, 0, 0, 0, '{}', '{}')"
+    )

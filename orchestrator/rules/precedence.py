@@ -1,0 +1,56 @@
+"""Whose configuration is the live one when nodes differ: the file that changed last."""
+
+import os
+import socket
+
+from sqlalchemy import select
+
+from orchestrator.config.sources import Snapshot, Source
+from orchestrator.model.problems import Refusal
+from orchestrator.rules.catalog import stored_snapshot
+from orchestrator.rules.nodes import living_nodes
+from orchestrator.rules.reloading import live_record
+from orchestrator.store.tables import revisions
+from orchestrator.store.transaction import Transaction
+
+
+def should_apply_at_start(tx: Transaction, own: Snapshot, node: str) -> bool:
+    """A node that starts with a superseded file rolls nothing back, and one that is started wrongly is refused."""
+    live = live_record(tx)
+    if live is None:
+        return True
+    others = [each.id for each in living_nodes(tx) if each.id != node]
+    if others:
+        _check_likeness(stored_snapshot(tx, live.id), own, others[0])
+    if own.fingerprint == live.fingerprint:
+        return not others  # Alone, it brings its own paths.
+    if (live.host, live.root) == (socket.gethostname(), own.root):
+        return True  # It is the very file that the live revision came from, so it has changed since.
+    was_live = tx.first(select(revisions.c.id).where(revisions.c.fingerprint == own.fingerprint).limit(1))
+    # The same files with other values of their variables are a change too, whose time no file shows.
+    return not was_live and (
+        own.changed_at() >= live.changed_at or own.files_alone == stored_snapshot(tx, live.id).files_alone
+    )
+
+
+def should_apply_edit(tx: Transaction, own: Snapshot, node: str) -> bool:
+    """An edit that is rolled out to every node makes one revision."""
+    live = live_record(tx)
+    is_alone = all(each.id == node for each in living_nodes(tx))
+    return live is None or is_alone or own.fingerprint != live.fingerprint
+
+
+def _check_likeness(live: Snapshot, own: Snapshot, other: str) -> None:
+    differing = [
+        f"the value of {name}" if source is Source.ENVIRONMENT else "the host's time zone"
+        for (source, name), answer in own.answers.items()
+        if source in (Source.ENVIRONMENT, Source.HOST_ZONE) and live.answers.get((source, name), answer) != answer
+    ]
+    # Two files in one folder share the default store, which the second one's user rarely means.
+    if live.root != own.root and os.path.dirname(live.root) == os.path.dirname(own.root):
+        differing.insert(0, f"its file, which is not {live.root}")
+    if differing:
+        raise Refusal(
+            f"node {other} uses this store, and this one differs from it in {', and '.join(differing)}; "
+            "start it alike, give it another --db, or add --replace to make its configuration the live one"
+        )

@@ -1,0 +1,207 @@
+"""Puts real processes through faults under load. The job server's own log is the judge."""
+
+import asyncio
+import random
+import resource
+import signal
+import threading
+import time
+from collections import Counter
+
+from pika.exceptions import AMQPError
+from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
+
+from orchestrator.model.problems import Refusal
+from orchestrator.rules.nodes import LEASE
+from tests.support.clock import at
+from tests.support.job_server import DROP
+from tests.support.site import REQUESTS, endpoint, orchestration, parameter, request, rest, scheduler
+from tests.support.waiting import until
+
+CONCURRENCY = 16
+_TIMEOUT = 8
+
+
+def configuration(version, *, with_timer=True):
+    def job(name, *more, value=("N", "dynamic"), extra="", attributes=""):
+        values = parameter("job", name), parameter("n", *value), parameter("version", version)
+        return orchestration(
+            name, rest(*values, url="/", more=extra, attributes='endpoint="server"'), *more, attributes=attributes
+        )
+
+    timer = scheduler(every="PT1S", missed="all", overlap="allow") if with_timer else ""
+    return (
+        endpoint(f"<concurrency>{CONCURRENCY}</concurrency><timeout>PT{_TIMEOUT}S</timeout>"),
+        job("ONCE"),
+        job("IDEMPOTENT", extra="<idempotent>true</idempotent>"),
+        job("TICK", timer, value=("due_at", "context")),
+    )
+
+
+class Ordeal:
+    def __init__(self, site, server, postgres, nodes, seed):
+        self._site, self._server, self._postgres, self._rabbit = site, server, postgres, site.rabbit
+        self._random = random.Random(seed)
+        self._size, self._nodes = nodes, []
+        self._mistreatment = None
+        self._mistreated = set()
+        self._in_flight = set()
+        self._cut_off = 0
+        self._sent = 0
+        self.faults = Counter()
+        self.kinds = [self.kill, self.freeze, self.terminate, self.fill_disk, self.refuse, self.hang, self.drop]
+        self.kinds += [self.restart_broker, self.alarm] if self._rabbit else []
+        self.kinds += [self.restart_database] if postgres else []
+
+    def run(self, messages, faults):
+        self._server.answer = self._answer
+        self._site.write(*configuration(0))
+        self._nodes = [self._site.spawn("--drain", "20") for _ in range(self._size)]
+        order = [kind for _ in range(faults) for kind in self._random.sample(self.kinds, len(self.kinds))][:faults]
+        for number, fault in enumerate(order, 1):
+            # A portion goes in just before each fault, so that each meets work in flight.
+            publisher = threading.Thread(target=self._publish, args=[messages * number // faults])
+            mark = len(self._server.received) + self._random.randrange(5, 60)
+            publisher.start()
+            self._site.put("next.xml.tmp", self._site.text_of(*configuration(number))).replace(self._site.config)
+            until(lambda mark=mark: len(self._server.received) >= mark, 120, 0.002)
+            fault()
+            self.faults[fault.__name__] += 1
+            publisher.join()
+        self._site.put("next.xml.tmp", self._site.text_of(*configuration(0, with_timer=False))).replace(
+            self._site.config
+        )
+        until(lambda: self._has_settled(messages), seconds=240, pause=0.5)
+        return self._judge(messages)
+
+    def kill(self):
+        node = self._take_node()
+        node.kill()
+        node.wait()
+        self._note_in_flight(node)
+        self._replace_node()
+
+    def terminate(self):
+        node = self._take_node()
+        node.terminate()
+        assert node.wait(40) == 0
+        self._replace_node()
+
+    def freeze(self):
+        node = self._random.choice(self._nodes)
+        node.send_signal(signal.SIGSTOP)
+        self._note_in_flight(node)
+        time.sleep(LEASE.total_seconds() + 5)
+        node.send_signal(signal.SIGCONT)
+
+    def fill_disk(self):
+        """Every write of the store's processes fails, as on a full disk, by a limit of zero on the size of files."""
+        if self._postgres:
+            self._postgres.forbid_writing()
+            time.sleep(2)
+            self.restart_database()
+            return
+        for size in (0, resource.RLIM_INFINITY):
+            for node in self._nodes:
+                resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+            time.sleep(0 if size else 2)
+
+    def restart_database(self):
+        self._postgres.crash()
+        time.sleep(1)
+        self._postgres.start()
+
+    def restart_broker(self):
+        self._rabbit.kill()
+        self._rabbit.start()
+
+    def alarm(self):
+        self._rabbit.control("set_vm_memory_high_watermark", "0")
+        time.sleep(2)
+        self._rabbit.control("set_vm_memory_high_watermark", "0.4")
+
+    def refuse(self):
+        self._server.stop()
+        self._cut_off += CONCURRENCY
+        time.sleep(1)
+        self._server.start()
+
+    def hang(self):
+        self._mistreat(lambda: asyncio.sleep(_TIMEOUT + 1))
+
+    def drop(self):
+        self._mistreat(lambda: DROP)
+
+    def _mistreat(self, how):
+        before, self._mistreatment = len(self._mistreated), how
+        until(lambda: len(self._mistreated) > before + 2, seconds=120)
+        self._mistreatment = None
+
+    def _answer(self, received):
+        if how := self._mistreatment:
+            self._mistreated.add((received.json["job"], received.json["n"]))
+        return how() if how else asyncio.sleep(0.01)
+
+    def _take_node(self):
+        return self._nodes.pop(self._random.randrange(len(self._nodes)))
+
+    def _replace_node(self):
+        self._nodes.append(self._site.spawn("--drain", "20"))
+
+    def _note_in_flight(self, node):
+        time.sleep(0.3)  # For a commit that was already on its way to the database.
+        with self._site.store.read() as tx:
+            owned = text("SELECT id FROM runs WHERE state = 'sending' AND owner LIKE :node")
+            self._in_flight |= {row.id for row in tx.rows(owned, node=f"%:{node.pid}:%")}
+
+    def _publish(self, through):
+        """Like a careful publisher, it sends again under the same ids whatever was not confirmed."""
+        while self._sent < through:
+            numbers = range(self._sent, min(self._sent + 100, through))
+            bodies = [request("IDEMPOTENT" if number % 3 == 0 else "ONCE", N=number) for number in numbers]
+            try:
+                self._site.send(*bodies, queue=REQUESTS, ids=list(map(str, numbers)))
+                self._sent = numbers.stop
+            except (AMQPError, DBAPIError, Refusal, OSError):
+                time.sleep(0.3)
+
+    def _has_settled(self, messages):
+        site = self._site
+        is_complete = site.count("identifier <> 'TICK'") >= messages and not site.count("is_active", "timers")
+        is_busy = site.count("state IN ('queued', 'sending') OR errand_at IS NOT NULL") or site.count("true", "outbox")
+        return is_complete and not is_busy and not site.count("run_id IS NULL", "keys")
+
+    def _judge(self, messages):
+        runs, keys = self._site.runs(), {}
+        for each in self._server.received:
+            keys.setdefault((each.json["job"], each.json["n"]), []).append(each.headers["Idempotency-Key"])
+        jobs = {run["id"]: (run["identifier"], run["fields"].get("N") or run["due_at"]) for run in runs}
+        assert all(node.poll() is None for node in self._nodes)
+        assert ("Traceback" in self._site.log, self._site.json("rejected", "list")) == (False, [])
+
+        assert sorted(int(n) for job, n in jobs.values() if job != "TICK") == list(range(messages)), "lost or doubled"
+        ticks = sorted(
+            int(at(run["due_at"]).timestamp()) for run in runs if run["identifier"] == "TICK" and not run["missed"]
+        )
+        assert ticks == list(range(ticks[0], ticks[-1] + 1)), "a firing was lost or doubled"
+        assert [job for job, sent in keys.items() if len(set(sent) if job[0] == "IDEMPOTENT" else sent) > 1] == []
+
+        unknown = [run for run in runs if run["state"] == "unknown"]
+        others = [run for run in runs if run["state"] != "unknown" and not run["missed"]]
+        assert [run for run in others if run["state"] != "succeeded" or jobs[run["id"]] not in keys] == []
+        assert [run for run in unknown if run["identifier"] == "IDEMPOTENT"] == []
+        unexplained = [
+            run for run in unknown if run["id"] not in self._in_flight and jobs[run["id"]] not in self._mistreated
+        ]
+        # Only a server that stopped can have cut off calls that it never saw.
+        assert [run for run in unexplained if "connection was lost" not in run["reason"]] == []
+        assert len(unexplained) <= self._cut_off
+        in_flight = len(self._in_flight) + len(self._mistreated) + self._cut_off
+        return {
+            "faults": self.faults.total(),
+            "messages": messages,
+            "firings": len(ticks),
+            "unknown": len(unknown),
+            "in flight": in_flight,
+        }
