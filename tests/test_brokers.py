@@ -4,6 +4,9 @@ from urllib.parse import quote
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from orchestrator.broker.address import Broker
 from orchestrator.model.problems import Refusal
@@ -14,11 +17,23 @@ from tests.support.tunnel import Tunnel
 from tests.support.waiting import free_port, until
 
 
+def client_certificate(authority):
+    """Without the critical extensions of trustme's own, which Erlang does not know."""
+    usual = authority.issue_cert("client")
+    model = x509.load_pem_x509_certificate(usual.cert_chain_pems[0].bytes())
+    dates = model.not_valid_before_utc, model.not_valid_after_utc
+    builder = x509.CertificateBuilder(model.issuer, model.subject, model.public_key(), 1, *dates)
+    builder = builder.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=False)
+    signed = builder.sign(load_pem_private_key(authority.private_key_pem.bytes(), None), SHA256())
+    return usual.private_key_pem.bytes() + signed.public_bytes(Encoding.PEM)
+
+
 def test_tls_with_a_client_certificate_a_virtual_host_quorum_queues_and_a_second_host(local, tmp_path):
     needs(rabbitmq.programs(), rabbitmq.INSTALL)
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "both.pem")
+    (tmp_path / "client.pem").write_bytes(client_certificate(authority))
     settings = f"""
         listeners.ssl.1 = 127.0.0.1:{port}
         ssl_options.cacertfile = {tmp_path}/ca.pem
@@ -30,7 +45,7 @@ def test_tls_with_a_client_certificate_a_virtual_host_quorum_queues_and_a_second
     """
     with rabbitmq.Rabbit(tmp_path, settings, "pay%2Froll") as rabbit:
         hosts = f"amqps://guest:guest@127.0.0.1:{free_port()},127.0.0.1:{port}/pay%2Froll"
-        files = f"cacertfile={quote(f'{tmp_path}/ca.pem')}&certfile={quote(f'{tmp_path}/both.pem')}"
+        files = f"cacertfile={quote(f'{tmp_path}/ca.pem')}&certfile={quote(f'{tmp_path}/client.pem')}"
         url = f"{hosts}?{files}&queue_type=quorum"
         local.write(orchestration("JOB", rest()))
         local.spawn("--broker", url)

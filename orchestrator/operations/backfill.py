@@ -1,9 +1,9 @@
 """Runs the firings of a past range that have not succeeded."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice, takewhile
 
 from sqlalchemy import func, select, update
@@ -18,12 +18,12 @@ from orchestrator.revision.schedule_settings import Overlap
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import STANDING
-from orchestrator.rules.keys import assign_firings, find_keys, firing_key
+from orchestrator.rules.keys import assign_firings, firings_between
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.plans import stored_plans
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.rules.timers import post_firings
-from orchestrator.schedule.local_time import day_at, instant_at, seconds_of
+from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, seconds_of
 from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -102,20 +102,16 @@ def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetim
     found = Backfill(name, timer.is_external)
     if not instants:
         return found
-    history = _history(tx, name, plan.timeline, instants)
-    keys = find_keys(tx, [firing_key(Firing(name, instant_at(due))) for due in instants])
-    kept = {
-        row.id
-        for row in tx.rows_among(
-            select(runs.c.id).where(among(runs.c.id)), {key.run_id for key in keys.values()} - {None}
-        )
-    }
-    deferred = {row.due for row in tx.rows(select(deferrals.c.due).where(deferrals.c.identifier == name))}
+    slots = _Slots(plan.timeline, instants)
+    history, keys = _history(tx, name, slots), firings_between(tx, name, slots.first, slots.last)
+    kept = {row.id for row in tx.rows_among(select(runs.c.id).where(among(runs.c.id)), set(keys.values()) - {None})}
+    deferred = {slots.of(row.due) for row in tx.rows(select(deferrals.c.due).where(deferrals.c.identifier == name))}
+    sent = {slots.of(due) for due, run_id in keys.items() if run_id not in kept}
     for due in instants:
-        key, earlier = keys.get(firing_key(Firing(name, instant_at(due)))), history.get(due, [])
+        earlier = history.get(due, [])
         if why := _why_left_out(earlier) or ("deferred" if due in deferred else None):
             found.left_out[why] += 1
-        elif key and key.run_id not in kept:
+        elif due in sent:
             found.left_out["already sent"] += 1
         elif not timer.is_external and (
             own := [run for run in earlier if seconds_of(run.due_at) == due and not run.parent_id]
@@ -126,21 +122,35 @@ def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetim
     return found
 
 
-def _history(tx: Transaction, name: str, timeline: Timeline, instants: list[int]) -> dict[int, list[Row]]:
-    """By the firing that each run stands for: the schedule may have had another time of day, or another phase."""
-    zone, margin = timeline.schedule.zone, timedelta(days=2)
-    end = timeline.after(instants[-1]) or instants[-1] + 1
-    span = runs.c.due_at.between(instant_at(instants[0]) - margin, instant_at(end) + margin)
+class _Slots:
+    """Which of today's firings an earlier one stands for: the schedule may have had another time, phase or calendar."""
+
+    def __init__(self, timeline: Timeline, instants: list[int]) -> None:
+        following = timeline.after(instants[-1]) or instants[-1]
+        reach = max(following - instants[-1], DAY_SECONDS) * 2
+        previous = timeline.tail(instants[0] - 2 * reach, instants[0] - 1, 1)[1]
+        self._dues = [*(previous or [instants[0] - reach]), *instants, following]
+        self._zone = timeline.schedule.zone
+        self._by_day = {day_at(due, self._zone): due for due in self._dues if timeline.schedule.is_once_a_day}
+        self.first, self.last = self._dues[0], following + (DAY_SECONDS if self._by_day else 0)
+
+    def on_the_day_of(self, due: int) -> int:
+        return self._by_day.get(day_at(due, self._zone), due)
+
+    def of(self, due: int) -> int:
+        """That of the same day, or else the nearest."""
+        due = self.on_the_day_of(due)
+        position = bisect_left(self._dues, due)
+        return min(self._dues[max(position - 1, 0) : position + 1], key=lambda each: abs(each - due))
+
+
+def _history(tx: Transaction, name: str, slots: _Slots) -> dict[int, list[Row]]:
+    span = runs.c.due_at.between(instant_at(slots.first), instant_at(slots.last))
     is_tally = runs.c.missed.is_not(None) & (runs.c.state == State.SKIPPED)
-    exact, by_day = set(instants), {day_at(due, zone): due for due in instants}
     history: dict[int, list[Row]] = {}
     for run in tx.rows(STANDING.where(runs.c.timer == name, span, ~is_tally).order_by(runs.c.id)):
-        due = seconds_of(run.due_at)
-        if due not in exact and timeline.schedule.is_once_a_day:
-            due = by_day.get(day_at(due, zone), 0)
-        elif instants[0] <= due < end and run.origin != Origin.ONLINE:
-            due = instants[bisect_right(instants, due) - 1]
-        history.setdefault(due, []).append(run)
+        slot_of = slots.on_the_day_of if run.origin == Origin.ONLINE else slots.of
+        history.setdefault(slot_of(seconds_of(run.due_at)), []).append(run)
     return history
 
 

@@ -208,7 +208,7 @@ class _Viewer:
             blocker = a_run_under_way(self._tx, run.timer)
             return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"
         if run.hold == Hold.NEWER_FIRING:
-            return "waiting a moment, since a newer firing is on its way"
+            return "waiting a moment, since another firing of its timer is on its way"
         if not self._nodes:
             return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
         for node in self._nodes:

@@ -62,13 +62,15 @@ def _stored_firings(tx: Transaction, revision: Revision, names: list[str], after
     stored = stored_plans(tx, [*(names or revision.timers), *revision.renamed])
     for name in names or dict.fromkeys([*revision.timers, *(set_by_message.keys() & revision.orchestrations.keys())]):
         compiled, sources = revision.orchestrations[name], []
-        if name in set_by_message:
+        if name in set_by_message and compiled.settings.enabled:
             sources.append(_set_by_message(compiled, set_by_message[name], after))
         if name in revision.timers or name not in set_by_message:
             old = next((stored[each] for each in (name, *compiled.settings.former_names) if each in stored), None)
             plan = plan_under(timer_of(revision, name).schedule, old, tx.second if old else after)
             is_past = plan.last_due and after < min(plan.last_due, tx.second)
-            sources.append(_planned(name, plan.from_instant(after) if is_past else plan, after))
+            sources.append(
+                _planned(name, replace(plan, spent=frozenset()).from_instant(after) if is_past else plan, after)
+            )
             sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
         paused = why_paused(tx, revision, name)
         for each in islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count):
@@ -153,6 +155,8 @@ def defer_next(
 
 def _take_next(tx: Transaction, revision: Revision, name: str) -> tuple[int, int]:
     """Takes the firing that would be sent next out of the timer's hands. Returns when it is due and to be sent."""
+    if name not in revision.timers and tx.first(select(message_timers).where(message_timers.c.identifier == name)):
+        raise Refusal(f'the timer of "{name}" was set by a TimeoutRequest; send another to SET or CANCEL it')
     timer_of(revision, name)
     plan = stored_plans(tx, [name])[name].plan
     waiting = deferrals.c.identifier == name, deferrals.c.wake_at.is_not(None)
@@ -165,7 +169,7 @@ def _take_next(tx: Transaction, revision: Revision, name: str) -> tuple[int, int
         raise Refusal(f'"{name}" has no more firings')
     if plan.overdue(tx.second - plan.schedule.delay, 1)[0] > 1:
         raise Refusal(f'several firings of "{name}" are overdue; start the daemon or resume it, or use `replan`')
-    advance_plans(tx, {name: replace(plan.from_instant(plan.next_due), last_due=plan.next_due)})
+    advance_plans(tx, {name: plan.with_next_taken(plan.next_due)})
     return plan.next_due, plan.next_due + plan.schedule.delay
 
 

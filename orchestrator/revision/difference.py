@@ -53,6 +53,12 @@ class Edit:
 def compare(old: Revision | None, new: Revision) -> Difference:
     before, after = old.orchestrations if old else {}, new.orchestrations
     renamed = {name: former for former, name in new.renamed.items() if former in before and name not in before}
+    # Putting back the file from before a rename undoes it.
+    renamed |= {
+        former: name
+        for former, name in (old.renamed if old else {}).items()
+        if former in after and former not in renamed and name not in after and name not in new.renamed
+    }
     changed = {}
     for name, compiled in after.items():
         earlier = before.get(renamed.get(name, name))
@@ -72,8 +78,12 @@ def _edits(old: Compiled, new: Compiled) -> tuple[Edit, ...]:
     ]
     if old.files != new.files:
         edits.append(Edit("a file that it names", "as it was", "edited"))
-    if not edits and old.timer and new.timer and old.timer.schedule.calendar != new.timer.schedule.calendar:
-        edits.append(Edit("its calendar", "as it was", "edited"))
+    if old.timer and new.timer and before["schedule"] == after["schedule"]:
+        was, now = old.timer.schedule, new.timer.schedule
+        if was.cron and now.cron and was.cron != now.cron:
+            edits.append(Edit("cron", was.cron[0], now.cron[0]))
+        elif was != now:
+            edits.append(Edit("its calendar" if was.calendar != now.calendar else "schedule", "as it was", "edited"))
     return tuple(edits)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,7 @@ from orchestrator.revision.settings import Orchestration
 from orchestrator.schedule.cron import Cron, read_cron
 from orchestrator.schedule.local_time import DAY_SECONDS, instant_of, seconds_of
 from orchestrator.schedule.schedules import Roll, Schedule
+from orchestrator.schedule.timelines import Timeline
 
 _KINDS = {"scheduled_time": {"duration_in_days", "business_day"}, "every": {"window"}, "cron": set()}
 
@@ -86,7 +87,11 @@ class Schedules:
         )
         for setting, text in _objections(when, schedule):
             self._problems.error(when.position(setting), text)
-        return schedule if self._problems.errors == errors else None
+        if self._problems.errors > errors:
+            return None
+        if (calendar or schedule.business_day) and not _has_an_open_day(schedule):
+            self._problems.warn(when.at, "no business day fits this schedule, so it never fires")
+        return schedule
 
     def _check_kinds(self, when: When) -> None:
         kinds = [kind for kind in _KINDS if kind in when.written]
@@ -129,6 +134,16 @@ def _objections(when: When, schedule: Schedule) -> list[tuple[str, str]]:
 @lru_cache(maxsize=1024)
 def _ever_fires(cron: Cron) -> bool:
     return cron.next_day(date(min(cron.years or [2000]), 1, 1), date(max(cron.years or [2040]), 12, 31)) is not None
+
+
+@lru_cache(maxsize=1024)
+def _has_an_open_day(schedule: Schedule) -> bool:
+    """Only for the kinds that name days; the days of the others depend on their phase."""
+    cron = schedule.expression
+    if not schedule.business_day and (not cron or cron.years):
+        return True
+    timeline = Timeline(replace(schedule, start=None, end=None), 0)
+    return any(timeline.by_day(*(seconds_of(datetime(year, 1, 1, tzinfo=UTC)) for year in (2024, 2052))))
 
 
 def check_supply(compiled: Compiled, problems: Problems) -> None:

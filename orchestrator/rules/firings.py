@@ -13,7 +13,7 @@ from orchestrator.revision.revision import Revision
 from orchestrator.revision.schedule_settings import Missed, Overlap
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.endings import STANDING, end_runs, standing_of
-from orchestrator.rules.keys import assign_firings, find_keys, firing_key
+from orchestrator.rules.keys import assign_firings, find_keys, firing_key, has_overtaken
 from orchestrator.rules.missed import drop_firings
 from orchestrator.rules.overlap import a_run_under_way, busy_timers, release_firings, runs_under_way
 from orchestrator.rules.runs import NewRun, create_runs
@@ -25,7 +25,7 @@ from orchestrator.store.transaction import Row, Transaction
 GRACE = timedelta(minutes=1)
 """How late a firing may be under `missed` = `none`."""
 
-# A pile of firings arrives in portions. An old one waits this long for the newer ones that are known to be sent.
+# A pile of firings arrives in portions. One waits this long for others that are known to be sent.
 _WAIT_FOR_NEWER = timedelta(seconds=5)
 
 _LAST_SENT = select(timers.c.identifier, timers.c.last_due).where(among(timers.c.identifier))
@@ -36,6 +36,12 @@ _UNTRIED = STANDING.where(
     runs.c.attempts == 0,
     runs.c.retried_by.is_(None),
 ).order_by(runs.c.due_at)
+_WAITING = select(runs.c.timer, runs.c.wake_at).where(
+    among(runs.c.timer),
+    runs.c.state == fixed(State.QUEUED),
+    runs.c.hold == fixed(Hold.NEWER_FIRING),
+    runs.c.wake_at.is_not(None),
+)
 _SENT_DEFERRED = select(deferrals).where(deferrals.c.wake_at.is_(None))
 _FORGET_DEFERRED = delete(deferrals).where(among(deferrals.c.id))
 _HOLD = update(runs).where(among(runs.c.id)).values(wake_at=None)
@@ -87,12 +93,19 @@ def _missed(revision: Revision, identifier: str) -> Missed:
     return timer.missed if timer else Missed.ALL
 
 
+def _goes_in_order(revision: Revision, identifier: str) -> bool:
+    timer = revision.timers.get(identifier)
+    return bool(timer and timer.missed is Missed.ALL and timer.overlap is not Overlap.ALLOW)
+
+
 def _create(
     tx: Transaction, revision: Revision, firings: Sequence[Firing], deferred: dict[Firing, str]
 ) -> dict[Firing, int]:
     names = {firing.identifier for firing in firings if _missed(revision, firing.identifier) is Missed.LATEST}
     last_sent = {row.identifier: row.last_due for row in tx.rows_among(_LAST_SENT, names)}
-    waits_since: dict[str, datetime] = {run.timer: run.wake_at for run in tx.rows_among(_UNTRIED, names) if run.wake_at}
+    in_order = {firing.identifier for firing in firings if _goes_in_order(revision, firing.identifier)}
+    waits_since: dict[str, datetime] = {run.timer: run.wake_at for run in tx.rows_among(_WAITING, names | in_order)}
+    arrived = {firing_key(firing) for firing in firings if firing.identifier in in_order}
     new = {}
     for firing in firings:
         name = firing.identifier
@@ -105,6 +118,8 @@ def _create(
         elif seconds_of(firing.due_at) < (last_sent.get(name) or 0) <= tx.second:
             # The wait is inherited, or a queue that always lags would starve its timer.
             run.wake_at = waits_since.get(name, tx.now + _WAIT_FOR_NEWER)
+        elif name in in_order and (name in waits_since or has_overtaken(tx, firing, arrived)):
+            run.wake_at = waits_since.setdefault(name, tx.now + _WAIT_FOR_NEWER)
         if _missed(revision, name) is Missed.NONE and firing not in deferred:
             run.expires_at = _last_moment(revision, firing)
         new[firing] = run
@@ -130,6 +145,15 @@ def keep_latest(tx: Transaction, revision: Revision, names: Collection[str]) -> 
     end_runs(tx, revision, endings)
 
 
+def _is_overlapped(tx: Transaction, revision: Revision, run: Row) -> bool:
+    """A deferred firing waits its turn, as does one behind a backfill or behind others that are being made up for."""
+    keeps_all = _missed(revision, run.timer) is Missed.ALL
+    others = standing_of(tx, runs_under_way(tx, run.timer))
+    return not run.retried_by and any(
+        each.origin != Origin.ONLINE and (each.attempts or each.parent_id or not keeps_all) for each in others
+    )
+
+
 def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Row]) -> None:
     """Decides for runs of firings that are due to go."""
     busy = busy_timers(tx, {run.timer for run in firings})
@@ -140,11 +164,11 @@ def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Row]) -
         if policy is Overlap.ALLOW or (policy is Overlap.SKIP and run.timer not in busy):
             free.append(run.id)
             busy.add(run.timer)
-        elif policy is Overlap.SKIP:
+        elif policy is Overlap.SKIP and _is_overlapped(tx, revision, run):
             skipped.append(run)
         else:
             held.append(run)
-            if policy is Overlap.CANCEL and run.timer in busy:
+            if policy is Overlap.CANCEL and run.timer in busy and not run.retried_by:
                 cancel_runs(
                     tx, revision, standing_of(tx, runs_under_way(tx, run.timer)), f"run {run.id}, a newer firing"
                 )

@@ -10,12 +10,12 @@ from orchestrator.model.problems import counted
 from orchestrator.model.runs import UNDER_WAY, State, Step
 from orchestrator.revision.difference import Difference, compare
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.plans import Stored, plan_under, stored_plans
+from orchestrator.rules.plans import Stored, in_words, passed_over, plan_under, stored_plans
 from orchestrator.schedule.changes import FiringChanges, compare_plans
 from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_at, wall_day
 from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.words import describe
-from orchestrator.store.tables import runs, timers
+from orchestrator.store.tables import deferrals, message_timers, runs, timers
 from orchestrator.store.transaction import Transaction
 
 USUAL_PERIOD = timedelta(days=7)
@@ -36,6 +36,8 @@ class Change:
 class Foresight:
     revision: Revision
     difference: Difference
+    renames: Mapping[str, str]
+    """The new name, by the old, for those that the store has yet to follow."""
     stored: Mapping[str, Stored]
     """By the new names."""
     plans: Mapping[str, Plan | None]
@@ -48,10 +50,14 @@ def foresee(tx: Transaction, live: Revision | None, revision: Revision) -> Fores
         touched = {*difference.added, *difference.changed, *difference.renamed, *difference.removed}
     else:
         touched = {*revision.orchestrations, *(row.identifier for row in tx.rows(select(timers.c.identifier)))}
-    formers = {former: name for former, name in revision.renamed.items() if name in touched}
-    found = stored_plans(tx, touched | formers.keys())
-    stored = {name: each for name, each in found.items() if name not in formers or formers[name] in found}
-    stored |= {name: found[former] for former, name in formers.items() if former in found and name not in found}
+    known = live.renamed if live else {}
+    renames = {former: name for former, name in revision.renamed.items() if known.get(former) != name}
+    renames |= {former: name for name, former in difference.renamed.items()}
+    touched |= {*renames, *renames.values()}
+    stored = stored_plans(tx, touched)
+    for former, name in renames.items():
+        if former in stored and (name not in stored or stored[former].is_active > stored[name].is_active):
+            stored[name] = stored.pop(former)
     plans: dict[str, Plan | None] = {}
     for name in sorted(touched):
         old, timer = stored.get(name), revision.timers.get(name)
@@ -59,7 +65,7 @@ def foresee(tx: Transaction, live: Revision | None, revision: Revision) -> Fores
             plans[name] = plan_under(timer.schedule, old, tx.second)
         elif old and old.is_active and not timer:
             plans[name] = None
-    return Foresight(revision, difference, stored, plans)
+    return Foresight(revision, difference, renames, stored, plans)
 
 
 def changes_in(tx: Transaction, foresight: Foresight, period: timedelta = USUAL_PERIOD) -> list[Change]:
@@ -79,7 +85,11 @@ def changes_in(tx: Transaction, foresight: Foresight, period: timedelta = USUAL_
     for name, plan in foresight.plans.items():
         old = foresight.stored.get(name)
         changes += _firings(name, old.plan if old and old.is_active else None, plan, tx.second, period)
-    changes += _in_flight(tx, foresight)
+        if old and old.is_active and (old.plan.next_due or 0) <= tx.second:
+            for gap in passed_over(tx, name, old.plan, plan, ""):
+                detail = f"{counted(gap.count, 'firing')} due and not yet sent, from {in_words(old.plan)}"
+                changes.append(Change(name, "lost", detail, gap.first, gap.first))
+    changes += [*_lost_outside_plans(tx, foresight), *_in_flight(tx, foresight)]
     return sorted(changes, key=lambda change: change.identifier)
 
 
@@ -106,6 +116,18 @@ def _firings(name: str, old: Plan | None, new: Plan | None, now: int, period: ti
 def _totals(found: FiringChanges) -> str:
     counts = {"gained": found.gained, "lost": found.lost, "moved": found.moved}
     return ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+
+
+def _lost_outside_plans(tx: Transaction, foresight: Foresight) -> Iterator[Change]:
+    revision, edited = foresight.revision, {*foresight.difference.removed, *foresight.difference.changed}
+    for row in tx.rows(select(deferrals).where(deferrals.c.wake_at.is_not(None))):
+        if row.identifier in edited and revision.renamed.get(row.identifier, row.identifier) not in revision.timers:
+            due = instant_at(row.due).astimezone(revision.zone)
+            yield Change(row.identifier, "lost", f"{due:%a %Y-%m-%d %H:%M:%S %Z}, which is deferred", due, due)
+    for row in tx.rows(select(message_timers.c.identifier)):
+        compiled = revision.orchestrations.get(revision.renamed.get(row.identifier, row.identifier))
+        if row.identifier in edited and not (compiled and compiled.settings.enabled):
+            yield Change(row.identifier, "lost", "the firings of the timer that a TimeoutRequest has set")
 
 
 def _in_flight(tx: Transaction, foresight: Foresight) -> Iterator[Change]:

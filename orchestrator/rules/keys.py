@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from hashlib import blake2b
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import Firing, Message
@@ -12,8 +12,16 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import keys
 from orchestrator.store.transaction import Row, Transaction
 
+_BEFORE = (
+    select(keys)
+    .where(keys.c.key > bindparam("low"), keys.c.key < bindparam("high"))
+    .order_by(keys.c.key.desc())
+    .limit(1)
+)
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))
+# Keys sort as text. No timer has fired before this second, in 2001.
+_TEN_DIGITS = 10**9
 INSERT_KEY = insert(keys)
 
 
@@ -32,6 +40,20 @@ def digest_of(body: bytes) -> bytes:
 
 def find_keys(tx: Transaction, wanted: Collection[str]) -> dict[str, Row]:
     return {row.key: row for row in tx.rows_among(_FIND, wanted)}
+
+
+def has_overtaken(tx: Transaction, firing: Firing, arrived: Collection[str]) -> bool:
+    """Whether the firing that was sent before it is still on its way, perhaps to another node."""
+    before = tx.first(_BEFORE, low=f"{firing.identifier} firing ", high=firing_key(firing))
+    return bool(before and before.run_id is None and before.key not in arrived)
+
+
+def firings_between(tx: Transaction, identifier: str, first: int, last: int) -> dict[int, int | None]:
+    """The run of each firing that has been sent, by the second at which it was due."""
+    prefix = f"{identifier} firing "
+    low, high = (f"{prefix}{max(second, _TEN_DIGITS)}" for second in (first, last))
+    rows = tx.rows(select(keys.c.key, keys.c.run_id).where(keys.c.key >= low, keys.c.key <= high))
+    return {int(row.key.removeprefix(prefix)): row.run_id for row in rows}
 
 
 def assign_firings(tx: Transaction, run_ids: Mapping[Firing, int | None]) -> None:

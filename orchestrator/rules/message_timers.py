@@ -53,7 +53,7 @@ def control_timer(
     if control.is_cancel:
         if not stored:
             revision.find(name)
-        tx.change(_REMOVE, name=name)
+        _remove(tx, revision, stored)
         tx.note("timer.cancelled", identifier=name, user=message.user, was_set=bool(stored))
     else:
         _set(tx, revision, revision.find_enabled(name), stored, message, control)
@@ -79,7 +79,7 @@ def _set(
     is_now = control.start_time is None and control.start_date in (None, today.date())
     at = today.time() if control.start_time is None else control.start_time
     start = tx.second if is_now else seconds_of(instant_of(control.start_date or today.date(), at, compiled.zone))
-    tx.change(_REMOVE, name=name)
+    _remove(tx, revision, stored)
     tx.change(
         insert(message_timers),
         identifier=name,
@@ -100,6 +100,24 @@ def _set(
     tx.topics.add(Topic.TIMERS)
 
 
+def _remove(tx: Transaction, revision: Revision, timer: "Row | None") -> None:
+    """The message may have been sent before an overdue firing or after it, so that one is left to a person."""
+    if timer:
+        _count_dropped(tx, revision, timer, _due(tx, timer), "its timer was replaced or cancelled before it was sent")
+        tx.change(_REMOVE, name=timer.identifier)
+
+
+def _due(tx: Transaction, timer: Row) -> range:
+    return range(timer.wake_at, tx.second + 1, timer.interval or 1)[: timer.remaining]
+
+
+def _count_dropped(tx: Transaction, revision: Revision, timer: Row, dropped: range, cause: str) -> None:
+    if dropped:
+        first, last, before = map(instant_at, (dropped[0], dropped[-1], dropped[0] - timer.interval))
+        gap = Gap(timer.identifier, first, last, len(dropped), cause, before.__eq__, timer.fields)
+        count_missed(tx, revision, [gap])
+
+
 def fire_message_timers(tx: Transaction, revision: Revision, running_since: int) -> None:
     """A firing is missed if it was due before this AutoTrigger began, or is over a minute late."""
     for row in tx.rows(_DUE, now=tx.second):
@@ -108,38 +126,23 @@ def fire_message_timers(tx: Transaction, revision: Revision, running_since: int)
 
 def _fire(tx: Transaction, revision: Revision, timer: Row, missed_before: int) -> None:
     name = timer.identifier
-    due = range(timer.wake_at, tx.second + 1, timer.interval or 1)[: timer.remaining]
+    due = _due(tx, timer)
     if not due:
         return
     compiled = revision.orchestrations.get(name)
-    cause: str | None = "no AutoTrigger was running, or it was set to start in the past"
+    cause = "no AutoTrigger was running, or it was set to start in the past"
     if not compiled or not compiled.settings.enabled:
         kept, cause = due[:0], "its orchestration is disabled or removed"
     elif timer.ignore_missed and (paused := why_paused(tx, revision, name)):
-        kept, cause = due[:0], paused
+        # Each firing would pile up behind the pause; the last of all may wait.
+        kept, cause = due[-1:] if timer.remaining == len(due) else due[:0], paused
     else:
         kept = (
             range(due[-1], missed_before - 1, -due.step)[: len(due)][::-1]
             if timer.ignore_missed
             else due[-CATCH_UP_LIMIT:]
         )
-    if dropped := due[: len(due) - len(kept)]:
-        before = instant_at(dropped[0] - timer.interval)
-        count_missed(
-            tx,
-            revision,
-            [
-                Gap(
-                    name,
-                    instant_at(dropped[0]),
-                    instant_at(dropped[-1]),
-                    len(dropped),
-                    str(cause),
-                    before.__eq__,
-                    timer.fields,
-                )
-            ],
-        )
+    _count_dropped(tx, revision, timer, due[: len(due) - len(kept)], cause)
     if compiled and kept:
         _start(tx, revision, compiled, timer, [instant_at(each) for each in kept])
     if timer.remaining == len(due):

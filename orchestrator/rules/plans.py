@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.missed import Gap, count_missed
 from orchestrator.schedule.local_time import instant_at, seconds_of
-from orchestrator.schedule.plans import Plan, deploy, edit
+from orchestrator.schedule.plans import Plan, counterpart, deploy, edit
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.store.queries import among
 from orchestrator.store.tables import revisions, runs, timers
@@ -32,7 +32,9 @@ class Stored:
 
 
 def plan_in(row: Row, schedule: Schedule | None = None) -> Plan:
-    return Plan(schedule or _from_stored(row.schedule), row.anchor, row.next_due, row.last_due)
+    return Plan(
+        schedule or _from_stored(row.schedule), row.anchor, row.next_due, row.last_due, frozenset(row.spent.split())
+    )
 
 
 def stored_plans(tx: Transaction, names: Collection[str]) -> dict[str, Stored]:
@@ -54,19 +56,20 @@ def advance_plans(tx: Transaction, plans: Mapping[str, Plan]) -> None:
 
 def _progress(tx: Transaction, plan: Plan) -> dict[str, object]:
     wake_at = plan.next_due and plan.next_due + plan.schedule.delay
-    return {"next_due": plan.next_due, "last_due": plan.last_due, "wake_at": wake_at, "touched_at": tx.second}
+    past = {"last_due": plan.last_due, "spent": " ".join(sorted(plan.spent))}
+    return {"next_due": plan.next_due, "wake_at": wake_at, "touched_at": tx.second, **past}
 
 
 def replace_plans(
     tx: Transaction, revision: Revision, plans: Mapping[str, Plan | None], stored: Mapping[str, Stored], cause: str
 ) -> None:
-    """None stops a timer. A firing that was already due and that the new plan passes over is counted as missed."""
+    """None stops a timer. A firing that the new plan passes over is counted as missed."""
     rows, gaps = [], []
     for name, plan in plans.items():
         old = stored.get(name)
         was = in_words(old.plan) if old and old.is_active else None
-        if old and old.is_active and (plan is None or plan.next_due != old.plan.next_due):
-            gaps += overdue_gap(tx, name, old.plan, cause)
+        if old and old.is_active:
+            gaps += passed_over(tx, name, old.plan, plan, cause)
         if plan:
             tx.note("timer.replanned" if old else "timer.planned", identifier=name, was=was, next=in_words(plan))
             rows.append(_row(tx, name, plan))
@@ -88,6 +91,18 @@ def _row(tx: Transaction, name: str, plan: Plan) -> dict[str, object]:
     } | _progress(tx, plan)
 
 
+def passed_over(tx: Transaction, name: str, old: Plan, new: Plan | None, cause: str) -> list[Gap]:
+    """Firings that were due and not yet sent, or the planned one if the change puts it in the past."""
+    if new and new.next_due == old.next_due:
+        return []
+    owed = new and counterpart(old, new)
+    if new and owed and owed == new.next_due:
+        return []
+    if owed and owed <= tx.second < (old.next_due or 0):
+        return [Gap(name, instant_at(owed), instant_at(owed), 1, "an edit moved it into the past")]
+    return overdue_gap(tx, name, old, cause)
+
+
 def overdue_gap(tx: Transaction, name: str, plan: Plan, cause: str) -> list[Gap]:
     count, last = plan.overdue(tx.second, 1)
     return [Gap(name, instant_at(plan.next_due), instant_at(last[0]), count, cause)] if count and plan.next_due else []
@@ -103,7 +118,7 @@ def rewind_timers(tx: Transaction) -> None:
     tx.change(update(runs).where(runs.c.errand_at > ahead).values(errand_at=tx.now))
     tx.change(update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > ahead).values(wake_at=tx.now))
     for row in tx.rows(select(timers).where(timers.c.touched_at > seconds_of(ahead), timers.c.is_active)):
-        old = plan_in(row)
+        old = replace(plan_in(row), spent=frozenset())
         plan = (
             replace(old.from_instant(tx.second), last_due=tx.second)
             if old.last_due

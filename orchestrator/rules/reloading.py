@@ -56,9 +56,8 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     store_sources(tx, tx.revision_id, revision.snapshot)
     tx.note("config.loaded", revision=tx.revision_id, summary=summary)
     _retire_queues(tx, set(previous.queues if previous else ()), revision)
-    for former, name in revision.renamed.items():
-        if not live or live.renamed.get(former) != name:
-            rename(tx, former, name)
+    for former, name in foresight.renames.items():
+        rename(tx, former, name)
     replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")
     _show_absences(tx, foresight)
     wake_parked_timers(tx)

@@ -1,12 +1,14 @@
 """`was`: all that the store holds under a former name moves to the new one."""
 
-from sqlalchemy import case, delete, exists, func, literal, update
+from sqlalchemy import case, delete, exists, func, literal, select, update
 
 from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, timers
 from orchestrator.store.transaction import Transaction
 
 
 def rename(tx: Transaction, old: str, new: str) -> None:
+    if tx.first(select(timers).where(timers.c.identifier == old, timers.c.is_active)):
+        tx.change(delete(timers).where(timers.c.identifier == new, ~timers.c.is_active))
     for table in (timers, message_timers):
         other = table.alias()
         is_free = ~exists().where(other.c.identifier == new)

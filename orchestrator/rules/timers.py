@@ -36,8 +36,8 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int = 0)
     """Does a bounded portion of the work, and returns when there is more."""
     plans, parked, gaps, firings = {}, [], [], []
     for row in tx.rows(_DUE, now=tx.second):
-        name, timer = row.identifier, revision.timers[row.identifier]
-        if timer.is_external and why_paused(tx, revision, name):
+        name, timer = row.identifier, revision.timers.get(row.identifier)
+        if not timer or (timer.is_external and why_paused(tx, revision, name)):
             # Its firings have no runs that could wait, so it is the timer that does.
             parked.append(name)
             continue

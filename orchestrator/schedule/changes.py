@@ -50,4 +50,4 @@ def compare_plans(old: Plan | None, new: Plan | None, now: int, through: int) ->
 def _days(plan: Plan | None, now: int, through: int) -> dict[date, Sequence[int]]:
     if plan is None or plan.next_due is None:
         return {}
-    return dict(plan.timeline.by_day(max(now, plan.next_due - 1), through))
+    return dict(plan.unspent.by_day(max(now, plan.next_due - 1), through))

@@ -99,7 +99,11 @@ class Cron:
         return None
 
     def words(self) -> str:
-        said = self._sim.explain()
+        sim = self._sim
+        # Either the day or the weekday is enough, so one that names them all makes it every day.
+        is_daily = not sim.day_and and (sim.days >= set(range(1, 32)) or sim.weekdays >= set(range(1, 7)) | {0})
+        *times, _, month, _ = sim.parts
+        said = (CronSim(" ".join([*times, "*", month, "*"]), sim.dt) if is_daily else sim).explain()
         if self._special_day:
             said = f"{said.removesuffix(' every day').replace(' every day in ', ' in ')}, on {self._special_day}"
         years = sorted(self.years or ())

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import lru_cache
 from itertools import chain
 
-from orchestrator.schedule.local_time import DAY, DAY_SECONDS, wall_day
+from orchestrator.schedule.local_time import DAY_SECONDS, day_at, wall_day
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.schedule.timelines import Timeline
+
+_FARTHEST_ROLL = 35 * DAY_SECONDS
 
 
 @dataclass(frozen=True)
@@ -17,27 +20,39 @@ class Plan:
     next_due: int | None
     """None once it has no more firings."""
     last_due: int | None = None
+    spent: frozenset[str] = frozenset()
+    """What has fired, or was skipped or deferred ahead of its time, and so must not come again after an edit."""
 
     @property
     def timeline(self) -> Timeline:
         return Timeline(self.schedule, self.anchor)
 
+    @property
+    def unspent(self) -> Timeline:
+        return Timeline(self.schedule, self.anchor, self.spent)
+
     def from_instant(self, instant: int) -> "Plan":
         """The same phase, with its first firing after the instant as the next."""
-        return replace(self, next_due=self.timeline.after(instant))
+        return replace(self, next_due=self.unspent.after(instant))
+
+    def with_next_taken(self, due: int) -> "Plan":
+        """Its next firing is dealt with ahead of its time."""
+        earlier = replace(self, spent=_spent(self, due))
+        taken = replace(earlier.from_instant(due), last_due=due)
+        return replace(taken, spent=_spent(taken, due))
 
     def moved_past(self, instant: int) -> "Plan":
         return self if self.next_due is None or self.next_due > instant else self.from_instant(instant)
 
     def firings_after(self, instant: int) -> Iterator[int]:
         first = self.moved_past(instant).next_due
-        return iter(()) if first is None else chain([first], self.timeline.all_after(first))
+        return iter(()) if first is None else chain([first], self.unspent.all_after(first))
 
     def overdue(self, now: int, most: int) -> tuple[int, list[int]]:
         """How many firings are due by now, and the last few of them."""
         if self.next_due is None or self.next_due > now:
             return 0, []
-        count, last = self.timeline.tail(self.next_due, now, most)
+        count, last = self.unspent.tail(self.next_due, now, most)
         return count + 1, [self.next_due, *last][-most:]
 
 
@@ -49,30 +64,45 @@ def deploy(schedule: Schedule, now: int) -> Plan:
 
 
 def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
-    """The plan under a new schedule. It is due in the future, or else just when the old one was."""
+    """The plan under a new schedule. It is due in the future, unless it keeps a firing that was due already."""
     if schedule == plan.schedule:
         return plan
-    edited = _rephased(plan, schedule, now)
-    # What has fired, or has been skipped or deferred ahead of its time, does not come again.
-    floor = max(now, _spent_through(plan, schedule))
-    edited = replace(edited, last_due=plan.last_due)
-    if plan.next_due and plan.next_due <= now and edited.timeline.after(plan.next_due - 1) == plan.next_due:
-        return replace(edited, next_due=plan.next_due)
-    return edited.from_instant(max(floor, (edited.next_due or 0) - 1))
+    edited = replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now))
+    if plan.next_due and plan.next_due <= now:
+        is_kept = edited.timeline.after(plan.next_due - 1) == plan.next_due
+        if owed := plan.next_due if is_kept else counterpart(plan, edited):
+            return replace(edited, next_due=owed)
+    goes_by_days = plan.schedule.is_once_a_day and schedule.is_once_a_day
+    return edited.from_instant(max(now, 0 if goes_by_days else plan.last_due or 0, (edited.next_due or 0) - 1))
+
+
+@lru_cache(maxsize=1024)
+def counterpart(old: Plan, new: Plan) -> int | None:
+    """The new plan's firing for the occasion that the old one has planned, where dates decide and not a phase."""
+    schedule = new.schedule
+    is_dated = schedule.cron or schedule.calendar or schedule.business_day
+    if not (old.next_due and is_dated and old.schedule.is_once_a_day and schedule.is_once_a_day):
+        return None
+    owed = old.timeline.occasions(old.timeline.day_of(old.next_due))
+    near = new.unspent.by_day(old.next_due - _FARTHEST_ROLL, old.next_due + _FARTHEST_ROLL)
+    return next((firings[0] for day, firings in near if owed & new.timeline.occasions(day)), None)
 
 
 def replan(plan: Plan, now: int) -> Plan:
     """As on deployment, but that a firing which was skipped or deferred ahead of its time does not come back."""
-    fresh = replace(deploy(plan.schedule, now), last_due=plan.last_due)
-    return fresh.moved_past(_spent_through(plan, plan.schedule)) if (plan.last_due or 0) > now else fresh
+    fresh = replace(deploy(plan.schedule, now), last_due=plan.last_due, spent=plan.spent)
+    return fresh.from_instant(max(now, plan.last_due or 0))
 
 
-def _spent_through(plan: Plan, schedule: Schedule) -> int:
-    """For a timer that fires at most once a day, the whole day of its last firing is spent."""
-    if plan.last_due and plan.schedule.is_once_a_day and schedule.is_once_a_day:
-        day_after = plan.timeline.day_of(plan.last_due) + DAY
-        return max(plan.last_due, wall_day(day_after, schedule.zone).start - 1)
-    return plan.last_due or 0
+def _spent(plan: Plan, now: int) -> frozenset[str]:
+    """With its last firing added, and without those that are too long ago to matter."""
+    oldest = f"{day_at(now - 12 * _FARTHEST_ROLL, plan.schedule.zone):%Y-%m}"
+    spent = frozenset(each for each in plan.spent if each >= oldest)
+    if not plan.last_due or not plan.schedule.is_once_a_day:
+        return spent
+    day = plan.timeline.day_of(plan.last_due)
+    # If the day is there already, an earlier schedule sent that firing, and has said what it was for.
+    return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
 
 
 def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:
@@ -81,7 +111,10 @@ def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:
     if schedule.rhythm == old.rhythm:
         return Plan(schedule, plan.anchor, None)
     has_own_phase = schedule.cron or schedule.window or schedule.business_day or old.business_day
-    if has_own_phase or plan.next_due is None or schedule.start != old.start:
+    if plan.next_due is None and plan.last_due:
+        plan = replace(plan, schedule=replace(old, end=None)).from_instant(now)
+    has_new_start = schedule.start != old.start and (schedule.start is not None or (old.start or 0) > now)
+    if has_own_phase or plan.next_due is None or has_new_start:
         return fresh
     if schedule.at is None:
         # A shorter interval should not have to sit out the rest of a long one.

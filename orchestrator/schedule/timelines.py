@@ -19,6 +19,8 @@ class Timeline:
     schedule: Schedule
     anchor: int
     """The phase: an instant at which an interval fires, or one on a day from which days are counted."""
+    spent: frozenset[str] = frozenset()
+    """Days and occasions that have had their firing. Only a schedule that fires at most once a day heeds them."""
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
@@ -51,13 +53,20 @@ class Timeline:
         while day and (day := self._next_day(day, min(last, day + _HORIZON))):
             firings = self._on(day)
             firings = firings[bisect_right(firings, after) : bisect_right(firings, min(limits)) if limits else None]
-            if firings:
+            if firings and not self._is_spent(day):
                 yield day, firings
                 after = firings[-1]
             day += DAY
 
     def day_of(self, firing: int) -> date:
         return next((day for day, _ in self.by_day(firing - 1, firing)), day_at(firing, self.schedule.zone))
+
+    def occasions(self, day: date) -> frozenset[str]:
+        """What that day's firing is for, wherever a calendar puts it: the days that were meant, or a month."""
+        if self.schedule.business_day:
+            return frozenset([f"{day:%Y-%m}"])
+        meant = [*self.days_rolled_to(day), *([day] if self.is_meant(day) else [])]
+        return frozenset(map(str, meant or [day]))
 
     def days_rolled_to(self, day: date) -> list[date]:
         """The closed days whose firings this one takes."""
@@ -82,6 +91,11 @@ class Timeline:
             return ()
         at = datetime.fromtimestamp(self.anchor, schedule.zone).time() if schedule.at is None else schedule.at
         return (second_of_day(at),)
+
+    def _is_spent(self, day: date) -> bool:
+        if not self.spent or not self.schedule.is_once_a_day:
+            return False
+        return str(day) in self.spent or self.occasions(day) <= self.spent
 
     def _next_day(self, day: date, last: date) -> date | None:
         calendar, roll = self.schedule.calendar, self.schedule.roll

@@ -189,6 +189,7 @@ timers = Table(
     Column("anchor", BigInteger, nullable=False),
     Column("next_due", BigInteger),
     Column("last_due", BigInteger),
+    Column("spent", Text, nullable=False),  # Days and months, with spaces between them.
     Column("touched_at", BigInteger, nullable=False),
     Column("wake_at", BigInteger),  # Null while it has nothing to send, or may not.
     Column("schedule", Text, nullable=False),

@@ -330,6 +330,7 @@ def upgrade() -> None:
         sa.Column("anchor", sa.BigInteger(), nullable=False),
         sa.Column("next_due", sa.BigInteger()),
         sa.Column("last_due", sa.BigInteger()),
+        sa.Column("spent", sa.Text(), nullable=False),
         sa.Column("touched_at", sa.BigInteger(), nullable=False),
         sa.Column("wake_at", sa.BigInteger()),
         sa.Column("schedule", sa.Text(), nullable=False),
