@@ -7,6 +7,9 @@ import pytest
 from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
+from orchestrator.config.sources import Snapshot, Source
+from orchestrator.model.problems import Refusal
+from orchestrator.store.backends import backend_for
 from tests.support.site import Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -74,7 +77,7 @@ def test_three_nodes_send_each_of_many_firings_once_within_their_limits(site, se
     site.serve()
     site.clock.jump(minutes=200)
     until(lambda: site.count("state = 'succeeded'") == 150, seconds=60)
-    until(lambda: "its rate" in site.runs()[150]["reason"])
+    until(lambda: "its rate" in sorted(site.runs(), key=lambda run: run["due_at"])[150]["reason"])
     dues = [each.json["due"] for each in server.received]
     assert (len(site.runs()), len(dues), dues == sorted(set(dues))) == (200, 150, True)
 
@@ -101,3 +104,29 @@ def test_a_commit_whose_answer_is_lost_is_not_done_again(brokered, server, monke
     monkeypatch.setattr(Connection, "commit", commit_and_lose_the_answer)
     brokered.send(request(), ids=[None])
     assert ([run["state"] for run in brokered.ended()], len(server.received), lost) == (["succeeded"], 1, [True])
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "postgresql:/user:SECRET@127.0.0.1/jobs",
+        "postgresql//user:SECRET@127.0.0.1/jobs",
+        "host=127.0.0.1 dbname=jobs password=SECRET",
+        "postgresql://user@127.0.0.1/jobs&password=SECRET",
+        "postgresql://user:a@SECRET?x@127.0.0.1/jobs",
+        "postgresql://user:SECRET@127.0.0.1/jobs?port=abc",
+    ],
+)
+def test_a_mistyped_url_is_no_store_of_its_own_and_shows_no_password(location):
+    with pytest.raises(Refusal, match="the store must be") as refusal:
+        backend_for(location)
+    assert "SECRET" not in str(refusal.value)
+
+
+def test_copies_of_a_configuration_are_alike_unless_two_files_change_places():
+    def fingerprint(folder, one, two):
+        files = {"main.xml": b"", "one.py": one, "two.py": two}
+        answers = {(Source.FILE, f"{folder}/{name}"): content for name, content in files.items()}
+        return Snapshot(f"{folder}/main.xml", answers).fingerprint
+
+    assert fingerprint("/a", b"1", b"2") == fingerprint("/b/c", b"1", b"2") != fingerprint("/a", b"2", b"1")

@@ -1,9 +1,12 @@
 """How much is kept and for how long; backups; and moving to PostgreSQL."""
 
+import random
 from datetime import timedelta
 from itertools import product
 
 import pytest
+from sqlalchemy import Connection
+from sqlalchemy.exc import OperationalError
 
 from orchestrator.model.runs import State
 from orchestrator.operations.history import RunFilter, list_runs
@@ -145,3 +148,60 @@ def test_every_filter_lists_its_runs_once_and_in_order_across_pages(desk):
         ]
         wanted.sort(key=lambda run: (since and run.due_at, run.id), reverse=True)
         assert list(list_runs(desk.store, RunFilter(name, list(map(State, states)), since, end), 0)) == wanted
+
+
+def test_a_backup_shows_a_person_all_that_may_have_run_since(brokered, server, tmp_path):
+    track = "<job_id>jobId</job_id><track><url>${SERVER}/{job_id}</url><succeeded>done</succeeded></track>"
+    tracked = orchestration("JOB", rest(more=track), "<then>TIMED</then>")
+    daemon = brokered.serve(tracked, orchestration("TIMED", scheduler(every="PT1H"), rest()))
+    brokered.cli("start", "JOB")
+    brokered.reaches(1, "running")
+    brokered.cli("store", "backup", tmp_path / "copy.db")
+    daemon.stop()
+    restored = Site(brokered.folder, rabbit=brokered.rabbit, db=str(tmp_path / "copy.db"))
+    try:
+        restored.clock.jump(minutes=61)
+        restored.serve()
+        until(lambda: [run["state"] for run in restored.runs()] == ["unknown", "queued"])
+        assert restored.count("errand_at IS NOT NULL") + restored.count("true", "outbox") == 0
+    finally:
+        restored.close()
+
+
+def test_a_move_that_fails_at_its_last_commit_can_be_run_again(local, shared_postgres, monkeypatch):
+    local.serve(JOB).stop()
+    local.cli("start", "JOB")
+    url, commit = shared_postgres.new_database(), Connection.commit
+
+    def fail_once_the_old_store_is_closed(connection):
+        if connection.dialect.name == "postgresql" and local.count("moved_to IS NOT NULL", "control"):
+            raise OperationalError("COMMIT", {}, Exception("the connection broke"))
+        commit(connection)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "commit", fail_once_the_old_store_is_closed)
+        local.cli("store", "move", url, exit_code=1)
+    moved = Site(local.folder, db=url)
+    assert "has not finished" in moved.cli("serve", exit_code=1).stderr
+    local.cli("store", "move", url)
+    assert [run["state"] for run in moved.runs()] == ["queued"]
+    assert "has been moved" in local.cli("status", exit_code=1).stderr
+    assert "already holds a store" in local.cli("store", "move", url, exit_code=1).stderr
+
+
+def test_an_id_is_pruned_with_its_run_after_a_rename(desk):
+    desk.deploy(JOB)
+    prune(desk, timedelta())
+    desk.send(request(), ids=["1"])
+    desk.run_through(seconds=1)
+    desk.deploy(JOB.replace("<Identifier>JOB", '<Identifier was="JOB">NEW'))
+    desk.move(days=91)
+    prune(desk, timedelta(days=91))
+    assert (desk.count("true"), desk.count("true", "keys")) == (0, 0)
+
+
+def test_a_very_long_id_is_recognised_and_an_impossible_identifier_rejected(desk):
+    desk.deploy(JOB)
+    long_id = random.Random(1).randbytes(4000).hex()
+    desk.send(request(), request(), b'{"Identifier": "JOB\\u0000"}', ids=[long_id, long_id, "1"])
+    assert (len(desk.tick()), desk.count("true", "rejections")) == (1, 1)

@@ -22,7 +22,7 @@ class Broker:
         place, _, query = rest.partition("?")
         authority, _, vhost = place.partition("/")
         login, at, hosts = authority.rpartition("@")
-        if scheme not in ("amqp", "amqps") or "@" in vhost + query or not all(hosts.split(",")):
+        if scheme not in ("amqp", "amqps") or "@" in vhost + query or "#" in url or not all(hosts.split(",")):
             raise Refusal(_FORM)
         options = dict(parse_qsl(query))
         self._check_options(options, scheme)
@@ -73,5 +73,7 @@ class Broker:
                 raise Refusal(f"the broker's URL has an option that is not supported{hint(name, known)}")
             if name in _OF_TLS and scheme != "amqps":
                 raise Refusal(f"the broker's URL has {name}, but would not use TLS; start it with amqps://")
+            if name == "keyfile" and "certfile" not in options:
+                raise Refusal("the broker's URL has a keyfile but no certfile; add that")
             if name == "queue_type" and value not in _QUEUE_TYPES:
                 raise Refusal("the broker's queue_type must be classic or quorum")

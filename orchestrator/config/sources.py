@@ -47,9 +47,13 @@ class Snapshot:
         return hashlib.sha256(repr((self.files_alone, sorted(values))).encode()).hexdigest()
 
     @cached_property
-    def files_alone(self) -> list[bytes]:
-        contents = (answer for (source, _), answer in self.answers.items() if source is Source.FILE)
-        return sorted(_digest(answer) for answer in contents if isinstance(answer, bytes))
+    def files_alone(self) -> list[tuple[str, bytes]]:
+        folder = os.path.dirname(self.root)
+        return sorted(
+            ("" if name == self.root else os.path.relpath(name, folder), _digest(answer))
+            for (source, name), answer in self.answers.items()
+            if source is Source.FILE and isinstance(answer, bytes)
+        )
 
     def changed_at(self) -> int:
         """When the newest of its files was modified, in nanoseconds."""

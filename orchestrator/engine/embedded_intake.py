@@ -8,7 +8,7 @@ from orchestrator.engine.node import Node, wait_for
 from orchestrator.engine.queues import Queues
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import outbox
-from orchestrator.rules.intake import accept
+from orchestrator.rules.intake import accept_from_outbox
 from orchestrator.rules.rejections import reject
 from orchestrator.store.transaction import Topic, Transaction
 
@@ -38,11 +38,7 @@ class EmbeddedIntake:
                 await wait_for(self._posted, 5)
 
     def _take(self, tx: Transaction, revision: Revision, most: int = outbox.PORTION) -> bool:
-        messages = outbox.oldest(tx, self._queues.wanted.__contains__, most)
-        if messages:
-            accept(tx, revision, list(messages.values()))
-            outbox.remove(tx, messages)
-        return bool(messages)
+        return accept_from_outbox(tx, revision, self._queues.wanted, most)
 
     async def _take_one(self) -> bool:
         """Finds the message that broke its portion, so that it holds up no other."""

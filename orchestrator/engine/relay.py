@@ -11,7 +11,9 @@ from orchestrator.broker.publisher import NO_SUCH_QUEUE, Publisher
 from orchestrator.engine.connecting import Connecting
 from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.messages import Message
+from orchestrator.revision.revision import Revision
 from orchestrator.rules import outbox
+from orchestrator.rules.intake import accept_from_outbox
 from orchestrator.rules.nodes import is_alive
 from orchestrator.rules.pauses import RESTORED
 from orchestrator.store.transaction import Topic, Transaction
@@ -48,7 +50,7 @@ class Relay:
                 await self._declare(connection, publisher)
                 self.connecting.has_tried.set()
             owner = node.id
-            if messages := await node.writer.write(partial(self._reserve, owner=owner)):
+            if messages := await node.write(partial(self._reserve, owner=owner)):
                 await self._publish(publisher, messages, owner)
             elif self.connecting.is_stopping:
                 return
@@ -64,10 +66,15 @@ class Relay:
                 connection.check()
                 self._node.set_trouble(f"publishing to {queue}", str(error))
 
-    def _reserve(self, tx: Transaction, owner: str) -> dict[int, Message]:
+    def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:
+        if RESTORED in tx.pauses:
+            # Nothing leaves a backup. What is meant for ourselves becomes runs, which a person can see and cancel.
+            if accept_from_outbox(tx, revision, revision.consumed_queues):
+                tx.topics.add(Topic.OUTBOX)
+            return {}
         now = self._node.clock.monotonic()
         messages = outbox.oldest(tx, lambda queue: self._resting_until.get(queue, now) <= now)
-        if not messages or RESTORED in tx.pauses or not is_alive(tx, owner):
+        if not messages or not is_alive(tx, owner):
             return {}
         outbox.reserve(tx, messages, owner)
         return messages

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import func, select
 
+from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.rules.nodes import LivingNode, living_nodes
 from orchestrator.rules.reloading import live_record
@@ -62,6 +63,8 @@ class Status:
 
 def status(store: Store) -> Status:
     with store.read() as tx:
+        if tx.moved_to:
+            raise Refusal(store.why_closed(tx.moved_to))
         nodes, live = living_nodes(tx), live_record(tx)
         by_lane = select(runs.c.state, runs.c.lane, func.count()).group_by(runs.c.state, runs.c.lane)
         counts = Counter(

@@ -1,11 +1,12 @@
 """Every message ends as a run or as a rejection, whichever transport brought it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from orchestrator.broker.formats import read_message
 from orchestrator.model.messages import Firing, Message, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.revision.revision import Revision
+from orchestrator.rules import outbox
 from orchestrator.rules.firings import admit_firings
 from orchestrator.rules.message_timers import control_timer
 from orchestrator.rules.rejections import reject
@@ -38,6 +39,17 @@ def accept(
         results |= {position: admitted[firing] for position, firing in firings.items()}
     results.update(zip(arrivals, admit_requests(tx, revision, list(arrivals.values())), strict=True))
     return [_kept_as(tx, message, results[position], twins.get(position)) for position, message in enumerate(messages)]
+
+
+def accept_from_outbox(
+    tx: Transaction, revision: Revision, queues: Collection[str], most: int = outbox.PORTION
+) -> bool:
+    """With no broker in between. Returns whether there were any."""
+    messages = outbox.oldest(tx, queues.__contains__, most)
+    if messages:
+        accept(tx, revision, list(messages.values()))
+        outbox.remove(tx, messages)
+    return bool(messages)
 
 
 def current_firing(revision: Revision, firing: Firing) -> Firing:

@@ -20,6 +20,7 @@ _BEFORE = (
 )
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))
+_LONGEST_IDS = 1000
 # Keys sort as text. No timer has fired before this second, in 2001.
 _TEN_DIGITS = 10**9
 INSERT_KEY = insert(keys)
@@ -31,7 +32,10 @@ def firing_key(firing: Firing) -> str:
 
 
 def message_key(message: Message, identifier: str, kind: str = "request") -> str:
-    return f"{identifier} {kind} {to_json([message.queue, message.message_id]).decode()}"
+    ids = to_json([message.queue, message.message_id])
+    # PostgreSQL indexes no long text, and takes no NUL.
+    name = identifier.replace("\0", "\\0")
+    return f"{name} {kind} {ids.decode() if len(ids) <= _LONGEST_IDS else digest_of(ids).hex()}"
 
 
 def digest_of(body: bytes) -> bytes:

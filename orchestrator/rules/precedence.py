@@ -20,7 +20,7 @@ def should_apply_at_start(tx: Transaction, own: Snapshot, node: str) -> bool:
     if live is None:
         return True
     others = [each.id for each in living_nodes(tx) if each.id != node]
-    if others:
+    if others and own.fingerprint != live.fingerprint:
         _check_likeness(stored_snapshot(tx, live.id), own, others[0])
     if own.fingerprint == live.fingerprint:
         return not others  # Alone, it brings its own paths.

@@ -19,6 +19,8 @@ def rename(tx: Transaction, old: str, new: str) -> None:
     # An attempt that has begun is followed under its own revision, which knows it by the old name.
     known_as = case((runs.c.attempts > 0, func.coalesce(runs.c.known_as, old)))
     tx.change(update(runs).where(runs.c.identifier == old).values(identifier=new, known_as=known_as))
+    has_old_key = runs.c.identifier == new, func.substr(runs.c.key, 1, len(old) + 1) == f"{old} "
+    tx.change(update(runs).where(*has_old_key).values(key=literal(new).concat(func.substr(runs.c.key, len(old) + 1))))
     is_old = keys.c.key >= f"{old} ", keys.c.key < f"{old}!"
     renamed_key = literal(new).concat(func.substr(keys.c.key, len(old) + 1))
     taken = keys.alias()

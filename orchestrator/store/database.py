@@ -15,6 +15,8 @@ from orchestrator.store.migrations import VERSIONS, migrate
 from orchestrator.store.tables import control
 from orchestrator.store.transaction import Row, Transaction
 
+UNFINISHED_MOVE = "nowhere yet"
+
 _LOCK_SECONDS = 30
 _LOCK_NOT_AVAILABLE = "55P03"
 _READ_ONLY = "25006"
@@ -62,17 +64,22 @@ class Store:
             yield Transaction(connection, self.backend, self.clock.now(), connection.execute(_CONTROL).one())
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
+    def write(self, *, is_moving: bool = False) -> Iterator[Transaction]:
         with self._engine.connect() as connection:
             locked = self._lock(connection)
-            if locked.moved_to:
-                raise Refusal(f"the store {self.name} has been moved to {locked.moved_to}; name that with --db")
+            if locked.moved_to and not is_moving:
+                raise Refusal(self.why_closed(locked.moved_to))
             tx = Transaction(connection, self.backend, self.clock.now(), locked)
             yield tx
             if tx.has_changes:
                 tx.generation += 1
                 connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in locked._fields if name != "id"})
             connection.commit()
+
+    def why_closed(self, moved_to: str) -> str:
+        if moved_to == UNFINISHED_MOVE:
+            return f"a `store move` to {self.name} has not finished; run it again"
+        return f"the store {self.name} has been moved to {moved_to}; name that with --db"
 
     def generation(self) -> int | None:
         """Goes up with every commit that changes something, by any process. None while the store is away."""

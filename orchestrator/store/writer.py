@@ -21,6 +21,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.07
 _LONGEST_PAUSE = 2.0
 _MOST_WRITERS = 100
+_PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 _OUTAGES = (OperationalError, InterfaceError, ReadOnly)
 
 log = structlog.get_logger()
@@ -116,6 +117,8 @@ class Writer:
                 with suppress(*_OUTAGES):
                     unprepared.prepare()
             except _OUTAGES as error:
+                if (getattr(error.orig, "sqlstate", None) or "").startswith(_PAST_A_LIMIT):
+                    raise
                 if not pause:
                     log.error("store.unavailable", cause=str(error.orig).strip())
                 pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)

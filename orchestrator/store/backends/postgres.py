@@ -25,6 +25,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.visitors import iterate, replacement_traverse
 
 from orchestrator.model.fields import to_json
+from orchestrator.model.problems import Refusal
 from orchestrator.store.backends.batches import column_of, used_names
 
 # A server that has vanished is noticed in seconds, and not after TCP's hours.
@@ -67,6 +68,10 @@ class Postgres:
         self._joined = lru_cache(maxsize=256)(_joined_to_rows)
 
     def prepare(self, *, create: bool) -> bool:
+        with self.engine.connect() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding != "UTF8":
+            raise Refusal(f"the database {self.name} has the encoding {encoding}; create one with ENCODING 'UTF8'")
         return True
 
     def begin_read(self, connection: Connection) -> None:
