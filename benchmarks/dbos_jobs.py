@@ -24,7 +24,7 @@ def main() -> None:
     DBOS(config={"name": "jobs", "system_database_url": os.environ["DB"], "application_version": "1"})
     DBOS.launch()
     if not sys.argv[1:]:
-        DBOS.register_queue("jobs", worker_concurrency=int(os.environ.get("AT_ONCE", 64)), polling_interval_sec=0.01)
+        DBOS.register_queue("jobs", worker_concurrency=24, polling_interval_sec=0.01)
         threading.Event().wait()
     DBOS.destroy()
     client = DBOSClient(system_database_url=os.environ["DB"])
