@@ -1,8 +1,6 @@
 """Many timers due at once beside APScheduler; how soon an edit is live; and what an idle node costs."""
 
 import argparse
-import logging
-import sys
 import tempfile
 import threading
 import time
@@ -16,6 +14,7 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from benchmarks.nginx import Nginx
+from benchmarks.servers import broker_and_job_server
 from tests.support import rabbit as rabbitmq
 from tests.support.site import Site, orchestration, parameter, rest, scheduler
 from tests.support.waiting import until
@@ -114,12 +113,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=["burst", "edits"])
     options = parser.parse_args()
-    if not rabbitmq.programs():
-        sys.exit(f"run: {rabbitmq.INSTALL}")
-    logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
     count = options.timers
     if options.only != "edits":
-        with tempfile.TemporaryDirectory() as folder, rabbitmq.Rabbit(folder) as rabbit:
+        with broker_and_job_server() as (rabbit, _):
             rounds = [
                 (
                     apscheduler_burst(count, in_memory=False),

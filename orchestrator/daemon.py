@@ -30,6 +30,7 @@ from orchestrator.store.database import Store
 
 _FIRST_CONNECTION_SECONDS = 5
 _LAST_WORDS_SECONDS = 3
+_MENDED_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -66,7 +67,7 @@ class Daemon:
             await lease.take()
             stack.push_async_callback(_leave, node)
             await reloader.apply((lambda *_: True) if self.replaces_configuration else should_apply_at_start)
-            self._start(stack, lease.keep)
+            self._start(stack, node, lease.keep)
             await self._work(stack, node, lease, reloader)
         node.journal.sum_up()
         log.info("node.stopped", node=node.id)
@@ -80,12 +81,12 @@ class Daemon:
             carriers.append(BrokerIntake(node, self.broker) if self.broker else EmbeddedIntake(node))
             working = Working(node, lease)
             stack.push_async_callback(working.close)
-            self._start(stack, working.dispatcher.run)
-            self._start(stack, working.tracker.run)
-        carrying = [self._start(stack, carrier.run) for carrier in carriers]
-        sources = [self._start(stack, reloader.run), self._start(stack, partial(prune, node))]
+            self._start(stack, node, working.dispatcher.run)
+            self._start(stack, node, working.tracker.run)
+        carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
+        sources = [self._start(stack, node, reloader.run), self._start(stack, node, partial(prune, node))]
         if Role.AUTOTRIGGER in self.roles:
-            sources.append(self._start(stack, AutoTrigger(node).run))
+            sources.append(self._start(stack, node, AutoTrigger(node).run))
         tried = [each.connecting.has_tried.wait() for each in carriers if not isinstance(each, EmbeddedIntake)]
         await self._at_most(_FIRST_CONNECTION_SECONDS, asyncio.gather(*tried), unless=self._stopping)
         gc.freeze()
@@ -104,12 +105,13 @@ class Daemon:
             self._at_most(self.drain_seconds, working.drain() if working else asyncio.sleep(0), self._impatient),
         )
 
-    def _start(self, stack: AsyncExitStack, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._keep_running(loop))
+    def _start(self, stack: AsyncExitStack, node: Node, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._keep_running(node, loop))
         stack.push_async_callback(_cancel, task)
         return task
 
-    async def _keep_running(self, loop: Callable[[], Awaitable[None]]) -> None:
+    async def _keep_running(self, node: Node, loop: Callable[[], Awaitable[None]]) -> None:
+        name, mended = getattr(loop, "func", loop).__qualname__, None
         while True:
             try:
                 return await loop()
@@ -117,8 +119,12 @@ class Daemon:
                 self._failure = refusal
                 self._stopping.set()
                 return None
-            except Exception:
-                log.exception("node.loop_failed", loop=getattr(loop, "func", loop).__qualname__)
+            except Exception as error:
+                log.exception("node.loop_failed", loop=name)
+                node.set_trouble(name, f"an internal error, {type(error).__name__}; the log has more")
+                if mended:
+                    mended.cancel()
+                mended = asyncio.get_running_loop().call_later(_MENDED_SECONDS, node.set_trouble, name, None)
                 await asyncio.sleep(1)
 
     @staticmethod

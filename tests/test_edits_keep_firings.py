@@ -241,3 +241,9 @@ def test_firings_that_overtake_each_other_on_their_way_still_run_in_order(desk):
         ran += [claim.run_id for claim in claims]
     assert ran == [run["id"] for run in sorted(desk.runs(), key=lambda run: run["due_at"])]
     assert len(ran) == 6
+
+
+def test_whole_days_from_a_start_that_the_clocks_skip_keep_the_written_time(local):
+    local.write(job(scheduler(every="P1D", start="2027-03-28T02:30", timezone="Europe/Berlin")))
+    coming = local.json("next", "--from", "2027-03-01", "--count", 2)
+    assert [each["due_at"][8:16] for each in coming] == ["28T03:00", "29T02:30"]

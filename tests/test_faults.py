@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.engine import autotrigger
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
@@ -271,3 +272,12 @@ def test_a_node_with_another_file_or_other_variables_does_not_replace_the_living
     assert (local.status()["revision"], "its file, which is not" in local.log) == (1, True)
     local.spawn("--replace")
     assert local.status()["revision"] == 2
+
+
+@pytest.mark.internal_errors
+def test_status_shows_a_loop_that_keeps_failing_until_it_has_mended(local, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(autotrigger, "fire_due_timers", lambda *_, **__: 1 / 0)
+        local.serve(orchestration("JOB", rest()))
+        until(lambda: "ZeroDivisionError" in local.cli("status").stdout)
+    until(lambda: "ZeroDivisionError" not in local.cli("status").stdout)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -76,7 +76,7 @@ class Schedules:
         schedule = Schedule(
             zone.key,
             int(when.every.total_seconds()) if when.every else when.duration_in_days * DAY_SECONDS,
-            when.scheduled_time,
+            _time_of_day(when, zone),
             (" ".join(when.cron.expression.split()), when.cron.dialect) if when.cron else None,
             when.business_day,
             (when.window.opens, when.window.closes) if when.window else None,
@@ -102,6 +102,15 @@ class Schedules:
         for kind, companions in _KINDS.items():
             for setting in companions & when.written.keys() if len(kinds) == 1 and kind not in kinds else ():
                 self._problems.error(when.position(setting), f"<{setting}> goes with <{kind}>, not with <{kinds[0]}>")
+
+
+def _time_of_day(when: When, zone: ZoneInfo) -> time | None:
+    """Whole days from a `start` that the clocks skip keep the written time, and not that of the first firing."""
+    start = when.start
+    if when.every and not when.every.seconds and start and not start.tzinfo:
+        is_skipped = instant_of(start.date(), start.time(), zone).astimezone(zone).time() != start.time()
+        return start.time() if is_skipped else None
+    return when.scheduled_time
 
 
 def _seconds(moment: datetime | None, zone: ZoneInfo) -> int | None:
