@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import socket
 import threading
 from dataclasses import dataclass
 
@@ -84,14 +85,21 @@ class JobServer:
             app.router.add_route("*", r"/{any:[\s\S]*}", self._handle)
             self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
             await self._runner.setup()
-            await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls, backlog=1024).start()
+            self._listener = socket.create_server(("127.0.0.1", self.port))
+            await web.SockSite(self._runner, self._listener, ssl_context=self._tls, backlog=1024).start()
 
         asyncio.run_coroutine_threadsafe(start(), self._loop).result()
 
     def stop(self):
+        async def stop():
+            # asyncio leaves a connection open and unread if it was accepted just as the server closed.
+            self._loop.remove_reader(self._listener)
+            await asyncio.sleep(0.01)
+            await runner.cleanup()
+
         if runner := self._runner:
             self._runner = None
-            asyncio.run_coroutine_threadsafe(runner.cleanup(), self._loop).result()
+            asyncio.run_coroutine_threadsafe(stop(), self._loop).result()
 
     def release(self):
         """Answers what hangs."""
