@@ -17,7 +17,7 @@ from orchestrator.rules.overlap import is_in_doubt_and_recent
 from orchestrator.rules.rates import room_in_rate, use_rate
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, distinct_values, fixed
-from orchestrator.store.tables import UNFINISHED, runs
+from orchestrator.store.tables import READY, UNFINISHED, runs
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -40,8 +40,7 @@ class Claimed:
 
 
 _now = bindparam("now", type_=Instant)
-_IS_READY = (runs.c.state == fixed(State.QUEUED), runs.c.hold.is_(None))
-_READY_LINES = distinct_values(runs.c.line, *_IS_READY)
+_READY_LINES = distinct_values(runs.c.line, READY)
 _SENDING = (
     select(runs.c.lane, runs.c.owner, func.count().label("number"))
     .where(runs.c.state == fixed(State.SENDING))
@@ -56,7 +55,7 @@ _UNFINISHED = (
 )
 _IN_ORDER = (
     select(runs.c.id)
-    .where(*_IS_READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
+    .where(READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
     .order_by(runs.c.priority, runs.c.id)
 )
 _HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, literal_column, select
+from sqlalchemy import ColumnElement, Select, TextClause, bindparam, literal_column, select
 
 
 def fixed(value: StrEnum) -> ColumnElement[str]:
@@ -16,7 +16,7 @@ def among(column: ColumnElement[Any]) -> ColumnElement[bool]:
     return column.in_(bindparam("among", expanding=True))
 
 
-def distinct_values(column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Select[Any]:
+def distinct_values(column: ColumnElement[Any], *conditions: ColumnElement[bool] | TextClause) -> Select[Any]:
     """Hops through an index from each value to the next, so that it costs nothing per row."""
     lowest = select(column).where(*conditions).order_by(column).limit(1)
     hops = select(lowest.where(column.is_not(None)).scalar_subquery().label("value")).cte("hops", recursive=True)

@@ -41,6 +41,8 @@ def _message_columns() -> list[Column[Any]]:
     ]
 
 
+# Given a bare state, SQLite would prefer the index of states to this one's, and read the whole backlog.
+READY = text("state || '' = 'queued' AND hold IS NULL")
 UNFINISHED = text("state IN ('sending', 'running', 'unknown')")
 ATTEMPT_COLUMNS = tuple(column.name for column in _attempt_columns())
 MESSAGE_COLUMNS = tuple(column.name for column in _message_columns())
@@ -108,7 +110,7 @@ runs = Table(
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
     Index("runs_by_identifier_and_due", "identifier", "due_at", "id"),
-    _partial("runs_ready", "line", "priority", "id", where="state = 'queued' AND hold IS NULL"),
+    _partial("runs_ready", "line", "priority", "id", where=READY.text),
     _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
     _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
     _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),

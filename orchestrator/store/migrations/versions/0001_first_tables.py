@@ -299,8 +299,8 @@ def upgrade() -> None:
         "runs_ready",
         "runs",
         ["line", "priority", "id"],
-        sqlite_where=sa.text("state = 'queued' AND hold IS NULL"),
-        postgresql_where=sa.text("state = 'queued' AND hold IS NULL"),
+        sqlite_where=sa.text("state || '' = 'queued' AND hold IS NULL"),
+        postgresql_where=sa.text("state || '' = 'queued' AND hold IS NULL"),
     )
     op.create_index(
         "runs_unfinished",
