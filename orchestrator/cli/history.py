@@ -61,7 +61,7 @@ def runs(
     limit: int,
     as_json: bool,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first; with --since or --until, latest due first."""
     from orchestrator.operations.history import list_runs
 
     print_runs(site, list_runs(site.store, run_filter(site, identifier, states, since, until), limit), as_json)

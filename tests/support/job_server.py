@@ -96,6 +96,12 @@ class JobServer:
             self._loop.remove_reader(self._listener)
             await asyncio.sleep(0.01)
             await runner.cleanup()
+            # A connection that is still in its TLS handshake is not yet the runner's.
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            await asyncio.sleep(0.01)
 
         if runner := self._runner:
             self._runner = None
