@@ -29,6 +29,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.postgres
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.backlog
+	$(BIN)/python -m benchmarks.batch
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

@@ -48,10 +48,12 @@ def request(kind: str, number: int) -> str:
     return f"<Request><Identifier>{kind}</Identifier>{fields}</Request>"
 
 
-def _start(folder: Path, arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def start_module(folder: Path, arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     with open(folder / "log", "wb") as log:
         command = [sys.executable, "-m", *arguments]
-        return subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
+        return subprocess.Popen(
+            command, env=os.environ | {"ORCHESTRATOR_HTTP": "127.0.0.1:0"} | environment, stdout=log, stderr=log
+        )
 
 
 def _publish(rabbit: Rabbit, bodies: list[bytes], **queue_arguments: str) -> None:
@@ -87,7 +89,7 @@ class Orchestrator:
             self._earlier_runs = tx.last_run_id
         (config := folder / "orchestration.xml").write_text(self._configuration)
         arguments = ["serve", "--config", str(config), "--db", self._db_in_use, "--broker", broker, "--replace"]
-        return _start(folder, ["orchestrator", *arguments], {"JOB_SERVER": server})
+        return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server})
 
     def verify(self, folder: Path, count: int) -> None:
         query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
@@ -108,7 +110,7 @@ class Dbos:
         subprocess.run(command, env=os.environ | {"DB": self._db}, check=True, capture_output=True)
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
-        return _start(folder, ["benchmarks.dbos_jobs"], {"JOB_SERVER": server, "DB": self._db})
+        return start_module(folder, ["benchmarks.dbos_jobs"], {"JOB_SERVER": server, "DB": self._db})
 
     def verify(self, folder: Path, count: int) -> None:
         """Its jobs are counted at the job server."""
@@ -125,7 +127,9 @@ class Dramatiq:
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
         arguments = ["dramatiq", "benchmarks.dramatiq_jobs", "--processes", "2", "--threads", "4"]
-        return _start(folder, arguments, {"JOB_SERVER": server, "BROKER": broker, "dramatiq_queue_prefetch": "128"})
+        return start_module(
+            folder, arguments, {"JOB_SERVER": server, "BROKER": broker, "dramatiq_queue_prefetch": "128"}
+        )
 
     def verify(self, folder: Path, count: int) -> None:
         if "Traceback" in (log := (folder / "log").read_text()):

@@ -27,6 +27,7 @@ from orchestrator.rules import rescue
 from orchestrator.rules.nodes import EMBEDDED, Role
 from orchestrator.rules.precedence import should_apply_at_start
 from orchestrator.store.database import Store
+from orchestrator.web.listener import Listener
 
 _FIRST_CONNECTION_SECONDS = 5
 _LAST_WORDS_SECONDS = 3
@@ -43,6 +44,7 @@ class Daemon:
     roles: Sequence[Role] = tuple(Role)
     drain_seconds: float = 60
     replaces_configuration: bool = False
+    listener: Listener | None = None
     _stopping: asyncio.Event = field(default_factory=asyncio.Event)
     _impatient: asyncio.Event = field(default_factory=asyncio.Event)
     _failure: Refusal | None = None
@@ -64,10 +66,16 @@ class Daemon:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(node.writer.close)
             stack.callback(reloader.watcher.close)
+            if self.listener:
+                stack.callback(self.listener.socket.close)
             await lease.take()
             stack.push_async_callback(_leave, node)
             await reloader.apply((lambda *_: True) if self.replaces_configuration else should_apply_at_start)
             self._start(stack, node, lease.keep)
+            if self.listener:
+                from orchestrator.web.server import serving
+
+                await stack.enter_async_context(serving(self.listener, node, lease, self.compilation.snapshot.root))
             await self._work(stack, node, lease, reloader)
         node.journal.sum_up()
         log.info("node.stopped", node=node.id)

@@ -26,6 +26,7 @@ def log(monkeypatch, request):
     """What in-process daemons log. An internal error fails the test, unless it expects one."""
     for name in [name for name in os.environ if name.startswith("ORCHESTRATOR_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("ORCHESTRATOR_HTTP", "off")
     _LOG.entries.clear()
     structlog.configure(processors=[structlog.processors.format_exc_info, _LOG], cache_logger_on_first_use=False)
     yield _LOG.entries

@@ -23,6 +23,8 @@ class Lane:
     timeout: timedelta
     rate: tuple[int, timedelta] | None = None
     has_credentials: bool = False
+    account: str | None = None
+    """Whom its jobs run as."""
 
 
 @dataclass(frozen=True)

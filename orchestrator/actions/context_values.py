@@ -1,14 +1,17 @@
 """What a run knows about itself, for parameters of the type `context` and for `{name}` in a URL."""
 
 from collections.abc import Callable
+from datetime import date, time
 
 from orchestrator.actions.scope import Scope
 from orchestrator.model.runs import Job
+from orchestrator.schedule.local_time import instant_of
 from orchestrator.schedule.offsets import Offset
 
 _PLAIN: dict[str, Callable[[Job], str]] = {
     "run_id": lambda job: str(job.run_id),
     "submission_key": lambda job: job.submission_key,
+    "rerun_number": lambda job: str(job.rerun),
     "identifier": lambda job: job.identifier,
     "job_id": lambda job: job.job_id or "",
     "token": lambda job: job.token or "",
@@ -30,7 +33,10 @@ def context_reader(
     zone = scope.zone
 
     def read(job: Job) -> str:
-        moment = (offset or Offset()).shift(job.due_at, zone)
+        moment = job.due_at
+        if name == "business_date" and (day := job.context.get(name)):
+            moment = instant_of(date.fromisoformat(day), time(), zone)
+        moment = (offset or Offset()).shift(moment, zone)
         if name == "due_at":
             return moment.strftime(layout) if layout else moment.isoformat(timespec="seconds")
         return moment.date().strftime(layout) if layout else moment.date().isoformat()

@@ -25,7 +25,7 @@ _FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 def read_message(message: Message) -> JobRequest | Firing | TimerControl:
     if len(message.body) > BODY_LIMIT:
         raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
-    kind, fields = ("Request", _json_fields(message.body)) if message.is_json else _xml_fields(message.body)
+    kind, fields = ("Request", json_fields(message.body)) if message.is_json else _xml_fields(message.body)
     identifier = _take_identifier(kind, fields)
     return JobRequest(identifier, fields) if kind == "Request" else _firing(identifier, fields, message.message_id)
 
@@ -110,7 +110,7 @@ def _value(element: etree._Element, depth: int) -> Any:
     return _children(element, depth + 1) if len(element) else value_of(element)
 
 
-def _json_fields(body: bytes) -> Fields:
+def json_fields(body: bytes) -> Fields:
     try:
         fields = json.loads(body, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
         _check_depth(fields, 1)

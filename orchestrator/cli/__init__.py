@@ -7,7 +7,10 @@ from typing import Any
 import click
 
 from orchestrator.cli import (
+    accounts,
     backfill,
+    batch_jobs,
+    batches,
     configuring,
     history,
     planning,
@@ -28,6 +31,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Refusal as refusal:
             click.echo(refusal, err=True)
+        except UnicodeEncodeError as error:
+            click.echo(f"an argument is not UTF-8 text: {error.object!a:.200}", err=True)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception as error:
@@ -43,6 +48,22 @@ def main() -> None:
     """Starts jobs on other people's servers, on time and once."""
 
 
-for _module in (configuring, serving, starting, history, repairs, rejected, timers, backfill, planning, secrets, store):
+for _module in (
+    configuring,
+    serving,
+    starting,
+    history,
+    repairs,
+    rejected,
+    timers,
+    backfill,
+    planning,
+    secrets,
+    store,
+    batches,
+    accounts,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)
+for _command in batch_jobs.COMMANDS:
+    batches.batch.add_command(_command)

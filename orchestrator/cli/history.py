@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli.options import RUN_ID, Command, Site, instant, json_option, with_site
-from orchestrator.cli.output import local, print_facts, print_json, print_table
+from orchestrator.cli.output import local, print_facts, print_json, print_rows, print_table
 from orchestrator.model.runs import State
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
             "state": run.state,
             "reason": run.reason,
             "origin": f"{run.origin}, by {run.user}" if run.user else run.origin,
+            "ran as": run.account,
+            "business date": run.business_date,
             "parent": run.parent_id,
             "message id": run.message_id,
             "due": local(run.due_at, site.zone),
@@ -112,6 +114,7 @@ def _print_attempt(site: Site, title: str, attempt: "Attempt") -> None:
         "started": local(attempt.started_at, site.zone),
         "took": None if took is None else f"{took.total_seconds():.3f} s",
         "node": attempt.owner,
+        "ran as": attempt.account,
         "revision": attempt.revision_id,
         "key": attempt.submission_key,
         "job id": attempt.job_id,
@@ -132,13 +135,8 @@ def audit(site: Site, limit: int, as_json: bool) -> None:
     """List what people have done, newest first."""
     from orchestrator.operations.audit import latest_entries
 
-    entries = latest_entries(site.store, limit)
-    if as_json:
-        for entry in entries:
-            print_json(entry, site.zone)
-        return
-    rows = [(local(each.at, site.zone), each.user, each.action, each.subject, each.comment) for each in entries]
-    print_table(("at", "user", "action", "subject", "comment"), rows, "Nobody has done anything yet.")
+    columns = {name: name for name in ("at", "user", "via", "origin", "action", "subject", "comment")}
+    print_rows(latest_entries(site.store, limit), columns, site.zone, as_json, "Nobody has done anything yet.")
 
 
 COMMANDS = (runs, show, audit)

@@ -1,7 +1,7 @@
 """The options that commands share, and what they lead to."""
 
-import getpass
 import os
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
@@ -13,6 +13,7 @@ import click
 
 from orchestrator.config.places import as_typed, point_to_state_folder, state_folder
 from orchestrator.model.clock import Clock
+from orchestrator.model.host import system_user
 from orchestrator.model.problems import Refusal
 
 if TYPE_CHECKING:
@@ -134,14 +135,26 @@ def with_site(command: Command) -> Command:
     return with_options
 
 
+def acting(command: Command) -> Command:
+    return comment_option(json_option(with_site(command)))
+
+
+def date_option(help: str) -> Callable[[Command], Command]:
+    def read(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+        from orchestrator.config.values import DATE
+
+        try:
+            return None if text is None else DATE.parse(text)
+        except ValueError as error:
+            raise click.BadParameter(f'"{text}" {error}') from None
+
+    return click.option("--date", "on", metavar="DATE", callback=read, help=help)
+
+
 def actor(comment: str | None = None) -> "Actor":
     from orchestrator.operations.audit import Actor
 
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
-    return Actor(user, "cli", comment)
+    return Actor(system_user(), "cli", comment, socket.gethostname())
 
 
 def duration(text: str, option: str) -> timedelta:

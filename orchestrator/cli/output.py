@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
 from datetime import datetime, tzinfo
 from typing import Any
@@ -17,6 +17,10 @@ _COLOURS = {
     "queued": "yellow",
     "sending": "cyan",
     "running": "cyan",
+    "completed": "green",
+    "error": "red",
+    "system held": "magenta",
+    "hold": "yellow",
 }
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -58,6 +62,26 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], if_empty:
         click.echo(("".join(cells) + ("\n" + " " * sum(widths)).join(last)).rstrip())
 
 
+def print_rows(
+    found: Iterable[object], columns: Mapping[str, str], zone: tzinfo, as_json: bool, if_empty: str = ""
+) -> None:
+    """`columns` has an attribute's name under each heading."""
+    if as_json:
+        for each in found:
+            print_json(each, zone)
+        return
+    rows = ([getattr(each, name) for name in columns.values()] for each in found)
+    shown = ([local(cell, zone) if isinstance(cell, datetime) else cell for cell in row] for row in rows)
+    print_table(list(columns), shown, if_empty)
+
+
+def report(as_json: bool, values: Mapping[str, object], text: str) -> None:
+    if as_json:
+        print_json(values)
+    else:
+        click.echo(harmless(text))
+
+
 def _terminal_width() -> int:
     import shutil
 
@@ -71,7 +95,7 @@ def _folded(text: str, width: int) -> list[str]:
 
 
 def _coloured(cell: str) -> str:
-    return click.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
+    return click.style(cell, fg=_COLOURS[cell.lower()]) if cell.lower() in _COLOURS else cell
 
 
 def print_facts(facts: dict[str, object], indent: str = "") -> None:

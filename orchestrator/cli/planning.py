@@ -1,6 +1,5 @@
 """`plan`, `apply` and `revisions`: an edit's effect, before it is made and after."""
 
-from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -8,7 +7,6 @@ import click
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, duration, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_table
-from orchestrator.model.problems import Refusal
 
 _HEAD = ("identifier", "change", "detail")
 
@@ -23,7 +21,7 @@ def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
     from orchestrator.operations import planning
     from orchestrator.revision.compiler import compile_file
 
-    if (length := duration(period, "--period")) > timedelta(days=366):
+    if (length := duration(period, "--period")) > planning.LONGEST_PERIOD:
         raise click.BadParameter("it may be at most P366D", param_hint="--period")
     compilation = compile_file(file)
     revision = compilation.require()
@@ -44,11 +42,9 @@ def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
 @with_site
 def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None:
     """List the reloads, newest first, or show what one changed."""
-    from orchestrator.operations.planning import reloads
+    from orchestrator.operations.planning import reload_numbered, reloads
 
-    found = reloads(site.store, limit, number)
-    if number and not found:
-        raise Refusal(f"there is no revision {number}")
+    found = [reload_numbered(site.store, number)] if number else reloads(site.store, limit)
     if as_json:
         for reload in found:
             print_json(reload, site.zone)

@@ -1,9 +1,7 @@
 """`rejected`: messages that could not be used."""
 
-import base64
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,9 +9,6 @@ from orchestrator.cli.inputs import MESSAGE_FILE, message_from
 from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_table
 from orchestrator.model.problems import Refusal
-
-if TYPE_CHECKING:
-    from orchestrator.operations.rejected import Rejection
 
 _numbers = click.argument("numbers", metavar="[ID]...", nargs=-1, type=RUN_ID)
 _all = click.option("--all", "everything", is_flag=True, help="Every one that is listed.")
@@ -29,34 +24,16 @@ def rejected() -> None:
 @with_site
 def list_rejected(site: Site, as_json: bool) -> None:
     """List those that are neither replayed nor discarded, oldest first."""
-    from orchestrator.operations.rejected import open_rejections
+    from orchestrator.operations.rejected import open_rejections, whole_rejection
 
     found = open_rejections(site.store)
     if as_json:
         for rejection in found:
-            print_json(_described(rejection), site.zone)
+            whole = vars(whole_rejection(site.store, rejection.id))
+            print_json({name: value for name, value in whole.items() if value or name != "body_base64"}, site.zone)
         return
-    rows = [(each.id, local(each.received_at, site.zone), each.message.queue, each.reason) for each in found]
+    rows = [(each.id, local(each.received_at, site.zone), each.queue, each.reason) for each in found]
     print_table(("id", "received", "queue", "reason"), rows, "No message is rejected.")
-
-
-def _described(rejection: "Rejection") -> dict[str, object]:
-    message = rejection.message
-    body = message.body.decode(errors="replace")
-    described = {
-        "id": rejection.id,
-        "reason": rejection.reason,
-        "received_at": rejection.received_at,
-        "queue": message.queue,
-        "message_id": message.message_id,
-        "content_type": message.content_type,
-        "body": body,
-    }
-    return (
-        described
-        if body.encode() == message.body
-        else described | {"body_base64": base64.b64encode(message.body).decode()}
-    )
 
 
 @rejected.command()

@@ -11,6 +11,8 @@ from orchestrator.cli.output import local, print_facts, print_json, print_table
 if TYPE_CHECKING:
     from orchestrator.operations.status import NodeStatus, Status
 
+_PEM = click.Path(exists=True, dir_okay=False)
+
 
 @click.command()
 @click.option(
@@ -25,9 +27,25 @@ if TYPE_CHECKING:
     help="How long a stop waits for work in flight, which then becomes unknown.",
 )
 @click.option("--replace", is_flag=True, help="Make its configuration the live one, even if superseded.")
-@click.option("--http", type=click.Choice(["off"]), expose_value=False, hidden=True)
+@click.option(
+    "--http",
+    metavar="HOST:PORT|off",
+    envvar="ORCHESTRATOR_HTTP",
+    show_envvar=True,
+    help="Where to serve the API. By default 127.0.0.1:8080, if that is free.",
+)
+@click.option("--tls-cert", type=_PEM, envvar="ORCHESTRATOR_TLS_CERT", show_envvar=True, help="Serve HTTPS with this.")
+@click.option("--tls-key", type=_PEM, envvar="ORCHESTRATOR_TLS_KEY", show_envvar=True, help="Its key, if kept apart.")
 @with_site
-def serve(site: Site, only: str | None, drain: float, replace: bool) -> None:
+def serve(
+    site: Site,
+    only: str | None,
+    drain: float,
+    replace: bool,
+    http: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+) -> None:
     """Run the daemon. TERM drains, and HUP reloads."""
     import signal
 
@@ -39,14 +57,15 @@ def serve(site: Site, only: str | None, drain: float, replace: bool) -> None:
     from orchestrator.cli.logs import configure_logs
     from orchestrator.daemon import Daemon
     from orchestrator.rules.nodes import Role
+    from orchestrator.web.listener import listen
 
     configure_logs()
     compilation = site.compile()
     compilation.require()
     broker = Broker(site.broker) if site.broker else None
-    daemon = Daemon(
-        site.open_store(create=True), compilation, broker, [Role(only)] if only else list(Role), drain, replace
-    )
+    listener = listen(http, tls_cert, tls_key)
+    roles = [Role(only)] if only else list(Role)
+    daemon = Daemon(site.open_store(create=True), compilation, broker, roles, drain, replace, listener)
     uvloop.run(daemon.run(handle_signals=True))
 
 
@@ -96,6 +115,7 @@ def _print_status(site: Site, found: "Status") -> None:
             node.id,
             " ".join(node.roles),
             node.transport,
+            node.report.url,
             local(node.started_at, site.zone),
             _troubles(node),
         )
@@ -113,7 +133,7 @@ def _print_status(site: Site, found: "Status") -> None:
     ]
     for head, rows in (
         (("paused", "since", "until", "by"), pauses),
-        (("node", "runs", "transport", "since", "trouble"), nodes),
+        (("node", "runs", "transport", "serves", "since", "trouble"), nodes),
         (("endpoint", "sending", "queued", "running", "trouble"), endpoints),
         (("queue", "still in the store", "for"), queues),
     ):

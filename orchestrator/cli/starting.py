@@ -45,7 +45,7 @@ def start(
     for warning in started.warnings:
         click.echo(f"warning: {warning}", err=True)
     site.warn_if_idle()
-    if started.run_id is None:
+    if started.id is None:
         if as_json:
             print_json({"id": None, "identifier": identifier, "queue": started.queue})
         else:
@@ -54,10 +54,10 @@ def start(
             click.echo("warning: there is no run to wait for until that program sends a Request", err=True)
         return
     if not wait:
-        print_runs(site, [history.story_of(site.store, started.run_id).run], as_json)
+        print_runs(site, [history.story_of(site.store, started.id).run], as_json)
         return
     pause = 0.02
-    while (family := history.ended_family(site.store, started.run_id)) is None:
+    while (family := history.ended_family(site.store, started.id)) is None:
         time.sleep(pause := min(pause * 1.2, 0.5))
     print_runs(site, family, as_json)
     if any(run.state is not State.SUCCEEDED for run in family) or history.has_rejected_children(site.store, family):

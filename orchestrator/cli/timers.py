@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import Command, Site, actor, comment_option, duration, instant, json_option, with_site
-from orchestrator.cli.output import local, print_json, print_table
+from orchestrator.cli.options import (
+    Command,
+    Site,
+    acting,
+    actor,
+    duration,
+    instant,
+    json_option,
+    with_site,
+)
+from orchestrator.cli.output import local, print_json, print_table, report
 
 if TYPE_CHECKING:
     from orchestrator.revision.revision import Revision
@@ -54,40 +63,29 @@ def _file_or_live(site: Site) -> "Revision":
     return compilation.require()
 
 
-def _acting(command: Command) -> Command:
-    return comment_option(json_option(with_site(command)))
-
-
-def _report(as_json: bool, values: dict[str, object], text: str) -> None:
-    if as_json:
-        print_json(values)
-    else:
-        click.echo(text)
-
-
 @click.command()
 @click.argument("identifier")
-@_acting
+@acting
 def replan(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
     """Plan a timer afresh, as on deployment."""
     from orchestrator.operations import timers
 
     was, due_at = timers.replan(site.store, site.catalog, actor(comment), identifier)
     values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "was": was}
-    _report(as_json, values, f"The next firing of {identifier}: {_own(due_at)}. It was: {_own(was)}.")
+    report(as_json, values, f"The next firing of {identifier}: {_own(due_at)}. It was: {_own(was)}.")
     site.warn_if_idle("autotrigger")
 
 
 @click.command()
 @click.argument("identifier")
-@_acting
+@acting
 def skip(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
     """Skip a timer's next firing, and that one alone."""
     from orchestrator.operations import timers
 
     due_at, run_id = timers.skip_next(site.store, site.catalog, actor(comment), identifier)
     values = {"identifier": identifier, "due_at": due_at, "run_id": run_id}
-    _report(as_json, values, f"The firing of {identifier} at {_own(due_at)} is skipped, as run {run_id}.")
+    report(as_json, values, f"The firing of {identifier} at {_own(due_at)} is skipped, as run {run_id}.")
 
 
 def _how_long(length: str | None, until: str | None, zone: tzinfo, option: str) -> datetime | timedelta | None:
@@ -100,7 +98,7 @@ def _how_long(length: str | None, until: str | None, zone: tzinfo, option: str) 
 @click.argument("identifier")
 @click.option("--by", "length", metavar="DURATION", help="Such as PT2H.")
 @click.option("--until", metavar="INSTANT")
-@_acting
+@acting
 def defer(
     site: Site, identifier: str, length: str | None, until: str | None, comment: str | None, as_json: bool
 ) -> None:
@@ -111,7 +109,7 @@ def defer(
         raise click.UsageError("say how far, with --by or --until")
     due_at, sends_at = timers.defer_next(site.store, site.catalog, actor(comment), identifier, how_far)
     values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "sends_at": sends_at}
-    _report(as_json, values, f"The firing of {identifier} at {_own(due_at)} will be sent at {_own(sends_at)}.")
+    report(as_json, values, f"The firing of {identifier} at {_own(due_at)} will be sent at {_own(sends_at)}.")
     site.warn_if_idle("autotrigger")
 
 
@@ -131,7 +129,7 @@ def _naming_a_subject(command: Command) -> Command:
 @_naming_a_subject
 @click.option("--for", "length", metavar="DURATION", help="It resumes by itself after this, such as PT2H.")
 @click.option("--until", metavar="INSTANT", help="It resumes by itself then.")
-@_acting
+@acting
 def pause(
     site: Site, name: str, kind: str | None, length: str | None, until: str | None, comment: str | None, as_json: bool
 ) -> None:
@@ -144,7 +142,7 @@ def pause(
     how_long = _how_long(length, until, site.zone, "--for")
     ends = site.clock.now() + how_long if isinstance(how_long, timedelta) else how_long
     subject = pausing.pause(site.store, site.catalog, actor(comment), name, kind, ends)
-    _report(
+    report(
         as_json,
         {"paused": subject, "until": ends},
         f"The {subject} is paused{f' until {local(ends, site.zone)}' if ends else ''}.",
@@ -156,13 +154,13 @@ def pause(
 @click.option(
     "--store", "kind", flag_value="store", default=None, help="NAME is `backup`, the pause of a restored store."
 )
-@_acting
+@acting
 def resume(site: Site, name: str, kind: str | None, comment: str | None, as_json: bool) -> None:
     """End a pause."""
     from orchestrator.operations import pausing
 
     subject = pausing.resume(site.store, site.catalog, actor(comment), name, kind)
-    _report(as_json, {"resumed": subject}, f"The {subject} is resumed.")
+    report(as_json, {"resumed": subject}, f"The {subject} is resumed.")
     site.warn_if_idle()
 
 

@@ -33,7 +33,9 @@ class Memo:
 
     def digests_used(self) -> frozenset[bytes]:
         """Of all that was read for the parts that the one now being built has used."""
-        return frozenset(digest for part in self._using[-1] for _, digest in self._entries[part].read)
+        return frozenset(
+            digest for using in self._using[-1:] for part in using for _, digest in self._entries[part].read
+        )
 
     def finish(self) -> None:
         """Or each revision would keep all those before it in memory."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import time, timedelta
+from datetime import date, time, timedelta
 from enum import StrEnum
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -25,6 +25,7 @@ class Kind:
 
 _TRUTHS = dict.fromkeys(("true", "1", "yes", "y", "on"), True) | dict.fromkeys(("false", "0", "no", "n", "off"), False)
 _TIME = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d)(?:\.0+)?)?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
+WEEKDAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CENTURY = timedelta(days=36525)
 
 
@@ -46,6 +47,31 @@ def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:-]*", name) or len(name.encode()) > 200:
         raise ValueError("is not a name; use up to 200 letters, digits and _ . : - with no spaces")
     return name
+
+
+def listed(text: str) -> tuple[str, ...]:
+    """Words with spaces, commas or semicolons between them, each once."""
+    return tuple(dict.fromkeys(text.replace(",", " ").replace(";", " ").split()))
+
+
+def _weekdays(text: str) -> tuple[int, ...]:
+    days = set()
+    for word in listed(text.lower()):
+        named = [number for number, name in enumerate(WEEKDAY_NAMES) if len(word) >= 3 and name.startswith(word)]
+        if not named:
+            raise ValueError("is not a list of days such as SAT SUN")
+        days.add(named[0])
+    return tuple(sorted(days))
+
+
+def _date(text: str) -> date:
+    try:
+        day = date.fromisoformat(text.strip())
+        if not 1970 < day.year < 3000:
+            raise ValueError
+    except ValueError:
+        raise ValueError("is not a date such as 2027-01-31") from None
+    return day
 
 
 def queue_name(text: str) -> str:
@@ -136,6 +162,9 @@ def one_of(options: type[StrEnum]) -> Kind:
 TEXT = Kind("text", str)
 WORDS = Kind("text", _words)
 NAME = Kind("name", _name)
+NAMES = Kind("names", listed)
+WEEKDAYS = Kind("weekdays", _weekdays)
+DATE = Kind("date", _date)
 QUEUE = Kind("queue name", queue_name)
 TRUTH = Kind("`true`, `false`", truth, ("true", "false"))
 TIME_OF_DAY = Kind("time of day", _time_of_day)

@@ -14,6 +14,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Claim, State
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.advancing import advance
 from orchestrator.rules.claims import Claimed, claim_runs
 from orchestrator.rules.outcomes import record_outcomes
 from orchestrator.rules.sweep import has_work_in_hand, runs_to_stop, sweep
@@ -36,7 +37,8 @@ class Dispatcher:
         self._changed = node.listen(Topic.ANYTHING)
         self._nudged = asyncio.Event()
         self._nudge: asyncio.TimerHandle | None = None
-        node.closing_steps.append(self._claim)
+        node.close_each_commit_with(self._advance)
+        node.close_each_commit_with(self._claim)
 
     async def run(self) -> None:
         """Claims need no loop of their own: every commit ends with one, this sweep's too."""
@@ -51,7 +53,12 @@ class Dispatcher:
 
     def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
+        tx.topics.add(Topic.FAMILIES)
         return revision, runs_to_stop(tx, self._node.id) if self.crew.is_busy else {}, has_work_in_hand(tx)
+
+    def _advance(self, tx: Transaction, revision: Revision) -> None:
+        if Topic.FAMILIES in tx.topics:
+            advance(tx, revision)
 
     def _claim(self, tx: Transaction, revision: Revision) -> None:
         if not self.is_draining and self._lease.is_held:

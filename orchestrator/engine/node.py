@@ -53,15 +53,16 @@ class Node:
         self.reloads = 0
         self.pauses: dict[str, dict[str, Any]] = {}
         self.archive = Archive(store)
-        self.closing_steps: list[Callable[[Transaction, Revision], None]] = []
         self.writer = Writer(store, self._on_commit)
-        self.writer.closing_step = self._close_transaction
-        self._store = store
+        self.store = store
         self._listeners: list[tuple[Topic, asyncio.Event]] = []
 
     async def write(self, work: Callable[[Transaction, Revision], T]) -> T:
         """The work gets the revision that is live in its own transaction."""
         return await self.writer.write(lambda tx: work(tx, self._live(tx)))
+
+    def close_each_commit_with(self, step: Callable[[Transaction, Revision], None]) -> None:
+        self.writer.closing_steps.append(lambda tx: step(tx, self._live(tx)))
 
     def listen(self, topic: Topic) -> asyncio.Event:
         self._listeners.append((topic, asyncio.Event()))
@@ -83,12 +84,8 @@ class Node:
 
     def _live(self, tx: Transaction) -> Revision:
         if not self.catalog.has_live(tx):
-            raise Unprepared(partial(self.catalog.load, self._store))
+            raise Unprepared(partial(self.catalog.load, self.store))
         return self.catalog.live(tx)
-
-    def _close_transaction(self, tx: Transaction) -> None:
-        for step in self.closing_steps:
-            step(tx, self._live(tx))
 
     def _on_commit(self, tx: Transaction) -> None:
         is_foreign = self.revision_id not in (None, tx.revision_id) and all(

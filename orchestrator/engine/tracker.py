@@ -45,7 +45,7 @@ class Tracker:
         # The writer's thread counts the one and the loop the other, so neither needs a lock.
         self._begun: Counter[str] = Counter()
         self._done: Counter[str] = Counter()
-        node.closing_steps.append(self._take)
+        node.close_each_commit_with(self._take)
 
     async def run(self) -> None:
         while True:

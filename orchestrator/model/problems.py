@@ -11,6 +11,10 @@ class Refusal(Exception):
     """Something that cannot be done. Its text is written for the person who asked."""
 
 
+class NotFound(Refusal):
+    """What was named does not exist."""
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Position:
     file: str

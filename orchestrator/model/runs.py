@@ -27,13 +27,15 @@ class Origin(StrEnum):
     MESSAGE = "message"
     ONLINE = "online"
     GENERATED = "generated"
+    SCHEDULED = "scheduled"
 
 
 class Step(StrEnum):
-    """The half of its orchestration that a run performs."""
+    """What a run performs: a half of its orchestration, or a cycle of a batch."""
 
     FLOW = "flow"
     ACTION = "action"
+    CYCLE = "cycle"
 
 
 class Hold(StrEnum):
@@ -58,6 +60,9 @@ class Job:
     """Asked just before the first byte goes out."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     token: str | None = field(default=None, repr=False)
+    context: Mapping[str, str] = field(default_factory=dict)
+    """What it has from its batch or its parent, such as `business_date`."""
+    rerun: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +77,14 @@ class Claim:
     due_at: datetime
     fields_json: str
     submission_key: str
+    context: Mapping[str, str] | None
+    rerun: int
     pinned_revision: int | None
     """For an errand or an automatic resend: the revision of the attempt that it concerns."""
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
-        fields = from_json(self.fields_json)
-        return Job(self.run_id, self.identifier, self.due_at, fields, self.submission_key, job_id, may_send)
+        about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key
+        return Job(*about, job_id, may_send, context=self.context or {}, rerun=self.rerun)
 
 
 @dataclass(frozen=True, slots=True)

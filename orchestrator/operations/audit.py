@@ -15,6 +15,8 @@ class Actor:
     user: str
     via: str
     comment: str | None = None
+    origin: str | None = None
+    """The host or the address that it came from."""
 
     def __str__(self) -> str:
         return f"{self.user} ({self.comment})" if self.comment else self.user
@@ -29,13 +31,15 @@ class Entry:
     action: str
     subject: str
     comment: str | None
+    origin: str | None
 
 
 def record(tx: Transaction, actor: Actor, action: str, *subjects: str) -> None:
-    entry = {"at": tx.now, "user": actor.user, "via": actor.via, "comment": actor.comment, "action": action}
+    entry = {"at": tx.now, "action": action, **vars(actor)}
     tx.change_each(insert(audit), [entry | {"subject": subject} for subject in subjects])
 
 
-def latest_entries(store: Store, limit: int) -> list[Entry]:
+def latest_entries(store: Store, limit: int, before: int | None = None) -> list[Entry]:
+    query = select(audit).where(*([audit.c.id < before] if before else [])).order_by(audit.c.id.desc())
     with store.read() as tx:
-        return [Entry(*row) for row in tx.rows(select(audit).order_by(audit.c.id.desc()).limit(limit or None))]
+        return [Entry(*row) for row in tx.rows(query.limit(limit or None))]

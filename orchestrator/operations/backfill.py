@@ -93,6 +93,8 @@ def progress(store: Store, run_ids: list[int]) -> Counter[State]:
 
 def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetime, last: datetime) -> Backfill:
     name = revision.find_enabled(identifier).identifier
+    if revision.orchestrations[name].cycle:
+        raise Refusal(f"{name} is a cycle, which runs for its batch's open day; `orchestrator batch start` catches up")
     timer, plan = timer_of(revision, name), stored_plans(tx, [name])[name].plan
     # What the timer has yet to send is left to the timer.
     through = min(seconds_of(last), tx.second, (plan.next_due or tx.second + 1) - 1)

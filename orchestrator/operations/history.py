@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, literal_column, or_, select, tuple_, type_coerce
+from sqlalchemy import ColumnElement, func, literal_column, or_, select, tuple_, type_coerce
 
 from orchestrator.actions.flows.action import LANE_PREFIX
 from orchestrator.model.fields import Fields, as_text, from_json
-from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.problems import NotFound, hint, quoted
 from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State, Step
-from orchestrator.rules.claims import unfinished_runs
+from orchestrator.rules.claims import room_in_pools, unfinished_runs
 from orchestrator.rules.endings import STANDING
 from orchestrator.rules.nodes import LivingNode, Role, living_nodes
 from orchestrator.rules.overlap import a_run_under_way
@@ -33,11 +33,13 @@ class RunFilter:
     states: Sequence[State] = ()
     since: datetime | None = None
     until: datetime | None = None
+    parent_id: int | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
         identifier, state, due_at = self._columns()
         return [
             *([identifier == self.identifier] if self.identifier is not None else []),
+            *([runs.c.parent_id == self.parent_id] if self.parent_id else []),
             *([state.in_(self.states)] if self.states else []),
             *([due_at >= self.since] if self.since else []),
             *([due_at < self.until] if self.until else []),
@@ -73,6 +75,9 @@ class Run:
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    account: str | None
+    """Whom it ran as. `user` is who started it."""
+    business_date: str | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ class Attempt:
     reply: str | None
     last_reply: str | None
     log: str | None
+    account: str | None
 
 
 @dataclass(frozen=True)
@@ -100,40 +106,46 @@ class Story:
     """What the run's own row holds: its last attempt, or the last try that started nothing."""
     attempts: list[Attempt]
     children: list[Run]
+    """The first `most_children` of them."""
+    child_count: int
 
 
-def list_runs(store: Store, chosen: RunFilter, limit: int) -> Iterator[Run]:
-    """Newest first, or within a period latest due first; all of them if the limit is 0."""
+def list_runs(store: Store, chosen: RunFilter, limit: int, after: tuple[datetime, int] | None = None) -> Iterator[Run]:
+    """Newest first, or within a period latest due first; all of them if the limit is 0.
+
+    `after` is the due instant and the id of the run that the last page ended with.
+    """
     order = chosen.order()
     query = _LISTED.where(*chosen.conditions()).order_by(*(column.desc() for column in order))
-    page, given = query, 0
+    given = 0
     while size := min(_PAGE, limit - given if limit else _PAGE):
+        page = query.where(tuple_(*order) < after[-len(order) :]) if after else query
         with store.read() as tx:
-            found = _Viewer(tx).runs(tx.rows(page.limit(size)))
+            found = Viewer(tx).runs(tx.rows(page.limit(size)))
         yield from found
         if len(found) < size:
             return
-        last = (found[-1].due_at, found[-1].id)[-len(order) :]
-        page, given = query.where(tuple_(*order) < last), given + size
+        after, given = (found[-1].due_at, found[-1].id), given + size
 
 
-def story_of(store: Store, run_id: int) -> Story:
+def story_of(store: Store, run_id: int, most_children: int | None = None) -> Story:
     with store.read() as tx:
         row = tx.first(select(runs).where(runs.c.id == run_id))
         if row is None:
-            raise Refusal(f"there is no run {run_id}; `orchestrator runs` lists them")
-        viewer = _Viewer(tx)
+            raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
+        viewer = Viewer(tx)
         earlier = tx.rows(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
-        children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id))
+        children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id).limit(most_children))
+        child_count = tx.scalar(select(func.count()).where(runs.c.parent_id == run_id))
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
         if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
             made[row.attempts - 1 :] = [latest]
-        return Story(viewer.runs([row])[0], latest, made, viewer.runs(children))
+        return Story(viewer.runs([row])[0], latest, made, viewer.runs(children), child_count)
 
 
 def runs_numbered(store: Store, run_ids: Sequence[int]) -> list[Run]:
     with store.read() as tx:
-        return _Viewer(tx).runs(tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
+        return Viewer(tx).runs(tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
 
 
 def has_rejected_children(store: Store, parents: Sequence[Run]) -> bool:
@@ -152,7 +164,7 @@ def ended_family(store: Store, run_id: int) -> list[Run] | None:
             select(runs.c.id).where(is_member, or_(runs.c.state.in_(UNDER_WAY), runs.c.errand_at.is_not(None))).limit(1)
         ):
             return None
-        return _Viewer(tx).runs(tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
+        return Viewer(tx).runs(tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
 
 
 def _attempt(row: Row, number: int) -> Attempt:
@@ -160,10 +172,11 @@ def _attempt(row: Row, number: int) -> Attempt:
     return Attempt(number, State(row.state), row.reason, row.submission_key, **details)
 
 
-class _Viewer:
+class Viewer:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
         self._unfinished: dict[str, int] = {}
+        self._is_full: dict[str, bool] = {}
 
     @cached_property
     def _live(self) -> Row:
@@ -182,7 +195,7 @@ class _Viewer:
                 row.identifier,
                 Step(row.step),
                 State(row.state),
-                self._why_queued(row) if row.state == State.QUEUED else _why(row),
+                self.reason_of(row),
                 Origin(row.origin),
                 row.user,
                 row.due_at,
@@ -196,9 +209,19 @@ class _Viewer:
                 row.created_at,
                 row.started_at,
                 row.ended_at,
+                row.account,
+                (row.context or {}).get("business_date"),
             )
             for row in rows
         ]
+
+    def reason_of(self, run: Row) -> str:
+        return self._why_queued(run) if run.state == State.QUEUED else _why(run)
+
+    def is_throttled(self, pool: str | None) -> bool:
+        if pool and pool not in self._is_full:
+            self._is_full[pool] = room_in_pools(self._tx, self._live.throttles or {}, [pool]).get(pool, 1) <= 0
+        return bool(pool and self._is_full[pool])
 
     def _why_queued(self, run: Row) -> str:
         """Worked out now rather than stored, or an outage would mean rewriting the whole backlog."""
@@ -209,6 +232,10 @@ class _Viewer:
             return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"
         if run.hold == Hold.NEWER_FIRING:
             return "waiting a moment, since another firing of its timer is on its way"
+        if self.is_throttled(run.pool):
+            return f"waiting for a job of {run.pool} to end: its throttle is reached"
+        if run.step == Step.CYCLE and (run.reason or self._nodes):
+            return str(run.reason or "waiting for its turn")
         if not self._nodes:
             return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
         for node in self._nodes:
@@ -251,4 +278,4 @@ def check_identifier(store: Store, identifier: str) -> None:
         live = live_record(tx)
     known = live.limits if live else {identifier: None}
     if identifier not in known:
-        raise Refusal(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, known)}")
+        raise NotFound(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, known)}")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from orchestrator.model.problems import Refusal, hint
+from orchestrator.model.problems import NotFound, Refusal, hint
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import pausing
@@ -44,5 +44,5 @@ def _subject(subjects: set[str], name: str, kind: str | None, where: str) -> str
         raise Refusal(f'"{name}" names several things; say which with {options}')
     if not found:
         known = [each.partition(" ")[2] for each in of_kind]
-        raise Refusal(f'no {kind or "orchestration, tag or endpoint"} "{name}" is {where}{hint(name, known)}')
+        raise NotFound(f'no {kind or "orchestration, tag or endpoint"} "{name}" is {where}{hint(name, known)}')
     return found[0]

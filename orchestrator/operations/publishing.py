@@ -21,6 +21,8 @@ def with_ids(messages: Sequence[Message]) -> list[Message]:
     """An id lets a message be sent again after a fault without running twice."""
     if any(len(message.body) > _LARGEST_MESSAGE for message in messages):
         raise Refusal(f"nothing was sent: a broker carries no message past {_LARGEST_MESSAGE >> 20} MiB")
+    if any(len((message.message_id or "").encode()) > 255 for message in messages):
+        raise Refusal("nothing was sent: a message_id may have 255 bytes")
     return [replace(message, message_id=message.message_id or str(uuid.uuid4())) for message in messages]
 
 

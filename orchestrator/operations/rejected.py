@@ -1,14 +1,15 @@
 """Messages that could not be used: listing, replaying and discarding them."""
 
+import base64
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from sqlalchemy import select, update
 
 from orchestrator.broker.formats import read_message
 from orchestrator.model.messages import Firing, Message, TimerControl
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
@@ -18,12 +19,13 @@ from orchestrator.rules.intake import current_firing
 from orchestrator.rules.message_timers import control_timer
 from orchestrator.rules.posting import message_in
 from orchestrator.rules.requests import Arrival, admit_requests
+from orchestrator.rules.stirring import stir
 from orchestrator.store.database import Store
 from orchestrator.store.tables import rejections
 from orchestrator.store.transaction import Row, Transaction
 
 _IS_OPEN = rejections.c.settled_at.is_(None)
-_PAGE = 20
+_PAGE = 200
 
 
 @dataclass(frozen=True)
@@ -31,21 +33,39 @@ class Rejection:
     id: int
     received_at: datetime
     reason: str
-    message: Message
+    queue: str
+    message_id: str | None
+    content_type: str | None
 
 
-def open_rejections(store: Store) -> Iterator[Rejection]:
-    """Oldest first, a few at a time, since each may be large."""
-    after = 0
+@dataclass(frozen=True)
+class WholeRejection(Rejection):
+    body: str
+    body_base64: str | None
+    """Only if the body is not UTF-8."""
+
+
+_LISTED = select(*(rejections.c[each.name] for each in fields(Rejection)))
+
+
+def open_rejections(store: Store, after: int = 0) -> Iterator[Rejection]:
+    """Oldest first."""
     while True:
         with store.read() as tx:
-            rows = tx.rows(
-                select(rejections).where(_IS_OPEN, rejections.c.id > after).order_by(rejections.c.id).limit(_PAGE)
-            )
+            rows = tx.rows(_LISTED.where(_IS_OPEN, rejections.c.id > after).order_by(rejections.c.id).limit(_PAGE))
         if not rows:
             return
-        yield from (Rejection(row.id, row.received_at, row.reason, message_in(row)) for row in rows)
+        yield from (Rejection(*row) for row in rows)
         after = rows[-1].id
+
+
+def whole_rejection(store: Store, number: int) -> WholeRejection:
+    with store.read() as tx:
+        row = _find(tx, number)
+    body = row.body.decode(errors="replace")
+    exact = None if body.encode() == row.body else base64.b64encode(row.body).decode()
+    listed = {each.name: getattr(row, each.name) for each in fields(Rejection)}
+    return WholeRejection(**listed, body=body, body_base64=exact)
 
 
 def body_of(store: Store, number: int) -> bytes:
@@ -73,7 +93,8 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
 
 def discard(store: Store, actor: Actor, number: int) -> None:
     with store.write() as tx:
-        _find_open(tx, number)
+        parents = standing_of(tx, [_find_open(tx, number).parent_id or 0])
+        stir(tx, [(parent.family, None) for parent in parents if parent.family])
         _change(tx, number, settled_at=tx.now, settled_as=f"discarded by {actor}")
         record(tx, actor, "discard", f"rejection {number}")
 
@@ -98,7 +119,7 @@ def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int
 def _find(tx: Transaction, number: int) -> Row:
     row = tx.first(select(rejections).where(rejections.c.id == number))
     if row is None:
-        raise Refusal(f"there is no rejection {number}; `orchestrator rejected list` shows them")
+        raise NotFound(f"there is no rejection {number}; `orchestrator rejected list` shows them")
     return row
 
 

@@ -7,12 +7,14 @@ from sqlalchemy import select, update
 
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.model.runs import UNDER_WAY, State, Step
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.history import RunFilter, check_identifier
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import archive_attempts, retry_runs
+from orchestrator.rules.batches.reach import why_not_retried
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import end_runs, standing_of
@@ -69,8 +71,11 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
         check_identifier(store, chosen.identifier)
     conditions = replace(chosen, states=chosen.states or repair.usual_states).conditions()
     with store.read() as tx:
-        rows = tx.rows(select(runs.c.id, runs.c.state, runs.c.attempts).where(*conditions).order_by(runs.c.id))
-    return {row.id: (State(row.state), row.attempts) for row in rows}
+        rows = tx.rows(
+            select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.family).where(*conditions).order_by(runs.c.id)
+        )
+        barred = _barred(tx, repair, rows)
+    return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
 
 
 def apply_to_matching(
@@ -85,7 +90,8 @@ def apply_to_matching(
                 chosen = [run for run in standing if run.state in UNDER_WAY]
             else:
                 chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id]]
-            done += _perform(tx, revision, actor, repair, chosen)
+            barred = _barred(tx, repair, chosen)
+            done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
     return done
 
 
@@ -95,17 +101,24 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
         found = {run.id: run for run in standing_of(tx, set(run_ids))}
         for run_id in run_ids:
             if run_id not in found:
-                raise Refusal(f"there is no run {run_id}; `orchestrator runs` lists them")
+                raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
             if (state := found[run_id].state) not in repair.states:
                 way_out = "; settle it with `resolve`" if state == State.UNKNOWN else ""
                 raise Refusal(
                     f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
                 )
+        for run_id, why in _barred(tx, repair, list(found.values())).items():
+            raise Refusal(f"run {run_id} cannot be retried: {why}")
         return _perform(tx, revision, actor, repair, list(found.values()))
+
+
+def _barred(tx: Transaction, repair: Repair, chosen: Sequence[Row]) -> dict[int, str]:
+    return why_not_retried(tx, chosen) if repair is RETRY else {}
 
 
 def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Row]) -> list[int]:
     repair.perform(tx, revision, chosen, str(actor))
+    advance(tx, revision)
     record(tx, actor, repair.name, *(f"run {run.id}" for run in chosen))
     return [run.id for run in chosen]
 

@@ -10,7 +10,9 @@ from orchestrator.model.messages import Firing, JobRequest
 from orchestrator.model.problems import Refusal, nearest
 from orchestrator.model.runs import Hold, Origin, Step
 from orchestrator.operations.audit import Actor, record
+from orchestrator.operations.batches.cycles import ask_for_cycle
 from orchestrator.revision.revision import Compiled
+from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import apply_overlap
@@ -25,7 +27,7 @@ from orchestrator.store.transaction import Transaction
 
 @dataclass(frozen=True)
 class Started:
-    run_id: int | None
+    id: int | None
     warnings: list[str]
     queue: str | None = None
     """Instead of a run, if the timer's work is another program's: where its TimeoutRequest went."""
@@ -45,6 +47,9 @@ def start(
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
         identifier = compiled.identifier
+        if compiled.cycle:
+            ask = Ask.from_json(to_json(fields or {}).decode())
+            return Started(ask_for_cycle(tx, revision, actor, compiled.cycle, ask, due_at), [])
         timer = compiled.timer if fields is None else None
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
         if timer and timer.is_external:

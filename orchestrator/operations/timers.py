@@ -126,7 +126,7 @@ def skip_next(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> 
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
         name, due_at = compiled.identifier, instant_at(_take_next(tx, revision, compiled.identifier)[0])
-        step = compiled.step_of_firing if compiled.steps else Step.ACTION
+        step = compiled.step_of_firing if compiled.settings.has_work else Step.ACTION
         run = NewRun(
             tx.next_run_id(), name, step, Origin.TIMED, due_at, state=State.SKIPPED, user=actor.user, timer=name
         )

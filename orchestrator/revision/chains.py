@@ -1,12 +1,11 @@
 """Checks `<then>`, and whatever else waits for a job to end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from orchestrator.actions.http.action import HttpAction
-from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.model.runs import Step
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.revision.schedule_settings import Overlap
@@ -25,13 +24,13 @@ def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, in
                     problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
             problems.add_shifted(found, shifts[compiled.identifier])
     graph = {name: each.followers for name, each in everyone.items() if each.followers}
-    while loop := _a_loop(graph):
+    while loop := a_loop(graph):
         at = everyone[loop[0]].settings.position("then")
         problems.error(at, f"<then> makes an endless loop: {' > '.join(loop)}; remove one of them")
         del graph[loop[0]]
 
 
-def _a_loop(graph: dict[str, list[str]]) -> list[str]:
+def a_loop(graph: Mapping[str, Iterable[str]]) -> list[str]:
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
@@ -41,13 +40,12 @@ def _a_loop(graph: dict[str, list[str]]) -> list[str]:
 
 def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) -> None:
     at, name = leader.settings.position("then"), follower.identifier
-    if not follower.settings.written.keys() & {"flow", "rest", "webservice"}:
+    if not follower.settings.has_work:
         problems.error(at, f'<then> names "{name}", which has neither a flow nor an action to start')
     if not follower.settings.enabled and leader.settings.enabled:
         problems.warn(at, f'"{name}" is disabled, so its Requests will be kept as rejected')
-    remote = leader.settings.rest or leader.settings.webservice
-    outputs = [output.name for output in remote.outputs] if remote else []
-    for binding in fields_read_by(follower.steps[follower.step_of_request].bindings) if follower.steps else ():
+    outputs = leader.output_names
+    for binding in follower.fields_of_request:
         if binding.field and not binding.has_default and binding.field[0] not in outputs:
             fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
             problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
@@ -67,9 +65,15 @@ def check_waiting(compiled: Compiled, problems: Problems) -> None:
         waiters["overlap"] = scheduler.position("overlap")
         if scheduler.overlap is Overlap.CANCEL and action.tracking and not action.cancel_call:
             problems.error(waiters["overlap"], "the earlier job could not be cancelled; add <cancel> to the action")
-    for setting, at in waiters.items() if not action.knows_the_end else ():
+    for setting, at in waiters.items():
+        warn_if_untracked(compiled, f"<{setting}>", at, problems)
+
+
+def warn_if_untracked(compiled: Compiled, waiter: str, at: Position, problems: Problems) -> None:
+    action = compiled.steps.get(Step.ACTION)
+    if isinstance(action, HttpAction) and not action.knows_the_end:
         problems.warn(
             at,
-            f'<{setting}> waits for "{compiled.identifier}", which succeeds as soon as the server accepts it; '
+            f'{waiter} waits for "{compiled.identifier}", which succeeds as soon as the server accepts it; '
             'add <track>, or <track enabled="false"/> if the server answers only when the job is done',
         )

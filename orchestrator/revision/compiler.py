@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -16,6 +16,9 @@ from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
 from orchestrator.model.problems import Problem, Problems, Refusal
+from orchestrator.revision.batch_checks import check_batches
+from orchestrator.revision.batch_graphs import plan_batches
+from orchestrator.revision.batch_orchestrations import orchestrations_of
 from orchestrator.revision.chains import check_chains
 from orchestrator.revision.orchestrations import compile_orchestration
 from orchestrator.revision.revision import Compiled, Revision
@@ -85,7 +88,9 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     # All that an orchestration can depend on, but for the files that it names.
     identities = [server.identity for server in endpoints.all.values()]
     login_files = sorted(map(sources.digest_of, for_logins))
-    surroundings = repr((root, zone, copies, scope.secrets, identities, login_files, document.variables_text))
+    surroundings = repr(
+        (replace(root, batches=()), zone, copies, scope.secrets, identities, login_files, document.variables_text)
+    )
     # Interned, so that each key compares it by identity.
     surroundings = sys.intern(surroundings)
 
@@ -107,9 +112,21 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
             _enrol(compiled, orchestrations, problems)
             shifts[compiled.identifier] = part.line - built.line
             endpoints.adopt(compiled.steps.values())
+    batches = plan_batches(root.batches, zone, problems)
+    for batch in batches.values():
+        for compiled in orchestrations_of(batch, endpoints, schedules, scope):
+            _enrol(compiled, orchestrations, problems)
     revision = Revision(
-        sources.snapshot(), zone, root.request_queue, root.keep_history, endpoints.all, scope.secrets, orchestrations
+        sources.snapshot(),
+        zone,
+        root.request_queue,
+        root.keep_history,
+        endpoints.all,
+        scope.secrets,
+        orchestrations,
+        batches,
     )
+    check_batches(revision, problems)
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)

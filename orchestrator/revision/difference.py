@@ -12,6 +12,7 @@ from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.parameters import Parameter
 from orchestrator.config.elements import Element, Form, slots_of
 from orchestrator.model.runs import Step
+from orchestrator.revision.batch_plans import CyclePlan
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.schedule.words import describe
 
@@ -90,11 +91,20 @@ def _edits(old: Compiled, new: Compiled) -> tuple[Edit, ...]:
 def _essence(compiled: Compiled) -> tuple[object, ...]:
     action = compiled.steps.get(Step.ACTION)
     endpoint = action.server.settings if isinstance(action, HttpAction) else None
-    return compiled.settings, compiled.zone, compiled.timer, compiled.files, endpoint
+    return (
+        compiled.settings,
+        compiled.zone,
+        compiled.timer,
+        compiled.files,
+        endpoint,
+        compiled.cycle and [*_of_cycle(compiled.cycle)],
+    )
 
 
 def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
     yield "zone", compiled.zone.key
+    if compiled.cycle:
+        yield from _of_cycle(compiled.cycle)
     if compiled.timer:
         yield "schedule", describe(compiled.timer.schedule)
     for name, value in _flattened(compiled.settings, ""):
@@ -102,6 +112,16 @@ def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
             yield name, value
     if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction) and action.server.is_declared:
         yield from _flattened(action.server.settings, "endpoint/")
+
+
+def _of_cycle(cycle: CyclePlan) -> Iterator[tuple[str, str]]:
+    def in_a_line(element: Element) -> str:
+        return ", ".join(f"{name} {text}" for name, text in _flattened(element, "") if name != "name")
+
+    yield "kind", f"{cycle.kind}{', exclusive' if cycle.is_exclusive else ''}"
+    for flow in cycle.flows.values():
+        yield from ((f"job {flow.name}/{job.settings.name}", in_a_line(job.settings)) for job in flow.jobs)
+    yield from ((f"application {each.name}", in_a_line(each) or "no throttle") for each in cycle.applications)
 
 
 def _flattened(element: Any, prefix: str) -> Iterator[tuple[str, str]]:

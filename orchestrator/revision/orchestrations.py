@@ -19,8 +19,10 @@ from orchestrator.revision.timers import Schedules, check_supply
 
 def compile_orchestration(node: Node, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
     settings = read_element(Orchestration, node, outer.problems)
-    if settings is None:
-        return None
+    return compile_settings(settings, endpoints, schedules, outer) if settings else None
+
+
+def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled:
     if settings.scheduler and settings.scheduler.schedule:
         settings = replace(settings, scheduler=schedules.completed(settings.scheduler))
     zone = settings.scheduler.timezone if settings.scheduler and settings.scheduler.timezone else outer.zone
@@ -53,5 +55,5 @@ def _check_parts(settings: Orchestration, problems: Problems) -> None:
         problems.error(
             written["parameters"], "<parameters> here are a flow's, and there is none; move them into the action"
         )
-    if not written.keys() & {"scheduler", "flow", "rest", "webservice"}:
+    if not settings.has_work and "scheduler" not in written:
         problems.error(settings.at, f'"{settings.identifier}" does nothing; add <rest>, <webservice> or <flow>')

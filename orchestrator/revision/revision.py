@@ -1,7 +1,7 @@
 """A configuration that has passed every check, ready to run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,9 +9,12 @@ from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Action, Lane
 from orchestrator.actions.http.servers import Server
+from orchestrator.actions.parameters import Binding, fields_read_by
 from orchestrator.config.sources import Snapshot
-from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.batches import pool_of
+from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
+from orchestrator.revision.batch_plans import BatchPlan, CyclePlan
 from orchestrator.revision.schedule_settings import Missed, Overlap
 from orchestrator.revision.settings import Orchestration
 from orchestrator.schedule.schedules import Schedule
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from orchestrator.revision.request_schema import RequestSchema
 
 _MOST_NAMES_COMPARED = 2000
+_BRANCH = " | "
+CYCLES = Lane("batch cycles", 0, timedelta())
+"""The dispatcher leaves its runs to the rules of batches."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,11 @@ class Line:
     lane: Lane
     identifier: str | None = None
     limit: int | None = None
+    pool: str | None = None
+
+    def name_in(self, pool: str | None) -> str:
+        """Runs under a throttle have a branch of their own, so that they hold up no others."""
+        return f"{self.name}{_BRANCH}{pool}" if pool and self.lane is not CYCLES else self.name
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class Compiled:
     request_schema: "RequestSchema | None"
     files: frozenset[bytes]
     """The digests of the files that it names."""
+    cycle: CyclePlan | None = None
+    """Instead of steps, if it stands for a cycle of a batch."""
 
     @property
     def identifier(self) -> str:
@@ -70,6 +83,15 @@ class Compiled:
     def step_of_request(self) -> Step:
         return self._step(Step.ACTION, Step.FLOW)
 
+    @property
+    def fields_of_request(self) -> list[Binding]:
+        return fields_read_by(self.steps[self.step_of_request].bindings) if self.steps else []
+
+    @property
+    def output_names(self) -> list[str]:
+        remote = self.settings.rest or self.settings.webservice
+        return [output.name for output in remote.outputs] if remote else []
+
     @cached_property
     def followers(self) -> list[str]:
         return list(dict.fromkeys(name for then in self.settings.then for name in then.replace(",", " ").split()))
@@ -80,6 +102,8 @@ class Compiled:
     @cached_property
     def lines(self) -> Mapping[Step, Line]:
         name, limit = self.identifier, self.settings.concurrency
+        if self.cycle:
+            return {Step.CYCLE: Line(CYCLES.name, CYCLES)}
         return {
             step: Line(f"{action.lane.name} {name}", action.lane, name, limit)
             if limit
@@ -88,6 +112,8 @@ class Compiled:
         }
 
     def _step(self, preferred: Step, other: Step) -> Step:
+        if self.cycle:
+            return Step.CYCLE
         if not self.steps:
             raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
         return preferred if preferred in self.steps else other
@@ -102,6 +128,7 @@ class Revision:
     endpoints: Mapping[str, Server]
     secrets: Mapping[str, Reference]
     orchestrations: Mapping[str, Compiled]
+    batches: Mapping[str, BatchPlan]
 
     @cached_property
     def timers(self) -> Mapping[str, Timer]:
@@ -110,7 +137,14 @@ class Revision:
 
     @cached_property
     def lines(self) -> Mapping[str, Line]:
-        return {line.name: line for each in self.orchestrations.values() for line in each.lines.values()}
+        return {
+            line.name: line for each in self.orchestrations.values() for line in each.lines.values() if not each.cycle
+        }
+
+    @cached_property
+    def throttles(self) -> Mapping[str, int]:
+        applications = ((name, each) for name, batch in self.batches.items() for each in batch.applications.values())
+        return {pool_of(name, each.name): each.throttle for name, each in applications if each.throttle}
 
     @cached_property
     def renamed(self) -> Mapping[str, str]:
@@ -140,7 +174,7 @@ class Revision:
             return found
         # A flood of bad messages must not cost a search through every name for each.
         names = self.orchestrations if len(self.orchestrations) <= _MOST_NAMES_COMPARED else ()
-        raise Refusal(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, names)}")
+        raise NotFound(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, names)}")
 
     def find_enabled(self, identifier: str) -> Compiled:
         found = self.find(identifier)
@@ -151,6 +185,16 @@ class Revision:
     def action(self, identifier: str, step: Step) -> Action | None:
         found = self.orchestrations.get(identifier)
         return found.steps.get(step) if found else None
+
+    def find_batch(self, name: str) -> BatchPlan:
+        if name not in self.batches:
+            raise NotFound(f"there is no batch {quoted(name)}{hint(name, self.batches)}")
+        return self.batches[name]
+
+    def line_named(self, name: str) -> Line | None:
+        trunk, _, pool = name.partition(_BRANCH)
+        line = self.lines.get(trunk)
+        return replace(line, name=name, pool=pool) if line and pool else line
 
     def line(self, identifier: str, step: Step) -> Line | None:
         """None while the runs of this step have to wait: it is removed or disabled."""

@@ -6,12 +6,23 @@ from enum import StrEnum
 from zoneinfo import ZoneInfo
 
 from orchestrator.config.elements import Element, attribute, child, children, text
-from orchestrator.config.values import DURATION, NAME, QUEUE, TIME_OF_DAY, WORDS, ZONE, Kind, one_of, whole_number
+from orchestrator.config.values import (
+    DURATION,
+    NAME,
+    QUEUE,
+    TIME_OF_DAY,
+    WEEKDAYS,
+    WORDS,
+    ZONE,
+    Kind,
+    listed,
+    one_of,
+    whole_number,
+)
 from orchestrator.schedule.cron import Dialect
 from orchestrator.schedule.schedules import Roll
 
 TIMER_QUEUE = "orchestrator.timers"
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 class Consumer(StrEnum):
@@ -32,23 +43,9 @@ class Overlap(StrEnum):
     CANCEL = "cancel"
 
 
-def _words(written: str) -> list[str]:
-    return written.replace(",", " ").replace(";", " ").split()
-
-
-def _weekend(written: str) -> tuple[int, ...]:
-    days = set()
-    for word in _words(written.lower()):
-        named = [number for number, name in enumerate(_WEEKDAYS) if len(word) >= 3 and name.startswith(word)]
-        if not named:
-            raise ValueError("is not a list of days such as SAT SUN")
-        days.add(named[0])
-    return tuple(sorted(days))
-
-
 def _dates(written: str) -> frozenset[date]:
     days: set[date] = set()
-    for word in _words(written):
+    for word in listed(written):
         try:
             first, last = (
                 date.fromisoformat(each) for each in (word.partition("/")[0], word.partition("/")[2] or word)
@@ -103,7 +100,7 @@ class Calendar(Element):
     name: str = attribute(NAME, "")
     holidays: tuple[HolidaySource, ...] = children(HolidaySource, "")
     weekend: tuple[int, ...] | None = child(
-        Kind("weekdays", _weekend), "Such as `FRI SAT`. By default that of the first `<holidays>`, or `SAT SUN`.", None
+        WEEKDAYS, "Such as `FRI SAT`. By default that of the first `<holidays>`, or `SAT SUN`.", None
     )
     closed: tuple[frozenset[date], ...] = children(
         Kind("dates", _dates), "Dates, or ranges as `2027-12-24/2027-12-31`."

@@ -23,33 +23,17 @@ from orchestrator.config.values import (
     whole_number,
 )
 from orchestrator.model.problems import Problems
+from orchestrator.revision.batch_settings import Batch
+from orchestrator.revision.retry_settings import Retry
 from orchestrator.revision.schedule_settings import Calendar, NamedSchedule, Scheduler
+
+_WORK = frozenset({"flow", "rest", "webservice", "cycle"})
 
 
 class History(StrEnum):
     FULL = "full"
     SUMMARY = "summary"
     MINIMAL = "minimal"
-
-
-class RetryOn(StrEnum):
-    FAILED = "failed"
-    SUBMISSION = "submission"
-    JOB = "job"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Retry(Element):
-    """Gives a failed run further attempts. It never repeats an `unknown` one, or one whose values do not map."""
-
-    attempts: int = attribute(whole_number(1, 1000), "How many in all, the first included.", 3)
-    backoff: timedelta = attribute(
-        DURATION, "The first wait. Each further one is twice as long.", timedelta(seconds=10)
-    )
-    max_backoff: timedelta = attribute(DURATION, "The longest wait, unless `backoff` is longer.", timedelta(hours=1))
-    on: RetryOn = attribute(
-        one_of(RetryOn), "Any failure, or only a refused `submission` or a tracked `job`.", RetryOn.FAILED
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +67,10 @@ class Orchestration(Element):
     @property
     def identifier(self) -> str:
         return self.name.current
+
+    @property
+    def has_work(self) -> bool:
+        return not _WORK.isdisjoint(self.written)
 
     @property
     def former_names(self) -> list[str]:
@@ -131,3 +119,4 @@ class Root(Element):
     schedules: tuple[NamedSchedule, ...] = children(NamedSchedule, "", "Schedule")
     endpoints: tuple[Endpoint, ...] = children(Endpoint, "", "Endpoint")
     orchestrations: tuple[Orchestration, ...] = children(Orchestration, "", "Orchestration")
+    batches: tuple[Batch, ...] = children(Batch, "", "Batch")

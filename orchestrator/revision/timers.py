@@ -60,8 +60,7 @@ class Schedules:
             seed = hashlib.sha256((settings.former_names or [settings.identifier])[0].encode()).digest()
             schedule = replace(schedule, delay=int.from_bytes(seed[:8]) % (int(scheduler.jitter.total_seconds()) + 1))
         queue = scheduler.queue_name
-        has_work = bool(settings.written.keys() & {"flow", "rest", "webservice"})
-        is_external = not has_work or bool(queue and queue.consumer is Consumer.EXTERNAL)
+        is_external = not settings.has_work or bool(queue and queue.consumer is Consumer.EXTERNAL)
         return Timer(schedule, queue.name if queue else TIMER_QUEUE, is_external, scheduler.missed, scheduler.overlap)
 
     def _schedule(self, when: When, zone: ZoneInfo) -> Schedule | None:

@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, exists, insert, select, update
 
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Hold, State, Step
+from orchestrator.revision.retry_settings import RetryOn
 from orchestrator.revision.revision import Revision
-from orchestrator.revision.settings import RetryOn
 from orchestrator.rules.routing import route
 from orchestrator.rules.runs import new_submission_key
 from orchestrator.store.queries import among
@@ -87,5 +87,5 @@ def _again(tx: Transaction, revision: Revision, run: Row, state: State, reason: 
         "in_doubt": state is State.UNKNOWN,
         "pinned_revision": None,
         "resends": 0,
-        **route(tx, revision, run.identifier, Step(run.step), reason),
+        **route(tx, revision, run.identifier, Step(run.step), reason, run.pool),
     }

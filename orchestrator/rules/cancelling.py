@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from sqlalchemy import update
 
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import State
+from orchestrator.model.runs import UNDER_WAY, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.executions import stop_executions
 from orchestrator.rules.endings import end_runs
+from orchestrator.rules.families import members_in
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
@@ -16,8 +18,13 @@ _ASK_TO_STOP = update(runs).where(among(runs.c.id))
 
 
 def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
-    """A queued run ends at once. One that is at work is marked, for a node to stop."""
+    """A queued run ends at once. One that is at work is marked, for a node to stop. A cycle takes its jobs with it."""
     tx.change_among(_ASK_TO_STOP, [run.id for run in chosen], cancelled_by=by)
-    tx.change_among(_ASK_TO_STOP, [run.id for run in chosen if run.state == State.RUNNING], errand_at=tx.now)
+    running = [run for run in chosen if run.state == State.RUNNING]
+    tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step != Step.CYCLE], errand_at=tx.now)
     outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
     end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])
+    if cycles := [run for run in running if run.step == Step.CYCLE]:
+        families = stop_executions(tx, [run.id for run in cycles])
+        end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in cycles])
+        cancel_runs(tx, revision, members_in(tx, families, UNDER_WAY), by)

@@ -20,23 +20,24 @@ from orchestrator.store.transaction import Transaction
 class Catalog:
     """Holds the live revision, and compiles it from the store when another process has changed it."""
 
-    def __init__(self) -> None:
-        self._digest: str | None = None
-        self._revision: Revision | None = None
+    def __init__(self, lender: "Catalog | None" = None) -> None:
+        """Threads whose transactions may see different revisions need catalogs of their own. One can lend its own."""
+        self._lender = lender or self
+        self._held: tuple[str | None, Revision | None] = None, None
 
     def remember(self, revision: Revision) -> None:
-        self._digest, self._revision = revision.snapshot.digest, revision
+        self._held = revision.snapshot.digest, revision
 
     def has_live(self, tx: Transaction) -> bool:
-        return self._digest == tx.revision_digest
+        return self._held[0] == tx.revision_digest
 
     def live(self, tx: Transaction) -> Revision:
         if tx.revision_id is None:
             raise Refusal("no configuration has been loaded into this store yet; start `orchestrator serve`")
-        if self._revision is None or not self.has_live(tx):
-            self._revision = compile_snapshot(stored_snapshot(tx, tx.revision_id)).require()
-            self._digest = tx.revision_digest
-        return self._revision
+        held = (revision for digest, revision in (self._held, self._lender._held) if digest == tx.revision_digest)
+        revision = next(held, None) or compile_snapshot(stored_snapshot(tx, tx.revision_id)).require()
+        self._held = tx.revision_digest, revision
+        return revision
 
     def live_if_it_compiles(self, tx: Transaction) -> Revision | None:
         """A newer release may refuse a stored revision. That must not keep a repaired file from replacing it."""

@@ -1,7 +1,7 @@
 """Takes queued runs for sending, as far as every limit allows. Limits are counted here, in the store."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -12,6 +12,7 @@ from orchestrator.actions.action import Lane
 from orchestrator.actions.flows.action import LANE_PREFIX, WORKER_LIMIT
 from orchestrator.model.runs import Claim, State, Step
 from orchestrator.revision.revision import Line, Revision
+from orchestrator.rules.batches.switches import throttles
 from orchestrator.rules.nodes import is_alive
 from orchestrator.rules.overlap import is_in_doubt_and_recent
 from orchestrator.rules.rates import room_in_rate, use_rate
@@ -46,13 +47,13 @@ _SENDING = (
     .where(runs.c.state == fixed(State.SENDING))
     .group_by(runs.c.lane, runs.c.owner)
 )
+_TAKES_A_SLOT = UNFINISHED, or_(runs.c.state != fixed(State.UNKNOWN), is_in_doubt_and_recent(runs))
 _UNFINISHED = (
     select(runs.c.identifier, func.count().label("number"))
-    .where(
-        UNFINISHED, among(runs.c.identifier), or_(runs.c.state != fixed(State.UNKNOWN), is_in_doubt_and_recent(runs))
-    )
+    .where(among(runs.c.identifier), *_TAKES_A_SLOT)
     .group_by(runs.c.identifier)
 )
+IN_POOL = select(runs.c.family).where(runs.c.pool == bindparam("pool"), *_TAKES_A_SLOT)
 _IN_ORDER = (
     select(runs.c.id)
     .where(READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
@@ -67,6 +68,8 @@ CLAIMED = (
     runs.c.due_at,
     runs.c.fields,
     runs.c.submission_key,
+    runs.c.context,
+    (runs.c.attempts - 1 - runs.c.resends).label("rerun"),
 )
 
 
@@ -90,20 +93,19 @@ _CLAIM_OF = _claiming(runs.c.identifier.in_(bindparam("names", expanding=True)))
 
 def claim_in(row: Row, owner: str) -> Claim:
     """From the columns `CLAIMED`, and then a revision."""
-    run_id, attempt, identifier, step, due_at, fields, key, revision_id = row[:8]
-    return Claim(run_id, attempt, owner, identifier, Step(step), due_at, fields, key, revision_id)
+    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + 1])
 
 
 def claim_runs(tx: Transaction, revision: Revision, node: str, allowance_of: Callable[[Lane], Allowance]) -> Claimed:
     claimed = Claimed()
-    lines = [revision.lines[row.value] for row in tx.rows(_READY_LINES) if row.value in revision.lines]
+    lines = [line for row in tx.rows(_READY_LINES) if (line := revision.line_named(row.value))]
     if not lines or not is_alive(tx, node):
         return claimed
-    room = _Room(tx, node, lines, allowance_of)
+    room = _Room(tx, revision, node, lines, allowance_of)
     lines = [line for line in lines if room.for_line(line) > 0]
-    pools = Counter(_pool(line.lane) for line in lines)
+    kinds = Counter(_kind(line.lane) for line in lines)
     # Lines that share a limit are served by the urgency and age of their first runs.
-    lines.sort(key=lambda line: _head(tx, line) if pools[_pool(line.lane)] > 1 else (0, 0))
+    lines.sort(key=lambda line: _head(tx, line) if kinds[_kind(line.lane)] > 1 or line.pool else (0, 0))
     for line in lines:
         if (most := room.for_line(line)) <= 0:
             continue
@@ -122,7 +124,13 @@ def unfinished_runs(tx: Transaction, identifiers: Collection[str]) -> Counter[st
     return Counter({row.identifier: row.number for row in tx.rows_among(_UNFINISHED, identifiers, now=tx.now)})
 
 
-def _pool(lane: Lane) -> str:
+def room_in_pools(tx: Transaction, configured: Mapping[str, int], pools: Collection[str]) -> dict[str, int]:
+    """For those that have a throttle."""
+    limits = throttles(tx, configured)
+    return {pool: limits[pool] - len(tx.rows(IN_POOL, pool=pool, now=tx.now)) for pool in pools if pool in limits}
+
+
+def _kind(lane: Lane) -> str:
     return LANE_PREFIX if lane.name.startswith(LANE_PREFIX) else lane.name
 
 
@@ -133,7 +141,12 @@ def _head(tx: Transaction, line: Line) -> tuple[int, int]:
 
 class _Room:
     def __init__(
-        self, tx: Transaction, node: str, lines: list[Line], allowance_of: Callable[[Lane], Allowance]
+        self,
+        tx: Transaction,
+        revision: Revision,
+        node: str,
+        lines: list[Line],
+        allowance_of: Callable[[Lane], Allowance],
     ) -> None:
         self.allowances = {line.lane.name: allowance_of(line.lane) for line in lines}
         self._sending: Counter[str] = Counter()
@@ -142,17 +155,23 @@ class _Room:
             self._sending[row.lane] += row.number
             self._free_workers -= row.number if row.owner == node and row.lane.startswith(LANE_PREFIX) else 0
         self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
+        pools = {line.pool for line in lines if line.pool}
+        self._left_in_pool = room_in_pools(tx, revision.throttles, pools) if pools else {}
 
     def for_line(self, line: Line) -> int:
         room = self.allowances[line.lane.name].limit - self._sending[line.lane.name]
         if line.limit:
             room = min(room, line.limit - self._unfinished[line.identifier or ""])
-        return min(room, self._free_workers) if _pool(line.lane) == LANE_PREFIX else room
+        if line.pool in self._left_in_pool:
+            room = min(room, self._left_in_pool[line.pool])
+        return min(room, self._free_workers) if _kind(line.lane) == LANE_PREFIX else room
 
     def use(self, line: Line, count: int) -> None:
         self._sending[line.lane.name] += count
         self._unfinished[line.identifier or ""] += count
-        self._free_workers -= count if _pool(line.lane) == LANE_PREFIX else 0
+        if line.pool in self._left_in_pool:
+            self._left_in_pool[line.pool] -= count
+        self._free_workers -= count if _kind(line.lane) == LANE_PREFIX else 0
 
 
 def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowance) -> list[Claim]:
@@ -162,6 +181,7 @@ def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowan
             "now": tx.now,
             "live": tx.revision_id,
             "deadline_at": tx.now + line.lane.timeout,
+            "account": line.lane.account,
         }
         return list(tx.rows(statement, room=most, owner=node, **values, **more))
 

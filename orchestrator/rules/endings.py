@@ -15,6 +15,7 @@ from orchestrator.rules.attempts import retry_later, wait_before_retry
 from orchestrator.rules.children import start_children
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.results import send_results
+from orchestrator.rules.stirring import stir
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
@@ -86,6 +87,9 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
     _thin_out(tx, revision, [run for run, outcome in endings if outcome.state is State.SUCCEEDED])
     retry_later(tx, revision, retries)
     send_results(tx, final)
+    stir(
+        tx, [(run.family, outcome.outputs if run.id == run.family else None) for run, outcome in endings if run.family]
+    )
     if timers := {run.timer for run, _ in endings if run.timer}:
         release_firings(tx, timers)
 

@@ -162,7 +162,7 @@ def _start(tx: Transaction, revision: Revision, compiled: Compiled, timer: Row, 
         seen = find_keys(tx, keys)
         instants = [due for key, due in keys.items() if key not in seen]
         tx.change_each(INSERT_KEY, [{"key": key} for key in keys.keys() - seen.keys()])
-    if compiled.timer and compiled.timer.is_external and not (fields and compiled.steps):
+    if compiled.timer and compiled.timer.is_external and not (fields and compiled.settings.has_work):
         queue = compiled.timer.queue
         post(
             tx, [outgoing(firing_message(Firing(name, due), queue, compiled.zone, xml_of(fields))) for due in instants]

@@ -58,12 +58,14 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
         if latest:
             tx.change(_EXTEND, run=latest.id, missed=count, due_at=gap.last, reason=reason, ended_at=tx.now)
             continue
-        step = compiled.step_of_firing if compiled and compiled.steps else Step.ACTION
+        step = compiled.step_of_firing if compiled and compiled.settings.has_work else Step.ACTION
         run = NewRun(run_ids[-1], gap.identifier, step, Origin.TIMED, gap.last, state=State.SKIPPED, reason=reason)
         run.timer, run.missed, run.missed_from = gap.identifier, count, first
         if gap.fields is not None:
             run.timer, run.fields = None, gap.fields
-            run.step = compiled.step_of_request if compiled and compiled.steps and gap.fields != "{}" else step
+            run.step = (
+                compiled.step_of_request if compiled and compiled.settings.has_work and gap.fields != "{}" else step
+            )
         new.append(run)
         tx.note_run(run.id, run.identifier, run.state, reason)
     create_runs(tx, revision, new)

@@ -38,6 +38,8 @@ class Report:
     polling: dict[str, str] = field(default_factory=dict)
     """Those whose polls back off, and why."""
     troubles: dict[str, str] = field(default_factory=dict)
+    url: str | None = None
+    """Where it serves HTTP."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ _GIVE_BACK = (
     update(runs)
     .where(runs.c.id == bindparam("run"))
     .values(state=State.QUEUED, attempts=runs.c.attempts - 1)
-    .values(owner=None, started_at=None, ended_at=None, deadline_at=None, errand_at=None, errand_owner=None)
+    .values(
+        account=None, owner=None, started_at=None, ended_at=None, deadline_at=None, errand_at=None, errand_owner=None
+    )
 )
 _LAST_ATTEMPT = (attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
 _TAKE_BACK = (
@@ -93,7 +95,7 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
                 "reply": outcome.reply,
                 "hold": Hold.DELAY if delay else None,
                 "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
-                **route(tx, revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}"),
+                **route(tx, revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}", run.pool),
             }
         )
     tx.change_each(_GIVE_BACK, changes)

@@ -5,11 +5,15 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, Table, bindparam, delete, exists, func, select
 
 from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.rules.batches.days import prune_a_day
 from orchestrator.rules.nodes import Life
 from orchestrator.store.queries import among
 from orchestrator.store.tables import (
+    answers,
     attempts,
     audit,
+    batch_executions,
+    batch_jobs,
     contents,
     keys,
     nodes,
@@ -22,8 +26,12 @@ from orchestrator.store.transaction import Transaction
 
 _STEP = 500
 _KEPT_STATES = (*UNDER_WAY, State.UNKNOWN)
+# A batch's runs go only after their day, whose statuses are read from them.
+_IS_IN_A_BATCH = exists().where(batch_jobs.c.run_id == runs.c.family) | exists().where(
+    batch_executions.c.request_id == runs.c.id
+)
 _NEXT_RUNS = (
-    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key)
+    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key, _IS_IN_A_BATCH.label("is_needed"))
     .where(runs.c.id > bindparam("after"))
     .order_by(runs.c.id)
     .limit(_STEP)
@@ -48,7 +56,7 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     """
     page = tx.rows(_NEXT_RUNS, after=after)
     young = next((number for number, run in enumerate(page) if cutoff <= run.created_at <= tx.now), None)
-    old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff]
+    old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff and not run.is_needed]
     tx.change_among(delete(attempts).where(among(attempts.c.run_id)), [run.id for run in old])
     tx.change_among(delete(keys).where(among(keys.c.key)), [run.key for run in old if run.key])
     if tx.change_among(delete(runs).where(among(runs.c.id)), [run.id for run in old]):
@@ -60,14 +68,15 @@ def prune_the_rest(tx: Transaction, cutoff: datetime) -> bool:
     """Returns whether there may be more."""
     removed = [
         _some(tx, rejections, rejections.c.settled_at < cutoff),
+        _some(tx, answers, answers.c.at < cutoff),
         _some(tx, audit, audit.c.at < cutoff),
         _some(tx, nodes, (nodes.c.state != Life.ALIVE) & (nodes.c.heartbeat_at < cutoff)),
     ]
-    return max(removed) == _STEP or _prune_a_revision(tx, cutoff)
+    return max(removed) == _STEP or prune_a_day(tx, cutoff) or _prune_a_revision(tx, cutoff)
 
 
 def _some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> int:
-    chosen = select(table.c.id).where(is_old).order_by(table.c.id).limit(_STEP)
+    chosen = select(table.c.id).where(is_old).limit(_STEP)
     return tx.change(delete(table).where(table.c.id.in_(chosen.correlate(None))))
 
 

@@ -5,6 +5,8 @@ import socket
 from sqlalchemy import delete, insert, select
 
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.days import open_first_days
+from orchestrator.rules.batches.switches import end_edited_switches
 from orchestrator.rules.catalog import Catalog, store_sources
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
 from orchestrator.rules.missed import count_missed
@@ -50,6 +52,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
             if (rate := each.lane.rate)
         },
         limits={name: each.settings.concurrency for name, each in revision.orchestrations.items()},
+        throttles=revision.throttles,
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )
@@ -60,6 +63,8 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         rename(tx, former, name)
     replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")
     _show_absences(tx, foresight)
+    end_edited_switches(tx, revision)
+    open_first_days(tx, revision)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)

@@ -95,6 +95,7 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
     if parent:
         run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1
         run.due_at, run.timer, run.user = parent.due_at, parent.timer, parent.user
+        run.context, run.family, run.pool = parent.context, parent.family, parent.pool
     if arrival.twin_of:
         run.state = State.UNKNOWN
         run.reason = (

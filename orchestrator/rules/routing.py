@@ -1,6 +1,6 @@
 """Puts queued runs in the line that the live revision gives them, or sets them aside with the reason."""
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from orchestrator.model.runs import State, Step
 from orchestrator.revision.revision import Revision
@@ -10,18 +10,23 @@ from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 _IS_QUEUED = runs.c.state == fixed(State.QUEUED)
-_ROUTES = select(runs.c.identifier, runs.c.step, runs.c.line).where(_IS_QUEUED).distinct()
-_MOVE = update(runs).where(_IS_QUEUED, runs.c.identifier == bindparam("name"), runs.c.step == bindparam("of_step"))
+_ROUTES = select(runs.c.identifier, runs.c.step, runs.c.pool, runs.c.line).where(_IS_QUEUED).distinct()
+_MOVE = update(runs).where(
+    _IS_QUEUED,
+    runs.c.identifier == bindparam("name"),
+    runs.c.step == bindparam("of_step"),
+    func.coalesce(runs.c.pool, "") == bindparam("of_pool"),
+)
 
 
 def route(
-    tx: Transaction, revision: Revision, identifier: str, step: Step, reason: str | None = None
+    tx: Transaction, revision: Revision, identifier: str, step: Step, reason: str | None = None, pool: str | None = None
 ) -> dict[str, str | None]:
     """The `lane`, the `line` and the `reason` of a queued run."""
     if line := revision.line(identifier, step):
         if paused := why_paused(tx, revision, identifier, line.lane.name):
             return {"lane": line.lane.name, "line": None, "reason": paused}
-        return {"lane": line.lane.name, "line": line.name, "reason": reason}
+        return {"lane": line.lane.name, "line": line.name_in(pool), "reason": reason}
     compiled = revision.orchestrations.get(identifier)
     lack = "is removed" if not compiled else f"has no {step}" if compiled.settings.enabled else "is disabled"
     return {"lane": None, "line": None, "reason": f'waiting: the orchestration "{identifier}" {lack}'}
@@ -29,6 +34,6 @@ def route(
 
 def reroute_queued(tx: Transaction, revision: Revision) -> None:
     for row in tx.rows(_ROUTES):
-        wanted = route(tx, revision, row.identifier, Step(row.step))
+        wanted = route(tx, revision, row.identifier, Step(row.step), pool=row.pool)
         if wanted["line"] is None or wanted["line"] != row.line:
-            tx.change(_MOVE, name=row.identifier, of_step=row.step, **wanted)
+            tx.change(_MOVE, name=row.identifier, of_step=row.step, of_pool=row.pool or "", **wanted)

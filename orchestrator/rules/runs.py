@@ -1,7 +1,7 @@
 """Brings runs into being."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,10 +11,10 @@ from orchestrator.model.runs import Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 
 _INSERT = insert(runs)
-# A timer or a person does not wait behind a firing's children, nor those behind a backlog of Requests.
+# A timer or a person does not wait behind a firing's children or a batch, nor those behind a backlog of Requests.
 _URGENT = (Origin.TIMED, Origin.ONLINE)
 
 
@@ -43,6 +43,9 @@ class NewRun:
     result_type: str | None = None
     retried_by: str | None = None
     key: str | None = None
+    context: Mapping[str, str] | None = None
+    family: int | None = None
+    pool: str | None = None
 
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
@@ -51,10 +54,10 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
         is_queued = run.state is State.QUEUED
         rows.append(
             vars(run)
-            | route(tx, revision, run.identifier, run.step, run.reason)
+            | route(tx, revision, run.identifier, run.step, run.reason, run.pool)
             | {
                 "resends": 0,
-                "priority": 0 if run.origin in _URGENT else 1 if run.timer else 2,
+                "priority": 0 if run.origin in _URGENT else 1 if run.timer or run.family else 2,
                 "created_at": tx.now,
                 "ended_at": None if is_queued else tx.now,
                 "expires_at": _expiry(tx, revision, run) if is_queued else None,
@@ -62,6 +65,9 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
                 "submission_key": new_submission_key(),
             }
         )
+        if run.step is Step.CYCLE:
+            rows[-1]["pool"] = None  # It takes no slot; its jobs do.
+            tx.topics.add(Topic.FAMILIES)
         if not is_queued:
             rows[-1]["reason"] = run.reason
     tx.change_each(_INSERT, rows)
@@ -69,8 +75,8 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
 
 def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
     """`start_within` counts from when a firing was to be sent, and for any other run from now."""
-    compiled = revision.orchestrations[run.identifier]
-    if not (within := compiled.settings.start_within):
+    compiled = revision.orchestrations.get(run.identifier)
+    if not compiled or not (within := compiled.settings.start_within):
         return run.expires_at
     since = tx.now
     if run.origin is Origin.TIMED and not run.retried_by:

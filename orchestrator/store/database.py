@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 
 from sqlalchemy import Connection, PoolProxiedConnection, inspect, select, text, update
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
@@ -35,6 +36,9 @@ class ReadOnly(Exception):
     orig = "the database is read-only"
 
 
+OUTAGES = (OperationalError, InterfaceError, ReadOnly)
+
+
 class Store:
     def __init__(self, location: str, clock: Clock, *, create: bool = False) -> None:
         """`location` is a URL, or the path of a SQLite file."""
@@ -45,6 +49,8 @@ class Store:
         self._engine = self.backend.engine
         self._watching: PoolProxiedConnection | None = None
         self._watch_lock = threading.Lock()
+        self._on_commit: Callable[[Transaction], None] = lambda _: None
+        self._joined: Transaction | None = None
         try:
             self._bring_up_to_date(create)
         except BaseException as error:
@@ -57,14 +63,32 @@ class Store:
         self._stop_watching()
         self._engine.dispose()
 
+    def telling(self, on_commit: Callable[[Transaction], None]) -> "Store":
+        view = copy(self)
+        view._on_commit = on_commit
+        return view
+
+    @contextmanager
+    def as_one(self) -> Iterator["Store"]:
+        """Yields a view whose reads and writes all share one transaction."""
+        view = copy(self)
+        with self.write() as view._joined:
+            yield view
+
     @contextmanager
     def read(self) -> Iterator[Transaction]:
+        if self._joined:
+            yield self._joined
+            return
         with self._engine.connect() as connection:
             self.backend.begin_read(connection)
             yield Transaction(connection, self.backend, self.clock.now(), connection.execute(_CONTROL).one())
 
     @contextmanager
     def write(self, *, is_moving: bool = False) -> Iterator[Transaction]:
+        if self._joined:
+            yield self._joined
+            return
         with self._engine.connect() as connection:
             locked = self._lock(connection)
             if locked.moved_to and not is_moving:
@@ -75,6 +99,7 @@ class Store:
                 tx.generation += 1
                 connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in locked._fields if name != "id"})
             connection.commit()
+        self._on_commit(tx)
 
     def why_closed(self, moved_to: str) -> str:
         if moved_to == UNFINISHED_MOVE:

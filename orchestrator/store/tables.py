@@ -44,7 +44,7 @@ def _message_columns() -> list[Column[Any]]:
 # Given a bare state, SQLite would prefer the index of states to this one's, and read the whole backlog.
 READY = text("state || '' = 'queued' AND hold IS NULL")
 UNFINISHED = text("state IN ('sending', 'running', 'unknown')")
-ATTEMPT_COLUMNS = tuple(column.name for column in _attempt_columns())
+ATTEMPT_COLUMNS = (*(column.name for column in _attempt_columns()), "account")
 MESSAGE_COLUMNS = tuple(column.name for column in _message_columns())
 
 # One row. Every write transaction locks it first, so writes are serial on both databases and across nodes.
@@ -106,6 +106,10 @@ runs = Table(
     *_attempt_columns(),
     Column("outputs", Text),
     Column("fields", Text, nullable=False),
+    Column("account", Prose),
+    Column("context", Document),
+    Column("family", BigInteger),  # The run that it is or descends from, if something waits for all of those.
+    Column("pool", Text),  # The batch and the application whose throttle counts it.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -113,6 +117,8 @@ runs = Table(
     _partial("runs_ready", "line", "priority", "id", where=READY.text),
     _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
     _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
+    _partial("runs_by_family", "family", "state", where="family IS NOT NULL"),
+    _partial("runs_by_pool", "pool", "state", where="pool IS NOT NULL"),
     _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),
     _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     _partial("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
@@ -129,7 +135,11 @@ attempts = Table(
     Column("reason", Prose),
     Column("submission_key", Text, nullable=False),
     *_attempt_columns(),
+    Column("account", Prose),
 )
+
+# Families in which a run has ended, until what waits for them has been told.
+stirred = Table("stirred", metadata, Column("family", BigInteger, nullable=False), Column("outputs", Document))
 
 # Apart from the runs, so that a key can outlive its run, and many missed firings can share one.
 keys = Table(
@@ -179,6 +189,7 @@ rejections = Table(
     Column("settled_as", Prose),
     *_message_columns(),
     _partial("rejections_open", "id", where="settled_at IS NULL"),
+    _partial("rejections_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
 )
 
@@ -254,6 +265,7 @@ revisions = Table(
     Column("queues", Document, nullable=False),
     Column("request_queue", Text, nullable=False),
     Column("changes", Document, nullable=False),
+    Column("throttles", Document),
 )
 
 revision_sources = Table(
@@ -297,5 +309,121 @@ audit = Table(
     Column("action", Text, nullable=False),
     Column("subject", Prose, nullable=False),
     Column("comment", Prose),
+    Column("origin", Prose),
     sqlite_autoincrement=True,
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("password_hash", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("label", Prose, nullable=False),
+    Column("digest", LargeBinary, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("expires_at", Instant),
+)
+
+# What the API has answered to requests with an Idempotency-Key.
+answers = Table(
+    "answers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("request", LargeBinary, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("answers_by_time", "at"),
+)
+
+batch_days = Table(
+    "batch_days",
+    metadata,
+    Column("batch", Text, primary_key=True),
+    Column("business_date", Sortable, primary_key=True),
+    Column("opened_at", Instant, nullable=False),
+    Column("opened_by", Prose, nullable=False),
+    Column("closed_at", Instant),
+    Column("closed_by", Prose),
+    Column("had_failure", Boolean, nullable=False),
+    _partial("batch_days_open", "batch", where="closed_at IS NULL"),
+)
+
+# One pass through a flow or a process. It is loaded when its day opens, which fixes its graph.
+batch_executions = Table(
+    "batch_executions",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),  # A job's id is this plus its position.
+    Column("batch", Text, nullable=False),
+    Column("business_date", Sortable, nullable=False),
+    Column("cycle", Text, nullable=False),
+    Column("flow", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("is_exclusive", Boolean, nullable=False),
+    Column("serves_nightly", Boolean, nullable=False),
+    Column("phase", Text, nullable=False),
+    Column("request_id", BigInteger),  # The run of its cycle.
+    Column("is_timed", Boolean),
+    Column("requested_by", Prose),
+    Column("parameters", Document),
+    Column("due_at", Instant),
+    Column("started_at", Instant),
+    Column("ended_at", Instant),
+    Index("batch_executions_by_day", "batch", "business_date", "cycle", "flow", "id"),
+    Index("batch_executions_by_phase", "phase", "batch"),
+    _partial("batch_executions_by_request", "request_id", where="request_id IS NOT NULL"),
+)
+
+batch_jobs = Table(
+    "batch_jobs",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("execution_id", BigInteger, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("signal", Text, nullable=False),  # Its business date and its path, by which other flows wait for it.
+    Column("application", Text),
+    Column("starts", Text, nullable=False),
+    Column("step", Text, nullable=False),
+    Column("arguments", Prose),
+    Column("skip_on_error", Boolean, nullable=False),
+    Column("disabled", Prose),  # Why.
+    Column("after", Document, nullable=False),  # Positions in its flow, like the followers.
+    Column("followers", Document, nullable=False),
+    Column("needs", Document),  # Paths in other flows.
+    Column("events", Document),
+    Column("then", Document),
+    Column("blockers", Integer, nullable=False),
+    Column("awaits", Text),  # The first signal that it was found to lack.
+    Column("arrived", Document),
+    Column("held_by", Prose),
+    Column("skipped_by", Prose),
+    Column("run_id", BigInteger),
+    Column("outputs", Document),
+    Column("succeeded_at", Instant),
+    Column("passed_at", Instant),  # It is over, and so is all that it follows in its flow.
+    Column("announced_at", Instant),
+    Index("batch_jobs_by_execution", "execution_id", "passed_at"),
+    Index("batch_jobs_by_signal", "signal"),
+    _partial("batch_jobs_by_run", "run_id", where="run_id IS NOT NULL"),
+    _partial("batch_jobs_awaiting", "awaits", where="awaits IS NOT NULL"),
+)
+
+# What people have set over a batch's configuration.
+batch_switches = Table(
+    "batch_switches",
+    metadata,
+    Column("batch", Text, primary_key=True),
+    Column("switch", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("value", Integer, nullable=False),
+    Column("configured", Integer, nullable=False),  # The file's value at the time. An edit of that ends the switch.
+    Column("set_by", Prose, nullable=False),
 )

@@ -25,6 +25,7 @@ class Topic(Enum):
     OUTBOX = auto()
     TIMERS = auto()
     REVISION = auto()
+    FAMILIES = auto()
 
 
 class Transaction:

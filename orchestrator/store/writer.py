@@ -4,25 +4,24 @@ import asyncio
 import queue
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy.exc import InterfaceError, OperationalError
 
 from orchestrator.model.problems import Refusal
-from orchestrator.store.database import ReadOnly, Store
+from orchestrator.store.database import OUTAGES, Store
 from orchestrator.store.transaction import Topic, Transaction
 
 T = TypeVar("T")
+_Step = Callable[[Transaction], None]
 
 _POLL_SECONDS = 0.07
 _LONGEST_PAUSE = 2.0
 _MOST_WRITERS = 100
 _PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
-_OUTAGES = (OperationalError, InterfaceError, ReadOnly)
 
 log = structlog.get_logger()
 
@@ -42,8 +41,8 @@ class _Write:
 
 class Writer:
     def __init__(self, store: Store, on_commit: Callable[[Transaction], None]) -> None:
-        self.closing_step: Callable[[Transaction], None] = lambda _: None
-        """Ends every transaction, so that what it starts shares a commit with what made it possible."""
+        self.closing_steps: list[_Step] = []
+        """They end every transaction, so that what they start shares a commit with what made it possible."""
         self._store = store
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
@@ -60,6 +59,10 @@ class Writer:
         self._waiting.put(_Write(work, done))
         return await done
 
+    def nudge(self) -> None:
+        """Has it look at once for what was written beside it. Any thread may call this."""
+        self._waiting.put(None)
+
     async def close(self) -> None:
         self._closing.set()
         self._waiting.put(None)
@@ -70,7 +73,7 @@ class Writer:
             group = self._gather()
             try:
                 if group or self._is_stale():
-                    self._commit(group, self.closing_step)
+                    self._commit(group, self.closing_steps)
             except Exception:
                 self._commit_apart(group)
 
@@ -89,18 +92,21 @@ class Writer:
         """One bad write must not fail its neighbours."""
         for write in group:
             try:
-                self._commit([write], lambda _: None)
+                self._commit([write], ())
             except Exception as error:
                 self._loop.call_soon_threadsafe(_settle, write.done, write.done.set_exception, error)
-        try:
-            self._commit([], self.closing_step)
-        except Refusal:
-            self._closing.wait(1)  # Whoever wrote has been told.
-        except Exception:
-            log.exception("store.closing_step_failed")
+        has_failed = False
+        for step in self.closing_steps:
+            try:
+                self._commit([], [step])
+            except Exception as error:
+                has_failed = True
+                if not isinstance(error, Refusal):  # Of that, whoever wrote has been told.
+                    log.exception("store.closing_step_failed")
+        if has_failed:
             self._closing.wait(1)
 
-    def _commit(self, group: list[_Write], closing_step: Callable[[Transaction], None]) -> None:
+    def _commit(self, group: list[_Write], closing_steps: Sequence[_Step]) -> None:
         pause = 0.0
         in_doubt: tuple[Transaction, list[Any]] | None = None
         while not self._closing.is_set():
@@ -111,12 +117,12 @@ class Writer:
                         (tx, results), in_doubt = in_doubt, None
                     else:
                         in_doubt = None
-                        results = self._perform(tx, group, closing_step)
+                        results = self._perform(tx, group, closing_steps)
                         in_doubt = (tx, results) if tx.has_changes else None
             except Unprepared as unprepared:
-                with suppress(*_OUTAGES):
+                with suppress(*OUTAGES):
                     unprepared.prepare()
-            except _OUTAGES as error:
+            except OUTAGES as error:
                 if (getattr(error.orig, "sqlstate", None) or "").startswith(_PAST_A_LIMIT):
                     raise
                 if not pause:
@@ -132,11 +138,12 @@ class Writer:
                 self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
                 return
 
-    def _perform(self, tx: Transaction, group: list[_Write], closing_step: Callable[[Transaction], None]) -> list[Any]:
+    def _perform(self, tx: Transaction, group: list[_Write], closing_steps: Sequence[_Step]) -> list[Any]:
         if tx.generation != self._generation:
             tx.topics.update(Topic)
         results = [write.work(tx) for write in group]
-        closing_step(tx)
+        for step in closing_steps:
+            step(tx)
         if tx.has_changes:
             tx.topics.add(Topic.ANYTHING)
             others = [pair for pair in tx.commits.items() if pair[0] != self._id]

@@ -6,6 +6,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.revision.compiler import compile_file
 from orchestrator.rules import nodes, outbox
+from orchestrator.rules.advancing import advance
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.claims import Allowance, claim_runs
 from orchestrator.rules.intake import accept
@@ -18,12 +19,13 @@ from tests.support.site import Site
 
 
 class Desk(Site):
-    def __init__(self, folder, db=None):
+    def __init__(self, folder, db=None, node="node"):
         super().__init__(folder, db=db)
         self.clock = StillClock("2027-01-04T10:00:00")
         self.catalog = Catalog()
         self.events = []
-        self.join("node")
+        if node:
+            self.join(node)
 
     def join(self, node):
         with self.store.write() as tx:
@@ -59,6 +61,7 @@ class Desk(Site):
 
     def claim(self, node="node"):
         self.do(sweep)
+        self.do(advance)
         return self.do(claim_runs, node, lambda lane: Allowance(lane.concurrency)).claims
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):

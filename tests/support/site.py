@@ -100,14 +100,16 @@ class Site:
         self._store = self._store or Store(self.db, self.clock, create=True)
         return self._store
 
-    def serve(self, *parts, only=None, **options):
+    def serve(self, *parts, only=None, http=None, **options):
         """A daemon in this process, on the site's clock."""
         if parts:
             self.write(*parts, **options)
         compilation = compile_file(self.config)
         compilation.require()
         broker = Broker(self.rabbit.url) if self.rabbit else None
-        thread = _DaemonThread(Daemon(self.store, compilation, broker, [Role(only)] if only else list(Role), 1))
+        thread = _DaemonThread(
+            Daemon(self.store, compilation, broker, [Role(only)] if only else list(Role), 1, listener=http)
+        )
         known = {node["id"] for node in self.status()["nodes"]}
         self._threads.append(thread)
         thread.start()

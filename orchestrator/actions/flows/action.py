@@ -20,6 +20,7 @@ from orchestrator.config.elements import Element, attribute, text
 from orchestrator.config.sources import beside
 from orchestrator.config.values import DURATION, TRUTH, Kind, whole_number
 from orchestrator.model.fields import as_text
+from orchestrator.model.host import system_user
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Position, Refusal, hint
 from orchestrator.model.runs import Job, State
@@ -130,7 +131,7 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> 
     if module.names is not None and function not in module.names:
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
     inherited = tuple(each for each in scope.secrets.values() if each.keeper is Keeper.ENVIRONMENT)
-    lane = Lane(LANE_PREFIX + scope.identifier, flow.concurrency, flow.timeout)
+    lane = Lane(LANE_PREFIX + scope.identifier, flow.concurrency, flow.timeout, account=system_user())
     return FlowAction(lane, bindings, module, function, scope.zone, flow.idempotent, inherited)
 
 

@@ -77,6 +77,11 @@ class Certificates:
     secret: Reference | None = None
 
 
+def _account(auth: Auth) -> str:
+    """A token or a key names nobody, so the name of its secret stands for its owner."""
+    return auth.user or (f"the owner of the secret {auth.secret}" if auth.secret else "the endpoint's login")
+
+
 @dataclass(eq=False)
 class Server:
     settings: Endpoint
@@ -93,9 +98,9 @@ class Server:
     def lane(self) -> Lane:
         settings = self.settings
         rate = (settings.rate.count, settings.rate.per) if settings.rate else None
-        return Lane(
-            settings.name, settings.concurrency, settings.timeout, rate, bool(settings.auth or self.proxy_secret)
-        )
+        has_credentials = bool(settings.auth or self.proxy_secret)
+        account = ", ".join(dict.fromkeys(_account(auth) for auth in settings.auth)) or None
+        return Lane(settings.name, settings.concurrency, settings.timeout, rate, has_credentials, account)
 
     @cached_property
     def origin(self) -> str:

@@ -1,0 +1,237 @@
+"""`batch`: its cycles, its day and its switches."""
+
+import time
+from datetime import date
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.history import limit_option
+from orchestrator.cli.options import Command, Site, acting, actor, date_option, json_option, with_site
+from orchestrator.cli.output import local, print_facts, print_json, print_rows, print_table, report
+from orchestrator.model.batches import JobStatus
+from orchestrator.model.problems import Refusal
+
+if TYPE_CHECKING:
+    from orchestrator.operations.batches.cycles import CycleRequest
+    from orchestrator.operations.batches.overview import Overview
+
+batch_argument = click.argument("name", metavar="BATCH")
+
+
+@click.group()
+def batch() -> None:
+    """See and steer batch schedules."""
+
+
+@batch.command()
+@click.argument("name", metavar="[BATCH]", required=False)
+@date_option("An earlier business date.")
+@json_option
+@with_site
+def status(site: Site, name: str | None, on: date | None, as_json: bool) -> None:
+    """Show the day, the flows and the applications of a batch, or of all."""
+    from orchestrator.operations.batches.overview import overviews
+
+    found = overviews(site.store, site.catalog, name, on)
+    for each in found:
+        print_json(each, site.zone) if as_json else _print_overview(site, each)
+    if not found:
+        click.echo("The live revision has no <Batch>.", err=True)
+
+
+def _counts(jobs: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in jobs.items())
+
+
+def _print_overview(site: Site, found: "Overview") -> None:
+    day = found.day
+    print_facts(
+        {
+            "batch": found.name,
+            "day": f"{day.business_date}, {f'closed by {day.closed_by}' if day.closed_at else 'open'}",
+            "ad hoc mode": "on" if found.adhoc_mode else "off",
+            "to do": found.advice,
+            "disabled": ", ".join(found.disabled_jobs),
+        }
+    )
+    flows = [
+        (each.cycle, each.flow, each.status, each.request_id, local(each.started_at, site.zone), _counts(each.jobs))
+        for each in found.flows
+    ]
+    applications = [
+        (each.name, "yes" if each.enabled else "no", each.throttle or "none") for each in found.applications
+    ]
+    for head, rows in (
+        (("cycle", "flow", "status", "request", "started", "jobs"), flows),
+        (("request", "for", "waiting"), [(each.request_id, each.cycle, each.reason) for each in found.waiting]),
+        (("application", "enabled", "throttle"), applications),
+    ):
+        if rows:
+            click.echo()
+            print_table(head, rows)
+    click.echo()
+
+
+@batch.command()
+@batch_argument
+@limit_option
+@json_option
+@with_site
+def days(site: Site, name: str, limit: int, as_json: bool) -> None:
+    """List the scheduler days, newest first."""
+    from orchestrator.operations.batches.overview import days_of
+
+    columns = {"date": "business_date", "opened": "opened_at", "closed": "closed_at", "closed by": "closed_by"}
+    print_rows(days_of(site.store, name, limit), columns, site.zone, as_json)
+
+
+@batch.command()
+@batch_argument
+@click.argument("cycle", required=False)
+@click.argument("flow", required=False)
+@click.option("--parameters", metavar="KEY=VALUE,...", help="Such as `callerId=ops,jobParams.LOAD=-f Y`.")
+@date_option("Refuse unless this is the open day.")
+@click.option("--wait", is_flag=True, help="Wait for its end, or exit 1 once it cannot go on without a repair.")
+@acting
+def start(
+    site: Site,
+    name: str,
+    cycle: str | None,
+    flow: str | None,
+    parameters: str | None,
+    on: date | None,
+    wait: bool,
+    comment: str | None,
+    as_json: bool,
+) -> None:
+    """Start a cycle, by default the nightly one, or one flow or process of it."""
+    from orchestrator.operations.batches.cycles import cycle_request, start_cycle
+    from orchestrator.rules.batches.asks import Ask
+
+    ask = Ask(flow, parameters, on.isoformat() if on else None)
+    request_id = start_cycle(site.store, site.catalog, actor(comment), name, cycle, ask)
+    site.warn_if_idle()
+    pause = 0.05
+    while _goes_on(request := cycle_request(site.store, site.catalog, name, request_id)) and wait:
+        time.sleep(pause := min(pause * 1.2, 2))
+    report(as_json, vars(request), f"Request {request.id} is {request.status}: {request.reason}")
+    if wait and request.status != "COMPLETED":
+        raise Refusal(f"Its jobs: {_counts(request.jobs) or 'none began'}")
+
+
+def _goes_on(request: "CycleRequest") -> bool:
+    return request.status in ("QUEUED", "RUNNING") or JobStatus.RUNNING in request.jobs
+
+
+@batch.command()
+@batch_argument
+@click.argument("event_name", metavar="EVENT")
+@acting
+def event(site: Site, name: str, event_name: str, comment: str | None, as_json: bool) -> None:
+    """Say that an outside event, a job's `external`, has happened."""
+    from orchestrator.operations.batches.days import tell_of_event
+
+    told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name)
+    report(
+        as_json, {"event": event_name, "jobs": told}, f"Told {', '.join(told)}." if told else "It was known already."
+    )
+
+
+@batch.command()
+@batch_argument
+@click.option("--force", is_flag=True, help="Give up what is left of the nightly cycle, and kill its jobs.")
+@acting
+def close(site: Site, name: str, force: bool, comment: str | None, as_json: bool) -> None:
+    """Close the scheduler day."""
+    from orchestrator.operations.batches.days import close_day
+
+    on = close_day(site.store, site.catalog, actor(comment), name, force=force)
+    report(as_json, {"batch": name, "business_date": on}, f"{on} is closed; `batch open {name}` opens the next day.")
+
+
+@batch.command("open")
+@batch_argument
+@date_option("By default the day after the last.")
+@acting
+def open_next(site: Site, name: str, on: date | None, comment: str | None, as_json: bool) -> None:
+    """Open the next scheduler day. A firing that has been waiting for it then starts."""
+    from orchestrator.operations.batches.days import open_day
+
+    opened = open_day(site.store, site.catalog, actor(comment), name, on)
+    report(as_json, {"batch": name, "business_date": opened}, f"{opened} is open.")
+
+
+@batch.command()
+@batch_argument
+@acting
+def refresh(site: Site, name: str, comment: str | None, as_json: bool) -> None:
+    """Apply edits, `enable` and `disable` today, to the flows that have not begun."""
+    from orchestrator.operations.batches.days import refresh_day
+
+    on = refresh_day(site.store, site.catalog, actor(comment), name)
+    report(as_json, {"batch": name, "business_date": on}, f"The flows of {on} that have not begun are up to date.")
+
+
+@batch.command()
+@batch_argument
+@click.argument("mode", type=click.Choice(["on", "off"], case_sensitive=False))
+@acting
+def adhoc(site: Site, name: str, mode: str, comment: str | None, as_json: bool) -> None:
+    """Set ad hoc mode. While it is on, ad hoc processes may run and the nightly cycle refuses to start."""
+    from orchestrator.operations.batches.switching import set_adhoc_mode
+
+    set_adhoc_mode(site.store, site.catalog, actor(comment), name, mode == "on")
+    report(as_json, {"batch": name, "adhoc_mode": mode == "on"}, f"Ad hoc mode is {mode}.")
+
+
+def _switching(verb: str) -> Command:
+    @batch.command(verb, help=f"{verb.capitalize()} a job or an application, from the next day.")
+    @batch_argument
+    @click.argument("subject", metavar="NAME")
+    @click.option("--application", is_flag=True, help="NAME is that of an application.")
+    @acting
+    def switch(site: Site, name: str, subject: str, application: bool, comment: str | None, as_json: bool) -> None:
+        from orchestrator.operations.batches.switching import set_enabled
+        from orchestrator.rules.batches.switches import Switch
+
+        what = Switch.APPLICATION if application else Switch.JOB
+        set_enabled(site.store, site.catalog, actor(comment), name, what, subject, verb == "enable")
+        text = f"The {what} {subject} is {verb}d from the next day, or after `batch refresh {name}`."
+        report(as_json, {"batch": name, what: subject, "enabled": verb == "enable"}, text)
+
+    return switch
+
+
+_switching("enable")
+_switching("disable")
+
+
+@batch.command()
+@batch_argument
+@click.argument("application")
+@click.argument("limit", type=click.IntRange(1, 1_000_000), required=False)
+@click.option("--none", "lifted", is_flag=True, help="No limit.")
+@click.option("--reset", is_flag=True, help="That of the configuration.")
+@acting
+def throttle(
+    site: Site,
+    name: str,
+    application: str,
+    limit: int | None,
+    lifted: bool,
+    reset: bool,
+    comment: str | None,
+    as_json: bool,
+) -> None:
+    """Set how many jobs of an application may run at a time. It applies at once."""
+    from orchestrator.operations.batches.switching import set_throttle
+
+    if bool(limit) + lifted + reset != 1:
+        raise click.UsageError("give one of LIMIT, --none and --reset")
+    now = set_throttle(site.store, site.catalog, actor(comment), name, application, 0 if lifted else limit) or None
+    values = {"batch": name, "application": application, "throttle": now}
+    report(as_json, values, f"The throttle of {application} is {now or 'lifted'}.")
+
+
+COMMANDS = (batch,)

@@ -1,0 +1,22 @@
+"""Who may do what over HTTP."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class AccountRole(StrEnum):
+    """Each may do all that the one before it may."""
+
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    role: AccountRole
+
+    def may(self, needed: AccountRole) -> bool:
+        ranks = list(AccountRole)
+        return ranks.index(self.role) >= ranks.index(needed)

@@ -1,0 +1,149 @@
+"""Where each batch stands: its day, its flows and its applications."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date, datetime
+from enum import StrEnum
+
+from sqlalchemy import select
+
+from orchestrator.model.batches import CycleKind, JobStatus, Phase, pool_of
+from orchestrator.operations.batches.board import Board
+from orchestrator.operations.history import Viewer
+from orchestrator.revision.batch_plans import BatchPlan
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, switches_of, throttles
+from orchestrator.rules.catalog import Catalog
+from orchestrator.store.database import Store
+from orchestrator.store.tables import batch_days
+from orchestrator.store.transaction import Row, Transaction
+
+
+class Progress(StrEnum):
+    LOADED = "LOADED"
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    ERROR = "ERROR"
+    COMPLETED = "COMPLETED"
+    CANCELLED = "CANCELLED"
+
+
+@dataclass(frozen=True)
+class Day:
+    business_date: str
+    opened_at: datetime
+    opened_by: str
+    closed_at: datetime | None
+    closed_by: str | None
+    had_failure: bool
+
+
+@dataclass(frozen=True)
+class Flow:
+    cycle: str
+    flow: str
+    kind: CycleKind
+    status: Progress
+    request_id: int | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    jobs: dict[str, int]
+    """How many have each status."""
+
+
+@dataclass(frozen=True)
+class Application:
+    name: str
+    enabled: bool
+    """From the next day."""
+    throttle: int | None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    request_id: int
+    cycle: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    business_date: str
+    day: Day
+    adhoc_mode: bool
+    advice: str | None
+    """What a person has to do before the batch can go on."""
+    flows: list[Flow]
+    waiting: list[Waiting]
+    applications: list[Application]
+    disabled_jobs: list[str]
+    """From the next day."""
+
+
+def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date | None = None) -> list[Overview]:
+    with store.read() as tx:
+        revision = catalog.live(tx)
+        batches = revision.batches.values() if name is None else [revision.find_batch(name)]
+        return [overview_of(tx, revision, batch, on) for batch in batches]
+
+
+def days_of(store: Store, batch: str, limit: int, before: date | None = None) -> list[Day]:
+    query = select(batch_days).where(batch_days.c.business_date < (before or date.max).isoformat())
+    with store.read() as tx:
+        query = query.filter_by(batch=Board(tx).day(batch).batch).order_by(batch_days.c.business_date.desc())
+        return [Day(*row[1:]) for row in tx.rows(query.limit(limit or None))]
+
+
+def overview_of(tx: Transaction, revision: Revision, batch: BatchPlan, on: date | None = None) -> Overview:
+    board, viewer, name = Board(tx), Viewer(tx), batch.name
+    day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
+    counts = {each.id: Counter[JobStatus]() for each in executions}
+    for job in board.jobs(list(counts)):
+        counts[job.execution_id][board.status(job)] += 1
+    flows = [_flow(each, counts[each.id]) for each in executions]
+    settings = configured(batch) | {key: row.value for key, row in switches_of(tx, name).items()}
+    limits = throttles(tx, revision.throttles)
+    waiting = [(cycle, run) for cycle in batch.cycles for run in ([] if on else board.waiting_requests(name, cycle))]
+    return Overview(
+        name,
+        day.business_date,
+        day,
+        bool(settings[ADHOC_MODE]),
+        _advice(day, flows) if day.business_date == board.day(name).business_date else None,
+        flows,
+        [Waiting(run.id, cycle, viewer.reason_of(run)) for cycle, run in waiting],
+        [
+            Application(each, bool(settings[Switch.APPLICATION, each]), limits.get(pool_of(name, each)))
+            for each in batch.applications
+        ],
+        [job.path.partition("/")[2] for job in batch.jobs() if not settings[Switch.JOB, job.path]],
+    )
+
+
+def progress_of(counts: Counter[JobStatus]) -> Progress:
+    """Of jobs whose flows are running."""
+    return Progress.ERROR if counts[JobStatus.FAILED] or counts[JobStatus.SYSTEM_HELD] else Progress.RUNNING
+
+
+def _flow(execution: Row, counts: Counter[JobStatus]) -> Flow:
+    status = {
+        Phase.LOADED: Progress.CANCELLED if execution.started_at else Progress.LOADED,
+        Phase.RUNNING: progress_of(counts),
+        Phase.COMPLETED: Progress.COMPLETED,
+        Phase.ABANDONED: Progress.CANCELLED,
+    }[execution.phase]
+    jobs = {each.value: counts[each] for each in JobStatus if counts[each]}
+    times = execution.started_at, execution.ended_at
+    return Flow(execution.cycle, execution.flow, CycleKind(execution.kind), status, execution.request_id, *times, jobs)
+
+
+def _advice(day: Day, flows: list[Flow]) -> str | None:
+    nightly = {flow.status for flow in flows if flow.kind is CycleKind.NIGHTLY}
+    if day.closed_at:
+        return "no day is open; open the next"
+    if any(flow.status is Progress.ERROR for flow in flows):
+        return "retry or skip the jobs that are Failed, and resolve those that are System Held"
+    if Progress.CANCELLED in nightly:
+        return "the nightly cycle was cancelled; start it again to go on from there"
+    return "the nightly cycle is through; close the day, and open the next" if nightly == {Progress.COMPLETED} else None

@@ -1,0 +1,165 @@
+"""Whether the run of a cycle may begin now, has to wait, or never will."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+
+from sqlalchemy import select
+
+from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.runs import Origin, State
+from orchestrator.revision.revision import Compiled
+from orchestrator.rules.batches.asks import Ask
+from orchestrator.rules.batches.days import last_nightly, open_day_of
+from orchestrator.rules.batches.executions import (
+    flow_path,
+    latest_executions,
+    resting_executions,
+    running_executions,
+    with_jobs_at_work,
+)
+from orchestrator.rules.batches.launching import ARGUMENTS_OF
+from orchestrator.rules.batches.switches import adhoc_mode_by
+from orchestrator.store.queries import among
+from orchestrator.store.tables import batch_jobs
+from orchestrator.store.transaction import Row, Transaction
+
+_HALF_A_DAY = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Admitted:
+    executions: list[Row]
+    parameters: dict[str, str]
+
+
+class Doorway:
+    """One batch as it stands. It is made anew whenever something has begun."""
+
+    def __init__(self, tx: Transaction, batch: str) -> None:
+        self._tx = tx
+        self._batch = batch
+        self._asked_for: dict[int, int] = {}
+        self.day = open_day_of(tx, batch)
+
+    @cached_property
+    def latest(self) -> list[Row]:
+        return latest_executions(self._tx, self.day) if self.day else []
+
+    @cached_property
+    def under_way(self) -> list[Row]:
+        resting = resting_executions(self._tx, self.day) if self.day else []
+        return running_executions(self._tx, self._batch) + with_jobs_at_work(self._tx, resting)
+
+    @cached_property
+    def _adhoc_mode_by(self) -> str | None:
+        return adhoc_mode_by(self._tx, self._batch)
+
+    def judge(self, run: Row, compiled: Compiled) -> Admitted | Outcome:
+        try:
+            return self._judge(run, compiled, Ask.from_json(run.fields))
+        except Refusal as refusal:
+            return Outcome(State.FAILED, f"not started: {refusal}", is_final=True)
+
+    def _judge(self, run: Row, compiled: Compiled, ask: Ask) -> Admitted | Outcome:
+        assert compiled.cycle
+        # These stand for a coming day, so they wait for it. A second request by a person is more likely a slip.
+        is_patient = run.origin == Origin.TIMED or (run.origin == Origin.GENERATED and ask.business_date is not None)
+        is_nightly = compiled.cycle.kind is CycleKind.NIGHTLY
+        if not self.day:
+            return _not_now(f"{self._batch} has no open day; `orchestrator batch open` opens the next", is_patient)
+        on = self.day.business_date
+        if is_nightly and (latest := self._latest_date_for(run, compiled, ask)) and on > latest:
+            return Outcome(State.SKIPPED, f"not started: it was meant for {latest}, and the open day is already {on}")
+        if ask.business_date not in (None, on) and not is_patient:
+            raise Refusal(f"it asks for {ask.business_date}, and the open day is {on}")
+        wanted = self._wanted(run, compiled.cycle.name, ask)
+        parameters = self._checked(ask.pairs())
+        for each in wanted:
+            self.check_mode(each)
+        if is_nightly:
+            if not (loaded := [each for each in wanted if each.phase == Phase.LOADED]):
+                return _not_now(_why_used(wanted), is_patient)
+            if first := next((self._asked_for[each.id] for each in loaded if each.id in self._asked_for), None):
+                return _not_now(f"run {first} has already asked for the nightly cycle of {on}", is_patient)
+            wanted = loaded
+            self._asked_for |= dict.fromkeys((each.id for each in loaded), run.id)
+        if why := next(filter(None, map(self.why_held_up, wanted)), None):
+            return Outcome(State.QUEUED, f"waiting: {why}")
+        return Admitted(wanted, parameters)
+
+    def _latest_date_for(self, run: Row, compiled: Compiled, ask: Ask) -> str | None:
+        """A firing must not run tomorrow's cycle because a person has just run tonight's."""
+        if ask.business_date:
+            return ask.business_date
+        previous = last_nightly(self._tx, self._batch)
+        is_overtaken = run.origin == Origin.TIMED and previous and not previous.is_timed
+        if not previous or not (is_overtaken or run.retried_by):
+            return None
+        # A firing in the small hours is for the day before.
+        is_same_night = run.origin == Origin.TIMED and run.due_at - (previous.started_at or run.due_at) < _HALF_A_DAY
+        latest: date = (run.due_at - _HALF_A_DAY * is_same_night).astimezone(compiled.zone).date()
+        return latest.isoformat()
+
+    def _wanted(self, run: Row, cycle: str, ask: Ask) -> list[Row]:
+        flows = {each.flow: each for each in self.latest if each.cycle == cycle}
+        if not flows or (ask.flow and ask.flow not in flows):
+            what = f"flow {quoted(ask.flow)} in the cycle {cycle}" if flows and ask.flow else f"cycle {cycle}"
+            later = "an edit applies from the next day, or after `orchestrator batch refresh`"
+            raise Refusal(f"the open day has no {what} ({later}){hint(ask.flow or '', flows)}")
+        wanted = [flows[ask.flow]] if ask.flow else list(flows.values())
+        if len(wanted) > 1 and wanted[0].kind == CycleKind.ADHOC and run.origin not in (Origin.TIMED, Origin.GENERATED):
+            raise Refusal(f"say which process of {cycle} to start{hint('', flows)}")
+        return wanted
+
+    def _checked(self, parameters: dict[str, str]) -> dict[str, str]:
+        """A misspelt job would silently run with its usual arguments."""
+        for key in parameters:
+            if key.lower().startswith(ARGUMENTS_OF.lower()) and key not in self._argument_keys:
+                raise Refusal(f"{quoted(key)} names no job of {self._batch}{hint(key, self._argument_keys)}")
+        return parameters
+
+    @cached_property
+    def _argument_keys(self) -> set[str]:
+        query = select(batch_jobs.c.name).where(among(batch_jobs.c.execution_id))
+        return {ARGUMENTS_OF + row.name for row in self._tx.rows_among(query, [each.id for each in self.latest])}
+
+    def check_mode(self, execution: Row) -> None:
+        command = f"`orchestrator batch adhoc {self._batch}"
+        if execution.kind == CycleKind.NIGHTLY and self._adhoc_mode_by:
+            raise Refusal(f"ad hoc mode is on, set by {self._adhoc_mode_by}; {command} off` lets the nightly cycle run")
+        if execution.is_exclusive and not self._adhoc_mode_by:
+            raise Refusal(f"{execution.flow} runs only in ad hoc mode, which is off; {command} on` sets it")
+
+    def why_held_up(self, execution: Row) -> str | None:
+        for other in self.under_way:
+            if other.id == execution.id and other.phase == Phase.LOADED:
+                continue
+            if flow_path(other) == flow_path(execution) or _excludes(other, execution):
+                request = f", run {other.request_id}," if other.request_id else ""
+                return f"the {other.kind} flow {other.cycle}/{other.flow}{request} is still under way"
+        return None
+
+
+def _excludes(under_way: Row, wanted: Row) -> bool:
+    if wanted.kind == CycleKind.NIGHTLY:
+        return bool(under_way.kind == CycleKind.HOURLY or under_way.is_exclusive)
+    is_hourly = wanted.kind == CycleKind.HOURLY and not wanted.serves_nightly
+    return bool(is_hourly and under_way.kind == CycleKind.NIGHTLY)
+
+
+def _not_now(why: str, is_patient: bool) -> Outcome:
+    if not is_patient:
+        raise Refusal(why)
+    return Outcome(State.QUEUED, f"waiting: {why}")
+
+
+def _why_used(nightly: list[Row]) -> str:
+    on = nightly[0].business_date
+    if running := [each for each in nightly if each.phase == Phase.RUNNING]:
+        return f"the nightly cycle of {on} is already under way, as run {running[0].request_id}"
+    return (
+        f"the nightly cycle of {on} has already run; `orchestrator batch close` and `batch open` lead to the next day"
+    )

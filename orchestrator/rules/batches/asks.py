@@ -1,0 +1,52 @@
+"""What the run of a cycle asks for, as its fields say it."""
+
+from dataclasses import dataclass
+
+from orchestrator.config.values import DATE
+from orchestrator.model.fields import as_text, from_json, to_json
+from orchestrator.model.problems import Refusal, nearest, quoted
+
+_FIELDS = ("Flow", "Parameters", "BusinessDate")
+
+
+@dataclass(frozen=True)
+class Ask:
+    flow: str | None = None
+    """By default all of the cycle's."""
+    parameters: str | None = None
+    """As `key=value,key=value`."""
+    business_date: str | None = None
+
+    @classmethod
+    def from_json(cls, fields_json: str) -> "Ask":
+        fields = as_text(from_json(fields_json))
+        for name, value in fields.items():
+            if name not in _FIELDS and (meant := nearest(name, _FIELDS)):
+                raise Refusal(f'a cycle has no field {quoted(name)}; did you mean "{meant}"?')
+            if name in _FIELDS and not isinstance(value, str | None):
+                raise Refusal(f"the field {name} must be one text")
+        flow, parameters, day = (fields.get(name) or None for name in _FIELDS)
+        try:
+            return cls(flow and flow.strip(), parameters, day and DATE.parse(day).isoformat())
+        except ValueError as error:
+            raise Refusal(f"BusinessDate {quoted(str(day))} {error}") from None
+
+    def as_json(self) -> str:
+        values = self.flow, self.parameters, self.business_date
+        return to_json({name: value for name, value in zip(_FIELDS, values, strict=True) if value}).decode()
+
+    def pairs(self) -> dict[str, str]:
+        """A comma belongs to a value unless a key follows it, as in `jobParams.LOAD=-s 1,2 -d a=b,callerId=ops`."""
+        pairs: dict[str, str] = {}
+        key = None
+        for part in (self.parameters or "").strip(" \t\r\n,").split(","):
+            name, equals, value = part.partition("=")
+            if equals and len(name.split()) == 1 and not name.lstrip().startswith("-"):
+                if (key := name.strip()) in pairs:
+                    raise Refusal(f"the parameters give {quoted(key)} twice")
+                pairs[key] = value
+            elif key:
+                pairs[key] += f",{part}"
+            elif part:
+                raise Refusal(f"the parameters start with {quoted(part)}; write them as key=value,key=value")
+        return {name: value.strip() for name, value in pairs.items()}

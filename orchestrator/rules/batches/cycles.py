@@ -1,0 +1,116 @@
+"""Begins the cycles that have been asked for, and ends those whose jobs are all over."""
+
+import logging
+
+from sqlalchemy import bindparam, select, update
+
+from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Origin, State
+from orchestrator.revision.revision import CYCLES, Revision
+from orchestrator.rules.batches.admission import Admitted, Doorway
+from orchestrator.rules.batches.announcing import announce_ends
+from orchestrator.rules.batches.days import close_day, day_after, open_day, open_day_of
+from orchestrator.rules.batches.executions import (
+    CHANGE_EXECUTIONS,
+    EXECUTIONS,
+    IS_THROUGH,
+    JOBS,
+    is_over_for_now,
+    latest_executions,
+    load_again,
+)
+from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.endings import STANDING, end_runs, standing_of
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import READY, runs
+from orchestrator.store.tables import batch_executions as executions
+from orchestrator.store.tables import batch_jobs as jobs
+from orchestrator.store.transaction import Row, Transaction
+
+WAITING_LIMIT = 1000
+"""How many runs of cycles are looked at. Any beyond them wait their turn."""
+_ASKED_FOR = (
+    STANDING.add_columns(runs.c.fields)
+    .where(READY, runs.c.line == CYCLES.name)
+    .order_by(runs.c.priority, runs.c.id)
+    .limit(WAITING_LIMIT)
+)
+_CHANGE_RUN = update(runs).where(runs.c.id == bindparam("run"))
+_IS_RUNNING = executions.c.phase == fixed(Phase.RUNNING)
+_THROUGH = EXECUTIONS.where(_IS_RUNNING, IS_THROUGH)
+_STILL_RUNNING = select(executions.c.request_id).where(among(executions.c.request_id), _IS_RUNNING)
+
+
+def begin_cycles(tx: Transaction, revision: Revision) -> bool:
+    """Returns whether any began."""
+    doorways: dict[str, Doorway] = {}
+    has_begun = False
+    for run in sorted(tx.rows(_ASKED_FOR), key=lambda each: each.id):
+        compiled = revision.orchestrations[run.identifier]
+        assert compiled.cycle
+        batch = compiled.cycle.batch
+        doorways[batch] = doorways.get(batch) or Doorway(tx, batch)
+        verdict = doorways[batch].judge(run, compiled)
+        if isinstance(verdict, Admitted):
+            _begin(tx, revision, run, verdict)
+            del doorways[batch]
+            has_begun = True
+        elif verdict.state is not State.QUEUED:
+            end_runs(tx, revision, [(run, verdict)])
+        elif verdict.reason != run.reason:
+            tx.change(_CHANGE_RUN, run=run.id, reason=verdict.reason)
+    return has_begun
+
+
+def ready_for_use(tx: Transaction, revision: Revision, execution: Row) -> Row:
+    """Itself or, if it is over and its flow may run again, the next pass through that flow."""
+    if is_over_for_now(execution):
+        execution, firsts = load_again(tx, execution)
+        consider(tx, revision, firsts)
+    return execution
+
+
+def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) -> None:
+    begun = [ready_for_use(tx, revision, each) for each in admitted.executions]
+    ids, on = [each.id for each in begun], begun[0].business_date
+    request = {"request_id": run.id, "is_timed": run.origin == Origin.TIMED, "requested_by": run.user}
+    for each in begun:
+        # A nightly flow that goes on after a cancellation keeps the arguments that it was given.
+        values = request | {"parameters": (each.parameters or {}) | admitted.parameters, "due_at": run.due_at}
+        tx.change_among(CHANGE_EXECUTIONS, [each.id], phase=Phase.RUNNING, started_at=tx.now, **values)
+    reason = f"under way for {on}; `orchestrator batch jobs {begun[0].batch}` shows its jobs"
+    attempt = {"attempts": run.attempts + 1, "started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None}
+    tx.change(_CHANGE_RUN, run=run.id, state=State.RUNNING, reason=reason, context={"business_date": on}, **attempt)
+    tx.note_run(run.id, run.identifier, State.RUNNING, reason)
+    in_them = among(jobs.c.execution_id)
+    announce_ends(tx, revision, tx.rows_among(JOBS.where(in_them, jobs.c.passed_at.is_not(None)), ids))
+    consider(
+        tx, revision, [job.id for job in tx.rows_among(select(jobs.c.id).where(in_them, jobs.c.blockers == 0), ids)]
+    )
+
+
+def finish_cycles(tx: Transaction, revision: Revision) -> bool:
+    """Returns whether any flow was completed."""
+    through = tx.rows(_THROUGH)
+    tx.change_among(CHANGE_EXECUTIONS, [each.id for each in through], phase=Phase.COMPLETED, ended_at=tx.now)
+    remarks = {each.request_id: f"completed for {each.business_date}" for each in through}
+    for batch, last in {each.batch: each for each in through if each.kind == CycleKind.NIGHTLY}.items():
+        remarks[last.request_id] += _turn_the_day(tx, revision, batch)
+    ended = remarks.keys() - {row.request_id for row in tx.rows_among(_STILL_RUNNING, remarks)}
+    end_runs(tx, revision, [(run, Outcome(State.SUCCEEDED, remarks[run.id])) for run in standing_of(tx, ended)])
+    return bool(through)
+
+
+def _turn_the_day(tx: Transaction, revision: Revision, name: str) -> str:
+    day, batch = open_day_of(tx, name), revision.batches.get(name)
+    if not day or not batch:
+        return ""
+    if any(each.kind == CycleKind.NIGHTLY and each.phase != Phase.COMPLETED for each in latest_executions(tx, day)):
+        return ""
+    if day.had_failure and not batch.settings.advance_once_repaired:
+        tx.note("batch.day_left_open", logging.WARNING, batch=name, business_date=day.business_date)
+        return "; it was repaired, so the day stays open for `orchestrator batch close` and `batch open`"
+    close_day(tx, day, "its nightly cycle")
+    open_day(tx, revision, name, day_after(day), "the nightly cycle before it")
+    return f"; {day_after(day)} is open"

@@ -1,0 +1,217 @@
+"""An execution is one pass through a flow. Its jobs are copied from the revision when its day opens."""
+
+from collections.abc import Collection, Sequence
+from datetime import date
+from typing import Any
+
+from sqlalchemy import bindparam, delete, exists, func, insert, select, update
+
+from orchestrator.config.values import WEEKDAY_NAMES
+from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.switches import Key, Switch, switches_of
+from orchestrator.rules.families import families_of
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import batch_executions as executions
+from orchestrator.store.tables import batch_jobs as jobs
+from orchestrator.store.transaction import Row, Transaction
+
+_MARKS = ("held_by", "skipped_by", "arrived")
+_PROGRESS = (*_MARKS, "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
+_OF_FLOW = ("batch", "business_date", "cycle", "flow", "kind", "is_exclusive", "serves_nightly")
+HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
+EXECUTIONS = select(executions).order_by(executions.c.id)
+JOBS = select(jobs, *(column for column in executions.c if column.name != "id")).join(
+    executions, executions.c.id == jobs.c.execution_id
+)
+"""The rows that the rules take as jobs."""
+CHANGE_JOBS = update(jobs).where(among(jobs.c.id))
+CHANGE_EXECUTIONS = update(executions).where(among(executions.c.id))
+_OF_DAY = executions.c.batch == bindparam("of_batch"), executions.c.business_date == bindparam("of_date")
+_LATEST = EXECUTIONS.where(
+    executions.c.id.in_(
+        select(func.max(executions.c.id))
+        .where(*_OF_DAY)
+        .group_by(executions.c.cycle, executions.c.flow)
+        .correlate(None)
+    )
+)
+_RUNNING = EXECUTIONS.where(executions.c.phase == fixed(Phase.RUNNING), executions.c.batch == bindparam("of_batch"))
+_RESTING = EXECUTIONS.where(*_OF_DAY, (executions.c.phase + "").in_([Phase.LOADED, Phase.ABANDONED]))
+IS_THROUGH = ~exists().where(jobs.c.execution_id == executions.c.id, jobs.c.passed_at.is_(None))
+_COMPLETE_IF_RUN_BY_HAND = CHANGE_EXECUTIONS.where(HAS_RUNS, IS_THROUGH).values(phase=Phase.COMPLETED)
+_OPEN_JOBS = select(jobs.c.id, jobs.c.execution_id, jobs.c.run_id).where(
+    among(jobs.c.execution_id), jobs.c.passed_at.is_(None), jobs.c.run_id.is_not(None)
+)
+
+
+def signal_of(business_date: str, path: str) -> str:
+    return f"{business_date} {path}"
+
+
+def path_of(job: Row) -> str:
+    return str(job.signal.partition(" ")[2])
+
+
+def flow_path(execution: Row) -> str:
+    return f"{execution.batch}/{execution.cycle}/{execution.flow}"
+
+
+def latest_executions(tx: Transaction, day: Row) -> list[Row]:
+    """One for each flow of the day."""
+    return list(tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date))
+
+
+def running_executions(tx: Transaction, batch: str) -> list[Row]:
+    return list(tx.rows(_RUNNING, of_batch=batch))
+
+
+def resting_executions(tx: Transaction, day: Row) -> list[Row]:
+    return list(tx.rows(_RESTING, of_batch=day.batch, of_date=day.business_date))
+
+
+def complete_if_run_by_hand(tx: Transaction, passed: Sequence[Row]) -> None:
+    """Or the next request for an hourly or ad hoc flow would find nothing left to run."""
+    loaded = {job.execution_id for job in passed if job.phase == Phase.LOADED and _repeats(job)}
+    tx.change_among(_COMPLETE_IF_RUN_BY_HAND, loaded, ended_at=tx.now)
+
+
+def jobs_in(tx: Transaction, execution_ids: Collection[int]) -> list[Row]:
+    return tx.rows_among(JOBS.where(among(jobs.c.execution_id)).order_by(jobs.c.id), execution_ids)
+
+
+def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
+    """A job may be at work though its flow is not: it was run alone, or is being cancelled."""
+    started = tx.rows_among(_OPEN_JOBS, [each.id for each in chosen])
+    families = families_of(tx, [job.run_id for job in started])
+    busy = {job.execution_id for job in started if families[job.run_id].is_under_way}
+    return [each for each in chosen if each.id in busy]
+
+
+def load_executions(tx: Transaction, revision: Revision, day: Row, before: "Row | None") -> list[int]:
+    """Loads each flow of the day that has not begun, by this revision. Returns the jobs that follow no other.
+
+    Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run.
+    """
+    batch = revision.batches[day.batch]
+    latest = latest_executions(tx, day)
+    fresh = _untouched(tx, latest)
+    waiting = [each for each in _untouched(tx, latest_executions(tx, before)) if _repeats(each)] if before else []
+    marks = {path_of(job): job for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)])}
+    remove_executions(tx, [each.id for each in fresh])
+    begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
+    nightly = batch.nightly.flows.values() if batch.nightly else ()
+    served = {path.rpartition("/")[0] for flow in nightly for job in flow.jobs for path in job.needs}
+    loader = _Loader(tx, revision, batch, day.business_date, marks)
+    return [
+        job_id
+        for cycle in batch.cycles.values()
+        for flow in cycle.flows.values()
+        if flow.path not in begun
+        for job_id in loader.load(cycle, flow, flow.path in served)
+    ]
+
+
+def _repeats(execution: Row) -> bool:
+    return bool(execution.kind != CycleKind.NIGHTLY)
+
+
+def is_over_for_now(execution: Row) -> bool:
+    """Whether its flow can be run again on the same day, by another execution."""
+    return _repeats(execution) and execution.phase in (Phase.COMPLETED, Phase.ABANDONED)
+
+
+def _untouched(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
+    query = EXECUTIONS.where(among(executions.c.id), ~HAS_RUNS, executions.c.started_at.is_(None))
+    return tx.rows_among(query, [each.id for each in chosen])
+
+
+class _Loader:
+    def __init__(
+        self, tx: Transaction, revision: Revision, batch: BatchPlan, business_date: str, marks: dict[str, Row]
+    ) -> None:
+        self._tx = tx
+        self._revision = revision
+        self._batch = batch
+        self._date = business_date
+        self._marks = marks
+        self._switches = switches_of(tx, batch.name)
+
+    def load(self, cycle: CyclePlan, flow: FlowPlan, serves_nightly: bool) -> list[int]:
+        followers: list[list[int]] = [[] for _ in flow.jobs]
+        for position, job in enumerate(flow.jobs):
+            for earlier in job.after:
+                followers[earlier].append(position)
+        about = cycle.batch, self._date, cycle.name, flow.name, cycle.kind, flow.is_exclusive, serves_nightly
+        rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
+        return _insert(self._tx, dict(zip(_OF_FLOW, about, strict=True)), rows)
+
+    def _row(self, job: JobPlan) -> dict[str, Any]:
+        settings, marked, disabled = job.settings, self._marks.get(job.path), self._why_disabled(job)
+        return {
+            "name": settings.name,
+            "signal": signal_of(self._date, job.path),
+            "application": settings.application,
+            "starts": settings.starts,
+            "step": self._revision.orchestrations[settings.starts].step_of_request,
+            "arguments": settings.arguments,
+            "skip_on_error": settings.skip_on_error,
+            "disabled": disabled,
+            "after": job.after,
+            "needs": job.needs or None,
+            "events": settings.external or None,
+            "then": job.then or None,
+        } | {name: getattr(marked, name) if marked and not disabled else None for name in _MARKS}
+
+    def _why_disabled(self, job: JobPlan) -> str | None:
+        settings = job.settings
+        subjects: list[tuple[str, Key, bool]] = [("", (Switch.JOB, job.path), settings.enabled)]
+        if name := settings.application:
+            is_enabled = self._batch.applications[name].enabled
+            subjects.append((f"its application {name} is ", (Switch.APPLICATION, name), is_enabled))
+        for what, key, is_enabled in subjects:
+            switch = self._switches.get(key)
+            if not (switch.value if switch else is_enabled):
+                return f"{what}disabled {f'by {switch.set_by}' if switch else 'in the configuration'}"
+        if settings.days and date.fromisoformat(self._date).weekday() not in settings.days:
+            return f"it runs only on {', '.join(WEEKDAY_NAMES[day].capitalize() for day in settings.days)}"
+        return None
+
+
+def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any]]) -> list[int]:
+    first = (tx.scalar(select(func.max(jobs.c.id))) or 0) + 1
+    tx.change(insert(executions), id=first, phase=Phase.LOADED, **about)
+    placed = [
+        row | {"id": job_id, "execution_id": first, "blockers": len(row["after"])}
+        for job_id, row in enumerate(rows, first)
+    ]
+    tx.change_each(insert(jobs), placed)
+    return [row["id"] for row in placed if not row["after"]]
+
+
+def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:
+    """Another pass through the same graph. Returns it, and the jobs that follow no other."""
+    kept = (column for column in jobs.c if column.name not in _PROGRESS)
+    rows = tx.rows(select(*kept).where(jobs.c.execution_id == execution.id).order_by(jobs.c.id))
+    firsts = _insert(tx, {name: getattr(execution, name) for name in _OF_FLOW}, [row._asdict() for row in rows])
+    return tx.rows(select(executions).order_by(executions.c.id.desc()).limit(1))[0], firsts
+
+
+def remove_executions(tx: Transaction, execution_ids: Collection[int]) -> None:
+    tx.change_among(delete(jobs).where(among(jobs.c.execution_id)), execution_ids)
+    tx.change_among(delete(executions).where(among(executions.c.id)), execution_ids)
+
+
+def stop_executions(tx: Transaction, request_ids: Collection[int]) -> list[int]:
+    """Returns the families of their open jobs. A nightly flow goes on from there when it is next started."""
+    stopped = tx.rows_among(
+        EXECUTIONS.where(among(executions.c.request_id), executions.c.phase == Phase.RUNNING), request_ids
+    )
+    tx.change_among(CHANGE_EXECUTIONS, [each.id for each in stopped if not _repeats(each)], phase=Phase.LOADED)
+    abandoned = [each.id for each in stopped if _repeats(each)]
+    tx.change_among(CHANGE_EXECUTIONS, abandoned, phase=Phase.ABANDONED, ended_at=tx.now)
+    started = tx.rows_among(_OPEN_JOBS, [each.id for each in stopped])
+    families = families_of(tx, [job.run_id for job in started])
+    tx.change_among(CHANGE_JOBS, [job.id for job in started if families[job.run_id].is_unsent], run_id=None)
+    return list(families)

@@ -1,0 +1,36 @@
+"""Keeps a plain `retry` from running a job that its batch has gone past."""
+
+from collections.abc import Sequence
+
+from orchestrator.model.batches import Phase
+from orchestrator.rules.batches.days import open_day_of
+from orchestrator.rules.batches.executions import JOBS
+from orchestrator.store.queries import among
+from orchestrator.store.tables import batch_jobs
+from orchestrator.store.transaction import Row, Transaction
+
+_OF_RUNS = JOBS.where(among(batch_jobs.c.run_id))
+
+
+def why_not_retried(tx: Transaction, chosen: Sequence[Row]) -> dict[int, str]:
+    """By run, for those that may not be."""
+    jobs = {job.run_id: job for job in tx.rows_among(_OF_RUNS, {run.family for run in chosen if run.family})}
+    reasons = {run.id: _why_not(tx, jobs.get(run.family)) for run in chosen if run.family}
+    return {run_id: why for run_id, why in reasons.items() if why}
+
+
+def _why_not(tx: Transaction, job: "Row | None") -> str | None:
+    if job is None:
+        return "its batch has withdrawn it, and gives the job another run when that is due"
+    if job.skipped_by:
+        return f"its job {job.name} is skipped; `orchestrator batch release-skip {job.batch} {job.name}` comes first"
+    return why_out_of_reach(tx, job)
+
+
+def why_out_of_reach(tx: Transaction, job: Row) -> str | None:
+    if job.phase == Phase.RUNNING:
+        return None
+    if job.phase != Phase.LOADED:
+        return f"the flow of {job.name} is {job.phase}"
+    day = open_day_of(tx, job.batch)
+    return None if day and day.business_date == job.business_date else f"the day {job.business_date} is closed"

@@ -1,0 +1,66 @@
+"""A family is a run and all that descend from it. What waits for such a run waits for them all."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.rules.endings import STANDING, standing_of
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import rejections, runs
+from orchestrator.store.transaction import Row, Transaction
+
+_BY_WEIGHT = (State.RUNNING, State.SENDING, State.QUEUED, State.UNKNOWN, State.FAILED, State.CANCELLED, State.SKIPPED)
+_member = runs.alias("member")
+# One look into an index for each state, so that a family of many thousands costs no more than one run.
+_TELLING = select(
+    runs.c.id,
+    func.coalesce(
+        *(
+            select(_member.c.id)
+            .where(_member.c.family == runs.c.id, _member.c.state == fixed(state))
+            .limit(1)
+            .scalar_subquery()
+            for state in _BY_WEIGHT
+        ),
+        runs.c.id,
+    ),
+).where(among(runs.c.id))
+_REJECTED = (
+    select(runs.c.family, rejections.c.id)
+    .join(rejections, rejections.c.parent_id == runs.c.id)
+    .where(among(runs.c.family), rejections.c.settled_as.is_(None))
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    state: State
+    run: Row
+    """The member that gives it that state."""
+    rejection: int | None = None
+    """Instead, a Request of theirs that never became a run."""
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in UNDER_WAY or self.run.errand_at is not None
+
+    @property
+    def is_unsent(self) -> bool:
+        run = self.run
+        return bool(self.state is State.QUEUED and run.id == run.family and not run.in_doubt)
+
+
+def families_of(tx: Transaction, first_runs: Collection[int]) -> dict[int, Family]:
+    telling = standing_of(tx, [member for _, member in tx.rows_among(_TELLING, first_runs)])
+    succeeded = [run.family for run in telling if run.state == State.SUCCEEDED]
+    rejected = {row.family: row.id for row in tx.rows_among(_REJECTED, succeeded)}
+    return {
+        run.family: Family(State.FAILED if run.family in rejected else State(run.state), run, rejected.get(run.family))
+        for run in telling
+    }
+
+
+def members_in(tx: Transaction, families: Collection[int], states: Sequence[State]) -> list[Row]:
+    return tx.rows_among(STANDING.where(among(runs.c.family), (runs.c.state + "").in_(states)), families)

@@ -1,0 +1,1 @@
+"""The API: each route hands its values to one operation."""

@@ -1,0 +1,85 @@
+"""Accounts and tokens."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator.model.access import AccountRole, Identity
+from orchestrator.operations import accounts, tokens
+from orchestrator.web.api.calls import Call, KeylessAdmin, Viewer, router_for
+from orchestrator.web.api.shapes import Commented, Length, Name
+from orchestrator.web.problems import HttpProblem
+
+router = router_for("accounts")
+AnyRole = Annotated[AccountRole, Field(strict=False)]
+Password = Annotated[str, Field(json_schema_extra={"format": "password"})]
+
+
+class NewAccount(Commented):
+    name: Name
+    role: AnyRole
+    password: Password
+
+
+class AccountChange(Commented):
+    role: AnyRole | None = None
+    password: Password | None = None
+
+
+class TokenOrder(Commented):
+    account: Annotated[Name | None, Field(description="By default the caller's. Only an admin may name another.")] = (
+        None
+    )
+    label: Annotated[str, Field(max_length=200)] = ""
+    lifetime: Length | None = None
+
+
+def _owner(call: Call) -> str | None:
+    return None if call.identity.may(AccountRole.ADMIN) else call.identity.name
+
+
+@router.get("/me")
+def get_caller(call: Viewer) -> Identity:
+    return call.identity
+
+
+@router.get("/accounts")
+def list_accounts(call: KeylessAdmin) -> list[accounts.Account]:
+    return accounts.list_accounts(call.store)
+
+
+@router.post("/accounts", status_code=201)
+def add_account(call: KeylessAdmin, body: NewAccount) -> accounts.Account:
+    return accounts.add_account(call.store, call.actor(body), body.name, body.role, body.password)
+
+
+@router.patch("/accounts/{name}")
+def change_account(call: KeylessAdmin, name: str, body: AccountChange) -> accounts.Account:
+    return accounts.change_account(call.store, call.actor(body), name, body.role, body.password)
+
+
+@router.delete("/accounts/{name}")
+def remove_account(call: KeylessAdmin, name: str) -> accounts.Account:
+    return accounts.remove_account(call.store, call.actor(), name)
+
+
+@router.get("/tokens")
+def list_tokens(call: Viewer) -> list[tokens.Token]:
+    """The caller's own, or for an admin all."""
+    return tokens.list_tokens(call.store, _owner(call))
+
+
+@router.post("/tokens", status_code=201)
+def issue_token(call: Viewer, body: TokenOrder) -> tokens.NewToken:
+    """It needs a password, or a token could renew itself past its own revocation."""
+    account = body.account or call.identity.name
+    if _owner(call) not in (None, account):
+        raise HttpProblem(403, "only an admin may issue a token for another account")
+    if not call.request.headers["authorization"].lower().startswith("basic"):
+        raise HttpProblem(403, "a token is issued only to a caller who gives a password")
+    return tokens.issue_token(call.store, call.actor(body), account, body.label, body.lifetime)
+
+
+@router.delete("/tokens/{token_id}")
+def revoke_token(call: Viewer, token_id: str) -> tokens.Token:
+    return tokens.revoke_token(call.store, call.actor(), token_id, _owner(call))

@@ -1,0 +1,177 @@
+"""Batch schedules."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import Field
+
+from orchestrator.model.batches import JobAction, JobStatus
+from orchestrator.operations.batches import cycles, days, jobs, overview, steering, switching
+from orchestrator.operations.batches.overview import Overview
+from orchestrator.revision.batch_settings import LARGEST_THROTTLE
+from orchestrator.rules.batches.asks import Ask
+from orchestrator.rules.batches.switches import Switch
+from orchestrator.web.api.calls import Admin, Operator, Viewer, router_for
+from orchestrator.web.api.shapes import (
+    Commented,
+    Cursor,
+    Day,
+    Forcible,
+    IdInPath,
+    Limit,
+    Name,
+    Page,
+    number_in,
+    page_of,
+)
+
+router = router_for("batches", "/batches")
+OnDay = Annotated[Day | None, Query(alias="date", description="An earlier business date.")]
+Where = Annotated[Name | None, Query(description="A cycle, a flow, or `CYCLE/FLOW`, if several have such a job.")]
+
+
+class CycleStart(Commented):
+    cycle: Annotated[Name | None, Field(description="By default the nightly one.")] = None
+    flow: Annotated[Name | None, Field(description="A flow or a process. By default all of the cycle's.")] = None
+    parameters: Annotated[str | None, Field(description="As `callerId=ops,jobParams.LOAD=-f Y`.")] = None
+    business_date: Annotated[Day | None, Field(description="It is refused unless this is the open day.")] = None
+
+
+class Opening(Commented):
+    business_date: Annotated[Day | None, Field(description="By default the day after the last.")] = None
+
+
+class Enabling(Commented):
+    enabled: bool
+
+
+class Throttling(Commented):
+    limit: Annotated[
+        Annotated[int, Field(ge=0, le=LARGEST_THROTTLE)] | None,
+        Field(description="0 for no limit, and null for that of the configuration."),
+    ]
+
+
+@dataclass(frozen=True)
+class Told:
+    jobs: list[str]
+    """Those that were waiting for it."""
+
+
+def _path(job: str, flow: str | None) -> str:
+    return f"{flow}/{job}" if flow else job
+
+
+@router.get("")
+def list_batches(call: Viewer) -> list[Overview]:
+    return overview.overviews(call.store, call.catalog)
+
+
+@router.get("/{batch}")
+def get_batch(call: Viewer, batch: str, on: OnDay = None) -> Overview:
+    """Its day, flows and applications."""
+    return overview.overviews(call.store, call.catalog, batch, on)[0]
+
+
+@router.get("/{batch}/days")
+def list_days(call: Viewer, batch: str, limit: Limit = 50, cursor: Day | None = None) -> Page[overview.Day]:
+    return page_of(overview.days_of(call.store, batch, limit + 1, cursor), limit, lambda day: day.business_date)
+
+
+@router.get("/{batch}/jobs")
+def list_jobs(
+    call: Viewer,
+    batch: str,
+    on: OnDay = None,
+    cycle: Name | None = None,
+    status: Annotated[list[JobStatus] | None, Query()] = None,
+    limit: Limit = 1000,
+    cursor: Cursor = "",
+) -> Page[jobs.Job]:
+    found = sorted(jobs.list_jobs(call.store, batch, on, cycle, status or ()), key=lambda job: job.id)
+    return page_of((job for job in found if job.id > number_in(cursor)), limit, lambda job: job.id)
+
+
+@router.get("/{batch}/jobs/{job}")
+def explain_job(call: Viewer, batch: str, job: str, flow: Where = None, on: OnDay = None) -> jobs.Explanation:
+    """Why it waits, down to the root causes, or why it failed, with the reply."""
+    return jobs.explain(call.store, batch, _path(job, flow), on)
+
+
+@router.post("/{batch}/jobs/{job}/actions/{action}")
+def act_on_job(
+    call: Operator, batch: str, job: str, action: JobAction, flow: Where = None, body: Forcible | None = None
+) -> jobs.Explanation:
+    """`force` lets `run` go out of order, and `retry` take a job that is System Held."""
+    names, force = [_path(job, flow)], bool(body and body.force)
+    return call.act(body, steering.act_on_jobs, batch, names, action, force=force)[0]
+
+
+@router.post("/{batch}/requests", status_code=201)
+def start_cycle(call: Operator, batch: str, body: CycleStart) -> cycles.CycleRequest:
+    """Starts a cycle, or one flow or process of it."""
+    ask = Ask(body.flow, body.parameters, body.business_date.isoformat() if body.business_date else None)
+    return get_request(call, batch, call.act(body, cycles.start_cycle, batch, body.cycle, ask))
+
+
+@router.get("/{batch}/requests/{request_id}")
+def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleRequest:
+    return cycles.cycle_request(call.store, call.catalog, batch, request_id)
+
+
+@router.post("/{batch}/events/{event}")
+def tell_of_event(call: Operator, batch: str, event: str, body: Commented | None = None) -> Told:
+    """Says that an outside event has happened."""
+    return Told(call.act(body, days.tell_of_event, batch, event))
+
+
+@router.post("/{batch}/close")
+def close_day(call: Operator, batch: str, body: Forcible | None = None) -> Overview:
+    """`force` gives up what is left of the nightly cycle."""
+    call.act(body, days.close_day, batch, force=bool(body and body.force))
+    return get_batch(call, batch)
+
+
+@router.post("/{batch}/open")
+def open_day(call: Operator, batch: str, body: Opening | None = None) -> Overview:
+    on: date | None = body.business_date if body else None
+    call.act(body, days.open_day, batch, on)
+    return get_batch(call, batch)
+
+
+@router.post("/{batch}/refresh")
+def refresh_day(call: Operator, batch: str, body: Commented | None = None) -> Overview:
+    """Applies edits and switches today, to the flows that have not begun."""
+    call.act(body, days.refresh_day, batch)
+    return get_batch(call, batch)
+
+
+@router.put("/{batch}/adhoc-mode")
+def set_adhoc_mode(call: Operator, batch: str, body: Enabling) -> Overview:
+    call.act(body, switching.set_adhoc_mode, batch, body.enabled)
+    return get_batch(call, batch)
+
+
+@router.put("/{batch}/applications/{application}/throttle")
+def set_throttle(call: Operator, batch: str, application: str, body: Throttling) -> Overview:
+    """It applies at once."""
+    call.act(body, switching.set_throttle, batch, application, body.limit)
+    return get_batch(call, batch)
+
+
+@router.put("/{batch}/applications/{application}/enabled")
+def enable_application(call: Admin, batch: str, application: str, body: Enabling) -> Overview:
+    """It applies from the next day."""
+    what = Switch.APPLICATION, application
+    call.act(body, switching.set_enabled, batch, *what, body.enabled)
+    return get_batch(call, batch)
+
+
+@router.put("/{batch}/jobs/{job}/enabled")
+def enable_job(call: Admin, batch: str, job: str, body: Enabling, flow: Where = None) -> Overview:
+    """It applies from the next day."""
+    what = Switch.JOB, _path(job, flow)
+    call.act(body, switching.set_enabled, batch, *what, body.enabled)
+    return get_batch(call, batch)

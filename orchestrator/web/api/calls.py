@@ -1,0 +1,117 @@
+"""What each route is given: who is calling, and the means to act once."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter
+
+from orchestrator.broker.formats import json_fields
+from orchestrator.model.access import AccountRole, Identity
+from orchestrator.model.problems import Refusal
+from orchestrator.operations.audit import Actor
+from orchestrator.operations.repeats import once
+from orchestrator.rules.catalog import Catalog
+from orchestrator.store.database import Store
+from orchestrator.web.api.shapes import Commented
+from orchestrator.web.problems import HttpProblem
+from orchestrator.web.services import Services
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_adapter = cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class Call:
+    services: Services
+    identity: Identity
+    request: Request
+    key: str | None = None
+
+    @property
+    def store(self) -> Store:
+        return self.services.store
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.services.catalog
+
+    def actor(self, body: Commented | None = None) -> Actor:
+        return Actor(self.identity.name, "api", body.comment if body else None, self.request.state.address)
+
+    def act(
+        self,
+        body: Commented | None,
+        operation: Callable[Concatenate[Store, Catalog, Actor, P], T],
+        *arguments: P.args,
+        **options: P.kwargs,
+    ) -> T:
+        """With an Idempotency-Key, a repeat gets the first result, which is kept in the form of its annotation."""
+
+        def perform(store: Store) -> T:
+            return operation(store, self.catalog, self.actor(body), *arguments, **options)
+
+        if not self.key:
+            return perform(self.store)
+        self.catalog.load(self.store)
+        asked = f"{self.request.method} {self.request.scope['raw_path']!r} {self.request.query_params}\n".encode()
+        form: TypeAdapter[T] = _adapter(get_type_hints(operation)["return"])
+        which = self.identity.name, self.key, asked + self.request.state.body
+        return form.validate_json(once(self.store, *which, lambda store: form.dump_json(perform(store))))
+
+
+def _needing(role: AccountRole) -> Callable[[Request], Coroutine[Any, Any, Call]]:
+    async def call(request: Request) -> Call:
+        identity: Identity = request.state.identity
+        if not identity.may(role):
+            raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
+        return Call(request.app.state.services, identity, request)
+
+    return call
+
+
+def _acting(role: AccountRole) -> Callable[..., Coroutine[Any, Any, Call]]:
+    about = "A repeat with the same key does nothing, and gets the first answer."
+
+    async def call(
+        plain: Annotated[Call, Depends(_needing(role))],
+        key: Annotated[str, Header(alias="Idempotency-Key", max_length=255, description=about)] = "",
+    ) -> Call:
+        return replace(plain, key=key)
+
+    return call
+
+
+Viewer = Annotated[Call, Depends(_needing(AccountRole.VIEWER))]
+Operator = Annotated[Call, Depends(_acting(AccountRole.OPERATOR))]
+Admin = Annotated[Call, Depends(_acting(AccountRole.ADMIN))]
+KeylessAdmin = Annotated[Call, Depends(_needing(AccountRole.ADMIN))]
+"""For what carries a password, since a request with a key leaves its digest in the store."""
+
+
+class _ExactRequest(Request):
+    async def json(self) -> Any:
+        """As a message is read: numbers keep every digit, and nesting is limited."""
+        body = await self.body()
+        try:
+            return None if body.strip() == b"null" else json_fields(body)
+        except Refusal as refusal:
+            raise HTTPException(400, str(refusal)) from None
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_exactly(request: Request) -> Response:
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return handle_exactly
+
+
+def router_for(tag: str, prefix: str = "") -> APIRouter:
+    return APIRouter(prefix=prefix, tags=[tag], route_class=_Route)

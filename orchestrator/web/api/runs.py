@@ -1,0 +1,135 @@
+"""Starting, reading and repairing runs."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from pydantic import Field
+
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import State
+from orchestrator.operations import history, repairs, starting
+from orchestrator.operations.audit import Actor
+from orchestrator.operations.history import Attempt, Run, RunFilter
+from orchestrator.rules.catalog import Catalog
+from orchestrator.store.database import Store
+from orchestrator.web.api.calls import Call, Operator, Viewer, router_for
+from orchestrator.web.api.shapes import (
+    LARGEST_ID,
+    Commented,
+    Cursor,
+    Id,
+    IdInPath,
+    Instant,
+    Limit,
+    Name,
+    Page,
+    exactly_one,
+    number_in,
+    page_of,
+)
+
+router = router_for("runs")
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+Ending = Literal["succeeded", "failed", "cancelled", "running"]
+
+
+class Start(Commented):
+    identifier: Name
+    fields: Annotated[dict[str, Any] | None, Field(description="With them it is a Request, else a firing.")] = None
+    due_at: Instant | None = None
+    overlap: Annotated[bool, Field(description="Start even while a firing of its timer is under way.")] = False
+
+
+@dataclass(frozen=True)
+class RunDetail(Run):
+    latest: Attempt
+    history: list[Attempt]
+    children: int
+
+
+class Selection(Commented):
+    """Either `ids`, which are changed all or none, or a filter."""
+
+    ids: Annotated[list[Id], Field(min_length=1, max_length=10_000)] | None = None
+    identifier: Name | None = None
+    states: Annotated[list[Annotated[State, Field(strict=False)]], Field(min_length=1)] | None = None
+    since: Instant | None = None
+    until: Instant | None = None
+    dry_run: Annotated[bool, Field(description="With a filter: only say which runs it takes.")] = False
+
+
+class Resolution(Selection):
+    outcome: Annotated[Ending, Field(alias="as")]
+
+
+@dataclass(frozen=True)
+class Repaired:
+    count: int
+    ids: list[int]
+
+
+@router.post("/runs", status_code=201)
+def start_run(call: Operator, body: Start) -> starting.Started:
+    """Does now what the timer does or, given fields, what a Request does."""
+    return call.act(body, starting.start, body.identifier, body.fields, body.due_at, may_overlap=body.overlap)
+
+
+@router.get("/runs")
+def list_runs(
+    call: Viewer,
+    identifier: Name | None = None,
+    state: Annotated[list[State] | None, Query()] = None,
+    since: Instant | None = None,
+    until: Instant | None = None,
+    parent_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID)] = None,
+    limit: Limit = 50,
+    cursor: Cursor = "",
+) -> Page[Run]:
+    """Newest first; with `since` or `until`, latest due first."""
+    after = (_EPOCH + _MICROSECOND * int(cursor.partition("_")[2] or 0), number_in(cursor)) if cursor else None
+    found = history.list_runs(call.store, RunFilter(identifier, state or (), since, until, parent_id), limit + 1, after)
+    return page_of(found, limit, lambda run: f"{run.id}_{(run.due_at - _EPOCH) // _MICROSECOND}")
+
+
+@router.get("/runs/{run_id}")
+def get_run(call: Viewer, run_id: IdInPath) -> RunDetail:
+    """One run, with its attempts, requests and replies."""
+    story = history.story_of(call.store, run_id, most_children=0)
+    return RunDetail(**vars(story.run), latest=story.latest, history=story.attempts, children=story.child_count)
+
+
+@router.post("/repairs/retry")
+def retry_runs(call: Operator, body: Selection) -> Repaired:
+    """Gives runs another attempt. A filter takes failed runs, unless `states` names others."""
+    return _repair(call, repairs.RETRY, body)
+
+
+@router.post("/repairs/cancel")
+def cancel_runs(call: Operator, body: Selection) -> Repaired:
+    """Cancels runs that have not ended."""
+    return _repair(call, repairs.CANCEL, body)
+
+
+@router.post("/repairs/resolve")
+def resolve_runs(call: Operator, body: Resolution) -> Repaired:
+    """Settles unknown runs. `running` tracks their jobs again."""
+    return _repair(call, repairs.resolution(State(body.outcome)), body)
+
+
+def _repair(call: Call, repair: repairs.Repair, body: Selection) -> Repaired:
+    chosen = RunFilter(body.identifier, body.states or (), body.since, body.until)
+    exactly_one(ids=body.ids, **{"a filter": None if chosen == RunFilter() else chosen})
+    if body.ids and body.dry_run:
+        raise Refusal("dry_run goes with a filter; nothing was changed")
+
+    def work(store: Store, catalog: Catalog, actor: Actor) -> Repaired:
+        if body.ids:
+            done = repairs.apply_to_runs(store, catalog, actor, repair, body.ids)
+        else:
+            seen = repairs.matching(store, repair, chosen)
+            done = list(seen) if body.dry_run else repairs.apply_to_matching(store, catalog, actor, repair, seen)
+        return Repaired(len(done), done)
+
+    return call.act(body, work)

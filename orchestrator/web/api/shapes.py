@@ -1,0 +1,90 @@
+"""The forms of values that several routes share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import islice
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Path, Query
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from orchestrator.config.values import DATE, DURATION
+from orchestrator.model.problems import Refusal
+
+T = TypeVar("T")
+LARGEST_ID = 2**53 - 1
+_DAY = r"(19[7-9][1-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}"
+
+
+def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
+    def read(value: object) -> Any:
+        if not isinstance(value, str):
+            raise ValueError("must be text")
+        return parse(value)
+
+    return BeforeValidator(read)
+
+
+def _instant(text: str) -> datetime:
+    try:
+        # In a query, a + that was not escaped arrives as a space.
+        moment = datetime.fromisoformat(text.upper().replace(" ", "+"))
+        if moment.tzinfo and 1900 <= moment.year < 3000:
+            return moment
+    except ValueError:
+        pass
+    raise ValueError("is not an instant with its offset, such as 2027-01-31T02:30:00Z")
+
+
+Instant = Annotated[
+    datetime, _from_text(_instant), WithJsonSchema({"type": "string", "format": "date-time", "pattern": "^(19|2[0-9])"})
+]
+Day = Annotated[
+    date, _from_text(DATE.parse), WithJsonSchema({"type": "string", "format": "date", "pattern": f"^{_DAY}$"})
+]
+Length = Annotated[
+    timedelta,
+    _from_text(DURATION.parse),
+    WithJsonSchema(
+        {"type": "string", "description": "ISO 8601", "pattern": "^P([1-9][0-9]{0,3}D|T[1-9][0-9]{0,4}[HMS])$"}
+    ),
+]
+Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
+Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+IdInPath = Annotated[int, Path(ge=1, le=LARGEST_ID)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[str, Query(pattern=r"^([0-9]{1,15}(_-?[0-9]{1,17})?)?$", description="The last page's `next`.")]
+
+
+class Commented(BaseModel):
+    # A misspelt name must not pass for an absent one, which could widen a filter.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    comment: Annotated[str, Field(max_length=2000, description="Why; it is kept in the audit log.")] | None = None
+
+
+class Forcible(Commented):
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+    """The `cursor` of the following page, if there is one."""
+
+
+def page_of(found: Iterable[T], limit: int, cursor_of: Callable[[T], object]) -> Page[T]:
+    """`found` has one more than the limit if there is another page."""
+    items = list(islice(found, limit + 1))
+    return Page(items[:limit], str(cursor_of(items[limit - 1])) if len(items) > limit else None)
+
+
+def number_in(cursor: str) -> int:
+    return int(cursor.partition("_")[0] or 0)
+
+
+def exactly_one(**values: object) -> None:
+    if sum(value is not None for value in values.values()) != 1:
+        raise Refusal(f"give exactly one of {' and '.join(values)}")

@@ -1,0 +1,57 @@
+"""Status, revisions and the audit log."""
+
+from dataclasses import dataclass
+
+from orchestrator.operations import planning, status
+from orchestrator.operations.audit import Entry, latest_entries
+from orchestrator.revision.compiler import compile_file
+from orchestrator.rules.foresight import USUAL_PERIOD, Change
+from orchestrator.web.api.calls import Admin, Viewer, router_for
+from orchestrator.web.api.shapes import Commented, Cursor, IdInPath, Length, Limit, Page, number_in, page_of
+
+router = router_for("system")
+
+
+@dataclass(frozen=True)
+class Applied:
+    revision: int | None
+    """Null if the file was live already."""
+
+
+@router.get("/status")
+def get_status(call: Viewer) -> status.Status:
+    """Nodes, revision, backlog, endpoints and pauses."""
+    return status.status(call.store)
+
+
+@router.get("/audit")
+def list_audit(call: Viewer, limit: Limit = 50, cursor: Cursor = "") -> Page[Entry]:
+    """What people have done, newest first."""
+    return page_of(latest_entries(call.store, limit + 1, number_in(cursor)), limit, lambda entry: entry.id)
+
+
+@router.get("/revisions")
+def list_revisions(call: Viewer, limit: Limit = 50, cursor: Cursor = "") -> Page[planning.Reload]:
+    """The reloads, newest first."""
+    found = planning.reloads(call.store, limit + 1, before=number_in(cursor))
+    return page_of(found, limit, lambda reload: reload.revision)
+
+
+@router.get("/revisions/{number}")
+def get_revision(call: Viewer, number: IdInPath) -> planning.Reload:
+    return planning.reload_numbered(call.store, number)
+
+
+@router.get("/configuration/plan")
+def plan_configuration(call: Viewer, period: Length | None = None) -> list[Change]:
+    """What this node's own file would change if it were applied."""
+    return planning.plan(
+        call.store, call.catalog, compile_file(call.services.configuration).require(), period or USUAL_PERIOD
+    )
+
+
+@router.post("/configuration/apply")
+def apply_configuration(call: Admin, body: Commented | None = None) -> Applied:
+    """Makes this node's own file the live revision, even if it was superseded."""
+    revision = compile_file(call.services.configuration).require()
+    return Applied(call.act(body, planning.apply, revision))

@@ -1,0 +1,121 @@
+"""The operations, over HTTP."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from orchestrator.web import logins
+from tests.support.api import Api
+from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job
+from tests.support.site import orchestration, parameter, request, rest, scheduler
+
+JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic", default="0", as_="number")))
+TIMED = orchestration("TIMED", scheduler(scheduled_time="03:00"), rest())
+
+
+def test_starting_a_run_returns_its_id_and_its_numbers_keep_every_digit(local, server):
+    api = Api(local, JOB)
+    body = '{"identifier": "JOB", "fields": {"N": 12345678901234567890.10}, "comment": "by hand"}'
+    run_id = api.post("runs", data=body, headers={"Content-Type": "application/json"}, status=201)["id"]
+    local.ended()
+    run = api.get(f"runs/{run_id}", user="viewer")
+    assert (run["state"], run["user"], run["history"][0]["status"]) == ("succeeded", "operator", 200)
+    assert server.received[0].body == b'{"n":12345678901234567890.10}'
+    entry = api.get("audit")["items"][0]
+    said = [entry[name] for name in ("user", "via", "origin", "action", "comment")]
+    assert said == ["operator", "api", "127.0.0.1", "start", "by hand"]
+
+
+@pytest.mark.both_stores
+def test_a_repeat_with_the_same_key_does_nothing_even_at_the_same_moment(local, server):
+    api = Api(local, JOB)
+
+    def start(number=1, **options):
+        body = {"identifier": "JOB", "fields": {"N": number}}
+        return api.post("runs", body, headers={"Idempotency-Key": "k1"}, **options)
+
+    with ThreadPoolExecutor(8) as threads:
+        assert {each["id"] for each in threads.map(start, [1] * 8)} == {1}
+    assert "another request" in start(2, status=409)
+    assert start(user="admin")["id"] == 2
+    assert (len(local.ended(2)), len(server.received)) == (2, 2)
+
+
+def test_paging_gives_each_run_once_in_either_order(local):
+    api = Api(local, JOB)
+    for day in (3, 1, 2, 2, 5):
+        api.post("runs", {"identifier": "JOB", "due_at": f"2026-01-0{day}T00:00:00Z"})
+
+    def ids(query, cursor=""):
+        page = api.get(f"runs?limit=2&cursor={cursor}&{query}")
+        return [run["id"] for run in page["items"]] + (ids(query, page["next"]) if page["next"] else [])
+
+    assert (ids(""), ids("since=2026-01-01T00:00:00+00:00")) == ([5, 4, 3, 2, 1], [5, 1, 4, 3, 2])
+
+
+def test_repairs_take_ids_or_a_filter_and_a_misspelt_filter_takes_nothing(local, server):
+    api = Api(local, JOB)
+    server.answer_in_turn(500, 500)
+    local.send(request(), request())
+    local.ended(2)
+    assert "identifer" in api.post("repairs/retry", {"states": ["failed"], "identifer": "OTHER"}, status=422)
+    assert "exactly one" in api.post("repairs/retry", {}, status=409)
+    assert api.post("repairs/retry", {"states": ["failed"], "dry_run": True}) == {"count": 2, "ids": [1, 2]}
+    assert "is failed" in api.post("repairs/resolve", {"ids": [1], "as": "succeeded"}, status=409)
+    api.post("repairs/retry", {"ids": [2]})
+    assert [run["state"] for run in local.ended(2)] == ["failed", "succeeded"]
+
+
+def test_timers_pauses_and_rejections(local):
+    api = Api(local, JOB, TIMED)
+    [coming] = api.get("firings")["items"]
+    assert api.post("timers/TIMED/skip")["due_at"] == coming["due_at"]
+    assert api.post("timers/TIMED/defer", {"by": "PT2H"})["sends_at"].endswith("05:00:00Z")
+    found = api.post("timers/TIMED/backfill", {"first": "2026-01-01T00:00:00Z", "last": "2026-01-02T23:00:00Z"})
+    assert len(found["run_ids"]) == 2
+    assert api.post("pause", {"name": "JOB"}) == {"subject": "orchestration JOB"}
+    assert api.get("status")["pauses"][0]["by"] == "operator"
+    api.post("resume", {"name": "JOB"})
+    api.post("messages", {"body": request("JBO").decode()}, status=202)
+    local.rejected()
+    assert "JBO" in api.get(f"rejections/{api.get('rejections')['items'][0]['id']}")["body"]
+    assert api.post("rejections/1/replay", {"body": request().decode()})["run_id"]
+    assert (api.get("configuration/plan"), api.get("revisions/1")["revision"]) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "said"),
+    [
+        (b'{"identifier": "JOBS"}', 404, 'did you mean "JOB"?'),
+        (b'{"identifier": "JOB"', 400, "not valid JSON"),
+        (b'{"identifier": "JOB", "fields": {"a": ' + b"[" * 100_000, 400, "nested more than 64 deep"),
+        (b'{"identifier": "JOB", "due_at": "2027-01-01T00:00"}', 422, "with its offset"),
+        (b" " * (4 * 2**20 + 1), 413, "4 MiB"),
+    ],
+    ids=["name", "json", "depth", "instant", "size"],
+)
+def test_a_bad_request_is_a_problem_that_says_why(local, body, status, said):
+    assert said in Api(local, JOB).post("runs", data=body, headers={"Content-Type": "application/json"}, status=status)
+
+
+@pytest.mark.both_stores
+def test_schemathesis_finds_nothing(local, tmp_path, monkeypatch):
+    monkeypatch.setattr(logins, "LONGEST_DELAY", 0)  # It tries a wrong password on every route.
+    rsp = batch(
+        '<application name="RI"/>', cycle(job("A", external="FILE"), job("B", "A")), hourly(job("H")), adhoc(job("X"))
+    )
+    api = Api(local, JOB, TIMED, WORK, rsp)
+    local.send(request(), b"<Request/>")
+    local.cli("user", "add", "fuzz", "--role", "admin", "--password-stdin", input="fuzz")
+    # Real names, or nearly every call would end at a 404.
+    names = {"batch": "RSP", "schedule": "RSP", "job": "B", "application": "RI", "event": "FILE", "identifier": "TIMED"}
+    settings = "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in names.items())
+    (tmp_path / "schemathesis.toml").write_text(settings)
+    phases = "fuzzing" if "://" in local.db else "coverage"
+    options = ["--auth", "fuzz:fuzz", "--checks", "all", "--phases", phases, "--max-examples", "8", "--seed", "1"]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/api/v1/openapi.json", *options]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
+    assert "passed" in done.stdout
