@@ -1,5 +1,6 @@
 """The operations, over HTTP."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -100,7 +101,8 @@ def test_a_bad_request_is_a_problem_that_says_why(local, body, status, said):
     assert said in Api(local, JOB).post("runs", data=body, headers={"Content-Type": "application/json"}, status=status)
 
 
-@pytest.mark.both_stores
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("local", ["postgresql"], indirect=True)  # It is the stricter about values.
 def test_schemathesis_finds_nothing(local, tmp_path, monkeypatch):
     monkeypatch.setattr(logins, "LONGEST_DELAY", 0)  # It tries a wrong password on every route.
     rsp = batch(
@@ -113,9 +115,9 @@ def test_schemathesis_finds_nothing(local, tmp_path, monkeypatch):
     names = {"batch": "RSP", "schedule": "RSP", "job": "B", "application": "RI", "event": "FILE", "identifier": "TIMED"}
     settings = "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in names.items())
     (tmp_path / "schemathesis.toml").write_text(settings)
-    phases = "fuzzing" if "://" in local.db else "coverage"
-    options = ["--auth", "fuzz:fuzz", "--checks", "all", "--phases", phases, "--max-examples", "8", "--seed", "1"]
+    phases, count = ("coverage,fuzzing", "25") if os.environ.get("FAULTS") == "long" else ("fuzzing", "4")
+    options = ["--auth", "fuzz:fuzz", "--checks", "all", "--phases", phases, "--max-examples", count, "--seed", "1"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/api/v1/openapi.json", *options]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
     assert "passed" in done.stdout

@@ -15,6 +15,7 @@ from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.switches import Switch
 from orchestrator.web.api.calls import Admin, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
+    WHOLE,
     Commented,
     Cursor,
     Day,
@@ -49,7 +50,7 @@ class Enabling(Commented):
 
 class Throttling(Commented):
     limit: Annotated[
-        Annotated[int, Field(ge=0, le=LARGEST_THROTTLE)] | None,
+        Annotated[int, Field(ge=0, le=LARGEST_THROTTLE), WHOLE] | None,
         Field(description="0 for no limit, and null for that of the configuration."),
     ]
 

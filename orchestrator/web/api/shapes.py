@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -37,6 +38,10 @@ def _instant(text: str) -> datetime:
     raise ValueError("is not an instant with its offset, such as 2027-01-31T02:30:00Z")
 
 
+# To JSON Schema, 7.0 is an integer.
+WHOLE = BeforeValidator(
+    lambda value: int(value) if isinstance(value, Decimal) and value.adjusted() < 20 and value == int(value) else value
+)
 Instant = Annotated[
     datetime, _from_text(_instant), WithJsonSchema({"type": "string", "format": "date-time", "pattern": "^(19|2[0-9])"})
 ]
@@ -51,7 +56,7 @@ Length = Annotated[
     ),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
-Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+Id = Annotated[int, Field(ge=1, le=LARGEST_ID), WHOLE]
 IdInPath = Annotated[int, Path(ge=1, le=LARGEST_ID)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str, Query(pattern=r"^([0-9]{1,15}(_-?[0-9]{1,17})?)?$", description="The last page's `next`.")]
