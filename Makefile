@@ -30,6 +30,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.data
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

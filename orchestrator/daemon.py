@@ -16,6 +16,7 @@ from orchestrator.engine.autotrigger import AutoTrigger
 from orchestrator.engine.broker_intake import BrokerIntake
 from orchestrator.engine.embedded_intake import EmbeddedIntake
 from orchestrator.engine.lease import Lease
+from orchestrator.engine.lookout import Lookout
 from orchestrator.engine.node import Node
 from orchestrator.engine.pruner import prune
 from orchestrator.engine.relay import Relay
@@ -95,6 +96,7 @@ class Daemon:
         sources = [self._start(stack, node, reloader.run), self._start(stack, node, partial(prune, node))]
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, node, AutoTrigger(node).run))
+            sources.append(self._start(stack, node, Lookout(node).run))
         tried = [each.connecting.has_tried.wait() for each in carriers if not isinstance(each, EmbeddedIntake)]
         await self._at_most(_FIRST_CONNECTION_SECONDS, asyncio.gather(*tried), unless=self._stopping)
         gc.freeze()

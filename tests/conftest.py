@@ -13,6 +13,7 @@ from tests.support.desk import Desk
 from tests.support.installed import needs
 from tests.support.job_server import JobServer
 from tests.support.site import REQUESTS, SHARED, Site
+from tests.support.warehouse import Warehouse
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -106,6 +107,11 @@ def desk(request, folder):
     desk = Desk(folder, _database(request, request.param))
     yield desk
     desk.close()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def warehouse(request, local):
+    return Warehouse(local, _database(request, request.param))
 
 
 @pytest.fixture(scope="session")

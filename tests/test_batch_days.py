@@ -64,6 +64,64 @@ def test_a_firing_does_not_run_tomorrows_cycle_after_a_person_has_run_tonights(d
     assert floor.step(days=1) == ["A"]
 
 
+def test_after_a_start_by_hand_at_noon_the_firing_in_the_small_hours_is_skipped(desk, floor):
+    desk.deploy(WORK, at_night("02:00"))
+    assert (floor.do("start"), floor.end("A"), floor.step(to="2027-01-05T02:00"), floor.step(days=1)) == (
+        ["A"],
+        [],
+        [],
+        ["A"],
+    )
+    assert floor.at_work["A"].context == {"business_date": "2027-01-05"}
+
+
+def test_dates_that_the_scheduler_leaves_out_are_passed_over_and_events_stay(desk, floor):
+    desk.move("2027-01-08T10:00")
+    desk.deploy(WORK, batch(cycle(job("A", external="FILE"), more=scheduler(cron="0 22 * * 1-5"))))
+    for date in ("2027-01-08", "2027-01-11", "2027-01-12"):
+        assert (floor.do("event", "FILE"), floor.step(to=f"{date}T22:00")) == ([], ["A"])
+        assert floor.at_work["A"].context == {"business_date": date}
+        floor.end("A")
+
+
+def test_a_night_that_was_refused_is_not_lost_and_the_lag_is_shown(desk, floor):
+    desk.deploy(WORK, at_night())
+    floor.do("adhoc", "on")
+    floor.step(to="2027-01-04T22:00")
+    floor.do("adhoc", "off")
+    assert "ad hoc mode is on" in floor.why("A")["reason"]
+    assert (floor.step(days=1), floor.at_work["A"].context) == (["A"], {"business_date": "2027-01-04"})
+    floor.end("A")
+    assert "the night of 2027-01-05 is past" in overview(desk)["advice"]
+    assert (floor.do("start"), floor.end("A"), overview(desk)["advice"], floor.step(days=1)) == (["A"], [], None, ["A"])
+
+
+def test_no_rename_runs_a_night_again_or_loses_one(desk, floor):
+    def deploy(name="RSP", **names):
+        desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="22:00"), **names), name=name))
+
+    deploy()
+    floor.step(to="2027-01-04T22:00")
+    deploy(flow="OTHER")
+    assert (floor.do("refresh"), floor.end("A"), day(desk)) == ([], [], "2027-01-05")
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="22:00"), name="Night")))
+    assert (floor.do("start"), floor.end("A")) == (["A"], [])
+    deploy("RSP2")
+    assert (floor.step(days=1), overview(desk, "RSP2")["business_date"]) == ([], "2027-01-06")
+
+
+def test_an_event_that_comes_while_a_repaired_day_is_still_open_counts_for_the_next(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A", external="FILE"))))
+    floor.do("event", "FILE")
+    floor.do("start")
+    floor.fail("A")
+    floor.do("skip", "A")
+    assert desk.json("batch", "event", "RSP", "FILE") == [{"business_date": "2027-01-05", "jobs": ["A"]}]
+    floor.do("close")
+    assert "days ahead" in floor.refused("open", "--date", "2072-01-05")
+    assert (floor.do("open"), floor.do("start")) == ([], ["A"])
+
+
 def test_a_second_request_for_the_nightly_cycle_is_refused_from_every_face(desk, floor):
     desk.deploy(WORK, at_night())
     floor.do("start")
@@ -80,6 +138,7 @@ def test_nightly_waits_for_hourly_flows_and_they_wait_for_it(desk, floor):
     desk.deploy(WORK, batch(cycle(job("A")), hourly(job("H"))))
     assert (floor.do("start", "Hourly"), floor.do("start"), floor.do("start", "Hourly")) == (["H"], [], [])
     assert "Hourly/Hourly, run 1, is still under way" in floor.why("A")["reason"]
+    assert [cause["chain"] for cause in floor.why("A")["causes"]] == [["A", "Hourly/H"]]
     assert "has already asked" in floor.refused("start")
     assert (floor.end("H"), floor.end("A")) == (["A"], ["H"])
     assert floor.at_work["H"].context == {"business_date": "2027-01-05"}

@@ -135,6 +135,36 @@ def test_a_job_waits_for_its_event_and_for_another_batch_on_the_same_business_da
     assert (floor.do("skip", "PRE", name="RMS"), floor.end("POST")) == (["POST"], ["A"])
 
 
+def test_a_disabled_job_still_keeps_its_dependants_behind_another_batch(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("X", "UP/P", days="SUN"), job("Y", "X"))), batch(cycle(job("P")), name="UP"))
+    assert (floor.do("start"), floor.why("Y")["causes"][0]["chain"]) == ([], ["Y", "X", "UP/P"])
+    assert (floor.do("start", name="UP"), floor.end("P")) == (["P"], ["Y"])
+
+
+def test_a_throttle_outlasts_the_renaming_of_its_application_and_a_hold_the_cancelling_of_its_flow(desk, floor):
+    def deploy(name):
+        jobs = [job(each, application=name) for each in "ABC"]
+        desk.deploy(WORK, batch(f'<application name="{name}" throttle="1"/>', hourly(*jobs)))
+
+    deploy("RI")
+    assert (floor.do("hold", "C"), floor.do("start", "Hourly")) == ([], ["A"])
+    deploy("RI2")
+    assert floor.step() == []
+    desk.cli("cancel", 1)
+    assert (floor.end("A"), floor.do("start", "Hourly"), floor.run_through()) == ([], ["A"], ["A", "B"])
+
+
+def test_a_batch_that_is_started_by_another_waits_for_that_ones_date(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A", then="RMS"))), batch(cycle(job("X")), name="RMS", first_day="2027-01-03"))
+    assert (floor.do("start"), floor.end("A"), floor.do("start", name="RMS"), floor.end("X")) == (
+        ["A"],
+        [],
+        ["X"],
+        ["X"],
+    )
+    assert floor.at_work["X"].context == {"business_date": "2027-01-04"}
+
+
 def test_every_job_says_why_and_the_most_urgent_root_cause_comes_first(desk, floor):
     jobs = job("A"), job("B"), job("E", external="FILE"), job("C", "A B E"), job("D", "C"), job("M", days="TUE")
     desk.deploy(WORK, batch(cycle(*jobs), hourly(job("H"))))

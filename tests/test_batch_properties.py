@@ -66,7 +66,9 @@ class Night:
         if name in self.succeeded:
             return True
         is_left_out = name in self.skipped | self.disabled | (self.failed & self.lenient) and name not in self.at_work
-        own = [other for other in self.after[name] if self.batch_of[other] == self.batch_of[name]]
+        own = [
+            other for other in self.after[name] if self.batch_of[other] == self.batch_of[name] or name in self.disabled
+        ]
         return is_left_out and all(map(self._is_through, own))
 
     def started(self, name):

@@ -10,8 +10,8 @@ from orchestrator.model.runs import Job
 from orchestrator.secrets.vault import Vault
 
 if TYPE_CHECKING:
-    from orchestrator.actions.flows.workers import Workers
     from orchestrator.actions.http.sessions import Sessions
+    from orchestrator.actions.processes.workers import Workers
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,9 @@ def compile_call(
         from orchestrator.actions.soap.payload import compile_payload
 
         assert isinstance(settings, SoapSettings)
-        bindings = _with(inherited, compile_parameters(settings.parameters, scope, list(Place)))
+        bindings = _with(
+            inherited, compile_parameters(settings.parameters, scope, [each for each in Place if each is not Place.ENV])
+        )
         payload = compile_payload(settings, bindings, located[0] if located else None, scope)
     else:
         assert isinstance(settings, RestSettings)

@@ -1,7 +1,7 @@
 """What a run knows about itself, for parameters of the type `context` and for `{name}` in a URL."""
 
 from collections.abc import Callable
-from datetime import date, time
+from datetime import date, datetime, time
 
 from orchestrator.actions.scope import Scope
 from orchestrator.model.runs import Job
@@ -15,9 +15,18 @@ _PLAIN: dict[str, Callable[[Job], str]] = {
     "identifier": lambda job: job.identifier,
     "job_id": lambda job: job.job_id or "",
     "token": lambda job: job.token or "",
+    "file_name": lambda job: _given(job, "file_name"),
+    "file_path": lambda job: _given(job, "file_path"),
 }
-TIMES = ("due_at", "due_date", "business_date")
+OF_SLICE = ("slice_start", "slice_end")
+TIMES = ("due_at", "due_date", "business_date", *OF_SLICE)
 NAMES = (*_PLAIN, *TIMES)
+
+
+def _given(job: Job, name: str) -> str:
+    if name not in job.context:
+        raise ValueError(f"this run has no {name}, which comes with {'<slices>' if name in OF_SLICE else '<on_file>'}")
+    return job.context[name]
 
 
 def context_reader(
@@ -36,8 +45,10 @@ def context_reader(
         moment = job.due_at
         if name == "business_date" and (day := job.context.get(name)):
             moment = instant_of(date.fromisoformat(day), time(), zone)
+        elif name in OF_SLICE:
+            moment = datetime.fromisoformat(_given(job, name))
         moment = (offset or Offset()).shift(moment, zone)
-        if name == "due_at":
+        if not name.endswith("_date"):
             return moment.strftime(layout) if layout else moment.isoformat(timespec="seconds")
         return moment.date().strftime(layout) if layout else moment.date().isoformat()
 

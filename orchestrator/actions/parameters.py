@@ -38,9 +38,10 @@ class Place(StrEnum):
     QUERY = "query"
     HEADER = "header"
     SOAP_HEADER = "soap_header"
+    ENV = "env"
 
 
-def _layout(text: str) -> str:
+def strftime_layout(text: str) -> str:
     if "%" not in text or re.search(r"%(?![-_]?[aAbBCdDefFGHIjmMpRSTuUVwWyYzZ%])", text.replace("%%", "")):
         raise ValueError("is not a strftime format such as %Y%m%d or %d/%m/%Y %H:%M")
     return text
@@ -64,7 +65,9 @@ class Parameter(Element):
     place: Place | None = child(one_of(Place), "By default the body; for GET and HEAD, the query.", None, "in")
     wanted: As = child(one_of(As), "Its type in JSON or in a flow.", As.STRING, "as")
     offset: Offset | None = child(OFFSET, "Shifts a date or time from the context, as in `-P1D`.", None)
-    format: str | None = child(Kind("strftime format", _layout), "How it is written. By default ISO 8601.", None)
+    format: str | None = child(
+        Kind("strftime format", strftime_layout), "How it is written. By default ISO 8601.", None
+    )
     namespace: str | None = child(WORDS, "For a SOAP header that the WSDL does not declare.", None)
 
     @classmethod
@@ -86,7 +89,14 @@ class Parameters(Element):
     items: tuple[Parameter, ...] = children(Parameter, "", "parameter")
 
 
-_ANY_JOB = Job(1, "", datetime(2027, 1, 31, 2, 30, tzinfo=UTC), {}, "")
+_ANY_JOB = Job(
+    1,
+    "",
+    datetime(2027, 1, 31, 2, 30, tzinfo=UTC),
+    {},
+    "",
+    context=dict.fromkeys(context_values.OF_SLICE, "2027-01-31T00:00:00Z"),
+)
 
 
 class Masked(str):
@@ -164,12 +174,18 @@ def compile_parameters(
             except ValueError as error:
                 scope.problems.error(parameter.at, f'parameter "{parameter.name}" {error}')
     bindings += [_joined(into, separator, parts, scope) for (into, separator), parts in joined.items()]
-    for place in (trees | {Place.PATH, Place.HEADER}) & set(places):
+    for place in (trees | {Place.PATH, Place.HEADER, Place.ENV}) & set(places):
         here = [binding for binding in bindings if binding.place is place]
         for number, text in clashes([binding.path for binding in here]):
             scope.problems.error(here[number].at, f'parameter "{here[number].name}" {text}')
             bindings.remove(here[number])
     return tuple(bindings)
+
+
+def implied(name: str, value: str, type: Type, at: Position, scope: Scope, **more: Any) -> Binding:
+    """A parameter that an action has without its being written."""
+    parameter = Parameter(at=at, written={}, name=name, value=value, type=type, **more)
+    return _binding(parameter, Place.PATH, (name,), scope)
 
 
 def _entry(parameter: Parameter, group: Parameters, number: int, scope: Scope) -> list[Binding]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from zoneinfo import ZoneInfo
 
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.secrets.vault import Keeper, Reference
+
+if TYPE_CHECKING:
+    from orchestrator.actions.data.settings import Database, Storage
 
 T = TypeVar("T")
 
@@ -24,6 +27,14 @@ class Scope:
     identifier: str = ""
     has_job_id: bool = False
     has_token: bool = False
+    databases: Mapping[str, "Database"] = field(default_factory=dict)
+    storages: Mapping[str, "Storage"] = field(default_factory=dict)
+    slices_at_once: int = 1
+
+    @property
+    def inherited_secrets(self) -> tuple[Reference, ...]:
+        """Those in the environment, which a worker process has whether it asks for them or not."""
+        return tuple(each for each in self.secrets.values() if each.keeper is Keeper.ENVIRONMENT)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """Builds a thing, such as a loaded WSDL, once for all the orchestrations of a revision."""

@@ -13,6 +13,7 @@ from orchestrator.cli import (
     batches,
     configuring,
     history,
+    loads,
     planning,
     rejected,
     repairs,
@@ -57,10 +58,12 @@ for _module in (
     rejected,
     timers,
     backfill,
+    loads,
     planning,
     secrets,
     store,
     batches,
+    loads,
     accounts,
 ):
     for _command in _module.COMMANDS:

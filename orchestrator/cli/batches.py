@@ -133,9 +133,8 @@ def event(site: Site, name: str, event_name: str, comment: str | None, as_json: 
     from orchestrator.operations.batches.days import tell_of_event
 
     told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name)
-    report(
-        as_json, {"event": event_name, "jobs": told}, f"Told {', '.join(told)}." if told else "It was known already."
-    )
+    said = f"told {', '.join(told.jobs)}" if told.jobs else "it was known already"
+    report(as_json, vars(told), f"It counts for {told.business_date}; {said}.")
 
 
 @batch.command()

@@ -89,6 +89,7 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
             "origin": f"{run.origin}, by {run.user}" if run.user else run.origin,
             "ran as": run.account,
             "business date": run.business_date,
+            "slice": run.slice_start and f"{run.slice_start} to {run.slice_end}",
             "parent": run.parent_id,
             "message id": run.message_id,
             "due": local(run.due_at, site.zone),

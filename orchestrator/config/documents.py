@@ -34,11 +34,6 @@ class Document:
     variables: Variables
     variables_text: str
 
-    def node_of(self, part: Part, problems: Problems) -> Node:
-        node = node_of(part.element, part.file, problems)
-        self.variables.expand_tree(node, problems)
-        return node
-
 
 def load_document(sources: Sources, problems: Problems) -> Document | None:
     parts: list[Part] = []

@@ -1,10 +1,10 @@
 """How an element is declared: once, as a dataclass. The reader, the XSD and the reference page all follow it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.config.nodes import Node
 from orchestrator.config.values import Kind
@@ -31,6 +31,18 @@ class Element:
     def prepared_slots(cls) -> tuple["Slot", ...]:
         """The children that `prepare` takes away, for the XSD and the reference."""
         return ()
+
+
+E = TypeVar("E", bound=Element)
+
+
+def by_name(elements: Iterable[E], what: str, problems: Problems) -> dict[str, E]:
+    """For elements that have a `name`, which each must have alone."""
+    found: dict[str, E] = {}
+    for each in elements:
+        if (first := found.setdefault(name := vars(each)["name"], each)) is not each:
+            problems.error(each.at, f'{what} "{name}" is already declared at {first.at}; rename one')
+    return found
 
 
 class Form(StrEnum):

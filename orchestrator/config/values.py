@@ -111,7 +111,7 @@ def _duration(text: str) -> timedelta:
     return length
 
 
-def _offset(text: str) -> Offset:
+def offset(text: str) -> Offset:
     written = text.strip().upper()
     _iso_duration(written)
     sign = -1 if written.startswith("-") else 1
@@ -134,6 +134,13 @@ def time_zone(text: str) -> ZoneInfo:
         return ZoneInfo(close)
     fix = f'did you mean "{close}"?' if close else "write an IANA name such as Europe/London"
     raise ValueError(f"is not a time zone; {fix}")
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}) *(?:([KMGT])(I?))?B?", text.strip().upper())
+    if not match or not int(match[1]):
+        raise ValueError("is not a size such as 500MiB or 20GiB")
+    return int(int(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
 
 
 def whole_number(least: int, most: int) -> Kind:
@@ -164,10 +171,11 @@ WORDS = Kind("text", _words)
 NAME = Kind("name", _name)
 NAMES = Kind("names", listed)
 WEEKDAYS = Kind("weekdays", _weekdays)
+SIZE = Kind("size", _size)
 DATE = Kind("date", _date)
 QUEUE = Kind("queue name", queue_name)
 TRUTH = Kind("`true`, `false`", truth, ("true", "false"))
 TIME_OF_DAY = Kind("time of day", _time_of_day)
 DURATION = Kind("duration", _duration)
-OFFSET = Kind("signed duration", _offset)
+OFFSET = Kind("signed duration", offset)
 ZONE = Kind("time zone", time_zone)

@@ -16,6 +16,7 @@ class Variables:
     def __init__(self, written: Mapping[str, str], final: Mapping[str, str]) -> None:
         """Written values may refer to other variables. Final ones are taken as they are."""
         self._written = written
+        self._given = final
         self._final = dict(final)
 
     def __repr__(self) -> str:
@@ -36,6 +37,10 @@ class Variables:
             elif not node.text:
                 problems.warn(node.at, f'variable "{name}" is empty; set {env}, or write a value in the element')
         return cls({name: node.text for name, node in first.items()}, overrides)
+
+    def overlaid(self, values: Mapping[str, str]) -> "Variables":
+        """With an instance's own, which those that refer to them then use too."""
+        return Variables(self._written, {**self._given, **values})
 
     def expand_tree(self, node: Node, problems: Problems) -> None:
         try:

@@ -6,18 +6,21 @@ from functools import partial
 
 from orchestrator.actions.action import Tools
 from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.local import DATA_LANE
+from orchestrator.engine.cleaner import Cleaner
 from orchestrator.engine.crew import Crew, log_internal_error
 from orchestrator.engine.gates import Gates
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import Claim, State
+from orchestrator.model.runs import Claim, State, Thread
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.claims import Claimed, claim_runs
 from orchestrator.rules.outcomes import record_outcomes
 from orchestrator.rules.sweep import has_work_in_hand, runs_to_stop, sweep
+from orchestrator.rules.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
@@ -30,6 +33,7 @@ class Dispatcher:
     def __init__(self, node: Node, lease: Lease, tools: Tools) -> None:
         self.crew: Crew[Claim] = Crew(node, record_outcomes)
         self.gates = Gates(node, tools, "endpoints")
+        self.cleaner = Cleaner(node, tools)
         self.is_draining = False
         self._node = node
         self._lease = lease
@@ -45,7 +49,7 @@ class Dispatcher:
         while True:
             revision, to_stop, is_busy = await self._node.write(self._sweep)
             for run_id, by in to_stop.items():
-                self._tools.workers.stop(run_id, Outcome(State.CANCELLED, f"cancelled by {by}; the flow was killed"))
+                self._tools.workers.cancel(run_id, by)
             self.gates.review(revision)
             await wait_for(self._nudged, _SWEEP_SECONDS)
             if not is_busy:
@@ -54,6 +58,7 @@ class Dispatcher:
     def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
         tx.topics.add(Topic.FAMILIES)
+        self.cleaner.take(tx, revision)
         return revision, runs_to_stop(tx, self._node.id) if self.crew.is_busy else {}, has_work_in_hand(tx)
 
     def _advance(self, tx: Transaction, revision: Revision) -> None:
@@ -87,6 +92,9 @@ class Dispatcher:
             outcome = replace(outcome, again_in=_RESEND_WAIT_SECONDS)
         self.crew.report(claim, outcome)
 
+    async def _note(self, claim: Claim, thread: Thread) -> bool:
+        return await self._node.writer.write(partial(note_thread, claim=claim, thread=thread))
+
     async def _attempt(self, claim: Claim, revision: Revision, revision_id: int | None) -> Outcome:
         try:
             compiled = await self._node.archive.orchestration_of(claim, revision_id, revision)
@@ -98,7 +106,13 @@ class Dispatcher:
             return Outcome(State.QUEUED, "its node had lost touch with the store")
         if reason := self.gates.admit(action.lane, claim.identifier):
             return Outcome(State.QUEUED, reason)
-        outcome = await action.submit(claim.job(may_send), self._tools)
+        job = claim.job(may_send)
+        if action.lane.name.startswith(DATA_LANE):
+            done = {} if claim.attempt == 1 else await self._node.writer.write(partial(earlier_threads, claim=claim))
+            if done is None:
+                return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)
+            job = replace(job, done=done, note=partial(self._note, claim))
+        outcome = await action.submit(job, self._tools)
         if isinstance(action, HttpAction):
             self.gates.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
         return replace(outcome, followers=compiled.followers_of(claim.step))

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from orchestrator.actions.action import Tools
-from orchestrator.actions.flows.workers import Workers
 from orchestrator.actions.http.sessions import Sessions
+from orchestrator.actions.processes.workers import Workers
 from orchestrator.engine.dispatcher import Dispatcher
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
@@ -34,5 +34,6 @@ class Working:
         for half in (self.dispatcher, self.tracker):
             await half.crew.close()
             half.gates.close()
+        await self.dispatcher.cleaner.crew.close()
         await self._tools.workers.close()
         await self._tools.sessions.close()

@@ -59,4 +59,4 @@ def paths_named(written: str, paths: Iterable[str]) -> list[str]:
         remaining = iter(before)
         return last == name and all(part in remaining for part in wanted)
 
-    return [path for path in paths if fits(path)]
+    return [path for path in paths if path.endswith(name) and fits(path)]

@@ -39,5 +39,11 @@ class Outcome:
     outputs: Fields | None = None
     followers: tuple[str, ...] | None = None
     """The `<then>` of the attempt's own revision, whose outputs these are."""
+    is_cut_off: bool = False
+    """Its worker was killed or died, and so has said nothing."""
+    is_undone: bool = False
+    """A crash has rolled it back, so it is tried again whatever the retry policy says."""
+    is_clean: bool = False
+    """A data action has left nothing behind to clean up."""
     is_final: bool = False
     """No retry policy applies: a person has decided, or the same values would fail again."""

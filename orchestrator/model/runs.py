@@ -1,6 +1,6 @@
 """A run, and the words for where it stands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -31,11 +31,18 @@ class Origin(StrEnum):
 
 
 class Step(StrEnum):
-    """What a run performs: a half of its orchestration, or a cycle of a batch."""
+    """The part of its orchestration that a run performs."""
 
     FLOW = "flow"
     ACTION = "action"
+    BEFORE = "before"
+    AFTER = "after"
     CYCLE = "cycle"
+    CATCH_UP = "catch_up"
+
+
+WAITING_STEPS = (Step.CYCLE, Step.CATCH_UP)
+"""Their runs send nothing themselves. They let other runs start, and end when those have."""
 
 
 class Hold(StrEnum):
@@ -44,6 +51,26 @@ class Hold(StrEnum):
     OVERLAP = "overlap"
     NEWER_FIRING = "newer_firing"
     DELAY = "delay"
+
+
+class ThreadState(StrEnum):
+    RUNNING = "running"
+    WRITTEN = "written"
+    COMMITTING = "committing"
+    """It is stored before the step that cannot be undone. An attempt that never got here has changed nothing."""
+    DONE = "done"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """One strand of a data action: a group of statements, a part of an extract, or a file of an import."""
+
+    number: int
+    name: str
+    state: ThreadState
+    records: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +90,15 @@ class Job:
     context: Mapping[str, str] = field(default_factory=dict)
     """What it has from its batch or its parent, such as `business_date`."""
     rerun: int = 0
+    attempt: int = 0
+    done: Mapping[str, Thread] = field(default_factory=dict)
+    """What its earlier attempts have committed, by name."""
+    note: Callable[[Thread], Awaitable[bool]] | None = None
+
+    @property
+    def mark(self) -> str:
+        """For what this attempt alone may own, even among the runs of other stores."""
+        return f"{self.run_id}_{self.attempt}_{self.submission_key[:8]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +120,7 @@ class Claim:
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
         about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key
-        return Job(*about, job_id, may_send, context=self.context or {}, rerun=self.rerun)
+        return Job(*about, job_id, may_send, context=self.context or {}, rerun=self.rerun, attempt=self.attempt)
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,6 +95,8 @@ def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetim
     name = revision.find_enabled(identifier).identifier
     if revision.orchestrations[name].cycle:
         raise Refusal(f"{name} is a cycle, which runs for its batch's open day; `orchestrator batch start` catches up")
+    if name in revision.sliced:
+        raise Refusal(f"{name} is sliced, and misses nothing; `orchestrator slices reload` loads a range again")
     timer, plan = timer_of(revision, name), stored_plans(tx, [name])[name].plan
     # What the timer has yet to send is left to the timer.
     through = min(seconds_of(last), tx.second, (plan.next_due or tx.second + 1) - 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Table, func, insert, select, update
 
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import State, Step
+from orchestrator.model.runs import WAITING_STEPS, State
 from orchestrator.operations.audit import Actor, record
 from orchestrator.rules import pausing
 from orchestrator.rules.catalog import Catalog
@@ -53,7 +53,7 @@ def _pause_copy(copy: Store) -> None:
         reason = "it was under way when this backup was made, so it may have ended since, and started its children"
         doubt = {"state": State.UNKNOWN, "reason": reason, "ended_at": tx.now, "errand_at": None, "errand_owner": None}
         is_open = runs.c.state.in_([State.SENDING, State.RUNNING]) | runs.c.errand_at.is_not(None)
-        tx.change(update(runs).where(is_open, runs.c.step != Step.CYCLE).values(doubt))
+        tx.change(update(runs).where(is_open, runs.c.step.not_in(WAITING_STEPS)).values(doubt))
         tx.change(update(outbox).values(owner=None))
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, literal_column, or_, select, tuple_, type_coerce
 
-from orchestrator.actions.flows.action import LANE_PREFIX
+from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.fields import Fields, as_text, from_json
 from orchestrator.model.problems import NotFound, hint, quoted
-from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State, Step
+from orchestrator.model.runs import UNDER_WAY, WAITING_STEPS, Hold, Origin, State, Step
 from orchestrator.rules.claims import room_in_pools, unfinished_runs
 from orchestrator.rules.endings import STANDING
 from orchestrator.rules.nodes import LivingNode, Role, living_nodes
@@ -78,6 +78,8 @@ class Run:
     account: str | None
     """Whom it ran as. `user` is who started it."""
     business_date: str | None
+    slice_start: str | None
+    slice_end: str | None
 
 
 @dataclass(frozen=True)
@@ -210,7 +212,7 @@ class Viewer:
                 row.started_at,
                 row.ended_at,
                 row.account,
-                (row.context or {}).get("business_date"),
+                *map((row.context or {}).get, ("business_date", "slice_start", "slice_end")),
             )
             for row in rows
         ]
@@ -220,7 +222,7 @@ class Viewer:
 
     def is_throttled(self, pool: str | None) -> bool:
         if pool and pool not in self._is_full:
-            self._is_full[pool] = room_in_pools(self._tx, self._live.throttles or {}, [pool]).get(pool, 1) <= 0
+            self._is_full[pool] = room_in_pools(self._tx, [pool]).get(pool, 1) <= 0
         return bool(pool and self._is_full[pool])
 
     def _why_queued(self, run: Row) -> str:
@@ -234,7 +236,7 @@ class Viewer:
             return "waiting a moment, since another firing of its timer is on its way"
         if self.is_throttled(run.pool):
             return f"waiting for a job of {run.pool} to end: its throttle is reached"
-        if run.step == Step.CYCLE and (run.reason or self._nodes):
+        if run.step in WAITING_STEPS and (run.reason or self._nodes):
             return str(run.reason or "waiting for its turn")
         if not self._nodes:
             return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
@@ -243,7 +245,7 @@ class Viewer:
                 f"{run.lane} {run.identifier}"
             ):
                 return f"waiting for the endpoint {run.lane}: {trouble}"
-        lane = run.lane if run.lane.startswith(LANE_PREFIX) else f"endpoint {run.lane}"
+        lane = run.lane if run.lane.startswith(WORKER_LANES) else f"endpoint {run.lane}"
         limits = [f"a free slot of the {lane}"]
         if self._live.rates.get(run.lane):
             limits.append(f"its rate of {self._live.rates[run.lane]}")
@@ -260,7 +262,8 @@ class Viewer:
 
 
 def _why(run: Row) -> str:
-    reason = run.reason or ("the flow is at work" if run.step == Step.FLOW else "waiting for the server's answer")
+    is_local = (run.lane or "").startswith(WORKER_LANES)
+    reason = run.reason or (f"the {run.lane.split()[0]} is at work" if is_local else "waiting for the server's answer")
     if run.state == State.UNKNOWN and run.errand_at:
         return f"{reason}; it may yet settle by itself"
     return (

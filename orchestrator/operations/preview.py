@@ -32,9 +32,9 @@ def preview(revision: Revision, identifier: str, fields: Fields, due_at: datetim
         headers |= {"Authorization": f"Basic {MASK}"} if auth.type is Scheme.BASIC else header_for(auth, MASK)
         if auth.type is Scheme.WSSE:
             security = masked_security_header(auth, due_at)
-    return action.call.render(
-        Job(0, identifier, due_at, fields, _NO_KEY, secrets=secrets, token=mask), headers, security
-    )
+    context = compiled.slicing.context_of(*compiled.slicing.around(due_at)) if compiled.slicing else {}
+    job = Job(0, identifier, due_at, fields, _NO_KEY, secrets=secrets, token=mask, context=context)
+    return action.call.render(job, headers, security)
 
 
 def fields_for(revision: Revision, identifier: str, message: Message) -> Fields:

@@ -14,11 +14,11 @@ from orchestrator.operations.history import RunFilter, check_identifier
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import archive_attempts, retry_runs
-from orchestrator.rules.batches.reach import why_not_retried
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.outcomes import start_tracking
+from orchestrator.rules.reach import why_not_retried
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs

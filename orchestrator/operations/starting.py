@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from orchestrator.actions.parameters import fields_read_by
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import Firing, JobRequest
@@ -72,9 +71,13 @@ def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
     """A misspelt field is refused, since its parameter would silently take its default."""
     if compiled.request_schema:
         compiled.request_schema.validate(JobRequest(compiled.identifier, fields))
-    if compiled.step_of_request is Step.FLOW:
+    if compiled.slicing and fields:
+        raise Refusal(
+            f"{compiled.identifier} is sliced, and takes no fields; `orchestrator slices reload` takes a range"
+        )
+    if compiled.steps.keys() & {Step.BEFORE, Step.AFTER} or compiled.step_of_request is not Step.ACTION:
         return []
-    paths = [binding.field for binding in fields_read_by(compiled.steps[Step.ACTION].bindings)]
+    paths = [binding.field for binding in compiled.fields_of_request]
     read = {str(path[0]) for path in paths if path}
     unread = [name for name in fields if name not in read and () not in paths]
     for name in unread:

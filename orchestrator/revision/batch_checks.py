@@ -19,6 +19,7 @@ def check_batches(revision: Revision, problems: Problems) -> None:
     jobs = {job.path: job for batch in revision.batches.values() for job in batch.jobs()}
     for batch in revision.batches.values():
         _check_names(batch, revision, problems)
+        _check_then(batch, problems)
         for cycle in batch.cycles.values():
             for flow in cycle.flows.values():
                 _check_fields(flow, jobs, revision, problems)
@@ -46,6 +47,16 @@ def _check_names(batch: BatchPlan, revision: Revision, problems: Problems) -> No
             warn_if_untracked(compiled, "the batch", job.at, problems)
             if not compiled.settings.enabled:
                 problems.warn(job.at, f'"{job.starts}" is disabled, so the jobs that start it will wait')
+
+
+def _check_then(batch: BatchPlan, problems: Problems) -> None:
+    exclusive = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values() if flow.is_exclusive}
+    exclusive |= {path.rpartition("/")[0] for path in exclusive}
+    flows = batch.nightly.flows.values() if batch.nightly else ()
+    for job in (each for flow in flows for each in flow.jobs):
+        for path in exclusive.intersection(job.then):
+            way_out = 'which is never on at night; give it exclusive="false"'
+            problems.error(job.settings.at, f"{path} runs only in ad hoc mode, {way_out}")
 
 
 def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revision, problems: Problems) -> None:

@@ -1,30 +1,21 @@
 """Resolves the names by which a batch's jobs refer to each other, and to other batches."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 from zoneinfo import ZoneInfo
 
+from orchestrator.config.elements import by_name
 from orchestrator.model.batches import CycleKind, paths_named
 from orchestrator.model.problems import Problems, hint
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
-from orchestrator.revision.batch_settings import Application, Batch, BatchJob, Cycle, JobFlow
+from orchestrator.revision.batch_settings import Batch, BatchJob, Cycle, JobFlow
 
-Named = TypeVar("Named", Batch, Application, Cycle, JobFlow, BatchJob)
 # Each is a search through every name, so a file in which thousands are wrong gets only this many.
 _MOST_HINTS = 20
 
 
 def plan_batches(declared: Sequence[Batch], zone: ZoneInfo, problems: Problems) -> dict[str, BatchPlan]:
-    planner = _Planner(_by_name(declared, "batch", problems), problems)
+    planner = _Planner(by_name(declared, "batch", problems), problems)
     return {name: planner.batch(batch, batch.timezone or zone) for name, batch in planner.batches.items()}
-
-
-def _by_name(elements: Iterable[Named], what: str, problems: Problems) -> dict[str, Named]:
-    found: dict[str, Named] = {}
-    for each in elements:
-        if (first := found.setdefault(each.name, each)) is not each:
-            problems.error(each.at, f'{what} "{each.name}" is already declared at {first.at}; rename one')
-    return found
 
 
 class _Planner:
@@ -50,9 +41,9 @@ class _Planner:
             self._problems.error(batch.at, f'batch "{batch.name}" has no <cycle>; add one')
         for second in [cycle for cycle in batch.cycles if cycle.kind is CycleKind.NIGHTLY][1:]:
             self._problems.error(second.at, "a batch has one nightly cycle; make this a further <job_flow> of that")
-        cycles = _by_name(batch.cycles, "cycle", self._problems)
+        cycles = by_name(batch.cycles, "cycle", self._problems)
         plans = {name: self._cycle(batch, cycle) for name, cycle in cycles.items()}
-        return BatchPlan(batch, zone, plans, _by_name(batch.applications, "application", self._problems))
+        return BatchPlan(batch, zone, plans, by_name(batch.applications, "application", self._problems))
 
     def _cycle(self, batch: Batch, cycle: Cycle) -> CyclePlan:
         is_adhoc = cycle.kind is CycleKind.ADHOC
@@ -64,7 +55,7 @@ class _Planner:
         for element in (cycle, *cycle.flows):
             if "exclusive" in element.written and not is_adhoc:
                 self._problems.error(element.at, "exclusive is for ad hoc cycles and their processes; remove it")
-        flows = _by_name((*cycle.flows, *cycle.processes), right, self._problems)
+        flows = by_name((*cycle.flows, *cycle.processes), right, self._problems)
         plans = {name: self._flow(batch, cycle, flow) for name, flow in flows.items()}
         return CyclePlan(batch.name, cycle, plans, batch.applications)
 
@@ -72,7 +63,7 @@ class _Planner:
         if "jobs" not in flow.written:
             self._problems.error(flow.at, f'"{flow.name}" has no <job>; add one')
         path = f"{batch.name}/{cycle.name}/{flow.name}"
-        jobs = _by_name(flow.jobs, "job", self._problems)
+        jobs = by_name(flow.jobs, "job", self._problems)
         positions = {name: position for position, name in enumerate(jobs)}
         plans = tuple(self._job(batch, path, job, positions) for job in jobs.values())
         is_exclusive = cycle.exclusive if flow.exclusive is None else flow.exclusive

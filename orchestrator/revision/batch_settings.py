@@ -15,6 +15,12 @@ from orchestrator.revision.schedule_settings import Scheduler
 LARGEST_THROTTLE = 1_000_000
 
 
+class ForDay(StrEnum):
+    PREVIOUS = "previous"
+    SAME = "same"
+    NEXT = "next"
+
+
 class CallbackMode(StrEnum):
     ALL = "ALL"
     FAILED = "FAILED"
@@ -53,6 +59,7 @@ class Cycle(Element):
     name: str = attribute(NAME, "")
     kind: CycleKind = attribute(one_of(CycleKind), "A batch has at most one nightly cycle.")
     exclusive: bool = attribute(TRUTH, "For an ad hoc cycle: its processes run only in ad hoc mode.", True)
+    for_day: ForDay | None = attribute(one_of(ForDay), "The business date that a nightly firing stands for.", None)
     scheduler: Scheduler | None = child(Scheduler, "Starts all its flows.", None)
     flows: tuple[JobFlow, ...] = children(JobFlow, "", "job_flow")
     processes: tuple[JobFlow, ...] = children(JobFlow, "", "process")

@@ -24,9 +24,22 @@ def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, in
                     problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
             problems.add_shifted(found, shifts[compiled.identifier])
     graph = {name: each.followers for name, each in everyone.items() if each.followers}
+    _check_slices(revision, problems)
     while loop := a_loop(graph):
         at = everyone[loop[0]].settings.position("then")
         problems.error(at, f"<then> makes an endless loop: {' > '.join(loop)}; remove one of them")
+        del graph[loop[0]]
+
+
+def _check_slices(revision: Revision, problems: Problems) -> None:
+    graph = {name: slicing.settings.after for name, slicing in revision.sliced.items()}
+    for name, earlier in graph.items():
+        for other in (each for each in earlier if each not in graph):
+            lack = "has no <slices>" if other in revision.orchestrations else f"is no orchestration{hint(other, graph)}"
+            problems.error(revision.sliced[name].settings.at, f'after names "{other}", which {lack}')
+    while loop := a_loop(graph):
+        at = revision.sliced[loop[0]].settings.at
+        problems.error(at, f"these loads wait for each other: {' after '.join(loop)}; break this cycle")
         del graph[loop[0]]
 
 
@@ -59,7 +72,9 @@ def check_waiting(compiled: Compiled, problems: Problems) -> None:
     if not isinstance(action, HttpAction):
         return
     waiters = {
-        setting: settings.position(setting) for setting in ("then", "concurrency") if setting in settings.written
+        setting: settings.position(setting)
+        for setting in ("then", "concurrency", "slices", "after")
+        if setting in settings.written
     }
     if (scheduler := settings.scheduler) and "overlap" in scheduler.written and scheduler.overlap is not Overlap.ALLOW:
         waiters["overlap"] = scheduler.position("overlap")

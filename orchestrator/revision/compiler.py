@@ -7,6 +7,7 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.authentication import compile_credentials
+from orchestrator.actions.data.places import with_places
 from orchestrator.actions.http.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.config.documents import Document, Part, load_document
@@ -20,10 +21,11 @@ from orchestrator.revision.batch_checks import check_batches
 from orchestrator.revision.batch_graphs import plan_batches
 from orchestrator.revision.batch_orchestrations import orchestrations_of
 from orchestrator.revision.chains import check_chains
+from orchestrator.revision.instances import Instances
 from orchestrator.revision.orchestrations import compile_orchestration
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.revision.secrets import secret_references
-from orchestrator.revision.settings import Root
+from orchestrator.revision.settings import Instance, Root
 from orchestrator.revision.timers import Schedules, check_queues
 
 
@@ -81,6 +83,8 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
         beside(sources.root, root.wsdl_folder) if root.wsdl_folder else os.path.join(sources.state_folder(), "wsdl")
     )
     scope = Scope(sources, problems, zone, copies, memo, secret_references(root, sources, problems))
+    scope = with_places(root.databases, root.storages, scope)
+    instances = Instances(root.instances, document, sources, problems)
     endpoints = Endpoints(root.endpoints, scope)
     with sources.listening() as for_logins:
         compile_credentials(endpoints, scope)
@@ -89,14 +93,24 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     identities = [server.identity for server in endpoints.all.values()]
     login_files = sorted(map(sources.digest_of, for_logins))
     surroundings = repr(
-        (replace(root, batches=()), zone, copies, scope.secrets, identities, login_files, document.variables_text)
+        (
+            replace(root, batches=()),
+            zone,
+            copies,
+            scope.secrets,
+            identities,
+            login_files,
+            document.variables_text,
+            instances,
+        )
     )
     # Interned, so that each key compares it by identity.
     surroundings = sys.intern(surroundings)
 
-    def build(part: Part) -> _Built:
+    def build(part: Part, instance: Instance | None) -> _Built:
         with problems.collecting() as found:
-            compiled = compile_orchestration(document.node_of(part, problems), endpoints, schedules, scope)
+            own = replace(scope, zone=instance.timezone) if instance and instance.timezone else scope
+            compiled = compile_orchestration(instances.node_of(part, instance), endpoints, schedules, own)
         return _Built(compiled, part.line, tuple(found))
 
     orchestrations: dict[str, Compiled] = {}
@@ -106,12 +120,13 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
         # Two that are alike to the letter are still two, so that the second is reported at its own line.
         key = (surroundings, part.file, part.text, part.line if (part.file, part.text) in seen else None)
         seen.add((part.file, part.text))
-        built = memo.get(key, partial(build, part))
-        problems.add_shifted(built.warnings, part.line - built.line)
-        if compiled := built.compiled:
-            _enrol(compiled, orchestrations, problems)
-            shifts[compiled.identifier] = part.line - built.line
-            endpoints.adopt(compiled.steps.values())
+        for instance in instances.served_by(part):
+            built = memo.get((key, instance and instance.name), partial(build, part, instance))
+            problems.add_shifted(built.warnings, part.line - built.line)
+            if compiled := built.compiled:
+                _enrol(compiled, orchestrations, problems)
+                shifts[compiled.identifier] = part.line - built.line
+                endpoints.adopt(compiled.steps.values())
     batches = plan_batches(root.batches, zone, problems)
     for batch in batches.values():
         for compiled in orchestrations_of(batch, endpoints, schedules, scope):

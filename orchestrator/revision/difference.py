@@ -97,6 +97,7 @@ def _essence(compiled: Compiled) -> tuple[object, ...]:
         compiled.timer,
         compiled.files,
         endpoint,
+        getattr(action, "places", ()),
         compiled.cycle and [*_of_cycle(compiled.cycle)],
     )
 
@@ -112,6 +113,8 @@ def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
             yield name, value
     if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction) and action.server.is_declared:
         yield from _flattened(action.server.settings, "endpoint/")
+    for place in getattr(action, "places", ()):
+        yield from _flattened(place, f"{type(place).__name__.lower()}/")
 
 
 def _of_cycle(cycle: CyclePlan) -> Iterator[tuple[str, str]]:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Action, Lane
+from orchestrator.actions.data.arrivals import Arrivals
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
 from orchestrator.config.sources import Snapshot
@@ -17,6 +19,7 @@ from orchestrator.model.runs import Step
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan
 from orchestrator.revision.schedule_settings import Missed, Overlap
 from orchestrator.revision.settings import Orchestration
+from orchestrator.revision.slicing import Slicing
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.secrets.vault import Reference
 
@@ -26,7 +29,8 @@ if TYPE_CHECKING:
 _MOST_NAMES_COMPARED = 2000
 _BRANCH = " | "
 CYCLES = Lane("batch cycles", 0, timedelta())
-"""The dispatcher leaves its runs to the rules of batches."""
+CATCH_UPS = Lane("catching up", 0, timedelta())
+"""The dispatcher leaves the runs of these two to the rules of batches and of slices."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Line:
 
     def name_in(self, pool: str | None) -> str:
         """Runs under a throttle have a branch of their own, so that they hold up no others."""
-        return f"{self.name}{_BRANCH}{pool}" if pool and self.lane is not CYCLES else self.name
+        return f"{self.name}{_BRANCH}{pool}" if pool and self.lane.concurrency else self.name
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Compiled:
     """The digests of the files that it names."""
     cycle: CyclePlan | None = None
     """Instead of steps, if it stands for a cycle of a batch."""
+    slicing: Slicing | None = None
+    arrivals: Arrivals | None = None
 
     @property
     def identifier(self) -> str:
@@ -77,27 +83,46 @@ class Compiled:
 
     @property
     def step_of_firing(self) -> Step:
-        return self._step(Step.FLOW, Step.ACTION)
+        return Step.CATCH_UP if self.slicing else self.work_of_firing
+
+    @property
+    def work_of_firing(self) -> Step:
+        return self._step(Step.FLOW, Step.BEFORE, Step.ACTION)
 
     @property
     def step_of_request(self) -> Step:
-        return self._step(Step.ACTION, Step.FLOW)
+        return Step.CATCH_UP if self.slicing else self.work_of_request
+
+    @property
+    def work_of_request(self) -> Step:
+        return self._step(Step.BEFORE, Step.ACTION, Step.FLOW)
+
+    @property
+    def main_action(self) -> Action:
+        """That which reads a Request's fields."""
+        return self.steps[self._step(Step.ACTION, Step.FLOW)]
+
+    @cached_property
+    def next_steps(self) -> Mapping[Step, Step]:
+        return dict(pairwise(step for step in (Step.BEFORE, Step.ACTION, Step.AFTER) if step in self.steps))
 
     @property
     def fields_of_request(self) -> list[Binding]:
-        return fields_read_by(self.steps[self.step_of_request].bindings) if self.steps else []
+        return fields_read_by(self.main_action.bindings) if self.steps else []
 
     @property
     def output_names(self) -> list[str]:
         remote = self.settings.rest or self.settings.webservice
-        return [output.name for output in remote.outputs] if remote else []
+        action = self.steps.get(Step.ACTION)
+        return [output.name for output in remote.outputs] if remote else list(getattr(action, "outputs", ()))
 
     @cached_property
     def followers(self) -> list[str]:
         return list(dict.fromkeys(name for then in self.settings.then for name in then.replace(",", " ").split()))
 
     def followers_of(self, step: Step) -> tuple[str, ...]:
-        return tuple(self.followers) if self.followers and step is self.step_of_request else ()
+        is_last = self.followers and step is self._step(Step.AFTER, Step.ACTION, Step.FLOW)
+        return tuple(self.followers) if is_last else ()
 
     @cached_property
     def lines(self) -> Mapping[Step, Line]:
@@ -109,14 +134,14 @@ class Compiled:
             if limit
             else Line(action.lane.name, action.lane)
             for step, action in self.steps.items()
-        }
+        } | ({Step.CATCH_UP: Line(CATCH_UPS.name, CATCH_UPS)} if self.slicing else {})
 
-    def _step(self, preferred: Step, other: Step) -> Step:
+    def _step(self, *preferred: Step) -> Step:
         if self.cycle:
             return Step.CYCLE
         if not self.steps:
             raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
-        return preferred if preferred in self.steps else other
+        return next((step for step in preferred if step in self.steps), Step.ACTION)
 
 
 @dataclass(frozen=True)
@@ -138,13 +163,21 @@ class Revision:
     @cached_property
     def lines(self) -> Mapping[str, Line]:
         return {
-            line.name: line for each in self.orchestrations.values() for line in each.lines.values() if not each.cycle
+            line.name: line
+            for each in self.orchestrations.values()
+            for line in each.lines.values()
+            if line.lane.concurrency
         }
 
     @cached_property
+    def sliced(self) -> Mapping[str, Slicing]:
+        return {name: each.slicing for name, each in self.orchestrations.items() if each.slicing}
+
+    @cached_property
     def throttles(self) -> Mapping[str, int]:
+        """By pool, with 0 for none."""
         applications = ((name, each) for name, batch in self.batches.items() for each in batch.applications.values())
-        return {pool_of(name, each.name): each.throttle for name, each in applications if each.throttle}
+        return {pool_of(name, each.name): each.throttle or 0 for name, each in applications}
 
     @cached_property
     def renamed(self) -> Mapping[str, str]:
@@ -167,7 +200,7 @@ class Revision:
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
         _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
-        _ = self.snapshot.fingerprint
+        _ = self.snapshot.fingerprint, self.sliced
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

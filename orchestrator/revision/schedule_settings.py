@@ -76,6 +76,9 @@ def _end(written: str) -> datetime:
     return moment
 
 
+MOMENT, END = Kind("date and time", _moment), Kind("date and time", _end)
+
+
 def _nth(written: str) -> int:
     number = written.strip().lower().replace("last", "-1").replace("\u2212", "-")
     if not number.lstrip("+-").isdecimal() or number.startswith("--") or not 1 <= abs(int(number)) <= 31:
@@ -151,8 +154,8 @@ class When(Element):
     window: Window | None = child(Window, "", None)
     cron: CronText | None = child(CronText, "", None)
     calendar: CalendarUse | None = child(CalendarUse, "", None)
-    start: datetime | None = child(Kind("date and time", _moment), "No firing is before it. It sets the phase.", None)
-    end: datetime | None = child(Kind("date and time", _end), "No firing is at it or after it.", None)
+    start: datetime | None = child(MOMENT, "No firing is before it. It sets the phase.", None)
+    end: datetime | None = child(END, "No firing is at it or after it.", None)
     timezone: ZoneInfo | None = child(ZONE, "By default the root's.", None)
     jitter: timedelta | None = child(DURATION, "Sends its firings later, by a fixed part of this.", None)
     missed: Missed = child(one_of(Missed), "Which firings are kept when they pile up.", Missed.LATEST)

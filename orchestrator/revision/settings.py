@@ -5,6 +5,8 @@ from datetime import timedelta
 from enum import StrEnum
 from zoneinfo import ZoneInfo
 
+from orchestrator.actions.command import Command
+from orchestrator.actions.data.settings import Database, Extract, Import, OnFile, Sql, Storage
 from orchestrator.actions.flows.action import Flow
 from orchestrator.actions.http.endpoint_settings import Endpoint
 from orchestrator.actions.http.settings import Rest, Webservice
@@ -26,8 +28,10 @@ from orchestrator.model.problems import Problems
 from orchestrator.revision.batch_settings import Batch
 from orchestrator.revision.retry_settings import Retry
 from orchestrator.revision.schedule_settings import Calendar, NamedSchedule, Scheduler
+from orchestrator.revision.slicing import Slices
 
-_WORK = frozenset({"flow", "rest", "webservice", "cycle"})
+ACTIONS = ("webservice", "rest", "sql", "extract", "import_", "command")
+_WORK = frozenset({*ACTIONS, "flow", "cycle"})
 
 
 class History(StrEnum):
@@ -50,13 +54,22 @@ class Orchestration(Element):
 
     name: Identifier = child(Identifier, "", name="Identifier")
     tags: str = attribute(TEXT, "Words by which `pause` and `resume` take several orchestrations at once.", "")
+    for_each: str | None = attribute(NAME, "A product. There is one of it for each `<Instance>`, as `ID.NAME`.", None)
     enabled: bool = attribute(TRUTH, "When false, it neither fires nor runs.", True)
     description: str = child(TEXT, "For people.", "")
     scheduler: Scheduler | None = child(Scheduler, "", None)
+    slices: Slices | None = child(Slices, "", None)
+    on_file: OnFile | None = child(OnFile, "", None)
     flow: Flow | None = child(Flow, "", None)
-    parameters: tuple[Parameters, ...] = children(Parameters, "The flow's `context.parameters`.")
+    parameters: tuple[Parameters, ...] = children(Parameters, "The `context.parameters` of its flow and its exits.")
     webservice: Webservice | None = child(Webservice, "The action, if it is SOAP.", None)
     rest: Rest | None = child(Rest, "The action, if it is REST.", None)
+    sql: Sql | None = child(Sql, "The action, if it is SQL.", None)
+    extract: Extract | None = child(Extract, "The action, if it writes a query to a file.", None)
+    import_: Import | None = child(Import, "The action, if it loads a file into a table.", None, "import")
+    command: Command | None = child(Command, "The action, if it is a program.", None)
+    before: Flow | None = child(Flow, "A user exit: a Python function that runs before the action.", None)
+    after: Flow | None = child(Flow, "A user exit that runs once the action has succeeded.", None)
     request_schema: str | None = child(WORDS, "An XSD file. A Request that it refuses is rejected.", None)
     concurrency: int | None = child(whole_number(1, 1_000_000), "How many of its runs may be unfinished at once.", None)
     retry: Retry | None = child(Retry, "", None)
@@ -102,6 +115,17 @@ class Variable(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Instance(Element):
+    """One installation of a source product. See [Sliced loads](loads.md#instances)."""
+
+    name: str = attribute(NAME, "")
+    product: str = attribute(NAME, "What `for_each` names.")
+    timezone: ZoneInfo | None = attribute(ZONE, "By default the root's.", None)
+    enabled: bool = attribute(TRUTH, "When false, so are all its orchestrations.", True)
+    variables: tuple[Variable, ...] = children(Variable, "They may use the root's, and override those.", "Variable")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Root(Element):
     """The root element."""
 
@@ -118,5 +142,8 @@ class Root(Element):
     calendars: tuple[Calendar, ...] = children(Calendar, "", "Calendar")
     schedules: tuple[NamedSchedule, ...] = children(NamedSchedule, "", "Schedule")
     endpoints: tuple[Endpoint, ...] = children(Endpoint, "", "Endpoint")
+    databases: tuple[Database, ...] = children(Database, "", "Database")
+    storages: tuple[Storage, ...] = children(Storage, "", "Storage")
+    instances: tuple[Instance, ...] = children(Instance, "", "Instance")
     orchestrations: tuple[Orchestration, ...] = children(Orchestration, "", "Orchestration")
     batches: tuple[Batch, ...] = children(Batch, "", "Batch")

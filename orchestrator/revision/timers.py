@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from orchestrator.actions.action import Action
+from orchestrator.actions.context_values import OF_SLICE
 from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
 from orchestrator.model.problems import Problems, hint
@@ -155,15 +157,24 @@ def _has_an_open_day(schedule: Schedule) -> bool:
 
 
 def check_supply(compiled: Compiled, problems: Problems) -> None:
-    """A firing has no fields, so what it starts must need none."""
+    """A firing or a slice has no fields, and a file has one, so what they start must need no others."""
     has_flow = "flow" in compiled.settings.written
     started = compiled.steps.get(Step.FLOW if has_flow else Step.ACTION)
-    if not compiled.timer or compiled.timer.is_external or not started:
-        return
-    others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
-    for binding in fields_read_by(started.bindings):
-        if binding.field is not None and not binding.has_default:
-            lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which the timer lacks'
+    is_timed = bool(compiled.timer and not compiled.timer.is_external)
+    if started and (is_timed or compiled.slicing):
+        others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
+        _check_fields(started, "a slice" if compiled.slicing else "the timer", (), others * is_timed, problems)
+    if compiled.arrivals and compiled.steps:
+        _check_fields(compiled.main_action, "<on_file>", ("File",), "", problems)
+    for binding in started.bindings if started and is_timed and not compiled.slicing else ():
+        if binding.meaning in OF_SLICE:
+            problems.error(binding.at, f"the timer has no {binding.meaning}; add <slices>")
+
+
+def _check_fields(action: Action, source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
+    for binding in fields_read_by(action.bindings):
+        if binding.field is not None and not binding.has_default and show_path(binding.field) not in given:
+            lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which {source} lacks'
             problems.error(binding.at, f"{lack}; add a <default>{others}")
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
+from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Hold, State, Step
 from orchestrator.revision.retry_settings import RetryOn
@@ -16,6 +17,7 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, runs
 from orchestrator.store.transaction import Row, Transaction
 
+_MOST_AFTER_CRASHES = 8
 _COPIED = ("state", "reason", "submission_key", *ATTEMPT_COLUMNS)
 _IS_ARCHIVED = exists().where(attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
 _ARCHIVE = insert(attempts).from_select(
@@ -59,9 +61,12 @@ def wait_before_retry(revision: Revision, run: Row, outcome: Outcome) -> timedel
     """None unless the orchestration's policy gives this ending another attempt."""
     if outcome.state is not State.FAILED or outcome.is_final or run.cancelled_by or run.in_doubt:
         return None
+    if outcome.is_undone and run.attempts < _MOST_AFTER_CRASHES:
+        return timedelta(milliseconds=100)
     compiled = revision.orchestrations.get(run.identifier)
     policy = compiled.settings.retry if compiled else None
-    what_failed = RetryOn.JOB if run.state == State.RUNNING or run.step == Step.FLOW else RetryOn.SUBMISSION
+    is_job = run.state == State.RUNNING or (run.lane or "").startswith(WORKER_LANES)
+    what_failed = RetryOn.JOB if is_job else RetryOn.SUBMISSION
     if not policy or run.attempts >= policy.attempts or policy.on not in (RetryOn.FAILED, what_failed):
         return None
     seconds = policy.backoff.total_seconds() * 2 ** min(run.attempts - 1, 40)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import update
 
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import UNDER_WAY, State, Step
+from orchestrator.model.runs import UNDER_WAY, WAITING_STEPS, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.executions import stop_executions
 from orchestrator.rules.endings import end_runs
@@ -21,10 +21,10 @@ def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: 
     """A queued run ends at once. One that is at work is marked, for a node to stop. A cycle takes its jobs with it."""
     tx.change_among(_ASK_TO_STOP, [run.id for run in chosen], cancelled_by=by)
     running = [run for run in chosen if run.state == State.RUNNING]
-    tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step != Step.CYCLE], errand_at=tx.now)
+    tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step not in WAITING_STEPS], errand_at=tx.now)
     outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
     end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])
-    if cycles := [run for run in running if run.step == Step.CYCLE]:
-        families = stop_executions(tx, [run.id for run in cycles])
-        end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in cycles])
+    if waiting := [run for run in running if run.step in WAITING_STEPS]:
+        families = stop_executions(tx, [run.id for run in waiting])
+        end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in waiting])
         cancel_runs(tx, revision, members_in(tx, families, UNDER_WAY), by)

@@ -1,7 +1,7 @@
 """Takes queued runs for sending, as far as every limit allows. Limits are counted here, in the store."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
 
 from orchestrator.actions.action import Lane
-from orchestrator.actions.flows.action import LANE_PREFIX, WORKER_LIMIT
+from orchestrator.actions.local import WORKER_LANES, WORKER_LIMIT
 from orchestrator.model.runs import Claim, State, Step
 from orchestrator.revision.revision import Line, Revision
 from orchestrator.rules.batches.switches import throttles
@@ -40,6 +40,7 @@ class Claimed:
     """When a rate will next have room for runs that wait."""
 
 
+_WORKERS = "worker processes"
 _now = bindparam("now", type_=Instant)
 _READY_LINES = distinct_values(runs.c.line, READY)
 _SENDING = (
@@ -101,7 +102,7 @@ def claim_runs(tx: Transaction, revision: Revision, node: str, allowance_of: Cal
     lines = [line for row in tx.rows(_READY_LINES) if (line := revision.line_named(row.value))]
     if not lines or not is_alive(tx, node):
         return claimed
-    room = _Room(tx, revision, node, lines, allowance_of)
+    room = _Room(tx, node, lines, allowance_of)
     lines = [line for line in lines if room.for_line(line) > 0]
     kinds = Counter(_kind(line.lane) for line in lines)
     # Lines that share a limit are served by the urgency and age of their first runs.
@@ -124,14 +125,14 @@ def unfinished_runs(tx: Transaction, identifiers: Collection[str]) -> Counter[st
     return Counter({row.identifier: row.number for row in tx.rows_among(_UNFINISHED, identifiers, now=tx.now)})
 
 
-def room_in_pools(tx: Transaction, configured: Mapping[str, int], pools: Collection[str]) -> dict[str, int]:
+def room_in_pools(tx: Transaction, pools: Collection[str]) -> dict[str, int]:
     """For those that have a throttle."""
-    limits = throttles(tx, configured)
+    limits = throttles(tx)
     return {pool: limits[pool] - len(tx.rows(IN_POOL, pool=pool, now=tx.now)) for pool in pools if pool in limits}
 
 
 def _kind(lane: Lane) -> str:
-    return LANE_PREFIX if lane.name.startswith(LANE_PREFIX) else lane.name
+    return _WORKERS if lane.name.startswith(WORKER_LANES) else lane.name
 
 
 def _head(tx: Transaction, line: Line) -> tuple[int, int]:
@@ -143,7 +144,6 @@ class _Room:
     def __init__(
         self,
         tx: Transaction,
-        revision: Revision,
         node: str,
         lines: list[Line],
         allowance_of: Callable[[Lane], Allowance],
@@ -153,10 +153,10 @@ class _Room:
         self._free_workers = WORKER_LIMIT
         for row in tx.rows(_SENDING):
             self._sending[row.lane] += row.number
-            self._free_workers -= row.number if row.owner == node and row.lane.startswith(LANE_PREFIX) else 0
+            self._free_workers -= row.number if row.owner == node and row.lane.startswith(WORKER_LANES) else 0
         self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
         pools = {line.pool for line in lines if line.pool}
-        self._left_in_pool = room_in_pools(tx, revision.throttles, pools) if pools else {}
+        self._left_in_pool = room_in_pools(tx, pools) if pools else {}
 
     def for_line(self, line: Line) -> int:
         room = self.allowances[line.lane.name].limit - self._sending[line.lane.name]
@@ -164,14 +164,14 @@ class _Room:
             room = min(room, line.limit - self._unfinished[line.identifier or ""])
         if line.pool in self._left_in_pool:
             room = min(room, self._left_in_pool[line.pool])
-        return min(room, self._free_workers) if _kind(line.lane) == LANE_PREFIX else room
+        return min(room, self._free_workers) if _kind(line.lane) == _WORKERS else room
 
     def use(self, line: Line, count: int) -> None:
         self._sending[line.lane.name] += count
         self._unfinished[line.identifier or ""] += count
         if line.pool in self._left_in_pool:
             self._left_in_pool[line.pool] -= count
-        self._free_workers -= count if _kind(line.lane) == LANE_PREFIX else 0
+        self._free_workers -= count if _kind(line.lane) == _WORKERS else 0
 
 
 def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowance) -> list[Claim]:

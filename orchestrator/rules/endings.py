@@ -13,6 +13,8 @@ from orchestrator.revision.revision import Revision
 from orchestrator.revision.settings import History
 from orchestrator.rules.attempts import retry_later, wait_before_retry
 from orchestrator.rules.children import start_children
+from orchestrator.rules.cleanups import order_cleanups
+from orchestrator.rules.exits import hand_on, with_the_actions_outputs
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.results import send_results
 from orchestrator.rules.stirring import stir
@@ -62,11 +64,17 @@ def moved_on(run: Row, outcome: Outcome) -> dict[str, object]:
 
 
 def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, Outcome]]) -> None:
-    changes, retries, final = [], [], []
+    changes, retries, final, stirring = [], [], [], []
     for run, reported in endings:
         outcome = _kept_in_doubt(run, reported)
-        if outcome.state is State.SUCCEEDED and (remark := start_children(tx, revision, run, outcome)):
-            outcome = replace(outcome, reason=outcome.reason + remark)
+        is_handed_on = False
+        if outcome.state is State.SUCCEEDED:
+            outcome = with_the_actions_outputs(tx, run, outcome) if run.step == Step.AFTER else outcome
+            is_handed_on = hand_on(tx, revision, run, outcome)
+            if remark := start_children(tx, revision, run, replace(outcome, followers=()) if is_handed_on else outcome):
+                outcome = replace(outcome, reason=outcome.reason + remark)
+        if run.family:
+            stirring.append((run.family, None if run.depth else outcome.outputs))
         look_at = tx.now + _FIRST_LOOK * 2**run.resends if _may_settle_itself(tx, revision, run, outcome) else None
         changes.append(
             moved_on(run, outcome)
@@ -81,15 +89,14 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
             retries.append((run, outcome, wait))
             continue
         tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id or run.job_id)
-        if run.reply_to and not look_at:
+        if run.reply_to and not look_at and not is_handed_on:
             final.append((run, outcome))
     tx.change_each(MOVE_ON, changes)
+    order_cleanups(tx, endings)
     _thin_out(tx, revision, [run for run, outcome in endings if outcome.state is State.SUCCEEDED])
     retry_later(tx, revision, retries)
     send_results(tx, final)
-    stir(
-        tx, [(run.family, outcome.outputs if run.id == run.family else None) for run, outcome in endings if run.family]
-    )
+    stir(tx, stirring)
     if timers := {run.timer for run, _ in endings if run.timer}:
         release_firings(tx, timers)
 

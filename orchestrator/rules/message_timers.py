@@ -4,12 +4,12 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from orchestrator.actions.xml_text import xml_of
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.messages import Firing, JobRequest, Message, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Origin
+from orchestrator.model.xml_text import xml_of
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.firings import GRACE
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key

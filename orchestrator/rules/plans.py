@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.missed import Gap, count_missed
+from orchestrator.rules.slices.coverage import forget_slices_after
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.schedule.plans import Plan, counterpart, deploy, edit
 from orchestrator.schedule.schedules import Schedule
@@ -114,6 +115,7 @@ def rewind_timers(tx: Transaction) -> None:
     if began is None or tx.now < began:
         return  # It is the present reading that is wrong.
     ahead = tx.now + SETBACK
+    forget_slices_after(tx, max(ahead, (tx.history_time or tx.now) + SETBACK))
     # What was put off by the wrong clock is due at once. A poll that is merely early does no harm.
     tx.change(update(runs).where(runs.c.errand_at > ahead).values(errand_at=tx.now))
     tx.change(update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > ahead).values(wake_at=tx.now))

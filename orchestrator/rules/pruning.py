@@ -14,6 +14,7 @@ from orchestrator.store.tables import (
     audit,
     batch_executions,
     batch_jobs,
+    cleanups,
     contents,
     keys,
     nodes,
@@ -21,17 +22,22 @@ from orchestrator.store.tables import (
     revision_sources,
     revisions,
     runs,
+    slices,
+    threads,
 )
 from orchestrator.store.transaction import Transaction
 
 _STEP = 500
 _KEPT_STATES = (*UNDER_WAY, State.UNKNOWN)
-# A batch's runs go only after their day, whose statuses are read from them.
-_IS_IN_A_BATCH = exists().where(batch_jobs.c.run_id == runs.c.family) | exists().where(
-    batch_executions.c.request_id == runs.c.id
+# The statuses of a batch's day, and of a slice that is not loaded, are read from their runs.
+_IS_NEEDED = (
+    exists().where(batch_jobs.c.run_id == runs.c.family)
+    | exists().where(batch_executions.c.request_id == runs.c.id)
+    | exists().where(slices.c.run_id == runs.c.family, slices.c.loaded_at.is_(None))
+    | exists().where(cleanups.c.run_id == runs.c.id)
 )
 _NEXT_RUNS = (
-    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key, _IS_IN_A_BATCH.label("is_needed"))
+    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key, _IS_NEEDED.label("is_needed"))
     .where(runs.c.id > bindparam("after"))
     .order_by(runs.c.id)
     .limit(_STEP)
@@ -57,7 +63,8 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     page = tx.rows(_NEXT_RUNS, after=after)
     young = next((number for number, run in enumerate(page) if cutoff <= run.created_at <= tx.now), None)
     old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff and not run.is_needed]
-    tx.change_among(delete(attempts).where(among(attempts.c.run_id)), [run.id for run in old])
+    for table in (attempts, threads):
+        tx.change_among(delete(table).where(among(table.c.run_id)), [run.id for run in old])
     tx.change_among(delete(keys).where(among(keys.c.key)), [run.key for run in old if run.key])
     if tx.change_among(delete(runs).where(among(runs.c.id)), [run.id for run in old]):
         tx.note("history.pruned", runs=len(old))

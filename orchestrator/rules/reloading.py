@@ -14,6 +14,7 @@ from orchestrator.rules.pausing import wake_parked_timers
 from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
+from orchestrator.rules.slices.coverage import wake_loads
 from orchestrator.store.tables import retired_queues, revisions
 from orchestrator.store.transaction import Row, Topic, Transaction
 
@@ -52,7 +53,8 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
             if (rate := each.lane.rate)
         },
         limits={name: each.settings.concurrency for name, each in revision.orchestrations.items()},
-        throttles=revision.throttles,
+        # An application that is renamed or removed may still have jobs in an open day.
+        throttles={**((previous and previous.throttles) or {}), **revision.throttles},
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )
@@ -65,6 +67,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     _show_absences(tx, foresight)
     end_edited_switches(tx, revision)
     open_first_days(tx, revision)
+    wake_loads(tx, revision.sliced)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)

@@ -1,15 +1,18 @@
 """`was`: all that the store holds under a former name moves to the new one."""
 
-from sqlalchemy import case, delete, exists, func, literal, select, update
+from sqlalchemy import ColumnElement, case, delete, exists, func, literal, select, update
 
-from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, timers
+from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, slices, timers
 from orchestrator.store.transaction import Transaction
 
 
 def rename(tx: Transaction, old: str, new: str) -> None:
+    def renamed(key: ColumnElement[str]) -> ColumnElement[str]:
+        return literal(new).concat(func.substr(key, len(old) + 1))
+
     if tx.first(select(timers).where(timers.c.identifier == old, timers.c.is_active)):
         tx.change(delete(timers).where(timers.c.identifier == new, ~timers.c.is_active))
-    for table in (timers, message_timers):
+    for table in (timers, message_timers, slices):
         other = table.alias()
         is_free = ~exists().where(other.c.identifier == new)
         tx.change(update(table).where(table.c.identifier == old, is_free).values(identifier=new))
@@ -20,12 +23,11 @@ def rename(tx: Transaction, old: str, new: str) -> None:
     known_as = case((runs.c.attempts > 0, func.coalesce(runs.c.known_as, old)))
     tx.change(update(runs).where(runs.c.identifier == old).values(identifier=new, known_as=known_as))
     has_old_key = runs.c.identifier == new, func.substr(runs.c.key, 1, len(old) + 1) == f"{old} "
-    tx.change(update(runs).where(*has_old_key).values(key=literal(new).concat(func.substr(runs.c.key, len(old) + 1))))
+    tx.change(update(runs).where(*has_old_key).values(key=renamed(runs.c.key)))
     is_old = keys.c.key >= f"{old} ", keys.c.key < f"{old}!"
-    renamed_key = literal(new).concat(func.substr(keys.c.key, len(old) + 1))
     taken = keys.alias()
-    tx.change(delete(keys).where(*is_old, exists().where(taken.c.key == renamed_key)))
-    tx.change(update(keys).where(*is_old).values(key=renamed_key))
+    tx.change(delete(keys).where(*is_old, exists().where(taken.c.key == renamed(keys.c.key))))
+    tx.change(update(keys).where(*is_old).values(key=renamed(keys.c.key)))
     if pause := tx.pauses.get(f"orchestration {old}"):
         tx.pauses = {name: each for name, each in tx.pauses.items() if each is not pause} | {
             f"orchestration {new}": pause

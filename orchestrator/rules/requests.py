@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, XML, JobRequest, Message
 from orchestrator.model.problems import Refusal, quoted
-from orchestrator.model.runs import Origin, State
+from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.rules.runs import NewRun, create_runs
@@ -75,6 +75,9 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
     message, request, parent = arrival.message, arrival.request, arrival.parent
     compiled = revision.find_enabled(request.identifier)
     step = compiled.step_of_request
+    is_in_a_slice = bool(parent and "slice_start" in (parent.context or ()))
+    if parent and is_in_a_slice and parent.identifier == compiled.identifier:
+        step = compiled.work_of_request  # The flow of a slice asks for its action.
     if compiled.request_schema:
         compiled.request_schema.validate(request, message)
     if parent and parent.depth >= DEPTH_LIMIT:
@@ -96,6 +99,8 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
         run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1
         run.due_at, run.timer, run.user = parent.due_at, parent.timer, parent.user
         run.context, run.family, run.pool = parent.context, parent.family, parent.pool
+        if is_in_a_slice and step is Step.CATCH_UP:
+            run.family = run.context = None  # It may be waiting for that very slice.
     if arrival.twin_of:
         run.state = State.UNKNOWN
         run.reason = (

@@ -6,9 +6,11 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import outbox
+from orchestrator.rules.cleanups import release_cleanups
 from orchestrator.rules.endings import STANDING, end_runs
 from orchestrator.rules.errands import release_errands
 from orchestrator.rules.nodes import Life, end_life
+from orchestrator.rules.threads import is_rolled_back
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
@@ -29,5 +31,8 @@ def _take_over(tx: Transaction, revision: Revision, node: str, what_happened: st
     outbox.release(tx, node)
     release_errands(tx, node)
     at_work = tx.rows(STANDING.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
-    outcome = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
-    end_runs(tx, revision, [(run, outcome) for run in at_work])
+    release_cleanups(tx, node)
+    in_doubt = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
+    # It can commit nothing more, since that needs its thread to be noted first, and the run is no longer its own.
+    undone = Outcome(State.FAILED, f"{what_happened}; what it had not committed is rolled back", is_undone=True)
+    end_runs(tx, revision, [(run, undone if is_rolled_back(tx, run) else in_doubt) for run in at_work])

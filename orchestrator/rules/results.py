@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.actions.xml_text import UNWRITABLE, xml_of
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, XML, Message
 from orchestrator.model.outcomes import Outcome
+from orchestrator.model.xml_text import UNWRITABLE, xml_of
 from orchestrator.rules.posting import outgoing, post
 from orchestrator.store.transaction import Row, Transaction
 

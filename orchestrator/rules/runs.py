@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import insert
 
-from orchestrator.model.runs import Hold, Origin, State, Step
+from orchestrator.model.runs import WAITING_STEPS, Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
@@ -65,8 +65,8 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
                 "submission_key": new_submission_key(),
             }
         )
-        if run.step is Step.CYCLE:
-            rows[-1]["pool"] = None  # It takes no slot; its jobs do.
+        if run.step in WAITING_STEPS:
+            rows[-1]["pool"] = None  # It takes no slot; the runs that it waits for do.
             tx.topics.add(Topic.FAMILIES)
         if not is_queued:
             rows[-1]["reason"] = run.reason
@@ -79,7 +79,7 @@ def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None
     if not compiled or not (within := compiled.settings.start_within):
         return run.expires_at
     since = tx.now
-    if run.origin is Origin.TIMED and not run.retried_by:
+    if run.origin is Origin.TIMED and not run.retried_by and not run.family:
         since = run.due_at + compiled.timer.delay if compiled.timer and run.timer else run.due_at
     return min(since + within, run.expires_at or since + within)
 

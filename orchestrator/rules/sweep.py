@@ -1,5 +1,7 @@
 """What the mere passing of time does to waiting runs."""
 
+from datetime import timedelta
+
 from sqlalchemy import bindparam, exists, select, update
 
 from orchestrator.model.outcomes import Outcome
@@ -11,7 +13,7 @@ from orchestrator.rules.outbox import withdraw_expired
 from orchestrator.rules.overlap import release_firings
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.tables import outbox, runs
+from orchestrator.store.tables import cleanups, outbox, runs
 from orchestrator.store.transaction import Row, Transaction
 
 _PORTION = 2000
@@ -22,6 +24,7 @@ _WAKE = update(runs).where(among(runs.c.id)).values(hold=None, wake_at=None)
 _HAS_WORK = select(
     exists().where(runs.c.state.in_([fixed(state) for state in UNDER_WAY]))
     | exists().where(runs.c.errand_at.is_not(None))
+    | exists().where(cleanups.c.due_at <= bindparam("soon", type_=Instant))
     | exists().where(outbox.c.expires_at.is_not(None))
 )
 _TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
@@ -49,7 +52,7 @@ def _too_late(run: Row, revision: Revision) -> Outcome:
 
 def has_work_in_hand(tx: Transaction) -> bool:
     """Whether the passing of time could change anything."""
-    return bool(tx.scalar(_HAS_WORK))
+    return bool(tx.scalar(_HAS_WORK, soon=tx.now + timedelta(minutes=1)))
 
 
 def runs_to_stop(tx: Transaction, node: str) -> dict[int, str]:

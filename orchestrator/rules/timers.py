@@ -19,17 +19,20 @@ from orchestrator.rules.missed import Gap, count_missed, drop_firings
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import advance_plans, plan_in
 from orchestrator.rules.posting import outgoing, post
+from orchestrator.rules.slices.loading import advance_loads
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.schedule.plans import Plan
 from orchestrator.store.queries import among
-from orchestrator.store.tables import deferrals, message_timers, timers
+from orchestrator.store.tables import deferrals, loads, message_timers, timers
 from orchestrator.store.transaction import Transaction
 
 _PORTION = 1000
 _DUE = select(timers).where(timers.c.wake_at <= bindparam("now")).order_by(timers.c.wake_at).limit(_PORTION)
 _PARK = update(timers).where(among(timers.c.identifier)).values(wake_at=None)
 _DEFERRED = select(deferrals).where(deferrals.c.wake_at <= bindparam("now"))
-_NEXT = select(*(select(func.min(table.c.wake_at)).scalar_subquery() for table in (timers, deferrals, message_timers)))
+_NEXT = select(
+    *(select(func.min(table.c.wake_at)).scalar_subquery() for table in (timers, deferrals, message_timers, loads))
+)
 
 
 def fire_due_timers(tx: Transaction, revision: Revision, running_since: int = 0) -> datetime | None:
@@ -57,6 +60,7 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int = 0)
     send_firings(tx, revision, firings)
     _fire_deferred(tx, revision)
     fire_message_timers(tx, revision, running_since)
+    advance_loads(tx, revision)
     next_due = min((each for each in tx.rows(_NEXT)[0] if each is not None), default=None)
     return None if next_due is None else instant_at(next_due)
 

@@ -313,6 +313,58 @@ audit = Table(
     sqlite_autoincrement=True,
 )
 
+# Every slice that a sliced load has begun. They are kept for good, as the proof of what is loaded.
+slices = Table(
+    "slices",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("starts_at", Instant, primary_key=True),
+    Column("ends_at", Instant, nullable=False),
+    Column("run_id", BigInteger),  # Null while it waits to be reloaded.
+    Column("asked_by", Prose),
+    Column("loaded_at", Instant),
+    _partial("slices_unloaded", "identifier", "starts_at", where="loaded_at IS NULL"),
+    _partial("slices_by_run", "run_id", where="run_id IS NOT NULL"),
+)
+
+# When each sliced load is next looked at, in whole seconds. One that waits for something else has no row.
+loads = Table(
+    "loads",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("wake_at", BigInteger, nullable=False),
+    Index("loads_waking", "wake_at"),
+)
+
+threads = Table(
+    "threads",
+    metadata,
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("name", Prose, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("records", BigInteger, nullable=False),
+    Column("rerun", Integer, nullable=False),
+    Column("started_at", Instant, nullable=False),
+    Column("changed_at", Instant, nullable=False),
+)
+
+# Attempts of data actions that may have left work tables or half-written files behind.
+cleanups = Table(
+    "cleanups",
+    metadata,
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    Column("identifier", Text, nullable=False),
+    Column("submission_key", Text, nullable=False),
+    Column("rerun", Integer, nullable=False),
+    Column("revision_id", Integer, nullable=False),
+    Column("due_at", Instant, nullable=False),
+    Column("owner", Text),
+    Column("tries", Integer, nullable=False),
+)
+
 accounts = Table(
     "accounts",
     metadata,

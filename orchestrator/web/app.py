@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from orchestrator.model.problems import NotFound, Refusal
-from orchestrator.web.api import accounts, batches, messages, pom, runs, system, timers
+from orchestrator.web.api import accounts, batches, loads, messages, pom, runs, system, timers
 from orchestrator.web.problems import PROBLEM_JSON, HttpProblem
 from orchestrator.web.services import Services
 
@@ -64,7 +64,7 @@ def build_app(services: Services) -> FastAPI:
         exception_handlers=dict.fromkeys((Refusal, HttpProblem, HTTPException, RequestValidationError), _refuse),
     )
     app.state.services = services
-    for module in (system, runs, timers, messages, batches, accounts):
+    for module in (system, runs, timers, messages, batches, loads, accounts):
         app.include_router(module.router, prefix=PREFIX)
     app.include_router(pom.router)
     return app

@@ -37,7 +37,7 @@ class _Turns:
 
 
 class Logins:
-    """Attempts for one name take turns, and a failure keeps its turn for a while. So no account is ever locked."""
+    """Attempts for one name take turns, and a failure keeps its turn for a while. No account is locked."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -67,9 +67,9 @@ class Logins:
 
     async def by_password(self, name: str, password: str, address: str) -> Identity | None:
         turns = self._turns.setdefault(name := name[:200], _Turns())
-        if turns.is_slowed and turns.waiting >= _MOST_WAITING:
+        if f"address {address}" in self._failures and turns.is_slowed and turns.waiting >= _MOST_WAITING:
             retry_after = {"Retry-After": str(int(LONGEST_DELAY))}
-            raise HttpProblem(429, "too many logins for this name have failed just now", retry_after)
+            raise HttpProblem(429, "too many logins for this name have failed, some from this address", retry_after)
         turns.waiting += 1
         try:
             async with turns.lock:

@@ -1,1 +1,1 @@
-"""Python flows, and the worker processes that run them."""
+"""Python flows."""

@@ -5,31 +5,21 @@ import symtable
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
 from importlib.util import decode_source
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Lane, Tools
-from orchestrator.actions.flows.orders import Order
-from orchestrator.actions.keeping import fit_to_keep
-from orchestrator.actions.parameters import Binding, Parameters, Place, Unmappable, compile_parameters
+from orchestrator.actions.flows.task import FlowTask
+from orchestrator.actions.local import FLOW_LANE, InWorker, LocalAction, worker_lane
+from orchestrator.actions.parameters import Binding, Parameters, Place, compile_parameters
 from orchestrator.actions.paths import nest
 from orchestrator.actions.scope import Scope
-from orchestrator.config.elements import Element, attribute, text
+from orchestrator.config.elements import text
 from orchestrator.config.sources import beside
-from orchestrator.config.values import DURATION, TRUTH, Kind, whole_number
+from orchestrator.config.values import Kind
 from orchestrator.model.fields import as_text
-from orchestrator.model.host import system_user
-from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Position, Refusal, hint
-from orchestrator.model.runs import Job, State
-from orchestrator.secrets.vault import Keeper, Reference, Unreadable
-
-_SECRET_WAIT_SECONDS = 5
-LANE_PREFIX = "flow "
-WORKER_LIMIT = 64
-"""How many flows one node runs at once."""
+from orchestrator.model.runs import Job
 
 
 def _reference(written: str) -> tuple[str, str]:
@@ -40,15 +30,10 @@ def _reference(written: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flow(Element):
+class Flow(InWorker):
     """A Python function that prepares data or does the work itself. See [Python flows](flows.md)."""
 
     reference: tuple[str, str] = text(Kind("file:function", _reference), "As in `../flows/warranty.py:prepare`.")
-    timeout: timedelta = attribute(
-        DURATION, "Then it is killed, and its run is `unknown`, or `failed` if it is idempotent.", timedelta(hours=1)
-    )
-    idempotent: bool = attribute(TRUTH, "It is safe to repeat, so it is run again if it was interrupted.", False)
-    concurrency: int = attribute(whole_number(1, 64), "How many of its runs may be under way at once.", 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,59 +48,19 @@ class Module:
 
 
 @dataclass(frozen=True)
-class FlowAction:
-    lane: Lane
-    bindings: tuple[Binding, ...]
+class _FlowWork:
     module: Module
     function: str
+    bindings: tuple[Binding, ...]
     zone: ZoneInfo
-    is_idempotent: bool
-    inherited_secrets: tuple[Reference, ...]
-    """Those in the environment, which its process sees whether it asks for them or not."""
 
-    @property
-    def longest_run(self) -> timedelta:
-        return self.lane.timeout
-
-    @property
-    def can_settle_doubt(self) -> bool:
-        return self.is_idempotent
-
-    def try_value(self, binding: Binding, text: str) -> None:
-        """A flow's parameters have no types beyond those of `<as>`."""
-
-    async def submit(self, job: Job, tools: Tools) -> Outcome:
-        scrubber = tools.workers.scrubber
-        for secret in self.inherited_secrets:
-            with suppress(Unreadable):
-                scrubber.learn(tools.vault.read(secret))
-        try:
-            secrets = {each.name: tools.vault.read(each) for binding in self.bindings for each in binding.secrets}
-            for value in secrets.values():
-                scrubber.learn(value)
-            outcome = await tools.workers.run(
-                self.module, self._order(replace(job, secrets=secrets)), self.lane.timeout
-            )
-        except Unreadable as refusal:
-            outcome = Outcome(State.QUEUED, str(refusal), again_in=_SECRET_WAIT_SECONDS)
-        except Unmappable as refusal:
-            outcome = Outcome(State.FAILED, str(refusal), is_final=True)
-        if outcome.state is State.UNKNOWN and outcome.is_final and self.is_idempotent:
-            # It would only run into its timeout again, unless a retry policy thinks otherwise.
-            outcome = replace(outcome, state=State.FAILED, is_final=False)
-        texts = (f"{request.message_id} {request.body.decode()}" for request in outcome.requests)
-        if any(map(scrubber.finds_in, texts)):
-            leak = "the flow put a secret in a Request, where it would be stored; give the action a secret parameter"
-            outcome = Outcome(State.FAILED, leak, log=outcome.log, is_final=True)
-        return fit_to_keep(outcome, scrubber)
-
-    def _order(self, job: Job) -> Order:
+    def task(self, job: Job) -> FlowTask:
         parameters = nest([(binding.path, binding.read(job)) for binding in self.bindings])
         about = job.identifier, job.run_id, job.due_at.astimezone(self.zone)
-        return Order(self.module.path, self.module.sources, self.function, *about, parameters, as_text(job.fields))
+        return FlowTask(self.module.path, self.module.sources, self.function, *about, parameters, as_text(job.fields))
 
 
-def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> FlowAction | None:
+def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope, suffix: str = "") -> LocalAction | None:
     bindings = compile_parameters(parameters, scope, [Place.BODY])
     file, function = flow.reference
     path = beside(flow.at.file, file)
@@ -130,9 +75,9 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope) -> 
         return None
     if module.names is not None and function not in module.names:
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
-    inherited = tuple(each for each in scope.secrets.values() if each.keeper is Keeper.ENVIRONMENT)
-    lane = Lane(LANE_PREFIX + scope.identifier, flow.concurrency, flow.timeout, account=system_user())
-    return FlowAction(lane, bindings, module, function, scope.zone, flow.idempotent, inherited)
+    work = _FlowWork(module, function, bindings, scope.zone)
+    lane = worker_lane(f"{FLOW_LANE}{scope.identifier}{suffix}", flow, scope)
+    return LocalAction("flow", lane, bindings, work.task, flow.idempotent, scope.inherited_secrets, kinship=module)
 
 
 def _read_module(path: str, scope: Scope) -> Module:

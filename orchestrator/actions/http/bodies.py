@@ -7,10 +7,10 @@ from orchestrator.actions.http.settings import Format, Method
 from orchestrator.actions.http.target import form_encoded
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.paths import nest
-from orchestrator.actions.xml_text import xml_of
 from orchestrator.model.fields import to_json
 from orchestrator.model.problems import Problems
 from orchestrator.model.runs import Job
+from orchestrator.model.xml_text import xml_of
 
 _CONTENT_TYPES = {
     Format.JSON: "application/json",

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from orchestrator.actions.http.endpoint_settings import Auth, PasswordForm, Scheme
 from orchestrator.actions.http.servers import Certificates
-from orchestrator.actions.xml_text import escape_text
+from orchestrator.model.xml_text import escape_text
 from orchestrator.secrets.scrubber import MASK
 from orchestrator.secrets.vault import Unreadable, Vault
 

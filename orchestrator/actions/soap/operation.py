@@ -17,9 +17,9 @@ from orchestrator.actions.paths import Path, leaves, nest
 from orchestrator.actions.soap.arguments import XSI_TYPE, Arguments, Filling, Hole
 from orchestrator.actions.soap.simple_types import SimpleTypes
 from orchestrator.actions.soap.template import Template
-from orchestrator.actions.xml_text import escape_text
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position
+from orchestrator.model.xml_text import escape_text
 
 Shape = tuple[tuple[Place, Path, Filling | str], ...]
 """Which values a message has, whatever they are."""

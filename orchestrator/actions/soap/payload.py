@@ -15,9 +15,9 @@ from orchestrator.actions.soap.arguments import XSI_TYPE
 from orchestrator.actions.soap.operation import Operation
 from orchestrator.actions.soap.template import Template
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
-from orchestrator.actions.xml_text import escape_text, xml_of
 from orchestrator.model.problems import hint, nearest
 from orchestrator.model.runs import Job
+from orchestrator.model.xml_text import escape_text, xml_of
 
 _OF_SOAP = (
     "Envelope",

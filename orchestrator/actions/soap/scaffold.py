@@ -13,7 +13,7 @@ from orchestrator.actions.paths import Path, show_path
 from orchestrator.actions.soap.arguments import XSI_TYPE
 from orchestrator.actions.soap.particles import TEXT, array_item, children_of, lacking
 from orchestrator.actions.soap.wsdl import Wsdl
-from orchestrator.actions.xml_text import escape_text
+from orchestrator.model.xml_text import escape_text
 
 _DEEPEST_OPTIONAL = 4
 _MOST_OPTIONAL = 300

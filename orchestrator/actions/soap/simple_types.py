@@ -13,10 +13,10 @@ from urllib.parse import urljoin
 from lxml import etree
 from zeep.xsd.types import builtins
 
-from orchestrator.actions.xml_text import escape_text
 from orchestrator.config.values import truth
 from orchestrator.model.markup import BadXml, parse_xml
 from orchestrator.model.problems import Refusal, quoted
+from orchestrator.model.xml_text import escape_text
 
 Writer = Callable[[str], str]
 """Gives a value as its type writes it, or raises a ValueError that shows the value."""

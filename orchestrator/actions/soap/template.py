@@ -6,8 +6,8 @@ from typing import Any
 
 from orchestrator.actions.parameters import Binding, Masked
 from orchestrator.actions.soap.arguments import Filling, Hole
-from orchestrator.actions.xml_text import NEEDS_ESCAPING, escape_attribute, escape_text
 from orchestrator.model.fields import as_text
+from orchestrator.model.xml_text import NEEDS_ESCAPING, escape_attribute, escape_text
 
 _MARKER = re.compile("\ue000(\\w+)\ue001")
 

@@ -6,10 +6,12 @@ from datetime import date
 
 from sqlalchemy import select
 
+from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.batches import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
-from orchestrator.model.runs import UNDER_WAY, State, Step
+from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.operations.history import Viewer
+from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import day_of, latest_day_of
 from orchestrator.rules.batches.executions import (
     flow_path,
@@ -46,6 +48,7 @@ class Board:
         self._by_signal: dict[str, Row | None] = {}
         self._in_pool: dict[str, list[Row]] = {}
         self._unstarted: dict[int, str] = {}
+        self._blocking: dict[int, list[Row]] = {}
 
     def day(self, batch: str, business_date: date | None = None) -> Row:
         latest = latest_day_of(self._tx, batch)
@@ -69,9 +72,11 @@ class Board:
         wanted = set(execution_ids)
         return [job for job in self._jobs.values() if job.execution_id in wanted]
 
-    def find(self, batch: str, name: str, business_date: date | None = None) -> Row:
+    def find(self, batch: str, names: Sequence[str], business_date: date | None = None) -> list[Row]:
         jobs = {path_of(job): job for job in self.jobs([each.id for each in self.executions(batch, business_date)])}
-        return jobs[one_path(name, list(jobs), f"the day of {batch}")]
+        return [
+            jobs[path] for path in dict.fromkeys(one_path(name, list(jobs), f"the day of {batch}") for name in names)
+        ]
 
     def job(self, execution_id: int, job_id: int) -> Row:
         if job_id not in self._jobs:
@@ -99,7 +104,7 @@ class Board:
             return None
         if family.run.cancelled_by:
             return "killed"
-        has_verdict = family.state is State.FAILED or (family.run.step == Step.FLOW and family.run.attempts)
+        has_verdict = family.state is State.FAILED or (family.run.lane or "").startswith(WORKER_LANES)
         return "job" if has_verdict else "connection"
 
     def reason(self, job: Row) -> str:
@@ -117,18 +122,23 @@ class Board:
 
     def obstacles(self, job: Row) -> Obstacles:
         family = self.family(job)
-        if job.disabled or job.skipped_by:
-            skipped = (
-                f"skipped on error: {self._ending(job, family)}" if family and job.skipped_by == ON_ERROR else None
+        if job.disabled:
+            return Obstacles(job.disabled, self._before(job) + self._outside(job))
+        if job.skipped_by:
+            is_on_error = family and job.skipped_by == ON_ERROR
+            said = (
+                f"skipped on error: {self._ending(job, family)}"
+                if family and is_on_error
+                else f"skipped by {job.skipped_by}"
             )
-            return Obstacles(job.disabled or skipped or f"skipped by {job.skipped_by}", self._before(job))
+            return Obstacles(said, self._before(job))
         if family and family.is_unsent and self._viewer.is_throttled(family.run.pool):
             return Obstacles(f"the throttle of {job.application} is reached", self._in_slots(family.run.pool))
         if family:
             return Obstacles(self._ending(job, family), self._before(job) if family.state is State.SUCCEEDED else [])
         own = [f"held by {job.held_by}"] if job.held_by else []
         if job.phase != Phase.RUNNING:
-            return Obstacles("; ".join([*own, self._why_unstarted(job)]), [])
+            return Obstacles("; ".join([*own, self._why_unstarted(job)]), self._in_the_way(job))
         own += [f"waiting for the outside event {name}" for name in missing_events(job)]
         needed = {signal: self._signalled_by(signal) for signal in signals_needed_by(job)}
         for business_date, path in (signal.split() for signal, other in needed.items() if other is None):
@@ -136,8 +146,7 @@ class Board:
             latest = latest_day_of(self._tx, batch)
             state = f"whose latest day is {latest.business_date}" if latest else "which is removed"
             own.append(f"waiting for {path} of {business_date}, which is not loaded in {batch}, {state}")
-        outside = [other for other in needed.values() if other and not other.passed_at]
-        return Obstacles("; ".join(own) or None, self._before(job) + outside)
+        return Obstacles("; ".join(own) or None, self._before(job) + self._outside(job))
 
     def _ending(self, job: Row, family: Family) -> str:
         if family.rejection:
@@ -145,6 +154,7 @@ class Board:
         what = {"job": "the job failed: ", "connection": "the connection failed: ", "killed": "killed: "}
         child = "" if family.run.id == job.run_id else f"run {family.run.id} of {family.run.identifier}, "
         said = what.get(self.failure(job) or "", "") + child + self._viewer.reason_of(family.run)
+        said = said.replace("the job failed: the job failed", "the job failed")
         if family.state is State.UNKNOWN and not family.is_under_way:
             return f"{said}; find out, then `orchestrator resolve {family.run.id} --as ...`"
         return said
@@ -152,6 +162,18 @@ class Board:
     def _before(self, job: Row) -> list[Row]:
         before = (self._jobs[job.execution_id + position] for position in job.after) if job.blockers else ()
         return [other for other in before if not other.passed_at]
+
+    def _outside(self, job: Row) -> list[Row]:
+        return [other for other in map(self._signalled_by, signals_needed_by(job)) if other and not other.passed_at]
+
+    def _in_the_way(self, job: Row) -> list[Row]:
+        """The open jobs of the flows that a request for its own is waiting for."""
+        if job.execution_id not in self._blocking:
+            is_asked_for = self.waiting_requests(job.batch, job.cycle)
+            others = Doorway(self._tx, job.batch).in_the_way_of(job) if is_asked_for else []
+            found = self.jobs([each.id for each in others if each.id != job.execution_id])
+            self._blocking[job.execution_id] = [each for each in found if not each.passed_at and not each.blockers]
+        return self._blocking[job.execution_id]
 
     def _signalled_by(self, signal: str) -> "Row | None":
         if signal not in self._by_signal:
@@ -187,6 +209,9 @@ class Board:
             asked = f"its cycle has {counted(len(waiting), 'request')}"
             return f"{asked}; run {waiting[0].id} is {self._viewer.reason_of(waiting[0])}"
         what = "its cycle was cancelled" if job.started_at else "its cycle has not been started"
+        latest = STANDING.where(runs.c.identifier == cycle_identifier(job.batch, job.cycle)).order_by(runs.c.id.desc())
+        if (last := self._tx.first(latest.limit(1))) and last.state in (State.FAILED, State.SKIPPED):
+            what += f" (run {last.id} was {last.reason})"
         timer = next(iter(stored_plans(self._tx, [cycle_identifier(job.batch, job.cycle)]).values()), None)
         return f"{what}; its scheduler next fires at {in_words(timer.plan)}" if timer and timer.is_active else what
 

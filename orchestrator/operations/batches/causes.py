@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from orchestrator.model.batches import JobStatus
+from orchestrator.model.batches import JobStatus, Phase
 from orchestrator.operations.batches.board import Board, Obstacles
 from orchestrator.store.transaction import Row
 
@@ -18,8 +18,8 @@ class Causes:
     def _urgency(self, job: Row, obstacles: Obstacles) -> int | None:
         """None unless the job is a root cause: something other than a job keeps it from its end."""
         status = self._board.status(job)
-        is_throttled = job.run_id and obstacles.jobs
-        return _URGENCY.index(status) if obstacles.own and status in _URGENCY and not is_throttled else None
+        is_behind_others = obstacles.jobs and (job.run_id or job.phase != Phase.RUNNING) and not job.held_by
+        return _URGENCY.index(status) if obstacles.own and status in _URGENCY and not is_behind_others else None
 
     def chains(self, job: Row) -> list[list[Row]]:
         """For each root cause, the most urgent first, the shortest chain of jobs that leads to it."""

@@ -1,6 +1,7 @@
 """Closing, opening and refreshing the scheduler day, and telling it of outside events."""
 
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 from sqlalchemy import select
 
@@ -13,6 +14,7 @@ from orchestrator.rules.batches import days
 from orchestrator.rules.batches.cycles import ready_for_use
 from orchestrator.rules.batches.executions import (
     CHANGE_JOBS,
+    EARLY,
     jobs_in,
     latest_executions,
     load_executions,
@@ -27,6 +29,16 @@ from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
 
+_FURTHEST_AHEAD = timedelta(days=31)
+
+
+@dataclass(frozen=True)
+class Told:
+    business_date: str
+    """The day that it counts for."""
+    jobs: list[str]
+    """Those that were waiting for it, which are none if it was known already."""
+
 
 def close_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, force: bool = False) -> str:
     """Returns its date. By force, a nightly cycle that is under way is cancelled."""
@@ -36,7 +48,7 @@ def close_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, force
         nightly = [each for each in latest_executions(tx, day) if each.kind == CycleKind.NIGHTLY]
         if not force and any(each.phase != Phase.COMPLETED for each in nightly):
             lack = f"the nightly cycle of {day.business_date} has not completed"
-            raise Refusal(f"{lack}; retry or skip what is left of it, or close the day by force to give that up")
+            raise Refusal(f"{lack}; see it through, or close the day by force to give up what is left")
         running = {each.request_id for each in nightly if each.phase == Phase.RUNNING}
         cancel_runs(tx, revision, standing_of(tx, running), f"{actor}, who closed the day")
         days.close_day(tx, day, str(actor))
@@ -55,6 +67,10 @@ def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_
         if (ran := days.last_nightly(tx, batch)) and on.isoformat() < ran.business_date:
             raise Refusal(
                 f"the nightly cycle has already run for {ran.business_date}, and no earlier day can be opened"
+            )
+        if on > max(tx.now.date() + _FURTHEST_AHEAD, days.day_after(latest)):
+            raise Refusal(
+                f"{on} is more than {_FURTHEST_AHEAD.days} days ahead, and could not be taken back once it had run"
             )
         nightly = [each for each in latest_executions(tx, latest) if each.kind == CycleKind.NIGHTLY]
         if on.isoformat() != latest.business_date and with_jobs_at_work(tx, nightly):
@@ -75,11 +91,11 @@ def refresh_day(store: Store, catalog: Catalog, actor: Actor, batch: str) -> str
         return str(day.business_date)
 
 
-def tell_of_event(store: Store, catalog: Catalog, actor: Actor, batch: str, event: str) -> list[str]:
-    """Returns the jobs that were waiting for it, which are none if it has been told before."""
+def tell_of_event(store: Store, catalog: Catalog, actor: Actor, batch: str, event: str) -> Told:
+    """One that comes when its nightly flow is through, but the next day is not open yet, is kept for that day."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
-        _open_day(tx, batch)
+        day = Board(tx).day(batch)
         executions = {each.id: each for each in Board(tx).executions(batch)}
         query = select(batch_jobs.c.execution_id, batch_jobs.c.events).where(batch_jobs.c.events.is_not(None))
         listeners = tx.rows_among(query.where(among(batch_jobs.c.execution_id)), executions)
@@ -87,13 +103,22 @@ def tell_of_event(store: Store, catalog: Catalog, actor: Actor, batch: str, even
         if not concerned:
             known = dict.fromkeys(name for each in listeners for name in each.events)
             raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
+        is_early = all(
+            executions[each].kind == CycleKind.NIGHTLY and executions[each].phase == Phase.COMPLETED
+            for each in concerned
+        )
+        mark, on = (
+            (EARLY + event, days.day_after(day).isoformat())
+            if is_early
+            else (event, _open_day(tx, batch).business_date)
+        )
         current = jobs_in(tx, [ready_for_use(tx, revision, executions[each]).id for each in concerned])
-        told = [job for job in current if event in (job.events or ()) and event not in (job.arrived or ())]
+        told = [job for job in current if event in (job.events or ()) and mark not in (job.arrived or ())]
         for job in told:
-            tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), event])
+            tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), mark])
         consider(tx, revision, [job.id for job in told])
-        record(tx, actor, "event", f"batch {batch}, {current[0].business_date}, event {event}")
-        return [job.name for job in told]
+        record(tx, actor, "event", f"batch {batch}, {on}, event {event}")
+        return Told(on, [job.name for job in told])
 
 
 def _open_day(tx: Transaction, batch: str) -> Row:

@@ -76,7 +76,7 @@ def list_jobs(
 def explain(store: Store, batch: str, name: str, business_date: date | None = None) -> Explanation:
     with store.read() as tx:
         board = Board(tx)
-        return explanation_of(tx, board, board.find(batch, name, business_date))
+        return explanation_of(tx, board, board.find(batch, [name], business_date)[0])
 
 
 def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:

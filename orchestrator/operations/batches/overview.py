@@ -12,6 +12,7 @@ from orchestrator.operations.batches.board import Board
 from orchestrator.operations.history import Viewer
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.nights import missed_night
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, switches_of, throttles
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
@@ -103,14 +104,16 @@ def overview_of(tx: Transaction, revision: Revision, batch: BatchPlan, on: date 
         counts[job.execution_id][board.status(job)] += 1
     flows = [_flow(each, counts[each.id]) for each in executions]
     settings = configured(batch) | {key: row.value for key, row in switches_of(tx, name).items()}
-    limits = throttles(tx, revision.throttles)
+    limits = throttles(tx)
     waiting = [(cycle, run) for cycle in batch.cycles for run in ([] if on else board.waiting_requests(name, cycle))]
     return Overview(
         name,
         day.business_date,
         day,
         bool(settings[ADHOC_MODE]),
-        _advice(day, flows) if day.business_date == board.day(name).business_date else None,
+        _advice(day, flows) or _about_lag(tx, revision, batch, flows)
+        if day.business_date == board.day(name).business_date
+        else None,
         flows,
         [Waiting(run.id, cycle, viewer.reason_of(run)) for cycle, run in waiting],
         [
@@ -136,6 +139,12 @@ def _flow(execution: Row, counts: Counter[JobStatus]) -> Flow:
     jobs = {each.value: counts[each] for each in JobStatus if counts[each]}
     times = execution.started_at, execution.ended_at
     return Flow(execution.cycle, execution.flow, CycleKind(execution.kind), status, execution.request_id, *times, jobs)
+
+
+def _about_lag(tx: Transaction, revision: Revision, batch: BatchPlan, flows: list[Flow]) -> str | None:
+    is_idle = all(flow.status is Progress.LOADED for flow in flows if flow.kind is CycleKind.NIGHTLY)
+    missed = missed_night(tx, revision.orchestrations[batch.nightly.identifier]) if batch.nightly and is_idle else None
+    return f"the night of {missed} is past, so the batch is behind; start it to catch up" if missed else None
 
 
 def _advice(day: Day, flows: list[Flow]) -> str | None:

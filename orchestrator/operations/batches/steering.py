@@ -19,11 +19,11 @@ from orchestrator.rules.batches.cycles import ready_for_use
 from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, JOBS, is_over_for_now, path_of
 from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by, take_back_passes
 from orchestrator.rules.batches.launching import launch
-from orchestrator.rules.batches.reach import why_out_of_reach
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import end_runs
 from orchestrator.rules.families import members_in
+from orchestrator.rules.reach import why_out_of_reach
 from orchestrator.store.database import Store
 from orchestrator.store.tables import batch_executions, batch_jobs
 from orchestrator.store.transaction import Row, Transaction
@@ -53,14 +53,14 @@ def act_on_jobs(
     """All of them or none. Returns each as it then stands."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
-        done = []
-        for name in dict.fromkeys(names):
-            board = Board(tx)
-            job = _in_its_next_pass(tx, revision, board, board.find(batch, name), action)
+        board = Board(tx)
+        done = _in_their_next_passes(tx, revision, board, board.find(batch, names), action)
+        for job in done:
+            if action is JobAction.RELEASE_SKIP:
+                job = (board := Board(tx)).job(job.execution_id, job.id)  # Each changes what the next will find.
             _Steering(tx, revision, board, job, actor, force).do(action)
             subject = f"batch {batch}, {job.business_date}, job {path_of(job).partition('/')[2]}"
             record(tx, actor, f"{action}{' by force' if force else ''}", subject)
-            done.append(job)
         # Only now, or skipping one job could start another that is to be skipped too.
         consider(tx, revision, [job.id for job in done])
         advance(tx, revision)
@@ -68,12 +68,14 @@ def act_on_jobs(
         return [explanation_of(tx, board, board.job(job.execution_id, job.id)) for job in done]
 
 
-def _in_its_next_pass(tx: Transaction, revision: Revision, board: Board, job: Row, action: JobAction) -> Row:
+def _in_their_next_passes(
+    tx: Transaction, revision: Revision, board: Board, jobs: list[Row], action: JobAction
+) -> list[Row]:
     """Once an hourly or ad hoc flow is over, an action for Pending jobs applies to the next time that it runs."""
-    if not is_over_for_now(job) or action not in ACTIONS_ON[JobStatus.PENDING]:
-        return job
-    execution = ready_for_use(tx, revision, tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0])
-    return board.job(execution.id, execution.id + job.id - job.execution_id)
+    over = {job.execution_id for job in jobs if is_over_for_now(job) and action in ACTIONS_ON[JobStatus.PENDING]}
+    following = {each: ready_for_use(tx, revision, tx.rows(EXECUTIONS.filter_by(id=each))[0]).id for each in over}
+    firsts = (following.get(job.execution_id, job.execution_id) for job in jobs)
+    return [board.job(first, first + job.id - job.execution_id) for job, first in zip(jobs, firsts, strict=True)]
 
 
 @dataclass(frozen=True)

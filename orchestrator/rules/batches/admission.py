@@ -1,18 +1,17 @@
 """Whether the run of a cycle may begin now, has to wait, or never will."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
 from functools import cached_property
 
 from sqlalchemy import select
 
 from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.problems import Refusal, hint, nearest, quoted
 from orchestrator.model.runs import Origin, State
 from orchestrator.revision.revision import Compiled
 from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.batches.days import last_nightly, open_day_of
+from orchestrator.rules.batches.days import open_day_of
 from orchestrator.rules.batches.executions import (
     flow_path,
     latest_executions,
@@ -21,12 +20,11 @@ from orchestrator.rules.batches.executions import (
     with_jobs_at_work,
 )
 from orchestrator.rules.batches.launching import ARGUMENTS_OF
+from orchestrator.rules.batches.nights import latest_date_for
 from orchestrator.rules.batches.switches import adhoc_mode_by
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
-
-_HALF_A_DAY = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,11 @@ class Doorway:
         if not self.day:
             return _not_now(f"{self._batch} has no open day; `orchestrator batch open` opens the next", is_patient)
         on = self.day.business_date
-        if is_nightly and (latest := self._latest_date_for(run, compiled, ask)) and on > latest:
+        if is_nightly and (latest := ask.business_date or latest_date_for(self._tx, run, compiled, on)) and on > latest:
             return Outcome(State.SKIPPED, f"not started: it was meant for {latest}, and the open day is already {on}")
-        if ask.business_date not in (None, on) and not is_patient:
-            raise Refusal(f"it asks for {ask.business_date}, and the open day is {on}")
-        wanted = self._wanted(run, compiled.cycle.name, ask)
+        if ask.business_date not in (None, on) and (is_nightly or not is_patient):
+            return _not_now(f"it is for {ask.business_date}, and the open day of {self._batch} is {on}", is_patient)
+        wanted = self._wanted(run, compiled.cycle.name, ask, is_nightly)
         parameters = self._checked(ask.pairs())
         for each in wanted:
             self.check_mode(each)
@@ -90,21 +88,10 @@ class Doorway:
             return Outcome(State.QUEUED, f"waiting: {why}")
         return Admitted(wanted, parameters)
 
-    def _latest_date_for(self, run: Row, compiled: Compiled, ask: Ask) -> str | None:
-        """A firing must not run tomorrow's cycle because a person has just run tonight's."""
-        if ask.business_date:
-            return ask.business_date
-        previous = last_nightly(self._tx, self._batch)
-        is_overtaken = run.origin == Origin.TIMED and previous and not previous.is_timed
-        if not previous or not (is_overtaken or run.retried_by):
-            return None
-        # A firing in the small hours is for the day before.
-        is_same_night = run.origin == Origin.TIMED and run.due_at - (previous.started_at or run.due_at) < _HALF_A_DAY
-        latest: date = (run.due_at - _HALF_A_DAY * is_same_night).astimezone(compiled.zone).date()
-        return latest.isoformat()
-
-    def _wanted(self, run: Row, cycle: str, ask: Ask) -> list[Row]:
-        flows = {each.flow: each for each in self.latest if each.cycle == cycle}
+    def _wanted(self, run: Row, cycle: str, ask: Ask, is_nightly: bool) -> list[Row]:
+        # The nightly cycle is known by its kind: were a rename to wait for the next day, that would never come.
+        own = (each for each in self.latest if (each.kind == CycleKind.NIGHTLY if is_nightly else each.cycle == cycle))
+        flows = {each.flow: each for each in own}
         if not flows or (ask.flow and ask.flow not in flows):
             what = f"flow {quoted(ask.flow)} in the cycle {cycle}" if flows and ask.flow else f"cycle {cycle}"
             later = "an edit applies from the next day, or after `orchestrator batch refresh`"
@@ -117,7 +104,7 @@ class Doorway:
     def _checked(self, parameters: dict[str, str]) -> dict[str, str]:
         """A misspelt job would silently run with its usual arguments."""
         for key in parameters:
-            if key.lower().startswith(ARGUMENTS_OF.lower()) and key not in self._argument_keys:
+            if nearest(f"{key.partition('.')[0]}.", [ARGUMENTS_OF]) and "." in key and key not in self._argument_keys:
                 raise Refusal(f"{quoted(key)} names no job of {self._batch}{hint(key, self._argument_keys)}")
         return parameters
 
@@ -133,13 +120,18 @@ class Doorway:
         if execution.is_exclusive and not self._adhoc_mode_by:
             raise Refusal(f"{execution.flow} runs only in ad hoc mode, which is off; {command} on` sets it")
 
+    def in_the_way_of(self, execution: Row) -> list[Row]:
+        return [
+            other
+            for other in self.under_way
+            if (flow_path(other) == flow_path(execution) or _excludes(other, execution))
+            and not (other.id == execution.id and other.phase == Phase.LOADED)
+        ]
+
     def why_held_up(self, execution: Row) -> str | None:
-        for other in self.under_way:
-            if other.id == execution.id and other.phase == Phase.LOADED:
-                continue
-            if flow_path(other) == flow_path(execution) or _excludes(other, execution):
-                request = f", run {other.request_id}," if other.request_id else ""
-                return f"the {other.kind} flow {other.cycle}/{other.flow}{request} is still under way"
+        for other in self.in_the_way_of(execution):
+            request = f", run {other.request_id}," if other.request_id else ""
+            return f"the {other.kind} flow {other.cycle}/{other.flow}{request} is still under way"
         return None
 
 

@@ -21,6 +21,7 @@ from orchestrator.rules.batches.executions import (
     load_again,
 )
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.nights import pass_closed_days
 from orchestrator.rules.endings import STANDING, end_runs, standing_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import READY, runs
@@ -50,6 +51,8 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
         compiled = revision.orchestrations[run.identifier]
         assert compiled.cycle
         batch = compiled.cycle.batch
+        if pass_closed_days(tx, revision, run, compiled):
+            doorways.pop(batch, None)
         doorways[batch] = doorways.get(batch) or Doorway(tx, batch)
         verdict = doorways[batch].judge(run, compiled)
         if isinstance(verdict, Admitted):
@@ -107,7 +110,7 @@ def _turn_the_day(tx: Transaction, revision: Revision, name: str) -> str:
     if not day or not batch:
         return ""
     if any(each.kind == CycleKind.NIGHTLY and each.phase != Phase.COMPLETED for each in latest_executions(tx, day)):
-        return ""
+        return "; the day stays open for the other flows of its nightly cycle"
     if day.had_failure and not batch.settings.advance_once_repaired:
         tx.note("batch.day_left_open", logging.WARNING, batch=name, business_date=day.business_date)
         return "; it was repaired, so the day stays open for `orchestrator batch close` and `batch open`"

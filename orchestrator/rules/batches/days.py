@@ -1,12 +1,20 @@
 """The scheduler day, which carries a batch's business date."""
 
+from collections.abc import Iterator
 from datetime import date, datetime
 
 from sqlalchemy import bindparam, delete, exists, insert, select, update
 
 from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.executions import HAS_RUNS, load_executions, remove_executions
+from orchestrator.rules.batches.executions import (
+    HAS_RUNS,
+    jobs_in,
+    latest_executions,
+    load_executions,
+    remove_executions,
+)
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.schedule.local_time import DAY
 from orchestrator.store.tables import batch_days as days
@@ -36,14 +44,16 @@ def day_after(day: Row) -> date:
     return date.fromisoformat(day.business_date) + DAY
 
 
-def last_nightly(tx: Transaction, batch: str) -> "Row | None":
+def last_nightly(tx: Transaction, batch: str, *, is_timed: bool = False) -> "Row | None":
     """The latest nightly execution in which anything has happened."""
-    has_begun = executions.c.started_at.is_not(None) | HAS_RUNS
+    has_begun = executions.c.is_timed.is_(True) if is_timed else executions.c.started_at.is_not(None) | HAS_RUNS
     query = select(executions).where(executions.c.batch == batch, executions.c.kind == CycleKind.NIGHTLY, has_begun)
     return tx.first(query.order_by(executions.c.business_date.desc()).limit(1))
 
 
-def open_day(tx: Transaction, revision: Revision, batch: str, business_date: date, by: str) -> None:
+def open_day(
+    tx: Transaction, revision: Revision, batch: str, business_date: date, by: str, *, is_passed_over: bool = False
+) -> None:
     """A day that has been open before comes back as it was left, but for the flows that had not begun."""
     before, on = latest_day_of(tx, batch), business_date.isoformat()
     if day_of(tx, batch, on):
@@ -51,7 +61,7 @@ def open_day(tx: Transaction, revision: Revision, batch: str, business_date: dat
     else:
         tx.change(insert(days), batch=batch, business_date=on, opened_at=tx.now, opened_by=by, had_failure=False)
     day = tx.rows(_OPEN, name=batch)[0]
-    consider(tx, revision, load_executions(tx, revision, day, before))
+    consider(tx, revision, load_executions(tx, revision, day, before, is_passed_over))
     tx.note("batch.day_opened", batch=batch, business_date=on, by=by)
 
 
@@ -64,7 +74,20 @@ def open_first_days(tx: Transaction, revision: Revision) -> None:
     for name, batch in revision.batches.items():
         if not latest_day_of(tx, name):
             first = batch.settings.first_day or tx.now.astimezone(batch.zone).date()
-            open_day(tx, revision, name, first, "its deployment")
+            open_day(tx, revision, name, max([first, *_days_of_its_likes(tx, revision, batch)]), "its deployment")
+
+
+def _days_of_its_likes(tx: Transaction, revision: Revision, batch: BatchPlan) -> Iterator[date]:
+    """A batch that has only been renamed must not run again a night that it has run."""
+    names = {job.settings.name for job in batch.jobs()}
+    for day in tx.rows(select(days).where(days.c.closed_at.is_(None), days.c.batch.not_in(revision.batches))):
+        if {job.name for job in jobs_in(tx, [each.id for each in latest_executions(tx, day)])} == names:
+            ran = last_nightly(tx, day.batch)
+            yield (
+                day_after(day)
+                if ran and ran.business_date == day.business_date
+                else date.fromisoformat(day.business_date)
+            )
 
 
 def follow_the_calendar(tx: Transaction, revision: Revision) -> None:

@@ -17,8 +17,10 @@ from orchestrator.store.tables import batch_executions as executions
 from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
 
+EARLY = "for the next day: "
+"""Before an event that came once its nightly flow had completed."""
 _MARKS = ("held_by", "skipped_by", "arrived")
-_PROGRESS = (*_MARKS, "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
+_PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
 _OF_FLOW = ("batch", "business_date", "cycle", "flow", "kind", "is_exclusive", "serves_nightly")
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
@@ -89,16 +91,29 @@ def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
     return [each for each in chosen if each.id in busy]
 
 
-def load_executions(tx: Transaction, revision: Revision, day: Row, before: "Row | None") -> list[int]:
+def load_executions(
+    tx: Transaction, revision: Revision, day: Row, before: "Row | None", is_passed_over: bool = False
+) -> list[int]:
     """Loads each flow of the day that has not begun, by this revision. Returns the jobs that follow no other.
 
-    Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run.
+    Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run,
+    or to all flows if it is only passed over.
     """
     batch = revision.batches[day.batch]
     latest = latest_executions(tx, day)
     fresh = _untouched(tx, latest)
-    waiting = [each for each in _untouched(tx, latest_executions(tx, before)) if _repeats(each)] if before else []
-    marks = {path_of(job): job for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)])}
+    # Under another name, a nightly flow that has begun would be loaded as a new one, and run again.
+    has_night_begun = any(not _repeats(each) and each not in fresh for each in latest)
+    fresh = [each for each in fresh if _repeats(each) or not has_night_begun]
+    earlier = latest_executions(tx, before) if before else []
+    waiting = [each for each in _untouched(tx, earlier) if _repeats(each) or is_passed_over]
+    marks: dict[str, dict[str, Any]] = {
+        path_of(job): {"arrived": early}
+        for job in jobs_in(tx, [each.id for each in earlier if each.phase == Phase.COMPLETED and not _repeats(each)])
+        if (early := [name.removeprefix(EARLY) for name in job.arrived or () if name.startswith(EARLY)])
+    }
+    for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)]):
+        marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
     remove_executions(tx, [each.id for each in fresh])
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
     nightly = batch.nightly.flows.values() if batch.nightly else ()
@@ -108,7 +123,7 @@ def load_executions(tx: Transaction, revision: Revision, day: Row, before: "Row 
         job_id
         for cycle in batch.cycles.values()
         for flow in cycle.flows.values()
-        if flow.path not in begun
+        if flow.path not in begun and not (has_night_begun and cycle is batch.nightly)
         for job_id in loader.load(cycle, flow, flow.path in served)
     ]
 
@@ -129,7 +144,12 @@ def _untouched(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
 
 class _Loader:
     def __init__(
-        self, tx: Transaction, revision: Revision, batch: BatchPlan, business_date: str, marks: dict[str, Row]
+        self,
+        tx: Transaction,
+        revision: Revision,
+        batch: BatchPlan,
+        business_date: str,
+        marks: dict[str, dict[str, Any]],
     ) -> None:
         self._tx = tx
         self._revision = revision
@@ -162,7 +182,7 @@ class _Loader:
             "needs": job.needs or None,
             "events": settings.external or None,
             "then": job.then or None,
-        } | {name: getattr(marked, name) if marked and not disabled else None for name in _MARKS}
+        } | {name: marked.get(name) if marked and not disabled else None for name in _MARKS}
 
     def _why_disabled(self, job: JobPlan) -> str | None:
         settings = job.settings
@@ -191,7 +211,7 @@ def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any
 
 
 def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:
-    """Another pass through the same graph. Returns it, and the jobs that follow no other."""
+    """Another pass through the same graph, in which holds stay. Returns it, and the jobs that follow no other."""
     kept = (column for column in jobs.c if column.name not in _PROGRESS)
     rows = tx.rows(select(*kept).where(jobs.c.execution_id == execution.id).order_by(jobs.c.id))
     firsts = _insert(tx, {name: getattr(execution, name) for name in _OF_FLOW}, [row._asdict() for row in rows])

@@ -1,14 +1,13 @@
 """What people set over a batch's configuration. A later edit of the same setting in the file wins."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from orchestrator.model.batches import pool_of
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.store.tables import batch_switches
+from orchestrator.store.tables import batch_switches, revisions
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -22,6 +21,7 @@ class Switch(StrEnum):
 Key = tuple[Switch, str]
 ADHOC_MODE: Key = Switch.ADHOC_MODE, ""
 _ALL = select(batch_switches)
+_CONFIGURED = select(revisions.c.throttles).where(revisions.c.id == bindparam("live"))
 _THROTTLES = _ALL.where(batch_switches.c.switch == Switch.THROTTLE)
 
 
@@ -50,9 +50,10 @@ def set_switch(tx: Transaction, batch: BatchPlan, key: Key, value: int, by: str)
         tx.change(insert(batch_switches), **which, value=int(value), configured=int(usual), set_by=by)
 
 
-def throttles(tx: Transaction, configured: Mapping[str, int]) -> dict[str, int]:
+def throttles(tx: Transaction) -> dict[str, int]:
     """By pool."""
-    limits = {**configured, **{pool_of(row.batch, row.subject): row.value for row in tx.rows(_THROTTLES)}}
+    limits = tx.scalar(_CONFIGURED, live=tx.revision_id) or {}
+    limits |= {pool_of(row.batch, row.subject): row.value for row in tx.rows(_THROTTLES)}
     return {pool: limit for pool, limit in limits.items() if limit}
 
 

@@ -38,6 +38,12 @@ def _owner(call: Call) -> str | None:
     return None if call.identity.may(AccountRole.ADMIN) else call.identity.name
 
 
+def _need_a_password(call: Call) -> None:
+    """Or a token could make itself a way in that outlasts its revocation."""
+    if not call.request.headers.get("authorization", "").lower().startswith("basic"):
+        raise HttpProblem(403, "accounts and tokens are made and changed only for a caller who gives a password")
+
+
 @router.get("/me")
 def get_caller(call: Viewer) -> Identity:
     return call.identity
@@ -50,11 +56,13 @@ def list_accounts(call: KeylessAdmin) -> list[accounts.Account]:
 
 @router.post("/accounts", status_code=201)
 def add_account(call: KeylessAdmin, body: NewAccount) -> accounts.Account:
+    _need_a_password(call)
     return accounts.add_account(call.store, call.actor(body), body.name, body.role, body.password)
 
 
 @router.patch("/accounts/{name}")
 def change_account(call: KeylessAdmin, name: str, body: AccountChange) -> accounts.Account:
+    _need_a_password(call)
     return accounts.change_account(call.store, call.actor(body), name, body.role, body.password)
 
 
@@ -71,12 +79,10 @@ def list_tokens(call: Viewer) -> list[tokens.Token]:
 
 @router.post("/tokens", status_code=201)
 def issue_token(call: Viewer, body: TokenOrder) -> tokens.NewToken:
-    """It needs a password, or a token could renew itself past its own revocation."""
     account = body.account or call.identity.name
     if _owner(call) not in (None, account):
         raise HttpProblem(403, "only an admin may issue a token for another account")
-    if not call.request.headers["authorization"].lower().startswith("basic"):
-        raise HttpProblem(403, "a token is issued only to a caller who gives a password")
+    _need_a_password(call)
     return tokens.issue_token(call.store, call.actor(body), account, body.label, body.lifetime)
 
 

@@ -1,6 +1,5 @@
 """Batch schedules."""
 
-from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
 
@@ -53,12 +52,6 @@ class Throttling(Commented):
         Annotated[int, Field(ge=0, le=LARGEST_THROTTLE), WHOLE] | None,
         Field(description="0 for no limit, and null for that of the configuration."),
     ]
-
-
-@dataclass(frozen=True)
-class Told:
-    jobs: list[str]
-    """Those that were waiting for it."""
 
 
 def _path(job: str, flow: str | None) -> str:
@@ -123,9 +116,9 @@ def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleR
 
 
 @router.post("/{batch}/events/{event}")
-def tell_of_event(call: Operator, batch: str, event: str, body: Commented | None = None) -> Told:
+def tell_of_event(call: Operator, batch: str, event: str, body: Commented | None = None) -> days.Told:
     """Says that an outside event has happened."""
-    return Told(call.act(body, days.tell_of_event, batch, event))
+    return call.act(body, days.tell_of_event, batch, event)
 
 
 @router.post("/{batch}/close")

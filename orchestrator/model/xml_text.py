@@ -10,7 +10,7 @@ _FORBIDDEN = r"\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff"
 UNWRITABLE = re.compile(f"[{_FORBIDDEN}]")
 NEEDS_ESCAPING = re.compile(f'[&<>\r"\n\t{_FORBIDDEN}]').search
 _NAME = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*")
-_NIL = ' xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true"'
+NIL = ' xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true"'
 
 
 def escape_text(text: str) -> str:
@@ -33,7 +33,7 @@ def _element(name: str, value: Any) -> str:
     if name == "#text":
         return escape_text(_single(name, value))
     if value is None:
-        return f"<{_checked(name)}{_NIL}/>"
+        return f"<{_checked(name)}{NIL}/>"
     if not isinstance(value, dict):
         return f"<{_checked(name)}>{escape_text(_single(name, value))}</{name}>"
     attributes = "".join(

@@ -5,17 +5,15 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from orchestrator.actions.flows import orders
-from orchestrator.actions.flows.orders import Order
-from orchestrator.model.messages import JSON, Message
+from orchestrator.model import tasks
+from orchestrator.model.messages import Message
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import counted
-from orchestrator.model.runs import State
+from orchestrator.model.runs import State, Thread
 from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE
 
@@ -24,6 +22,18 @@ _IDLE_SECONDS = 60
 _LOG_HALF = 64 * 1024
 
 Process = asyncio.subprocess.Process
+
+
+@dataclass(frozen=True)
+class Order:
+    task: tasks.Task
+    timeout: timedelta
+    noun: str
+    kinship: Hashable
+    """Orders with the same may share a worker, one after another. With None, its process group ends with it."""
+    run_id: int | None = None
+    note: Callable[[Thread], Awaitable[bool]] | None = None
+    """False means that the attempt is no longer this node's, and must go no further."""
 
 
 class _Transcript:
@@ -35,7 +45,7 @@ class _Transcript:
 
     async def read(self, stream: asyncio.StreamReader) -> None:
         while chunk := await stream.read(_LOG_HALF):
-            self._last, is_over, _ = (self._last + chunk).partition(orders.END_OF_LOG)
+            self._last, is_over, _ = (self._last + chunk).partition(tasks.END_OF_LOG)
             if len(self._last) > 2 * _LOG_HALF:
                 self._shorten()
             if is_over:
@@ -43,7 +53,7 @@ class _Transcript:
 
     def _shorten(self) -> None:
         self._first = self._first or self._last[:_LOG_HALF].rpartition(b"\n")[0] + b"\n"
-        kept = self._last[-_LOG_HALF:].partition(b"\n")[2] or self._last[-len(orders.END_OF_LOG) :]
+        kept = self._last[-_LOG_HALF:].partition(b"\n")[2] or self._last[-len(tasks.END_OF_LOG) :]
         self._left_out += len(self._last) - len(kept)
         self._last = kept
 
@@ -55,54 +65,53 @@ class _Transcript:
 class Workers:
     def __init__(self) -> None:
         self.scrubber = Scrubber()
+        self.resting: dict[Hashable, tuple[float, str]] = {}
+        """Until when a database or a storage is left alone, and why."""
         self._idle: dict[Process, tuple[Hashable, asyncio.TimerHandle]] = {}
-        self._busy: dict[int, Process] = {}
-        self._stopped: dict[int, Outcome] = {}
+        self._busy: dict[Process, int | None] = {}
+        self._stopped: dict[Process, Outcome] = {}
         self._exits: set[asyncio.Task[None]] = set()
 
-    async def run(self, module: Hashable, order: Order, timeout: timedelta) -> Outcome:
+    async def run(self, order: Order) -> Outcome:
         try:
-            process = self._take_idle(module) or await _start()
+            process = self._take_idle(order.kinship) or await _start()
         except OSError as error:
             return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
-        self._busy[order.run_id] = process
+        self._busy[process] = order.run_id
         log = _Transcript()
         assert process.stderr
         logging = asyncio.create_task(log.read(process.stderr))
         is_reusable = False
         try:
-            outcome = await self._attend(process, order, timeout)
+            outcome = await self._attend(process, order)
             await asyncio.wait([logging], timeout=1)
-            has_answered = outcome.state in (State.SUCCEEDED, State.FAILED)
-            is_reusable = has_answered and logging.done() and order.run_id not in self._stopped
+            is_reusable = bool(order.kinship) and logging.done() and process not in self._stopped
             return replace(outcome, log=log.text())
         finally:
             logging.cancel()
-            del self._busy[order.run_id]
-            self._stopped.pop(order.run_id, None)
-            self._keep_idle(module, process) if is_reusable else self._retire(process)
+            del self._busy[process]
+            self._stopped.pop(process, None)
+            self._keep_idle(order.kinship, process) if is_reusable else self._retire(process)
 
-    async def _attend(self, process: Process, order: Order, timeout: timedelta) -> Outcome:
+    async def _attend(self, process: Process, order: Order) -> Outcome:
         try:
-            async with asyncio.timeout(timeout.total_seconds()):
+            async with asyncio.timeout(order.timeout.total_seconds()):
                 return await _converse(process, order)
         except TimeoutError:
-            what = f"the flow was killed at its timeout of {timeout.total_seconds():g} s"
+            what = f"the {order.noun} was killed at its timeout of {order.timeout.total_seconds():g} s"
         except (asyncio.IncompleteReadError, ConnectionError):
             what = None
         _kill(process)
         await asyncio.wait([exit_ := asyncio.ensure_future(process.wait())], timeout=1)
         exit_.cancel()
         has_timed_out = what is not None
-        what = what or f"the flow's process ended with status {process.returncode}"
-        return self._stopped.get(order.run_id) or Outcome(
-            State.UNKNOWN, f"{what}; it may be partly done", is_final=has_timed_out
-        )
+        what = what or f"the {order.noun}'s process ended with status {process.returncode}"
+        return self._stopped.setdefault(process, Outcome(State.UNKNOWN, what, is_final=has_timed_out, is_cut_off=True))
 
-    def stop(self, run_id: int, outcome: Outcome) -> None:
-        """Kills the run's flow, if it is at work here. Its attempt ends with this outcome."""
-        if process := self._busy.get(run_id):
-            self._stopped[run_id] = outcome
+    def cancel(self, run_id: int, by: str) -> None:
+        """Kills the run's worker, if it is at work here."""
+        for process in [process for process, its_run in self._busy.items() if its_run == run_id]:
+            self._stopped[process] = Outcome(State.CANCELLED, f"cancelled by {by}", is_cut_off=True)
             _kill(process)
 
     async def close(self) -> None:
@@ -111,16 +120,16 @@ class Workers:
         if self._exits:
             await asyncio.wait(self._exits, timeout=2)
 
-    def _take_idle(self, module: Hashable) -> Process | None:
+    def _take_idle(self, kinship: Hashable) -> Process | None:
         for process, (loaded, expiry) in reversed(self._idle.items()):
-            if loaded == module and process.returncode is None:
+            if loaded == kinship and process.returncode is None:
                 expiry.cancel()
                 del self._idle[process]
                 return process
         return None
 
-    def _keep_idle(self, module: Hashable, process: Process) -> None:
-        self._idle[process] = module, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, process)
+    def _keep_idle(self, kinship: Hashable, process: Process) -> None:
+        self._idle[process] = kinship, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, process)
         if len(self._idle) > _IDLE_LIMIT:
             self._retire(next(iter(self._idle)))
 
@@ -136,7 +145,7 @@ class Workers:
 async def _start() -> Process:
     # In a session of its own, Ctrl-C does not reach it during a drain, and its children can be killed with it.
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "orchestrator.actions.flows.worker"),
+        *(sys.executable, "-P", "-m", "orchestrator.actions.processes.worker"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -158,15 +167,16 @@ async def _reap(process: Process) -> None:
 async def _converse(process: Process, order: Order) -> Outcome:
     assert process.stdin
     assert process.stdout
-    process.stdin.write(orders.framed(order))
+    process.stdin.write(tasks.framed(order.task))
     requests: list[Message] = []
     while True:
-        (length,) = orders.LENGTH.unpack(await process.stdout.readexactly(orders.LENGTH.size))
+        (length,) = tasks.LENGTH.unpack(await process.stdout.readexactly(tasks.LENGTH.size))
         match pickle.loads(await process.stdout.readexactly(length)):
-            case (orders.REQUEST, body, message_id):
-                requests.append(Message("", body, JSON, message_id))
-            case (orders.FAILED, error):
-                return Outcome(State.FAILED, f"the flow raised {error}")
-            case (orders.SUCCEEDED,):
-                reason = f"the flow yielded {counted(len(requests), 'Request')}" if requests else "the flow finished"
-                return Outcome(State.SUCCEEDED, reason, requests=tuple(requests))
+            case Message() as request:
+                requests.append(request)
+            case Thread() as thread:
+                if not order.note or not await order.note(thread):
+                    raise ConnectionAbortedError
+                process.stdin.write(tasks.framed(tasks.NOTED))
+            case Outcome() as outcome:
+                return replace(outcome, requests=tuple(requests)) if outcome.state is State.SUCCEEDED else outcome

@@ -1,27 +1,31 @@
-"""Keeps a plain `retry` from running a job that its batch has gone past."""
+"""Keeps a plain `retry` from running a job that its batch has gone past, or a slice that has another run."""
 
 from collections.abc import Sequence
+
+from sqlalchemy import select
 
 from orchestrator.model.batches import Phase
 from orchestrator.rules.batches.days import open_day_of
 from orchestrator.rules.batches.executions import JOBS
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs
+from orchestrator.store.tables import batch_jobs, slices
 from orchestrator.store.transaction import Row, Transaction
 
+_OF_SLICES = select(slices.c.run_id).where(among(slices.c.run_id))
 _OF_RUNS = JOBS.where(among(batch_jobs.c.run_id))
 
 
 def why_not_retried(tx: Transaction, chosen: Sequence[Row]) -> dict[int, str]:
     """By run, for those that may not be."""
     jobs = {job.run_id: job for job in tx.rows_among(_OF_RUNS, {run.family for run in chosen if run.family})}
-    reasons = {run.id: _why_not(tx, jobs.get(run.family)) for run in chosen if run.family}
+    sliced = {row.run_id for row in tx.rows_among(_OF_SLICES, {run.family for run in chosen if run.family})}
+    reasons = {run.id: _why_not(tx, jobs.get(run.family)) for run in chosen if run.family and run.family not in sliced}
     return {run_id: why for run_id, why in reasons.items() if why}
 
 
 def _why_not(tx: Transaction, job: "Row | None") -> str | None:
     if job is None:
-        return "its batch has withdrawn it, and gives the job another run when that is due"
+        return "it was withdrawn, and another run does its batch job or its slice"
     if job.skipped_by:
         return f"its job {job.name} is skipped; `orchestrator batch release-skip {job.batch} {job.name}` comes first"
     return why_out_of_reach(tx, job)

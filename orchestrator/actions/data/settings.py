@@ -1,0 +1,170 @@
+"""`<Database>`, `<Storage>`, `<sql>`, `<extract>`, `<import>` and `<on_file>`."""
+
+import codecs
+from dataclasses import dataclass
+from datetime import timedelta
+
+from orchestrator.actions.local import InWorker
+from orchestrator.actions.parameters import Parameters, strftime_layout
+from orchestrator.config.elements import Element, attribute, child, children, text
+from orchestrator.config.nodes import Node
+from orchestrator.config.values import DURATION, NAME, SIZE, TEXT, TRUTH, WORDS, Kind, one_of, whole_number
+from orchestrator.data.layouts import Align, FileFormat, LineEnd
+from orchestrator.model.problems import Problems
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name.strip())
+        return codecs.lookup(name.strip()).name
+    except LookupError:
+        raise ValueError("is no encoding; write one such as utf-8, utf-16 or windows-1252") from None
+
+
+def _delimiter(written: str) -> str:
+    sign = "\t" if written.lower() in ("tab", "\\t") else written
+    if len(sign) != 1 or not sign.isascii() or sign.isalnum() or sign in '"\\.\r\n':
+        raise ValueError("is no delimiter; write one sign such as ; or |, or the word tab")
+    return sign
+
+
+def _decimal(written: str) -> str:
+    if written not in (".", ","):
+        raise ValueError("is neither . nor ,")
+    return written
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place(Element):
+    name: str = attribute(NAME, "")
+    secret: str | None = attribute(WORDS, "The name of the `<Secret>` with its password or key.", None)
+
+    @classmethod
+    def prepare(cls, node: Node, problems: Problems) -> Node:
+        """The secret may stand on the `<url>`, where its password would have."""
+        for url in node.named("url"):
+            if "secret" in url.attributes:
+                node.attributes.setdefault("secret", url.attributes.pop("secret"))
+        return node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Database(Place):
+    """A database that data jobs work on. See [Data jobs](data-jobs.md)."""
+
+    url: str = child(WORDS, "As SQLAlchemy reads it, without a password.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storage(Place):
+    """An alias for `file-storage://NAME/bucket/file`. See [Files](files.md#storage-aliases)."""
+
+    url: str = child(WORDS, "A folder, `s3://`, `s3://bucket/folder` or `sftp://user@host/folder`.")
+    bucket_prefix: str = child(TEXT, "It goes directly before each bucket's name.", "")
+    access_key: str | None = child(WORDS, "For S3: the id of the key whose secret is named.", None)
+    endpoint: str | None = child(WORDS, "For S3: the URL of a service other than Amazon's.", None)
+    region: str | None = child(WORDS, "For S3.", None)
+    key: str | None = child(WORDS, "For SFTP: the file of a private key. The secret then unlocks it.", None)
+    known_hosts: str | None = child(WORDS, "For SFTP: the file of trusted host keys. By default the user's.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDatabase(InWorker):
+    database: str = attribute(NAME, "The name of a `<Database>`.")
+    parameters: tuple[Parameters, ...] = children(Parameters, "For `:name` in SQL, and `{name}` in a file's name.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group(Element):
+    """Statements that are one transaction, and need no other group. A retry leaves out groups that have committed."""
+
+    name: str = attribute(NAME, "")
+    statements: tuple[str, ...] = children(WORDS, "", "statement")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sql(OnDatabase):
+    """Runs statements in one transaction. See [Data jobs](data-jobs.md#sql-steps)."""
+
+    statements: tuple[str, ...] = children(WORDS, "One each. `{work_table}` is a name unique to the run.", "statement")
+    groups: tuple[Group, ...] = children(Group, "Instead of statements.", "group")
+    parallel: int = attribute(whole_number(1, 64), "How many groups run at once.", 4)
+    transaction: bool = attribute(TRUTH, "`false` commits each statement by itself, as VACUUM needs.", True)
+    cleanup: tuple[str, ...] = children(WORDS, "Statements that run however the attempt ends, perhaps twice.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(Element):
+    """One column of a file. Fixed width, and CSV without a header, list them all in order."""
+
+    name: str = attribute(WORDS, "Its name in the query or the table.")
+    header: str | None = attribute(WORDS, "Its name in the file, if that differs.", None)
+    width: int | None = attribute(whole_number(1, 1_000_000), "For fixed width, in characters.", None)
+    align: Align = attribute(one_of(Align), "For fixed width.", Align.LEFT)
+    format: str | None = attribute(
+        Kind("strftime format", strftime_layout), "For importing dates that are not ISO 8601.", None
+    )
+    ignore: bool = attribute(TRUTH, "An import leaves it out.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithFile(OnDatabase):
+    file: str = child(WORDS, "`file-storage://alias/bucket/name`, or a path. `.gz` and `.zip` mean compression.")
+    format: FileFormat | None = child(one_of(FileFormat), "By default as the name's suffix says.", None)
+    encoding: str = child(Kind("encoding", _encoding), "", "utf-8")
+    delimiter: str | None = child(
+        Kind("one sign, or `tab`", _delimiter), "For CSV. An import finds the usual ones.", None
+    )
+    header: bool = child(TRUTH, "Whether a CSV file's first row names the columns.", True)
+    columns: tuple[Column, ...] = children(Column, "", "column")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threads(Element):
+    """Splits an extract. With `{threadNumber}` in its name each thread has a file; else they are concatenated."""
+
+    count: int = text(whole_number(1, 64), "")
+    by: str = attribute(WORDS, "The column whose ranges they share out, and by which the rows are then ordered.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extract(WithFile):
+    """Streams a query to a file. See [Files](files.md#extracts)."""
+
+    query: str = child(WORDS, "")
+    threads: Threads | None = child(Threads, "", None)
+    batch_code: str | None = child(NAME, "For `{batchCode}`. By default the Identifier.", None, "batchCode")
+    root_name: str = child(WORDS, "`suppress` leaves it out. A Request's field overrides it.", "rows", "xmlRootName")
+    row_name: str = child(WORDS, "", "row", "xmlRowName")
+    manifest: bool = child(TRUTH, "`Y` writes a manifest. A Request's field overrides it.", False, "manifestOption")
+    line_end: LineEnd = child(one_of(LineEnd), "", LineEnd.LF)
+    for_spreadsheet: bool = child(
+        TRUTH, "CSV gets a BOM, and an apostrophe before text that looks like a formula.", False
+    )
+    overwrite: bool = child(TRUTH, "`false` fails the run if a file of that name is there.", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Import(WithFile):
+    """Loads files into a table, each once. Its `<file>` may be a pattern. See [Files](files.md#imports)."""
+
+    table: str = child(WORDS, "It must exist. It may be written `schema.table`.")
+    skip_lines: int = child(whole_number(0, 1_000_000), "Lines of a title, above the header or the first row.", 0)
+    decimal: str = child(Kind("`.`, `,`", _decimal), "The sign before the fraction of a number.", ".")
+    manifest: bool = child(TRUTH, "`Y` refuses a file that no manifest lists.", False, "manifestOption")
+    max_size: int | None = child(
+        SIZE, "What an archive may unpack to. By default 4 GiB, and 500 times its own size.", None
+    )
+    ledger: str = child(WORDS, "The table in which the database remembers the files.", "orchestrator_imports")
+    same_content: bool = child(
+        TRUTH, "`true` loads a file that equals an earlier one of another name.", False, "load_copies"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnFile(Element):
+    """Starts a run, with the field `File`, for each file that arrives. See [Files](files.md#arrivals)."""
+
+    pattern: str = text(WORDS, "A location with `*` or `?`.")
+    stable: timedelta = attribute(DURATION, "How long it must have stopped growing.", timedelta(seconds=30))
+    every: timedelta | None = attribute(DURATION, "The time between looks. By default a third of `stable`.", None)

@@ -1,0 +1,140 @@
+"""An action that a worker process of the node performs: a flow, a command, or a data action."""
+
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from orchestrator.actions.action import Lane, Tools
+from orchestrator.actions.keeping import KEPT_LIMIT, fit_to_keep
+from orchestrator.actions.parameters import Binding, Unmappable
+from orchestrator.actions.processes.workers import Order
+from orchestrator.actions.scope import Scope
+from orchestrator.config.elements import Element, attribute
+from orchestrator.config.values import DURATION, TRUTH, whole_number
+from orchestrator.model.host import system_user
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Job, State, Thread, ThreadState
+from orchestrator.model.tasks import Task
+from orchestrator.secrets.vault import Reference, Unreadable
+
+FLOW_LANE, COMMAND_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "job "
+WORKER_LIMIT = 64
+"""How many of them one node runs at once."""
+_USUAL_CONCURRENCY = 4
+_SECRET_WAIT_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class InWorker(Element):
+    timeout: timedelta = attribute(
+        DURATION, "Then it is killed. Its run is `unknown`, unless it is idempotent or rolled back.", timedelta(hours=1)
+    )
+    idempotent: bool = attribute(TRUTH, "It is safe to repeat, so it is run again if it was interrupted.", False)
+    concurrency: int = attribute(
+        whole_number(1, WORKER_LIMIT), "How many of its runs may be under way at once.", _USUAL_CONCURRENCY
+    )
+
+
+def worker_lane(name: str, settings: InWorker, scope: Scope, account: str | None = None) -> Lane:
+    at_once = max(settings.concurrency, 0 if "concurrency" in settings.written else scope.slices_at_once)
+    return Lane(name, at_once, settings.timeout, account=account or system_user())
+
+
+@dataclass(frozen=True)
+class LocalAction:
+    noun: str
+    lane: Lane
+    bindings: tuple[Binding, ...]
+    task: Callable[[Job], Task]
+    is_idempotent: bool
+    inherited_secrets: tuple[Reference, ...]
+    kinship: Hashable = None
+    secrets: tuple[Reference, ...] = ()
+    """Besides those of its parameters."""
+    outputs: tuple[str, ...] = ()
+    cleaning: Callable[[Job], Task] | None = None
+    places: tuple[Element, ...] = ()
+    """Its database and its storage."""
+
+    @property
+    def longest_run(self) -> timedelta:
+        return self.lane.timeout
+
+    @property
+    def can_settle_doubt(self) -> bool:
+        return self.is_idempotent
+
+    def try_value(self, binding: Binding, text: str) -> None:
+        """Its parameters have no types beyond those of `<as>`."""
+
+    async def submit(self, job: Job, tools: Tools) -> Outcome:
+        committing: set[int] = set()
+
+        async def note(thread: Thread) -> bool:
+            (committing.add if thread.state is ThreadState.COMMITTING else committing.discard)(thread.number)
+            return bool(job.note and await job.note(replace(thread, name=tools.workers.scrubber.scrub(thread.name))))
+
+        outcome = await self._perform(self.task, job, tools, lambda task: self._order(task, job.run_id, note))
+        if outcome.is_cut_off:
+            outcome = self._after_a_cut(outcome, is_rolled_back=bool(job.note) and not committing)
+        if outcome.request:
+            outcome = replace(outcome, request=tools.workers.scrubber.scrub_and_cut(outcome.request, KEPT_LIMIT))
+        texts = (f"{request.message_id} {request.body.decode()}" for request in outcome.requests)
+        if any(map(tools.workers.scrubber.finds_in, texts)):
+            leak = "the flow put a secret in a Request, where it would be stored; give the action a secret parameter"
+            outcome = Outcome(State.FAILED, leak, log=outcome.log, is_final=True)
+        return fit_to_keep(outcome, tools.workers.scrubber)
+
+    async def clean_up(self, job: Job, tools: Tools) -> Outcome:
+        if not self.cleaning:
+            return Outcome(State.SUCCEEDED, "it leaves nothing behind")
+        return fit_to_keep(await self._perform(self.cleaning, job, tools, self._order), tools.workers.scrubber)
+
+    def _order(
+        self, task: Task, run_id: int | None = None, note: Callable[[Thread], Awaitable[bool]] | None = None
+    ) -> Order:
+        return Order(task, self.lane.timeout, self.noun, self.kinship, run_id, note)
+
+    async def _perform(
+        self, task_for: Callable[[Job], Task], job: Job, tools: Tools, order_for: Callable[[Task], Order]
+    ) -> Outcome:
+        for secret in self.inherited_secrets:
+            with suppress(Unreadable):
+                tools.workers.scrubber.learn(tools.vault.read(secret))
+        try:
+            wanted = (*self.secrets, *(each for binding in self.bindings for each in binding.secrets))
+            secrets = {each.name: tools.vault.read(each) for each in wanted}
+            for value in secrets.values():
+                tools.workers.scrubber.learn(value)
+            task = task_for(replace(job, secrets=secrets))
+        except Unreadable as refusal:
+            return Outcome(State.QUEUED, str(refusal), again_in=_SECRET_WAIT_SECONDS)
+        except Unmappable as refusal:
+            return Outcome(State.FAILED, str(refusal), is_final=True, is_clean=True)
+        # All runs spare a server that refuses, or a backlog could lock the account. A new password ends that.
+        servers = self.places, tuple(secrets[each.name] for each in self.secrets)
+        until, why = tools.workers.resting.get(servers, (0.0, ""))
+        if (left := until - time.monotonic()) > 0:
+            return Outcome(State.QUEUED, why, again_in=min(left, _SECRET_WAIT_SECONDS))
+        outcome = await tools.workers.run(order_for(task))
+        if outcome.retry_after:
+            tools.workers.resting[servers] = time.monotonic() + outcome.retry_after, outcome.reason
+        return outcome
+
+    def _after_a_cut(self, outcome: Outcome, *, is_rolled_back: bool) -> Outcome:
+        is_cancelled = outcome.state is State.CANCELLED
+        said = f"{outcome.reason}; the {self.noun} was killed" if is_cancelled else outcome.reason
+        if is_rolled_back:
+            state = State.CANCELLED if is_cancelled else State.FAILED
+            return replace(
+                outcome, state=state, reason=f"{said}; what it had not committed is rolled back", is_final=False
+            )
+        if is_cancelled and not self.lane.name.startswith(DATA_LANE):
+            return replace(outcome, reason=said)
+        outcome = replace(outcome, state=State.UNKNOWN, reason=f"{said}; it may be partly done")
+        if outcome.is_final and self.is_idempotent:
+            # It would only run into its timeout again, unless a retry policy thinks otherwise.
+            return replace(outcome, state=State.FAILED, is_final=False)
+        return outcome

@@ -1,0 +1,1 @@
+"""The worker processes that run flows, commands and data actions."""

@@ -1,0 +1,137 @@
+"""`slices` and `threads`."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.history import limit_option
+from orchestrator.cli.options import RUN_ID, Site, acting, actor, instant, json_option, with_site
+from orchestrator.cli.output import local, print_json, print_rows, print_table, report
+from orchestrator.model.problems import Refusal, counted
+
+if TYPE_CHECKING:
+    from orchestrator.operations.slices import Span
+
+_identifiers = click.argument("identifiers", metavar="[ID]...", nargs=-1)
+
+
+class _StatusByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_named else ["status", *args])
+
+
+@click.group(cls=_StatusByDefault)
+def slices() -> None:
+    """See, prove and reload sliced loads. Without a command it shows their status."""
+
+
+def _own(moment: datetime | None) -> str:
+    return local(moment, moment.tzinfo) if moment else "never"
+
+
+def _span(span: "Span") -> str:
+    return f"{_own(span.start)} to {_own(span.end)}"
+
+
+@slices.command()
+@_identifiers
+@json_option
+@with_site
+def status(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
+    """Show each load's last sync, its lag and its failed slices."""
+    from orchestrator.operations.slices import sliced_loads
+
+    found = sliced_loads(site.store, site.catalog, identifiers)
+    if as_json:
+        for each in found:
+            print_json(each)
+        return
+    rows = [(each.identifier, _own(each.last_sync), timedelta(seconds=each.lag_seconds), each.reason) for each in found]
+    print_table(("identifier", "last sync", "lag", "state"), rows, "The live revision has no <slices>.")
+    if failed := [
+        (load.identifier, _span(each), each.state, each.run_id, each.reason) for load in found for each in load.failed
+    ]:
+        click.echo()
+        print_table(("identifier", "slice", "state", "run", "reason"), failed)
+
+
+@slices.command("list")
+@click.argument("identifier")
+@limit_option
+@json_option
+@with_site
+def list_all(site: Site, identifier: str, limit: int, as_json: bool) -> None:
+    """List a load's slices, newest first."""
+    from orchestrator.operations.slices import list_slices
+
+    found = list_slices(site.store, site.catalog, identifier, limit)
+    columns = {"from": "start", "to": "end", "state": "state", "run": "run_id", "reason": "reason"}
+    print_rows(found, columns, site.zone_of(identifier), as_json, "No slice has been due yet.")
+
+
+@slices.command()
+@_identifiers
+@json_option
+@with_site
+def verify(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
+    """Prove that the slices have no gap and no overlap, or exit 1."""
+    from orchestrator.operations.slices import prove
+
+    proofs = prove(site.store, site.catalog, identifiers)
+    for proof in proofs:
+        faults = [f"a gap from {_span(each)}" for each in proof.gaps] + [
+            f"an overlap from {_span(each)}" for each in proof.overlaps
+        ]
+        covered = f" from {_span(proof.covered)}" if proof.covered else ""
+        said = "; ".join(faults) or "no gap, no overlap"
+        report(as_json, vars(proof), f"{proof.identifier}: {counted(proof.slices, 'slice')}{covered}: {said}")
+    if not all(proof.is_sound for proof in proofs):
+        raise Refusal("`orchestrator slices reload` fills a gap.")
+
+
+@slices.command()
+@click.argument("identifier")
+@click.option("--from", "first", metavar="INSTANT", required=True, help="The start of the range.")
+@click.option("--to", "last", metavar="INSTANT", help="Its end, which is not a part of it. By default now.")
+@click.option("--dry-run", is_flag=True, help="Only say which slices it would reload.")
+@acting
+def reload(
+    site: Site, identifier: str, first: str, last: str | None, dry_run: bool, comment: str | None, as_json: bool
+) -> None:
+    """Load again every slice that a range touches. The last sync goes back until they have succeeded."""
+    from orchestrator.operations.slices import reload_slices
+
+    zone = site.zone_of(identifier)
+    start, end = instant(first, zone, "--from"), instant(last, zone, "--to")
+    assert start
+    if not (spans := reload_slices(site.store, site.catalog, actor(comment), identifier, start, end, dry_run=dry_run)):
+        raise Refusal(f"{identifier} has no slice in that range")
+    whole = f"{counted(len(spans), 'slice')}, from {_own(spans[0].start)} to {_own(spans[-1].end)}"
+    values = {"identifier": identifier, "slices": len(spans), "start": spans[0].start, "end": spans[-1].end}
+    report(as_json, values, f"{'It would reload' if dry_run else 'Reloading'} {whole}.")
+    site.warn_if_idle()
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", type=RUN_ID, required=False)
+@click.option("--identifier", metavar="ID", help="Only those of this orchestration.")
+@click.option("--in-progress", is_flag=True, help="Only those that are still at work.")
+@limit_option
+@json_option
+@with_site
+def threads(
+    site: Site, run_id: int | None, identifier: str | None, in_progress: bool, limit: int, as_json: bool
+) -> None:
+    """List the threads of extracts, imports and SQL steps, with their states and counts."""
+    from orchestrator.operations.threads import list_threads
+
+    found = list_threads(site.store, run_id, identifier, in_progress=in_progress, limit=limit)
+    columns = {"identifier": "identifier", "run": "run_id"} | {
+        name: name for name in ("rerun", "thread", "state", "records", "name")
+    }
+    print_rows(found, columns, site.zone, as_json, "No threads match.")
+
+
+COMMANDS = (slices, threads)

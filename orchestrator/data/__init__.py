@@ -1,0 +1,1 @@
+"""What workers do with databases and files. The daemon imports only `addresses`, `layouts` and `orders`."""

@@ -1,0 +1,60 @@
+"""How a worker reaches a database or a folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+
+@dataclass(frozen=True)
+class DatabaseAddress:
+    name: str
+    url: str
+    folder: str
+    """Where the path of a SQLite file starts."""
+    password: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    values: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class StorageAddress:
+    name: str
+    scheme: str
+    """Empty for a folder of the host."""
+    root: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    secret: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Folder:
+    storage: StorageAddress
+    path: str
+    shown: str
+    """What stands before a file's name in a location."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    """Its path below the folder."""
+    size: int
+    changed: float
+    version: str = ""
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size} {self.changed!r} {self.version}"
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only `*` and `?` are special, and neither takes a slash or a leading dot."""
+    parts, wanted = name.split("/"), pattern.replace("[", "[[]").split("/")
+    return len(parts) == len(wanted) and all(
+        fnmatchcase(part, each) and part[:1] not in ("", ".") for part, each in zip(parts, wanted, strict=True)
+    )

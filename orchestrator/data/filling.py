@@ -1,0 +1,149 @@
+"""Puts batches of a file into a table, by the fastest way that its database has."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Column, Connection, MetaData, Table, inspect
+
+from orchestrator.data.cells import CellType, cell_type
+from orchestrator.data.databases import is_psycopg
+from orchestrator.data.layouts import Layout
+from orchestrator.data.reading import BadLine, Batch
+from orchestrator.model.markup import local_name
+from orchestrator.model.problems import Refusal, hint, quoted
+
+_MOST_SQLITE_VALUES = 4000
+_COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", local_name(name).casefold())
+
+
+def find_table(connection: Connection, written: str) -> Table:
+    schema, _, name = written.replace('"', "").rpartition(".")
+    inspector = inspect(connection)
+    known = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
+    found = name if name in known else next((each for each in known if each.lower() == name.lower()), None)
+    if found is None:
+        raise Refusal(f"the database has no table {quoted(written)}{hint(name, known)}")
+    return Table(found, MetaData(), schema=schema or None, autoload_with=connection, resolve_fks=False)
+
+
+class Filler:
+    def __init__(self, connection: Connection, table: Table, layout: Layout) -> None:
+        self._connection, self._table = connection, table
+        self._exact: dict[str, Column[Any] | None] = {column.name: column for column in table.columns}
+        self._loose = {_folded(name): column for name, column in self._exact.items()}
+        formats = {}
+        for each in layout.columns:
+            column = None if each.is_ignored else self._exact.get(each.name, self._loose.get(_folded(each.name)))
+            if column is None and not each.is_ignored:
+                raise Refusal(
+                    f"the table {table.name} has no column {quoted(each.name)}{hint(each.name, table.c.keys())}"
+                )
+            self._exact[each.header] = self._loose[_folded(each.header)] = column
+            formats[column.name if column is not None else ""] = each.format
+        self._types = {each.name: cell_type(each, layout.decimal, formats.get(each.name)) for each in table.columns}
+        self._plans: dict[tuple[str, ...], list[tuple[int, Column[Any]]]] = {}
+
+    def is_known(self, name: str) -> bool:
+        return _folded(name) in self._loose
+
+    def prepared(self, batch: Batch) -> tuple[list[Column[Any]], list[list[Any]]]:
+        """The table's columns that it fills, and the values of each."""
+        if batch.names not in self._plans:
+            self._plans = {batch.names: self._plan(batch)}
+        plan, width = self._plans[batch.names], len(batch.names)
+        for position, name in enumerate(batch.names):
+            for row in (
+                ()
+                if name.strip()
+                else (row for row, cell in enumerate(batch.cells[position::width]) if (cell or "").strip())
+            ):
+                raise BadLine(batch.line_of(row), f"value {position + 1} stands in a column that has no header")
+        values = [self._values(batch, position, column) for position, column in plan]
+        return [column for _, column in plan], values
+
+    def _plan(self, batch: Batch) -> list[tuple[int, Column[Any]]]:
+        plan: dict[str, tuple[int, Column[Any]]] = {}
+        for position, name in enumerate(batch.names):
+            if name.strip() and not self.is_known(name):
+                fix = f'; map it with <column name="..." header="{local_name(name)[:60]}"/>, or give that ignore="true"'
+                known = hint(local_name(name), self._table.c.keys())
+                raise BadLine(batch.line_of(0), f"the table {self._table.name} has no such column{known}{fix}", name)
+            column = self._exact.get(name, self._loose.get(_folded(name)))
+            if column is not None and plan.setdefault(column.name, (position, column))[0] != position:
+                raise BadLine(batch.line_of(0), "this column is there twice", name)
+        return list(plan.values())
+
+    def _values(self, batch: Batch, position: int, column: Column[Any]) -> list[Any]:
+        kind, values = self._types[column.name], batch.cells[position :: len(batch.names)]
+        is_full = all(values)
+        if not kind.is_ready(values if is_full else [each or "" for each in values]):
+            values, is_full = self._converted(batch, position, kind, values), False
+        keeps_empty = kind.is_text and (batch.has_nulls or not column.nullable)
+        return values if is_full or keeps_empty else [None if each == "" else each for each in values]
+
+    @staticmethod
+    def _converted(batch: Batch, position: int, kind: CellType, texts: list[Any]) -> list[Any]:
+        values: list[Any] = []
+        try:
+            for text in texts:
+                values.append(kind.convert(text) if text and (kind.is_text or text.strip()) else text and "")
+        except ValueError as error:
+            raise BadLine(batch.line_of(len(values)), str(error), local_name(batch.names[position])) from None
+        return values
+
+    def insert(self, columns: Sequence[Column[Any]], values: list[list[Any]]) -> None:
+        if not values or not values[0]:
+            return
+        preparer = self._connection.dialect.identifier_preparer
+        target = f"{preparer.format_table(self._table)} ({', '.join(map(preparer.format_column, columns))})"
+        if is_psycopg(self._connection):
+            self._copy(target, values)
+        elif self._connection.dialect.driver == "pysqlite":
+            self._insert_at_once(target, values)
+        else:
+            self._insert_anywhere(columns, values)
+
+    def _copy(self, target: str, values: list[list[Any]]) -> None:
+        lines = map("\t".join, zip(*map(_for_copy, values), strict=True))
+        driver: Any = self._connection.connection.driver_connection
+        with driver.cursor() as cursor, cursor.copy(f"COPY {target.replace('%%', '%')} FROM STDIN") as copy:
+            copy.write("\n".join(lines) + "\n")
+
+    def _insert_at_once(self, target: str, values: list[list[Any]]) -> None:
+        """One statement with many rows, which SQLite takes at twice the rate of `executemany`."""
+        width = len(values)
+        cells: list[Any] = [None] * (width * len(values[0]))
+        for position, column in enumerate(values):
+            cells[position::width] = column
+        driver: Any = self._connection.connection.driver_connection
+        step = max(_MOST_SQLITE_VALUES // width // 250 * 250, _MOST_SQLITE_VALUES // width % 250, 1) * width
+        for start in range(0, len(cells), step):
+            some = cells[start : start + step]
+            rows = ",".join([f"({','.join('?' * width)})"] * (len(some) // width))
+            driver.execute(f"INSERT INTO {target} VALUES {rows}", some)
+
+    def _insert_anywhere(self, columns: Sequence[Column[Any]], values: list[list[Any]]) -> None:
+        converted = (
+            [None if each is None else self._types[column.name].in_python(each) for each in some]
+            for column, some in zip(columns, values, strict=True)
+        )
+        keys = [column.key for column in columns]
+        rows = [dict(zip(keys, row, strict=True)) for row in zip(*converted, strict=True)]
+        self._connection.execute(self._table.insert(), rows)
+
+
+def _for_copy(values: list[Any]) -> list[str]:
+    try:
+        if "\\" not in (joined := "".join(values)) and joined.isprintable():
+            return values
+    except TypeError:
+        pass
+    return [
+        "\\N" if each is None else f"\\\\x{each.hex()}" if isinstance(each, bytes) else each.translate(_COPY_ESCAPES)
+        for each in values
+    ]

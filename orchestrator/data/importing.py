@@ -1,0 +1,179 @@
+"""`<import>`: a file's rows are committed together with a note of it in the database's own ledger."""
+
+import hashlib
+import re
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from orchestrator.data.addresses import Entry
+from orchestrator.data.archives import Content, content_of
+from orchestrator.data.databases import connected, errors_of
+from orchestrator.data.failures import said_by
+from orchestrator.data.filling import Filler, find_table
+from orchestrator.data.manifests import Manifests, check_fact, check_stored
+from orchestrator.data.orders import LoadFiles
+from orchestrator.data.reading import BadLine, Batch, batches_in
+from orchestrator.data.storage import Files, data_files, opened, remove_drafts, storage_errors
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal, counted
+from orchestrator.model.runs import State, Thread, ThreadState
+from orchestrator.model.tasks import Link
+
+_NOTE_SECONDS = 0.5
+
+
+def load_files(order: LoadFiles, link: Link) -> Outcome:
+    with opened(order.folder) as files, storage_errors(order.folder), connected(order.database) as connection:
+        try:
+            outcome = _Import(order, link, files, connection).run()
+        except errors_of(connection) as error:
+            raise Refusal(f"the database refused: {said_by(error)}") from None
+    remove_drafts(None, order.mark)
+    return replace(outcome, is_clean=True)
+
+
+def _ledger(connection: Connection, written: str) -> Table:
+    schema, _, name = written.rpartition(".")
+    columns = (Column(each, String(400)) for each in ("target", "file_name", "attempt", "loaded_at"))
+    ledger = Table(name, MetaData(), Column("mark", String(64), primary_key=True), *columns, schema=schema or None)
+    try:
+        ledger.create(connection, checkfirst=True)
+    except DBAPIError:
+        connection.rollback()
+        ledger.create(connection, checkfirst=True)  # Another import may have created it just then.
+    connection.commit()
+    return ledger
+
+
+class _Import:
+    def __init__(self, order: LoadFiles, link: Link, files: Files, connection: Connection) -> None:
+        self._order, self._link, self._files, self._connection = order, link, files, connection
+        self._table = find_table(connection, order.table)
+        self._filler = Filler(connection, self._table, order.layout)
+        self._ledger = _ledger(connection, order.ledger)
+        self._manifests = Manifests(files, order.mark)
+
+    def run(self) -> Outcome:
+        order, shown = self._order, self._order.folder.shown
+        named = None if order.is_pattern else self._files.entry(order.name)
+        if not order.is_pattern and not named:
+            raise Refusal(f"there is no file {shown}{order.name}")
+        entries = [named] if named else data_files(self._files, order.name)
+        loaded, failures = {}, []
+        for number, entry in enumerate(entries, 1):
+            thread = Thread(number, entry.name, ThreadState.RUNNING)
+            try:
+                with storage_errors(order.folder):
+                    records = self._load_once(entry, thread)
+                if records is not None:
+                    loaded[shown + entry.name] = records
+            except Refusal as refusal:
+                self._connection.rollback()
+                self._link.note(replace(thread, state=ThreadState.FAILED))
+                self._link.log(f"error: {refusal}")
+                failures.append(f"{refusal}; nothing of that file was loaded")
+        said = [f"loaded {counted(sum(loaded.values()), 'record')} from {counted(len(loaded), 'file')}"] * bool(loaded)
+        if repeats := len(entries) - len(loaded) - len(failures):
+            said.append(f"left out {counted(repeats, 'file')} that had been loaded before")
+        if failures:
+            more = [f"{len(failures) - 1:,} more failed, as the log says"] if failures[1:] else []
+            return Outcome(State.FAILED, "; ".join([failures[0], *more, *said]))
+        outputs = {"Files": list(loaded), "Records": sum(loaded.values())}
+        return Outcome(State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{order.name}", outputs=outputs)
+
+    def _mark(self, *facts: str) -> str:
+        return hashlib.sha256(
+            "\0".join([self._table.name.lower(), self._table.schema or "", *facts]).encode(errors="replace")
+        ).hexdigest()
+
+    def _noted_as(self, mark: str) -> str | None:
+        name: str | None = self._connection.scalar(select(self._ledger.c.file_name).filter_by(mark=mark))
+        self._connection.rollback()
+        return name
+
+    def _enter(self, mark: str, name: str) -> bool:
+        """It waits for another import that is loading the same file, and is False if that one commits."""
+        row = {
+            "mark": mark,
+            "target": self._table.fullname,
+            "file_name": ascii(name)[1:-1][-400:],
+            "attempt": self._order.mark,
+        }
+        try:
+            self._connection.execute(self._ledger.insert(), row | {"loaded_at": datetime.now(UTC).isoformat()})
+        except IntegrityError:
+            self._connection.rollback()
+            return False
+        return True
+
+    def _load_once(self, entry: Entry, thread: Thread) -> int | None:
+        """None if it was loaded before, as its name, size and time show without reading it, or else its content."""
+        order, name = self._order, entry.name
+        by_stamp = self._mark(order.folder.shown, name, entry.stamp)
+        if order.is_pattern and self._noted_as(by_stamp):
+            return None
+        listing = self._manifests.listing(entry)
+        if order.needs_manifest and not listing:
+            raise Refusal(f"no manifest beside {name} lists it")
+        path = self._files.fetched(name, order.mark)
+        with content_of(path, name, order.layout, order.max_size) as content:
+            by_content = self._mark(content.digest, name * order.loads_copies)
+            if listing:
+                check_stored(listing, name, path)
+            is_stamped = bool(self._noted_as(by_stamp))
+            self._link.note(thread)
+            if is_new := self._enter(by_content, name):
+                thread = self._fill(content, thread)
+            else:
+                self._link.log(f"{name} was loaded before, as {self._noted_as(by_content)}")
+        if listing and is_new:
+            check_fact(listing, name, "records", thread.records)
+        if self._files.entry(name) not in (entry, None):
+            raise Refusal(f"{name} changed while it was being read")
+        if is_stamped or self._enter(by_stamp, name):
+            self._connection.commit()
+        elif is_new:
+            raise Refusal(f"another import was loading {name} at the same time")
+        self._link.note(replace(thread, state=ThreadState.DONE))
+        return thread.records if is_new else None
+
+    def _fill(self, content: Content, thread: Thread, doubted: int | None = None) -> Thread:
+        """When the database refuses a batch, the file is loaded once more up to there, to find the row."""
+        records, position, noted_at = 0, 0, time.monotonic()
+        for member in content.members:
+            try:
+                for batch in batches_in(member, self._order.layout, self._filler.is_known):
+                    position += 1
+                    if position == doubted:
+                        self._find_the_row(batch)
+                    self._filler.insert(*self._filler.prepared(batch))
+                    records += len(batch.cells) // (len(batch.names) or 1)
+                    if time.monotonic() - noted_at > _NOTE_SECONDS:
+                        self._link.note(replace(thread, records=records))
+                        noted_at = time.monotonic()
+            except BadLine as error:
+                raise Refusal(f"{member.label}, {error}") from None
+            except errors_of(self._connection) as error:
+                self._connection.rollback()
+                if doubted is None:
+                    self._connection.begin()
+                    self._fill(content, thread, position)
+                raise Refusal(f"{member.label}: the database refused it: {said_by(error)}") from None
+        return replace(thread, records=records)
+
+    def _find_the_row(self, batch: Batch) -> None:
+        columns, values = self._filler.prepared(batch)
+        for row in range(len(values[0])):
+            try:
+                self._filler.insert(columns, [each[row : row + 1] for each in values])
+            except errors_of(self._connection) as error:
+                said, _, context = said_by(error).partition(" CONTEXT: ")
+                about = f"{said.partition('DETAIL: Failing')[0]} {' '.join(re.findall(r'column [^:]+', context))}"
+                named = [
+                    each.name for each in columns if re.search(rf"(?<![^\W_]){re.escape(each.name)}(?![^\W_])", about)
+                ]
+                raise BadLine(batch.line_of(row), f"the database refused it: {said}", ", ".join(named)) from None

@@ -1,0 +1,62 @@
+"""Finds what a manifest beside a file says of it, and holds the file to that."""
+
+import hashlib
+import json
+import posixpath
+from pathlib import Path
+from typing import Any
+
+from orchestrator.data.addresses import Entry
+from orchestrator.data.storage import Files, is_manifest
+from orchestrator.model.problems import Refusal
+
+_SIZE_LIMIT = 16 << 20
+# A manifest is written after its files. One that is much older is of an earlier file with the same name.
+_EARLIEST_SECONDS = 3600
+
+
+class Manifests:
+    def __init__(self, files: Files, mark: str) -> None:
+        self._files, self._mark = files, mark
+        self._beside: dict[str, list[Entry]] = {}
+        self._read: dict[str, dict[str, dict[str, Any]] | str] = {}
+
+    def listing(self, entry: Entry) -> tuple[str, dict[str, Any]] | None:
+        """The newest manifest that lists it, and what that says."""
+        folder, name = posixpath.split(entry.name)
+        if folder not in self._beside:
+            found = (each for each in self._files.matching(posixpath.join(folder, "*")) if is_manifest(each.name))
+            self._beside[folder] = sorted(found, key=lambda each: -each.changed)
+        for manifest in self._beside[folder]:
+            if manifest.changed < entry.changed - _EARLIEST_SECONDS:
+                break
+            listed = self._listed_in(manifest)
+            if isinstance(listed, dict) and name in listed:
+                return manifest.name, listed[name]
+            if isinstance(listed, str) and (name in listed or name.partition(".")[0] in manifest.name):
+                raise Refusal(f'{manifest.name} is not JSON of the form {{"files": [{{"name": ...}}]}}')
+        return None
+
+    def _listed_in(self, manifest: Entry) -> dict[str, dict[str, Any]] | str:
+        """Or its text, if it cannot be read."""
+        if manifest.name not in self._read:
+            content = (
+                self._files.fetched(manifest.name, self._mark).read_bytes() if manifest.size <= _SIZE_LIMIT else b""
+            )
+            try:
+                self._read[manifest.name] = {each["name"]: each for each in json.loads(content)["files"]}
+            except (ValueError, LookupError, TypeError, RecursionError):
+                self._read[manifest.name] = content.decode(errors="replace")
+        return self._read[manifest.name]
+
+
+def check_stored(listing: tuple[str, dict[str, Any]], name: str, path: Path) -> None:
+    check_fact(listing, name, "bytes", path.stat().st_size)
+    with open(path, "rb") as file:
+        check_fact(listing, name, "sha256", hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def check_fact(listing: tuple[str, dict[str, Any]], name: str, fact: str, found: object) -> None:
+    manifest, facts = listing
+    if str(facts.get(fact, found)).strip().lower() != str(found):
+        raise Refusal(f"{name} does not match the manifest {manifest}: {fact} is {found}, and not {facts[fact]!s:.70}")

@@ -1,0 +1,98 @@
+"""The tasks of data actions. Each imports its libraries only when a worker performs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.data.addresses import DatabaseAddress, Folder, Statement
+from orchestrator.data.failures import outcome_of
+from orchestrator.data.layouts import Layout
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Thread
+from orchestrator.model.tasks import Link
+
+THREAD_NUMBER = "{threadNumber}"
+
+
+@dataclass(frozen=True)
+class CleanUp:
+    database: DatabaseAddress
+    statements: tuple[Statement, ...]
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.sql import clean_up
+
+        return outcome_of(lambda: clean_up(self))
+
+
+@dataclass(frozen=True)
+class RunSql:
+    cleanup: CleanUp
+    groups: Mapping[str, tuple[Statement, ...]]
+    done: Mapping[str, Thread]
+    parallel: int
+    in_transaction: bool
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.sql import run_sql
+
+        return outcome_of(lambda: run_sql(self, link))
+
+
+@dataclass(frozen=True)
+class RemoveDrafts:
+    folder: Folder | None
+    mark: str
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.storage import remove_drafts
+
+        return outcome_of(lambda: remove_drafts(self.folder, self.mark))
+
+
+@dataclass(frozen=True)
+class WriteExtract:
+    database: DatabaseAddress
+    query: Statement
+    drafts: RemoveDrafts
+    name: str
+    layout: Layout
+    threads: tuple[int, str] | None
+    manifest: str | None
+    may_overwrite: bool
+    done: Mapping[str, Thread]
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.extracting import write_extract
+
+        return outcome_of(lambda: write_extract(self, link))
+
+
+@dataclass(frozen=True)
+class LoadFiles:
+    database: DatabaseAddress
+    folder: Folder
+    name: str
+    is_pattern: bool
+    layout: Layout
+    table: str
+    ledger: str
+    needs_manifest: bool
+    max_size: int | None
+    loads_copies: bool
+    mark: str
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.importing import load_files
+
+        return outcome_of(lambda: load_files(self, link))
+
+
+@dataclass(frozen=True)
+class ListFiles:
+    folder: Folder
+    pattern: str
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.storage import list_files
+
+        return outcome_of(lambda: list_files(self.folder, self.pattern))

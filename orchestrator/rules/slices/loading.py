@@ -1,0 +1,169 @@
+"""Starts the slices that are due, and ends the runs that asked a load to catch up."""
+
+import math
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.revision.revision import CATCH_UPS, Revision
+from orchestrator.rules.attempts import retry_runs
+from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.families import families_of, members_in
+from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.slices.coverage import last_sync, planned_through, unloaded_slices, wake_at, wake_loads
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
+from orchestrator.store.transaction import Row, Transaction
+
+_OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
+_MARK_LOADED = update(slices).where(among(slices.c.run_id))
+_GIVE_RUN = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
+_TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
+_ASKED_FOR = STANDING.where(READY, runs.c.line == CATCH_UPS.name).order_by(runs.c.priority, runs.c.id).limit(1000)
+_CATCHING_UP = STANDING.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
+_CHANGE_RUNS = update(runs).where(among(runs.c.id))
+_RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
+
+
+def note_loaded(tx: Transaction, stirred: Collection[int]) -> None:
+    open_slices = tx.rows_among(_OPEN_OF_RUNS, stirred)
+    families = families_of(tx, [each.run_id for each in open_slices])
+    tx.change_among(
+        _MARK_LOADED, [key for key, each in families.items() if each.state is State.SUCCEEDED], loaded_at=tx.now
+    )
+    wake_loads(tx, {each.identifier for each in open_slices})
+
+
+def advance_loads(tx: Transaction, revision: Revision) -> None:
+    due = {row.identifier for row in tx.rows(_TAKE_DUE, now=tx.second)}
+    if not revision.sliced:
+        return
+    due |= _begin_catching_up(tx, revision)
+    due |= {name for name, slicing in revision.sliced.items() if not due.isdisjoint(slicing.settings.after)}
+    enabled = (name for name in sorted(due & revision.sliced.keys()) if revision.orchestrations[name].settings.enabled)
+    wake_at(tx, {name: second for name in enabled if (second := Load(tx, revision, name).advance())})
+
+
+def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
+    asked = tx.rows(_ASKED_FOR)
+    attempt = {"started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None, "state": State.RUNNING}
+    tx.change_among(_CHANGE_RUNS.values(attempts=runs.c.attempts + 1), [run.id for run in asked], **attempt)
+    for run in asked:
+        if run.attempts and run.retried_by:
+            failed = [each.run_id for each in Load(tx, revision, run.identifier).open_slices() if each.run_id]
+            retry_runs(tx, revision, members_in(tx, failed, _RETRIED), run.retried_by)
+    return {run.identifier for run in asked}
+
+
+class Load:
+    def __init__(self, tx: Transaction, revision: Revision, name: str) -> None:
+        self._tx, self._revision, self._name = tx, revision, name
+        self._slicing = revision.sliced[name]
+        self._settings = self._slicing.settings
+
+    def open_slices(self) -> list[Row]:
+        """Those that have a run. A reload may leave any number waiting for one."""
+        return unloaded_slices(self._tx, self._name, self._slicing, self._settings.parallel * 4 + 100)
+
+    def limits(self) -> dict[str, datetime]:
+        """How far each load that it follows has come."""
+        sliced = self._revision.sliced
+        return {name: last_sync(self._tx, name, sliced[name]) or self._slicing.start for name in self._settings.after}
+
+    def advance(self) -> int | None:
+        """Returns the second at which time alone will give it more to do."""
+        tx, slicing, lag = self._tx, self._slicing, self._settings.lag
+        asked = tx.rows(_CATCHING_UP, name=self._name)
+        horizon = (
+            tx.now if slicing.keeps_pace else max((min(run.due_at, run.started_at) for run in asked), default=None)
+        )
+        limit, unloaded = min([tx.now, *self.limits().values()]), self.open_slices()
+        again = [each for each in unloaded if not each.run_id and each.ends_at <= limit]
+        # A later slice that is open must not keep an earlier one from being reloaded.
+        at_work = sum(
+            each.is_under_way for each in families_of(tx, [each.run_id for each in unloaded if each.run_id]).values()
+        )
+        window = unloaded[: self._settings.parallel]
+        self._reload([each for each in again if each in window][: max(self._settings.parallel - at_work, 0)])
+        spans = self._spans(min(horizon - lag, limit), self._settings.parallel - len(unloaded)) if horizon else ()
+        self._load(list(spans))
+        end_runs(tx, self._revision, [(run, outcome) for run in asked if (outcome := self._verdict_on(run))])
+        following = slicing.end_of(planned_through(tx, self._name, slicing)) if slicing.keeps_pace else None
+        return math.ceil((following + lag).timestamp()) if following and following + lag > tx.now else None
+
+    def _spans(self, through: datetime, most: int) -> Iterator[tuple[datetime, datetime]]:
+        starts_at = planned_through(self._tx, self._name, self._slicing)
+        for _ in range(most):
+            if (ends_at := self._slicing.end_of(starts_at)) is None or ends_at > through:
+                return
+            yield starts_at, ends_at
+            starts_at = ends_at
+
+    def _run_for(self, starts_at: datetime, ends_at: datetime, user: str | None = None) -> NewRun:
+        step = self._revision.orchestrations[self._name].work_of_firing
+        run = NewRun(
+            self._tx.next_run_id(), self._name, step, Origin.ONLINE if user else Origin.TIMED, ends_at, user=user
+        )
+        run.family, run.context = run.id, self._slicing.context_of(starts_at, ends_at)
+        return run
+
+    def _load(self, spans: list[tuple[datetime, datetime]]) -> None:
+        create_runs(self._tx, self._revision, new := [self._run_for(*span) for span in spans])
+        rows = [
+            {"identifier": self._name, "starts_at": starts_at, "ends_at": ends_at, "run_id": run.id}
+            for (starts_at, ends_at), run in zip(spans, new, strict=True)
+        ]
+        self._tx.change_each(insert(slices), rows)
+
+    def _reload(self, chosen: list[Row]) -> None:
+        for each in chosen:
+            create_runs(self._tx, self._revision, [run := self._run_for(each.starts_at, each.ends_at, each.asked_by)])
+            self._tx.change(_GIVE_RUN, name=self._name, from_=each.starts_at, run_id=run.id)
+
+    def _reach(self, name: str, horizon: datetime) -> datetime:
+        """The furthest that a load can come by then, with those that it follows."""
+        slicing = self._revision.sliced[name]
+        ends = [horizon - slicing.settings.lag, *(self._reach(other, horizon) for other in slicing.settings.after)]
+        return slicing.last_end_by(min(ends))
+
+    def _verdict_on(self, run: Row) -> Outcome | None:
+        goal = self._reach(self._name, min(run.due_at, run.started_at))
+        if (last_sync(self._tx, self._name, self._slicing) or self._slicing.start) >= goal:
+            return Outcome(State.SUCCEEDED, f"loaded through {self.in_words(goal)}")
+        why, is_stuck = self.why_behind()
+        if is_stuck:
+            return Outcome(State.FAILED, why, is_final=True)
+        if (reason := f"catching up to {self.in_words(goal)}: {why}") != run.reason:
+            self._tx.change_among(_CHANGE_RUNS, [run.id], reason=reason)
+        return None
+
+    def why_behind(self) -> tuple[str, bool]:
+        """And whether it takes a person to get it going."""
+        unloaded = self.open_slices()
+        families = families_of(self._tx, [each.run_id for each in unloaded if each.run_id])
+        if at_work := [each for each in unloaded if each.run_id and families[each.run_id].is_under_way]:
+            return (
+                f"the slice from {self.in_words(at_work[0].starts_at)} is under way, as run {at_work[0].run_id}",
+                False,
+            )
+        for each in (each for each in unloaded if each.run_id):
+            family = families[each.run_id]
+            return f"the slice from {self.in_words(each.starts_at)} is {family.state}, as run {family.run.id}", True
+        ends_at = (
+            unloaded[0].ends_at
+            if unloaded
+            else self._slicing.end_of(planned_through(self._tx, self._name, self._slicing))
+        )
+        if ends_at is None:
+            return "it has reached its end", False
+        if ends_at + self._settings.lag > self._tx.now:
+            return f"up to date; the next slice is due at {self.in_words(ends_at + self._settings.lag)}", False
+        if behind := [name for name, limit in self.limits().items() if limit < ends_at]:
+            return f"waiting for {', '.join(behind)} to load through {self.in_words(ends_at)}", False
+        return "waiting for a node" if self._slicing.keeps_pace else "waiting for its scheduler, or a request", False
+
+    def in_words(self, instant: datetime) -> str:
+        return f"{instant.astimezone(self._slicing.zone):%Y-%m-%d %H:%M:%S}"

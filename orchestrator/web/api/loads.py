@@ -1,0 +1,57 @@
+"""Sliced loads, and the threads of data actions."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import Field
+
+from orchestrator.operations import slices, threads
+from orchestrator.web.api.calls import Operator, Viewer, router_for
+from orchestrator.web.api.shapes import LARGEST_ID, Commented, Instant, Limit, Name, Page, page_of
+
+router = router_for("loads")
+
+
+class Reloading(Commented):
+    start: Instant
+    end: Annotated[Instant | None, Field(description="It is not a part of the range. By default now.")] = None
+    dry_run: bool = False
+
+
+@router.get("/loads")
+def list_loads(call: Viewer) -> list[slices.SlicedLoad]:
+    """Each sliced load's last sync, lag and failed slices."""
+    return slices.sliced_loads(call.store, call.catalog)
+
+
+@router.get("/loads/{identifier}/slices")
+def list_slices(call: Viewer, identifier: str, limit: Limit = 50, cursor: Instant | None = None) -> Page[slices.Slice]:
+    found = slices.list_slices(call.store, call.catalog, identifier, limit + 1, cursor)
+    return page_of(found, limit, lambda each: each.start.isoformat())
+
+
+@router.get("/loads/{identifier}/proof")
+def prove_load(call: Viewer, identifier: str) -> slices.Proof:
+    """Whether its slices have no gap and no overlap."""
+    return slices.prove(call.store, call.catalog, [identifier])[0]
+
+
+@router.post("/loads/{identifier}/reload")
+def reload_slices(call: Operator, identifier: str, body: Reloading) -> list[slices.Span]:
+    """Loads again every slice that the range touches."""
+    return call.act(body, slices.reload_slices, identifier, body.start, body.end, dry_run=body.dry_run)
+
+
+@router.get("/threads")
+def list_threads(
+    call: Viewer,
+    run_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID)] = None,
+    identifier: Name | None = None,
+    in_progress: bool = False,
+    limit: Limit = 50,
+    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,15}_[0-9]{1,9}_[0-9]{1,9})?$")] = "",
+) -> Page[threads.ThreadSeen]:
+    """The threads of extracts, imports and SQL steps, newest first."""
+    after = tuple(map(int, cursor.split("_"))) if cursor else None
+    found = threads.list_threads(call.store, run_id, identifier, in_progress=in_progress, limit=limit + 1, after=after)
+    return page_of(found, limit, lambda each: f"{each.run_id}_{each.attempt}_{each.thread}")

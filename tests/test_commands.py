@@ -1,0 +1,130 @@
+"""Commands, user exits and file arrivals."""
+
+import json
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.support.site import orchestration, parameter, request, rest
+from tests.support.waiting import until
+from tests.support.warehouse import FILES, OUT, import_
+
+
+def command(*arguments, more="", attributes=""):
+    return f"<command {attributes}>{''.join(f'<arg>{each}</arg>' for each in arguments)}{more}</command>"
+
+
+def test_each_argument_is_passed_as_it_is_and_the_output_and_status_are_kept(local, monkeypatch):
+    monkeypatch.setenv("OTHER", "not for commands")
+    local.put("key", "hunter2-hunter2")
+    script = (
+        "import os,sys,json;print(json.dumps([*sys.argv[1:],os.environ['KEY'],os.getenv('OTHER'),os.getcwd()]));exit(3)"
+    )
+    values = parameter("name", "Name", "dynamic") + parameter("KEY", "key", "secret", in_="env")
+    action = command(
+        sys.executable, "-c", script, "{name}", "{due_date:%Y} {{name}} {}", more=f"<parameters>{values}</parameters>"
+    )
+    secrets = '<Secret name="key" file="key"/><Secret name="other" env="OTHER"/>'
+    local.serve(secrets, orchestration("JOB", action), orchestration("NONE", command("tar czf x")))
+    local.cli("start", "JOB", "Name=$(id); `id` * {x}", "--due", "2020-01-01", "--wait", exit_code=1)
+    run = local.show(1)
+    assert (run["state"], run["status"], run["reason"]) == ("failed", 3, "the command exited with status 3")
+    assert json.loads(run["log"]) == ["$(id); `id` * {x}", "2020 {name} {}", "***", None, str(local.folder)]
+    assert "its own <arg>" in local.json("start", "NONE", "--wait", exit_code=1)[0]["reason"]
+
+
+def test_a_timeout_kills_the_whole_process_group(local):
+    local.serve(
+        orchestration("JOB", command("sh", "-c", "sleep 600 &amp; echo $!; wait", attributes='timeout="PT1.5S"'))
+    )
+    [run] = local.json("start", "JOB", "--wait", exit_code=1)
+    assert (run["state"], "killed at its timeout" in run["reason"]) == ("unknown", True)
+    child = int(local.show(1)["log"])
+    until(lambda: not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize(
+    ("action", "said"),
+    [
+        (
+            command("{p}", more=f"<parameters>{parameter('p', 'P', 'dynamic')}</parameters>"),
+            "may not choose the program",
+        ),
+        (
+            command("a", "{p}", more=f"<parameters>{parameter('p', 'key', 'secret')}</parameters>"),
+            "give a secret <in>env</in>",
+        ),
+        (command("a", "{due_dat}"), 'did you mean "due_date"?'),
+        (command("a") + rest(), "keep one of <command> and <rest>"),
+        ("<flow>f.py:f</flow><after>f.py:f</after>", "there is none"),
+        (command("a") + "<on_file>file-storage://none/in/*</on_file>", 'storage "none" is not declared'),
+    ],
+)
+def test_check_names_what_is_wrong(local, action, said):
+    local.put("f.py", "def f(context): ...")
+    [problem] = local.problems('<Secret name="key" env="KEY"/>', orchestration("JOB", action))
+    assert said in problem
+
+
+def test_exits_run_before_and_after_and_a_failed_one_is_retried_without_the_action(local, server):
+    local.put(
+        "exits.py",
+        "import os\n"
+        "def before(context):\n    context.log.info('before', **context.fields)\n"
+        "def after(context):\n    os.stat(context.parameters['flag'])\n "
+        "   context.log.info('after', **context.fields)\n",
+    )
+    exits = (
+        f"<before>exits.py:before</before><after>exits.py:after</after>"
+        f"<parameters>{parameter('flag', local.folder / 'flag')}</parameters>"
+    )
+    action = rest(parameter("n", "N", "dynamic"), more='<output name="Job">jobId</output><track enabled="false"/>')
+    local.serve(
+        orchestration("JOB", action, exits, "<then>NEXT</then>"),
+        orchestration("NEXT", rest(parameter("job", "Job", "dynamic"))),
+    )
+    local.send(request(N=5), reply_to="answers")
+    assert [(run["step"], run["state"]) for run in local.ended(3)] == [
+        ("before", "succeeded"),
+        ("action", "succeeded"),
+        ("after", "failed"),
+    ]
+    local.put("flag", "")
+    local.cli("retry", 3)
+    local.ended(4)
+    assert [each.json for each in server.received] == [{"n": "5"}, {"job": "J1"}]
+    assert (local.show(1)["log"], local.show(3)["log"]) == ("info: before N=5", "info: after N=5 Job=J1")
+    assert [
+        b"<State>failed" in local.take("answers")[2],
+        b"<Job>J1" in local.take("answers")[2],
+        local.take("answers"),
+    ] == [True, True, None]
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_a_file_starts_one_run_once_it_has_stopped_growing_whatever_the_nodes(warehouse, local):
+    warehouse.do("CREATE TABLE t (id integer)")
+    parts = warehouse.parts, orchestration("JOB", f'<on_file stable="PT1S">{OUT}*.csv</on_file>', import_("*.csv"))
+    first = local.serve(*parts)
+    local.serve()
+    path = warehouse.put("a [1].csv", "id\n")
+    for number in range(10):
+        with path.open("a") as file:
+            file.write(f"{number}\n")
+        time.sleep(0.2)
+    [run] = local.ended()
+    assert (run["fields"], run["outputs"]["Records"]) == ({"File": f"{OUT}a [1].csv"}, "10")
+    first.stop()
+    local.serve()
+    warehouse.put("b.csv", "id\n10\n")
+    assert [each["fields"]["File"][-5:] for each in local.ended(2)] == ["].csv", "b.csv"]
+
+
+def test_a_command_gets_the_path_of_the_file_that_arrived(local):
+    local.put("files/test_out/a.txt", "content")
+    local.serve(
+        FILES, orchestration("JOB", f'<on_file stable="PT0.1S">{OUT}*</on_file>', command("cat", "{file_path}"))
+    )
+    assert local.show(local.ended()[0]["id"])["log"] == "content"

@@ -1,0 +1,155 @@
+import csv
+import gzip
+import hashlib
+import json
+import zipfile
+
+import pytest
+from lxml import etree
+
+from orchestrator.actions.parameters import Unmappable
+from tests.support.site import parameter
+from tests.support.warehouse import OUT, extract, import_, numbers
+
+ALL = "SELECT * FROM t ORDER BY id"
+COLUMNS = "(id integer, name text, amount numeric(12, 2), day date)"
+WIDTHS = (
+    '<column name="id" width="3" align="zeros"/><column name="name" width="12"/>'
+    '<column name="amount" width="7" align="right"/><column name="day" width="10"/>'
+)
+HOSTILE = """=1+1, "é" <&>\r\n\\.\t%s ]]>"""
+
+
+@pytest.fixture(autouse=True)
+def tables(warehouse):
+    warehouse.do(
+        f"CREATE TABLE t {COLUMNS}",
+        f"CREATE TABLE copy {COLUMNS}",
+        "INSERT INTO t VALUES (1, 'Zoë', -12.25, '2027-01-31'), (2, NULL, NULL, NULL)",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("a.csv", {}, "id,name,amount,day\n1,Zoë,-12.25,2027-01-31\n2,,,\n"),
+        ("a.tsv", {"header": "false", "line_end": "crlf"}, "1\tZoë\t-12.25\t2027-01-31\r\n2\t\t\t\r\n"),
+        (
+            "a.txt",
+            {"format": "csv", "delimiter": ";", "more": '<column name="id" header="No"/>'},
+            "No;name;amount;day\n1;Zoë;-12.25;2027-01-31\n2;;;\n",
+        ),
+        (
+            "a.jsonl",
+            {},
+            '{"id":1,"name":"Zoë","amount":-12.25,"day":"2027-01-31"}\n{"id":2,"name":null,"amount":null,"day":null}\n',
+        ),
+        ("a.dat", {"more": WIDTHS, "encoding": "windows-1252"}, f"001Zoë          -12.252027-01-31\n002{' ' * 29}\n"),
+    ],
+    ids=["csv", "tsv", "semicolons", "jsonl", "fixed"],
+)
+def test_each_format_is_written_exactly_and_read_back(warehouse, name, options, expected):
+    outcome = warehouse.perform(extract(ALL, name, **options))
+    assert (outcome.outputs["Records"], warehouse.names()) == (2, [name])
+    assert (warehouse.folder / name).read_bytes().decode(options.get("encoding", "utf-8")) == expected
+    reading = {key: value for key, value in options.items() if key != "line_end"}
+    if "header" in options:
+        reading["more"] = "".join(f'<column name="{each}"/>' for each in ("id", "name", "amount", "day"))
+    assert warehouse.perform(import_(name, "copy", **reading)).state == "succeeded"
+    assert warehouse.rows(ALL.replace(" t ", " copy ")) == warehouse.rows(ALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "root"), [("a.csv.gz", ""), ("a.jsonl.zip", ""), ("a.xml.gz", ""), ("a.xml", "suppress")]
+)
+def test_any_text_survives_the_way_out_and_back(warehouse, name, root):
+    warehouse.do(
+        f"INSERT INTO t VALUES (3, '{HOSTILE.replace('%', '%%' if warehouse.is_postgres else '%')}', "
+        f"0, NULL), (4, 'a\rb', 1, NULL)"
+    )
+    assert warehouse.perform(extract(ALL, name, manifestOption="Y"), xmlRootName=root).state == "succeeded"
+    assert warehouse.perform(import_("*", "copy", manifestOption="Y")).reason == "loaded 4 records from 1 file"
+    assert warehouse.rows(ALL.replace(" t ", " copy ")) == warehouse.rows(ALL)
+    assert warehouse.rows("SELECT name FROM copy WHERE id = 3") == [(HOSTILE,)]
+
+
+def test_a_request_overrides_the_root_and_the_manifest(warehouse):
+    action = extract(
+        ALL,
+        "{batchCode}_{batchNumber}_{rerunNumber}_{due_date:%Y%m%d}.xml.gz",
+        xmlRootName="suppress",
+        xmlRowName="pay",
+    )
+    warehouse.perform(action)
+    [name] = warehouse.names()
+    assert (name, gzip.decompress((warehouse.folder / name).read_bytes())[:9]) == (
+        "JOB_7_0_20270104.xml.gz",
+        b"<pay><id>",
+    )
+    warehouse.perform(action, xmlRootName="Payments", manifestOption="Y")
+    stored = (warehouse.folder / name).read_bytes()
+    assert (etree.fromstring(gzip.decompress(stored)).tag, len(etree.fromstring(gzip.decompress(stored)))) == (
+        "Payments",
+        2,
+    )
+    listed = {"name": name, "records": 2, "bytes": len(stored), "sha256": hashlib.sha256(stored).hexdigest()}
+    assert json.loads((warehouse.folder / "JOB_7.manifest.json").read_text()) == {"files": [listed]}
+    with pytest.raises(Unmappable, match="cannot be a name in XML"):
+        warehouse.perform(action, xmlRootName="a><b")
+
+
+def test_threads_share_out_every_row_once_and_are_concatenated_in_order(warehouse):
+    query = f"SELECT CASE WHEN i &lt; 900 THEN i / 2 END AS k, i FROM ({numbers(1000)}) AS n WHERE i > :low -- all"
+    more = f'<threads by="K">3</threads><parameters>{parameter("low", "0", as_="integer")}</parameters>'
+    assert warehouse.perform(extract(query, "all.csv.zip", more)).outputs["Records"] == 1000
+    with zipfile.ZipFile(warehouse.folder / "all.csv.zip") as archive:
+        head, *rows = csv.reader(archive.read("all.csv").decode().splitlines())
+    keys = [int(key) for key, _ in rows if key]
+    assert (head, sorted(int(row[1]) for row in rows), keys) == (["k", "i"], list(range(1, 1001)), sorted(keys))
+    assert (
+        len(warehouse.perform(extract(query, "part{threadNumber}.xml", more, manifestOption="Y")).outputs["Files"]) == 3
+    )
+    counts = [each["records"] for each in json.loads((warehouse.folder / "JOB_7.manifest.json").read_text())["files"]]
+    assert [len(etree.parse(warehouse.folder / f"part{number}.xml").getroot()) for number in (1, 2, 3)] == counts
+    assert (sum(counts), min(counts) > 250) == (1000, True)
+
+
+@pytest.mark.parametrize(
+    ("query", "name", "options", "said"),
+    [
+        ("SELECT * FROM none", "a.csv", {}, "the query failed"),
+        (ALL, "a.csv", {"more": WIDTHS.replace('"12"', '"2"')}, 'row 1, column "name": "Zoë" does not fit'),
+        (ALL, "a.csv", {"encoding": "ascii"}, "which ascii cannot carry"),
+        (ALL, "a.csv", {"overwrite": "false"}, "is already there"),
+    ],
+)
+def test_a_failure_leaves_the_old_file_as_it_was(warehouse, query, name, options, said):
+    old = warehouse.put(name, "old")
+    outcome = warehouse.perform(extract(query, name, **options))
+    assert (outcome.state, old.read_text()) == ("failed", "old")
+    assert said in outcome.reason
+
+
+def test_for_a_spreadsheet_text_cannot_become_a_formula(warehouse):
+    warehouse.perform(extract("SELECT '=1+1' AS a, '-5' AS b, '@x' AS c", "a.csv", for_spreadsheet="true"))
+    assert (warehouse.folder / "a.csv").read_text() == "\ufeffa,b,c\n'=1+1,-5,'@x\n"
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("value", ["../x", "..", "/etc/x", "a\\b", ".hidden", "", "a\nb", "*"])
+def test_no_value_leads_out_of_the_alias(warehouse, value):
+    named = f"<parameters>{parameter('name', 'Name', 'dynamic')}</parameters>"
+    with pytest.raises(Unmappable):
+        warehouse.perform(extract(ALL, "{name}/a.csv", named), Name=value)
+    for file in (f"{OUT}{value}/a.csv", "file-storage://files/other/a.csv", "/etc/a.csv"):
+        with pytest.raises(Unmappable):
+            warehouse.perform(import_("*.csv"), File=file)
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_nor_does_a_link(warehouse, local):
+    warehouse.put("a.txt", "")
+    (warehouse.folder / "link").symlink_to(local.put("outside/a.csv", "id\n9\n").parent)
+    named = f"<parameters>{parameter('name', 'Name', 'dynamic')}</parameters>"
+    for action in (extract(ALL, "{name}/a.csv", named), import_("{name}/a.csv", more=named)):
+        assert "leads out of" in warehouse.perform(action, Name="link").reason

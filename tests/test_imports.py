@@ -1,0 +1,152 @@
+import gzip
+import io
+import zipfile
+
+import pytest
+
+from orchestrator.data.filling import Filler
+from tests.support.warehouse import OUT, import_
+
+CLEAN = "id,payer_name,amount,day,is_paid\n1,Zoë,1234.5,2027-01-31,true\n2,,,,\n"
+LOADED = [(1, "Zoë", 1234.5, "2027-01-31", True), (2, None, None, None, None)]
+
+
+@pytest.fixture(autouse=True)
+def tables(warehouse):
+    warehouse.do("CREATE TABLE t (id integer PRIMARY KEY, payer_name text, amount numeric, day date, is_paid boolean)")
+
+
+def loaded(warehouse):
+    return [(*row[:3], row[3] and str(row[3]), row[4]) for row in warehouse.rows("SELECT * FROM t ORDER BY id")]
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(f"{name}.csv", content)
+    return buffer.getvalue()
+
+
+def test_a_file_as_people_save_it_loads_as_a_clean_one_does(warehouse):
+    european = {"decimal": ",", "more": '<column name="day" format="%d.%m.%Y"/><column name="note" ignore="true"/>'}
+    saved = [
+        ("csv", CLEAN, {}),
+        ("csv", CLEAN.replace(",", ", ").replace("Zoë", '"Zoë"'), {}),
+        (
+            "csv",
+            (
+                "\ufeff\r\nID;Payer Name;Amount; "
+                "Day;IS-PAID;;\r\n1;Zoë;1234.5;2027-01-31;TRUE;;\r\n;;;;;;\r\n\r\n2;;;;;;\r\n"
+            ),
+            {},
+        ),
+        ("csv", 'sep=|\rid|payer_name|amount|day|is_paid\r1.0|"Zoë"|"1,234.50"|2027-01-31 00:00:00|Y\r2|""| ||', {}),
+        (
+            "csv",
+            "Payments\nid;payer_name;amount;day;is_paid;note\n1;Zoë;1.234,5;31.01.2027;1;x\n2;;;;;\n",
+            european | {"skip_lines": 1},
+        ),
+        ("csv", CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
+        (
+            "jsonl",
+            '{"ID":1,"payer_name":"Zoë","amount":1234.50,"day":"2027-01-31","is_paid":true}\r\n\r\n{"id":"2"}',
+            {},
+        ),
+        (
+            "xml",
+            (
+                '<a xmlns="urn:a">\n<!-- x --><r id="1"><PayerName>Zoë</PayerName><amount> 1234.5 </amount>'
+                '<day>2027-01-31</day><is_paid>1</is_paid></r><r id="2"/></a>'
+            ),
+            {},
+        ),
+    ]
+    for number, (suffix, content, options) in enumerate(saved):
+        warehouse.do("DELETE FROM t")
+        warehouse.put(name := f"{number}.{suffix}", content)
+        assert (warehouse.perform(import_(name, **options)).reason, loaded(warehouse)) == (
+            "loaded 2 records from 1 file",
+            LOADED,
+        )
+
+
+def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(warehouse):
+    many = "id,payer_name\n" + "".join(f'{number},"two\nlines"\n' for number in range(1500))
+    bad = [
+        ("a.csv", CLEAN + "x,,,,\n", 'a.csv, line 4, column "id": "x" is not a number'),
+        ("a.csv", many + "\n7,again\n", "a.csv, line 3003, column"),
+        ("a.csv", CLEAN + '3,,"1,5",,\n', "set <decimal>,</decimal>"),
+        (
+            "a.csv",
+            CLEAN + "3,,,01/02/2027,\n",
+            'line 4, column "day": "01/02/2027" is no ISO 8601 date; give its <column> a format',
+        ),
+        ("a.csv", CLEAN + "3,,,2027-02-30,\n", 'line 4, column "day"'),
+        ("a.csv", CLEAN + "1.23457E+12,,,,\n", "has lost its last digits"),
+        ("a.csv", CLEAN + "3,Bolt\n", 'line 4, column "amount": the row ends here'),
+        ("a.csv", CLEAN + "3,Bolt, Ltd,1,2027-01-01,Y\n", "line 4: 6 values for 5 columns"),
+        ("a.csv", CLEAN + '3,"Bolt,,,\n', "line 4: unexpected end of data"),
+        ("a.csv", CLEAN.encode("cp1252"), "line 2: it is not utf-8; set <encoding>"),
+        ("a.csv", f"Payments of May\n{CLEAN}", "for a title set <skip_lines>"),
+        ("a.csv", "id,amout\n1,2\n", 'line 1, column "amout": the table t has no such column; did you mean "amount"?'),
+        ("a.jsonl", '{"id":1}\n\n[2]\n', "a.jsonl, line 3: each line must be one JSON object"),
+        ("a.xml", "<r><id>1</id></r>\n<r><id>x</id></r>", 'a.xml, line 2, column "id"'),
+        ("a.xml", "<a><r><id>1</id></r>\n<s><id>2</id></s></a>", "line 2: <s> stands among the records <r>"),
+        ("a.xml", "<a><r><id>1</id></r>", "not well-formed"),
+        ("a.xml", '<!DOCTYPE a [<!ENTITY e SYSTEM "password">]><r><id>&e;</id></r>', "DOCTYPE"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cannot be unpacked"),
+        ("a.zip", zipped(one=CLEAN, two="id\n1\n"), "a.zip/two.csv, line 2"),
+    ]
+    for name, content, said in bad:
+        warehouse.put(name, content)
+        outcome = warehouse.perform(import_(name))
+        assert (outcome.state, loaded(warehouse)) == ("failed", [])
+        assert said in outcome.reason
+
+
+def test_no_file_is_loaded_twice_under_any_name_or_packing_and_a_bad_one_holds_up_no_other(warehouse):
+    warehouse.do("CREATE TABLE u (id integer)")
+    for name, content in {"a.csv": "id\n1\n", "b.csv": "id\nx\n", "c.csv": "id\n3\n", ".d.csv": "id\n4\n"}.items():
+        warehouse.put(name, content)
+    assert warehouse.perform(import_("*", "u")).reason.endswith("loaded 2 records from 2 files")
+    warehouse.put("b.csv", "id\n2\n")
+    warehouse.put("copy.csv.zip", zipped(copy="id\n1\n"))
+    assert (
+        warehouse.perform(import_("*", "u")).reason
+        == "loaded 1 record from 1 file; left out 3 files that had been loaded before"
+    )
+    assert warehouse.perform(import_("*", "u"), File=f"{OUT}a.csv").outputs == {"Files": [], "Records": 0}
+    assert warehouse.rows("SELECT * FROM u ORDER BY id") == [(1,), (2,), (3,)]
+    assert warehouse.perform(import_("copy.csv.zip", "u", load_copies="true")).outputs["Records"] == 1
+
+
+@pytest.mark.parametrize(
+    ("manifest", "said"),
+    [
+        ('{"files": [{"name": "a.csv", "records": 3}]}', "records is 2, and not 3"),
+        ('{"files": [{"name": "a.csv", "sha256": "00"}]}', "sha256 is"),
+        ('{"files": [{"name": "a.csv"', "is not JSON"),
+        ('{"files": []}', "no manifest beside a.csv lists it"),
+    ],
+)
+def test_a_file_is_held_to_its_manifest(warehouse, manifest, said):
+    warehouse.put("a.csv", CLEAN)
+    warehouse.put("IN_1.manifest.json", manifest)
+    assert said in warehouse.perform(import_("a.csv", manifestOption="Y" if "[]" in manifest else "N")).reason
+    assert loaded(warehouse) == []
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_an_archive_past_its_size_is_refused(warehouse):
+    warehouse.put("a.csv.gz", gzip.compress(b"\n" * 2**24) * 1000)
+    warehouse.put("b.zip", zipped(b=CLEAN * 100))
+    for name in ("a.csv.gz", "b.zip"):
+        assert "unpacks to more than 1,024 bytes" in warehouse.perform(import_(name, max_size="1 KiB")).reason
+
+
+def test_the_way_for_other_databases_loads_the_same(warehouse, monkeypatch):
+    monkeypatch.setattr(
+        Filler, "insert", lambda self, columns, values: values[0] and self._insert_anywhere(columns, values)
+    )
+    warehouse.put("a.csv", CLEAN)
+    assert (warehouse.perform(import_("a.csv")).state, loaded(warehouse)) == ("succeeded", LOADED)

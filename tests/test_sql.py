@@ -1,0 +1,163 @@
+import pytest
+
+from tests.support.site import REPOSITORY, orchestration, parameter, request
+from tests.support.waiting import free_port, until
+from tests.support.warehouse import numbers, sql
+
+DROP = "<cleanup>DROP TABLE IF EXISTS {work_table}</cleanup><cleanup>INSERT INTO cleaned VALUES (:run_id)</cleanup>"
+ENDLESS = f"SELECT count(*) FROM ({numbers(10**10)}) AS many"
+
+
+@pytest.fixture(autouse=True)
+def tables(warehouse):
+    warehouse.do("CREATE TABLE t (id integer PRIMARY KEY, name text)", "CREATE TABLE cleaned (run text)")
+
+
+def test_values_are_bound_and_colons_in_text_are_left_alone(warehouse):
+    values = (
+        parameter("id", "Id", "dynamic", as_="integer")
+        + parameter("name", "Name", "dynamic")
+        + parameter("ids", "Ids", "dynamic", as_="integer")
+    )
+    statements = (
+        "INSERT INTO t VALUES (:id, :name), (2, ' :id 100%'), (3, '') -- :none",
+        "DELETE FROM t WHERE id IN :ids",
+    )
+    hostile = "'); DROP TABLE t; -- :id %s {work_table}"
+    outcome = warehouse.perform(
+        sql(*statements, more=f"<parameters>{values}</parameters>"), Id="1", Name=hostile, Ids=["3", "4"]
+    )
+    assert (outcome.outputs, warehouse.rows("SELECT * FROM t ORDER BY id")) == (
+        {"Rows": 4},
+        [(1, hostile), (2, " :id 100%")],
+    )
+
+
+def test_a_failure_rolls_back_everything_and_is_cleaned_up(warehouse):
+    statements = "CREATE TABLE kept (i integer)", "INSERT INTO t VALUES (1, 'a')", "INSERT INTO t VALUES (1, 'b')"
+    outcome = warehouse.perform(sql(*statements, more=DROP))
+    assert (outcome.state, outcome.reason[:18], outcome.is_clean) == ("failed", "statement 3 failed", True)
+    assert (warehouse.tables(), warehouse.rows("SELECT * FROM t"), warehouse.rows("SELECT * FROM cleaned")) == (
+        ["cleaned", "t"],
+        [],
+        [("7",)],
+    )
+    assert warehouse.perform(sql("VACUUM", attributes='transaction="false"')).state == "succeeded"
+
+
+def test_a_retry_leaves_out_the_groups_that_have_committed(warehouse, local):
+    groups = "".join(
+        f'<group name="{name}"><statement>INSERT INTO {name} VALUES (1, :run_id)</statement></group>' for name in "tu"
+    )
+    local.serve(warehouse.parts, orchestration("JOB", sql(more=groups, attributes='parallel="2"')))
+    [run] = local.json("start", "JOB", "--wait", exit_code=1)
+    assert "group u: statement 1 failed" in run["reason"]
+    warehouse.do("CREATE TABLE u (id integer, name text)")
+    local.cli("retry", 1)
+    assert (local.ended()[0]["state"], warehouse.rows("SELECT * FROM t UNION ALL SELECT * FROM u")) == (
+        "succeeded",
+        [(1, "1")] * 2,
+    )
+
+
+@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+def test_groups_run_together_up_to_their_limit(warehouse):
+    busy = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'"
+    group = (
+        '<group name="g{0}"><statement>SELECT pg_sleep(0.3)</statement>'
+        "<statement>INSERT INTO t SELECT {0}, ({1})::text</statement></group>"
+    )
+    groups = "".join(
+        group.format(number, busy.replace("state = 'active'", "xact_start IS NOT NULL")) for number in range(4)
+    )
+    assert warehouse.perform(sql(more=groups, attributes='parallel="2"')).state == "succeeded"
+    assert warehouse.rows("SELECT max(name) FROM t") == [("2",)]
+
+
+def test_cleanup_follows_a_cancellation_and_a_timeout_and_both_are_rolled_back(warehouse, local):
+    statements = "INSERT INTO t VALUES (1, 'a')", ENDLESS
+    local.serve(
+        warehouse.parts,
+        orchestration("JOB", sql(*statements, more=DROP)),
+        orchestration("BRIEF", sql(*statements, more=DROP, attributes='timeout="PT3S"')),
+    )
+    local.cli("start", "JOB")
+    until(lambda: local.json("threads", "--in-progress"))
+    local.cli("cancel", 1)
+    until(lambda: warehouse.rows("SELECT * FROM cleaned"))
+    local.cli("start", "BRIEF")
+    until(lambda: len(warehouse.rows("SELECT * FROM cleaned")) == 2)
+    assert [(run["state"], run["reason"].endswith("rolled back")) for run in local.runs()] == [
+        ("cancelled", True),
+        ("failed", True),
+    ]
+    assert (warehouse.rows("SELECT * FROM t"), [each["state"] for each in local.json("threads")]) == (
+        [],
+        ["stopped"] * 2,
+    )
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_a_database_that_is_away_keeps_its_runs_queued(warehouse, local):
+    away = warehouse.parts.replace("sqlite:///warehouse.db", f"postgresql://loader@127.0.0.1:{free_port()}/none")
+    local.serve(away, orchestration("JOB", sql("INSERT INTO t VALUES (1, 'a')")))
+    local.send(request())
+    until(lambda: local.count("state = 'queued' AND reason LIKE '%cannot connect to the database%'"))
+    local.edit(warehouse.parts, orchestration("JOB", sql("INSERT INTO t VALUES (1, 'a')")))
+    local.clock.jump(seconds=10)
+    assert [(run["state"], run["attempts"]) for run in local.ended()] == [("succeeded", 1)]
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        (orchestration("JOB", sql("SELECT :low")), ":low is no parameter"),
+        (orchestration("JOB", sql("SELECT * FROM {table}")), "nothing is pasted into SQL"),
+        (orchestration("JOB", sql("DELETE FROM t; COMMIT")), "commits the transaction itself"),
+        ('<Database name="x"><url>postgresql://me:hunter2@host/db</url></Database>', "holds a password"),
+    ],
+)
+def test_check_names_what_is_wrong_with_sql(warehouse, local, parts, said):
+    [problem] = local.problems(warehouse.parts, parts)
+    assert (said in problem, "hunter2" in problem) == (True, False)
+
+
+def test_the_example_of_a_slowly_changing_dimension_gives_the_same_when_it_is_reloaded(warehouse, local, monkeypatch):
+    moment = "timestamp" if warehouse.is_postgres else "text"
+    changes = f"id integer, changed {moment}, name text, tier text, phone text"
+    warehouse.do(
+        f"CREATE TABLE account_changes ({changes})",
+        f"CREATE TABLE account_staging ({changes}, slice_end {moment})",
+        f"CREATE TABLE dim_account (id integer, name text, tier text, valid_from {moment}, valid_to {moment})",
+        "INSERT INTO account_changes VALUES (1, '2026-12-01 09:00:00', 'Acme', "
+        "NULL, '1'), (1, '2026-12-02 09:00:00', 'Acme', NULL, '2'),"
+        " (1, '2026-12-03 00:00:00', 'Acme', 'gold', '2'), (1, '2026-12-03 18:00:00', "
+        "'Acme', NULL, '2'), (2, '2026-12-10 09:00:00', 'Bolt', 'tin', '3')",
+    )
+    monkeypatch.setenv("WAREHOUSE_URL", warehouse.url)
+    example = (REPOSITORY / "config" / "examples" / "scd2.xml").read_text()
+    local.put(
+        "orchestration.xml",
+        example.replace(
+            '<Database name="warehouse">',
+            '<Secret name="s" file="password"/><Database name="warehouse" secret="s">'
+            if warehouse.is_postgres
+            else '<Database name="warehouse">',
+        ),
+    )
+    local.clock.set("2026-12-12T12:00")
+    local.serve()
+    for runs in (11, 13):
+        assert {run["state"] for run in local.ended(runs)} == {"succeeded"}
+        found = warehouse.rows("SELECT id, tier, valid_from, valid_to FROM dim_account ORDER BY id, valid_from")
+        assert [(id_, tier, str(start)[8:13], end and str(end)[8:13]) for id_, tier, start, end in found] == [
+            (1, None, "01 09", "03 00"),
+            (1, "gold", "03 00", "03 18"),
+            (1, None, "03 18", None),
+            (2, "tin", "10 09", None),
+        ]
+        if runs == 11:
+            assert warehouse.rows("SELECT id FROM account_staging") == [(2,)]
+            local.cli("slices", "reload", "DIM_ACCOUNT", "--from", "2026-12-02", "--to", "2026-12-04")
+    assert not [name for name in warehouse.tables() if name.startswith("work")]
