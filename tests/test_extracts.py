@@ -130,6 +130,12 @@ def test_a_failure_leaves_the_old_file_as_it_was(warehouse, query, name, options
     assert said in outcome.reason
 
 
+@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+def test_a_query_that_fails_half_way_publishes_nothing(warehouse):
+    outcome = warehouse.perform(extract("SELECT 1 / (9000 - i) AS a FROM generate_series(1, 10000) AS i", "a.csv"))
+    assert (outcome.reason, "a.csv" in warehouse.names()) == ("the query failed: division by zero", False)
+
+
 def test_for_a_spreadsheet_text_cannot_become_a_formula(warehouse):
     warehouse.perform(extract("SELECT '=1+1' AS a, '-5' AS b, '@x' AS c", "a.csv", for_spreadsheet="true"))
     assert (warehouse.folder / "a.csv").read_text() == "\ufeffa,b,c\n'=1+1,-5,'@x\n"

@@ -104,6 +104,21 @@ def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(wareho
         assert said in outcome.reason
 
 
+def test_plain_lines_and_odd_ones_mix_in_a_long_file(warehouse):
+    rows = [f'{number},"a ""b"", c",{number}.5,2027-01-31,true\r\n' for number in range(5000)]
+    rows[1999], rows[2500], rows[3500] = '1999,"x\ny",,,\n', ",,,,\r\n", '3500,"","1,000.5",,Y\r\n'
+    head = CLEAN.partition("\n")[0] + "\r\n"
+    warehouse.put(
+        "bad.csv", head + "".join(rows) + "5000,,,2027-02-30,\r\n" + "".join(f"{n},,,,\r\n" for n in range(6000, 8000))
+    )
+    assert 'line 5003, column "day"' in warehouse.perform(import_("bad.csv")).reason
+    warehouse.put("a.csv", head + "".join(rows))
+    assert warehouse.perform(import_("a.csv")).outputs["Records"] == 4999
+    found = {row[0]: row[1:] for row in loaded(warehouse)}
+    assert (len(found), found[0], found[4999][1]) == (4999, ('a "b", c', 0.5, "2027-01-31", True), 4999.5)
+    assert (found[1999][0], found[3500]) == ("x\ny", (None, 1000.5, None, True))
+
+
 def test_no_file_is_loaded_twice_under_any_name_or_packing_and_a_bad_one_holds_up_no_other(warehouse):
     warehouse.do("CREATE TABLE u (id integer)")
     for name, content in {"a.csv": "id\n1\n", "b.csv": "id\nx\n", "c.csv": "id\n3\n", ".d.csv": "id\n4\n"}.items():

@@ -12,6 +12,7 @@ from sqlalchemy import Column, types
 from orchestrator.model.problems import quoted
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), "1") | dict.fromkeys(("false", "f", "no", "n", "0"), "0")
+_WHOLE = "-?[0-9]{1,18}+"
 _SPACES = " \u00a0\u202f'"
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 
@@ -36,19 +37,23 @@ class CellType:
     in_python: Callable[[Any], Any] = lambda value: value
     """For a driver that does not read text."""
     is_text: bool = False
+    plain: str | None = None
+    """The pattern of a value that PostgreSQL reads as `convert` would, or else refuses."""
 
 
 def cell_type(column: Column[Any], decimal: str, layout: str | None) -> CellType:
     match column.type:
         case types.Boolean():
-            return CellType(_all("[01]"), _truth, lambda text: text == "1")
+            return CellType(_all("[01]"), _truth, lambda text: text == "1", plain="true|false|[01tf]")
         case types.Integer():
-            return CellType(_all("-?[0-9]{1,18}+"), lambda text: _whole(text, decimal), int)
+            return CellType(_all(_WHOLE), lambda text: _whole(text, decimal), int, plain=_WHOLE)
         case types.Numeric() | types.Float():
-            is_ready = _all(r"-?[0-9]++(?:\.[0-9]++)?+" if decimal == "." else "-?[0-9]++")
-            return CellType(is_ready, lambda text: _number(text, decimal), Decimal)
+            plain = r"-?[0-9]++(?:\.[0-9]++)?+" if decimal == "." else _WHOLE
+            return CellType(_all(plain), lambda text: _number(text, decimal), Decimal, plain=plain)
         case types.DateTime():
-            return _temporal(r"[0-9-]{10}[T ][0-9:]{8}[0-9.:+Z-]*+", datetime.fromisoformat, layout, is_day=False)
+            return _temporal(
+                r"[0-9]{4}-[0-9-]{5}[T ][0-9:]{8}[0-9.:+Z-]*+", datetime.fromisoformat, layout, is_day=False
+            )
         case types.Date():
             return _temporal(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", date.fromisoformat, layout, is_day=True)
         case types.LargeBinary():
@@ -132,4 +137,4 @@ def _temporal(pattern: str, parse: Callable[[str], Any], layout: str | None, *, 
             raise ValueError(f"{quoted(text)} has a time of day, which this column cannot keep")
         return moment.date().isoformat() if is_day else moment.isoformat(" ")
 
-    return CellType(is_ready, convert, parse)
+    return CellType(is_ready, convert, parse, plain=None if layout else pattern)

@@ -9,7 +9,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -124,16 +124,13 @@ class _Extract:
         thread = Thread(number, f"{self._names[number - 1]} #{number}", ThreadState.RUNNING)
         self._link.note(thread)
         records, noted_at = 0, time.monotonic()
+        path = self._workshop / str(number)
         try:
-            stream = Stream(connection, share, self._order.query, self._layout)
-            writer = writer_for(self._layout, stream.names)
-            path = self._workshop / str(number)
-            with (
-                open(path, "w", encoding="utf-8", newline="")
-                if self._is_joined
-                else self._file(path, number, writer) as file
-            ):
-                for text, count in stream.texts(writer):
+            with ExitStack() as stack:
+                stream = stack.enter_context(closing(Stream(connection, share, self._order.query, self._layout)))
+                writer = writer_for(self._layout, stream.names)
+                file = stack.enter_context(_part(path) if self._is_joined else self._file(path, number, writer))
+                for text, count in stack.enter_context(closing(stream.texts(writer))):
                     if self._has_failed:
                         return thread, writer
                     file.write(text)

@@ -1,7 +1,8 @@
 """Puts batches of a file into a table, by the fastest way that its database has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from sqlalchemy import Column, Connection, MetaData, Table, inspect
@@ -9,7 +10,7 @@ from sqlalchemy import Column, Connection, MetaData, Table, inspect
 from orchestrator.data.cells import CellType, cell_type
 from orchestrator.data.databases import is_psycopg
 from orchestrator.data.layouts import Layout
-from orchestrator.data.reading import BadLine, Batch
+from orchestrator.data.reading import BadLine, Batch, PlainCsv
 from orchestrator.model.markup import local_name
 from orchestrator.model.problems import Refusal, hint, quoted
 
@@ -47,6 +48,8 @@ class Filler:
             formats[column.name if column is not None else ""] = each.format
         self._types = {each.name: cell_type(each, layout.decimal, formats.get(each.name)) for each in table.columns}
         self._plans: dict[tuple[str, ...], list[tuple[int, Column[Any]]]] = {}
+        self._stream: ExitStack | None = None
+        self._copying: tuple[str, Any] | None = None
 
     def is_known(self, name: str) -> bool:
         return _folded(name) in self._loose
@@ -96,23 +99,65 @@ class Filler:
             raise BadLine(batch.line_of(len(values)), str(error), local_name(batch.names[position])) from None
         return values
 
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Meanwhile PostgreSQL works on one batch while the next is read. An error then does not say in which."""
+        with ExitStack() as self._stream:
+            try:
+                yield
+            finally:
+                self._stream = self._copying = None
+
+    def plain_line(self, names: tuple[str, ...], delimiter: str) -> str | None:
+        columns = [column for _, column in self._plan(Batch(names, [], lambda _: 1))]
+        if not self._stream or len(columns) < max(len(names), 2):
+            return None
+        sign, cells = re.escape(delimiter), []
+        for column in columns:
+            kind = self._types[column.name]
+            plain = rf'[^"{sign}\r\n\0]++|"(?:[^"\r\n\0]++|"")++"' if kind.is_text else kind.plain
+            if not plain or delimiter in "+-: ":
+                return None
+            cells.append(f"(?:{plain}){'?+' * bool(column.nullable)}")
+        return rf'(?![{sign}" \t]*+\r?\n){sign.join(cells)}'
+
+    def take(self, batch: Batch | PlainCsv) -> int:
+        """Returns the number of its rows."""
+        if isinstance(batch, Batch):
+            self.insert(*self.prepared(batch))
+            return len(batch.cells) // (len(batch.names) or 1)
+        columns = [column for _, column in self._plans[batch.names]]
+        self._copy(columns, f"(FORMAT csv, DELIMITER E'\\x{ord(batch.delimiter):02x}')", batch.text)
+        return batch.count
+
     def insert(self, columns: Sequence[Column[Any]], values: list[list[Any]]) -> None:
         if not values or not values[0]:
             return
-        preparer = self._connection.dialect.identifier_preparer
-        target = f"{preparer.format_table(self._table)} ({', '.join(map(preparer.format_column, columns))})"
         if is_psycopg(self._connection):
-            self._copy(target, values)
+            self._copy(columns, "", "\n".join(map("\t".join, zip(*map(_for_copy, values), strict=True))) + "\n")
         elif self._connection.dialect.driver == "pysqlite":
-            self._insert_at_once(target, values)
+            self._insert_at_once(self._target(columns), values)
         else:
             self._insert_anywhere(columns, values)
 
-    def _copy(self, target: str, values: list[list[Any]]) -> None:
-        lines = map("\t".join, zip(*map(_for_copy, values), strict=True))
+    def _target(self, columns: Sequence[Column[Any]]) -> str:
+        preparer = self._connection.dialect.identifier_preparer
+        return f"{preparer.format_table(self._table)} ({', '.join(map(preparer.format_column, columns))})"
+
+    def _copy(self, columns: Sequence[Column[Any]], options: str, text: str) -> None:
+        command = f"COPY {self._target(columns).replace('%%', '%')} FROM STDIN {options}"
         driver: Any = self._connection.connection.driver_connection
-        with driver.cursor() as cursor, cursor.copy(f"COPY {target.replace('%%', '%')} FROM STDIN") as copy:
-            copy.write("\n".join(lines) + "\n")
+        if not self._stream:
+            with driver.cursor() as cursor, cursor.copy(command) as copy:
+                copy.write(text)
+            return
+        if not self._copying or self._copying[0] != command:
+            self._stream.close()
+            self._copying = (
+                command,
+                self._stream.enter_context(self._stream.enter_context(driver.cursor()).copy(command)),
+            )
+        self._copying[1].write(text)
 
     def _insert_at_once(self, target: str, values: list[list[Any]]) -> None:
         """One statement with many rows, which SQLite takes at twice the rate of `executemany`."""

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,7 +12,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from orchestrator.data.addresses import Entry
 from orchestrator.data.archives import Content, content_of
-from orchestrator.data.databases import connected, errors_of
+from orchestrator.data.databases import connected, errors_of, is_psycopg
 from orchestrator.data.failures import said_by
 from orchestrator.data.filling import Filler, find_table
 from orchestrator.data.manifests import Manifests, check_fact, check_stored
@@ -127,7 +128,7 @@ class _Import:
             is_stamped = bool(self._noted_as(by_stamp))
             self._link.note(thread)
             if is_new := self._enter(by_content, name):
-                thread = self._fill(content, thread)
+                thread = self._fill_quickly(content, thread) or self._fill(content, thread)
             else:
                 self._link.log(f"{name} was loaded before, as {self._noted_as(by_content)}")
         if listing and is_new:
@@ -141,23 +142,31 @@ class _Import:
         self._link.note(replace(thread, state=ThreadState.DONE))
         return thread.records if is_new else None
 
+    def _fill_quickly(self, content: Content, thread: Thread) -> Thread | None:
+        """None if the database objects, which the careful way then traces to its row."""
+        if is_psycopg(self._connection):
+            with suppress(*errors_of(self._connection)), self._connection.begin_nested(), self._filler.streaming():
+                return self._fill(content, thread, doubted=0)
+        return None
+
     def _fill(self, content: Content, thread: Thread, doubted: int | None = None) -> Thread:
         """When the database refuses a batch, the file is loaded once more up to there, to find the row."""
         records, position, noted_at = 0, 0, time.monotonic()
         for member in content.members:
             try:
-                for batch in batches_in(member, self._order.layout, self._filler.is_known):
+                for batch in batches_in(member, self._order.layout, self._filler):
                     position += 1
-                    if position == doubted:
+                    if position == doubted and isinstance(batch, Batch):
                         self._find_the_row(batch)
-                    self._filler.insert(*self._filler.prepared(batch))
-                    records += len(batch.cells) // (len(batch.names) or 1)
+                    records += self._filler.take(batch)
                     if time.monotonic() - noted_at > _NOTE_SECONDS:
                         self._link.note(replace(thread, records=records))
                         noted_at = time.monotonic()
             except BadLine as error:
                 raise Refusal(f"{member.label}, {error}") from None
             except errors_of(self._connection) as error:
+                if doubted == 0:
+                    raise
                 self._connection.rollback()
                 if doubted is None:
                     self._connection.begin()

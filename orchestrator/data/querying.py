@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from itertools import islice, pairwise
+from select import select as wait_until_readable
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Select, column, false, func, literal_column, select
@@ -90,7 +91,22 @@ class Stream:
         command = f"COPY ({compiled}) TO STDOUT (FORMAT csv, DELIMITER %(copy_delimiter)s)"
         driver: Any = self._connection.connection.driver_connection
         values = {**compiled.params, "copy_delimiter": self._layout.delimiter or ","}
-        with driver.cursor() as cursor, cursor.copy(command, values) as copy:
-            lines = iter(copy)
+        with driver.cursor() as cursor, cursor.copy(command, values):
+            lines = _copy_lines(driver.pgconn)
             while batch := list(islice(lines, _BATCH)):
                 yield b"".join(batch).decode(driver.info.encoding), len(batch)
+
+
+def _copy_lines(libpq: Any) -> Iterator[memoryview]:
+    """Straight from libpq, since psycopg's own iteration costs more for each row than the server does."""
+    from psycopg import errors, pq
+
+    while (taken := libpq.get_copy_data(1))[0] >= 0:
+        if taken[0]:
+            yield taken[1]
+        else:
+            wait_until_readable([libpq.socket], [], [])
+            libpq.consume_input()
+    for result in list(iter(libpq.get_result, None)):
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise errors.error_from_result(result)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, chain, groupby, islice, pairwise
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import msgspec
 from lxml import etree
@@ -34,15 +35,32 @@ class Batch:
     """Whether the format has a null of its own, so that empty text is not one."""
 
 
+@dataclass(frozen=True)
+class PlainCsv:
+    """Lines that are all as their columns' types want them, so that the database can read them itself."""
+
+    names: tuple[str, ...]
+    delimiter: str
+    text: str
+    count: int
+
+
+class Taker(Protocol):
+    def is_known(self, name: str) -> bool: ...
+
+    def plain_line(self, names: tuple[str, ...], delimiter: str) -> str | None:
+        """The pattern of a line that it takes unparsed, if it takes any."""
+
+
 class BadLine(Exception):
     def __init__(self, line: int, text: str, column: str | None = None) -> None:
         super().__init__(f"line {line}{f', column {quoted(column)}' if column else ''}: {text}")
 
 
-def batches_in(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> Iterator[Batch]:
+def batches_in(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | PlainCsv]:
     readers = {FileFormat.CSV: _csv, FileFormat.FIXED: _fixed, FileFormat.JSONL: _json_lines, FileFormat.XML: _xml}
     try:
-        yield from readers[member.format](member, layout, is_known)
+        yield from readers[member.format](member, layout, taker)
     except UnicodeError:
         with _text(member, layout, errors="surrogateescape" if "utf-8" in layout.encoding else "replace") as file:
             line = next((number for number, text in enumerate(file, 1) if re.search("[\udc80-\udcff\ufffd]", text)), 1)
@@ -56,7 +74,8 @@ def _text(member: Member, layout: Layout, errors: str = "strict") -> Iterator[IO
         yield file
 
 
-def _csv(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> Iterator[Batch]:
+def _csv(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | PlainCsv]:
+    is_known = taker.is_known
     csv.field_size_limit(LINE_LIMIT)
     with _text(member, layout) as file:
         numbered = islice(enumerate(file, 1), layout.skip_lines, None)
@@ -66,7 +85,9 @@ def _csv(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> Ite
             (number, first), delimiter = next(filled, (0, "")), said[1]
         delimiter = delimiter or max(_DELIMITERS, key=lambda each: _fitness(first, each, layout, is_known))
         is_spaced = first.count(f"{delimiter} ") == first.count(delimiter) > 0
-        reader = csv.reader(chain([first], file), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
+        parse = partial(csv.reader, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
+        source = chain([first], file)
+        reader = parse(source)
         above = number - 1
         try:
             names = tuple(next(reader, ()) if layout.has_header else (each.header for each in layout.columns))
@@ -74,8 +95,18 @@ def _csv(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> Ite
                 ways_out = "for a title set <skip_lines>, for none <header>false</header>, or else <delimiter>"
                 raise BadLine(number, f"{quoted(first.strip())} names no column of the table; {ways_out}")
             yield Batch(names, [], lambda _: number)
+            line = None if is_spaced else taker.plain_line(names, delimiter)
+            is_plain = re.compile(rf"(?:{line}\r?\n)*+").fullmatch if line else None
             while True:
                 start = above + reader.line_num + 1
+                if is_plain and (lines := list(islice(source, BATCH))):
+                    text, above = "".join(lines), start - 1
+                    if is_plain(text):
+                        yield PlainCsv(names, delimiter, text, len(lines))
+                        reader, above = parse(source), above + len(lines)
+                        continue
+                    # That many rows take at least these lines.
+                    reader = parse(chain(lines, source))
                 if not (rows := list(islice(reader, BATCH))):
                     return
                 yield _csv_batch(names, rows, start)
@@ -180,9 +211,9 @@ def _alike(records: Iterable[Record]) -> Iterator[Batch]:
             yield Batch(names, list(chain.from_iterable(map(dict.values, values))), lines.__getitem__, has_nulls=True)
 
 
-def _xml(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> Iterator[Batch]:
+def _xml(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]:
     try:
-        if tag := _record_tag(member, layout, is_known):
+        if tag := _record_tag(member, layout, taker.is_known):
             yield from _alike(_records(member, layout, tag))
     except etree.XMLSyntaxError as error:
         cause = error.msg.rsplit(", line ", 1)[0].replace("whole-file", "the end of the file")
