@@ -76,7 +76,12 @@ def _ours(site: Site, identifier: str, rows: int) -> float:
     [run] = site.json("start", identifier, "--wait")
     if run["outputs"]["Records"] != str(rows):
         sys.exit(f"{identifier} did not move {rows} rows: {run}")
-    return (datetime.fromisoformat(run["ended_at"]) - datetime.fromisoformat(run["started_at"])).total_seconds()
+    began, ended = _span(run)
+    return ended - began
+
+
+def _span(run: dict[str, Any]) -> list[float]:
+    return [datetime.fromisoformat(run[name]).timestamp() for name in ("started_at", "ended_at")]
 
 
 def _round(site: Site, warehouse: Warehouse, connect: Callable[[], Any], rows: int) -> tuple[float, ...]:
@@ -120,7 +125,9 @@ def measure(name: str, url: str | None, rows: int, rounds: int) -> None:
         warehouse.do("DROP TABLE IF EXISTS orchestrator_imports")
         for identifier in ("OUT", "IN"):
             _ours(site, identifier, rows * 10)
-        latest = max(arrived - due for due, arrived in nginx.timed_arrivals()[1:])
+        spans = [_span(run) for identifier in ("OUT", "IN") for run in site.runs(identifier)]
+        meanwhile = [(due, came) for due, came in nginx.timed_arrivals() if any(a <= due <= b for a, b in spans)]
+        latest = max(came - due for due, came in meanwhile)
         ratios = " | ".join(f"{ours:.2f} s, {ours / plain:.2f}" for plain, ours in (times[:2], times[2:]))
         print(
             f"| {name} | {ratios} | {memory:.0f}, {_workers_peak(node.pid):.0f} | {latest * 1000:.0f} ms |", flush=True
