@@ -11,7 +11,9 @@ from tests.support.site import DATA, REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 ROOT = "BatchOrchestration"
-TOP_LEVEL = re.compile(rf"<({ROOT}|Orchestration|Endpoint|Secret|Variable|Calendar|Schedule)[\s/>]")
+TOP_LEVEL = re.compile(
+    rf"<({ROOT}|Orchestration|Endpoint|Secret|Variable|Calendar|Schedule|Batch|Database|Storage|Instance|Alert)[\s/>]"
+)
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -39,7 +41,7 @@ def configuration_of(page):
 def files_named_by(root):
     """A stand-in for each. Every WSDL is the tests' own, so examples use its operations."""
     files = {}
-    for flow in root.iter("flow"):
+    for flow in root.iter("flow", "before", "after"):
         name, _, function = flow.text.strip().rpartition(":")
         files[name] = files.get(name, "") + f"def {function}(context): ...\n"
     for name in (each.text.strip() for each in root.iter("wsdl")):
