@@ -21,6 +21,7 @@ from orchestrator.engine.node import Node
 from orchestrator.engine.pruner import prune
 from orchestrator.engine.relay import Relay
 from orchestrator.engine.reloader import Reloader
+from orchestrator.engine.supervisor import Supervisor
 from orchestrator.engine.working import Working
 from orchestrator.model.problems import Refusal
 from orchestrator.revision.compiler import Compilation
@@ -76,7 +77,7 @@ class Daemon:
             if self.listener:
                 from orchestrator.web.server import serving
 
-                await stack.enter_async_context(serving(self.listener, node, lease, self.compilation.snapshot.root))
+                await stack.enter_async_context(serving(self.listener, node, lease, reloader))
             await self._work(stack, node, lease, reloader)
         node.journal.sum_up()
         log.info("node.stopped", node=node.id)
@@ -84,6 +85,7 @@ class Daemon:
             raise self._failure
 
     async def _work(self, stack: AsyncExitStack, node: Node, lease: Lease, reloader: Reloader) -> None:
+        supervisor = Supervisor()
         carriers: list[Relay | BrokerIntake | EmbeddedIntake] = [Relay(node, self.broker)] if self.broker else []
         working = None
         if Role.FLOWS in self.roles:
@@ -103,7 +105,9 @@ class Daemon:
         node.tell(is_ready=True)
         log.info("node.ready", node=node.id, revision=node.revision_id, transport=str(self.broker or EMBEDDED))
 
+        self._start(stack, node, supervisor.keep_informed)
         await self._stopping.wait()
+        supervisor.tell("STOPPING=1")
         log.info("node.draining", seconds=self.drain_seconds)
         node.tell(is_ready=False)
         for source in sources:

@@ -56,6 +56,7 @@ def compile_command(settings: Command, scope: Scope) -> LocalAction | None:
 
     def task(job: Job) -> CommandTask:
         environment = {each.name: text_of(each, job) for each in variables}
+        environment |= {"TRACEPARENT": job.context["traceparent"]} if "traceparent" in job.context else {}
         arguments = tuple(template.fill(job) for template in templates)
         return CommandTask(arguments, os.path.abspath(directory), environment, hidden, settings.succeeds_on or (0,))
 

@@ -19,7 +19,7 @@ from orchestrator.model.runs import Job, State, Thread, ThreadState
 from orchestrator.model.tasks import Task
 from orchestrator.secrets.vault import Reference, Unreadable
 
-FLOW_LANE, COMMAND_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "job "
+FLOW_LANE, COMMAND_LANE, MAIL_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "mail ", "job "
 WORKER_LIMIT = 64
 """How many of them one node runs at once."""
 _USUAL_CONCURRENCY = 4
@@ -114,7 +114,7 @@ class LocalAction:
         except Unmappable as refusal:
             return Outcome(State.FAILED, str(refusal), is_final=True, is_clean=True)
         # All runs spare a server that refuses, or a backlog could lock the account. A new password ends that.
-        servers = self.places, tuple(secrets[each.name] for each in self.secrets)
+        servers = self.places or self.lane.name, tuple(secrets[each.name] for each in self.secrets)
         until, why = tools.workers.resting.get(servers, (0.0, ""))
         if (left := until - time.monotonic()) > 0:
             return Outcome(State.QUEUED, why, again_in=min(left, _SECRET_WAIT_SECONDS))

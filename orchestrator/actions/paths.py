@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from orchestrator.model.problems import Refusal, quoted
+
 Path = tuple[str | int, ...]
 """Names, and positions in lists counted from 1. The empty path is the whole message."""
 
@@ -98,3 +100,19 @@ def clashes(paths: Sequence[Path]) -> Iterator[tuple[int, str]]:
             else:
                 continue
             break
+
+
+def fields_from_paths(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """As a person gives them: `a/b` nests, and a name that is given twice makes a list."""
+    values: dict[Path, list[str]] = {}
+    for name, value in given:
+        try:
+            if not (path := parse_path(name)) or isinstance(path[0], int):
+                raise ValueError
+        except ValueError:
+            raise Refusal(f"{quoted(name)} cannot be the FIELD of FIELD=VALUE, as in StartDate=2027-01-31") from None
+        values.setdefault(path, []).append(value)
+    for number, text in clashes(list(values)):
+        raise Refusal(f'the field "{show_path(list(values)[number])}" {text}')
+    fields: dict[str, Any] = nest((path, some if some[1:] else some[0]) for path, some in values.items())
+    return fields

@@ -108,8 +108,8 @@ class Connection:
         await line.until(line.opened)
         return line
 
-    async def ensure_queue(self, name: str) -> int:
-        """Uses the queue as someone else declared it, or declares it. Returns how many messages wait in it."""
+    async def ensure_queue(self, name: str) -> tuple[int, int]:
+        """Uses the queue as someone else declared it, or declares it. Counts its messages and its readers."""
         try:
             return await self._declare(name, passive=True)
         except BrokerError as error:
@@ -117,13 +117,13 @@ class Connection:
                 raise
         return await self._declare(name, durable=True, arguments=self._broker.queue_arguments)
 
-    async def _declare(self, name: str, **options: Any) -> int:
+    async def _declare(self, name: str, **options: Any) -> tuple[int, int]:
         # A refusal closes its channel, so each declaration has its own.
         line = await self.line()
         frame = await line.call(line.channel.queue_declare, name, **options)
         with suppress(AMQPError):
             line.channel.close()
-        return int(frame.method.message_count)
+        return frame.method.message_count, frame.method.consumer_count
 
     def _on_closed(self, _: object, cause: BaseException) -> None:
         if not self._closed.done():

@@ -9,7 +9,7 @@ from typing import Any
 from pika.exceptions import AMQPError
 
 from orchestrator.broker.connection import BrokerError, Connection, Line
-from orchestrator.model.messages import Message
+from orchestrator.model.messages import Message, traceparent_in
 
 PREFETCH = 512
 _MOST_BYTES_WAITING = 4 * 1024 * 1024
@@ -52,7 +52,7 @@ class Consumer:
 
     async def depth_of(self, queue: str) -> int:
         with self._asking():
-            return await self._connection.ensure_queue(queue)
+            return (await self._connection.ensure_queue(queue))[0]
 
     def take(self) -> tuple[list[Message], int]:
         """What has arrived, and the tag that acknowledges all of it."""
@@ -100,6 +100,7 @@ class Consumer:
                 _text(properties.reply_to),
                 _text(properties.user_id),
                 method.redelivered,
+                traceparent=traceparent_in(properties.headers.get("traceparent")) if properties.headers else None,
             )
         )
         self._last_tag = method.delivery_tag

@@ -67,6 +67,7 @@ class Publisher:
             message_id=message.message_id,
             correlation_id=message.correlation_id,
             reply_to=message.reply_to,
+            headers={"traceparent": message.traceparent} if message.traceparent else None,
         )
         try:
             line.channel.basic_publish("", message.queue, message.body, properties, mandatory=True)

@@ -1,4 +1,4 @@
-"""`user` and `token`: who may use the API."""
+"""`user` and `token`: who may use the console and the API."""
 
 import sys
 
@@ -22,7 +22,7 @@ def _password(from_stdin: bool) -> str:
 
 @click.group()
 def user() -> None:
-    """Keep the accounts of the API. There are none until you add one."""
+    """Keep the accounts of the console and the API. There are none until you add one."""
 
 
 @user.command("add")

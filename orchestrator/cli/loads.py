@@ -81,12 +81,7 @@ def verify(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
 
     proofs = prove(site.store, site.catalog, identifiers)
     for proof in proofs:
-        faults = [f"a gap from {_span(each)}" for each in proof.gaps] + [
-            f"an overlap from {_span(each)}" for each in proof.overlaps
-        ]
-        covered = f" from {_span(proof.covered)}" if proof.covered else ""
-        said = "; ".join(faults) or "no gap, no overlap"
-        report(as_json, vars(proof), f"{proof.identifier}: {counted(proof.slices, 'slice')}{covered}: {said}")
+        report(as_json, vars(proof), proof.in_words())
     if not all(proof.is_sound for proof in proofs):
         raise Refusal("`orchestrator slices reload` fills a gap.")
 

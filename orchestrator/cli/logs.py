@@ -9,29 +9,35 @@ import threading
 from contextlib import suppress
 
 import structlog
-from structlog.typing import EventDict
+from structlog.typing import EventDict, Processor
 
 from orchestrator.cli.output import harmless
 
 _MOST_LINES_WAITING = 20_000
 
 
-def configure_logs() -> None:
+def configure_logs(*, as_json: bool = False) -> None:
     # pika logs each refused connection at length, which the daemon reports in one line.
     logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
     stderr = _Stderr()
+    for_people: list[Processor] = [
+        structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S%z", utc=False),
+        _one_line,
+        structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(),
+            sort_keys=False,
+            pad_event_to=20,
+            exception_formatter=structlog.dev.plain_traceback,
+        ),
+    ]
+    for_programs: list[Processor] = [
+        structlog.processors.TimeStamper("iso"),
+        structlog.processors.format_exc_info,
+        lambda _logger, _method, event: {"run_id" if name == "run" else name: value for name, value in event.items()},
+        structlog.processors.JSONRenderer(default=str),
+    ]
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S%z", utc=False),
-            _one_line,
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(),
-                sort_keys=False,
-                pad_event_to=20,
-                exception_formatter=structlog.dev.plain_traceback,
-            ),
-        ],
+        processors=[structlog.processors.add_log_level, *(for_programs if as_json else for_people)],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda *_: stderr,
         cache_logger_on_first_use=True,

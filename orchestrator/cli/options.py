@@ -49,14 +49,18 @@ class Site:
             raise Refusal(f"there is no {self.config}; `orchestrator init` writes one, and --config names another")
         return self.config
 
-    def open_store(self, *, create: bool = False) -> "Store":
+    def open_store(self, *, create: bool = False, in_the_log: bool = False) -> "Store":
         from orchestrator.store.database import Store
 
         store = Store(self.store_location, self.clock, create=create)
         click.get_current_context().call_on_close(store.close)
         if create and not self.db:
             point_to_state_folder(as_typed(self.config))
-        if store.was_created:
+        if store.was_created and in_the_log:
+            import structlog
+
+            structlog.get_logger().info("store.created", store=store.name)
+        elif store.was_created:
             click.echo(f"Created the store {store.name}", err=True)
         return store
 
@@ -169,15 +173,10 @@ def duration(text: str, option: str) -> timedelta:
 
 def instant(text: str | None, zone: tzinfo, option: str) -> datetime | None:
     """One without an offset is local to the zone."""
-    from orchestrator.schedule.local_time import instant_of
+    from orchestrator.schedule.local_time import read_instant
 
-    if text is None:
-        return None
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
-        if not 1900 <= moment.year < 3000:
-            raise ValueError
+        return None if text is None else read_instant(text, zone)
     except ValueError:
         example = "2027-01-31, 2027-01-31T02:30 or 2027-01-31T02:30:00Z"
         raise click.BadParameter(f'"{text}" is not an instant such as {example}', param_hint=option) from None
-    return moment if moment.tzinfo else instant_of(moment.date(), moment.time(), zone)

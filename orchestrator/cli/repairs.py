@@ -1,4 +1,4 @@
-"""`retry`, `cancel` and `resolve`, on runs by number or on a filter."""
+"""`retry`, `cancel`, `resolve` and `dismiss`, on runs by number or on a filter."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -90,4 +90,13 @@ def resolve(site: Site, /, state: str, **options: Any) -> None:
     _repair(site, resolution(State(state)), **options)
 
 
-COMMANDS = (retry, cancel, resolve)
+@click.command()
+@_choosing_runs
+def dismiss(site: Site, /, **options: Any) -> None:
+    """Take failed runs off the console's list of what needs a person. They stay failed, and can still be retried."""
+    from orchestrator.operations.repairs import DISMISS
+
+    _repair(site, DISMISS, **options)
+
+
+COMMANDS = (retry, cancel, resolve, dismiss)

@@ -32,10 +32,17 @@ _PEM = click.Path(exists=True, dir_okay=False)
     metavar="HOST:PORT|off",
     envvar="ORCHESTRATOR_HTTP",
     show_envvar=True,
-    help="Where to serve the API. By default 127.0.0.1:8080, if that is free.",
+    help="Where to serve the console and the API. By default 127.0.0.1:8080, if that is free.",
 )
 @click.option("--tls-cert", type=_PEM, envvar="ORCHESTRATOR_TLS_CERT", show_envvar=True, help="Serve HTTPS with this.")
 @click.option("--tls-key", type=_PEM, envvar="ORCHESTRATOR_TLS_KEY", show_envvar=True, help="Its key, if kept apart.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar="ORCHESTRATOR_LOG_FORMAT",
+    show_envvar=True,
+)
 @with_site
 def serve(
     site: Site,
@@ -45,6 +52,7 @@ def serve(
     http: str | None,
     tls_cert: str | None,
     tls_key: str | None,
+    log_format: str,
 ) -> None:
     """Run the daemon. TERM drains, and HUP reloads."""
     import signal
@@ -59,13 +67,21 @@ def serve(
     from orchestrator.rules.nodes import Role
     from orchestrator.web.listener import listen
 
-    configure_logs()
+    configure_logs(as_json=log_format == "json")
     compilation = site.compile()
     compilation.require()
     broker = Broker(site.broker) if site.broker else None
     listener = listen(http, tls_cert, tls_key)
     roles = [Role(only)] if only else list(Role)
-    daemon = Daemon(site.open_store(create=True), compilation, broker, roles, drain, replace, listener)
+    daemon = Daemon(
+        site.open_store(create=True, in_the_log=log_format == "json"),
+        compilation,
+        broker,
+        roles,
+        drain,
+        replace,
+        listener,
+    )
     uvloop.run(daemon.run(handle_signals=True))
 
 

@@ -1,5 +1,8 @@
 """A simulated job server: SPSS over SOAP, and any REST job. It says what it receives."""
 
+import asyncio
+import time
+import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import count
@@ -17,12 +20,16 @@ class JobServer:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._numbers = count(1001)
+        self._endings: dict[str, tuple[float, dict[str, str]]] = {}
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
         """Yields its URL, on a free port of the loopback address."""
         app = web.Application()
         app.router.add_post("/process/services/ProcessManagement", self._soap)
+        app.router.add_post("/batch/jobs", self._batch_job)
+        app.router.add_get("/batch/jobs/{number}", self._batch_status)
+        app.router.add_post("/warehouse/loads", self._load)
         app.router.add_post("/{path:.*}", self._rest)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
@@ -54,6 +61,22 @@ class JobServer:
         values = " ".join(f"{each.findtext('{*}name')}={each.findtext('{*}value')}" for each in entries)
         self._say(f"job server: SOAP job {number}: {call.findtext('{*}jobLocationURI')} {values}")
         return number
+
+    async def _batch_job(self, request: web.Request) -> web.Response:
+        """Each takes a few seconds. LOAD_PRICES fails until it is retried."""
+        job, number = await request.json(), str(next(self._numbers))
+        is_broken = (job["job"], job["rerun"]) == ("LOAD_PRICES", "0")
+        ending = {"state": "ERROR", "message": "tablespace PRICES is full"} if is_broken else {"state": "DONE"}
+        self._endings[number] = time.monotonic() + 2 + zlib.crc32(job["job"].encode()) % 9, ending
+        return web.json_response({"id": number}, status=202)
+
+    async def _batch_status(self, request: web.Request) -> web.Response:
+        ends_at, ending = self._endings.get(request.match_info["number"], (0, {"state": "DONE"}))
+        return web.json_response(ending if ends_at <= time.monotonic() else {"state": "RUNNING"})
+
+    async def _load(self, request: web.Request) -> web.Response:
+        await asyncio.sleep(1)
+        return web.json_response({"rows": zlib.crc32(await request.read()) % 5000})
 
     async def _rest(self, request: web.Request) -> web.Response:
         number = next(self._numbers)

@@ -14,10 +14,13 @@ from orchestrator.broker.address import Broker
 from orchestrator.bundled import FOLDER
 from orchestrator.daemon import Daemon
 from orchestrator.demo.job_server import JobServer
+from orchestrator.demo.showcase import add_showcase, set_the_scene
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.revision.compiler import compile_file
 from orchestrator.store.database import Store
+from orchestrator.web.listener import listen
+from orchestrator.web.sessions import SIGN_IN
 
 
 async def run_demo(
@@ -34,8 +37,14 @@ async def run_demo(
                 raise Refusal(f"the example has been edited to use {real[0]}; a demo sends nothing to a real server")
             store = Store(str(config.parent / ".orchestrator" / "store.db"), Clock(), create=True)
             stack.callback(store.close)
-            say(_welcome(config, store, url))
-            daemon = Daemon(store, compilation, broker, drain_seconds=5)
+            listener = listen("127.0.0.1:0")
+            assert listener
+            say(
+                _welcome(
+                    config, store, url, f"{listener.url}{SIGN_IN}?token={set_the_scene(store, compilation.require())}"
+                )
+            )
+            daemon = Daemon(store, compilation, broker, drain_seconds=5, listener=listener)
             if seconds is not None:
                 asyncio.get_running_loop().call_later(seconds, daemon.stop)
             await daemon.run(handle_signals=True)
@@ -49,16 +58,18 @@ def _copy_example(folder: Path) -> Path:
             raise Refusal(f"{folder} is not empty; give the demo a folder of its own")
         for name in ("config", "flows", "schemas"):
             shutil.copytree(FOLDER / name, folder / name, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        add_showcase(config)
         marker.touch()
     return config
 
 
-def _welcome(config: Path, store: Store, url: str) -> str:
+def _welcome(config: Path, store: Store, url: str, link: str) -> str:
     program = Path(sys.argv[0])
     command = shlex.quote(str(program.absolute()) if program.name == "orchestrator" else "orchestrator")
     return (
         f"{'Created' if store.was_created else 'Opened'} the store {store.name}\n"
         f"A simulated job server listens on {url}\n"
+        f"\nOpen the console, which this link signs you in to:\n\n  {link}\n\n"
         "Edit the configuration while this runs, and try these in another terminal. Ctrl-C stops.\n\n"
         f"  export ORCHESTRATOR_CONFIG={shlex.quote(str(config))}\n"
         f"  {command} runs\n"

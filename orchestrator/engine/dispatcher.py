@@ -12,12 +12,14 @@ from orchestrator.engine.crew import Crew, log_internal_error
 from orchestrator.engine.gates import Gates
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node, wait_for
+from orchestrator.model.alarms import Alarm
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Claim, State, Thread
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.claims import Claimed, claim_runs
+from orchestrator.rules.incidents import Incident, is_an_alert, report
 from orchestrator.rules.outcomes import record_outcomes
 from orchestrator.rules.sweep import has_work_in_hand, runs_to_stop, sweep
 from orchestrator.rules.threads import earlier_threads, note_thread
@@ -35,6 +37,7 @@ class Dispatcher:
         self.gates = Gates(node, tools, "endpoints")
         self.cleaner = Cleaner(node, tools)
         self.is_draining = False
+        self._down: set[str] = set()
         self._node = node
         self._lease = lease
         self._tools = tools
@@ -73,6 +76,7 @@ class Dispatcher:
 
     def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
         self._tools.vault.live = revision.secrets
+        self._node.tally.count_starts(claimed.claims, self._node.clock.now())
         for claim in claimed.claims:
             self.crew.start(self._perform(claim, revision, revision_id))
         if claimed.again_in:
@@ -91,6 +95,19 @@ class Dispatcher:
         if claim.pinned_revision and outcome.state is State.QUEUED:
             outcome = replace(outcome, again_in=_RESEND_WAIT_SECONDS)
         self.crew.report(claim, outcome)
+        if self._down or outcome.trouble or outcome.retry_after:
+            await self._note_outage(claim, outcome, revision)
+
+    async def _note_outage(self, claim: Claim, outcome: Outcome, revision: Revision) -> None:
+        """Once for each outage. An alert that cannot be delivered is no news to deliver."""
+        action = revision.action(claim.identifier, claim.step)
+        name = action.lane.name if action else ""
+        if not (outcome.trouble or outcome.retry_after):
+            self._down -= {name} if outcome.state is not State.QUEUED else set()
+        elif name not in self._down and not is_an_alert(claim.context):
+            self._down.add(name)
+            incident = Incident(Alarm.ENDPOINT_DOWN, name, outcome.reason)
+            await self._node.writer.write(partial(report, found=[incident]))
 
     async def _note(self, claim: Claim, thread: Thread) -> bool:
         return await self._node.writer.write(partial(note_thread, claim=claim, thread=thread))

@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,8 @@ import structlog
 
 from orchestrator.engine.archive import Archive
 from orchestrator.engine.journal import Journal
+from orchestrator.engine.tally import Tally
+from orchestrator.model.events import Event
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.nodes import Report
@@ -47,6 +49,7 @@ class Node:
         self.clock = store.clock
         self.catalog = Catalog()
         self.journal = Journal()
+        self.tally = Tally()
         self.report = Report()
         self.report_changed = asyncio.Event()
         self.revision_id: int | None = None
@@ -97,4 +100,8 @@ class Node:
         for topic, event in self._listeners:
             if topic in tx.topics:
                 event.set()
-        self.journal.write(tx.events)
+        self.take_note(tx.events)
+
+    def take_note(self, events: Sequence[Event]) -> None:
+        self.tally.count_endings(events)
+        self.journal.write(events)

@@ -19,6 +19,7 @@ from orchestrator.rules.pauses import RESTORED
 from orchestrator.store.transaction import Topic, Transaction
 
 _REST_SECONDS = 2.0
+_LOOK_SECONDS = 10.0
 
 log = structlog.get_logger()
 
@@ -28,6 +29,7 @@ class Relay:
 
     def __init__(self, node: Node, broker: Broker) -> None:
         self.connecting = Connecting(node, broker, "publishing")
+        self._looked_at = float("-inf")
         self._node = node
         self._posted = node.listen(Topic.OUTBOX)
         self._resting_until: dict[str, float] = {}
@@ -49,6 +51,7 @@ class Relay:
                 declared_for = node.revision_id
                 await self._declare(connection, publisher)
                 self.connecting.has_tried.set()
+            await self._look_for_readers(connection)
             owner = node.id
             if messages := await node.write(partial(self._reserve, owner=owner)):
                 await self._publish(publisher, messages, owner)
@@ -65,6 +68,20 @@ class Relay:
             except BrokerError as error:
                 connection.check()
                 self._node.set_trouble(f"publishing to {queue}", str(error))
+
+    async def _look_for_readers(self, connection: Connection) -> None:
+        node = self._node
+        unread: dict[str, int] = {}
+        if node.clock.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = node.clock.monotonic()
+        for queue in await node.write(lambda _, revision: revision.external_queues):
+            try:
+                messages, consumers = await connection.ensure_queue(queue)
+                unread |= {queue: messages} if messages and not consumers else {}
+            except BrokerError:
+                connection.check()
+        node.tell(unread=unread)
 
     def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:
         if RESTORED in tx.pauses:

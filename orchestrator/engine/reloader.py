@@ -11,10 +11,12 @@ import structlog
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Snapshot
 from orchestrator.engine.node import Node
+from orchestrator.model.alarms import Alarm
 from orchestrator.model.problems import Position, Problem
 from orchestrator.revision.compiler import Compilation, compile_file
 from orchestrator.revision.revision import Revision
 from orchestrator.revision.watch import Watcher
+from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.precedence import should_apply_edit
 from orchestrator.rules.reloading import apply_revision, live_record
 from orchestrator.store.transaction import Transaction
@@ -53,6 +55,7 @@ class Reloader:
         self._latest = first
         self._memo = first.memo
         self.watcher = Watcher()
+        self.file = first.snapshot.root
 
     async def apply(self, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:
         node, compilation = self._node, self._latest
@@ -66,6 +69,9 @@ class Reloader:
             node.tell(fingerprint=revision.snapshot.fingerprint)
             if node.report.config_error:
                 log.info("config.repaired", revision=node.revision_id)
+        if compilation.error_text and compilation.error_text != node.report.config_error:
+            incident = Incident(Alarm.CONFIG_ERROR, "an edit", compilation.error_text)
+            await node.writer.write(partial(report, found=[incident]))
         node.tell(config_error=compilation.error_text or None)
 
     def _apply(self, tx: Transaction, revision: Revision, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:

@@ -1,5 +1,6 @@
 """What travels on a queue, and what it turns out to be once read."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 
@@ -8,6 +9,15 @@ from orchestrator.model.fields import Fields
 XML = "application/xml"
 JSON = "application/json"
 BODY_LIMIT = 4 * 1024 * 1024
+
+
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def traceparent_in(header: object) -> str | None:
+    """As W3C Trace Context has it. Anything else is dropped, since it goes on into a header."""
+    text = header.decode("latin-1") if isinstance(header, bytes) else header
+    return text.strip() if isinstance(text, str) and _TRACEPARENT.fullmatch(text.strip()) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,7 @@ class Message:
     redelivered: bool = False
     is_result: bool = False
     """Its queue is the asker's own, which is never declared for it."""
+    traceparent: str | None = None
 
     @property
     def is_json(self) -> bool:

@@ -115,6 +115,7 @@ class Claim:
     submission_key: str
     context: Mapping[str, str] | None
     rerun: int
+    origin: str
     pinned_revision: int | None
     """For an errand or an automatic resend: the revision of the attempt that it concerns."""
 

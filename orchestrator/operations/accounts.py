@@ -17,6 +17,8 @@ from orchestrator.store.tables import accounts, tokens
 from orchestrator.store.transaction import Row, Transaction
 
 LONGEST_PASSWORD = 1024
+SESSION = "console session"
+"""The label of the tokens that browsers hold. A new password ends them."""
 _NAME = re.compile(r"\w[\w.@+-]{0,99}")
 # Argon2id at the least cost that OWASP advises. The library's own would add 64 MB to the daemon for each login.
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
@@ -55,6 +57,7 @@ def change_account(store: Store, actor: Actor, name: str, role: AccountRole | No
             record(tx, actor, f"make {role}", f"account {name}")
         if password_hash:
             tx.change(this, password_hash=password_hash)
+            tx.change(delete(tokens).filter_by(account=name, label=SESSION))
             record(tx, actor, "set password", f"account {name}")
         return _account(existing_account(tx, name))
 

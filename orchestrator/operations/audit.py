@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import insert, select
 
 from orchestrator.store.database import Store
-from orchestrator.store.tables import audit
+from orchestrator.store.tables import ABOUT_A_BATCH, audit
 from orchestrator.store.transaction import Transaction
 
 
@@ -37,6 +37,15 @@ class Entry:
 def record(tx: Transaction, actor: Actor, action: str, *subjects: str) -> None:
     entry = {"at": tx.now, "action": action, **vars(actor)}
     tx.change_each(insert(audit), [entry | {"subject": subject} for subject in subjects])
+
+
+def entries_about_batch(store: Store, batch: str, since: datetime, until: datetime | None, limit: int) -> list[Entry]:
+    is_its_own = (audit.c.subject + ",").startswith(f"batch {batch},", autoescape=True)
+    query = select(audit).where(
+        ABOUT_A_BATCH, is_its_own, audit.c.at >= since, *([audit.c.at <= until] if until else [])
+    )
+    with store.read() as tx:
+        return [Entry(*row) for row in tx.rows(query.order_by(audit.c.id.desc()).limit(limit))]
 
 
 def latest_entries(store: Store, limit: int, before: int | None = None) -> list[Entry]:

@@ -34,11 +34,17 @@ class RunFilter:
     since: datetime | None = None
     until: datetime | None = None
     parent_id: int | None = None
+    last_id: int | None = None
+    """So that a repair takes no more than a person was shown."""
+    is_unseen: bool = False
+    """Only those that nobody has dismissed."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         identifier, state, due_at = self._columns()
         return [
             *([identifier == self.identifier] if self.identifier is not None else []),
+            *([runs.c.id <= self.last_id] if self.last_id else []),
+            *([runs.c.dismissed_by.is_(None)] if self.is_unseen else []),
             *([runs.c.parent_id == self.parent_id] if self.parent_id else []),
             *([state.in_(self.states)] if self.states else []),
             *([due_at >= self.since] if self.since else []),
@@ -80,6 +86,8 @@ class Run:
     business_date: str | None
     slice_start: str | None
     slice_end: str | None
+    overdue_since: datetime | None
+    dismissed_by: str | None
 
 
 @dataclass(frozen=True)
@@ -212,7 +220,11 @@ class Viewer:
                 row.started_at,
                 row.ended_at,
                 row.account,
-                *map((row.context or {}).get, ("business_date", "slice_start", "slice_end")),
+                (context := row.context or {}).get("business_date"),
+                context.get("slice_start"),
+                context.get("slice_end"),
+                row.overdue_since,
+                row.dismissed_by,
             )
             for row in rows
         ]

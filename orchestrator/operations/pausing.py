@@ -31,7 +31,7 @@ def resume(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | 
 
 
 def _subjects(revision: Revision) -> set[str]:
-    tags = {tag for each in revision.orchestrations.values() for tag in each.settings.tags.replace(",", " ").split()}
+    tags = {tag for each in revision.orchestrations.values() for tag in each.tags}
     named = {"orchestration": revision.orchestrations, "tag": tags, "endpoint": revision.endpoints}
     return {f"{kind} {name}" for kind, names in named.items() for name in names}
 

@@ -1,20 +1,26 @@
 """What a file would change, and what each reload did change."""
 
+import os
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from difflib import unified_diff
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import literal, select
 
+from orchestrator.config.sources import Source
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.catalog import Catalog, stored_snapshot
 from orchestrator.rules.foresight import Change, changes_in, foresee
 from orchestrator.rules.reloading import apply_revision, live_record
+from orchestrator.store.columns import Document
 from orchestrator.store.database import Store
 from orchestrator.store.tables import revisions
 
+_MOST_LINES = 2000
 LONGEST_PERIOD = timedelta(days=366)
 
 
@@ -47,13 +53,34 @@ def apply(store: Store, catalog: Catalog, actor: Actor, revision: Revision) -> i
         return tx.revision_id
 
 
-def reloads(store: Store, limit: int, before: int | None = None) -> list[Reload]:
+def reloads(store: Store, limit: int, before: int | None = None, *, with_changes: bool = True) -> list[Reload]:
     """Newest first."""
     columns = revisions.c.id, revisions.c.loaded_at, revisions.c.node, revisions.c.root, revisions.c.summary
-    query = select(*columns, revisions.c.changes).order_by(revisions.c.id.desc()).limit(limit or None)
+    query = (
+        select(*columns, revisions.c.changes if with_changes else literal([], Document))
+        .order_by(revisions.c.id.desc())
+        .limit(limit or None)
+    )
     with store.read() as tx:
         is_bounded = before and before <= (tx.revision_id or 0)
         return [Reload(*row) for row in tx.rows(query.where(revisions.c.id < before) if is_bounded else query)]
+
+
+def file_differences(store: Store, number: int) -> dict[str, list[str]]:
+    """A unified diff for each file that the revision changed. It is empty once the files have been pruned."""
+    with store.read() as tx:
+        old, new = (stored_snapshot(tx, each).answers for each in (number - 1, number))
+    if not new or (not old and number > 1):
+        return {}
+    changed = sorted(
+        each for each in old.keys() | new.keys() if each[0] is Source.FILE and old.get(each) != new.get(each)
+    )
+    differences = {}
+    for question in changed:
+        texts = (each.get(question) for each in (old, new))
+        was, now = (each.decode(errors="replace").splitlines() if isinstance(each, bytes) else [] for each in texts)
+        differences[os.path.normpath(question[1])] = list(islice(unified_diff(was, now, lineterm=""), 2, _MOST_LINES))
+    return {name: lines for name, lines in differences.items() if lines}
 
 
 def reload_numbered(store: Store, number: int) -> Reload:

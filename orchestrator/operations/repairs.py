@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, func, select, update
 
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.model.outcomes import Outcome
@@ -14,11 +14,12 @@ from orchestrator.operations.history import RunFilter, check_identifier
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import archive_attempts, retry_runs
+from orchestrator.rules.batches.executions import subject_of
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.outcomes import start_tracking
-from orchestrator.rules.reach import why_not_retried
+from orchestrator.rules.reach import jobs_of_families, why_not_retried
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
@@ -42,6 +43,13 @@ RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKI
 CANCEL = Repair("cancel", UNDER_WAY, UNDER_WAY, cancel_runs)
 
 
+def _dismiss(tx: Transaction, _revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], dismissed_by=by)
+
+
+DISMISS = Repair("dismiss", (State.FAILED,), (State.FAILED,), _dismiss)
+
+
 def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
     started = []
     for run in chosen:
@@ -63,19 +71,40 @@ def resolution(state: State) -> Repair:
     return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
 
 
-def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
-    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile."""
+def _conditions(store: Store, repair: Repair, chosen: RunFilter) -> list[ColumnElement[bool]]:
     if wrong := [state for state in chosen.states if state not in repair.states]:
         raise Refusal(f"{repair.name} applies to {_either(repair.states)} runs, not to {wrong[0]} ones")
     if chosen.identifier is not None:
         check_identifier(store, chosen.identifier)
-    conditions = replace(chosen, states=chosen.states or repair.usual_states).conditions()
+    is_unseen = chosen.is_unseen or repair is DISMISS
+    return replace(chosen, states=chosen.states or repair.usual_states, is_unseen=is_unseen).conditions()
+
+
+def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
+    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile."""
+    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.family).where(*_conditions(store, repair, chosen))
     with store.read() as tx:
-        rows = tx.rows(
-            select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.family).where(*conditions).order_by(runs.c.id)
-        )
-        barred = _barred(tx, repair, rows)
+        barred = _barred(tx, repair, rows := tx.rows(query.order_by(runs.c.id)))
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
+
+
+def count_matching(store: Store, repair: Repair, chosen: RunFilter) -> tuple[int, int]:
+    """How many, and the last one's id."""
+    conditions = _conditions(store, repair, chosen)
+    with store.read() as tx:
+        count, last_id, in_families = tx.rows(
+            select(func.count(), func.max(runs.c.id), func.count(runs.c.family)).where(*conditions)
+        )[0]
+        doubtful = (
+            tx.rows(select(runs.c.id, runs.c.family).where(*conditions, runs.c.family + 0 > 0)) if in_families else []
+        )
+        return count - len(_barred(tx, repair, doubtful)), last_id or 0
+
+
+def check_state(store: Store, run_id: int, seen: str) -> None:
+    with store.read() as tx:
+        if any(run.state != seen for run in standing_of(tx, [run_id])):
+            raise Refusal(f"run {run_id} is no longer {seen}; look at it again")
 
 
 def apply_to_matching(
@@ -119,7 +148,11 @@ def _barred(tx: Transaction, repair: Repair, chosen: Sequence[Row]) -> dict[int,
 def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Row]) -> list[int]:
     repair.perform(tx, revision, chosen, str(actor))
     advance(tx, revision)
-    record(tx, actor, repair.name, *(f"run {run.id}" for run in chosen))
+    jobs = jobs_of_families(tx, {run.family for run in chosen if run.family})
+    subjects = (
+        f"{subject_of(jobs[run.family])}, run {run.id}" if run.family in jobs else f"run {run.id}" for run in chosen
+    )
+    record(tx, actor, repair.name, *subjects)
     return [run.id for run in chosen]
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import func, insert, select, update
 
-from orchestrator.model.problems import NotFound, Refusal, hint
+from orchestrator.model.problems import NotFound, Refusal, counted, hint
 from orchestrator.model.runs import State
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
@@ -29,6 +29,9 @@ RELOAD_LIMIT = 100_000
 class Span:
     start: datetime
     end: datetime
+
+    def __str__(self) -> str:
+        return f"{self.start:%Y-%m-%d %H:%M:%S%z} to {self.end:%Y-%m-%d %H:%M:%S%z}"
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,13 @@ class Proof:
     covered: Span | None
     gaps: list[Span]
     overlaps: list[Span]
+
+    def in_words(self) -> str:
+        faults = [f"a gap from {each}" for each in self.gaps] + [f"an overlap from {each}" for each in self.overlaps]
+        covered = f" from {self.covered}" if self.covered else ""
+        return (
+            f"{self.identifier}: {counted(self.slices, 'slice')}{covered}: {'; '.join(faults) or 'no gap, no overlap'}"
+        )
 
 
 def sliced_loads(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> list[SlicedLoad]:

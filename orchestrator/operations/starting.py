@@ -41,6 +41,7 @@ def start(
     due_at: datetime | None,
     *,
     may_overlap: bool = False,
+    traceparent: str | None = None,
 ) -> Started:
     """Does what the timer does or, given fields, what a Request does. It claims no key, and moves no timer."""
     with catalog.writing(store) as (tx, revision):
@@ -59,6 +60,7 @@ def start(
         step = compiled.step_of_firing if fields is None else compiled.step_of_request
         run = NewRun(tx.next_run_id(), identifier, step, Origin.ONLINE, due_at or tx.now, user=actor.user)
         run.fields, run.timer = to_json(fields or {}).decode(), identifier if timer else None
+        run.context = {"traceparent": traceparent} if traceparent else None
         run.hold = Hold.OVERLAP if timer and not may_overlap else None
         create_runs(tx, revision, [run])
         if run.hold:

@@ -1,6 +1,7 @@
 """The state of the whole: nodes, revision, backlog and endpoints."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
@@ -75,11 +76,7 @@ def status(store: Store) -> Status:
     backlog = {
         state.value: sum(n for (s, _), n in counts.items() if s == state) for state in (*UNDER_WAY, State.UNKNOWN)
     }
-    troubles = {}
-    for node in nodes:
-        for subject, trouble in (node.report.polling | node.report.endpoints).items():
-            name, _, identifier = subject.partition(" ")
-            troubles[name] = f"for {identifier}: {trouble}" if identifier else trouble
+    troubles = endpoint_troubles(nodes)
     return Status(
         ready=any(node.report.is_ready for node in nodes),
         revision=live.id if live else None,
@@ -107,6 +104,15 @@ def status(store: Store) -> Status:
         ],
         queues=[QueueStatus(name, count, bool(live and name in live.queues)) for name, count in waiting],
     )
+
+
+def endpoint_troubles(nodes: Sequence[LivingNode]) -> dict[str, str]:
+    troubles = {}
+    for node in nodes:
+        for subject, trouble in (node.report.polling | node.report.endpoints).items():
+            name, _, identifier = subject.partition(" ")
+            troubles[name] = f"for {identifier}: {trouble}" if identifier else trouble
+    return troubles
 
 
 def home_zone(store: Store) -> tzinfo:

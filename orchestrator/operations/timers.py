@@ -14,6 +14,7 @@ from orchestrator.model.runs import Origin, State, Step
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Compiled, Revision, Timer
 from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.keys import assign_firings
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import advance_plans, plan_under, replace_plans, stored_plans
@@ -39,9 +40,17 @@ class Coming:
 
 
 def coming_firings(
-    revision: Revision, store: Store | None, identifiers: Sequence[str], after: datetime, count: int
+    revision: Revision,
+    store: Store | None,
+    identifiers: Sequence[str],
+    after: datetime,
+    count: int,
+    through: datetime | None = None,
 ) -> list[Coming]:
-    """A timer that the store does not know is taken as deployed at that instant."""
+    """A timer that the store does not know is taken as deployed at that instant.
+
+    Past `through`, only a timer's first firing is given.
+    """
     names = list(dict.fromkeys(revision.find_enabled(name).identifier for name in identifiers))
     if store is None:
         plans = {
@@ -52,11 +61,13 @@ def coming_firings(
         ]
     else:
         with store.read() as tx:
-            coming = list(_stored_firings(tx, revision, names, seconds_of(after), count))
+            coming = list(_stored_firings(tx, revision, names, seconds_of(after), count, through))
     return sorted(coming, key=lambda each: each.due_at.timestamp())
 
 
-def _stored_firings(tx: Transaction, revision: Revision, names: list[str], after: int, count: int) -> Iterator[Coming]:
+def _stored_firings(
+    tx: Transaction, revision: Revision, names: list[str], after: int, count: int, through: datetime | None
+) -> Iterator[Coming]:
     set_by_message = {row.identifier: row for row in tx.rows(select(message_timers))}
     deferred = tx.rows(select(deferrals).where(deferrals.c.wake_at > after).order_by(deferrals.c.due))
     stored = stored_plans(tx, [*(names or revision.timers), *revision.renamed])
@@ -73,7 +84,9 @@ def _stored_firings(tx: Transaction, revision: Revision, names: list[str], after
             )
             sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
         paused = why_paused(tx, revision, name)
-        for each in islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count):
+        for number, each in enumerate(islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count)):
+            if number and through and each.due_at > through:
+                break
             yield replace(each, notes=[*each.notes, paused]) if paused else each
 
 
@@ -115,6 +128,7 @@ def replan(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> tup
         old = stored[name].plan
         plan = planned_afresh(old, tx.second)
         replace_plans(tx, revision, {name: plan}, stored, f"{actor} planned the timer afresh")
+        watch_timers(tx, revision)
         record(tx, actor, "replan", f"timer {name}")
         return _local(old.next_due, old) if old.next_due else None, _local(
             plan.next_due, plan

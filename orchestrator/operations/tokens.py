@@ -17,6 +17,8 @@ from orchestrator.store.database import Store
 from orchestrator.store.tables import accounts, tokens
 
 _TOKEN = re.compile(r"orc_([0-9a-f]{12})_[\w-]{43}", re.ASCII)
+SIGN_IN_LINK = "sign-in link"
+"""The label of a token that may stand in a link, as the demo's does."""
 _SHOWN = select(tokens.c.id, tokens.c.account, tokens.c.label, tokens.c.created_at, tokens.c.expires_at)
 
 
@@ -65,14 +67,18 @@ def revoke_token(store: Store, actor: Actor, token_id: str, owner: str | None = 
         return Token(*row)
 
 
-def bearer_of(store: Store, token: str) -> Identity | None:
+def bearer_of(store: Store, token: str, label: str | None = None) -> Identity | None:
     if not (match := _TOKEN.fullmatch(token)):
         return None
     query = select(tokens, accounts.c.role).join(accounts, accounts.c.name == tokens.c.account)
     with store.read() as tx:
         row = tx.first(query.where(tokens.c.id == match[1]))
     is_good = row and hmac.compare_digest(row.digest, _digest(token)) and tx.now <= (row.expires_at or tx.now)
-    return Identity(row.account, AccountRole(row.role)) if row and is_good else None
+    return Identity(row.account, AccountRole(row.role)) if row and is_good and label in (None, row.label) else None
+
+
+def id_of(token: str) -> str:
+    return token.split("_")[1]
 
 
 def _digest(token: str) -> bytes:

@@ -17,6 +17,7 @@ from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
 from orchestrator.model.problems import Problem, Problems, Refusal
+from orchestrator.revision.alert_checks import check_alerts
 from orchestrator.revision.batch_checks import check_batches
 from orchestrator.revision.batch_graphs import plan_batches
 from orchestrator.revision.batch_orchestrations import orchestrations_of
@@ -134,14 +135,14 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     revision = Revision(
         sources.snapshot(),
         zone,
-        root.request_queue,
-        root.keep_history,
+        root,
         endpoints.all,
         scope.secrets,
         orchestrations,
         batches,
     )
     check_batches(revision, problems)
+    check_alerts(revision, problems)
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)

@@ -8,6 +8,7 @@ from orchestrator.actions.data.actions import compile_extract, compile_import, c
 from orchestrator.actions.data.arrivals import compile_arrivals
 from orchestrator.actions.flows.action import compile_flow
 from orchestrator.actions.http.endpoints import Endpoints
+from orchestrator.actions.mail import compile_email
 from orchestrator.actions.remote import compile_http_action
 from orchestrator.actions.scope import Scope
 from orchestrator.config.nodes import Node
@@ -71,6 +72,8 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
 def _compile_local_action(settings: Orchestration, scope: Scope) -> Action | None:
     if settings.command:
         return compile_command(settings.command, scope)
+    if settings.email:
+        return compile_email(settings.email, scope)
     if settings.sql:
         return compile_sql(settings.sql, scope)
     if settings.extract:

@@ -13,12 +13,13 @@ from orchestrator.actions.data.arrivals import Arrivals
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
 from orchestrator.config.sources import Snapshot
+from orchestrator.config.values import listed
 from orchestrator.model.batches import pool_of
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan
 from orchestrator.revision.schedule_settings import Missed, Overlap
-from orchestrator.revision.settings import Orchestration
+from orchestrator.revision.settings import Orchestration, Root
 from orchestrator.revision.slicing import Slicing
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.secrets.vault import Reference
@@ -80,6 +81,10 @@ class Compiled:
     @property
     def identifier(self) -> str:
         return self.settings.identifier
+
+    @cached_property
+    def tags(self) -> tuple[str, ...]:
+        return listed(self.settings.tags)
 
     @property
     def step_of_firing(self) -> Step:
@@ -148,12 +153,23 @@ class Compiled:
 class Revision:
     snapshot: Snapshot
     zone: ZoneInfo
-    request_queue: str
-    keep_history: timedelta
+    root: Root
     endpoints: Mapping[str, Server]
     secrets: Mapping[str, Reference]
     orchestrations: Mapping[str, Compiled]
     batches: Mapping[str, BatchPlan]
+
+    @property
+    def request_queue(self) -> str:
+        return self.root.request_queue
+
+    @property
+    def keep_history(self) -> timedelta:
+        return self.root.keep_history
+
+    @cached_property
+    def deadlines(self) -> Mapping[str, timedelta]:
+        return {name: each.settings.deadline for name, each in self.orchestrations.items() if each.settings.deadline}
 
     @cached_property
     def timers(self) -> Mapping[str, Timer]:
@@ -200,7 +216,7 @@ class Revision:
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
         _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
-        _ = self.snapshot.fingerprint, self.sliced
+        _ = self.snapshot.fingerprint, self.sliced, self.deadlines
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

@@ -10,6 +10,7 @@ from orchestrator.actions.data.settings import Database, Extract, Import, OnFile
 from orchestrator.actions.flows.action import Flow
 from orchestrator.actions.http.endpoint_settings import Endpoint
 from orchestrator.actions.http.settings import Rest, Webservice
+from orchestrator.actions.mail import Email
 from orchestrator.actions.parameters import Parameters
 from orchestrator.config.elements import Element, attribute, child, children, text
 from orchestrator.config.nodes import Node
@@ -25,12 +26,13 @@ from orchestrator.config.values import (
     whole_number,
 )
 from orchestrator.model.problems import Problems
+from orchestrator.revision.alert_settings import Alert
 from orchestrator.revision.batch_settings import Batch
 from orchestrator.revision.retry_settings import Retry
 from orchestrator.revision.schedule_settings import Calendar, NamedSchedule, Scheduler
 from orchestrator.revision.slicing import Slices
 
-ACTIONS = ("webservice", "rest", "sql", "extract", "import_", "command")
+ACTIONS = ("webservice", "rest", "sql", "extract", "import_", "command", "email")
 _WORK = frozenset({*ACTIONS, "flow", "cycle"})
 
 
@@ -68,6 +70,7 @@ class Orchestration(Element):
     extract: Extract | None = child(Extract, "The action, if it writes a query to a file.", None)
     import_: Import | None = child(Import, "The action, if it loads a file into a table.", None, "import")
     command: Command | None = child(Command, "The action, if it is a program.", None)
+    email: Email | None = child(Email, "The action, if it is a mail.", None)
     before: Flow | None = child(Flow, "A user exit: a Python function that runs before the action.", None)
     after: Flow | None = child(Flow, "A user exit that runs once the action has succeeded.", None)
     request_schema: str | None = child(WORDS, "An XSD file. A Request that it refuses is rejected.", None)
@@ -75,6 +78,9 @@ class Orchestration(Element):
     retry: Retry | None = child(Retry, "", None)
     then: tuple[str, ...] = children(WORDS, "Orchestrations to start on success, with the outputs as fields.")
     history: History = child(one_of(History), "How much of a successful run is kept.", History.FULL)
+    deadline: timedelta | None = child(
+        DURATION, "A run is overdue if it has not ended this long after it was due.", None
+    )
     start_within: timedelta | None = child(DURATION, "A run that has not started by then is skipped.", None)
 
     @property
@@ -132,6 +138,7 @@ class Root(Element):
     timezone: ZoneInfo | None = attribute(ZONE, "By default the host's.", None)
     request_queue: str = attribute(QUEUE, "Where publishers send Requests.", "orchestrator.requests")
     keep_history: timedelta = attribute(DURATION, "How long ended runs are kept.", timedelta(days=90))
+    console_url: str | None = attribute(WORDS, "For the links in alerts. By default the address of a node.", None)
     wallet: str | None = attribute(WORDS, "The wallet's file. By default `.orchestrator/wallet`.", None)
     wsdl_folder: str | None = attribute(WORDS, "For copies of fetched WSDLs. By default `.orchestrator/wsdl`.", None)
     secrets: tuple[Secret, ...] = children(Secret, "", "Secret")
@@ -146,4 +153,5 @@ class Root(Element):
     storages: tuple[Storage, ...] = children(Storage, "", "Storage")
     instances: tuple[Instance, ...] = children(Instance, "", "Instance")
     orchestrations: tuple[Orchestration, ...] = children(Orchestration, "", "Orchestration")
+    alerts: tuple[Alert, ...] = children(Alert, "", "Alert")
     batches: tuple[Batch, ...] = children(Batch, "", "Batch")

@@ -163,15 +163,15 @@ def check_supply(compiled: Compiled, problems: Problems) -> None:
     is_timed = bool(compiled.timer and not compiled.timer.is_external)
     if started and (is_timed or compiled.slicing):
         others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
-        _check_fields(started, "a slice" if compiled.slicing else "the timer", (), others * is_timed, problems)
+        check_fields(started, "a slice" if compiled.slicing else "the timer", (), others * is_timed, problems)
     if compiled.arrivals and compiled.steps:
-        _check_fields(compiled.main_action, "<on_file>", ("File",), "", problems)
+        check_fields(compiled.main_action, "<on_file>", ("File",), "", problems)
     for binding in started.bindings if started and is_timed and not compiled.slicing else ():
         if binding.meaning in OF_SLICE:
             problems.error(binding.at, f"the timer has no {binding.meaning}; add <slices>")
 
 
-def _check_fields(action: Action, source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
+def check_fields(action: Action, source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
     for binding in fields_read_by(action.bindings):
         if binding.field is not None and not binding.has_default and show_path(binding.field) not in given:
             lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which {source} lacks'

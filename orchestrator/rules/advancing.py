@@ -1,6 +1,7 @@
 """Starts what was waiting for other runs. It closes the commit that ended those, so no time is lost between."""
 
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.alerts import raise_alerts
 from orchestrator.rules.batches.cycles import begin_cycles, finish_cycles
 from orchestrator.rules.batches.days import follow_the_calendar
 from orchestrator.rules.batches.jobs import note_endings
@@ -22,3 +23,4 @@ def advance(tx: Transaction, revision: Revision) -> None:
         finish_cycles(tx, revision)
         while begin_cycles(tx, revision) and finish_cycles(tx, revision):
             pass
+        raise_alerts(tx, revision)

@@ -32,6 +32,7 @@ _REQUEUE = (
     .where(runs.c.id == bindparam("run"))
     .values(dict.fromkeys(name for name in ATTEMPT_COLUMNS if name != "owner"))
     .values(state=State.QUEUED, cancelled_by=None, deadline_at=None, errand_at=None, errand_owner=None, outputs=None)
+    .values(dismissed_by=None)
 )
 
 

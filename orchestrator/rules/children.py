@@ -45,5 +45,5 @@ def _admit(tx: Transaction, revision: Revision, parent: Row, messages: Sequence[
         if isinstance(result, Refusal):
             refused.append((arrival.message, result))
     for message, why in refused:
-        reject(tx, message, str(why), parent.id)
+        reject(tx, message, str(why), parent)
     return len(refused)

@@ -71,6 +71,7 @@ CLAIMED = (
     runs.c.submission_key,
     runs.c.context,
     (runs.c.attempts - 1 - runs.c.resends).label("rerun"),
+    runs.c.origin,
 )
 
 

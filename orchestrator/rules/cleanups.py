@@ -18,7 +18,7 @@ MOST_TRIES = 3
 """Of a cleanup that the database refuses. One that cannot reach it is tried until it can."""
 _MOST_AT_ONCE = 4
 _OWED = (
-    select(cleanups, runs.c.due_at.label("run_due_at"), runs.c.fields, runs.c.context)
+    select(cleanups, runs.c.due_at.label("run_due_at"), runs.c.fields, runs.c.context, runs.c.origin)
     .join(runs, runs.c.id == cleanups.c.run_id)
     .where(cleanups.c.owner.is_(None), cleanups.c.due_at <= bindparam("now", type_=Instant))
     .limit(_MOST_AT_ONCE)
@@ -40,7 +40,7 @@ def take_cleanups(tx: Transaction, node: str) -> list[Claim]:
     claims = []
     for row in tx.rows(_OWED, now=tx.now):
         tx.change(update(cleanups).filter_by(run_id=row.run_id, attempt=row.attempt), owner=node)
-        about = row.run_due_at, row.fields, row.submission_key, row.context, row.rerun, row.revision_id
+        about = row.run_due_at, row.fields, row.submission_key, row.context, row.rerun, row.origin, row.revision_id
         claims.append(Claim(row.run_id, row.attempt, node, row.identifier, Step.ACTION, *about))
     return claims
 

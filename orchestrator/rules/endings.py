@@ -15,9 +15,11 @@ from orchestrator.rules.attempts import retry_later, wait_before_retry
 from orchestrator.rules.children import start_children
 from orchestrator.rules.cleanups import order_cleanups
 from orchestrator.rules.exits import hand_on, with_the_actions_outputs
+from orchestrator.rules.incidents import ALARMING, about_run, report
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.results import send_results
 from orchestrator.rules.stirring import stir
+from orchestrator.rules.successes import note_successes
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
@@ -64,7 +66,7 @@ def moved_on(run: Row, outcome: Outcome) -> dict[str, object]:
 
 
 def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, Outcome]]) -> None:
-    changes, retries, final, stirring = [], [], [], []
+    changes, retries, final, stirring, troubles = [], [], [], [], []
     for run, reported in endings:
         outcome = _kept_in_doubt(run, reported)
         is_handed_on = False
@@ -89,11 +91,16 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
             retries.append((run, outcome, wait))
             continue
         tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id or run.job_id)
+        if outcome.state in ALARMING:
+            troubles.append(about_run(run, outcome.state, outcome.reason))
         if run.reply_to and not look_at and not is_handed_on:
             final.append((run, outcome))
     tx.change_each(MOVE_ON, changes)
     order_cleanups(tx, endings)
-    _thin_out(tx, revision, [run for run, outcome in endings if outcome.state is State.SUCCEEDED])
+    succeeded = [run for run, outcome in endings if outcome.state is State.SUCCEEDED]
+    _thin_out(tx, revision, succeeded)
+    note_successes(tx, revision, succeeded)
+    report(tx, troubles)
     retry_later(tx, revision, retries)
     send_results(tx, final)
     stir(tx, stirring)

@@ -27,8 +27,12 @@ INSERT_KEY = insert(keys)
 
 
 # Each key starts with its orchestration's name and a space, so that a rename finds them all in one range.
+def _before_the_second(identifier: str) -> str:
+    return f"{identifier} firing "
+
+
 def firing_key(firing: Firing) -> str:
-    return f"{firing.identifier} firing {seconds_of(firing.due_at)}"
+    return f"{_before_the_second(firing.identifier)}{seconds_of(firing.due_at)}"
 
 
 def message_key(message: Message, identifier: str, kind: str = "request") -> str:
@@ -48,15 +52,19 @@ def find_keys(tx: Transaction, wanted: Collection[str]) -> dict[str, Row]:
 
 def has_overtaken(tx: Transaction, firing: Firing, arrived: Collection[str]) -> bool:
     """Whether the firing that was sent before it is still on its way, perhaps to another node."""
-    before = tx.first(_BEFORE, low=f"{firing.identifier} firing ", high=firing_key(firing))
+    before = tx.first(_BEFORE, low=_before_the_second(firing.identifier), high=firing_key(firing))
     return bool(before and before.run_id is None and before.key not in arrived)
 
 
-def firings_between(tx: Transaction, identifier: str, first: int, last: int) -> dict[int, int | None]:
+def firings_between(
+    tx: Transaction, identifier: str, first: int, last: int, most: int | None = None
+) -> dict[int, int | None]:
     """The run of each firing that has been sent, by the second at which it was due."""
-    prefix = f"{identifier} firing "
+    prefix = _before_the_second(identifier)
     low, high = (f"{prefix}{max(second, _TEN_DIGITS)}" for second in (first, last))
-    rows = tx.rows(select(keys.c.key, keys.c.run_id).where(keys.c.key >= low, keys.c.key <= high))
+    rows = tx.rows(
+        select(keys.c.key, keys.c.run_id).where(keys.c.key >= low, keys.c.key <= high).order_by(keys.c.key).limit(most)
+    )
     return {int(row.key.removeprefix(prefix)): row.run_id for row in rows}
 
 

@@ -7,10 +7,12 @@ from functools import partial
 
 from sqlalchemy import bindparam, select, update
 
+from orchestrator.model.alarms import Alarm
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.keys import assign_firings
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.schedule.local_time import seconds_of
@@ -55,6 +57,7 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
         when = " to ".join(f"{due.astimezone(zone):%Y-%m-%d %H:%M:%S}" for due in sorted({first, gap.last}))
         reason = f"missed {counted(count, 'firing')}, {when}: {gap.cause}"
         run_ids.append(latest.id if latest else tx.next_run_id())
+        report(tx, [Incident(Alarm.SKIPPED, gap.identifier, reason, f"runs/{run_ids[-1]}")])
         if latest:
             tx.change(_EXTEND, run=latest.id, missed=count, due_at=gap.last, reason=reason, ended_at=tx.now)
             continue

@@ -38,6 +38,8 @@ class Report:
     polling: dict[str, str] = field(default_factory=dict)
     """Those whose polls back off, and why."""
     troubles: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, int] = field(default_factory=dict)
+    """Queues in RabbitMQ that hold messages for another program, and have no consumer."""
     url: str | None = None
     """Where it serves HTTP."""
 

@@ -12,7 +12,7 @@ def why_paused(tx: Transaction, revision: Revision, identifier: str, lane: str |
     if not tx.pauses:
         return None
     compiled = revision.orchestrations.get(identifier)
-    tags = compiled.settings.tags.replace(",", " ").split() if compiled else []
+    tags = compiled.tags if compiled else ()
     if RESTORED in tx.pauses:
         return "paused: this store is a backup, so this may have run since; cancel what has, then `resume backup`"
     for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {lane}"):

@@ -1,6 +1,6 @@
 """Keeps a plain `retry` from running a job that its batch has gone past, or a slice that has another run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 
@@ -15,9 +15,13 @@ _OF_SLICES = select(slices.c.run_id).where(among(slices.c.run_id))
 _OF_RUNS = JOBS.where(among(batch_jobs.c.run_id))
 
 
+def jobs_of_families(tx: Transaction, families: Collection[int]) -> dict[int, Row]:
+    return {job.run_id: job for job in tx.rows_among(_OF_RUNS, families)}
+
+
 def why_not_retried(tx: Transaction, chosen: Sequence[Row]) -> dict[int, str]:
     """By run, for those that may not be."""
-    jobs = {job.run_id: job for job in tx.rows_among(_OF_RUNS, {run.family for run in chosen if run.family})}
+    jobs = jobs_of_families(tx, {run.family for run in chosen if run.family})
     sliced = {row.run_id for row in tx.rows_among(_OF_SLICES, {run.family for run in chosen if run.family})}
     reasons = {run.id: _why_not(tx, jobs.get(run.family)) for run in chosen if run.family and run.family not in sliced}
     return {run_id: why for run_id, why in reasons.items() if why}

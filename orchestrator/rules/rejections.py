@@ -4,17 +4,22 @@ import logging
 
 from sqlalchemy import insert
 
+from orchestrator.model.alarms import Alarm
 from orchestrator.model.messages import Message
+from orchestrator.rules.incidents import Incident, is_an_alert, report
 from orchestrator.rules.posting import columns_of
 from orchestrator.rules.results import send_rejection
 from orchestrator.store.tables import rejections
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _INSERT = insert(rejections).returning(rejections.c.id)
 
 
-def reject(tx: Transaction, message: Message, reason: str, parent_id: int | None = None) -> int:
+def reject(tx: Transaction, message: Message, reason: str, parent: "Row | None" = None) -> int:
+    parent_id = parent and parent.id
     number = int(tx.scalar(_INSERT, **columns_of(message), received_at=tx.now, reason=reason, parent_id=parent_id))
     tx.note("message.rejected", logging.WARNING, rejection=number, queue=message.queue, reason=reason)
+    if not (parent and is_an_alert(parent.context)):
+        report(tx, [Incident(Alarm.REJECTED, f"message {number}", reason, f"rejections/{number}")])
     send_rejection(tx, message, number, reason)
     return number

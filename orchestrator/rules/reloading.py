@@ -5,9 +5,11 @@ import socket
 from sqlalchemy import delete, insert, select
 
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.alerts import follow_edited_alerts
 from orchestrator.rules.batches.days import open_first_days
 from orchestrator.rules.batches.switches import end_edited_switches
 from orchestrator.rules.catalog import Catalog, store_sources
+from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
 from orchestrator.rules.missed import count_missed
 from orchestrator.rules.pausing import wake_parked_timers
@@ -67,6 +69,8 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     _show_absences(tx, foresight)
     end_edited_switches(tx, revision)
     open_first_days(tx, revision)
+    watch_timers(tx, revision)
+    follow_edited_alerts(tx, revision)
     wake_loads(tx, revision.sliced)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, case, delete, exists, func, literal, select, update
 
-from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, slices, timers
+from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, slices, successes, timers, watches
 from orchestrator.store.transaction import Transaction
 
 
@@ -12,7 +12,7 @@ def rename(tx: Transaction, old: str, new: str) -> None:
 
     if tx.first(select(timers).where(timers.c.identifier == old, timers.c.is_active)):
         tx.change(delete(timers).where(timers.c.identifier == new, ~timers.c.is_active))
-    for table in (timers, message_timers, slices):
+    for table in (timers, message_timers, slices, successes, watches):
         other = table.alias()
         is_free = ~exists().where(other.c.identifier == new)
         tx.change(update(table).where(table.c.identifier == old, is_free).values(identifier=new))

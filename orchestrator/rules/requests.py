@@ -8,6 +8,7 @@ from orchestrator.model.messages import JSON, XML, JobRequest, Message
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.incidents import about_run, report
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.transaction import Row, Transaction
@@ -95,6 +96,8 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
         reply_to=message.reply_to,
         result_type=(JSON if message.is_json else XML) if message.reply_to else None,
     )
+    if message.traceparent:
+        run.context = {"traceparent": message.traceparent}
     if parent:
         run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1
         run.due_at, run.timer, run.user = parent.due_at, parent.timer, parent.user
@@ -108,4 +111,5 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
             "retry it only if it was a separate request"
         )
         tx.note_run(run.id, run.identifier, run.state, run.reason)
+        report(tx, [about_run(run, run.state, run.reason)])
     return run

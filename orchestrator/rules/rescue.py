@@ -2,6 +2,7 @@
 
 import logging
 
+from orchestrator.model.alarms import Alarm
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.revision.revision import Revision
@@ -9,6 +10,7 @@ from orchestrator.rules import outbox
 from orchestrator.rules.cleanups import release_cleanups
 from orchestrator.rules.endings import STANDING, end_runs
 from orchestrator.rules.errands import release_errands
+from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.nodes import Life, end_life
 from orchestrator.rules.threads import is_rolled_back
 from orchestrator.store.queries import fixed
@@ -19,6 +21,7 @@ from orchestrator.store.transaction import Transaction
 def declare_dead(tx: Transaction, revision: Revision, node: str, beats: int) -> None:
     if end_life(tx, node, Life.DEAD, beats):
         tx.note("node.dead", logging.WARNING, node=node)
+        report(tx, [Incident(Alarm.NODE_DEAD, f"node {node}", "it has stopped beating, and its work is taken over")])
         _take_over(tx, revision, node, f"node {node} died while this run was at work")
 
 

@@ -9,12 +9,13 @@ from sqlalchemy import insert
 
 from orchestrator.model.runs import WAITING_STEPS, Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.incidents import is_an_alert
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Topic, Transaction
 
 _INSERT = insert(runs)
-# A timer or a person does not wait behind a firing's children or a batch, nor those behind a backlog of Requests.
+# Timers, people and alerts do not wait behind a firing's children or a batch, nor those behind other Requests.
 _URGENT = (Origin.TIMED, Origin.ONLINE)
 
 
@@ -57,10 +58,17 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
             | route(tx, revision, run.identifier, run.step, run.reason, run.pool)
             | {
                 "resends": 0,
-                "priority": 0 if run.origin in _URGENT else 1 if run.timer or run.family else 2,
+                "priority": 0
+                if run.origin in _URGENT or is_an_alert(run.context)
+                else 1
+                if run.timer or run.family
+                else 2,
                 "created_at": tx.now,
                 "ended_at": None if is_queued else tx.now,
                 "expires_at": _expiry(tx, revision, run) if is_queued else None,
+                "overdue_at": _overdue_at(tx, revision, run)
+                if is_queued and run.identifier in revision.deadlines
+                else None,
                 "attempts": 0,
                 "submission_key": new_submission_key(),
             }
@@ -71,6 +79,12 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
         if not is_queued:
             rows[-1]["reason"] = run.reason
     tx.change_each(_INSERT, rows)
+
+
+def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime:
+    """A deadline counts from when a firing was due, also for its children, and for any other run from now."""
+    is_of_a_firing = run.timer and run.origin is not Origin.ONLINE and not run.retried_by
+    return (run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
 
 
 def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:

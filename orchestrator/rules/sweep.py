@@ -7,13 +7,14 @@ from sqlalchemy import bindparam, exists, select, update
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import UNDER_WAY, Hold, State
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.deadlines import check_deadlines
 from orchestrator.rules.endings import STANDING, end_runs
 from orchestrator.rules.firings import apply_overlap
 from orchestrator.rules.outbox import withdraw_expired
 from orchestrator.rules.overlap import release_firings
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.tables import cleanups, outbox, runs
+from orchestrator.store.tables import alerts, cleanups, outbox, runs, watches
 from orchestrator.store.transaction import Row, Transaction
 
 _PORTION = 2000
@@ -25,6 +26,8 @@ _HAS_WORK = select(
     exists().where(runs.c.state.in_([fixed(state) for state in UNDER_WAY]))
     | exists().where(runs.c.errand_at.is_not(None))
     | exists().where(cleanups.c.due_at <= bindparam("soon", type_=Instant))
+    | exists().where(watches.c.wake_at <= bindparam("soon_second"))
+    | exists().where(alerts.c.gathered.is_not(None))
     | exists().where(outbox.c.expires_at.is_not(None))
 )
 _TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
@@ -40,6 +43,7 @@ def sweep(tx: Transaction, revision: Revision) -> None:
     tx.change_among(_WAKE, [run.id for run in waking if run.hold == Hold.DELAY])
     apply_overlap(tx, revision, [run for run in waking if run.hold == Hold.NEWER_FIRING])
     release_firings(tx)
+    check_deadlines(tx, revision)
 
 
 def _too_late(run: Row, revision: Revision) -> Outcome:
@@ -52,7 +56,7 @@ def _too_late(run: Row, revision: Revision) -> Outcome:
 
 def has_work_in_hand(tx: Transaction) -> bool:
     """Whether the passing of time could change anything."""
-    return bool(tx.scalar(_HAS_WORK, soon=tx.now + timedelta(minutes=1)))
+    return bool(tx.scalar(_HAS_WORK, soon=tx.now + timedelta(minutes=1), soon_second=tx.second + 60))
 
 
 def runs_to_stop(tx: Transaction, node: str) -> dict[int, str]:

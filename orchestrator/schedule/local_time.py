@@ -33,6 +33,14 @@ def instant_of(day: date, at: time, zone: tzinfo) -> datetime:
     return instant_at(wall_day(day, zone).once((second_of_day(at),))[0]).replace(microsecond=at.microsecond)
 
 
+def read_instant(text: str, zone: tzinfo) -> datetime:
+    """One without an offset is local to the zone. Raises a ValueError."""
+    moment = datetime.fromisoformat(text.strip().upper())
+    if not 1900 <= moment.year < 3000:
+        raise ValueError
+    return moment if moment.tzinfo else instant_of(moment.date(), moment.time(), zone)
+
+
 @dataclass(frozen=True, slots=True)
 class _Shifted(Sequence[int]):
     """Saves building a list, which for a timer of one second would have 86,400 entries a day."""

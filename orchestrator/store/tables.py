@@ -44,8 +44,11 @@ def _message_columns() -> list[Column[Any]]:
 # Given a bare state, SQLite would prefer the index of states to this one's, and read the whole backlog.
 READY = text("state || '' = 'queued' AND hold IS NULL")
 UNFINISHED = text("state IN ('sending', 'running', 'unknown')")
+OVERDUE = text("overdue_since IS NOT NULL AND ended_at IS NULL")
+FAILED_UNSEEN = text("state || '' = 'failed' AND dismissed_by IS NULL")
+ABOUT_A_BATCH = text("substr(subject, 1, 6) = 'batch '")
 ATTEMPT_COLUMNS = (*(column.name for column in _attempt_columns()), "account")
-MESSAGE_COLUMNS = tuple(column.name for column in _message_columns())
+MESSAGE_COLUMNS = (*(column.name for column in _message_columns()), "traceparent")
 
 # One row. Every write transaction locks it first, so writes are serial on both databases and across nodes.
 control = Table(
@@ -110,6 +113,9 @@ runs = Table(
     Column("context", Document),
     Column("family", BigInteger),  # The run that it is or descends from, if something waits for all of those.
     Column("pool", Text),  # The batch and the application whose throttle counts it.
+    Column("overdue_at", Instant),  # Null once it has been looked at.
+    Column("overdue_since", Instant),
+    Column("dismissed_by", Prose),
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -122,6 +128,9 @@ runs = Table(
     _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),
     _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     _partial("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
+    _partial("runs_with_deadlines", "overdue_at", where="overdue_at IS NOT NULL"),
+    _partial("runs_overdue", "id", where=OVERDUE.text),
+    _partial("runs_failed", "id", where=FAILED_UNSEEN.text),
     _partial("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
     _partial("runs_expiring", "expires_at", where="expires_at IS NOT NULL"),
 )
@@ -172,6 +181,7 @@ outbox = Table(
     Column("expires_at", Instant),
     Column("size", Integer, nullable=False),
     *_message_columns(),
+    Column("traceparent", Text),
     Index("outbox_by_queue", "queue", "id"),
     _partial("outbox_by_timer", "timer", where="timer IS NOT NULL"),
     _partial("outbox_expiring", "expires_at", where="expires_at IS NOT NULL"),
@@ -188,6 +198,7 @@ rejections = Table(
     Column("settled_at", Instant),
     Column("settled_as", Prose),
     *_message_columns(),
+    Column("traceparent", Text),
     _partial("rejections_open", "id", where="settled_at IS NULL"),
     _partial("rejections_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
@@ -310,6 +321,7 @@ audit = Table(
     Column("subject", Prose, nullable=False),
     Column("comment", Prose),
     Column("origin", Prose),
+    _partial("audit_of_batches", "id", where=ABOUT_A_BATCH.text),
     sqlite_autoincrement=True,
 )
 
@@ -363,6 +375,40 @@ cleanups = Table(
     Column("due_at", Instant, nullable=False),
     Column("owner", Text),
     Column("tries", Integer, nullable=False),
+)
+
+# What has gone wrong, until the alerts have been told.
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("event", Text, nullable=False),
+    Column("subject", Prose, nullable=False),
+    Column("reason", Prose, nullable=False),
+    Column("page", Prose, nullable=False),
+)
+
+# When each alert was last sent, and what it has gathered since.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sent_at", Instant, nullable=False),
+    Column("gathered", Document),
+)
+
+# For each timer with a deadline, the next firing that has to have started by then. Instants are whole seconds.
+watches = Table(
+    "watches",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("due", BigInteger),
+    Column("wake_at", BigInteger),
+    Column("lacking", BigInteger),  # The last firing that never started.
+    Index("watches_waking", "wake_at"),
+)
+
+successes = Table(
+    "successes", metadata, Column("identifier", Text, primary_key=True), Column("at", Instant, nullable=False)
 )
 
 accounts = Table(

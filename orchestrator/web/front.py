@@ -1,7 +1,8 @@
-"""What every request passes first: health checks, accounts and limits. FastAPI is loaded only once someone gets by."""
+"""What every request passes first: health checks, accounts and limits. Each face is loaded when it is first used."""
 
 import asyncio
 from collections.abc import Callable
+from urllib.parse import parse_qsl
 
 import structlog
 from starlette.requests import ClientDisconnect, Request
@@ -13,13 +14,21 @@ from orchestrator.store.database import OUTAGES
 from orchestrator.web.logins import Logins
 from orchestrator.web.problems import HttpProblem
 from orchestrator.web.services import Services
+from orchestrator.web.sessions import SIGN_IN, cookie_name
 
 _BODY_SECONDS = 30
 # Each takes a thread and a connection to the store, of which the node's own writer must always find one.
 _AT_ONCE = 6
+_STRANGERS_BODY_LIMIT = 16 * 1024
+_FOR_PROGRAMS = ("/api", "/ProcessServices", "/metrics")
 _READING = ("GET", "HEAD", "OPTIONS")
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="orchestrator", charset="UTF-8"'}
-_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+_HEADERS = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"),
+]
 
 log = structlog.get_logger()
 
@@ -30,7 +39,7 @@ class Front:
         self._is_ready = is_ready
         self._logins = Logins(services.store)
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._app: asyncio.Future[ASGIApp] | None = None
+        self._apps: dict[object, asyncio.Future[ASGIApp]] = {}
 
     def close(self) -> None:
         self._logins.close()
@@ -60,21 +69,31 @@ class Front:
             answer = JSONResponse({"status": "ok" if is_well else "not ready"}, 200 if is_well else 503)
             await answer(scope, request.receive, send)
             return
-        address = request.client.host if request.client else ""
-        if not (identity := await self._logins.by_header(request.headers.get("authorization", ""), address)):
-            raise HttpProblem(401, "give an account's name and password, or a token", _CHALLENGE)
         if request.method not in _READING and _is_cross_site(request):
             raise HttpProblem(403, "a page of another site may change nothing here")
+        address = request.client.host if request.client else ""
+        identity = await self._logins.by_header(request.headers.get("authorization", ""), address)
+        is_api = scope["path"].startswith(_FOR_PROGRAMS)
+        if not identity and (is_api or "authorization" in request.headers):
+            raise HttpProblem(401, "give an account's name and password, or a token", _CHALLENGE)
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise HttpProblem(400, "the address holds a NUL character")
-        body = await _body_of(request)
-        scope["state"] = {"identity": identity, "address": address, "body": body}
+        is_signing_in = scope["path"] == SIGN_IN and request.method == "POST"
+        session = None if identity or is_signing_in else request.cookies.get(cookie_name(request))
+        identity = await self._logins.by_token(session, address) if session else identity
+        body = await _body_of(request, BODY_LIMIT if identity else _STRANGERS_BODY_LIMIT)
+        if is_signing_in:
+            form = dict(parse_qsl(body.decode(errors="replace")))
+            identity = await self._logins.by_password(form.get("name", "").strip(), form.get("password", ""), address)
+        scope["state"] = {"identity": identity, "address": address, "body": body, "session": session}
 
         async def replay() -> Message:
             return {"type": "http.request", "body": body}
 
-        self._app = self._app or asyncio.ensure_future(asyncio.to_thread(_build_app, self._services))
-        app = await asyncio.shield(self._app)
+        build = _build_metrics if scope["path"] == "/metrics" else _build_api if is_api else _build_console
+        if build not in self._apps:
+            self._apps[build] = asyncio.ensure_future(asyncio.to_thread(build, self._services))
+        app = await asyncio.shield(self._apps[build])
         # The answer is held back until the slot is free again, so that a slow reader keeps nobody waiting.
         messages: list[Message] = []
 
@@ -87,8 +106,20 @@ class Front:
             await send(message)
 
 
-def _build_app(services: Services) -> ASGIApp:
-    from orchestrator.web.app import build_app
+def _build_api(services: Services) -> ASGIApp:
+    from orchestrator.web.api.app import build_app
+
+    return build_app(services)
+
+
+def _build_console(services: Services) -> ASGIApp:
+    from orchestrator.web.console.app import build_app
+
+    return build_app(services)
+
+
+def _build_metrics(services: Services) -> ASGIApp:
+    from orchestrator.web.metrics import build_app
 
     return build_app(services)
 
@@ -101,16 +132,16 @@ def _is_cross_site(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
-async def _body_of(request: Request) -> bytes:
-    too_large = HttpProblem(413, f"a body may have {BODY_LIMIT >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > BODY_LIMIT:
+async def _body_of(request: Request, limit: int) -> bytes:
+    too_large = HttpProblem(413, f"a body may have {BODY_LIMIT >> 20} MiB, once you have signed in")
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > BODY_LIMIT:
+                if len(body) > limit:
                     raise too_large
     except TimeoutError:
         raise HttpProblem(408, f"the body did not arrive within {_BODY_SECONDS} s") from None

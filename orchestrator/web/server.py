@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import structlog
 import uvicorn
@@ -11,6 +12,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
+from orchestrator.engine.reloader import Reloader
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.transaction import Transaction
 from orchestrator.web.front import Front
@@ -58,14 +60,15 @@ class _Connection(H11Protocol):
 
 
 @asynccontextmanager
-async def serving(listener: Listener, node: Node, lease: Lease, configuration: str) -> AsyncIterator[None]:
+async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reloader) -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
 
     def committed(tx: Transaction) -> None:
         node.writer.nudge()
-        loop.call_soon_threadsafe(node.journal.write, tx.events)
+        loop.call_soon_threadsafe(node.take_note, tx.events)
 
-    services = Services(node.store.telling(committed), Catalog(node.catalog), configuration)
+    reload = partial(loop.call_soon_threadsafe, reloader.watcher.force)
+    services = Services(node.store.telling(committed), Catalog(node.catalog), reloader.file, node.tally, reload)
     front = Front(services, lambda: node.report.is_ready and lease.is_held)
     # It would log each malformed request, which anyone can send. Our own errors are logged where they happen.
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL + 1)

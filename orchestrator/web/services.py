@@ -1,7 +1,9 @@
 """What a node lends to its HTTP faces."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from orchestrator.engine.tally import Tally
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 
@@ -12,3 +14,6 @@ class Services:
     catalog: Catalog
     configuration: str
     """The path of the node's own file."""
+    tally: Tally
+    reload: Callable[[], object]
+    """Does what HUP does. Any thread may call it."""

@@ -108,6 +108,8 @@ class Session:
 
     async def _send(self, call: Call, job: Job, headers: dict[str, str], login: Login | None) -> Exchange:
         security, digest = "", None
+        if job.context and "traceparent" in job.context:
+            headers = headers | {"traceparent": job.context["traceparent"]}
         # A token service on another host gets only what its own call says.
         is_for_the_server = call.target.origin == self._server.origin
         for credential in self._server.credentials:

@@ -40,11 +40,15 @@ class Told:
     """Those that were waiting for it, which are none if it was known already."""
 
 
-def close_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, force: bool = False) -> str:
+def close_day(
+    store: Store, catalog: Catalog, actor: Actor, batch: str, *, force: bool = False, on: date | None = None
+) -> str:
     """Returns its date. By force, a nightly cycle that is under way is cancelled."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         day = _open_day(tx, batch)
+        if on and on.isoformat() != day.business_date:
+            raise Refusal(f"the open day is {day.business_date}, and no longer {on}")
         nightly = [each for each in latest_executions(tx, day) if each.kind == CycleKind.NIGHTLY]
         if not force and any(each.phase != Phase.COMPLETED for each in nightly):
             lack = f"the nightly cycle of {day.business_date} has not completed"

@@ -11,6 +11,7 @@ from orchestrator.model.batches import JobStatus
 from orchestrator.model.problems import NotFound, hint, quoted
 from orchestrator.operations.batches.board import Board
 from orchestrator.operations.batches.causes import Causes
+from orchestrator.rules.batches.jobs import is_over, missing_events
 from orchestrator.store.database import Store
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
@@ -34,6 +35,8 @@ class Job:
     failure: str | None
     """`job`, `connection` or `killed`."""
     run_id: int | None
+    telling_run_id: int | None
+    """That run, or the one that it started which gives the job its status."""
     rerun: int | None
     after: list[str]
     started_at: datetime | None
@@ -47,11 +50,16 @@ class Cause:
     status: JobStatus
     reason: str
     run_id: int | None
+    batch: str
+    cycle: str
+    flow: str
+    name: str
 
 
 @dataclass(frozen=True)
 class Explanation(Job):
     causes: list[Cause]
+    awaited_events: list[str]
     http_status: int | None
     reply: str | None
     log: str | None
@@ -82,14 +90,28 @@ def explain(store: Store, batch: str, name: str, business_date: date | None = No
 def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:
     causes, family = Causes(board), board.family(job)
     found = [
-        Cause([board.name_from(job, each) for each in chain], board.status(root), _own(board, root), root.run_id)
+        Cause(
+            [board.name_from(job, each) for each in chain],
+            board.status(root),
+            _own(board, root),
+            root.run_id,
+            root.batch,
+            root.cycle,
+            root.flow,
+            root.name,
+        )
         for chain in causes.chains(job)[:_MOST_CAUSES]
         for root in chain[-1:]
     ]
     texts = select(runs.c.status, runs.c.last_reply, runs.c.reply, runs.c.log)
     status, last_reply, reply, log = tx.rows(texts.where(runs.c.id == family.run.id))[0] if family else [None] * 4
     return Explanation(
-        **_facts(board, causes, job), causes=found, http_status=status, reply=last_reply or reply, log=log
+        **_facts(board, causes, job),
+        causes=found,
+        awaited_events=[] if is_over(job) or job.run_id else missing_events(job),
+        http_status=status,
+        reply=last_reply or reply,
+        log=log,
     )
 
 
@@ -109,6 +131,7 @@ def _facts(board: Board, causes: Causes, job: Row) -> dict[str, Any]:
         "root_cause": root_cause,
         "failure": board.failure(job),
         "run_id": job.run_id,
+        "telling_run_id": family and family.run.id,
         "rerun": family and max(family.run.attempts - family.run.resends - (not family.is_unsent), 0),
         "after": [
             *(board.job(job.execution_id, job.execution_id + each).name for each in job.after),

@@ -16,7 +16,7 @@ from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.cycles import ready_for_use
-from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, JOBS, is_over_for_now, path_of
+from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, JOBS, is_over_for_now, path_of, subject_of
 from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by, take_back_passes
 from orchestrator.rules.batches.launching import launch
 from orchestrator.rules.cancelling import cancel_runs
@@ -59,13 +59,19 @@ def act_on_jobs(
             if action is JobAction.RELEASE_SKIP:
                 job = (board := Board(tx)).job(job.execution_id, job.id)  # Each changes what the next will find.
             _Steering(tx, revision, board, job, actor, force).do(action)
-            subject = f"batch {batch}, {job.business_date}, job {path_of(job).partition('/')[2]}"
-            record(tx, actor, f"{action}{' by force' if force else ''}", subject)
+            record(tx, actor, f"{action}{' by force' if force else ''}", subject_of(job))
         # Only now, or skipping one job could start another that is to be skipped too.
         consider(tx, revision, [job.id for job in done])
         advance(tx, revision)
         board = Board(tx)
         return [explanation_of(tx, board, board.job(job.execution_id, job.id)) for job in done]
+
+
+def check_day(store: Store, batch: str, name: str, seen: str) -> None:
+    """A page may have been left open while the day turned."""
+    with store.read() as tx:
+        if (on := Board(tx).find(batch, [name])[0].business_date) != seen:
+            raise Refusal(f"that was the job of {seen}, and the day is now {on}; look at it again")
 
 
 def _in_their_next_passes(

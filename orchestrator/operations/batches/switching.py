@@ -5,6 +5,7 @@ from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.board import one_path
 from orchestrator.revision.batch_plans import BatchPlan
+from orchestrator.revision.batch_settings import LARGEST_THROTTLE
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, set_switch
@@ -38,7 +39,7 @@ def set_throttle(store: Store, catalog: Catalog, actor: Actor, batch: str, appli
     with catalog.writing(store) as (tx, revision):
         plan = revision.find_batch(batch)
         key = Switch.THROTTLE, _known(plan, application)
-        limit = configured(plan)[key] if limit is None else limit
+        limit = configured(plan)[key] if limit is None else min(limit, LARGEST_THROTTLE)
         set_switch(tx, plan, key, limit, str(actor))
         record(tx, actor, f"throttle to {limit or 'no limit'}", f"batch {batch}, application {application}")
         return limit

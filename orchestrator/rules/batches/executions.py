@@ -56,6 +56,11 @@ def path_of(job: Row) -> str:
     return str(job.signal.partition(" ")[2])
 
 
+def subject_of(job: Row) -> str:
+    """For the audit log."""
+    return f"batch {job.batch}, {job.business_date}, job {path_of(job).partition('/')[2]}"
+
+
 def flow_path(execution: Row) -> str:
     return f"{execution.batch}/{execution.cycle}/{execution.flow}"
 

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from orchestrator.broker.formats import json_fields
 from orchestrator.model.access import AccountRole, Identity
+from orchestrator.model.messages import traceparent_in
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor
 from orchestrator.operations.repeats import once
@@ -39,6 +40,10 @@ class Call:
     @property
     def catalog(self) -> Catalog:
         return self.services.catalog
+
+    @property
+    def traceparent(self) -> str | None:
+        return traceparent_in(self.request.headers.get("traceparent"))
 
     def actor(self, body: Commented | None = None) -> Actor:
         return Actor(self.identity.name, "api", body.comment if body else None, self.request.state.address)

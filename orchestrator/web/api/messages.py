@@ -54,7 +54,9 @@ def publish_message(call: Operator, body: Outgoing) -> Published:
         raise Refusal(f"the queue {error}") from None
 
     def work(store: Store, _: Catalog, actor: Actor) -> Published:
-        [message] = publishing.with_ids([Message(queue, body.body.encode(), body.content_type, body.message_id)])
+        [message] = publishing.with_ids(
+            [Message(queue, body.body.encode(), body.content_type, body.message_id, traceparent=call.traceparent)]
+        )
         return Published(queue, message.message_id, publishing.publish_to_store(store, actor, [message]))
 
     return call.act(body, work)

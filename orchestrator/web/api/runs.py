@@ -73,7 +73,15 @@ class Repaired:
 @router.post("/runs", status_code=201)
 def start_run(call: Operator, body: Start) -> starting.Started:
     """Does now what the timer does or, given fields, what a Request does."""
-    return call.act(body, starting.start, body.identifier, body.fields, body.due_at, may_overlap=body.overlap)
+    return call.act(
+        body,
+        starting.start,
+        body.identifier,
+        body.fields,
+        body.due_at,
+        may_overlap=body.overlap,
+        traceparent=call.traceparent,
+    )
 
 
 @router.get("/runs")
@@ -116,6 +124,12 @@ def cancel_runs(call: Operator, body: Selection) -> Repaired:
 def resolve_runs(call: Operator, body: Resolution) -> Repaired:
     """Settles unknown runs. `running` tracks their jobs again."""
     return _repair(call, repairs.resolution(State(body.outcome)), body)
+
+
+@router.post("/repairs/dismiss")
+def dismiss_runs(call: Operator, body: Selection) -> Repaired:
+    """Takes failed runs off the list of what needs a person."""
+    return _repair(call, repairs.DISMISS, body)
 
 
 def _repair(call: Call, repair: repairs.Repair, body: Selection) -> Repaired:

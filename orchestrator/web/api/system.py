@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.operations import planning, status
+from orchestrator.operations import attention, planning, status
 from orchestrator.operations.audit import Entry, latest_entries
 from orchestrator.revision.compiler import compile_file
 from orchestrator.rules.foresight import USUAL_PERIOD, Change
@@ -22,6 +22,12 @@ class Applied:
 def get_status(call: Viewer) -> status.Status:
     """Nodes, revision, backlog, endpoints and pauses."""
     return status.status(call.store)
+
+
+@router.get("/attention")
+def get_attention(call: Viewer) -> attention.Attention:
+    """What needs a person."""
+    return attention.attention(call.store, call.catalog)
 
 
 @router.get("/audit")

@@ -1,0 +1,94 @@
+"""`<email>`: a plain-text mail over SMTP."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from orchestrator.actions.local import MAIL_LANE, InWorker, LocalAction, worker_lane
+from orchestrator.actions.mail_task import MailServer, MailTask
+from orchestrator.actions.parameters import Binding, Parameters, Place, Type, compile_parameters, implied
+from orchestrator.actions.scope import Scope
+from orchestrator.actions.templates import all_of, compile_template
+from orchestrator.config.elements import attribute, child, children
+from orchestrator.config.sources import beside
+from orchestrator.config.values import TEXT, TRUTH, WORDS, listed
+from orchestrator.model.alarms import ALERT_FIELDS
+from orchestrator.model.problems import quoted
+from orchestrator.model.runs import Job
+
+_ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`|~-]+@[\w.-]+", re.ASCII)
+_PORTS = {"smtp": 587, "smtps": 465}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Email(InWorker):
+    """Sends a mail. Its texts may hold `{name}`, and the fields of an alert. See [Alerts](alerts.md#by-mail)."""
+
+    url: str = child(WORDS, "`smtp://host:587`, which uses STARTTLS, or `smtps://host:465`.")
+    user: str | None = attribute(WORDS, "", None)
+    secret: str | None = attribute(WORDS, "The name of the `<Secret>` with its password.", None)
+    tls: bool | None = attribute(
+        TRUTH, "Whether STARTTLS is required. By default it is, unless the host is this one.", None
+    )
+    ca: str | None = attribute(WORDS, "A PEM file of authorities to trust, instead of the system's.", None)
+    sender: str = child(WORDS, "An address.", name="from")
+    recipients: tuple[str, ...] = children(WORDS, "One or more addresses.", "to")
+    subject: str = child(TEXT, "")
+    body: str = child(TEXT, "", "")
+    parameters: tuple[Parameters, ...] = children(Parameters, "For `{name}`.")
+
+
+def _one_address(binding: Binding, text: str) -> str:
+    if not _ADDRESS.fullmatch(text.strip()):
+        raise binding.refusal(f"{quoted(text)} is not one mail address")
+    return text.strip()
+
+
+def _host_and_port(written: str) -> tuple[str, int] | None:
+    try:
+        url = urlsplit(written)
+        return (
+            (url.hostname, url.port or _PORTS[url.scheme])
+            if url.hostname and url.scheme in _PORTS and not url.username
+            else None
+        )
+    except ValueError:
+        return None
+
+
+def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
+    problems, at = scope.problems, settings.at
+    declared = compile_parameters(settings.parameters, scope, [Place.PATH], Place.PATH)
+    known = {name: implied(name, name, Type.DYNAMIC, at, scope) for name in ALERT_FIELDS} | {
+        each.name: each for each in declared
+    }
+    subject, body = (
+        compile_template(getattr(settings, name), settings.position(name), known, scope) for name in ("subject", "body")
+    )
+    addresses = [address for each in settings.recipients for address in listed(each)]
+    recipients = [compile_template(each, settings.position("recipients"), known, scope) for each in addresses]
+    for address in (settings.sender, *(each for each in addresses if "{" not in each)):
+        if not _ADDRESS.fullmatch(address):
+            problems.error(
+                at, f"{quoted(address)} is no mail address; write one such as ops@example.com, without a name"
+            )
+    if not addresses or bool(settings.user) != bool(settings.secret) or any(each.secrets for each in declared):
+        problems.error(at, "<email> needs a <to>, takes user and secret only together, and sends no secret")
+    if not (place := _host_and_port(settings.url)):
+        problems.error(settings.position("url"), "write the server as smtp://host:587 or smtps://host:465")
+        return None
+    secrets = (scope.secret(settings.secret, at),) if settings.secret else ()
+    needs_tls = place[0] not in ("localhost", "127.0.0.1", "::1") if settings.tls is None else settings.tls
+    ca = settings.ca and beside(at.file, settings.ca)
+
+    def task(job: Job) -> MailTask:
+        login = (settings.user or "", job.secrets[settings.secret]) if settings.secret else None
+        server = MailServer(*place, settings.url.lower().startswith("smtps"), needs_tls, ca, login)
+        to = tuple(each.fill(job, _one_address) for each in recipients)
+        return MailTask(
+            server, settings.sender, to, " ".join(subject.fill(job).split()), body.fill(job), job.submission_key
+        )
+
+    bindings = all_of(declared, *(each.bindings for each in (subject, body, *recipients)))
+    lane = worker_lane(MAIL_LANE + scope.identifier, settings, scope, settings.user)
+    return LocalAction("mail", lane, bindings, task, settings.idempotent, scope.inherited_secrets, MAIL_LANE, secrets)

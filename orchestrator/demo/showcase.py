@@ -1,0 +1,41 @@
+"""Gives the demo something to look at: a batch under way, sliced loads, and things to repair."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from orchestrator.model.access import AccountRole
+from orchestrator.model.messages import XML, Message
+from orchestrator.operations import accounts, planning, publishing, tokens
+from orchestrator.operations.audit import Actor
+from orchestrator.operations.batches.cycles import start_cycle
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.asks import Ask
+from orchestrator.rules.catalog import Catalog
+from orchestrator.store.database import Store
+
+_DEMO = Actor("demo", "demo")
+_MISSPELT = b"<Request><Identifier>WTIMR</Identifier><StartDate>2027-01-01</StartDate></Request>"
+
+
+def add_showcase(config: Path) -> None:
+    start = f"{datetime.now(UTC) - timedelta(days=3):%Y-%m-%d}T00:00:00Z"
+    showcase = Path(__file__).with_suffix(".xml").read_text(encoding="utf-8").replace("THREE DAYS AGO", start)
+    config.with_name("showcase.xml").write_text(showcase, encoding="utf-8")
+    end = "</BatchOrchestration>"
+    config.write_text(
+        config.read_text(encoding="utf-8").replace(end, f"  <Include>showcase.xml</Include>\n{end}"), encoding="utf-8"
+    )
+
+
+def set_the_scene(store: Store, revision: Revision) -> str:
+    """Returns a token that signs in to the console."""
+    if all(account.name != _DEMO.user for account in accounts.list_accounts(store)):
+        accounts.add_account(store, _DEMO, _DEMO.user, AccountRole.ADMIN, secrets.token_urlsafe())
+        planning.apply(store, catalog := Catalog(), _DEMO, revision)
+        publishing.publish_to_store(
+            store, _DEMO, publishing.with_ids([Message(revision.request_queue, _MISSPELT, XML)])
+        )
+        if "RETAIL" in revision.batches:
+            start_cycle(store, catalog, _DEMO, "RETAIL", None, Ask())
+    return tokens.issue_token(store, _DEMO, _DEMO.user, tokens.SIGN_IN_LINK, timedelta(days=1)).token

@@ -1,0 +1,162 @@
+"""What needs a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select, update
+
+from orchestrator.model.batches import JobStatus
+from orchestrator.model.problems import NotFound
+from orchestrator.model.runs import State
+from orchestrator.operations.audit import Actor, record
+from orchestrator.operations.batches.jobs import Job, list_jobs
+from orchestrator.operations.batches.overview import overviews
+from orchestrator.operations.history import Viewer
+from orchestrator.operations.rejected import Rejection, open_rejections
+from orchestrator.operations.status import endpoint_troubles
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.deadlines import has_run_since
+from orchestrator.rules.endings import standing_of
+from orchestrator.rules.nodes import EMBEDDED, Life, LivingNode, Role, living_nodes
+from orchestrator.rules.outbox import waiting_queues
+from orchestrator.rules.reach import jobs_of_families, why_not_retried
+from orchestrator.schedule.local_time import instant_at
+from orchestrator.store.database import Store
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, outbox, rejections, runs, watches
+from orchestrator.store.transaction import Row, Transaction
+
+MOST_RUNS = 1000
+"""Of each kind, the newest that are looked at."""
+_MOST_SHOWN = 20
+_SEEN = select(runs.c.id, runs.c.identifier, runs.c.family).order_by(runs.c.id.desc()).limit(MOST_RUNS)
+
+
+@dataclass(frozen=True)
+class RunGroup:
+    identifier: str
+    count: int
+    latest_id: int
+    latest_due_at: datetime
+    latest_reason: str
+
+
+@dataclass(frozen=True)
+class Trouble:
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Attention:
+    batches: list[Trouble]
+    batch_jobs: list[Job]
+    unknown: list[RunGroup]
+    failed: list[RunGroup]
+    overdue: list[RunGroup]
+    is_cut: bool
+    """Whether there are older runs than those that were counted."""
+    never_started: list[Trouble]
+    rejections: list[Rejection]
+    rejected: int
+    refused_edits: list[str]
+    dead_nodes: list[Trouble]
+    endpoints: list[Trouble]
+    unread_queues: list[Trouble]
+    others: list[Trouble]
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+
+def attention(store: Store, catalog: Catalog) -> Attention:
+    stuck = [each for each in overviews(store, catalog) if each.advice]
+    jobs = [
+        job for each in stuck for job in list_jobs(store, each.name, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
+    ]
+    with store.read() as tx:
+        revision, alive = catalog.live(tx), living_nodes(tx)
+        unknown, failed, overdue = (
+            tx.rows(_SEEN.where(condition))
+            for condition in (runs.c.state == fixed(State.UNKNOWN), FAILED_UNSEEN, OVERDUE)
+        )
+        # Those of batches are shown as their jobs, and what a batch or a load has gone past needs nobody.
+        of_batches = jobs_of_families(tx, {run.family for run in failed if run.family}).keys()
+        past = why_not_retried(tx, [run for run in failed if run.family not in of_batches])
+        shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
+        dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
+        return Attention(
+            [Trouble(each.name, each.advice or "") for each in stuck],
+            jobs[:_MOST_SHOWN],
+            _grouped(tx, [run for run in unknown if run.id not in shown]),
+            _grouped(tx, [run for run in failed if run.family not in of_batches and run.id not in past]),
+            _grouped(tx, overdue),
+            MOST_RUNS in map(len, (unknown, failed, overdue)),
+            _never_started(tx, revision),
+            [each for each, _ in zip(open_rejections(store), range(_MOST_SHOWN), strict=False)],
+            tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None))),
+            list(
+                dict.fromkeys(
+                    line for node in alive for line in (node.report.config_error or "").splitlines()[:_MOST_SHOWN]
+                )
+            ),
+            [
+                Trouble(row.id, f"last heard of at {_in_words(row.heartbeat_at, revision)}")
+                for row in tx.rows(dead.limit(_MOST_SHOWN))
+            ],
+            [Trouble(*each) for each in endpoint_troubles(alive).items()],
+            _unread(tx, revision, alive),
+            _others(alive),
+        )
+
+
+def _in_words(moment: datetime, revision: Revision) -> str:
+    return f"{moment.astimezone(revision.zone):%Y-%m-%d %H:%M:%S}"
+
+
+def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
+    ids: dict[str, list[int]] = {}
+    for run in found:
+        ids.setdefault(run.identifier, []).append(run.id)
+    viewer, latest = Viewer(tx), standing_of(tx, [each[0] for each in ids.values()])
+    groups = (
+        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.due_at, viewer.reason_of(run)) for run in latest
+    )
+    return sorted(groups, key=lambda group: -group.latest_id)
+
+
+def _never_started(tx: Transaction, revision: Revision) -> list[Trouble]:
+    return [
+        Trouble(row.identifier, f"its firing of {_in_words(instant_at(row.lacking), revision)} never started")
+        for row in tx.rows(select(watches).where(watches.c.lacking.is_not(None)))
+        if not has_run_since(tx, row.identifier, row.lacking)
+    ]
+
+
+def _unread(tx: Transaction, revision: Revision, alive: Sequence[LivingNode]) -> list[Trouble]:
+    waiting = {queue: count for node in alive for queue, count in node.report.unread.items()}
+    if any(node.transport == EMBEDDED for node in alive):
+        for queue in sorted(set(waiting_queues(tx)) - revision.consumed_queues)[:_MOST_SHOWN]:
+            waiting[queue] = tx.scalar(select(func.count()).where(outbox.c.queue == queue))
+    return [
+        Trouble(queue, f"nobody reads it, and {count:,} {'is' if count == 1 else 'are'} waiting")
+        for queue, count in waiting.items()
+    ]
+
+
+def _others(alive: Sequence[LivingNode]) -> list[Trouble]:
+    lacking = [role for role in Role if not any(role in node.roles for node in alive)]
+    found = [
+        Trouble(f"no node runs {role}", f"start `orchestrator serve`, or one with --only {role}") for role in lacking
+    ]
+    return found + list({Trouble(*each): None for node in alive for each in node.report.troubles.items()})
+
+
+def forget_node(store: Store, actor: Actor, node: str) -> None:
+    with store.write() as tx:
+        if not tx.change(update(nodes).filter_by(id=node, state=Life.DEAD).values(state=Life.STOPPED)):
+            raise NotFound("no such node is dead")
+        record(tx, actor, "dismiss", f"node {node}")

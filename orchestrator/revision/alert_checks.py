@@ -1,0 +1,36 @@
+"""Checks that each `<Alert>` could be delivered."""
+
+from orchestrator.model.alarms import ALERT_FIELDS, Alarm
+from orchestrator.model.problems import Problems, hint
+from orchestrator.revision.revision import Revision
+from orchestrator.revision.timers import check_fields
+
+
+def check_alerts(revision: Revision, problems: Problems) -> None:
+    everyone, seen = revision.orchestrations, set()
+    for alert in revision.root.alerts:
+        if alert.name in seen:
+            problems.error(alert.at, "this alert is already declared; remove one")
+        seen.add(alert.name)
+        compiled = everyone.get(alert.starts)
+        if compiled is None:
+            problems.error(
+                alert.at, f'starts names "{alert.starts}", which is no orchestration{hint(alert.starts, everyone)}'
+            )
+        elif not compiled.settings.has_work:
+            problems.error(alert.at, f'starts names "{alert.starts}", which has neither a flow nor an action')
+        elif compiled.steps:
+            check_fields(compiled.main_action, "an alert", ALERT_FIELDS, "", problems)
+        if compiled and not compiled.settings.enabled:
+            problems.warn(alert.at, f'"{alert.starts}" is disabled, so these alerts will wait')
+        known = (
+            {*everyone, *revision.endpoints, *(tag for each in everyone.values() for tag in each.tags)}
+            if alert.about
+            else ()
+        )
+        for name in (each for each in alert.about if each not in known):
+            problems.error(
+                alert.at, f'for names "{name}", which is no orchestration, tag or endpoint{hint(name, known)}'
+            )
+        if alert.on == (Alarm.OVERDUE,) and not revision.deadlines:
+            problems.warn(alert.at, "no orchestration has a <deadline>, so none can be overdue")

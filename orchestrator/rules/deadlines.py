@@ -1,0 +1,95 @@
+"""Finds runs that have not ended by their deadlines, and firings that have not even become runs."""
+
+import logging
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from orchestrator.model.alarms import Alarm
+from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.endings import STANDING, standing_of
+from orchestrator.rules.incidents import Incident, about_run, report
+from orchestrator.rules.keys import firings_between
+from orchestrator.rules.plans import stored_plans
+from orchestrator.schedule.local_time import instant_at
+from orchestrator.store.columns import Instant
+from orchestrator.store.queries import among
+from orchestrator.store.tables import deferrals, runs, watches
+from orchestrator.store.transaction import Transaction
+
+_PORTION = 2000
+_PAST = STANDING.where(runs.c.overdue_at <= bindparam("now", type_=Instant)).order_by(runs.c.overdue_at).limit(_PORTION)
+_LOOKED_AT = update(runs).where(among(runs.c.id)).values(overdue_at=None)
+_DUE_WATCHES = select(watches).where(watches.c.wake_at <= bindparam("now")).limit(_PORTION)
+
+
+def check_deadlines(tx: Transaction, revision: Revision) -> None:
+    if not revision.deadlines:
+        return
+    past = tx.rows(_PAST, now=tx.now)
+    late = [run for run in past if run.state in UNDER_WAY]
+    tx.change_among(_LOOKED_AT, [run.id for run in past])
+    tx.change_among(_LOOKED_AT, [run.id for run in late], overdue_since=tx.now)
+    for run in late:
+        how = "had not started" if run.state == State.QUEUED and not run.attempts else "had not ended"
+        reason = f"run {run.id} {how} by {run.overdue_at.astimezone(revision.zone):%Y-%m-%d %H:%M:%S}"
+        _report(tx, about_run(run, Alarm.OVERDUE, f"{reason} ({run.reason})" if run.reason else reason), run.id)
+    for watch in tx.rows(_DUE_WATCHES, now=tx.second):
+        _check_firing(tx, revision, watch.identifier, watch.due)
+
+
+def _report(tx: Transaction, incident: Incident | None, run_id: int | None = None) -> None:
+    if incident:
+        tx.note("run.overdue", logging.WARNING, run=run_id, identifier=incident.subject, reason=incident.reason)
+        report(tx, [incident])
+
+
+def _check_firing(tx: Transaction, revision: Revision, name: str, due: int) -> None:
+    if why := _why_unstarted(tx, revision, name, due):
+        when = f"{instant_at(due).astimezone(revision.timers[name].schedule.zone):%Y-%m-%d %H:%M:%S}"
+        _report(
+            tx, Incident(Alarm.OVERDUE, name, f"its firing of {when} never started: {why}", f"orchestrations/{name}")
+        )
+    # After a long stop, the firings that are all overdue by now are one piece of news.
+    after = max(due, tx.second - int(revision.deadlines[name].total_seconds()))
+    plan = stored_plans(tx, [name])[name].plan
+    sent = firings_between(tx, name, after + 1, max(tx.second, plan.next_due or 0), most=1)
+    _watch(tx, revision, name, min(sent, default=None) or next(plan.firings_after(after), None), due if why else None)
+
+
+def _why_unstarted(tx: Transaction, revision: Revision, name: str, due: int) -> str | None:
+    sent, timer = firings_between(tx, name, due, due), revision.timers[name]
+    if run_id := sent.get(due):
+        run = next(iter(standing_of(tx, [run_id])), None)
+        return run.reason if run and run.state == State.SKIPPED and not run.user else None
+    if tx.first(select(deferrals.c.id).filter_by(identifier=name, due=due)):
+        return None
+    if due not in sent:
+        return "no AutoTrigger sent it"
+    if not timer.is_external:
+        return f"it is still on its way through the queue {timer.queue}"
+    is_answered = has_run_since(tx, name, due) or not revision.orchestrations[name].settings.has_work
+    return None if is_answered else f"the program that reads {timer.queue} has sent no Request"
+
+
+def has_run_since(tx: Transaction, name: str, second: int) -> bool:
+    since = runs.c.identifier == name, runs.c.due_at >= instant_at(second), runs.c.state + "" != State.SKIPPED
+    return tx.first(select(runs.c.id).where(*since).limit(1)) is not None
+
+
+def _watch(tx: Transaction, revision: Revision, name: str, due: int | None, lacking: int | None) -> None:
+    tx.change(delete(watches).filter_by(identifier=name))
+    wake_at = due and due + int(revision.deadlines[name].total_seconds())
+    tx.change(insert(watches), identifier=name, due=due, wake_at=wake_at, lacking=lacking)
+
+
+def watch_timers(tx: Transaction, revision: Revision) -> None:
+    """After an edit. A firing that is past is still watched; one to come is the timer's new next."""
+    names = revision.deadlines.keys() & revision.timers.keys()
+    known = {row.identifier: row for row in tx.rows(select(watches))}
+    tx.change_among(delete(watches).where(among(watches.c.identifier)), known.keys() - names)
+    for name, stored in stored_plans(tx, names).items():
+        old = known.get(name)
+        due = old.due if old and old.due and old.due <= tx.second else stored.plan.next_due
+        if not old or (old.due, old.wake_at) != (due, due and due + int(revision.deadlines[name].total_seconds())):
+            _watch(tx, revision, name, due, old.lacking if old else None)

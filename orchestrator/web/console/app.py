@@ -1,0 +1,135 @@
+"""Serves the pages, takes the forms, and signs people in and out."""
+
+import hmac
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route, Router
+
+from orchestrator.model.fields import from_json, to_json
+from orchestrator.model.problems import NotFound, Refusal
+from orchestrator.operations import tokens
+from orchestrator.operations.accounts import SESSION
+from orchestrator.operations.repeats import once
+from orchestrator.store.database import Store
+from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
+from orchestrator.web.console.forms import Done, Form
+from orchestrator.web.console.rendering import render
+from orchestrator.web.console.visits import Visit
+from orchestrator.web.services import Services
+from orchestrator.web.sessions import SESSION_LENGTH, SIGN_IN, cookie_name, form_token
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def build_app(services: Services) -> Router:
+    def route(path: str, answer: Callable[[Visit], Response], *methods: str, is_public: bool = False) -> Route:
+        def endpoint(request: Request) -> Response:
+            visit = Visit(request, services)
+            if not visit.identity and not is_public:
+                return _sign_in_page(visit, visit.here() if request.method == "GET" else "/")
+            try:
+                return answer(visit)
+            except Refusal as refusal:
+                return _refused(visit, 404 if isinstance(refusal, NotFound) else 409, str(refusal))
+
+        return Route(path, endpoint, methods=methods or ["GET"])
+
+    files = [route(f"/static/{file.name}", partial(_file, file), is_public=True) for file in _STATIC.iterdir()]
+    shown = [route(path, partial(_show, gather)) for path, gather in (pages.PAGES | batch_pages.PAGES).items()]
+    forms = [
+        route(f"/do/{name}", partial(_submit, form), "POST")
+        for name, form in (run_forms.form | batch_forms.form).items()
+    ]
+    entrance = route(SIGN_IN, _sign_in, "GET", "POST", is_public=True), route("/sign-out", _sign_out, "POST")
+    nothing = route("/{rest:path}", lambda visit: _refused(visit, 404, "there is no such page"), "GET", "POST")
+    return Router([*files, *shown, *forms, *entrance, nothing], redirect_slashes=False)
+
+
+def _file(path: Path, _: Visit) -> Response:
+    kinds = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+    return Response(path.read_bytes(), media_type=kinds.get(path.suffix, "text/plain"))
+
+
+def _show(gather: Callable[[Visit], pages.Values], visit: Visit) -> Response:
+    name = cookie_name(visit.request, "notice")
+    notice = unquote(visit.request.cookies.get(name, ""))
+    response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), notice=notice, **gather(visit)))
+    if notice:
+        response.delete_cookie(name)
+    return response
+
+
+def _refused(visit: Visit, status: int, text: str) -> Response:
+    return HTMLResponse(render(visit, "refused", notice="", text=text, back=_own_page(visit.text("back"))), status)
+
+
+def _own_page(address: str) -> str:
+    """Or a form could lead to another site."""
+    is_own = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isprintable()
+    return address if is_own else "/"
+
+
+def _is_from_our_form(visit: Visit) -> bool:
+    return hmac.compare_digest(visit.text("form_token").encode(), form_token(visit.request).encode())
+
+
+def _submit(form: Form, visit: Visit) -> Response:
+    if not visit.may(form.role):
+        return _refused(visit, 403, f"this needs the role {form.role}")
+    if not _is_from_our_form(visit):
+        return _refused(visit, 403, "this form is not from this session; go back, load the page again, and repeat it")
+
+    def perform(store: Store) -> bytes:
+        kept, visit.store = visit.store, store
+        try:
+            return to_json(form.perform(visit))
+        finally:
+            visit.store = kept
+
+    if form.is_once and visit.text("key"):
+        visit.catalog.load(visit.store)
+        answer = once(visit.store, visit.actor.user, visit.text("key"), visit.request.state.body, perform)
+    else:
+        answer = perform(visit.store)
+    done = Done(**from_json(answer))
+    response = RedirectResponse(done.page or _own_page(visit.text("back")), 303)
+    _set_cookie(response, visit, "notice", quote(f"{done.said[:600]}."), 60)
+    return response
+
+
+def _set_cookie(response: Response, visit: Visit, purpose: str, value: str, seconds: float) -> None:
+    is_secure = visit.request.scope["scheme"] == "https" or visit.request.headers.get("origin", "").startswith("https:")
+    name = cookie_name(visit.request, purpose)
+    response.set_cookie(name, value, int(seconds), secure=is_secure, httponly=True, samesite="lax")
+
+
+def _sign_in_page(visit: Visit, back: str, notice: str = "") -> Response:
+    return HTMLResponse(render(visit, "sign_in", notice="", problem=notice, back=_own_page(back)), 401)
+
+
+def _sign_in(visit: Visit) -> Response:
+    if visit.request.method == "POST":
+        if not visit.identity:
+            return _sign_in_page(visit, visit.text("back"), "That name and password do not fit an account.")
+    elif linked := tokens.bearer_of(visit.store, visit.text("token"), tokens.SIGN_IN_LINK):
+        visit.identity = linked
+    else:
+        return RedirectResponse("/", 303) if visit.identity else _sign_in_page(visit, "/")
+    assert visit.identity
+    session = tokens.issue_token(visit.store, visit.actor, visit.identity.name, SESSION, SESSION_LENGTH)
+    response = RedirectResponse(_own_page(visit.text("back")), 303)
+    _set_cookie(response, visit, "session", session.token, SESSION_LENGTH.total_seconds())
+    return response
+
+
+def _sign_out(visit: Visit) -> Response:
+    response = RedirectResponse("/", 303)
+    if _is_from_our_form(visit) and visit.request.state.session:
+        tokens.revoke_token(visit.store, visit.actor, tokens.id_of(visit.request.state.session))
+        response.delete_cookie(cookie_name(visit.request))
+    return response

@@ -1,0 +1,73 @@
+"""The pages of batch monitoring and administration."""
+
+from collections.abc import Callable
+
+from orchestrator.model.batches import CycleKind, JobStatus
+from orchestrator.operations import audit
+from orchestrator.operations.batches import jobs, overview
+from orchestrator.operations.batches.steering import ACTIONS_ON
+from orchestrator.web.console import charts
+from orchestrator.web.console.pages import Values, paged
+from orchestrator.web.console.visits import Visit
+
+_ROWS = 100
+_OVER = (JobStatus.COMPLETED, JobStatus.SKIPPED, JobStatus.DISABLED)
+_URGENCY = [JobStatus.FAILED, JobStatus.SYSTEM_HELD, JobStatus.RUNNING, JobStatus.HOLD, JobStatus.PENDING, *_OVER]
+
+
+def batches_page(visit: Visit) -> Values:
+    return {"batches": overview.overviews(visit.store, visit.catalog)}
+
+
+def batch_page(visit: Visit) -> Values:
+    name, on, view = visit.text("batch"), visit.day("date"), visit.text("view") or "jobs"
+    [batch] = overview.overviews(visit.store, visit.catalog, name, on)
+    usual = next((flow for flow in batch.flows if flow.kind is CycleKind.NIGHTLY), batch.flows[0])
+    cycle = (
+        visit.text("cycle") or next((flow for flow in batch.flows if flow.status in ("ERROR", "RUNNING")), usual).cycle
+    )
+    found = jobs.list_jobs(visit.store, name, on, cycle)
+    status, words = visit.read("status", JobStatus), visit.text("q").casefold()
+    shown = charts.around(found, visit.text("focus")) if visit.text("focus") else found
+    shown = [
+        job for job in shown if status in (None, job.status) and words in f"{job.name} {job.application}".casefold()
+    ]
+    shown = [job for job in shown if job.status not in _OVER] if visit.text("open") else shown
+    values: Values = {
+        "batch": batch,
+        "cycle": cycle,
+        "view": view,
+        "days": overview.days_of(visit.store, name, 30),
+        "ring": charts.ring(found),
+        "total": len(found),
+        "actions_on": ACTIONS_ON,
+        "entries": audit.entries_about_batch(visit.store, name, batch.day.opened_at, batch.day.closed_at, 200),
+    }
+    if view == "graph":
+        return values | {"graph": charts.graph(shown)}
+    if view == "gantt":
+        bars, ids = charts.gantt(found, visit.store.clock.now()), {job.id for job in shown}
+        span = (bars[0].start, max(bar.end for bar in bars)) if bars else None
+        wanted = [bar for bar in bars if bar.job.id in ids and (bar.is_critical or not visit.text("critical"))]
+        return values | {"page": paged(visit, wanted, _ROWS), "span": span}
+    return values | {"page": paged(visit, sorted(shown, key=lambda job: _URGENCY.index(job.status)), _ROWS)}
+
+
+def job_page(visit: Visit) -> Values:
+    path = "/".join(filter(None, map(visit.text, ("cycle", "flow", "job"))))
+    return {"job": jobs.explain(visit.store, visit.text("batch"), path, visit.day("date")), "actions_on": ACTIONS_ON}
+
+
+def administration_page(visit: Visit) -> Values:
+    [batch] = overview.overviews(visit.store, visit.catalog, visit.text("batch"))
+    words = visit.text("q").casefold()
+    planned = [job for job in visit.revision.find_batch(batch.name).jobs() if words in job.path.casefold()]
+    return {"batch": batch, "page": paged(visit, planned, _ROWS), "disabled": set(batch.disabled_jobs)}
+
+
+PAGES: dict[str, Callable[[Visit], Values]] = {
+    "/batches": batches_page,
+    "/batches/{batch}": batch_page,
+    "/batches/{batch}/jobs/{job}": job_page,
+    "/batches/{batch}/administration": administration_page,
+}

@@ -1,0 +1,144 @@
+"""The geometry of the console's charts. The templates draw them as SVG."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from graphlib import TopologicalSorter
+from itertools import accumulate, islice
+from statistics import fmean
+from typing import TypeVar
+
+from orchestrator.model.batches import JobStatus
+from orchestrator.model.runs import State
+from orchestrator.operations.batches.jobs import Job
+from orchestrator.operations.schedules import Past
+from orchestrator.operations.timers import Coming
+
+BOX_WIDTH, BOX_HEIGHT = 190, 28
+_COLUMN, _ROW = BOX_WIDTH + 50, BOX_HEIGHT + 10
+_MOST_EDGES = 4000
+_MARK_PERCENT = 2
+Mark = TypeVar("Mark", Past, Coming)
+Before = Mapping[int, Sequence[Job]]
+
+
+@dataclass(frozen=True)
+class Arc:
+    status: JobStatus
+    count: int
+    share: float
+    start: float
+
+
+def ring(jobs: Sequence[Job]) -> list[Arc]:
+    """In hundredths of the circle."""
+    counts = Counter(job.status for job in jobs)
+    shares = {status: counts[status] * 100 / len(jobs) for status in JobStatus if counts[status]}
+    starts = accumulate(shares.values(), initial=0.0)
+    return [
+        Arc(status, counts[status], share, start)
+        for (status, share), start in zip(shares.items(), starts, strict=False)
+    ]
+
+
+def percent(moment: datetime, start: datetime, end: datetime) -> float:
+    return round(min(max((moment - start) / (end - start), 0), 1) * 100, 2) if end > start else 0
+
+
+def marks(items: Sequence[Mark], start: datetime, end: datetime) -> list[tuple[float, Mark]]:
+    """Of those too close to tell apart, one that has gone wrong is shown, or else the nearest to now."""
+    shown: dict[int, tuple[float, Mark]] = {}
+    for item in sorted(items, key=lambda each: getattr(each, "state", None) not in (State.FAILED, State.UNKNOWN)):
+        if start <= item.due_at <= end:
+            shown.setdefault(int((x := percent(item.due_at, start, end)) // _MARK_PERCENT), (x, item))
+    return list(shown.values())[::-1]
+
+
+def predecessors(jobs: Sequence[Job]) -> Before:
+    """Those among these jobs."""
+    by_path = {f"{job.batch}/{job.cycle}/{job.flow}/{job.name}": job for job in jobs}
+
+    def paths(job: Job) -> Iterator[str]:
+        return (name if "/" in name else f"{job.batch}/{job.cycle}/{job.flow}/{name}" for name in job.after)
+
+    return {job.id: [by_path[path] for path in paths(job) if path in by_path] for job in jobs}
+
+
+def around(jobs: Sequence[Job], name: str) -> list[Job]:
+    """The job, all that it waits for, and all that waits for it."""
+    before = {job_id: [each.id for each in earlier] for job_id, earlier in predecessors(jobs).items()}
+    after: dict[int, list[int]] = {job.id: [] for job in jobs}
+    for job_id, earlier in before.items():
+        for each in earlier:
+            after[each].append(job_id)
+    kept: set[int] = set()
+    for edges in (before, after):
+        reached = edge = {job.id for job in jobs if job.name == name}
+        while edge := {other for each in edge for other in edges[each]} - reached:
+            reached = reached | edge
+        kept |= reached
+    return [job for job in jobs if job.id in kept]
+
+
+@dataclass(frozen=True)
+class Graph:
+    boxes: list[tuple[Job, int, int]]
+    edges: str
+    """One path for them all, which a browser draws much faster than thousands."""
+    has_all_edges: bool
+    width: int
+    height: int
+
+
+def graph(jobs: Sequence[Job]) -> Graph:
+    """A column for each step of the longest chain to a job. In it, a job stands near those that it follows."""
+    before, depths = predecessors(jobs), dict[int, int]()
+    for job_id in TopologicalSorter(
+        {key: [each.id for each in earlier] for key, earlier in before.items()}
+    ).static_order():
+        depths[job_id] = max((depths[each.id] + 1 for each in before[job_id]), default=0)
+    columns: dict[int, list[Job]] = {}
+    for job in jobs:
+        columns.setdefault(depths[job.id], []).append(job)
+    places: dict[int, tuple[int, int]] = {}
+    for depth, column in sorted(columns.items()):
+        column.sort(key=lambda job: fmean([places[each.id][1] for each in before[job.id]] or [0]))
+        places |= {job.id: (depth * _COLUMN + 2, row * _ROW + 2) for row, job in enumerate(column)}
+    pairs = ((places[each.id], places[job.id]) for job in jobs for each in before[job.id])
+    curves = [_curve(*pair) for pair in islice(pairs, _MOST_EDGES + 1)]
+    boxes = [(job, *places[job.id]) for _, column in sorted(columns.items()) for job in column]
+    size = len(columns) * _COLUMN - 44, max(map(len, columns.values()), default=0) * _ROW
+    return Graph(boxes, "".join(curves), len(curves) <= _MOST_EDGES, *size)
+
+
+def _curve(start: tuple[int, int], end: tuple[int, int]) -> str:
+    x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + BOX_HEIGHT // 2, end[0], end[1] + BOX_HEIGHT // 2
+    return f"M{x} {y}C{x + 30} {y} {to_x - 30} {to_y} {to_x} {to_y}"
+
+
+@dataclass(frozen=True)
+class Bar:
+    job: Job
+    start: datetime
+    end: datetime
+    is_critical: bool
+
+
+def gantt(jobs: Sequence[Job], now: datetime) -> list[Bar]:
+    """The critical path leads back from the job that ended last, always to the predecessor that ended last."""
+    spans = {job.id: (job.started_at, job.ended_at or now) for job in jobs if job.started_at}
+    before, critical = predecessors(jobs), set[int]()
+    candidates, seen = [job for job in jobs if job.id in spans], set[int]()
+    while candidates:
+        # A job that never ran, such as a disabled one, stands for those that it follows.
+        for job in candidates:
+            if job.id not in spans and job.id not in seen:
+                seen.add(job.id)
+                candidates += before[job.id]
+        ran = [job for job in candidates if job.id in spans]
+        last = max(ran, key=lambda job: (spans[job.id][1], job.id), default=None)
+        critical |= {last.id} if last else set()
+        candidates = list(before[last.id]) if last else []
+    bars = (Bar(job, *spans[job.id], job.id in critical) for job in jobs if job.id in spans)
+    return sorted(bars, key=lambda bar: (bar.start, bar.job.id))

@@ -1,0 +1,40 @@
+"""What a form is: a function that says what it has done, and may name the page to go to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from orchestrator.model.access import AccountRole
+from orchestrator.model.problems import Refusal
+from orchestrator.web.console.visits import Visit
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Done:
+    said: str
+    page: str | None = None
+
+
+@dataclass(frozen=True)
+class Form:
+    perform: Callable[[Visit], Done]
+    role: AccountRole
+    is_once: bool
+    """Whether a double click does it once. Long work that is safe to repeat goes in portions instead."""
+
+
+class Forms(dict[str, Form]):
+    """Called as a decorator, it takes a function in under its own name."""
+
+    def __call__(
+        self, role: AccountRole = AccountRole.OPERATOR, *, is_once: bool = True
+    ) -> Callable[[Callable[[Visit], Done]], None]:
+        return lambda perform: self.__setitem__(perform.__name__, Form(perform, role, is_once))
+
+
+def required(value: T | None, what: str) -> T:
+    if not value:
+        raise Refusal(f"say {what}")
+    return value

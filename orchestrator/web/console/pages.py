@@ -1,0 +1,188 @@
+"""Each page gathers what its template of the same name shows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import State
+from orchestrator.operations import audit, backfill, history, planning, rejected, repairs, schedules, slices, status
+from orchestrator.operations.attention import attention
+from orchestrator.operations.history import RunFilter
+from orchestrator.operations.threads import list_threads
+from orchestrator.web.console.visits import Visit
+
+Values = dict[str, Any]
+PAGE = 50
+TIMELINES_ON_A_PAGE = 25
+SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
+BULK = {repair.name: repair for repair in (repairs.RETRY, repairs.CANCEL, repairs.DISMISS)}
+_STRIP = 72
+
+
+def paged(visit: Visit, items: list[Any], size: int = PAGE) -> Values:
+    start = visit.number("from")
+    return {
+        "items": items[start : start + size],
+        "total": len(items),
+        "earlier": visit.here(**{"from": max(start - size, 0) or None}) if start else None,
+        "later": visit.here(**{"from": start + size}) if start + size < len(items) else None,
+    }
+
+
+def attention_page(visit: Visit) -> Values:
+    return {"found": attention(visit.store, visit.catalog)}
+
+
+def schedules_page(visit: Visit) -> Values:
+    page, span = (
+        paged(visit, schedules.matching_names(visit.revision, visit.text("q")), TIMELINES_ON_A_PAGE),
+        _span(visit),
+    )
+    return {
+        "page": page,
+        "span": span,
+        "spans": SPANS,
+        "lines": schedules.timelines(visit.store, visit.revision, page["items"], span),
+    }
+
+
+def _span(visit: Visit) -> timedelta:
+    return SPANS.get(visit.text("span"), SPANS["24h"])
+
+
+def orchestration_page(visit: Visit) -> Values:
+    compiled = visit.revision.find(visit.text("identifier"))
+    name = compiled.identifier
+    return {
+        "compiled": compiled,
+        "span": _span(visit),
+        "line": schedules.timelines(visit.store, visit.revision, [name], _span(visit))[0],
+        "fields": schedules.form_fields(compiled),
+        "runs": list(history.list_runs(visit.store, RunFilter(name), 10)),
+    }
+
+
+def backfill_survey(visit: Visit) -> backfill.Backfill:
+    compiled = visit.revision.find(visit.text("identifier"))
+    first, last = visit.instant("first", compiled.zone), visit.instant("last", compiled.zone) or visit.store.clock.now()
+    if not first or first > last:
+        raise Refusal("the range needs a start, which must not be after its end, nor in the future")
+    return backfill.survey(visit.store, visit.catalog, compiled.identifier, first, last)
+
+
+def backfill_page(visit: Visit) -> Values:
+    return {"found": backfill_survey(visit)}
+
+
+def run_filter(visit: Visit) -> RunFilter:
+    period = visit.instant("since"), visit.instant("until")
+    parent, last_id = (visit.number(name) or None for name in ("parent", "last_id"))
+    return RunFilter(
+        visit.text("identifier") or None,
+        visit.each("state", State),
+        *period,
+        parent,
+        last_id,
+        bool(visit.text("unseen")),
+    )
+
+
+def runs_page(visit: Visit) -> Values:
+    after = (
+        (visit.instant("after_due") or datetime.max.replace(tzinfo=UTC), visit.number("after"))
+        if visit.text("after")
+        else None
+    )
+    chosen = run_filter(visit)
+    found = list(history.list_runs(visit.store, chosen, PAGE + 1, after))
+    last = found[PAGE - 1] if len(found) > PAGE else None
+    return {
+        "runs": found[:PAGE],
+        "chosen": chosen,
+        "states": list(State),
+        "later": last and visit.here(after=last.id, after_due=last.due_at.isoformat()),
+        "repairs": [name for name, each in BULK.items() if chosen.states and set(chosen.states) <= set(each.states)],
+    }
+
+
+def bulk_page(visit: Visit) -> Values:
+    if visit.text("repair") not in BULK:
+        raise Refusal("that is no repair")
+    chosen = run_filter(visit)
+    count, last_id = repairs.count_matching(visit.store, repair := BULK[visit.text("repair")], chosen)
+    sample = history.list_runs(visit.store, replace(chosen, states=chosen.states or repair.usual_states), 10)
+    return {"repair": repair.name, "count": count, "last_id": last_id, "chosen": chosen, "runs": list(sample)}
+
+
+def run_page(visit: Visit) -> Values:
+    story = history.story_of(visit.store, visit.number("run"), most_children=PAGE)
+    causes = history.runs_numbered(visit.store, [story.run.parent_id or 0])
+    return {
+        "story": story,
+        "cause": next(iter(causes), None),
+        "threads": list_threads(visit.store, story.run.id, None, limit=100),
+    }
+
+
+def rejection_page(visit: Visit) -> Values:
+    return {"rejection": rejected.whole_rejection(visit.store, visit.number("rejection"))}
+
+
+def loads_page(visit: Visit) -> Values:
+    names = [
+        name for name in schedules.matching_names(visit.revision, visit.text("q")) if name in visit.revision.sliced
+    ]
+    page = paged(visit, names, TIMELINES_ON_A_PAGE)
+    loads = slices.sliced_loads(visit.store, visit.catalog, page["items"]) if page["items"] else []
+    return {
+        "page": page,
+        "loads": [(each, slices.list_slices(visit.store, visit.catalog, each.identifier, _STRIP)) for each in loads],
+        "threads": list_threads(visit.store, None, None, limit=20),
+    }
+
+
+def load_page(visit: Visit) -> Values:
+    [load] = slices.sliced_loads(visit.store, visit.catalog, [visit.text("identifier")])
+    found = slices.list_slices(visit.store, visit.catalog, load.identifier, _STRIP + 1, visit.instant("before"))
+    runs = {run.id: run for run in history.runs_numbered(visit.store, [each.run_id for each in found if each.run_id])}
+    later = visit.here(before=found[-2].start.isoformat()) if len(found) > _STRIP else None
+    return {"load": load, "slices": found[:_STRIP], "runs": runs, "later": later}
+
+
+def configuration_page(visit: Visit) -> Values:
+    reloads = planning.reloads(visit.store, 21, visit.number("before"), with_changes=False)
+    later = visit.here(before=reloads[-2].revision) if len(reloads) > 20 else None
+    return {"status": status.status(visit.store), "reloads": reloads[:20], "later": later}
+
+
+def revision_page(visit: Visit) -> Values:
+    reload = planning.reload_numbered(visit.store, visit.number("revision"))
+    return {
+        "reload": reload,
+        "page": paged(visit, reload.changes, 200),
+        "files": planning.file_differences(visit.store, reload.revision),
+    }
+
+
+def audit_page(visit: Visit) -> Values:
+    entries = audit.latest_entries(visit.store, PAGE + 1, visit.number("before"))
+    return {"entries": entries[:PAGE], "later": visit.here(before=entries[-2].id) if len(entries) > PAGE else None}
+
+
+PAGES: dict[str, Callable[[Visit], Values]] = {
+    "/": attention_page,
+    "/schedules": schedules_page,
+    "/orchestrations/{identifier}": orchestration_page,
+    "/orchestrations/{identifier}/backfill": backfill_page,
+    "/runs": runs_page,
+    "/runs/bulk": bulk_page,
+    "/runs/{run}": run_page,
+    "/rejections/{rejection}": rejection_page,
+    "/loads": loads_page,
+    "/loads/{identifier}": load_page,
+    "/configuration": configuration_page,
+    "/revisions/{revision}": revision_page,
+    "/audit": audit_page,
+}

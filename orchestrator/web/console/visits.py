@@ -1,0 +1,83 @@
+"""One request to the console, with what its page or its action needs."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import Request
+
+from orchestrator.config.values import DATE
+from orchestrator.model.access import AccountRole, Identity
+from orchestrator.model.problems import Refusal, quoted
+from orchestrator.operations.audit import Actor
+from orchestrator.revision.revision import Revision
+from orchestrator.schedule.local_time import read_instant
+from orchestrator.web.services import Services
+
+T = TypeVar("T")
+
+
+class Visit:
+    def __init__(self, request: Request, services: Services) -> None:
+        self.request, self.services = request, services
+        self.store, self.catalog = services.store, services.catalog
+        self.identity: Identity | None = request.state.identity
+        written = request.state.body if request.method == "POST" else request.scope["query_string"]
+        self.values = ImmutableMultiDict[str, str](parse_qsl(written.decode(errors="replace").replace("%00", "")))
+
+    @cached_property
+    def revision(self) -> Revision:
+        with self.store.read() as tx:
+            return self.catalog.live(tx)
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.revision.zone if self.identity else UTC
+
+    @property
+    def actor(self) -> Actor:
+        assert self.identity
+        return Actor(self.identity.name, "console", self.text("comment")[:2000] or None, self.request.state.address)
+
+    def may(self, role: str) -> bool:
+        return bool(self.identity and self.identity.may(AccountRole(role)))
+
+    def text(self, name: str) -> str:
+        return str(self.request.path_params.get(name) or self.values.get(name, "")).strip()
+
+    def read(self, name: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(text) if (text := self.text(name)) else None
+        except ValueError:
+            raise Refusal(f"{quoted(self.text(name))} is no value for {name}") from None
+
+    def each(self, name: str, parse: Callable[[str], T]) -> list[T]:
+        try:
+            return [parse(text) for text in self.values.getlist(name)]
+        except ValueError:
+            raise Refusal(f"that is no value for {name}") from None
+
+    def number(self, name: str) -> int:
+        """0 if there is none."""
+        return self.read(name, whole) or 0
+
+    def instant(self, name: str, zone: tzinfo | None = None) -> datetime | None:
+        return self.read(name, lambda text: read_instant(text, zone or self.zone))
+
+    def day(self, name: str) -> date | None:
+        return self.read(name, DATE.parse)
+
+    def here(self, **changes: Any) -> str:
+        """This page's address, with some of its query changed."""
+        kept = [(name, value) for name, value in self.request.query_params.multi_items() if name not in changes]
+        query = urlencode([*kept, *((name, value) for name, value in changes.items() if value not in (None, ""))])
+        return f"{self.request.scope['raw_path'].decode()}{'?' if query else ''}{query}"
+
+
+def whole(text: str) -> int:
+    if not 0 <= (number := int(text)) < 2**53:
+        raise ValueError
+    return number
