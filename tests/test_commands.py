@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from orchestrator.actions.command_task import CommandTask
 from tests.support.site import orchestration, parameter, request, rest
 from tests.support.waiting import until
 from tests.support.warehouse import FILES, OUT, import_
@@ -128,3 +129,22 @@ def test_a_command_gets_the_path_of_the_file_that_arrived(local):
         FILES, orchestration("JOB", f'<on_file stable="PT0.1S">{OUT}*</on_file>', command("cat", "{file_path}"))
     )
     assert local.show(local.ended()[0]["id"])["log"] == "content"
+
+
+def test_a_command_does_not_get_the_password_of_the_store(monkeypatch, tmp_path):
+    monkeypatch.setenv("ORCHESTRATOR_DB", "postgresql://batch:hunter2@db/jobs")
+    monkeypatch.setenv("ORCHESTRATOR_BROKER", "amqp://broker/")
+    CommandTask(("sh", "-c", "env > seen"), str(tmp_path), {}, (), (0,)).perform(None)
+    seen = (tmp_path / "seen").read_text()
+    assert ("hunter2" in seen, "amqp://broker/" in seen) == (False, True)
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_the_import_of_a_file_that_arrived_waits_for_its_manifest(warehouse, local):
+    warehouse.do("CREATE TABLE t (i integer)")
+    warehouse.put("a.csv", "i\n1\n")
+    arrivals = f'<on_file stable="PT0.1S">{OUT}*.csv</on_file>'
+    local.serve(warehouse.parts, orchestration("JOB", arrivals, import_("*.csv", manifestOption="Y")))
+    until(lambda: local.count("state = 'queued' AND reason LIKE '%waiting for a manifest%'"))
+    warehouse.put("a.manifest", '{"files": [{"name": "a.csv", "records": 1}]}')
+    assert local.ended()[0]["state"] == "succeeded"

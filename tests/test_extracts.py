@@ -159,3 +159,18 @@ def test_nor_does_a_link(warehouse, local):
     named = f"<parameters>{parameter('name', 'Name', 'dynamic')}</parameters>"
     for action in (extract(ALL, "{name}/a.csv", named), import_("{name}/a.csv", more=named)):
         assert "leads out of" in warehouse.perform(action, Name="link").reason
+
+
+@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+def test_values_that_python_would_change_are_written_as_the_database_has_them(warehouse):
+    query = "SELECT interval '1 month' AS i, '[0.12345678901234567890]'::jsonb AS j, 'NaN'::float AS f, true AS b"
+    for name, settings in (("a.jsonl", {}), ("lf.csv", {}), ("crlf.csv", {"line_end": "crlf"})):
+        warehouse.perform(extract(query, name, **settings))
+    assert (
+        warehouse.folder / "a.jsonl"
+    ).read_text() == '{"i":"1 mon","j":[0.12345678901234567890],"f":"NaN","b":true}\n'
+    assert (warehouse.folder / "crlf.csv").read_bytes() == (warehouse.folder / "lf.csv").read_bytes().replace(
+        b"\n", b"\r\n"
+    )
+    warehouse.perform(extract("SELECT NULL AS n", "null.csv"))
+    assert (warehouse.folder / "null.csv").read_text() == 'n\n""\n'

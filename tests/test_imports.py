@@ -1,5 +1,7 @@
 import gzip
 import io
+import os
+import time
 import zipfile
 
 import pytest
@@ -92,6 +94,13 @@ def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(wareho
         ("a.jsonl", '{"id":1}\n\n[2]\n', "a.jsonl, line 3: each line must be one JSON object"),
         ("a.xml", "<r><id>1</id></r>\n<r><id>x</id></r>", 'a.xml, line 2, column "id"'),
         ("a.xml", "<a><r><id>1</id></r>\n<s><id>2</id></s></a>", "line 2: <s> stands among the records <r>"),
+        ("a.xml", "<a><g><r><id>1</id></r><R><id>2</id></R></g><g><r><id>3</id></r></g></a>", "<R> stands among"),
+        ("a.xml", '<a><r key="1"/><r key="2"/></a>', 'column "key": the table t has no such column'),
+        ("a.xml", '<a day="2027-01-01"><r id="1"/></a>', "<a> stands among"),
+        ("a.xml", '<r id="1">Zoë</r><r id="2"/>', "holds text"),
+        ("a.xml", '<r><id>1</id><amount currency="EUR">2</amount></r>', 'column "amount": a value cannot have attr'),
+        ("a.xml", CLEAN, "is the file XML?"),
+        ("a.csv", "", "the file is empty"),
         ("a.xml", "<a><r><id>1</id></r>", "not well-formed"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY e SYSTEM "password">]><r><id>&e;</id></r>', "DOCTYPE"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cannot be unpacked"),
@@ -165,3 +174,52 @@ def test_the_way_for_other_databases_loads_the_same(warehouse, monkeypatch):
     )
     warehouse.put("a.csv", CLEAN)
     assert (warehouse.perform(import_("a.csv")).state, loaded(warehouse)) == ("succeeded", LOADED)
+
+
+def test_a_file_that_has_grown_is_refused_however_its_table_is_spelt(warehouse):
+    warehouse.do("CREATE TABLE d (n integer)")
+    table = "public.d" if warehouse.is_postgres else "main.d"
+    for content, state in (("n\n", "succeeded"), ("n\n1\n", "succeeded"), ("n\n1\n2\n", "failed")):
+        warehouse.put("a.csv", content)
+        assert {warehouse.perform(import_("a.csv", each)).state for each in ("d", table)} == {state}
+    assert "has grown since it was loaded" in warehouse.perform(import_("a.csv", "d")).reason
+    assert warehouse.rows("SELECT * FROM d") == [(1,)]
+
+
+def test_a_file_replaced_within_the_second_that_its_time_tells_is_loaded(warehouse):
+    second = int(time.time())
+    for number in (1, 2):
+        warehouse.put("a.csv", f"id\n{number}\n")
+        os.utime(warehouse.folder / "a.csv", (second, second))
+        assert warehouse.perform(import_("*.csv")).outputs["Records"] == 1
+
+
+def test_a_line_that_is_cut_inside_a_number_is_refused(warehouse):
+    columns = '<column name="id" width="2"/><column name="amount" width="6" align="right"/>'
+    warehouse.put("a.dat", "1 123456x\n2   12")
+    outcome = warehouse.perform(import_("a.dat", more=columns + '<column name="payer_name" width="3"/>'))
+    assert "line 2: it has 6 characters" in outcome.reason
+
+
+def test_a_value_that_the_database_would_change_is_refused(warehouse):
+    warehouse.do("CREATE TABLE d (n numeric(22, 2), at timestamp)")
+    changed = ["1.239,", ",2027-01-01T10:00:00+05:00"] if warehouse.is_postgres else ["12345678901234567.89,"]
+    for row in changed:
+        warehouse.put("a.csv", f"n,at\n{row}\n")
+        assert "a.csv, line 2, column" in warehouse.perform(import_("a.csv", "d")).reason
+    warehouse.put("a.csv", "n,at\n1234567890.2300,2027-01-01T10:00:00\n")
+    assert warehouse.perform(import_("a.csv", "d")).state == "succeeded"
+
+
+def test_a_key_that_is_left_out_gives_the_default_or_else_null(warehouse):
+    warehouse.do("CREATE TABLE d (id integer, note text, kind text DEFAULT 'plain')")
+    warehouse.put("a.jsonl", '{"id":1,"note":"a"}\n{"kind":"odd","id":2}\n{"id":3}\n')
+    warehouse.perform(import_("a.jsonl", "d"))
+    assert warehouse.rows("SELECT * FROM d ORDER BY id") == [(1, "a", "plain"), (2, None, "odd"), (3, None, "plain")]
+
+
+def test_a_missing_folder_fails_and_a_broken_link_is_passed_over(warehouse):
+    assert "there is no folder" in warehouse.perform(import_("*.csv")).reason
+    warehouse.put("May\u00a01.csv", CLEAN)
+    (warehouse.folder / "loop").symlink_to("loop")
+    assert warehouse.perform(import_("*.csv")).outputs["Records"] == 2

@@ -1,12 +1,15 @@
 from datetime import timedelta
 from itertools import pairwise
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from sqlalchemy import text
 
+from orchestrator.actions.context_values import context_reader
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, Message
-from orchestrator.model.runs import State
+from orchestrator.model.runs import Job, State
 from orchestrator.rules.plans import rewind_timers
 from orchestrator.rules.pruning import age_history
 from tests.support.batches import batch, cycle, job, statuses
@@ -113,11 +116,42 @@ def test_a_reload_takes_whole_slices_in_order_and_the_old_run_cannot_be_retried_
     assert starts(drain(desk)) == ["JOB 02T00", "JOB 03T00"]
 
 
-def test_edits_leave_no_gap_unseen(desk):
+def test_an_earlier_start_is_loaded_before_those_that_follow_may_pass(desk):
+    desk.deploy(sliced("DIM", start="2027-01-03T00:00"))
+    drain(desk)
+    desk.deploy(sliced("DIM"), sliced("FACT", after="DIM"))
+    claims = desk.claim() or desk.tick()
+    assert starts(claims) == ["DIM 01T00"]
+    desk.finish(claims)
+    assert sorted(starts(drain(desk))) == ["DIM 02T00", "FACT 01T00", "FACT 02T00", "FACT 03T00"]
+
+
+def test_slices_that_a_later_start_passed_over_are_loaded_once_they_are_wanted_again(desk):
+    desk.deploy(sliced(start="2026-12-29T00:00", end="2026-12-30T00:00"))
+    drain(desk)
+    desk.deploy(sliced(start="2027-01-03T00:00"))
+    assert starts(drain(desk)) == ["JOB 03T00"]
+    desk.deploy(sliced(start="2027-01-01T00:00", parallel=3))
+    assert starts(drain(desk)) == ["JOB 01T00", "JOB 02T00"]
+    desk.cli("slices", "verify")
+
+
+def test_bounds_never_go_back_on_the_wall_in_an_hour_that_is_repeated(desk):
+    load = sliced(start="2026-11-01T00:00", end="2026-11-01T03:00", duration="PT30M", parallel=20)
+    desk.deploy(load, attributes='timezone="America/New_York"')
+    read = context_reader("slice_start", SimpleNamespace(zone=ZoneInfo("America/New_York")))
+    bounds = [read(Job(1, "JOB", each.due_at, {}, "key", context=each.context)) for each in drain(desk)]
+    assert [each[11:16] for each in bounds] == ["00:00", "00:30", "01:00", "01:00", "01:00", "01:30", "02:00", "02:30"]
+    assert {at(second) - at(first) for first, second in pairwise(bounds)} == {timedelta(minutes=30)}
+
+
+def test_verify_finds_a_gap_which_a_reload_fills_and_an_overlap(desk):
     desk.deploy(sliced(start="2027-01-02T00:00"))
     drain(desk)
     desk.deploy(sliced(start="2027-01-01T00:00", duration="PT7H"))
-    assert [each.context["slice_end"][8:13] for each in drain(desk)] == ["04T05"]
+    assert [each.context["slice_end"][8:13] for each in drain(desk)] == ["01T07", "01T14", "01T21", "02T00", "04T05"]
+    with desk.store.write() as tx:
+        tx.change(text("DELETE FROM slices WHERE run_id BETWEEN 3 AND 6"))
     assert "a gap from 2027-01-01 00:00:00 UTC to 2027-01-02" in desk.cli("slices", "verify", exit_code=1).stdout
     desk.cli("slices", "reload", "JOB", "--from", "2027-01-01", "--to", "2027-01-02")
     assert len(drain(desk)) == 4

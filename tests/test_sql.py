@@ -115,6 +115,7 @@ def test_a_database_that_is_away_keeps_its_runs_queued(warehouse, local):
         (orchestration("JOB", sql("SELECT :low")), ":low is no parameter"),
         (orchestration("JOB", sql("SELECT * FROM {table}")), "nothing is pasted into SQL"),
         (orchestration("JOB", sql("DELETE FROM t; COMMIT")), "commits the transaction itself"),
+        (orchestration("JOB", sql("DELETE FROM t; END; SELECT 1")), "commits the transaction itself"),
         ('<Database name="x"><url>postgresql://me:hunter2@host/db</url></Database>', "holds a password"),
     ],
 )
@@ -161,3 +162,26 @@ def test_the_example_of_a_slowly_changing_dimension_gives_the_same_when_it_is_re
             assert warehouse.rows("SELECT id FROM account_staging") == [(2,)]
             local.cli("slices", "reload", "DIM_ACCOUNT", "--from", "2026-12-02", "--to", "2026-12-04")
     assert not [name for name in warehouse.tables() if name.startswith("work")]
+
+
+def test_a_time_is_bound_so_that_it_compares_with_a_column_of_times(warehouse):
+    warehouse.do("CREATE TABLE seen (at timestamp)")
+    times = ["2027-01-03 23:59:59", "2027-01-04", "2027-01-04 00:00:00", "2027-01-04T00:00:00", "2027-01-04 10:00:00"]
+    warehouse.do(*(f"INSERT INTO seen VALUES ('{each}')" for each in times))
+    assert warehouse.perform(sql("DELETE FROM seen WHERE at >= :due_at RETURNING at")).outputs == {"Rows": 4}
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_a_step_that_has_committed_succeeds_though_its_cleanup_overstays(warehouse, local):
+    step = sql("INSERT INTO t VALUES (1, 'a')", more=f"<cleanup>{ENDLESS}</cleanup>")
+    local.serve(warehouse.parts, orchestration("JOB", step))
+    local.cli("start", "JOB")
+    until(lambda: [each["state"] for each in local.json("threads", 1)] == ["done"])
+    local.cli("cancel", 1)
+    assert local.ended()[0]["state"] == "succeeded"
+
+
+def test_statements_that_commit_by_themselves_are_retried_only_if_idempotent(warehouse):
+    for more, is_final in (("", True), ('idempotent="true"', False)):
+        outcome = warehouse.perform(sql("SELECT 1", "SELECT * FROM absent", attributes=f'transaction="false" {more}'))
+        assert (outcome.state, outcome.is_final) == ("failed", is_final)

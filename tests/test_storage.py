@@ -94,3 +94,15 @@ def test_nothing_goes_to_a_host_whose_key_is_not_trusted(warehouse, local, tmp_p
         local.cli("start", "OUT")
         until(lambda: local.count("state = 'queued' AND reason LIKE '%Host key is not trusted%'"))
     assert not (tmp_path / "served").exists()
+
+
+@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+def test_a_link_on_an_sftp_server_does_not_lead_out(warehouse, local, tmp_path):
+    warehouse.do("CREATE TABLE t (i integer)")
+    (tmp_path / "outside.csv").write_text("i\n1\n")
+    (tmp_path / "served" / "test-pay").mkdir(parents=True)
+    (tmp_path / "served" / "test-pay" / "sub").symlink_to(tmp_path)
+    with sftp(local, tmp_path) as storage:
+        warehouse.parts += storage
+        outcome = warehouse.perform(import_("*/*.csv", at=AT), File="sub/outside.csv")
+    assert "a link that leads out" in outcome.reason

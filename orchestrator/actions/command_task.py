@@ -1,6 +1,7 @@
 """A command as its worker process runs it. It shares the worker's process group, and so its end."""
 
 import os
+import re
 import shlex
 import subprocess
 from dataclasses import dataclass, replace
@@ -9,6 +10,9 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import State
 from orchestrator.model.tasks import Link
+
+_OWN_ADDRESSES = "ORCHESTRATOR_DB", "ORCHESTRATOR_BROKER"
+_HAS_PASSWORD = re.compile(r"://[^:/@]*:.+@|password=")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ class CommandTask:
         return replace(self._run(), request=shlex.join(self.arguments))
 
     def _run(self) -> Outcome:
-        environment = {name: value for name, value in os.environ.items() if name not in self.hidden} | self.environment
+        hidden = *self.hidden, *(name for name in _OWN_ADDRESSES if _HAS_PASSWORD.search(os.environ.get(name, "")))
+        environment = {name: value for name, value in os.environ.items() if name not in hidden} | self.environment
         try:
             status = subprocess.call(self.arguments, cwd=self.directory, env=environment)
         except OSError as error:

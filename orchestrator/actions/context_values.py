@@ -5,7 +5,7 @@ from datetime import date, datetime, time
 
 from orchestrator.actions.scope import Scope
 from orchestrator.model.runs import Job
-from orchestrator.schedule.local_time import instant_of
+from orchestrator.schedule.local_time import instant_of, never_going_back
 from orchestrator.schedule.offsets import Offset
 
 _PLAIN: dict[str, Callable[[Job], str]] = {
@@ -48,6 +48,7 @@ def context_reader(
         elif name in OF_SLICE:
             moment = datetime.fromisoformat(_given(job, name))
         moment = (offset or Offset()).shift(moment, zone)
+        moment = never_going_back(moment) if name in OF_SLICE else moment
         if not name.endswith("_date"):
             return moment.strftime(layout) if layout else moment.isoformat(timespec="seconds")
         return moment.date().strftime(layout) if layout else moment.date().isoformat()

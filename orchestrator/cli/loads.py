@@ -11,7 +11,7 @@ from orchestrator.cli.output import local, print_json, print_rows, print_table, 
 from orchestrator.model.problems import Refusal, counted
 
 if TYPE_CHECKING:
-    from orchestrator.operations.slices import Span
+    pass
 
 _identifiers = click.argument("identifiers", metavar="[ID]...", nargs=-1)
 
@@ -31,10 +31,6 @@ def _own(moment: datetime | None) -> str:
     return local(moment, moment.tzinfo) if moment else "never"
 
 
-def _span(span: "Span") -> str:
-    return f"{_own(span.start)} to {_own(span.end)}"
-
-
 @slices.command()
 @_identifiers
 @json_option
@@ -51,7 +47,7 @@ def status(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
     rows = [(each.identifier, _own(each.last_sync), timedelta(seconds=each.lag_seconds), each.reason) for each in found]
     print_table(("identifier", "last sync", "lag", "state"), rows, "The live revision has no <slices>.")
     if failed := [
-        (load.identifier, _span(each), each.state, each.run_id, each.reason) for load in found for each in load.failed
+        (load.identifier, str(each), each.state, each.run_id, each.reason) for load in found for each in load.failed
     ]:
         click.echo()
         print_table(("identifier", "slice", "state", "run", "reason"), failed)

@@ -1,5 +1,6 @@
 """How a worker reaches a database or a folder."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -50,6 +51,11 @@ class Entry:
     @property
     def stamp(self) -> str:
         return f"{self.size} {self.changed!r} {self.version}"
+
+
+def is_readable(name: str) -> bool:
+    """Whether it is UTF-8 without control characters."""
+    return not re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name)
 
 
 def matches(name: str, pattern: str) -> bool:

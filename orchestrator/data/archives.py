@@ -34,6 +34,16 @@ class Content:
     members: list[Member]
     digest: str
     """Of what it unpacks to, since packing the same rows again gives other bytes."""
+    size: int
+
+    def starts_with(self, size: int, digest: str) -> bool:
+        found = hashlib.sha256()
+        for member in self.members:
+            with member.open() as file:
+                while block := file.read(min(size, _BLOCK)):
+                    found.update(block)
+                    size -= len(block)
+        return found.hexdigest() == digest
 
 
 @contextmanager
@@ -52,10 +62,10 @@ def content_of(path: Path, name: str, layout: Layout, max_size: int | None) -> I
                     raise too_large
                 openers = {f"{name}/{each.filename}": partial(archive.open, each) for each in listed}
             members = [Member(label, _format(label, name, layout), opener) for label, opener in openers.items()]
-            digest = _digest(members, None if unpacked_name(name) == name else limit, too_large)
+            digest, size = _digest(members, None if unpacked_name(name) == name else limit, too_large)
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
             raise Refusal(f"{name} cannot be unpacked: {error}") from None
-        yield Content(members, digest)
+        yield Content(members, digest, size)
 
 
 def _is_litter(name: str) -> bool:
@@ -68,16 +78,17 @@ def _format(label: str, name: str, layout: Layout) -> FileFormat:
     return found
 
 
-def _digest(members: list[Member], limit: int | None, too_large: Refusal) -> str:
+def _digest(members: list[Member], limit: int | None, too_large: Refusal) -> tuple[str, int]:
     digest, size = hashlib.sha256(), 0
     for member in members:
         unbroken = 0
         with member.open() as file:
             while block := file.read(_BLOCK):
                 digest.update(block)
-                if limit and (size := size + len(block)) > limit:
+                size += len(block)
+                if limit and size > limit:
                     raise too_large
                 unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
                 if unbroken >= LINE_LIMIT and member.format is not FileFormat.XML:
                     raise Refusal(f"{member.label} has a line of more than {LINE_LIMIT >> 20} MiB")
-    return digest.hexdigest()
+    return digest.hexdigest(), size

@@ -41,19 +41,25 @@ class CellType:
     """The pattern of a value that PostgreSQL reads as `convert` would, or else refuses."""
 
 
-def cell_type(column: Column[Any], decimal: str, layout: str | None) -> CellType:
+def cell_type(column: Column[Any], decimal: str, layout: str | None, *, is_sqlite: bool) -> CellType:
+    """No value passes that the database would round or shift without a word."""
     match column.type:
         case types.Boolean():
             return CellType(_all("[01]"), _truth, lambda text: text == "1", plain="true|false|[01tf]")
         case types.Integer():
             return CellType(_all(_WHOLE), lambda text: _whole(text, decimal), int, plain=_WHOLE)
-        case types.Numeric() | types.Float():
-            plain = r"-?[0-9]++(?:\.[0-9]++)?+" if decimal == "." else _WHOLE
-            return CellType(_all(plain), lambda text: _number(text, decimal), Decimal, plain=plain)
+        case types.Float():
+            return _fraction(decimal, None, lambda _: True)
+        case types.Numeric() if is_sqlite:
+            return _fraction(decimal, 6, lambda number: Decimal(str(float(number))) == number, digits=9)
+        case types.Numeric(scale=int(scale)) if scale >= 0:
+            return _fraction(decimal, scale, lambda number: not f"{number:f}".partition(".")[2][scale:].strip("0"))
+        case types.Numeric():
+            return _fraction(decimal, None, lambda _: True)
         case types.DateTime():
-            return _temporal(
-                r"[0-9]{4}-[0-9-]{5}[T ][0-9:]{8}[0-9.:+Z-]*+", datetime.fromisoformat, layout, is_day=False
-            )
+            keeps_zone = is_sqlite or column.type.timezone
+            pattern = r"[0-9]{4}-[0-9-]{5}[T ][0-9:]{8}" + ("[0-9.:+Z-]*+" if keeps_zone else "[0-9.]*+")
+            return _temporal(pattern, datetime.fromisoformat, layout, is_day=False, keeps_zone=keeps_zone)
         case types.Date():
             return _temporal(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", date.fromisoformat, layout, is_day=True)
         case types.LargeBinary():
@@ -101,6 +107,20 @@ def _number(text: str, decimal: str) -> str:
     return written
 
 
+def _fraction(decimal: str, places: int | None, fits: Callable[[Decimal], bool], digits: int | None = None) -> CellType:
+    """Up to these places and digits before them, a number is sure to fit."""
+    plain = f"-?[0-9]{{1,{digits or ''}}}+" + (
+        rf"(?:\.[0-9]{{1,{places or ''}}}+)?+" * (decimal == "." and places != 0)
+    )
+
+    def convert(text: str) -> str:
+        if not fits(Decimal(written := _number(text, decimal))):
+            raise ValueError(f"{quoted(text)} has more digits than this column keeps; widen it, or load it as text")
+        return written
+
+    return CellType(_all(plain), convert, Decimal, plain=plain)
+
+
 def _whole(text: str, decimal: str) -> str:
     number = Decimal(written := _number(text, decimal))
     if "e" in written.lower():
@@ -112,7 +132,9 @@ def _whole(text: str, decimal: str) -> str:
     return str(int(number))
 
 
-def _temporal(pattern: str, parse: Callable[[str], Any], layout: str | None, *, is_day: bool) -> CellType:
+def _temporal(
+    pattern: str, parse: Callable[[str], Any], layout: str | None, *, is_day: bool, keeps_zone: bool = True
+) -> CellType:
     has_the_form = _all(pattern)
 
     def is_ready(texts: list[str]) -> bool:
@@ -135,6 +157,9 @@ def _temporal(pattern: str, parse: Callable[[str], Any], layout: str | None, *, 
             ) from None
         if is_day and moment.time() != datetime.min.time():
             raise ValueError(f"{quoted(text)} has a time of day, which this column cannot keep")
+        if moment.tzinfo and not keeps_zone:
+            way_out = 'give the column a time zone, or its <column> a format, as in format="%Y-%m-%dT%H:%M:%SZ"'
+            raise ValueError(f"{quoted(text)} has an offset, which this column would drop; {way_out}")
         return moment.date().isoformat() if is_day else moment.isoformat(" ")
 
     return CellType(is_ready, convert, parse, plain=None if layout else pattern)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -78,12 +79,22 @@ def rolls_back_everything(connection: Connection) -> bool:
     return connection.dialect.name in ("sqlite", "postgresql")
 
 
+def _spelt(moment: datetime, connection: Connection) -> str:
+    """SQLite compares times as text, so midnight is the date alone, which sorts before its other spellings."""
+    if connection.dialect.name == "postgresql":
+        return moment.isoformat()
+    wall = f"{moment:%Y-%m-%d %H:%M:%S}"
+    return wall.removesuffix(" 00:00:00") if connection.dialect.name == "sqlite" else wall
+
+
 def bound(statement: Statement, connection: Connection) -> TextClause:
     """Text goes without a type, so that the database reads it as it would a literal. A list serves `IN :name`."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list):
             return [plain(each) for each in value]
+        if isinstance(value, datetime):
+            return _spelt(value, connection)
         if isinstance(value, Decimal) and connection.dialect.name == "sqlite":
             return float(value)
         return to_json(value).decode() if isinstance(value, dict) else value

@@ -35,12 +35,13 @@ _NOTE_SECONDS = 0.5
 def write_extract(order: WriteExtract, link: Link) -> Outcome:
     folder = order.drafts.folder
     assert folder
-    if order.done:
+    if len(order.done) == (order.threads[0] if order.threads else 1):
         # A thread is done only once everything is published, so no more than the news of that was lost.
         return _success(folder.shown, list(order.done.values()))
     with opened(folder) as files, storage_errors(folder):
         threads = _Extract(order, link, files).run()
-    return replace(_success(folder.shown, threads), is_clean=order.drafts.perform(link).state is State.SUCCEEDED)
+    link.settle(outcome := _success(folder.shown, threads))
+    return replace(outcome, is_clean=order.drafts.perform(link).state is State.SUCCEEDED)
 
 
 def _success(shown: str, threads: list[Thread]) -> Outcome:

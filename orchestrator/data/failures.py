@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import State
 
 _AWAY_SECONDS, _REFUSED_SECONDS = 5.0, 300.0
@@ -17,6 +17,11 @@ class Unreachable(Exception):
 
 class InDoubt(Exception):
     """It may have been committed."""
+
+
+class BadLine(Exception):
+    def __init__(self, line: int, text: str, column: str | None = None) -> None:
+        super().__init__(f"line {line}{f', column {quoted(column)}' if column else ''}: {text}")
 
 
 def said_by(error: BaseException) -> str:

@@ -1,16 +1,18 @@
 """Puts batches of a file into a table, by the fastest way that its database has."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Column, Connection, MetaData, Table, inspect
 
 from orchestrator.data.cells import CellType, cell_type
 from orchestrator.data.databases import is_psycopg
+from orchestrator.data.failures import BadLine
 from orchestrator.data.layouts import Layout
-from orchestrator.data.reading import BadLine, Batch, PlainCsv
+from orchestrator.data.reading import Batch, PlainCsv
 from orchestrator.model.markup import local_name
 from orchestrator.model.problems import Refusal, hint, quoted
 
@@ -25,6 +27,7 @@ def _folded(name: str) -> str:
 def find_table(connection: Connection, written: str) -> Table:
     schema, _, name = written.replace('"', "").rpartition(".")
     inspector = inspect(connection)
+    schema = "" if schema.lower() == (inspector.default_schema_name or "").lower() else schema
     known = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
     found = name if name in known else next((each for each in known if each.lower() == name.lower()), None)
     if found is None:
@@ -46,13 +49,24 @@ class Filler:
                 )
             self._exact[each.header] = self._loose[_folded(each.header)] = column
             formats[column.name if column is not None else ""] = each.format
-        self._types = {each.name: cell_type(each, layout.decimal, formats.get(each.name)) for each in table.columns}
+        type_of = partial(cell_type, is_sqlite=connection.dialect.name == "sqlite")
+        self._types = {each.name: type_of(each, layout.decimal, formats.get(each.name)) for each in table.columns}
         self._plans: dict[tuple[str, ...], list[tuple[int, Column[Any]]]] = {}
         self._stream: ExitStack | None = None
         self._copying: tuple[str, Any] | None = None
 
     def is_known(self, name: str) -> bool:
         return _folded(name) in self._loose
+
+    def null_if_left_out(self, names: Collection[str]) -> dict[str, None]:
+        columns = {name: self._loose.get(_folded(name)) for name in names}
+        if len(set(map(_folded, names))) < len(names):
+            return {}
+        return dict.fromkeys(
+            name
+            for name, column in columns.items()
+            if column is not None and column.nullable and column.server_default is None and not column.primary_key
+        )
 
     def prepared(self, batch: Batch) -> tuple[list[Column[Any]], list[list[Any]]]:
         """The table's columns that it fills, and the values of each."""

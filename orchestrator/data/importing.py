@@ -1,23 +1,22 @@
 """`<import>`: a file's rows are committed together with a note of it in the database's own ledger."""
 
-import hashlib
 import re
 import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, select
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy import Connection
 
 from orchestrator.data.addresses import Entry
 from orchestrator.data.archives import Content, content_of
 from orchestrator.data.databases import connected, errors_of, is_psycopg
-from orchestrator.data.failures import said_by
+from orchestrator.data.failures import BadLine, said_by
 from orchestrator.data.filling import Filler, find_table
+from orchestrator.data.ledger import Ledger
 from orchestrator.data.manifests import Manifests, check_fact, check_stored
 from orchestrator.data.orders import LoadFiles
-from orchestrator.data.reading import BadLine, Batch, batches_in
+from orchestrator.data.reading import Batch, batches_in
 from orchestrator.data.storage import Files, data_files, opened, remove_drafts, storage_errors
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted
@@ -25,6 +24,7 @@ from orchestrator.model.runs import State, Thread, ThreadState
 from orchestrator.model.tasks import Link
 
 _NOTE_SECONDS = 0.5
+_MANIFEST_SECONDS = 5
 
 
 def load_files(order: LoadFiles, link: Link) -> Outcome:
@@ -37,25 +37,12 @@ def load_files(order: LoadFiles, link: Link) -> Outcome:
     return replace(outcome, is_clean=True)
 
 
-def _ledger(connection: Connection, written: str) -> Table:
-    schema, _, name = written.rpartition(".")
-    columns = (Column(each, String(400)) for each in ("target", "file_name", "attempt", "loaded_at"))
-    ledger = Table(name, MetaData(), Column("mark", String(64), primary_key=True), *columns, schema=schema or None)
-    try:
-        ledger.create(connection, checkfirst=True)
-    except DBAPIError:
-        connection.rollback()
-        ledger.create(connection, checkfirst=True)  # Another import may have created it just then.
-    connection.commit()
-    return ledger
-
-
 class _Import:
     def __init__(self, order: LoadFiles, link: Link, files: Files, connection: Connection) -> None:
         self._order, self._link, self._files, self._connection = order, link, files, connection
-        self._table = find_table(connection, order.table)
-        self._filler = Filler(connection, self._table, order.layout)
-        self._ledger = _ledger(connection, order.ledger)
+        table = find_table(connection, order.table)
+        self._filler = Filler(connection, table, order.layout)
+        self._ledger = Ledger(connection, order.ledger, table, order.mark)
         self._manifests = Manifests(files, order.mark)
 
     def run(self) -> Outcome:
@@ -63,6 +50,9 @@ class _Import:
         named = None if order.is_pattern else self._files.entry(order.name)
         if not order.is_pattern and not named:
             raise Refusal(f"there is no file {shown}{order.name}")
+        is_awaited = order.awaits_manifest_until and datetime.now(UTC) < order.awaits_manifest_until
+        if named and is_awaited and order.needs_manifest and not self._manifests.listing(named):
+            return Outcome(State.QUEUED, f"waiting for a manifest that lists {named.name}", again_in=_MANIFEST_SECONDS)
         entries = [named] if named else data_files(self._files, order.name)
         loaded, failures = {}, []
         for number, entry in enumerate(entries, 1):
@@ -86,56 +76,36 @@ class _Import:
         outputs = {"Files": list(loaded), "Records": sum(loaded.values())}
         return Outcome(State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{order.name}", outputs=outputs)
 
-    def _mark(self, *facts: str) -> str:
-        return hashlib.sha256(
-            "\0".join([self._table.name.lower(), self._table.schema or "", *facts]).encode(errors="replace")
-        ).hexdigest()
-
-    def _noted_as(self, mark: str) -> str | None:
-        name: str | None = self._connection.scalar(select(self._ledger.c.file_name).filter_by(mark=mark))
-        self._connection.rollback()
-        return name
-
-    def _enter(self, mark: str, name: str) -> bool:
-        """It waits for another import that is loading the same file, and is False if that one commits."""
-        row = {
-            "mark": mark,
-            "target": self._table.fullname,
-            "file_name": ascii(name)[1:-1][-400:],
-            "attempt": self._order.mark,
-        }
-        try:
-            self._connection.execute(self._ledger.insert(), row | {"loaded_at": datetime.now(UTC).isoformat()})
-        except IntegrityError:
-            self._connection.rollback()
-            return False
-        return True
-
     def _load_once(self, entry: Entry, thread: Thread) -> int | None:
         """None if it was loaded before, as its name, size and time show without reading it, or else its content."""
-        order, name = self._order, entry.name
-        by_stamp = self._mark(order.folder.shown, name, entry.stamp)
-        if order.is_pattern and self._noted_as(by_stamp):
+        order, name, ledger = self._order, entry.name, self._ledger
+        by_stamp = ledger.stamp_mark(order.folder.shown, entry)
+        if order.is_pattern and by_stamp and ledger.noted_as(by_stamp):
             return None
         listing = self._manifests.listing(entry)
         if order.needs_manifest and not listing:
             raise Refusal(f"no manifest beside {name} lists it")
         path = self._files.fetched(name, order.mark)
         with content_of(path, name, order.layout, order.max_size) as content:
-            by_content = self._mark(content.digest, name * order.loads_copies)
+            by_content = ledger.mark(content.digest, name * order.loads_copies)
             if listing:
                 check_stored(listing, name, path)
-            is_stamped = bool(self._noted_as(by_stamp))
+            by_stamp = None if by_stamp and ledger.noted_as(by_stamp) else by_stamp
             self._link.note(thread)
-            if is_new := self._enter(by_content, name):
+            if is_new := ledger.enter(by_content, name):
+                if ledger.has_grown(name, content):
+                    way_out = "put the new rows in another file, or remove the old ones and the file's ledger entries"
+                    raise Refusal(f"{name} has grown since it was loaded, so rows would be doubled; {way_out}")
                 thread = self._fill_quickly(content, thread) or self._fill(content, thread)
+                if thread.records:
+                    ledger.note_rows_of(by_content, content)
             else:
-                self._link.log(f"{name} was loaded before, as {self._noted_as(by_content)}")
+                self._link.log(f"{name} was loaded before, as {ledger.noted_as(by_content)}")
         if listing and is_new:
             check_fact(listing, name, "records", thread.records)
         if self._files.entry(name) not in (entry, None):
             raise Refusal(f"{name} changed while it was being read")
-        if is_stamped or self._enter(by_stamp, name):
+        if not by_stamp or ledger.enter(by_stamp, name):
             self._connection.commit()
         elif is_new:
             raise Refusal(f"another import was loading {name} at the same time")
@@ -151,7 +121,7 @@ class _Import:
 
     def _fill(self, content: Content, thread: Thread, doubted: int | None = None) -> Thread:
         """When the database refuses a batch, the file is loaded once more up to there, to find the row."""
-        records, position, noted_at = 0, 0, time.monotonic()
+        records, blank, position, noted_at = 0, 0, 0, time.monotonic()
         for member in content.members:
             try:
                 for batch in batches_in(member, self._order.layout, self._filler):
@@ -159,6 +129,7 @@ class _Import:
                     if position == doubted and isinstance(batch, Batch):
                         self._find_the_row(batch)
                     records += self._filler.take(batch)
+                    blank += batch.blank_rows if isinstance(batch, Batch) else 0
                     if time.monotonic() - noted_at > _NOTE_SECONDS:
                         self._link.note(replace(thread, records=records))
                         noted_at = time.monotonic()
@@ -172,6 +143,8 @@ class _Import:
                     self._connection.begin()
                     self._fill(content, thread, position)
                 raise Refusal(f"{member.label}: the database refused it: {said_by(error)}") from None
+        if blank:
+            self._link.log(f"{thread.name}: left out {counted(blank, 'row')} with no value at all")
         return replace(thread, records=records)
 
     def _find_the_row(self, batch: Batch) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
 from orchestrator.data.addresses import DatabaseAddress, Folder, Statement
 from orchestrator.data.failures import outcome_of
@@ -31,6 +32,7 @@ class RunSql:
     done: Mapping[str, Thread]
     parallel: int
     in_transaction: bool
+    is_idempotent: bool
 
     def perform(self, link: Link) -> Outcome:
         from orchestrator.data.sql import run_sql
@@ -77,6 +79,7 @@ class LoadFiles:
     table: str
     ledger: str
     needs_manifest: bool
+    awaits_manifest_until: datetime | None
     max_size: int | None
     loads_copies: bool
     mark: str

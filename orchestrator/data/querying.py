@@ -1,16 +1,18 @@
 """Streams the rows of a query, or of a range of it, as text."""
 
+import re
 from collections.abc import Generator, Iterator
 from itertools import islice, pairwise
 from select import select as wait_until_readable
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, Executable, Select, column, false, func, literal_column, select
 from sqlalchemy.types import NullType
 
 from orchestrator.data.addresses import Statement
 from orchestrator.data.databases import bound, is_psycopg
-from orchestrator.data.layouts import Layout, LineEnd
+from orchestrator.data.layouts import FileFormat, Layout, LineEnd
 from orchestrator.data.writing import BadValue, Writer
 from orchestrator.model.problems import Refusal, hint
 
@@ -55,11 +57,13 @@ class Stream:
 
     def __init__(self, connection: Connection, share: Any, query: Statement, layout: Layout) -> None:
         self._connection, self._share, self._layout = connection, share, layout
-        is_plain = not layout.for_spreadsheet and layout.line_end is LineEnd.LF
         self._result = None
-        if is_psycopg(connection) and layout.format == "csv" and is_plain:
+        if is_psycopg(connection):
             self.names = columns_of(connection, query)
-            return
+            # COPY writes a null that is alone in its row as a blank line, which readers skip.
+            if layout.format is FileFormat.CSV and not layout.for_spreadsheet and len(self.names) > 1:
+                return
+            _read_exactly(connection.connection.driver_connection, layout)
         # SQLite streams by itself. Asked to stream, SQLAlchemy reads ahead, and its own rows double the cost.
         self._is_direct = connection.dialect.driver == "pysqlite"
         options = {} if self._is_direct else {"stream_results": True, "max_row_buffer": _BATCH}
@@ -94,7 +98,27 @@ class Stream:
         with driver.cursor() as cursor, cursor.copy(command, values):
             lines = _copy_lines(driver.pgconn)
             while batch := list(islice(lines, _BATCH)):
-                yield b"".join(batch).decode(driver.info.encoding), len(batch)
+                is_crlf = self._layout.line_end is LineEnd.CRLF
+                text = b"\r\n".join([*(line[:-1] for line in batch), b""]) if is_crlf else b"".join(batch)
+                yield text.decode(driver.info.encoding), len(batch)
+
+
+def _read_exactly(driver: Any, layout: Layout) -> None:
+    """As Python's values, a month would become 30 days, and a number in JSON would lose digits."""
+    from psycopg.types.string import TextLoader
+
+    class OneLineOfJson(TextLoader):
+        def load(self, data: Any) -> Any:
+            return msgspec.Raw(re.sub("[\r\n]", " ", str(super().load(data))))
+
+    is_json = layout.format is FileFormat.JSONL
+    for kind in driver.adapters.types:
+        if kind.name in ("json", "jsonb"):
+            driver.adapters.register_loader(kind.oid, OneLineOfJson if is_json else TextLoader)
+        elif kind.name == "interval" or kind.name.endswith("range"):
+            driver.adapters.register_loader(kind.oid, TextLoader)
+        if kind.array_oid and not is_json:
+            driver.adapters.register_loader(kind.array_oid, TextLoader)
 
 
 def _copy_lines(libpq: Any) -> Iterator[memoryview]:

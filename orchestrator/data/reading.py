@@ -3,26 +3,24 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, groupby, islice, pairwise
+from operator import itemgetter
 from typing import IO, Any, Protocol
 
 import msgspec
-from lxml import etree
 
 from orchestrator.data.archives import LINE_LIMIT, Member
+from orchestrator.data.failures import BadLine
 from orchestrator.data.layouts import Align, FileFormat, Layout
-from orchestrator.model.markup import is_nil, local_name, own_attributes
+from orchestrator.data.xml_records import Record, records_in
 from orchestrator.model.problems import quoted
 
 BATCH = 1000
 _DELIMITERS = ",;\t|"
-_DECLARATION = re.compile(r"\s*<\?xml\s[^>]*>")
-Record = tuple[int, dict[str, Any]]
-"""A line, and the values by name."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Batch:
     line_of: Callable[[int], int]
     has_nulls: bool = False
     """Whether the format has a null of its own, so that empty text is not one."""
+    blank_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,10 @@ class PlainCsv:
 class Taker(Protocol):
     def is_known(self, name: str) -> bool: ...
 
+    def null_if_left_out(self, names: Collection[str]) -> dict[str, None]: ...
+
     def plain_line(self, names: tuple[str, ...], delimiter: str) -> str | None:
         """The pattern of a line that it takes unparsed, if it takes any."""
-
-
-class BadLine(Exception):
-    def __init__(self, line: int, text: str, column: str | None = None) -> None:
-        super().__init__(f"line {line}{f', column {quoted(column)}' if column else ''}: {text}")
 
 
 def batches_in(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | PlainCsv]:
@@ -81,6 +77,8 @@ def _csv(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | Plain
         numbered = islice(enumerate(file, 1), layout.skip_lines, None)
         filled = ((number, line) for number, line in numbered if line.strip(f'{_DELIMITERS} "\r\n'))
         (number, first), delimiter = next(filled, (0, "")), layout.delimiter
+        if not first and layout.has_header:
+            raise BadLine(1, "the file is empty, without even a header")
         if said := re.fullmatch(r'"?sep=(.)"?\s*', first):
             (number, first), delimiter = next(filled, (0, "")), said[1]
         delimiter = delimiter or max(_DELIMITERS, key=lambda each: _fitness(first, each, layout, is_known))
@@ -140,7 +138,7 @@ def _csv_batch(names: tuple[str, ...], rows: list[list[str]], start: int) -> Bat
                 line_at(position), f"{len(row)} values for {width} columns; quote those that hold the delimiter"
             )
     cells = [cell for position in kept for cell in (rows[position] + [""] * width)[:width]]
-    return Batch(names, cells, lambda row: line_at(kept[row]))
+    return Batch(names, cells, lambda row: line_at(kept[row]), blank_rows=sum(map(bool, rows)) - len(kept))
 
 
 def _numbered_lines(member: Member, layout: Layout) -> Iterator[tuple[list[int], list[str]]]:
@@ -156,16 +154,13 @@ def _numbered_lines(member: Member, layout: Layout) -> Iterator[tuple[list[int],
 def _fixed(member: Member, layout: Layout, _: object) -> Iterator[Batch]:
     edges = [0, *accumulate(column.width or 0 for column in layout.columns)]
     names = tuple(column.header for column in layout.columns)
-    # Editors drop spaces at the end of a line, but a last column that is filled from the right has none there.
-    is_cut = (
-        (lambda length: False)
-        if layout.columns[-1].align is Align.LEFT
-        else range(edges[-2] + 1, edges[-1]).__contains__
-    )
+    # Editors drop spaces at the end of a line, but a column that is filled from the right has none there.
+    spans = zip(layout.columns, pairwise(edges), strict=True)
+    cuts = {at for column, (start, end) in spans if column.align is not Align.LEFT for at in range(start + 1, end)}
     for numbers, lines in _numbered_lines(member, layout):
         if set(map(len, lines)) != {edges[-1]}:
             for number, line in zip(numbers, lines, strict=True):
-                if line[edges[-1] :].strip() or is_cut(len(line.rstrip())):
+                if line[edges[-1] :].strip() or (len(line) < edges[-1] and len(line.rstrip()) in cuts):
                     raise BadLine(number, f"it has {len(line)} characters, and the widths add up to {edges[-1]}")
         cells: list[Any] = [None] * (len(lines) * len(names))
         for position, (start, end) in enumerate(pairwise(edges)):
@@ -174,7 +169,7 @@ def _fixed(member: Member, layout: Layout, _: object) -> Iterator[Batch]:
         yield Batch(names, cells, numbers.__getitem__)
 
 
-def _json_lines(member: Member, layout: Layout, _: object) -> Iterator[Batch]:
+def _json_lines(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]:
     decode = msgspec.json.Decoder(dict[str, Any], float_hook=_Number).decode
     for numbers, lines in _numbered_lines(member, layout):
         objects: list[dict[str, Any]] = []
@@ -182,7 +177,7 @@ def _json_lines(member: Member, layout: Layout, _: object) -> Iterator[Batch]:
             objects.extend(map(decode, lines))
         except (ValueError, RecursionError) as error:
             raise BadLine(numbers[len(objects)], f"each line must be one JSON object: {error}") from None
-        for batch in _alike(zip(numbers, objects, strict=True)):
+        for batch in _alike(zip(numbers, objects, strict=True), taker):
             width = len(batch.names)
             for position in range(width):
                 kinds = set(map(type, values := batch.cells[position::width]))
@@ -201,79 +196,19 @@ def _from_json(value: Any) -> str | None:
     return msgspec.json.encode(value, enc_hook=lambda number: msgspec.Raw(str(number))).decode()
 
 
-def _alike(records: Iterable[Record]) -> Iterator[Batch]:
+def _alike(records: Iterable[Record], taker: Taker) -> Iterator[Batch]:
     """Records with other names go in another batch, so that a column that one leaves out gets its default."""
-    for names, alike in groupby(records, lambda record: tuple(record[1])):
-        while some := list(islice(alike, BATCH)):
-            lines, values = zip(*some, strict=True)
+    remaining = iter(records)
+    while some := list(islice(remaining, BATCH)):
+        if len(shapes := set(map(tuple, map(itemgetter(1), some)))) > 1:
+            nulls = taker.null_if_left_out(sorted(set(chain.from_iterable(shapes))))
+            some = [(line, values and nulls | values) for line, values in some]
+        for names, alike in groupby(some, lambda record: tuple(record[1])):
+            lines, values = zip(*alike, strict=True)
             if not names:
                 raise BadLine(lines[0], "the record has no values")
             yield Batch(names, list(chain.from_iterable(map(dict.values, values))), lines.__getitem__, has_nulls=True)
 
 
 def _xml(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]:
-    try:
-        if tag := _record_tag(member, layout, taker.is_known):
-            yield from _alike(_records(member, layout, tag))
-    except etree.XMLSyntaxError as error:
-        cause = error.msg.rsplit(", line ", 1)[0].replace("whole-file", "the end of the file")
-        raise BadLine(error.lineno or 1, f"not well-formed XML, or it has a DOCTYPE: {cause}") from None
-
-
-def _elements(member: Member, layout: Layout, tag: str | None) -> Iterator[etree._Element]:
-    """Inside a root of our own, so that a file without one reads the same."""
-    parser = etree.XMLPullParser(
-        ("end",), tag=tag, resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
-    )
-    with _text(member, layout) as file:
-        block = "<whole-file>" + _DECLARATION.sub(
-            lambda found: "\n" * found[0].count("\n"), file.read(1 << 16), count=1
-        )
-        while block:
-            parser.feed(block)
-            yield from (element for _, element in parser.read_events())
-            block = file.read(1 << 16)
-    parser.feed("</whole-file>")
-    parser.close()
-    yield from (element for _, element in parser.read_events())
-
-
-def _record_tag(member: Member, layout: Layout, is_known: Callable[[str], bool]) -> str | None:
-    """The first element to end is a value, or a record with only attributes, or an empty root."""
-    for element in _elements(member, layout, None):
-        parent = element.getparent()
-        is_value = is_known(local_name(element.tag)) or bool((element.text or "").strip())
-        if parent is not None and parent.getparent() is not None and is_value:
-            return str(parent.tag)
-        if any(map(is_known, own_attributes(element))):
-            return str(element.tag)
-        if is_value:
-            raise BadLine(element.sourceline or 1, f"<{local_name(element.tag)}> stands in no record")
-    return None
-
-
-def _records(member: Member, layout: Layout, tag: str) -> Iterator[Record]:
-    last = None
-    for element in _elements(member, layout, tag):
-        line = element.sourceline or 1
-        values: dict[Any, Any] = {each.tag: each.text for each in element if not len(each)}
-        if len(values) < len(element):
-            raise BadLine(line, "a value of this record is there twice, or has elements of its own")
-        if None in values.values():
-            values = {str(each.tag): each.text or (None if is_nil(each) else "") for each in element}
-        yield line, own_attributes(element) | values if element.attrib else values
-        if (previous := element.getprevious()) is not None:
-            _check_is_record(previous, tag)
-            parent = element.getparent()
-            assert parent is not None
-            del parent[0]
-        last = element
-    if last is not None and (following := last.getnext()) is not None:
-        _check_is_record(following, tag)
-
-
-def _check_is_record(element: etree._Element, tag: str) -> None:
-    if element.tag != tag:
-        raise BadLine(
-            element.sourceline or 1, f"<{local_name(element.tag)}> stands among the records <{local_name(tag)}>"
-        )
+    return _alike(records_in(partial(_text, member, layout), taker.is_known), taker)

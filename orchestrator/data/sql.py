@@ -1,5 +1,6 @@
 """Runs the statements of `<sql>`, and its cleanup."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from orchestrator.data.databases import bound, connected, errors_of, rolls_back_
 from orchestrator.data.failures import InDoubt, outcome_of, said_by
 from orchestrator.data.orders import CleanUp, RunSql
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal, counted
+from orchestrator.model.problems import counted
 from orchestrator.model.runs import State, Thread, ThreadState
 from orchestrator.model.tasks import Link
 
@@ -23,7 +24,8 @@ def run_sql(order: RunSql, link: Link) -> Outcome:
         outcomes = dict(zip(order.groups, threads.map(run, enumerate(order.groups, 1)), strict=True))
     if all(each.state is State.QUEUED for each in outcomes.values()):
         return outcomes.popitem()[1]
-    outcome, cleaned = _summed_up(outcomes), order.cleanup.perform(link)
+    link.settle(outcome := _summed_up(outcomes))
+    cleaned = order.cleanup.perform(link)
     if cleaned.state is State.SUCCEEDED:
         return replace(outcome, is_clean=True)
     return replace(outcome, reason=f"{outcome.reason}; {cleaned.reason}, and it will be tried again")
@@ -38,9 +40,8 @@ def _summed_up(outcomes: dict[str, Outcome]) -> Outcome:
     said = [
         f"group {name}: " * (len(outcomes) > 1) + each.reason for name, each in outcomes.items() if name not in done
     ]
-    return Outcome(
-        state, "; ".join(said) + (f"; committed, and not run again by a retry: {', '.join(done)}" * bool(done))
-    )
+    kept = f"; committed, and not run again by a retry: {', '.join(done)}" * bool(done)
+    return Outcome(state, "; ".join(said) + kept, is_final=any(each.is_final for each in outcomes.values()))
 
 
 def _run_group(order: RunSql, link: Link, number: int, name: str) -> Outcome:
@@ -66,7 +67,8 @@ def _run_group(order: RunSql, link: Link, number: int, name: str) -> Outcome:
                 raise InDoubt(f"the connection was lost during {doing}, which may have been committed") from None
             link.note(replace(thread, state=ThreadState.FAILED, records=0))
             rest = "all is rolled back" if is_atomic else "what the database commits by itself stays"
-            raise Refusal(f"{doing} failed: {said_by(error)}; {rest}") from None
+            is_final = not is_atomic and not order.is_idempotent
+            return Outcome(State.FAILED, f"{doing} failed: {said_by(error)}; {rest}", is_final=is_final)
     link.note(replace(thread, state=ThreadState.DONE))
     return Outcome(State.SUCCEEDED, "", outputs={"Rows": thread.records})
 
@@ -76,9 +78,8 @@ def _execute(connection: Connection, statement: Statement) -> int:
         if not result.returns_rows:
             return max(result.rowcount, 0)
         # SQLite does the work of a query, and meets its errors, only as the rows are read.
-        for _ in result.partitions(1000):
-            pass
-        return 0
+        returned = sum(map(len, result.partitions(1000)))
+        return returned if re.search(r"(?i)\bRETURNING\b", statement.text) else 0
 
 
 def clean_up(order: CleanUp) -> Outcome:

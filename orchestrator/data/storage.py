@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator.data.addresses import Entry, Folder, matches
@@ -39,6 +39,9 @@ class Files(ABC):
 
     def _path(self, name: str) -> str:
         return posixpath.join(self.folder.path, name).rstrip("/") or "/"
+
+    def _leads_out(self, name: str) -> Refusal:
+        return Refusal(f"{quoted(name)} is reached by a link that leads out of {self.folder.shown}")
 
     @abstractmethod
     def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
@@ -78,12 +81,14 @@ class _OnHost(Files):
     def _within(self, name: str) -> Path:
         path = Path(self._path(name))
         if not path.resolve().is_relative_to(Path(self.folder.path).resolve()):
-            raise Refusal(f"{quoted(name)} is reached by a link that leads out of {self.folder.shown}")
+            raise self._leads_out(name)
         return path
 
     def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
         with suppress(FileNotFoundError), os.scandir(self._path(folder)) as entries:
             for each in entries:
+                if each.is_symlink() and not os.path.exists(each.path):
+                    continue
                 if (each.is_file() or each.is_dir()) and (entry := self.entry(posixpath.join(folder, each.name))):
                     yield entry, each.is_dir()
 
@@ -177,7 +182,29 @@ class _OverSftp(_Remote):
     def close(self) -> None:
         self._system.loop.call_soon_threadsafe(self._system.client.close)
 
+    async def _real(self, path: str) -> PurePosixPath:
+        """Or of the nearest folder above it that exists. sshfs has no call for this, but lends its channels."""
+        from asyncssh import SFTPNoSuchFile
+
+        async with self._system._pool.get() as channel:
+            for each in (PurePosixPath(path), *PurePosixPath(path).parents):
+                with suppress(SFTPNoSuchFile):
+                    return PurePosixPath(await channel.realpath(str(each)))
+        return PurePosixPath(path)
+
+    def _check_within(self, name: str) -> None:
+        from fsspec.asyn import sync
+
+        real, root = (sync(self._system.loop, self._real, self._path(each)) for each in (name, ""))
+        if not real.is_relative_to(root):
+            raise self._leads_out(name)
+
+    def fetched(self, name: str, mark: str) -> Path:
+        self._check_within(name)
+        return super().fetched(name, mark)
+
     def stage(self, draft: Path, name: str, mark: str) -> None:
+        self._check_within(name)
         for folder in (posixpath.dirname(name), _draft_folder(mark)):
             self._system.makedirs(self._path(folder), exist_ok=True)
         self._system.put_file(str(draft), self._path(f"{_draft_folder(mark)}/{draft.name}"))
@@ -255,6 +282,8 @@ def list_files(folder: Folder, pattern: str) -> Outcome:
 
 def data_files(files: Files, pattern: str) -> list[Entry]:
     """A manifest is taken only by a pattern that asks for manifests."""
+    if not isinstance(files, _InS3) and not files.entry(""):
+        raise Refusal(f"there is no folder {files.folder.shown}")
     return [each for each in files.matching(pattern) if is_manifest(pattern) or not is_manifest(each.name)]
 
 

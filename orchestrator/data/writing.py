@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain, repeat
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -96,15 +97,18 @@ class _JsonLinesWriter(Writer):
     _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
     def text_of(self, rows: Rows) -> str:
-        if not {bytes, memoryview, Decimal}.isdisjoint(map(type, chain.from_iterable(rows))):
+        kinds = set(map(type, chain.from_iterable(rows)))
+        floats = (each for each in chain.from_iterable(rows) if type(each) is float)
+        if kinds & {bytes, memoryview, Decimal} or (float in kinds and not isfinite(sum(floats))):
             rows = [[_for_json(each) for each in row] for row in rows]
         text = self._encoder.encode_lines(map(dict, map(zip, repeat(self.names), rows))).decode()
         return text.replace("\n", self._end)
 
 
 def _for_json(value: Any) -> Any:
-    is_text = isinstance(value, bytes | memoryview) or (isinstance(value, Decimal) and not value.is_finite())
-    return as_written(value) if is_text else value
+    if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
+        return str(Decimal(value))
+    return as_written(value) if isinstance(value, bytes | memoryview) else value
 
 
 class _XmlWriter(Writer):

@@ -7,6 +7,7 @@ from itertools import islice
 
 from orchestrator.actions.data.arrivals import Arrivals
 from orchestrator.actions.processes.workers import Order, Workers
+from orchestrator.data.addresses import is_readable
 from orchestrator.data.orders import ListFiles
 from orchestrator.engine.crew import log_internal_error
 from orchestrator.engine.node import Node, wait_for
@@ -88,13 +89,13 @@ class Lookout:
             [
                 each
                 for each in files
-                if (at := since.setdefault(each, now)) is not None and at <= oldest and each[0].isprintable()
+                if (at := since.setdefault(each, now)) is not None and at <= oldest and is_readable(each[0])
             ]
         )
         while portion := dict(islice(stable, _PORTION)):
             await self._node.write(partial(admit_files, identifier=name, folder=folder, stamps=portion))
             since.update(dict.fromkeys(portion.items()))
-        if unreadable := [each for each, _ in files if not each.isprintable()]:
+        if unreadable := [each for each, _ in files if not is_readable(each)]:
             raise Refusal(f"the name {quoted(unreadable[0])} is not plain UTF-8 text; rename the file")
         return now - began  # A huge folder is left alone for as long as its listing took.
 

@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.model.messages import Message
@@ -25,6 +26,14 @@ class Link(Protocol):
 
     def note(self, thread: Thread) -> None:
         """Returns once it is stored. If the run is no longer this node's, the worker is killed instead."""
+
+    def settle(self, outcome: Outcome) -> None:
+        """The work is over, so this is the outcome even if the tidying that follows is cut off."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    outcome: Outcome
 
 
 class Task(Protocol):

@@ -31,7 +31,7 @@ class Span:
     end: datetime
 
     def __str__(self) -> str:
-        return f"{self.start:%Y-%m-%d %H:%M:%S%z} to {self.end:%Y-%m-%d %H:%M:%S%z}"
+        return f"{self.start:%Y-%m-%d %H:%M:%S %Z} to {self.end:%Y-%m-%d %H:%M:%S %Z}"
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _seen(tx: Transaction, slicing: Slicing, rows: Sequence[Row]) -> list[Slice]
         return (
             Slice(*span, State.SUCCEEDED, row.run_id, None)
             if row.loaded_at
-            else Slice(*span, State.QUEUED, None, "to be reloaded")
+            else Slice(*span, State.QUEUED, None, "to be reloaded" if row.asked_by else "to be loaded")
         )
 
     return [seen(row) for row in rows]
@@ -155,7 +155,7 @@ def reload_slices(
     *,
     dry_run: bool = False,
 ) -> list[Span]:
-    """Every slice that the range touches, whole. It also fills the gap that moving `start` earlier has left."""
+    """Every slice that the range touches, whole. It also fills a gap that `prove` has found."""
     with catalog.writing(store) as (tx, revision):
         [name] = _names(revision, [identifier])
         slicing, end = revision.sliced[name], end or tx.now
@@ -171,7 +171,12 @@ def reload_slices(
                 )
         spans = sorted([*missing, *((row.starts_at, row.ends_at) for row in rows)])
         if spans and not dry_run:
-            tx.change(update(slices).where(*touched), run_id=None, loaded_at=None, asked_by=actor.user)
+            tx.change(
+                update(slices).where(*touched, slices.c.run_id.is_not(None)),
+                run_id=None,
+                loaded_at=None,
+                asked_by=actor.user,
+            )
             new = {"identifier": name, "asked_by": actor.user}
             tx.change_each(insert(slices), [new | {"starts_at": low, "ends_at": high} for low, high in missing])
             record(tx, actor, "reload", f"slices of {name}, {spans[0][0].isoformat()} to {spans[-1][1].isoformat()}")

@@ -98,4 +98,7 @@ def _check_parts(settings: Orchestration, problems: Problems) -> None:
             written["parameters"], "<parameters> here are a flow's, and there is none; move them into the action"
         )
     if not settings.has_work and "scheduler" not in written:
-        problems.error(settings.at, f'"{settings.identifier}" does nothing; add <rest>, <webservice> or <flow>')
+        problems.error(
+            settings.at,
+            f'"{settings.identifier}" does nothing; add an action, such as <rest>, <webservice>, <sql> or <flow>',
+        )

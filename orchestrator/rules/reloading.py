@@ -16,7 +16,7 @@ from orchestrator.rules.pausing import wake_parked_timers
 from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
-from orchestrator.rules.slices.coverage import wake_loads
+from orchestrator.rules.slices.coverage import follow_edited_loads
 from orchestrator.store.tables import retired_queues, revisions
 from orchestrator.store.transaction import Row, Topic, Transaction
 
@@ -71,7 +71,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     open_first_days(tx, revision)
     watch_timers(tx, revision)
     follow_edited_alerts(tx, revision)
-    wake_loads(tx, revision.sliced)
+    follow_edited_loads(tx, revision.sliced)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)

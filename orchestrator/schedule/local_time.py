@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +31,19 @@ def second_of_day(at: time) -> int:
 def instant_of(day: date, at: time, zone: tzinfo) -> datetime:
     """A time that occurs twice is its first occurrence; one that is jumped over is the end of the gap."""
     return instant_at(wall_day(day, zone).once((second_of_day(at),))[0]).replace(microsecond=at.microsecond)
+
+
+def never_going_back(local: datetime) -> datetime:
+    """The same instant, with a time on the wall that stands still through the first pass of an hour that is repeated.
+
+    Ranges between such instants do not overlap, even for a reader that drops the offset.
+    """
+    passes = range(seconds_of(local), seconds_of(local.replace(fold=1)) + 1)
+    if len(passes) < 2:
+        return local
+    change = passes[bisect_left(passes, 1, key=lambda each: datetime.fromtimestamp(each, local.tzinfo).fold)]
+    wall = datetime.fromtimestamp(change, local.tzinfo).replace(tzinfo=UTC)
+    return local.astimezone(timezone(wall - instant_at(passes[0])))
 
 
 def read_instant(text: str, zone: tzinfo) -> datetime:

@@ -61,7 +61,7 @@ class _Link:
     def log(self, line):
         pass
 
-    note = log
+    note = settle = log
 
 
 def numbers(count):

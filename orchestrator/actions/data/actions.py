@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from orchestrator.actions.data.locations import Location, checked_name, compile_location
 from orchestrator.actions.data.places import database_address, find_database, secrets_of, user_of
@@ -20,6 +21,8 @@ from orchestrator.data.layouts import ColumnLayout, FileFormat, Layout, format_o
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import Job
 from orchestrator.model.tasks import Task
+
+_MANIFEST_WAIT = timedelta(hours=1)
 
 
 class _Parts:
@@ -88,7 +91,9 @@ def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:
 
     def task(job: Job) -> orders.RunSql:
         filled = {name: tuple(each.for_job(job) for each in some) for name, some in groups.items()}
-        return orders.RunSql(cleaning(job), filled, job.done, settings.parallel, settings.transaction)
+        return orders.RunSql(
+            cleaning(job), filled, job.done, settings.parallel, settings.transaction, settings.idempotent
+        )
 
     return parts.action("SQL step", task, cleaning if cleanup else None, "Rows")
 
@@ -176,6 +181,7 @@ def compile_import(settings: Import, scope: Scope) -> LocalAction | None:
             settings.table,
             settings.ledger,
             settings.manifest,
+            job.due_at + _MANIFEST_WAIT if "file_name" in job.context else None,
             settings.max_size,
             settings.same_content,
             job.mark,

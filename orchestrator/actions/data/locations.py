@@ -11,7 +11,8 @@ from orchestrator.actions.parameters import Binding, Unmappable
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import Template, compile_template
 from orchestrator.config.sources import beside
-from orchestrator.data.addresses import Folder, StorageAddress
+from orchestrator.data.addresses import Folder, StorageAddress, is_readable
+from orchestrator.data.orders import THREAD_NUMBER
 from orchestrator.model.problems import Position, hint, quoted
 from orchestrator.model.runs import Job
 
@@ -41,11 +42,13 @@ class Location:
 def _fit(binding: Binding, text: str) -> str:
     if re.search(r"[/\\*?]", text):
         raise binding.refusal(f"{quoted(text)} cannot be a part of a file's name, which takes none of / \\ * ?")
+    if THREAD_NUMBER in text and binding.name != THREAD_NUMBER.strip("{}"):
+        raise binding.refusal(f"{quoted(text)} cannot be a part of a file's name")
     return text
 
 
 def checked_name(name: str) -> str:
-    if not name.isprintable() or any(not part or part.startswith(".") or "\\" in part for part in name.split("/")):
+    if not is_readable(name) or any(not part or part.startswith(".") or "\\" in part for part in name.split("/")):
         raise Unmappable(
             f"{quoted(name)} cannot be a file's name here: no part of it may be empty, or start with a dot"
         )

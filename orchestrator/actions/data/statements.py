@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 from orchestrator.actions import context_values
 from orchestrator.actions.parameters import Binding, Type, implied
@@ -18,7 +20,9 @@ _TOKENS = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _ENDS_THE_TRANSACTION = re.compile(
-    r"(^|;)\s*(COMMIT|ROLLBACK(?!\s+TO)|START\s+TRANSACTION|BEGIN\s*(;|$|TRAN|WORK|IMMEDIATE))|^\s*END\b", re.IGNORECASE
+    r"(^|;)\s*(COMMIT|ABORT|ROLLBACK(?!\s+TO)|START\s+TRANSACTION|BEGIN\s*(;|$|TRAN|WORK|IMMEDIATE))"
+    r"|^(?!.*\bBEGIN\b)(.*;)?\s*END\b",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -29,7 +33,12 @@ class CompiledStatement:
 
     def for_job(self, job: Job) -> Statement:
         text = self.text.replace(WORK_TABLE, f"work_{job.mark}")
-        return Statement(text, {binding.name: binding.read(job) for binding in self.bindings})
+        return Statement(text, {binding.name: _value(binding, job) for binding in self.bindings})
+
+
+def _value(binding: Binding, job: Job) -> Any:
+    value = binding.read(job)
+    return datetime.fromisoformat(value) if binding.is_instant else value
 
 
 def compile_statement(written: str, at: Position, known: Mapping[str, Binding], scope: Scope) -> CompiledStatement:

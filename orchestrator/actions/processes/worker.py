@@ -53,6 +53,9 @@ class Worker:
             self._report(thread)
             self._heard.get()
 
+    def settle(self, outcome: Outcome) -> None:
+        self._report(tasks.Settled(outcome))
+
     def _listen(self) -> None:
         try:
             while head := self._orders.read(tasks.LENGTH.size):

@@ -94,9 +94,10 @@ class Workers:
             self._keep_idle(order.kinship, process) if is_reusable else self._retire(process)
 
     async def _attend(self, process: Process, order: Order) -> Outcome:
+        settled: list[Outcome] = []
         try:
             async with asyncio.timeout(order.timeout.total_seconds()):
-                return await _converse(process, order)
+                return await _converse(process, order, settled)
         except TimeoutError:
             what = f"the {order.noun} was killed at its timeout of {order.timeout.total_seconds():g} s"
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -106,7 +107,8 @@ class Workers:
         exit_.cancel()
         has_timed_out = what is not None
         what = what or f"the {order.noun}'s process ended with status {process.returncode}"
-        return self._stopped.setdefault(process, Outcome(State.UNKNOWN, what, is_final=has_timed_out, is_cut_off=True))
+        cut = self._stopped.setdefault(process, Outcome(State.UNKNOWN, what, is_final=has_timed_out, is_cut_off=True))
+        return settled[0] if settled else cut
 
     def cancel(self, run_id: int, by: str) -> None:
         """Kills the run's worker, if it is at work here."""
@@ -164,7 +166,7 @@ async def _reap(process: Process) -> None:
     await process.communicate()
 
 
-async def _converse(process: Process, order: Order) -> Outcome:
+async def _converse(process: Process, order: Order, settled: list[Outcome]) -> Outcome:
     assert process.stdin
     assert process.stdout
     process.stdin.write(tasks.framed(order.task))
@@ -178,5 +180,7 @@ async def _converse(process: Process, order: Order) -> Outcome:
                 if not order.note or not await order.note(thread):
                     raise ConnectionAbortedError
                 process.stdin.write(tasks.framed(tasks.NOTED))
+            case tasks.Settled(outcome):
+                settled.append(outcome)
             case Outcome() as outcome:
                 return replace(outcome, requests=tuple(requests)) if outcome.state is State.SUCCEEDED else outcome

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from orchestrator.revision.slicing import Slicing
 from orchestrator.store.columns import Instant
@@ -21,6 +21,7 @@ _LAST = (
     .order_by(slices.c.starts_at.desc())
     .limit(1)
 )
+_FIRST = select(func.min(slices.c.starts_at)).where(slices.c.identifier == bindparam("name"))
 _UNLOADED = OWN_SLICES.where(slices.c.loaded_at.is_(None)).order_by(slices.c.starts_at).limit(bindparam("most"))
 _FORGET_WAKING = delete(loads).where(among(loads.c.identifier))
 
@@ -38,6 +39,26 @@ def last_sync(tx: Transaction, name: str, slicing: Slicing) -> datetime | None:
     unloaded = unloaded_slices(tx, name, slicing, 1)
     through: datetime = unloaded[0].starts_at if unloaded else planned_through(tx, name, slicing)
     return through if through > slicing.start else None
+
+
+def is_gap(row: Row) -> bool:
+    """One row stands for all the slices that were passed over, and they are cut from it as their turn comes."""
+    return not row.run_id and not row.asked_by and not row.loaded_at
+
+
+def note_gap(tx: Transaction, name: str, starts_at: datetime | None, ends_at: datetime | None) -> None:
+    if starts_at and ends_at and starts_at < ends_at:
+        tx.change(insert(slices), identifier=name, starts_at=starts_at, ends_at=ends_at)
+
+
+def note_later_start(tx: Transaction, name: str, slicing: Slicing) -> None:
+    note_gap(tx, name, tx.scalar(_LAST, name=name), slicing.start)
+
+
+def follow_edited_loads(tx: Transaction, sliced: Mapping[str, Slicing]) -> None:
+    for name, slicing in sliced.items():
+        note_gap(tx, name, slicing.start, tx.scalar(_FIRST, name=name))
+    wake_loads(tx, sliced)
 
 
 def wake_at(tx: Transaction, seconds: Mapping[str, int]) -> None:

@@ -13,14 +13,23 @@ from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.endings import STANDING, end_runs
 from orchestrator.rules.families import families_of, members_in
 from orchestrator.rules.runs import NewRun, create_runs
-from orchestrator.rules.slices.coverage import last_sync, planned_through, unloaded_slices, wake_at, wake_loads
+from orchestrator.rules.slices.coverage import (
+    is_gap,
+    last_sync,
+    note_gap,
+    note_later_start,
+    planned_through,
+    unloaded_slices,
+    wake_at,
+    wake_loads,
+)
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
 from orchestrator.store.transaction import Row, Transaction
 
 _OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
 _MARK_LOADED = update(slices).where(among(slices.c.run_id))
-_GIVE_RUN = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
+_CHANGE_SLICE = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
 _TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
 _ASKED_FOR = STANDING.where(READY, runs.c.line == CATCH_UPS.name).order_by(runs.c.priority, runs.c.id).limit(1000)
 _CATCHING_UP = STANDING.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
@@ -76,6 +85,7 @@ class Load:
     def advance(self) -> int | None:
         """Returns the second at which time alone will give it more to do."""
         tx, slicing, lag = self._tx, self._slicing, self._settings.lag
+        self._cut_gaps()
         asked = tx.rows(_CATCHING_UP, name=self._name)
         horizon = (
             tx.now if slicing.keeps_pace else max((min(run.due_at, run.started_at) for run in asked), default=None)
@@ -94,6 +104,17 @@ class Load:
         following = slicing.end_of(planned_through(tx, self._name, slicing)) if slicing.keeps_pace else None
         return math.ceil((following + lag).timestamp()) if following and following + lag > tx.now else None
 
+    def _cut_gaps(self) -> None:
+        tx, slicing = self._tx, self._slicing
+        while long := [
+            (row, cut)
+            for row in unloaded_slices(tx, self._name, slicing, self._settings.parallel)
+            if is_gap(row) and (cut := max(slicing.around(row.starts_at)[1], slicing.start)) < row.ends_at
+        ]:
+            for row, cut in long:
+                tx.change(_CHANGE_SLICE, name=self._name, from_=row.starts_at, ends_at=cut)
+                note_gap(tx, self._name, cut, row.ends_at)
+
     def _spans(self, through: datetime, most: int) -> Iterator[tuple[datetime, datetime]]:
         starts_at = planned_through(self._tx, self._name, self._slicing)
         for _ in range(most):
@@ -111,6 +132,8 @@ class Load:
         return run
 
     def _load(self, spans: list[tuple[datetime, datetime]]) -> None:
+        if spans and spans[0][0] == self._slicing.start:
+            note_later_start(self._tx, self._name, self._slicing)
         create_runs(self._tx, self._revision, new := [self._run_for(*span) for span in spans])
         rows = [
             {"identifier": self._name, "starts_at": starts_at, "ends_at": ends_at, "run_id": run.id}
@@ -121,7 +144,7 @@ class Load:
     def _reload(self, chosen: list[Row]) -> None:
         for each in chosen:
             create_runs(self._tx, self._revision, [run := self._run_for(each.starts_at, each.ends_at, each.asked_by)])
-            self._tx.change(_GIVE_RUN, name=self._name, from_=each.starts_at, run_id=run.id)
+            self._tx.change(_CHANGE_SLICE, name=self._name, from_=each.starts_at, run_id=run.id)
 
     def _reach(self, name: str, horizon: datetime) -> datetime:
         """The furthest that a load can come by then, with those that it follows."""
