@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.drain
+	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.soap_cost
 	$(BIN)/python -m benchmarks.tracking
 	$(BIN)/python -m benchmarks.timers
@@ -31,6 +32,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.data
+	$(BIN)/python -m benchmarks.console
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference

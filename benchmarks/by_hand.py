@@ -8,13 +8,14 @@ from lxml import etree
 
 from orchestrator.bundled import SCHEMAS
 
+BINDING = "{http://xml.spss.com/prms/remote}ProcessManagementBinding"
 _local = threading.local()
 
 
 def post_job(body: str) -> str:
     if not hasattr(_local, "session"):
         _local.session = _session()
-    reply = _local.session.post(f"{os.environ['JOB_SERVER']}/jobs", json=_parameters(body), timeout=60)
+    reply = _local.session.post(f"{os.environ['JOB_SERVER']}/jobs", json=parameters_of(body), timeout=60)
     reply.raise_for_status()
     return reply.json()["jobId"]
 
@@ -24,14 +25,16 @@ def call_service(body: str) -> str:
         import zeep
 
         client = zeep.Client(str(SCHEMAS / "spss.wsdl"), transport=zeep.Transport(session=_session()))
-        binding = "{http://xml.spss.com/prms/remote}ProcessManagementBinding"
-        _local.service = client.create_service(binding, f"{os.environ['JOB_SERVER']}/soap")
-    values = [{"name": name, "value": value} for name, value in _parameters(body).items()]
-    options = {"notificationEnabled": False, "jobParameterValue": values}
-    return _local.service.submitJobWithOptions("spsscr:///job", options)
+        _local.service = client.create_service(BINDING, f"{os.environ['JOB_SERVER']}/soap")
+    return _local.service.submitJobWithOptions(*arguments_of(body))
 
 
-def _parameters(body: str) -> dict[str, str]:
+def arguments_of(body: str) -> tuple[str, dict[str, object]]:
+    values = [{"name": name, "value": value} for name, value in parameters_of(body).items()]
+    return "spsscr:///job", {"notificationEnabled": False, "jobParameterValue": values}
+
+
+def parameters_of(body: str) -> dict[str, str]:
     request = etree.fromstring(body)
     return {"Region": "EU", "Mode": "full"} | {name: request.findtext(name) for name in ("Account", "Day", "Plant")}
 

@@ -1,10 +1,11 @@
-"""Drains a durable RabbitMQ queue into a job server, beside Dramatiq: `make bench`."""
+"""Drains a durable RabbitMQ queue into a job server, beside other workers: `make bench`."""
 
 import argparse
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +13,7 @@ import psutil
 
 from benchmarks.nginx import Nginx
 from benchmarks.servers import broker_and_job_server
-from benchmarks.workers import Dramatiq, Orchestrator, Worker
+from benchmarks.workers import Dramatiq, OnASlowDisk, Orchestrator, WithoutThreads, Worker
 from tests.support import rabbit as rabbitmq
 
 _LONGEST_DRAIN_SECONDS = 600
@@ -28,11 +29,11 @@ class Result:
     """The peak of the largest process."""
 
 
-def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx) -> Result:
+def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx, path: str = "") -> Result:
     worker.fill(rabbit, kind, count)
     before, samples, peak = nginx.jobs_received(), [(time.monotonic(), 0)], 0
     with tempfile.TemporaryDirectory() as folder:
-        process = worker.start(Path(folder), rabbit.url, nginx.url)
+        process = worker.start(Path(folder), rabbit.url, nginx.url + path)
         try:
             while samples[-1][1] < count:
                 if process.poll() is not None or samples[-1][0] - samples[0][0] > _LONGEST_DRAIN_SECONDS:
@@ -61,28 +62,26 @@ def _rate(samples: list[tuple[float, int]], low: float, high: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=40_000)
+    parser.add_argument("--messages", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    workers = [Dramatiq(), Orchestrator()]
+    workers = [Dramatiq(), WithoutThreads("FastStream"), WithoutThreads("aio-pika"), Orchestrator(), OnASlowDisk()]
     print(
         "| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | Largest process, MB |\n|---|---|---|---|---|---|"
     )
-    with broker_and_job_server() as (rabbit, nginx):
-        for kind in ("rest", "soap"):
-            # The workers take turns, so that a noisy minute falls on both.
+    with broker_and_job_server() as servers:
+        for kind, path in product(("rest", "soap"), ("", "/slow")):
+            # The workers take turns, so that a noisy minute falls on all.
             rounds = [
-                [drain(each, kind, options.messages, rabbit, nginx) for each in workers] for _ in range(options.rounds)
+                [drain(each, kind, options.messages, *servers, path) for each in workers] for _ in range(options.rounds)
             ]
             by_worker = list(zip(*rounds, strict=True))
             rates = [median(each.rate for each in results) for results in by_worker]
             whole = [median(each.whole_rate for each in results) for results in by_worker]
             for number, worker in enumerate(workers):
                 ratios = f"{rates[number] / rates[0]:.2f} | {whole[number] / whole[0]:.2f}"
-                memory = max(each.megabytes for each in by_worker[number])
-                print(
-                    f"| {kind.upper()} | {worker.name} | {rates[number]:,.0f} | {ratios} | {memory:.0f} |", flush=True
-                )
+                memory, jobs = max(each.megabytes for each in by_worker[number]), kind.upper() + ", 50 ms" * bool(path)
+                print(f"| {jobs} | {worker.name} | {rates[number]:,.0f} | {ratios} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ _SOAP_REPLY = (
     "</submitJobWithOptionsResponse></e:Body></e:Envelope>"
 )
 _CONFIGURATION = """
+load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{
@@ -26,6 +27,9 @@ http {{
     listen 127.0.0.1:{port} backlog=4096;
     location /timed {{ access_log timed.log timed; return 200; }}
     location /count {{ stub_status; }}
+    location /slow/soap {{ default_type text/xml; echo_read_request_body; echo_sleep 0.05; echo '{soap}'; }}
+    location /slow {{ default_type application/json; echo_read_request_body; echo_sleep 0.05;
+      echo '{{"jobId": "1"}}'; }}
     location /soap {{ default_type text/xml; return 200 '{soap}'; }}
     location / {{ default_type application/json; return 200 '{{"jobId": "1", "state": "RUNNING"}}'; }}
   }}

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import uuid
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Protocol
@@ -48,9 +50,11 @@ def request(kind: str, number: int) -> str:
     return f"<Request><Identifier>{kind}</Identifier>{fields}</Request>"
 
 
-def start_module(folder: Path, arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def start_module(
+    folder: Path, arguments: list[str], environment: dict[str, str], under: Sequence[str] = ()
+) -> subprocess.Popen[bytes]:
     with open(folder / "log", "wb") as log:
-        command = [sys.executable, "-m", *arguments]
+        command = [*under, sys.executable, "-m", *arguments]
         return subprocess.Popen(
             command, env=os.environ | {"ORCHESTRATOR_HTTP": "127.0.0.1:0"} | environment, stdout=log, stderr=log
         )
@@ -77,8 +81,11 @@ class Worker(Protocol):
 class Orchestrator:
     name = "orchestrator"
 
+    under: Sequence[str] = ()
+
     def __init__(self, db: str | None = None, configuration: str = CONFIGURATION) -> None:
         self._db, self._configuration = db, configuration
+        self.environment: dict[str, str] = {}
 
     def fill(self, rabbit: Rabbit, kind: str, count: int) -> None:
         _publish(rabbit, [request(kind, number).encode() for number in range(count)])
@@ -89,7 +96,7 @@ class Orchestrator:
             self._earlier_runs = tx.last_run_id
         (config := folder / "orchestration.xml").write_text(self._configuration)
         arguments = ["serve", "--config", str(config), "--db", self._db_in_use, "--broker", broker, "--replace"]
-        return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server})
+        return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server} | self.environment, self.under)
 
     def verify(self, folder: Path, count: int) -> None:
         query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
@@ -97,6 +104,31 @@ class Orchestrator:
             history = [tuple(row) for row in tx.rows(query, earlier=self._earlier_runs)]
         if history != [("succeeded", "1", count)]:
             sys.exit(f"the history is not whole: {history}")
+
+
+class OnASlowDisk(Orchestrator):
+    name = "orchestrator, 2 ms added to each fsync"
+    under = tuple(
+        shlex.split(
+            "strace -D -f --seccomp-bpf -o /dev/null -e fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=2ms"
+        )
+    )
+
+
+class WithoutThreads:
+    """Two processes of `benchmarks.async_jobs`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    fill = Orchestrator.fill
+
+    def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
+        return start_module(folder, ["benchmarks.async_jobs", self.name], {"JOB_SERVER": server, "BROKER": broker})
+
+    def verify(self, folder: Path, count: int) -> None:
+        if "Traceback" in (log := (folder / "log").read_text()):
+            sys.exit(log)
 
 
 class Dbos:
@@ -126,11 +158,16 @@ class Dramatiq:
         _publish(rabbit, [json.dumps(each).encode() for each in calls], **dead_letters)
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
-        arguments = ["dramatiq", "benchmarks.dramatiq_jobs", "--processes", "2", "--threads", "4"]
+        arguments = [
+            "dramatiq",
+            "benchmarks.dramatiq_jobs",
+            "--processes",
+            "2",
+            "--threads",
+            "64" if "slow" in server else "4",
+        ]
         return start_module(
             folder, arguments, {"JOB_SERVER": server, "BROKER": broker, "dramatiq_queue_prefetch": "128"}
         )
 
-    def verify(self, folder: Path, count: int) -> None:
-        if "Traceback" in (log := (folder / "log").read_text()):
-            sys.exit(log)
+    verify = WithoutThreads.verify

@@ -31,6 +31,8 @@ from orchestrator.rules.precedence import should_apply_at_start
 from orchestrator.store.database import Store
 from orchestrator.web.listener import Listener
 
+# Nearly all that a run allocates is freed as it ends, so the collector is kept from looking at it meanwhile.
+_GARBAGE_THRESHOLD = 20_000
 _FIRST_CONNECTION_SECONDS = 5
 _LAST_WORDS_SECONDS = 3
 _MENDED_SECONDS = 5
@@ -102,6 +104,7 @@ class Daemon:
         tried = [each.connecting.has_tried.wait() for each in carriers if not isinstance(each, EmbeddedIntake)]
         await self._at_most(_FIRST_CONNECTION_SECONDS, asyncio.gather(*tried), unless=self._stopping)
         gc.freeze()
+        gc.set_threshold(_GARBAGE_THRESHOLD)
         node.tell(is_ready=True)
         log.info("node.ready", node=node.id, revision=node.revision_id, transport=str(self.broker or EMBEDDED))
 

@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.actions.command_task import CommandTask
-from orchestrator.actions.local import COMMAND_LANE, InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import InWorker, LocalAction, worker_lane
 from orchestrator.actions.parameters import Parameters, Place, compile_parameters
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import all_of, compile_template, text_of
 from orchestrator.config.elements import attribute, child, children
 from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, WORDS, Kind, listed
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import COMMAND_LANE, Job
 
 
 def _exit_statuses(text: str) -> tuple[int, ...]:

@@ -1,7 +1,5 @@
 """The last step before an outcome leaves an action: secrets are masked, and long texts are cut."""
 
-from dataclasses import replace
-
 from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
@@ -16,8 +14,7 @@ def fit_to_keep(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     """A request is made fit where it is sent, since only there is it known whether it holds a secret."""
     cut = scrubber.scrub_and_cut
     outcome = _without_secret_values(outcome, scrubber)
-    return replace(
-        outcome,
+    return outcome.but(
         reason=" ".join(cut(outcome.reason, _REASON_LIMIT).split()),
         reply=outcome.reply and cut(outcome.reply, KEPT_LIMIT),
         last_reply=outcome.last_reply and cut(outcome.last_reply, KEPT_LIMIT),
@@ -30,10 +27,11 @@ def _without_secret_values(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     if outcome.job_id and scrubber.finds_in(outcome.job_id):
         state = State.UNKNOWN if outcome.state is State.RUNNING else outcome.state
         reason = f"{outcome.reason}; its job id holds a secret, and so cannot be kept"
-        outcome = replace(outcome, state=state, job_id=None, reason=reason, again_in=None, is_final=True)
-    outputs = outcome.outputs or {}
+        outcome = outcome.but(state=state, job_id=None, reason=reason, again_in=None, is_final=True)
+    if not (outputs := outcome.outputs):
+        return outcome
     if withheld := [name for name, value in outputs.items() if scrubber.finds_in(to_json(value).decode())]:
         kept = {name: value for name, value in outputs.items() if name not in withheld}
         reason = f"{outcome.reason}; the output {', '.join(withheld)} holds a secret, and is withheld"
-        outcome = replace(outcome, outputs=kept or None, reason=reason)
+        outcome = outcome.but(outputs=kept or None, reason=reason)
     return outcome

@@ -15,13 +15,12 @@ from orchestrator.config.elements import Element, attribute
 from orchestrator.config.values import DURATION, TRUTH, whole_number
 from orchestrator.model.host import system_user
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Job, State, Thread, ThreadState
+from orchestrator.model.runs import DATA_LANE, Job, State, Thread, ThreadState
 from orchestrator.model.tasks import Task
 from orchestrator.secrets.vault import Reference, Unreadable
 
-FLOW_LANE, COMMAND_LANE, MAIL_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "mail ", "job "
 WORKER_LIMIT = 64
-"""How many of them one node runs at once."""
+"""How many workers one node runs at once."""
 _USUAL_CONCURRENCY = 4
 _SECRET_WAIT_SECONDS = 5
 
@@ -80,7 +79,7 @@ class LocalAction:
         if outcome.is_cut_off:
             outcome = self._after_a_cut(outcome, is_rolled_back=bool(job.note) and not committing)
         if outcome.request:
-            outcome = replace(outcome, request=tools.workers.scrubber.scrub_and_cut(outcome.request, KEPT_LIMIT))
+            outcome = outcome.but(request=tools.workers.scrubber.scrub_and_cut(outcome.request, KEPT_LIMIT))
         texts = (f"{request.message_id} {request.body.decode()}" for request in outcome.requests)
         if any(map(tools.workers.scrubber.finds_in, texts)):
             leak = "the flow put a secret in a Request, where it would be stored; give the action a secret parameter"
@@ -128,13 +127,11 @@ class LocalAction:
         said = f"{outcome.reason}; the {self.noun} was killed" if is_cancelled else outcome.reason
         if is_rolled_back:
             state = State.CANCELLED if is_cancelled else State.FAILED
-            return replace(
-                outcome, state=state, reason=f"{said}; what it had not committed is rolled back", is_final=False
-            )
+            return outcome.but(state=state, reason=f"{said}; what it had not committed is rolled back", is_final=False)
         if is_cancelled and not self.lane.name.startswith(DATA_LANE):
-            return replace(outcome, reason=said)
-        outcome = replace(outcome, state=State.UNKNOWN, reason=f"{said}; it may be partly done")
+            return outcome.but(reason=said)
+        outcome = outcome.but(state=State.UNKNOWN, reason=f"{said}; it may be partly done")
         if outcome.is_final and self.is_idempotent:
             # It would only run into its timeout again, unless a retry policy thinks otherwise.
-            return replace(outcome, state=State.FAILED, is_final=False)
+            return outcome.but(state=State.FAILED, is_final=False)
         return outcome

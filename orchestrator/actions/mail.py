@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from orchestrator.actions.local import MAIL_LANE, InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import InWorker, LocalAction, worker_lane
 from orchestrator.actions.mail_task import MailServer, MailTask
 from orchestrator.actions.parameters import Binding, Parameters, Place, Type, compile_parameters, implied
 from orchestrator.actions.scope import Scope
@@ -14,7 +14,7 @@ from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, TRUTH, WORDS, listed
 from orchestrator.model.alarms import ALERT_FIELDS
 from orchestrator.model.problems import quoted
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import MAIL_LANE, Job
 
 _ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`|~-]+@[\w.-]+", re.ASCII)
 _PORTS = {"smtp": 587, "smtps": 465}

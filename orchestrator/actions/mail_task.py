@@ -3,7 +3,7 @@
 import smtplib
 import ssl
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
@@ -60,7 +60,7 @@ class MailTask:
             outcome = _later(
                 f"no session with {self.server.host}: {_said(error)}", _REFUSED_SECONDS if is_refused else _AWAY_SECONDS
             )
-        return replace(outcome, request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
+        return outcome.but(request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
 
     def _send(self, session: smtplib.SMTP) -> Outcome:
         mail = EmailMessage(SMTP.clone(cte_type="7bit"))

@@ -41,7 +41,7 @@ def write_extract(order: WriteExtract, link: Link) -> Outcome:
     with opened(folder) as files, storage_errors(folder):
         threads = _Extract(order, link, files).run()
     link.settle(outcome := _success(folder.shown, threads))
-    return replace(outcome, is_clean=order.drafts.perform(link).state is State.SUCCEEDED)
+    return outcome.but(is_clean=order.drafts.perform(link).state is State.SUCCEEDED)
 
 
 def _success(shown: str, threads: list[Thread]) -> Outcome:

@@ -34,7 +34,7 @@ def load_files(order: LoadFiles, link: Link) -> Outcome:
         except errors_of(connection) as error:
             raise Refusal(f"the database refused: {said_by(error)}") from None
     remove_drafts(None, order.mark)
-    return replace(outcome, is_clean=True)
+    return outcome.but(is_clean=True)
 
 
 class _Import:

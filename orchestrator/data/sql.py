@@ -27,8 +27,8 @@ def run_sql(order: RunSql, link: Link) -> Outcome:
     link.settle(outcome := _summed_up(outcomes))
     cleaned = order.cleanup.perform(link)
     if cleaned.state is State.SUCCEEDED:
-        return replace(outcome, is_clean=True)
-    return replace(outcome, reason=f"{outcome.reason}; {cleaned.reason}, and it will be tried again")
+        return outcome.but(is_clean=True)
+    return outcome.but(reason=f"{outcome.reason}; {cleaned.reason}, and it will be tried again")
 
 
 def _summed_up(outcomes: dict[str, Outcome]) -> Outcome:

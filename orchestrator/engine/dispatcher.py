@@ -6,7 +6,6 @@ from functools import partial
 
 from orchestrator.actions.action import Tools
 from orchestrator.actions.http.action import HttpAction
-from orchestrator.actions.local import DATA_LANE
 from orchestrator.engine.cleaner import Cleaner
 from orchestrator.engine.crew import Crew, log_internal_error
 from orchestrator.engine.gates import Gates
@@ -15,7 +14,7 @@ from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import Claim, State, Thread
+from orchestrator.model.runs import DATA_LANE, Claim, State, Thread
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.claims import Claimed, claim_runs
@@ -93,7 +92,7 @@ class Dispatcher:
             reason = f"{log_internal_error(claim.run_id, error)}; the job may have started"
             outcome = Outcome(State.UNKNOWN, reason, is_final=True)
         if claim.pinned_revision and outcome.state is State.QUEUED:
-            outcome = replace(outcome, again_in=_RESEND_WAIT_SECONDS)
+            outcome = outcome.but(again_in=_RESEND_WAIT_SECONDS)
         self.crew.report(claim, outcome)
         if self._down or outcome.trouble or outcome.retry_after:
             await self._note_outage(claim, outcome, revision)
@@ -132,4 +131,4 @@ class Dispatcher:
         outcome = await action.submit(job, self._tools)
         if isinstance(action, HttpAction):
             self.gates.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
-        return replace(outcome, followers=compiled.followers_of(claim.step))
+        return outcome.but(followers=compiled.followers_of(claim.step))

@@ -18,7 +18,8 @@ from orchestrator.revision.revision import Revision
 from orchestrator.revision.watch import Watcher
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.precedence import should_apply_edit
-from orchestrator.rules.reloading import apply_revision, live_record
+from orchestrator.rules.reloading import apply_revision
+from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
 _SWITCH_SECONDS = 0.0002

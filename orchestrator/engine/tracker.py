@@ -83,14 +83,14 @@ class Tracker:
             action = compiled.steps[errand.claim.step]
             job = errand.claim.job(lambda: True, errand.job_id)
             outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
-            outcome = replace(outcome, followers=compiled.followers_of(errand.claim.step))
+            outcome = outcome.but(followers=compiled.followers_of(errand.claim.step))
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
         except Exception as error:
             outcome = Outcome(errand.state, log_internal_error(errand.claim.run_id, error), again_in=_AGAIN_SECONDS)
         if outcome.state is State.RUNNING is errand.state and errand.is_overdue:
             reason = f"tracking passed its timeout; the job may still be running ({outcome.reason})"
-            outcome = replace(outcome, state=State.UNKNOWN, reason=reason, again_in=None)
+            outcome = outcome.but(state=State.UNKNOWN, reason=reason, again_in=None)
         self._done[errand.lane] += 1
         self.crew.report(errand, outcome)
 
@@ -161,5 +161,5 @@ class Tracker:
         self.gates.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
         if outcome.trouble is Trouble.UNAUTHORISED and outcome.again_in:
             # The next trial goes to another run, in case it is only this job that the server will not show.
-            return replace(outcome, again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
+            return outcome.but(again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome

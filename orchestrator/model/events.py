@@ -1,11 +1,11 @@
 """Something that happened in a transaction, to be logged once it is committed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from orchestrator.model.values import Value
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Value, frozen=True):
     name: str
     level: int
     values: Mapping[str, object]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time
 
 from orchestrator.model.fields import Fields
+from orchestrator.model.values import Value
 
 XML = "application/xml"
 JSON = "application/json"
@@ -20,8 +21,7 @@ def traceparent_in(header: object) -> str | None:
     return text.strip() if isinstance(text, str) and _TRACEPARENT.fullmatch(text.strip()) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(Value, frozen=True):
     queue: str
     body: bytes
     content_type: str | None = None
@@ -39,8 +39,7 @@ class Message:
         return (self.content_type or "").lower().startswith(JSON)
 
 
-@dataclass(frozen=True, slots=True)
-class JobRequest:
+class JobRequest(Value, frozen=True):
     identifier: str
     fields: Fields
 

@@ -1,12 +1,12 @@
 """What became of one attempt."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
 
 from orchestrator.model.fields import Fields
 from orchestrator.model.messages import Message
 from orchestrator.model.runs import State
+from orchestrator.model.values import Value
 
 
 class Trouble(Enum):
@@ -17,8 +17,7 @@ class Trouble(Enum):
     SILENT = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Value, frozen=True):
     """The state `queued` says that the job is known not to have started."""
 
     state: State

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from orchestrator.model.fields import Fields, from_json
+from orchestrator.model.values import Value
 
 
 class State(StrEnum):
@@ -19,6 +20,8 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
+FLOW_LANE, COMMAND_LANE, MAIL_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "mail ", "job "
+"""How the name of a lane starts whose runs a worker process performs."""
 UNDER_WAY = (State.QUEUED, State.SENDING, State.RUNNING)
 
 
@@ -101,8 +104,7 @@ class Job:
         return f"{self.run_id}_{self.attempt}_{self.submission_key[:8]}"
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Value, frozen=True):
     """One attempt, committed as `sending` and owned by a node."""
 
     run_id: int

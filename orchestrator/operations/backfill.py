@@ -17,7 +17,6 @@ from orchestrator.revision.revision import Revision
 from orchestrator.revision.schedule_settings import Overlap
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.endings import STANDING
 from orchestrator.rules.keys import assign_firings, firings_between
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.plans import stored_plans
@@ -27,6 +26,7 @@ from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, se
 from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import deferrals, runs
 from orchestrator.store.transaction import Row, Transaction
 

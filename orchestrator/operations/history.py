@@ -8,18 +8,15 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, literal_column, or_, select, tuple_, type_coerce
 
-from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.fields import Fields, as_text, from_json
 from orchestrator.model.problems import NotFound, hint, quoted
-from orchestrator.model.runs import UNDER_WAY, WAITING_STEPS, Hold, Origin, State, Step
-from orchestrator.rules.claims import room_in_pools, unfinished_runs
-from orchestrator.rules.endings import STANDING
+from orchestrator.model.runs import UNDER_WAY, WAITING_STEPS, WORKER_LANES, Hold, Origin, State, Step
 from orchestrator.rules.nodes import LivingNode, Role, living_nodes
 from orchestrator.rules.overlap import a_run_under_way
-from orchestrator.rules.reloading import live_record
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
+from orchestrator.store.records import STANDING, live_record
 from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, runs
 from orchestrator.store.transaction import Row, Transaction
 
@@ -234,6 +231,8 @@ class Viewer:
 
     def is_throttled(self, pool: str | None) -> bool:
         if pool and pool not in self._is_full:
+            from orchestrator.rules.claims import room_in_pools
+
             self._is_full[pool] = room_in_pools(self._tx, [pool]).get(pool, 1) <= 0
         return bool(pool and self._is_full[pool])
 
@@ -267,6 +266,8 @@ class Viewer:
 
     def _limit_reached(self, identifier: str) -> str | None:
         if identifier not in self._unfinished:
+            from orchestrator.rules.claims import unfinished_runs
+
             self._unfinished[identifier] = unfinished_runs(self._tx, [identifier])[identifier]
         limit = self._live.limits.get(identifier)
         is_reached = limit and self._unfinished[identifier] >= limit

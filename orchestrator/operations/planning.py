@@ -15,9 +15,10 @@ from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog, stored_snapshot
 from orchestrator.rules.foresight import Change, changes_in, foresee
-from orchestrator.rules.reloading import apply_revision, live_record
+from orchestrator.rules.reloading import apply_revision
 from orchestrator.store.columns import Document
 from orchestrator.store.database import Store
+from orchestrator.store.records import live_record
 from orchestrator.store.tables import revisions
 
 _MOST_LINES = 2000

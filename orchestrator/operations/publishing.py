@@ -3,14 +3,13 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.rules.posting import outgoing, post
-from orchestrator.rules.reloading import live_record
 from orchestrator.store.database import Store
+from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
 # RabbitMQ 4 closes the channel for a larger one, which would stop the relay at that message.
@@ -23,7 +22,7 @@ def with_ids(messages: Sequence[Message]) -> list[Message]:
         raise Refusal(f"nothing was sent: a broker carries no message past {_LARGEST_MESSAGE >> 20} MiB")
     if any(len((message.message_id or "").encode()) > 255 for message in messages):
         raise Refusal("nothing was sent: a message_id may have 255 bytes")
-    return [replace(message, message_id=message.message_id or str(uuid.uuid4())) for message in messages]
+    return [message.but(message_id=message.message_id or str(uuid.uuid4())) for message in messages]
 
 
 def live_request_queue(store: Store) -> str | None:
@@ -35,7 +34,7 @@ def live_request_queue(store: Store) -> str | None:
 def publish_to_store(store: Store, actor: Actor, messages: Sequence[Message]) -> bool:
     """Returns whether the daemon, as far as is known, reads their queues."""
     with store.write() as tx:
-        post(tx, [outgoing(replace(message, user=actor.user)) for message in messages])
+        post(tx, [outgoing(message.but(user=actor.user)) for message in messages])
         _record(tx, actor, messages)
         live = live_record(tx)
     return live is None or all(message.queue in live.queues for message in messages)

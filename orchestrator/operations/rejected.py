@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 from sqlalchemy import select, update
@@ -79,7 +79,7 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
         row = _find_open(tx, number)
         message = message_in(row)
         if correction:
-            message = replace(message, body=correction.body, content_type=correction.content_type)
+            message = message.but(body=correction.body, content_type=correction.content_type)
         result = _admit(tx, revision, message, row.parent_id)
         record(tx, actor, "replay", f"rejection {number}")
         if not isinstance(result, Refusal):

@@ -1,6 +1,6 @@
 """Starting work by hand."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from orchestrator.broker.formats import firing_message
@@ -54,7 +54,7 @@ def start(
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
         if timer and timer.is_external:
             message = firing_message(Firing(identifier, due_at or tx.now), timer.queue, compiled.zone)
-            post(tx, [outgoing(replace(message, user=actor.user))])
+            post(tx, [outgoing(message.but(user=actor.user))])
             record(tx, actor, "start", f"timer {identifier}")
             return Started(None, warnings, message.queue)
         step = compiled.step_of_firing if fields is None else compiled.step_of_request

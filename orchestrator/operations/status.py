@@ -11,9 +11,9 @@ from sqlalchemy import func, select
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.rules.nodes import LivingNode, living_nodes
-from orchestrator.rules.reloading import live_record
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
+from orchestrator.store.records import live_record
 from orchestrator.store.tables import outbox, rejections, runs
 
 

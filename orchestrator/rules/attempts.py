@@ -6,9 +6,8 @@ from datetime import timedelta
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
-from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Hold, State, Step
+from orchestrator.model.runs import WORKER_LANES, Hold, State, Step
 from orchestrator.revision.retry_settings import RetryOn
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.routing import route

@@ -1,7 +1,6 @@
 """The Requests that a run's success brings: those that its flow yielded, and those of `<then>`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.broker.formats import read_message
 from orchestrator.model.fields import to_json
@@ -24,6 +23,8 @@ def start_children(tx: Transaction, revision: Revision, parent: Row, outcome: Ou
     followers = outcome.followers
     if followers is None:
         followers = compiled.followers_of(Step(parent.step)) if compiled else ()
+    if not messages and not followers:
+        return ""
     messages += [Message("", to_json({"Identifier": name} | (outcome.outputs or {})), JSON) for name in followers]
     rejected = sum(
         _admit(tx, revision, parent, messages[at : at + _PORTION]) for at in range(0, len(messages), _PORTION)
@@ -34,7 +35,7 @@ def start_children(tx: Transaction, revision: Revision, parent: Row, outcome: Ou
 def _admit(tx: Transaction, revision: Revision, parent: Row, messages: Sequence[Message]) -> int:
     arrivals, refused = [], []
     for yielded in messages:
-        message = replace(yielded, queue=revision.request_queue)
+        message = yielded.but(queue=revision.request_queue)
         try:
             request = read_message(message)
             assert isinstance(request, JobRequest)

@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
 
 from orchestrator.actions.action import Lane
-from orchestrator.actions.local import WORKER_LANES, WORKER_LIMIT
-from orchestrator.model.runs import Claim, State, Step
+from orchestrator.actions.local import WORKER_LIMIT
+from orchestrator.model.runs import WORKER_LANES, Claim, State, Step
 from orchestrator.revision.revision import Line, Revision
 from orchestrator.rules.batches.switches import throttles
 from orchestrator.rules.nodes import is_alive

@@ -6,9 +6,8 @@ from datetime import timedelta
 
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
-from orchestrator.actions.local import DATA_LANE
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Claim, State, Step
+from orchestrator.model.runs import DATA_LANE, Claim, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.store.columns import Instant
 from orchestrator.store.tables import cleanups, runs

@@ -7,13 +7,14 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.endings import STANDING, standing_of
+from orchestrator.rules.endings import standing_of
 from orchestrator.rules.incidents import Incident, about_run, report
 from orchestrator.rules.keys import firings_between
 from orchestrator.rules.plans import stored_plans
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import deferrals, runs, watches
 from orchestrator.store.transaction import Transaction
 

@@ -1,10 +1,11 @@
 """The one place where a run ends, and where its consequences are committed with it."""
 
+from collections import namedtuple
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import cast
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, func, update
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
@@ -21,16 +22,15 @@ from orchestrator.rules.results import send_results
 from orchestrator.rules.stirring import stir
 from orchestrator.rules.successes import note_successes
 from orchestrator.store.queries import among
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
-_BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs", "key")
 _EVIDENCE = ("status", "job_id", "request", "reply", "last_reply", "log")
 _FIRST_LOOK = timedelta(seconds=1)
 
-STANDING = select(*(column for column in runs.c if column.name not in _BULKY))
-"""The rows that the rules take as runs."""
-
+# The rules read many of its values, which a named tuple gives ten times as fast as a row.
+_Standing = namedtuple("_Standing", STANDING.selected_columns.keys())  # type: ignore[misc]
 _BY_ID = STANDING.where(among(runs.c.id))
 MOVE_ON = (
     update(runs)
@@ -45,7 +45,7 @@ _THIN_OUT = {History.SUMMARY: _WITHOUT_TEXTS, History.MINIMAL: _WITHOUT_TEXTS.va
 
 
 def standing_of(tx: Transaction, run_ids: Collection[int]) -> list[Row]:
-    return tx.rows_among(_BY_ID, run_ids)
+    return cast(list[Row], list(map(_Standing._make, tx.rows_among(_BY_ID, run_ids))))
 
 
 def moved_on(run: Row, outcome: Outcome) -> dict[str, object]:
@@ -73,8 +73,8 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
         if outcome.state is State.SUCCEEDED:
             outcome = with_the_actions_outputs(tx, run, outcome) if run.step == Step.AFTER else outcome
             is_handed_on = hand_on(tx, revision, run, outcome)
-            if remark := start_children(tx, revision, run, replace(outcome, followers=()) if is_handed_on else outcome):
-                outcome = replace(outcome, reason=outcome.reason + remark)
+            if remark := start_children(tx, revision, run, outcome.but(followers=()) if is_handed_on else outcome):
+                outcome = outcome.but(reason=outcome.reason + remark)
         if run.family:
             stirring.append((run.family, None if run.depth else outcome.outputs))
         look_at = tx.now + _FIRST_LOOK * 2**run.resends if _may_settle_itself(tx, revision, run, outcome) else None
@@ -125,7 +125,7 @@ def _kept_in_doubt(run: Row, outcome: Outcome) -> Outcome:
     if not (is_failed_resend or is_unsent):
         return outcome
     reason = f"an earlier attempt may have started the job, and its repeat ended so: {outcome.reason}"
-    return replace(outcome, state=State.UNKNOWN, reason=reason, is_final=True)
+    return outcome.but(state=State.UNKNOWN, reason=reason, is_final=True)
 
 
 def _may_settle_itself(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> bool:

@@ -10,11 +10,12 @@ from orchestrator.model.runs import Errand, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.attempts import resend_runs
 from orchestrator.rules.claims import CLAIMED, claim_in
-from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.endings import end_runs
 from orchestrator.rules.nodes import is_alive
 from orchestrator.rules.outcomes import start_tracking
 from orchestrator.store.columns import Instant, Prose
 from orchestrator.store.queries import among, distinct_values, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 

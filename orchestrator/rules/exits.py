@@ -32,4 +32,4 @@ def hand_on(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> 
 def with_the_actions_outputs(tx: Transaction, run: Row, outcome: Outcome) -> Outcome:
     """The exit after it has had them among its fields, and passes them on as its own."""
     fields = from_json(tx.scalar(_FIELDS, run=run.id))
-    return replace(outcome, outputs={name: fields[name] for name in run.context["outputs"].split()} or None)
+    return outcome.but(outputs={name: fields[name] for name in run.context["outputs"].split()} or None)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from orchestrator.model.runs import UNDER_WAY, State
-from orchestrator.rules.endings import STANDING, standing_of
+from orchestrator.rules.endings import standing_of
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import rejections, runs
 from orchestrator.store.transaction import Row, Transaction
 

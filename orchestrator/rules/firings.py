@@ -12,13 +12,14 @@ from orchestrator.model.runs import Hold, Origin, State
 from orchestrator.revision.revision import Revision
 from orchestrator.revision.schedule_settings import Missed, Overlap
 from orchestrator.rules.cancelling import cancel_runs
-from orchestrator.rules.endings import STANDING, end_runs, standing_of
+from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.keys import assign_firings, find_keys, firing_key, has_overtaken
 from orchestrator.rules.missed import drop_firings
 from orchestrator.rules.overlap import a_run_under_way, busy_timers, release_firings, runs_under_way
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import deferrals, runs, timers
 from orchestrator.store.transaction import Row, Transaction
 

@@ -9,7 +9,7 @@ from orchestrator.config.sources import Snapshot, Source
 from orchestrator.model.problems import Refusal
 from orchestrator.rules.catalog import stored_snapshot
 from orchestrator.rules.nodes import living_nodes
-from orchestrator.rules.reloading import live_record
+from orchestrator.store.records import live_record
 from orchestrator.store.tables import revisions
 from orchestrator.store.transaction import Transaction
 

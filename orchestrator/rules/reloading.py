@@ -17,12 +17,9 @@ from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
 from orchestrator.rules.slices.coverage import follow_edited_loads
+from orchestrator.store.records import live_record
 from orchestrator.store.tables import retired_queues, revisions
-from orchestrator.store.transaction import Row, Topic, Transaction
-
-
-def live_record(tx: Transaction) -> "Row | None":
-    return tx.first(select(revisions).where(revisions.c.id == tx.revision_id))
+from orchestrator.store.transaction import Topic, Transaction
 
 
 def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: str) -> None:

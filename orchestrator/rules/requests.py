@@ -1,12 +1,12 @@
 """Turns Requests into runs, once each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, XML, JobRequest, Message
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import Origin, State, Step
+from orchestrator.model.values import Value
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.incidents import about_run, report
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
@@ -16,8 +16,7 @@ from orchestrator.store.transaction import Row, Transaction
 DEPTH_LIMIT = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(Value, frozen=True):
     message: Message
     request: JobRequest
     parent: "Row | None" = None

@@ -8,12 +8,13 @@ from orchestrator.model.runs import State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import outbox
 from orchestrator.rules.cleanups import release_cleanups
-from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.endings import end_runs
 from orchestrator.rules.errands import release_errands
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.nodes import Life, end_life
 from orchestrator.rules.threads import is_rolled_back
 from orchestrator.store.queries import fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 

@@ -1,7 +1,7 @@
 """Brings runs into being."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -51,7 +51,7 @@ class NewRun:
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
     rows = []
-    for run in new:
+    for run, key in zip(new, _submission_keys(len(new)), strict=True):
         is_queued = run.state is State.QUEUED
         rows.append(
             vars(run)
@@ -70,7 +70,7 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
                 if is_queued and run.identifier in revision.deadlines
                 else None,
                 "attempts": 0,
-                "submission_key": new_submission_key(),
+                "submission_key": key,
             }
         )
         if run.step in WAITING_STEPS:
@@ -98,7 +98,11 @@ def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None
     return min(since + within, run.expires_at or since + within)
 
 
+def _submission_keys(count: int) -> Iterator[str]:
+    """Version 4 UUIDs from one call to the system, at a sixth of the cost of `uuid.uuid4`."""
+    for digits in os.urandom(16 * count).hex(" ", 16).split():
+        yield f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+
+
 def new_submission_key() -> str:
-    """A version 4 UUID, at a third of the cost of `uuid.uuid4`."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+    return next(_submission_keys(1))

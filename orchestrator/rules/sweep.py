@@ -8,12 +8,13 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import UNDER_WAY, Hold, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.deadlines import check_deadlines
-from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.endings import end_runs
 from orchestrator.rules.firings import apply_overlap
 from orchestrator.rules.outbox import withdraw_expired
 from orchestrator.rules.overlap import release_firings
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import alerts, cleanups, outbox, runs, watches
 from orchestrator.store.transaction import Row, Transaction
 

@@ -2,8 +2,7 @@
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
-from orchestrator.actions.local import DATA_LANE
-from orchestrator.model.runs import Claim, State, Thread, ThreadState
+from orchestrator.model.runs import DATA_LANE, Claim, State, Thread, ThreadState
 from orchestrator.store.tables import cleanups, runs, threads
 from orchestrator.store.transaction import Row, Transaction
 

@@ -9,7 +9,7 @@ from orchestrator.actions.data.locations import Location, checked_name, compile_
 from orchestrator.actions.data.places import database_address, find_database, secrets_of, user_of
 from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql, WithFile
 from orchestrator.actions.data.statements import WORK_TABLE, CompiledStatement, compile_statement
-from orchestrator.actions.local import DATA_LANE, LocalAction, worker_lane
+from orchestrator.actions.local import LocalAction, worker_lane
 from orchestrator.actions.parameters import Binding, Place, Type, Unmappable, compile_parameters, implied
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import all_of, text_of
@@ -19,7 +19,7 @@ from orchestrator.data import orders
 from orchestrator.data.addresses import matches
 from orchestrator.data.layouts import ColumnLayout, FileFormat, Layout, format_of, is_xml_name
 from orchestrator.model.problems import quoted
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import DATA_LANE, Job
 from orchestrator.model.tasks import Task
 
 _MANIFEST_WAIT = timedelta(hours=1)

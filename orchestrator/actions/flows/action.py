@@ -10,7 +10,7 @@ from importlib.util import decode_source
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.flows.task import FlowTask
-from orchestrator.actions.local import FLOW_LANE, InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import InWorker, LocalAction, worker_lane
 from orchestrator.actions.parameters import Binding, Parameters, Place, compile_parameters
 from orchestrator.actions.paths import nest
 from orchestrator.actions.scope import Scope
@@ -19,7 +19,7 @@ from orchestrator.config.sources import beside
 from orchestrator.config.values import Kind
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position, Refusal, hint
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import FLOW_LANE, Job
 
 
 def _reference(written: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
@@ -105,8 +105,8 @@ class HttpAction:
         reason = exchange.masked(outcome.reason)
         if exchange.objection and outcome.state is State.UNKNOWN:
             reason += "; the job may have started"
-        outcome = replace(
-            outcome, reason=reason, status=exchange.status, request=exchange.request, reply=exchange.reply_text
+        outcome = outcome.but(
+            reason=reason, status=exchange.status, request=exchange.request, reply=exchange.reply_text
         )
         return fit_to_keep(outcome, session.scrubber)
 
@@ -132,9 +132,7 @@ class HttpAction:
             outcome = Outcome(
                 State.RUNNING, f"the last poll failed: its reply is not {tracking.succeeded.part.upper()}"
             )
-        return self._kept(
-            replace(outcome, again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools
-        )
+        return self._kept(outcome.but(again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools)
 
     async def cancel(self, job: Job, tools: Tools) -> Outcome:
         """`cancelled` if the server agreed, `failed` if it refused, and `running` if it has to be asked again."""
@@ -181,14 +179,14 @@ class HttpAction:
         reply = exchange.reply_text
         if reply is not None and self.call.secrets:
             reply = "[not kept: it may echo a secret parameter, which may have been rotated since]"
-        outcome = replace(outcome, reason=exchange.masked(outcome.reason), last_reply=reply)
+        outcome = outcome.but(reason=exchange.masked(outcome.reason), last_reply=reply)
         return fit_to_keep(outcome, tools.sessions.of(call.server).scrubber)
 
     def _judge(self, reply: Reply) -> Outcome:
         job_id = self.job_id.text_in(reply) if self.job_id else None
         job_id = job_id if job_id and len(job_id) <= _LONGEST_JOB_ID else None
         if verdict := self._verdict(reply):
-            return replace(verdict, job_id=job_id)
+            return verdict.but(job_id=job_id)
         if isinstance(self.settings, Webservice) and _WEB_PAGE.match(reply.body):
             return Outcome(State.UNKNOWN, f"{reply.status_line}, but the reply is a web page and not SOAP")
         if self.tracking and self.job_id and not job_id:

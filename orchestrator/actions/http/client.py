@@ -4,6 +4,7 @@ import os
 import ssl
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
 import aiohttp
 from yarl import URL
@@ -30,6 +31,11 @@ class Route:
     proxy: str | None = None
     proxy_authorization: str | None = None
 
+    @cached_property
+    def patience(self) -> aiohttp.ClientTimeout:
+        seconds = self.timeout.total_seconds()
+        return aiohttp.ClientTimeout(seconds, min(_CONNECT_SECONDS, seconds / 2), ceil_threshold=seconds + 1)
+
 
 class HttpClient:
     def __init__(self) -> None:
@@ -45,7 +51,6 @@ class HttpClient:
         await self._session.close()
 
     async def send(self, request: HttpRequest, route: Route) -> Reply:
-        seconds = route.timeout.total_seconds()
         headers, for_proxy = request.headers, None
         if route.proxy_authorization:
             for_proxy = {"Proxy-Authorization": route.proxy_authorization}
@@ -58,7 +63,7 @@ class HttpClient:
                 headers=headers,
                 data=request.body,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(seconds, min(_CONNECT_SECONDS, seconds / 2), ceil_threshold=seconds + 1),
+                timeout=route.patience,
                 ssl=route.tls or True,
                 proxy=route.proxy,
                 proxy_headers=for_proxy,
@@ -72,7 +77,7 @@ class HttpClient:
         except aiohttp.ClientHttpProxyError as error:
             raise NotSent(f"no connection: the proxy answered HTTP {error.status}", error.status == 407) from None
         except TimeoutError:
-            raise NoAnswer(f"no complete answer within {seconds:g} s") from None
+            raise NoAnswer(f"no complete answer within {route.patience.total:g} s") from None
         except aiohttp.ClientResponseError:
             raise NoAnswer("the answer was not HTTP") from None
         except (aiohttp.ClientError, OSError) as error:

@@ -1,11 +1,11 @@
 """One request, and its reply."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from email.parser import BytesParser
 from functools import cached_property
+from json import JSONDecoder
 from typing import Any
 
 from lxml import etree
@@ -17,6 +17,7 @@ from orchestrator.secrets.scrubber import MASK
 
 # Enough bytes for all that `fit_to_keep` looks at.
 _SHOWN_BYTES = 8 * KEPT_LIMIT
+_EXACT, _WITH_FLOATS = JSONDecoder(parse_float=Decimal), JSONDecoder()
 
 
 class NotSent(Exception):
@@ -62,20 +63,20 @@ class Reply:
     @cached_property
     def json(self) -> Any:
         """With every digit of its numbers. None if it is not JSON."""
-        return self._parsed(Decimal)
+        return self._parsed(_EXACT)
 
     @cached_property
     def json_to_compare(self) -> Any:
         """With numbers of the kind that JMESPath's literals are."""
-        return self._parsed(float)
+        return self._parsed(_WITH_FLOATS)
 
     def parse(self) -> None:
         """Does now what the first query would do."""
         _ = self.json_to_compare if self.body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[" else self.xml
 
-    def _parsed(self, number: type) -> Any:
+    def _parsed(self, decoder: JSONDecoder) -> Any:
         try:
-            return json.loads(self.text.removeprefix("\ufeff"), parse_float=number)
+            return decoder.decode(self.text.removeprefix("\ufeff"))
         except (ValueError, ArithmeticError, RecursionError):
             return None
 

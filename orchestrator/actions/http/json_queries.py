@@ -7,6 +7,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
+from jmespath.visitor import TreeInterpreter
 
 from orchestrator.model.problems import hint
 
@@ -22,10 +23,11 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
         raise ValueError(f"is not a JMESPath expression such as {examples}") from None
     for node in _nodes(compiled.parsed):
         _check(node)
+    interpreter = TreeInterpreter()
 
     def search(document: Any) -> Any:
         try:
-            return None if document is None else compiled.search(document)
+            return None if document is None else interpreter.visit(compiled.parsed, document)
         except (JMESPathError, TypeError):
             return None
 

@@ -25,7 +25,7 @@ class Login:
 
 class LoginFailed(Exception):
     def __init__(self, outcome: Outcome) -> None:
-        self.outcome = replace(outcome, state=State.QUEUED, reason=f"the login failed: {outcome.reason}")
+        self.outcome = outcome.but(state=State.QUEUED, reason=f"the login failed: {outcome.reason}")
 
 
 def login_from(exchange: Exchange, signer: Credential, made_with: list[str], began: float) -> Login:

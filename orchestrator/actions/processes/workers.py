@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 from orchestrator.model import tasks
@@ -86,7 +86,7 @@ class Workers:
             outcome = await self._attend(process, order)
             await asyncio.wait([logging], timeout=1)
             is_reusable = bool(order.kinship) and logging.done() and process not in self._stopped
-            return replace(outcome, log=log.text())
+            return outcome.but(log=log.text())
         finally:
             logging.cancel()
             del self._busy[process]
@@ -183,4 +183,4 @@ async def _converse(process: Process, order: Order, settled: list[Outcome]) -> O
             case tasks.Settled(outcome):
                 settled.append(outcome)
             case Outcome() as outcome:
-                return replace(outcome, requests=tuple(requests)) if outcome.state is State.SUCCEEDED else outcome
+                return outcome.but(requests=tuple(requests)) if outcome.state is State.SUCCEEDED else outcome

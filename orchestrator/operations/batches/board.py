@@ -6,10 +6,9 @@ from datetime import date
 
 from sqlalchemy import select
 
-from orchestrator.actions.local import WORKER_LANES
 from orchestrator.model.batches import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
-from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.model.runs import UNDER_WAY, WORKER_LANES, State
 from orchestrator.operations.history import Viewer
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import day_of, latest_day_of
@@ -22,10 +21,10 @@ from orchestrator.rules.batches.executions import (
 )
 from orchestrator.rules.batches.jobs import ON_ERROR, missing_events, signals_needed_by
 from orchestrator.rules.claims import IN_POOL
-from orchestrator.rules.endings import STANDING
 from orchestrator.rules.families import Family, families_of
 from orchestrator.rules.plans import in_words, stored_plans
 from orchestrator.store.queries import among
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import batch_jobs, runs
 from orchestrator.store.transaction import Row, Transaction
 

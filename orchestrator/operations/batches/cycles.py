@@ -17,9 +17,10 @@ from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.executions import EXECUTIONS
 from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.endings import STANDING, standing_of
+from orchestrator.rules.endings import standing_of
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.database import Store
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 

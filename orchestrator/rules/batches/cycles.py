@@ -22,8 +22,9 @@ from orchestrator.rules.batches.executions import (
 )
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.batches.nights import pass_closed_days
-from orchestrator.rules.endings import STANDING, end_runs, standing_of
+from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import READY, runs
 from orchestrator.store.tables import batch_executions as executions
 from orchestrator.store.tables import batch_jobs as jobs

@@ -10,7 +10,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import CATCH_UPS, Revision
 from orchestrator.rules.attempts import retry_runs
-from orchestrator.rules.endings import STANDING, end_runs
+from orchestrator.rules.endings import end_runs
 from orchestrator.rules.families import families_of, members_in
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.rules.slices.coverage import (
@@ -24,6 +24,7 @@ from orchestrator.rules.slices.coverage import (
     wake_loads,
 )
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import STANDING
 from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
 from orchestrator.store.transaction import Row, Transaction
 

@@ -8,7 +8,6 @@ from typing import Any
 import psycopg
 from sqlalchemy import (
     URL,
-    BindParameter,
     Connection,
     Insert,
     Text,
@@ -22,11 +21,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSON
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.sql.visitors import iterate, replacement_traverse
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.problems import Refusal
-from orchestrator.store.backends.batches import column_of, used_names
+from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
 
 # A server that has vanished is noticed in seconds, and not after TCP's hours.
 _CONNECTING = {
@@ -65,7 +63,7 @@ class Postgres:
             hide_parameters=True,
         )
         event.listen(self.engine.pool, "connect", _set_up_session)
-        self._joined = lru_cache(maxsize=256)(_joined_to_rows)
+        self._joined = lru_cache(maxsize=256)(_joined_to_json)
 
     def prepare(self, *, create: bool) -> bool:
         with self.engine.connect() as connection:
@@ -123,24 +121,11 @@ class Postgres:
             raise DBAPIError.instance(command, None, error, psycopg.Error, hide_parameters=True) from None
 
 
-def _joined_to_rows(statement: Update, names: tuple[str, ...]) -> tuple[Update, dict[str, Any]]:
-    """The same update for all the rows at once: each parameter becomes a column of a table that is sent as JSON."""
-    table: Any = statement.table
-    bound = {
-        each.key: each.type for each in iterate(statement) if isinstance(each, BindParameter) and each.key in names
-    }
-    kinds = {name: bound[name] if name in bound else table.c[name].type for name in names}
+def _joined_to_json(statement: Update, names: tuple[str, ...]) -> tuple[Update, dict[str, Any]]:
+    kinds = kinds_of(statement, names)
     source = func.json_to_recordset(cast(bindparam("batch", type_=Text), JSON))
-    batch = source.table_valued(*(column(name, kind) for name, kind in kinds.items())).render_derived(
-        "batch", with_types=True
-    )
-
-    def from_batch(element: Any, **_: Any) -> Any:
-        return batch.c[element.key] if isinstance(element, BindParameter) and element.key in bound else None
-
-    plain = {name: batch.c[name] for name in names if name not in bound}
-    joined: Any = replacement_traverse(statement.values(plain), {}, from_batch)
-    return joined, kinds
+    batch = source.table_valued(*(column(name, kind) for name, kind in kinds.items()))
+    return joined_to(statement, batch.render_derived("batch", with_types=True)), kinds
 
 
 def _set_up_session(connection: Any, _record: object) -> None:

@@ -3,23 +3,25 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Insert, Update, create_engine, event
+from sqlalchemy import URL, Connection, Insert, Update, column, create_engine, event, table
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.problems import Refusal
-from orchestrator.store.backends.batches import column_of, constant, used_names
+from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
 
 _BUSY_SECONDS = 30
+_MOST_ROWS = 64
 
 
 class Sqlite:
     def __init__(self, path: str) -> None:
         self.name = path
         # With the driver's own transactions, a SELECT before a write would open none.
-        options = {"isolation_level": None, "timeout": _BUSY_SECONDS}
+        options = {"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 512}
         self.engine = create_engine(URL.create("sqlite", database=path), connect_args=options, hide_parameters=True)
         event.listen(self.engine.pool, "connect", _set_pragmas)
         self._compiled = lru_cache(maxsize=256)(self._compile)
@@ -50,18 +52,30 @@ class Sqlite:
     def change_each(
         self, connection: Connection, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]
     ) -> None:
+        """One statement takes many rows. With `executemany`, the writer would wait for the GIL after each."""
         names = used_names(rows) if isinstance(statement, Insert) else tuple(rows[0])
-        compiled, dialect = self._compiled(statement, names), self.engine.dialect
-        columns = [
-            column_of(rows, name, bind.type, dialect)
-            if name in names
-            else constant(bind.value, bind.type, dialect, len(rows))
-            for name, bind in ((name, compiled.binds[name]) for name in compiled.positiontup)
-        ]
-        connection.exec_driver_sql(compiled.string, list(zip(*columns, strict=True)))
+        before, after, kinds = self._compiled(statement, names)
+        columns = [column_of(rows, name, kind, self.engine.dialect) for name, kind in kinds.items()]
+        values, marks = tuple(chain.from_iterable(zip(*columns, strict=True))), f"({','.join('?' * len(names))})"
+        start = 0
+        while left := len(rows) - start:
+            # Few sizes, so that each has been prepared before.
+            size = min(1 << left.bit_length() - 1, _MOST_ROWS)
+            some = values[start * len(names) : (start + size) * len(names)]
+            connection.exec_driver_sql(f"{before}{','.join([marks] * size)}{after}", some)
+            start += size
 
-    def _compile(self, statement: Insert | Update, names: tuple[str, ...]) -> Any:
-        return statement.compile(dialect=self.engine.dialect, column_keys=list(names))
+    def _compile(self, statement: Insert | Update, names: tuple[str, ...]) -> tuple[str, str, dict[str, Any]]:
+        """The SQL before and after the rows, and the type of each name."""
+        quote = self.engine.dialect.identifier_preparer.quote
+        listed = ", ".join(map(quote, names))
+        if isinstance(statement, Insert):
+            kinds = {name: statement.table.c[name].type for name in names}
+            return f"INSERT INTO {quote(statement.table.name)} ({listed}) VALUES ", "", kinds
+        kinds = kinds_of(statement, names)
+        joined = joined_to(statement, table("batch", *(column(name, kind) for name, kind in kinds.items())))
+        sql = joined.compile(dialect=self.engine.dialect, compile_kwargs={"literal_binds": True})
+        return f"WITH batch ({listed}) AS (VALUES ", f") {sql}", kinds
 
 
 def _set_pragmas(connection: Any, _record: object) -> None:
