@@ -11,7 +11,7 @@ from orchestrator.model.problems import NotFound
 from orchestrator.model.runs import State
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.jobs import Job, list_jobs
-from orchestrator.operations.batches.overview import overviews
+from orchestrator.operations.batches.overview import Overview, Progress, overviews
 from orchestrator.operations.history import Viewer
 from orchestrator.operations.rejected import Rejection, open_rejections
 from orchestrator.operations.status import endpoint_troubles
@@ -39,6 +39,7 @@ class RunGroup:
     identifier: str
     count: int
     latest_id: int
+    latest_attempts: int
     latest_due_at: datetime
     latest_reason: str
 
@@ -73,9 +74,11 @@ class Attention:
 
 
 def attention(store: Store, catalog: Catalog) -> Attention:
-    stuck = [each for each in overviews(store, catalog) if each.advice]
+    stuck = [Trouble(each.name, advice) for each in overviews(store, catalog) if (advice := _advice(each))]
     jobs = [
-        job for each in stuck for job in list_jobs(store, each.name, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
+        job
+        for each in stuck
+        for job in list_jobs(store, each.subject, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
     ]
     with store.read() as tx:
         revision, alive = catalog.live(tx), living_nodes(tx)
@@ -89,7 +92,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
         dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
         return Attention(
-            [Trouble(each.name, each.advice or "") for each in stuck],
+            stuck,
             jobs[:_MOST_SHOWN],
             _grouped(tx, [run for run in unknown if run.id not in shown]),
             _grouped(tx, [run for run in failed if run.family not in of_batches and run.id not in past]),
@@ -113,6 +116,12 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         )
 
 
+def _advice(batch: Overview) -> str | None:
+    """A job that was run by hand can fail before its flow has begun."""
+    has_failure = any(flow.status is Progress.LOADED and JobStatus.FAILED in flow.jobs for flow in batch.flows)
+    return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
+
+
 def _in_words(moment: datetime, revision: Revision) -> str:
     return f"{moment.astimezone(revision.zone):%Y-%m-%d %H:%M:%S}"
 
@@ -123,7 +132,8 @@ def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
         ids.setdefault(run.identifier, []).append(run.id)
     viewer, latest = Viewer(tx), standing_of(tx, [each[0] for each in ids.values()])
     groups = (
-        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.due_at, viewer.reason_of(run)) for run in latest
+        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.attempts, run.due_at, viewer.reason_of(run))
+        for run in latest
     )
     return sorted(groups, key=lambda group: -group.latest_id)
 
