@@ -17,7 +17,7 @@ from orchestrator.operations.accounts import SESSION
 from orchestrator.operations.repeats import once
 from orchestrator.store.database import Store
 from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
-from orchestrator.web.console.forms import Done, Form
+from orchestrator.web.console.forms import Done, Form, required
 from orchestrator.web.console.rendering import render
 from orchestrator.web.console.visits import Visit
 from orchestrator.web.services import Services
@@ -31,7 +31,9 @@ def build_app(services: Services) -> Router:
         def endpoint(request: Request) -> Response:
             visit = Visit(request, services)
             if not visit.identity and not is_public:
-                return _sign_in_page(visit, visit.here() if request.method == "GET" else "/")
+                if request.method == "POST":
+                    return _sign_in_page(visit, visit.text("back"), "You were signed out, so nothing was changed.")
+                return _sign_in_page(visit, visit.here())
             try:
                 return answer(visit)
             except Refusal as refusal:
@@ -91,9 +93,10 @@ def _submit(form: Form, visit: Visit) -> Response:
         finally:
             visit.store = kept
 
-    if form.is_once and visit.text("key"):
+    if form.is_once:
+        key = required(visit.text("key"), "the form's key")
         visit.catalog.load(visit.store)
-        answer = once(visit.store, visit.actor.user, visit.text("key"), visit.request.state.body, perform)
+        answer = once(visit.store, visit.actor.user, key, visit.request.state.body, perform)
     else:
         answer = perform(visit.store)
     done = Done(**from_json(answer))

@@ -2,7 +2,8 @@
 
 from orchestrator.model.access import AccountRole
 from orchestrator.model.batches import JobAction
-from orchestrator.operations.batches import cycles, days, steering, switching
+from orchestrator.model.problems import Refusal
+from orchestrator.operations.batches import cycles, days, jobs, overview, steering, switching
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.switches import Switch
 from orchestrator.web.console.forms import Done, Forms, required
@@ -15,19 +16,31 @@ form = Forms()
 def job(v: Visit) -> Done:
     action = required(v.read("action", JobAction), "what to do")
     steering.check_day(v.store, v.text("batch"), v.text("job"), v.text("date"))
+    # Once an hourly or ad hoc flow is through, a stale Run would repeat its job, and a stale Skip drop the next.
+    found = jobs.explain(v.store, v.text("batch"), v.text("job"))
+    if (found.id, found.status, found.rerun or 0) != (v.number("job_id"), v.text("was"), v.number("rerun")):
+        raise Refusal(f"{found.name} has moved on since that page was shown, and is {found.status}; look at it again")
     [now] = steering.act_on_jobs(v.store, v.catalog, v.actor, v.text("batch"), [v.text("job")], action)
     return Done(f"{now.name} is now {now.status}")
 
 
 @form()
 def start_cycle(v: Visit) -> Done:
-    ask = Ask(v.text("flow") if v.text("flow") != v.text("cycle") else None, business_date=v.text("date"))
+    [batch] = overview.overviews(v.store, v.catalog, v.text("batch"))
+    flows = {flow.flow: flow for flow in batch.flows if flow.cycle == v.text("cycle")}
+    if (flow := flows.get(v.text("flow"))) and (flow.request_id or 0) != v.number("last_request"):
+        raise Refusal(f"{flow.flow} has moved on since that page was shown; look at it again")
+    for each in batch.waiting:
+        if each.cycle == v.text("cycle") and each.request_id not in v.each("waiting", int):
+            raise Refusal(f"{each.cycle} has been asked for already, as run {each.request_id}; look at it again")
+    ask = Ask(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=v.text("date"))
     request = cycles.start_cycle(v.store, v.catalog, v.actor, v.text("batch"), v.text("cycle"), ask)
     return Done(f"Asked for {v.text('flow')}, as run {request}")
 
 
 @form()
 def event(v: Visit) -> Done:
+    steering.check_day(v.store, v.text("batch"), v.text("job"), v.text("date"))
     told = days.tell_of_event(v.store, v.catalog, v.actor, v.text("batch"), v.text("event"))
     return Done(f"{v.text('event')} has happened, for {told.business_date}")
 

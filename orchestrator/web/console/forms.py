@@ -22,7 +22,7 @@ class Form:
     perform: Callable[[Visit], Done]
     role: AccountRole
     is_once: bool
-    """Whether a double click does it once. Long work that is safe to repeat goes in portions instead."""
+    """One transaction, which a double click does once and a refusal undoes. Long work goes in portions."""
 
 
 class Forms(dict[str, Form]):

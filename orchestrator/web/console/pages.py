@@ -1,7 +1,7 @@
 """Each page gathers what its template of the same name shows."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -111,9 +111,20 @@ def bulk_page(visit: Visit) -> Values:
     if visit.text("repair") not in BULK:
         raise Refusal("that is no repair")
     chosen = run_filter(visit)
-    count, last_id = repairs.count_matching(visit.store, repair := BULK[visit.text("repair")], chosen)
-    sample = history.list_runs(visit.store, replace(chosen, states=chosen.states or repair.usual_states), 10)
-    return {"repair": repair.name, "count": count, "last_id": last_id, "chosen": chosen, "runs": list(sample)}
+    seen = repairs.matching(visit.store, repair := BULK[visit.text("repair")], chosen)
+    return {
+        "repair": repair.name,
+        "count": len(seen),
+        "last_id": max(seen, default=0),
+        "seen": mark_of_runs(repair, seen),
+        "chosen": chosen,
+        "runs": history.runs_numbered(visit.store, list(seen)[-10:])[::-1],
+    }
+
+
+def mark_of_runs(repair: repairs.Repair, seen: dict[int, tuple[State, int]]) -> str:
+    """An equal count may be of other runs, or of later attempts. Those to be cancelled never stand still."""
+    return "" if repair is repairs.CANCEL else hashlib.sha256(repr(seen).encode()).hexdigest()
 
 
 def run_page(visit: Visit) -> Values:
@@ -146,7 +157,8 @@ def loads_page(visit: Visit) -> Values:
 def load_page(visit: Visit) -> Values:
     [load] = slices.sliced_loads(visit.store, visit.catalog, [visit.text("identifier")])
     found = slices.list_slices(visit.store, visit.catalog, load.identifier, _STRIP + 1, visit.instant("before"))
-    runs = {run.id: run for run in history.runs_numbered(visit.store, [each.run_id for each in found if each.run_id])}
+    run_ids = {each.run_id for each in (*found, *load.failed) if each.run_id}
+    runs = {run.id: run for run in history.runs_numbered(visit.store, list(run_ids))}
     later = visit.here(before=found[-2].start.isoformat()) if len(found) > _STRIP else None
     return {"load": load, "slices": found[:_STRIP], "runs": runs, "later": later}
 

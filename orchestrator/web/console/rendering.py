@@ -41,7 +41,7 @@ def _tone(state: str) -> str:
 def _length(span: timedelta | int) -> str:
     seconds = span.total_seconds() if isinstance(span, timedelta) else span
     if seconds < 10:
-        return f"{seconds:.2g} s"
+        return f"{round(seconds, 3):.2g} s"
     parts: list[str] = []
     for size, unit in _UNITS:
         if seconds >= size or parts:

@@ -1,15 +1,17 @@
 """The forms that start, pause and repair runs."""
 
+from datetime import datetime
+
 from orchestrator.actions.paths import fields_from_paths
 from orchestrator.config.values import DURATION
 from orchestrator.model.access import AccountRole
 from orchestrator.model.messages import JSON, XML, Message
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
-from orchestrator.operations import attention, backfill, pausing, rejected, repairs, slices, starting, timers
+from orchestrator.operations import attention, backfill, history, pausing, rejected, repairs, slices, starting, timers
 from orchestrator.operations.audit import record
 from orchestrator.web.console.forms import Done, Forms, required
-from orchestrator.web.console.pages import BULK, backfill_survey, run_filter
+from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
 from orchestrator.web.console.rendering import address
 from orchestrator.web.console.visits import Visit
 
@@ -42,19 +44,27 @@ def resume(v: Visit) -> Done:
 
 @form()
 def skip_firing(v: Visit) -> Done:
-    return Done(
-        f"Skipped the firing of "
-        f"{timers.skip_next(v.store, v.catalog, v.actor, v.text('identifier'))[0]:%Y-%m-%d %H:%M:%S}"
-    )
+    due, _ = timers.skip_next(v.store, v.catalog, v.actor, v.text("identifier"))
+    _check_firing(v, due)
+    return Done(f"Skipped the firing of {_in_words(v, due)}")
 
 
 @form()
 def defer_firing(v: Visit) -> Done:
     length = required(v.read("by", DURATION.parse), "by how long")
-    return Done(
-        f"Deferred it until "
-        f"{timers.defer_next(v.store, v.catalog, v.actor, v.text('identifier'), length)[1]:%Y-%m-%d %H:%M:%S}"
-    )
+    due, until = timers.defer_next(v.store, v.catalog, v.actor, v.text("identifier"), length)
+    _check_firing(v, due)
+    return Done(f"Deferred it until {_in_words(v, until)}")
+
+
+def _check_firing(v: Visit, taken: datetime) -> None:
+    """The one that the page showed may have been sent or skipped since. Refusing gives this one back."""
+    if taken.timestamp() != v.number("due"):
+        raise Refusal(f"the next firing is now that of {_in_words(v, taken)}; look again")
+
+
+def _in_words(v: Visit, moment: datetime) -> str:
+    return f"{moment.astimezone(v.zone):%Y-%m-%d %H:%M:%S}"
 
 
 @form()
@@ -72,9 +82,11 @@ def repair(v: Visit) -> Done:
     if how not in (*BULK, *_RESOLUTIONS):
         raise Refusal("that is no repair")
     chosen = BULK.get(how) or repairs.resolution(State(how))
-    if chosen is repairs.RETRY:
-        # The page may be stale: a run that was shown as failed may have become unknown since.
+    if chosen is not repairs.CANCEL:
+        # The page may be stale: what a person knows of one attempt says nothing of the next.
         repairs.check_state(v.store, v.number("run"), v.text("was"))
+        if any(run.attempts != v.number("attempts") for run in history.runs_numbered(v.store, [v.number("run")])):
+            raise Refusal(f"run {v.number('run')} has had another attempt meanwhile; look at it again")
     repairs.apply_to_runs(v.store, v.catalog, v.actor, chosen, [v.number("run")])
     return Done(f"Run {v.number('run')}: {chosen.name} done")
 
@@ -88,6 +100,8 @@ def repair_many(v: Visit) -> Done:
         raise Refusal(
             f"{counted(len(seen), 'run')} match by now, which is more than you were shown; nothing was changed"
         )
+    if v.text("seen") != mark_of_runs(chosen, seen):
+        raise Refusal("these runs have changed since they were counted, perhaps by an earlier press; count them again")
     done = repairs.apply_to_matching(v.store, v.catalog, v.actor, chosen, seen)
     return Done(f"{counted(len(done), 'run')}: {chosen.name} done", address("runs", identifier=v.text("identifier")))
 
