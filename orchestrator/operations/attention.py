@@ -19,13 +19,14 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.deadlines import has_run_since
 from orchestrator.rules.endings import standing_of
+from orchestrator.rules.families import families_of
 from orchestrator.rules.nodes import EMBEDDED, Life, LivingNode, Role, living_nodes
 from orchestrator.rules.outbox import waiting_queues
 from orchestrator.rules.reach import jobs_of_families, why_not_retried
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, outbox, rejections, runs, watches
+from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, outbox, rejections, runs, slices, watches
 from orchestrator.store.transaction import Row, Transaction
 
 MOST_RUNS = 1000
@@ -54,6 +55,7 @@ class Trouble:
 class Attention:
     batches: list[Trouble]
     batch_jobs: list[Job]
+    loads: list[Trouble]
     unknown: list[RunGroup]
     failed: list[RunGroup]
     overdue: list[RunGroup]
@@ -94,6 +96,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
+            _stuck_loads(tx, revision),
             _grouped(tx, [run for run in unknown if run.id not in shown]),
             _grouped(tx, [run for run in failed if run.family not in of_batches and run.id not in past]),
             _grouped(tx, overdue),
@@ -136,6 +139,24 @@ def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
         for run in latest
     )
     return sorted(groups, key=lambda group: -group.latest_id)
+
+
+def _stuck_loads(tx: Transaction, revision: Revision) -> list[Trouble]:
+    """A slice whose run was cancelled or dismissed is among no failed runs, but its load still stops before it."""
+    # Adding nothing keeps out the index by run, which holds every slice.
+    begun = select(slices).where(slices.c.loaded_at.is_(None), slices.c.run_id + 0 > 0)
+    rows = [
+        row
+        for row in tx.rows(begun.order_by(slices.c.identifier, slices.c.starts_at).limit(MOST_RUNS))
+        if row.identifier in revision.sliced and row.starts_at >= revision.sliced[row.identifier].start
+    ]
+    families, found = families_of(tx, [row.run_id for row in rows]), dict[str, Trouble]()
+    for row in rows:
+        run = families[row.run_id].run if row.run_id in families else None
+        if run and (run.state in (State.CANCELLED, State.SKIPPED) or (run.state == State.FAILED and run.dismissed_by)):
+            reason = f"its slice from {_in_words(row.starts_at, revision)} is {run.state}, as run {run.id}"
+            found.setdefault(row.identifier, Trouble(row.identifier, reason))
+    return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled][:_MOST_SHOWN]
 
 
 def _never_started(tx: Transaction, revision: Revision) -> list[Trouble]:

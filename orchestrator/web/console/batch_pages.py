@@ -44,7 +44,8 @@ def batch_page(visit: Visit) -> Values:
         "entries": audit.entries_about_batch(visit.store, name, batch.day.opened_at, batch.day.closed_at, 200),
     }
     if view == "graph":
-        return values | {"graph": charts.graph(shown)}
+        notable = [job for status in _URGENCY[:3] for job in shown if job.status is status]
+        return values | {"graph": charts.graph(shown), "notable": notable[:8]}
     if view == "gantt":
         bars, ids = charts.gantt(found, visit.store.clock.now()), {job.id for job in shown}
         span = (bars[0].start, max(bar.end for bar in bars)) if bars else None

@@ -114,7 +114,15 @@ def graph(jobs: Sequence[Job]) -> Graph:
 
 def _curve(start: tuple[int, int], end: tuple[int, int]) -> str:
     x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + BOX_HEIGHT // 2, end[0], end[1] + BOX_HEIGHT // 2
-    return f"M{x} {y}C{x + 30} {y} {to_x - 30} {to_y} {to_x} {to_y}"
+    if to_x - x == (gap := _COLUMN - BOX_WIDTH):
+        return f"M{x} {y}{_bend(x, y, to_x, to_y)}"
+    # It keeps between two rows, or it would seem to end at each box that it passed behind.
+    lane = y + _ROW // 2
+    return f"M{x} {y}{_bend(x, y, x + gap, lane)}H{to_x - gap}{_bend(to_x - gap, lane, to_x, to_y)}"
+
+
+def _bend(x: int, y: int, to_x: int, to_y: int) -> str:
+    return f"C{x + 30} {y} {to_x - 30} {to_y} {to_x} {to_y}"
 
 
 @dataclass(frozen=True)

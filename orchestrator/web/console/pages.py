@@ -116,6 +116,7 @@ def bulk_page(visit: Visit) -> Values:
         "repair": repair.name,
         "count": len(seen),
         "last_id": max(seen, default=0),
+        "states": chosen.states or repair.usual_states,
         "seen": mark_of_runs(repair, seen),
         "chosen": chosen,
         "runs": history.runs_numbered(visit.store, list(seen)[-10:])[::-1],
