@@ -1,15 +1,14 @@
 """`init`, `demo` and the examples, as a newcomer meets them."""
 
+import re
 import shutil
 import subprocess
 import sys
 
+import requests
+
 from tests.support.site import REPOSITORY, request
 from tests.support.waiting import until
-
-
-def run(*arguments, cwd):
-    return subprocess.run([sys.executable, "-m", "orchestrator", *arguments], cwd=cwd, capture_output=True, text=True)
 
 
 def test_init_writes_a_configuration_that_checks_and_runs_and_overwrites_nothing(local):
@@ -23,12 +22,19 @@ def test_init_writes_a_configuration_that_checks_and_runs_and_overwrites_nothing
     assert "info: hello" in local.cli("show", 1).stdout
 
 
-def test_the_demo_shows_timers_firing_and_both_kinds_of_job_arriving(folder):
-    result = run("demo", "--seconds", "9", cwd=folder)
-    assert result.returncode == 0, result.stderr
-    assert "timer.fired" in result.stderr
-    assert "SOAP job" in result.stdout
-    assert "REST job" in result.stdout
+def test_the_demo_signs_in_to_a_lively_console_and_shows_both_kinds_of_job_arriving(folder, tmp_path):
+    output, command = tmp_path / "output", [sys.executable, "-m", "orchestrator", "demo"]
+    with output.open("w") as file, subprocess.Popen(command, cwd=folder, stdout=file, stderr=file) as demo:
+        try:
+            link = until(lambda: re.search(r"(http://\S+)/sign-in\?token=\S+\n", output.read_text()))
+            with requests.Session() as session:
+                assert "What needs a person" in session.get(link[0].strip()).text
+                until(lambda: "tablespace PRICES is full" in session.get(link[1]).text, pause=0.5)
+                assert "DIM_ACCOUNT.NORTH" in session.get(f"{link[1]}/loads").text
+            until(lambda: all(each in output.read_text() for each in ("timer.fired", "SOAP job", "REST job")))
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0, output.read_text()
     assert list(folder.iterdir()) == []
 
 

@@ -1,0 +1,155 @@
+"""The console in Debian's Chromium. A page's timers stand still, and go on when the test says so."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.api import PASSWORD
+from tests.support.batches import WORK, batch, cycle, job, statuses
+from tests.support.console import MARKUP, serving
+from tests.support.installed import needs
+from tests.support.waiting import until
+
+OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    needs(chromium := shutil.which("chromium"), "apt-get install chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE.split())
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def node(browser, tmp_path_factory):
+    chain = [job(f"J{number}", f"J{number - 1}" if number else "") for number in range(40)]
+    parts = [
+        WORK,
+        batch(cycle(job("FIRST"), job("BAD_PRICES", "FIRST"), job("LAST", "BAD_PRICES")), name="SHOP"),
+        *(batch(cycle(*chain), name=name) for name in ("PLACE", "TYPED", "MOVED", "GRAPH")),
+        batch(cycle(*chain, job("BAD_FAR", "J39")), name="FAR"),
+    ]
+    with serving(tmp_path_factory.mktemp("node"), *parts) as (api, server):
+        api.server = server
+        yield api
+
+
+@pytest.fixture
+def page(browser):
+    page, errors = browser.new_page(viewport={"width": 1280, "height": 600}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    yield page
+    page.close()
+    assert errors == []
+
+
+def sign_in(page, address):
+    page.goto(address)
+    page.get_by_label("Name").fill("operator")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
+
+
+def refresh_until(page, shown):
+    until(lambda: page.clock.fast_forward(30_000) or shown.is_visible(), pause=0.1)
+
+
+def test_an_operator_finds_a_failed_job_reads_why_skips_it_and_sees_the_batch_finish(node, page):
+    sent_before = len(node.server.received)
+    sign_in(page, node.url)
+    node.site.cli("batch", "start", "SHOP")
+    refresh_until(page, failed := page.get_by_role("link", name="BAD_PRICES"))
+    failed.click()
+    expect(page.locator("pre")).to_have_text(f"the disk is full {MARKUP}")
+    page.get_by_label("Comment").fill("yesterday's prices will do")
+    page.once("dialog", lambda question: question.dismiss())
+    page.get_by_role("button", name="Skip BAD_PRICES").click()
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Skip BAD_PRICES").click()
+    expect(page.get_by_role("status")).to_have_text("BAD_PRICES is now Skipped.")
+    page.get_by_role("link", name="SHOP, Nightly").click()
+    page.wait_for_load_state()
+    refresh_until(page, page.get_by_role("row", name="Nightly Completed"))
+    expect(page.locator("#actions")).to_contain_text("yesterday's prices will do")
+    assert statuses(node.site, "SHOP") == {"FIRST": "Completed", "BAD_PRICES": "Skipped", "LAST": "Completed"}
+    assert [each.json["job"] for each in node.server.received[sent_before:]] == ["FIRST", "BAD_PRICES", "LAST"]
+
+
+def test_a_refresh_keeps_the_focus_the_scrolling_and_a_half_typed_filter(node, page):
+    sign_in(page, f"{node.url}/batches/PLACE")
+    page.get_by_label("Job or application").fill("half a na")
+    (link := page.get_by_role("link", name="J30", exact=True)).focus()
+    top = link.bounding_box()["y"]
+    assert page.evaluate("scrollY") > 0
+    node.site.cli("batch", "hold", "PLACE", "J39")
+    refresh_until(page, page.get_by_role("button", name="Release J39"))
+    expect(link).to_be_focused()
+    assert link.bounding_box()["y"] == pytest.approx(top, abs=2)
+    expect(page.get_by_label("Job or application")).to_have_value("half a na")
+
+
+def test_a_failure_far_into_a_graph_is_one_click_away(node, page):
+    node.site.cli("batch", "run", "FAR", "BAD_FAR", "--force")
+    until(lambda: statuses(node.site, "FAR")["BAD_FAR"] == "Failed")
+    sign_in(page, f"{node.url}/batches/FAR?view=graph")
+    page.locator("#graph").scroll_into_view_if_needed()
+    expect(page.locator("#graph .bad")).not_to_be_in_viewport()
+    page.get_by_role("link", name="✕ BAD_FAR").first.click()
+    expect(page.locator("#graph .bad")).to_be_in_viewport()
+
+
+def test_a_refresh_keeps_the_graph_where_it_was_scrolled_to(node, page):
+    sign_in(page, f"{node.url}/batches/GRAPH?view=graph")
+    page.locator("#graph").evaluate("graph => graph.scrollLeft = 2000")
+    node.site.cli("batch", "hold", "GRAPH", "J10")
+    refresh_until(page, page.locator("#graph .held"))
+    assert page.locator("#graph").evaluate("graph => graph.scrollLeft") == 2000
+
+
+def test_the_page_waits_for_a_comment_says_so_and_enter_presses_none_of_several_buttons(node, page):
+    sign_in(page, f"{node.url}/batches/TYPED/jobs/J5")
+    (comment := page.get_by_label("Comment")).fill("not before nine")
+    comment.press("Enter")
+    comment.blur()
+    assert statuses(node.site, "TYPED")["J5"] == "Pending"
+    node.site.cli("batch", "skip", "TYPED", "J5")
+    refresh_until(page, page.get_by_text("Not refreshed while you use a form"))
+    expect(comment).to_have_value("not before nine")
+    comment.clear()
+    comment.blur()
+    refresh_until(page, page.get_by_role("button", name="Release skip J5"))
+
+
+def test_a_button_that_has_just_moved_cannot_be_pressed(node, page):
+    def is_within_reach():
+        return button.evaluate("button => getComputedStyle(button).pointerEvents") != "none"
+
+    sign_in(page, f"{node.url}/batches/MOVED")
+    button = page.get_by_role("button", name="Hold J1", exact=True)
+    assert is_within_reach()
+    node.site.cli("batch", "hold", "MOVED", "J39")
+    page.clock.fast_forward(30_000)
+    expect(page.get_by_role("button", name="Release J39")).to_be_visible()
+    assert not is_within_reach()
+    page.clock.fast_forward(1000)
+    assert is_within_reach()
+
+
+def test_the_page_says_when_the_node_does_not_answer_and_fits_a_phone(node, page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    sign_in(page, node.url)
+    for path in ("/schedules", "/batches/SHOP", "/batches/GRAPH?view=graph", "/configuration", "/revisions/1"):
+        page.goto(node.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+    page.goto(node.url)
+    page.context.set_offline(True)
+    refresh_until(page, page.get_by_text("This page is out of date"))
