@@ -75,14 +75,17 @@ def troubled(tmp_path_factory):
         site = api.site
         site.edit(*parts, simple("ADDED"))
         api.runs = {name: start(site, name) for name in ("FAILS", "FAILS_OFTEN", "DROPS", "PARENT", "LATE")}
+        site.cli("batch", "run", "RSP", "QUICK")
+        reaches(site, "RSP", QUICK="Completed")
         site.cli("batch", "start", "RSP", "--comment", MARKUP)
         site.cli("batch", "close", "CLOSED", "--force")
         site.cli("batch", "run", "EARLY", "BAD_BY_HAND")
         site.cli("pause", "ADDED")
         site.send(f"</textarea>{MARKUP}".encode())
         site.rejected()
-        site.ended(2, "FAILS_OFTEN")
-        reaches(site, "RSP", BAD="Failed", QUICK="Completed")
+        for name, count in {"FAILS": 1, "FAILS_OFTEN": 2, "DROPS": 1, "LOAD": 1}.items():
+            site.ended(count, name)
+        reaches(site, "RSP", BAD="Failed")
         reaches(site, "EARLY", BAD_BY_HAND="Failed")
         with site.store.write() as tx:
             nodes.join(tx, "lost", list(nodes.Role), nodes.EMBEDDED)
