@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from orchestrator.actions.local import InWorker, LocalAction, worker_lane
 from orchestrator.actions.mail_task import MailServer, MailTask
-from orchestrator.actions.parameters import Binding, Parameters, Place, Type, compile_parameters, implied
+from orchestrator.actions.parameters import Parameters, Place, Type, compile_parameters, implied
 from orchestrator.actions.scope import Scope
-from orchestrator.actions.templates import all_of, compile_template
+from orchestrator.actions.templates import Template, all_of, compile_template
 from orchestrator.config.elements import attribute, child, children
 from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, TRUTH, WORDS, listed
@@ -16,7 +16,10 @@ from orchestrator.model.alarms import ALERT_FIELDS
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import MAIL_LANE, Job
 
-_ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`|~-]+@[\w.-]+", re.ASCII)
+_ATOM = r"[\w!#$%&'*+/=?^`|~-]+"
+# `=?` would begin an encoded word, which can hold anything.
+_ADDRESS = re.compile(rf"(?!.*=\?){_ATOM}(\.{_ATOM})*@[\w-]+(\.[\w-]+)*", re.ASCII)
+_LONGEST_ADDRESS, _LONGEST_SUBJECT = 254, 1000
 _PORTS = {"smtp": 587, "smtps": 465}
 
 
@@ -38,10 +41,14 @@ class Email(InWorker):
     parameters: tuple[Parameters, ...] = children(Parameters, "For `{name}`.")
 
 
-def _one_address(binding: Binding, text: str) -> str:
-    if not _ADDRESS.fullmatch(text.strip()):
-        raise binding.refusal(f"{quoted(text)} is not one mail address")
-    return text.strip()
+def _is_address(text: str) -> bool:
+    return len(text) <= _LONGEST_ADDRESS and bool(_ADDRESS.fullmatch(text))
+
+
+def _one_address(template: Template, job: Job) -> str:
+    if not _is_address(text := template.fill(job).strip()):
+        raise template.bindings[0].refusal(f"{quoted(text)} is not one mail address")
+    return text
 
 
 def _host_and_port(written: str) -> tuple[str, int] | None:
@@ -49,7 +56,7 @@ def _host_and_port(written: str) -> tuple[str, int] | None:
         url = urlsplit(written)
         return (
             (url.hostname, url.port or _PORTS[url.scheme])
-            if url.hostname and url.scheme in _PORTS and not url.username
+            if url.hostname and url.scheme in _PORTS and "@" not in url.netloc
             else None
         )
     except ValueError:
@@ -67,13 +74,18 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
     )
     addresses = [address for each in settings.recipients for address in listed(each)]
     recipients = [compile_template(each, settings.position("recipients"), known, scope) for each in addresses]
-    for address in (settings.sender, *(each for each in addresses if "{" not in each)):
-        if not _ADDRESS.fullmatch(address):
+    fixed = [address for address, template in zip(addresses, recipients, strict=True) if not template.bindings]
+    for address in (settings.sender, *fixed):
+        if not _is_address(address):
             problems.error(
                 at, f"{quoted(address)} is no mail address; write one such as ops@example.com, without a name"
             )
-    if not addresses or bool(settings.user) != bool(settings.secret) or any(each.secrets for each in declared):
-        problems.error(at, "<email> needs a <to>, takes user and secret only together, and sends no secret")
+    if not addresses:
+        problems.error(at, "<email> needs a <to>")
+    if bool(settings.user) != bool(settings.secret):
+        problems.error(at, "<email> takes user and secret only together")
+    for binding in (each for each in declared if each.secrets):
+        problems.error(binding.at, f'parameter "{binding.name}" is a secret, which no mail may carry')
     if not (place := _host_and_port(settings.url)):
         problems.error(settings.position("url"), "write the server as smtp://host:587 or smtps://host:465")
         return None
@@ -84,10 +96,9 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
     def task(job: Job) -> MailTask:
         login = (settings.user or "", job.secrets[settings.secret]) if settings.secret else None
         server = MailServer(*place, settings.url.lower().startswith("smtps"), needs_tls, ca, login)
-        to = tuple(each.fill(job, _one_address) for each in recipients)
-        return MailTask(
-            server, settings.sender, to, " ".join(subject.fill(job).split()), body.fill(job), job.submission_key
-        )
+        to = tuple(dict.fromkeys(_one_address(each, job) for each in recipients))
+        one_line = " ".join(subject.fill(job).split())[:_LONGEST_SUBJECT]
+        return MailTask(server, settings.sender, to, one_line, body.fill(job), job.submission_key)
 
     bindings = all_of(declared, *(each.bindings for each in (subject, body, *recipients)))
     lane = worker_lane(MAIL_LANE + scope.identifier, settings, scope, settings.user)

@@ -2,8 +2,9 @@
 
 import smtplib
 import ssl
+from base64 import b64encode
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
@@ -13,7 +14,9 @@ from orchestrator.model.runs import State
 from orchestrator.model.tasks import Link
 
 _ANSWER_SECONDS = 60
-_AWAY_SECONDS, _REFUSED_SECONDS = 5.0, 300.0
+_AWAY_SECONDS, _BUSY_SECONDS, _REFUSED_SECONDS = 5.0, 60.0, 300.0
+
+Answer = tuple[int, bytes | str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class MailServer:
             session.starttls(context=tls)
         session.ehlo_or_helo_if_needed()
         if self.login:
-            session.login(*self.login)
+            _log_in(session, *self.login)
 
     def connect(self, tls: ssl.SSLContext) -> smtplib.SMTP:
         if self.is_wrapped:
@@ -48,48 +51,78 @@ class MailTask:
     key: str
 
     def perform(self, link: Link) -> Outcome:
+        text = self._text()
         try:
             tls = ssl.create_default_context(cafile=self.server.ca)
             with closing(self.server.connect(tls)) as session:
                 self.server.greet(session, tls)
-                outcome = self._send(session)
+                outcome = self._send(session, text)
                 with suppress(OSError):
                     session.quit()
         except (OSError, UnicodeError) as error:
-            is_refused = isinstance(error, smtplib.SMTPAuthenticationError)
-            outcome = _later(
-                f"no session with {self.server.host}: {_said(error)}", _REFUSED_SECONDS if is_refused else _AWAY_SECONDS
-            )
-        return outcome.but(request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
+            rest = _REFUSED_SECONDS if isinstance(error, smtplib.SMTPAuthenticationError) else _AWAY_SECONDS
+            reason = f"no session with {self.server.host}: {_said(error)}"
+            outcome = Outcome(State.QUEUED, reason, retry_after=rest, again_in=_AWAY_SECONDS)
+        return replace(outcome, request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
 
-    def _send(self, session: smtplib.SMTP) -> Outcome:
+    def _text(self) -> bytes:
         mail = EmailMessage(SMTP.clone(cte_type="7bit"))
         mail["From"], mail["To"], mail["Date"] = self.sender, ", ".join(self.recipients), formatdate(localtime=True)
         # Text that looks like an encoded word would be decoded, line breaks and all.
         mail["Subject"] = self.subject.replace("=?", "= ?")
         mail["Message-ID"], mail["Auto-Submitted"] = f"<{self.key}@{self.sender.rpartition('@')[2]}>", "auto-generated"
         mail.set_content(self.body)
+        return mail.as_bytes()
+
+    def _send(self, session: smtplib.SMTP, text: bytes) -> Outcome:
+        """Step by step, since only a connection that is lost in the last step leaves doubt."""
+        if not _is_taken(answer := session.mail(self.sender)):
+            return _refusal(answer)
+        refused = {each: answer for each in self.recipients if not _is_taken(answer := session.rcpt(each))}
+        if len(refused) == len(self.recipients):
+            return _refusal(min(refused.values()))
         try:
-            refused = session.sendmail(self.sender, self.recipients, mail.as_bytes())
-        except smtplib.SMTPRecipientsRefused as error:
-            return _refusal(*min(error.recipients.values()))
-        except smtplib.SMTPResponseException as error:
-            return _refusal(error.smtp_code, error.smtp_error)
+            answer = session.data(text)
+        except smtplib.SMTPDataError as error:
+            return _refusal((error.smtp_code, error.smtp_error))
         except OSError as error:
             return Outcome(State.UNKNOWN, f"the connection was lost ({_said(error)}); the mail may have been sent")
-        return Outcome(
-            State.SUCCEEDED, "the server took the mail" + (f", but not for {', '.join(refused)}" if refused else "")
-        )
+        if _is_taken(answer):
+            left_out = ", ".join(f"{each} ({_in_words(why)})" for each, why in refused.items())
+            return Outcome(State.SUCCEEDED, "the server took the mail" + (left_out and f", but not for {left_out}"))
+        if answer[0] < 400:
+            return Outcome(State.UNKNOWN, "the server's last answer was not SMTP; the mail may have been sent")
+        return _refusal(answer)
 
 
-def _refusal(code: int, text: bytes | str) -> Outcome:
-    said = f"SMTP {code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
-    return Outcome(State.QUEUED, said, again_in=60) if 400 <= code < 500 else Outcome(State.FAILED, said, code)
+def _log_in(session: smtplib.SMTP, user: str, password: str) -> None:
+    if (user + password).isascii():
+        session.login(user, password)
+        return
+    # smtplib takes only ASCII, and its error would quote from the password.
+    answer = session.docmd("AUTH", "PLAIN " + b64encode(f"\0{user}\0{password}".encode()).decode())
+    if not _is_taken(answer):
+        raise smtplib.SMTPAuthenticationError(*answer)
 
 
-def _later(reason: str, seconds: float) -> Outcome:
-    return Outcome(State.QUEUED, reason, retry_after=seconds, again_in=_AWAY_SECONDS)
+def _is_taken(answer: Answer) -> bool:
+    return 200 <= answer[0] < 300
+
+
+def _in_words(answer: Answer) -> str:
+    code, text = answer
+    return f"SMTP {code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
+
+
+def _refusal(answer: Answer) -> Outcome:
+    if 400 <= answer[0] < 500:
+        return Outcome(State.QUEUED, _in_words(answer), again_in=_BUSY_SECONDS)
+    return Outcome(State.FAILED, _in_words(answer), answer[0])
 
 
 def _said(error: Exception) -> str:
+    if isinstance(error, smtplib.SMTPResponseException):
+        return _in_words((error.smtp_code, error.smtp_error))
+    if isinstance(error, FileNotFoundError):
+        return "the file that ca names is missing"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
