@@ -5,6 +5,8 @@ from orchestrator.model.problems import Problems, hint
 from orchestrator.revision.revision import Revision
 from orchestrator.revision.timers import check_fields
 
+_ABOUT_NOTHING_NAMED = (Alarm.REJECTED, Alarm.CONFIG_ERROR, Alarm.NODE_DEAD)
+
 
 def check_alerts(revision: Revision, problems: Problems) -> None:
     everyone, seen = revision.orchestrations, set()
@@ -17,6 +19,9 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
             problems.error(
                 alert.at, f'starts names "{alert.starts}", which is no orchestration{hint(alert.starts, everyone)}'
             )
+        elif compiled.cycle or compiled.slicing:
+            harm = "whose runs would get no fields, and would alert again if they failed"
+            problems.error(alert.at, f'starts names "{alert.starts}", a cycle or a sliced load, {harm}')
         elif not compiled.settings.has_work:
             problems.error(alert.at, f'starts names "{alert.starts}", which has neither a flow nor an action')
         elif compiled.steps:
@@ -32,5 +37,7 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
             problems.error(
                 alert.at, f'for names "{name}", which is no orchestration, tag or endpoint{hint(name, known)}'
             )
+        for event in (each for each in alert.on if alert.about and each in _ABOUT_NOTHING_NAMED):
+            problems.warn(alert.at, f'"{event}" is about nothing that for can name; give it an <Alert> without for')
         if alert.on == (Alarm.OVERDUE,) and not revision.deadlines:
             problems.warn(alert.at, "no orchestration has a <deadline>, so none can be overdue")

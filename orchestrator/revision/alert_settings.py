@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
+from hashlib import blake2b
 
 from orchestrator.config.elements import Element, attribute
 from orchestrator.config.values import DURATION, NAME, NAMES, Kind, listed, one_of
@@ -15,7 +17,7 @@ def _alarms(text: str) -> tuple[Alarm, ...]:
     for word in listed(text.lower()) or [""]:
         if word not in _ALARM.choices:
             raise ValueError(f'names "{word}", which is no event{hint(word, _ALARM.choices)}')
-    return tuple(sorted(map(Alarm, listed(text.lower()))))
+    return tuple(sorted(set(map(Alarm, listed(text.lower())))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,11 @@ class Alert(Element):
     about: tuple[str, ...] = attribute(NAMES, "Only for these orchestrations, tags or endpoints.", (), "for")
     at_most_every: timedelta = attribute(DURATION, "Events within this time become one alert.", timedelta(minutes=5))
 
+    @cached_property
+    def concern(self) -> str:
+        """A digest, since PostgreSQL indexes no long text."""
+        return blake2b(repr([*map(str, self.on), sorted(self.about)]).encode(), digest_size=8).hexdigest()
+
     @property
     def name(self) -> str:
-        return " ".join([self.starts, *self.on, *self.about])
+        return f"{self.starts} {self.concern}"

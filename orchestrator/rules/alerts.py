@@ -10,7 +10,7 @@ from orchestrator.model.alarms import ALERT_FIELDS, Alarm
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
 from orchestrator.revision.alert_settings import Alert
-from orchestrator.revision.revision import Revision
+from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.incidents import OF_AN_ALERT, Incident, take_incidents
 from orchestrator.rules.nodes import living_nodes
 from orchestrator.rules.runs import NewRun, create_runs
@@ -47,19 +47,38 @@ def raise_alerts(tx: Transaction, revision: Revision) -> None:
 def follow_edited_alerts(tx: Transaction, revision: Revision) -> None:
     """What an alert has gathered is sent at once if the alert is changed, so that the edit loses none of it."""
     declared = {alert.name for alert in revision.root.alerts}
-    for row in (each for each in tx.rows(_STATES) if each.name not in declared):
+    states = {row.name: row for row in tx.rows(_STATES)}
+    # One that has a state has been told of the same incidents.
+    fresh = [alert for alert in revision.root.alerts if alert.name not in states]
+    for row in (each for each in states.values() if each.name not in declared):
         tx.change(delete(alerts).filter_by(name=row.name))
-        if row.gathered and (
-            alert := next((each for each in revision.root.alerts if each.starts == row.name.split()[0]), None)
-        ):
+        if row.gathered and (alert := _successor(row.name, revision, fresh)):
             _send(tx, revision, alert, row.gathered)
 
 
+def _successor(name: str, revision: Revision, fresh: Sequence[Alert]) -> Alert | None:
+    starts, _, concern = name.rpartition(" ")
+    same_work = [each for each in revision.root.alerts if each.starts == revision.renamed.get(starts, starts)]
+    return next(iter(same_work or [each for each in fresh if each.concern == concern]), None)
+
+
 def _concerns(alert: Alert, incident: Incident, revision: Revision) -> bool:
+    if incident.event not in alert.on or incident.subject == alert.starts:
+        return False
+    return not alert.about or not _names_in(incident, revision).isdisjoint(alert.about)
+
+
+def _names_in(incident: Incident, revision: Revision) -> set[str]:
+    """An orchestration's trouble is also its endpoint's, and the reverse."""
+    if incident.event == Alarm.ENDPOINT_DOWN:
+        users = [each for each in revision.orchestrations.values() if incident.subject in _lanes_of(each)]
+        return {incident.subject, *(name for each in users for name in (each.identifier, *each.tags))}
     compiled = revision.orchestrations.get(incident.subject)
-    names = {incident.subject, *(compiled.tags if compiled else ())}
-    is_wanted = incident.event in alert.on and (not alert.about or not names.isdisjoint(alert.about))
-    return is_wanted and incident.subject != alert.starts
+    return {incident.subject, *compiled.tags, *_lanes_of(compiled)} if compiled else {incident.subject}
+
+
+def _lanes_of(compiled: Compiled) -> set[str]:
+    return {action.lane.name for action in compiled.steps.values()}
 
 
 def _raise(tx: Transaction, revision: Revision, alert: Alert, state: "Row | None", found: Sequence[Incident]) -> None:

@@ -41,7 +41,11 @@ def archive_attempts(tx: Transaction, chosen: Sequence[Row]) -> None:
 
 def retry_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
     archive_attempts(tx, chosen)
-    changes = [_again(tx, revision, run, State(run.state)) | {"retried_by": by} for run in chosen]
+    changes = []
+    for run in chosen:
+        deadline = revision.deadlines.get(run.identifier)
+        afresh = {"retried_by": by, "overdue_at": deadline and tx.now + deadline, "overdue_since": None}
+        changes.append(_again(tx, revision, run, State(run.state)) | afresh)
     tx.change_each(_REQUEUE, changes)
 
 

@@ -91,7 +91,7 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
             retries.append((run, outcome, wait))
             continue
         tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id or run.job_id)
-        if outcome.state in ALARMING:
+        if outcome.state in ALARMING and not _is_the_same_doubt(run, outcome):
             troubles.append(about_run(run, outcome.state, outcome.reason))
         if run.reply_to and not look_at and not is_handed_on:
             final.append((run, outcome))
@@ -126,6 +126,11 @@ def _kept_in_doubt(run: Row, outcome: Outcome) -> Outcome:
         return outcome
     reason = f"an earlier attempt may have started the job, and its repeat ended so: {outcome.reason}"
     return outcome.but(state=State.UNKNOWN, reason=reason, is_final=True)
+
+
+def _is_the_same_doubt(run: Row, outcome: Outcome) -> bool:
+    """A lookup or a repeat that settles nothing is no news."""
+    return outcome.state is State.UNKNOWN and bool(run.state == State.UNKNOWN or (run.in_doubt and run.resends))
 
 
 def _may_settle_itself(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> bool:

@@ -25,6 +25,7 @@ def hand_on(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> 
     fields = to_json(from_json(tx.scalar(_FIELDS, run=run.id)) | (outcome.outputs or {})).decode()
     following = NewRun(tx.next_run_id(), run.identifier, step, Origin.GENERATED, run.due_at, fields, parent_id=run.id)
     following.context = (run.context or {}) | {"outputs": " ".join(outcome.outputs or ())}
+    following.share_deadline_of(run)
     create_runs(tx, revision, [replace(following, **{name: getattr(run, name) for name in _HANDED_ON})])
     return True
 

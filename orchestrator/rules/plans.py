@@ -14,7 +14,7 @@ from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.schedule.plans import Plan, counterpart, deploy, edit
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.store.queries import among
-from orchestrator.store.tables import revisions, runs, timers
+from orchestrator.store.tables import revisions, runs, timers, watches
 from orchestrator.store.transaction import Row, Topic, Transaction
 
 # A clock set back by less is simply waited for.
@@ -22,6 +22,12 @@ SETBACK = timedelta(minutes=5)
 
 _NAMED = select(timers).where(among(timers.c.identifier))
 _UPDATE = update(timers).where(timers.c.identifier == bindparam("name"))
+_next_due = bindparam("next_due", type_=watches.c.due.type)
+_REWIND_WATCH = (
+    update(watches)
+    .where(watches.c.identifier == bindparam("name"))
+    .values(due=_next_due, wake_at=watches.c.wake_at - watches.c.due + _next_due, lacking=None)
+)
 _from_stored = lru_cache(maxsize=1024)(Schedule.from_stored)
 
 
@@ -127,6 +133,8 @@ def rewind_timers(tx: Transaction) -> None:
             else deploy(old.schedule, tx.second)
         )
         tx.change(_UPDATE, name=row.identifier, anchor=plan.anchor, **_progress(tx, plan))
+        if plan.next_due:
+            tx.change(_REWIND_WATCH, name=row.identifier, next_due=plan.next_due)
         tx.note("timer.rewound", identifier=row.identifier, was=in_words(old), next=in_words(plan))
 
 

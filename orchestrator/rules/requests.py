@@ -101,6 +101,7 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
         run.origin, run.parent_id, run.depth = Origin.GENERATED, parent.id, parent.depth + 1
         run.due_at, run.timer, run.user = parent.due_at, parent.timer, parent.user
         run.context, run.family, run.pool = parent.context, parent.family, parent.pool
+        run.share_deadline_of(parent)
         if is_in_a_slice and step is Step.CATCH_UP:
             run.family = run.context = None  # It may be waiting for that very slice.
     if arrival.twin_of:

@@ -12,7 +12,7 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.incidents import is_an_alert
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 
 _INSERT = insert(runs)
 # Timers, people and alerts do not wait behind a firing's children or a batch, nor those behind other Requests.
@@ -47,6 +47,13 @@ class NewRun:
     context: Mapping[str, str] | None = None
     family: int | None = None
     pool: str | None = None
+    overdue_at: datetime | None = None
+    overdue_since: datetime | None = None
+
+    def share_deadline_of(self, parent: Row) -> None:
+        """The steps of one orchestration have one deadline between them, and pass it once."""
+        if parent.identifier == self.identifier and parent.step != self.step:
+            self.overdue_at, self.overdue_since = parent.overdue_at, parent.overdue_since
 
 
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
@@ -66,9 +73,7 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
                 "created_at": tx.now,
                 "ended_at": None if is_queued else tx.now,
                 "expires_at": _expiry(tx, revision, run) if is_queued else None,
-                "overdue_at": _overdue_at(tx, revision, run)
-                if is_queued and run.identifier in revision.deadlines
-                else None,
+                "overdue_at": _overdue_at(tx, revision, run) if is_queued else None,
                 "attempts": 0,
                 "submission_key": key,
             }
@@ -81,10 +86,13 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
     tx.change_each(_INSERT, rows)
 
 
-def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime:
+def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
     """A deadline counts from when a firing was due, also for its children, and for any other run from now."""
-    is_of_a_firing = run.timer and run.origin is not Origin.ONLINE and not run.retried_by
-    return (run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
+    if run.identifier not in revision.deadlines or run.overdue_since:
+        return None
+    # What a person starts, such as a backfill, is due in the past on purpose. Its children have the same user.
+    is_of_a_firing = run.timer and run.origin is not Origin.ONLINE and not (run.retried_by or run.user)
+    return run.overdue_at or (run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
 
 
 def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
