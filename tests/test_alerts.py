@@ -305,11 +305,11 @@ def test_firings_are_watched_again_once_a_wrong_clock_is_put_right(desk):
     desk.move("2037-01-04T11:00:00")
     desk.fire()
     desk.claim()
-    desk.move("2027-01-04T10:30:00")
+    desk.move("2027-02-01T10:30:00")
     desk.do(lambda tx, _: rewind_timers(tx))
-    desk.move("2027-01-04T12:00:00")
+    desk.move("2027-02-01T12:00:00")
     desk.claim()
-    assert "its firing of 2027-01-04 11:00:00 never started" in reasons(desk)[-1]
+    assert "its firing of 2027-02-01 11:00:00 never started" in reasons(desk)[-1]
 
 
 def test_a_retry_has_a_deadline_of_its_own(desk):
