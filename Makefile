@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test faults lint bench generated setup
+.PHONY: demo test faults lint wheel bench generated setup
 
 demo: $(VENV)/.installed
 	$(BIN)/orchestrator demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+wheel:
+	$(PYTHON) .ci/try-wheel
+
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.drain
 	$(BIN)/python -m benchmarks.latency
@@ -36,6 +39,7 @@ bench: $(VENV)/.installed-bench
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference
+	$(BIN)/python -m orchestrator.cli.reference
 
 setup: $(VENV)/.installed
 

@@ -63,7 +63,6 @@ for _module in (
     secrets,
     store,
     batches,
-    loads,
     accounts,
 ):
     for _command in _module.COMMANDS:
