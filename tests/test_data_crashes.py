@@ -14,8 +14,9 @@ from tests.support.warehouse import Warehouse, extract, import_, sql
 
 ROWS = 100_000
 # It waits for a lock that the test holds, so that the kill is sure to come in the middle.
+# That is near the last row, since a server cannot see a connection close behind data that it has yet to receive.
 GATE = """CREATE FUNCTION wait(i integer) RETURNS integer LANGUAGE plpgsql AS $$ BEGIN
-  IF i = 90000 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN i; END $$"""
+  IF i = 99990 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN i; END $$"""
 
 
 def test_each_is_rolled_back_cleaned_up_and_done_once_after_the_next_start(local, shared_postgres):
@@ -31,7 +32,7 @@ def test_each_is_rolled_back_cleaned_up_and_done_once_after_the_next_start(local
     load = sql(
         "CREATE TABLE {work_table} AS SELECT 1",
         "INSERT INTO facts VALUES (:slice_start)",
-        "SELECT wait(90000)",
+        "SELECT wait(99990)",
         more=(
             "<cleanup>DROP TABLE IF EXISTS {work_table}</cleanup>"
             "<cleanup>INSERT INTO cleaned VALUES ('{work_table}')</cleanup>"

@@ -4,7 +4,6 @@ import asyncio
 import signal
 import sqlite3
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -174,7 +173,7 @@ def test_a_node_with_another_transport_is_refused(brokered):
 
 
 NAMELESS = Message(REQUESTS, request(N=1))
-AGAIN = replace(NAMELESS, redelivered=True)
+AGAIN = NAMELESS.but(redelivered=True)
 
 
 def deliver(desk, connection, *messages):
@@ -185,14 +184,14 @@ def deliver(desk, connection, *messages):
 def test_twins_are_matched_one_to_one_and_never_sent_by_themselves(desk):
     desk.deploy(JOB)
     deliver(desk, "lost", NAMELESS, NAMELESS)
-    deliver(desk, "new", AGAIN, AGAIN, AGAIN, NAMELESS, replace(AGAIN, body=request(N=2)))
+    deliver(desk, "new", AGAIN, AGAIN, AGAIN, NAMELESS, AGAIN.but(body=request(N=2)))
     assert desk.states() == ["queued", "queued", "unknown", "unknown", "queued", "queued", "queued"]
     assert [claim.run_id for claim in desk.claim()] == [1, 2, 5, 6, 7]
 
 
 def test_a_connection_whose_message_went_to_another_cannot_commit_it_unchecked(desk):
     desk.deploy(JOB)
-    stale = deliver(desk, "slow", replace(NAMELESS, body=request(N=0)))
+    stale = deliver(desk, "slow", NAMELESS.but(body=request(N=0)))
     deliver(desk, "other", AGAIN)
     assert not desk.do(accept_deliveries, "slow", stale, [NAMELESS]).was_passed
     assert len(desk.runs()) == 2

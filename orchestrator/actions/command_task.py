@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import quoted
@@ -25,7 +25,7 @@ class CommandTask:
     succeeds_on: tuple[int, ...]
 
     def perform(self, link: Link) -> Outcome:
-        return replace(self._run(), request=shlex.join(self.arguments))
+        return self._run().but(request=shlex.join(self.arguments))
 
     def _run(self) -> Outcome:
         hidden = *self.hidden, *(name for name in _OWN_ADDRESSES if _HAS_PASSWORD.search(os.environ.get(name, "")))

@@ -4,7 +4,7 @@ import smtplib
 import ssl
 from base64 import b64encode
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
@@ -63,7 +63,7 @@ class MailTask:
             rest = _REFUSED_SECONDS if isinstance(error, smtplib.SMTPAuthenticationError) else _AWAY_SECONDS
             reason = f"no session with {self.server.host}: {_said(error)}"
             outcome = Outcome(State.QUEUED, reason, retry_after=rest, again_in=_AWAY_SECONDS)
-        return replace(outcome, request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
+        return outcome.but(request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
 
     def _text(self) -> bytes:
         mail = EmailMessage(SMTP.clone(cte_type="7bit"))

@@ -115,6 +115,7 @@ def with_site(command: Command) -> Command:
         envvar="ORCHESTRATOR_CONFIG",
         show_default=True,
         show_envvar=True,
+        help="The configuration file.",
     )
     @click.option(
         "--db",

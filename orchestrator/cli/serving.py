@@ -42,6 +42,7 @@ _PEM = click.Path(exists=True, dir_okay=False)
     default="text",
     envvar="ORCHESTRATOR_LOG_FORMAT",
     show_envvar=True,
+    help="With json, each line of the log is one object.",
 )
 @with_site
 def serve(

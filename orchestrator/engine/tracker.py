@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -108,18 +107,14 @@ class Tracker:
         answer = await action.cancel(job, self._tools)
         if answer.state is State.CANCELLED:
             after = await action.poll(job, self._tools)
-            return (
-                after
-                if after.state is State.SUCCEEDED
-                else replace(answer, reason=f"cancelled by {by}; {answer.reason}")
-            )
+            return after if after.state is State.SUCCEEDED else answer.but(reason=f"cancelled by {by}; {answer.reason}")
         # `is_final` withdraws the request to cancel.
         is_refused = answer.state is State.FAILED
         again_in = polled.again_in if is_refused else min(polled.again_in or 0, _AGAIN_SECONDS)
         if is_refused:
             log.warning("run.not_cancelled", run=errand.claim.run_id, reason=answer.reason)
         note = f"{by} asked to cancel it, but {answer.reason}" if is_refused else None
-        return replace(answer, state=State.RUNNING, again_in=again_in, is_final=is_refused, log=note)
+        return answer.but(state=State.RUNNING, again_in=again_in, is_final=is_refused, log=note)
 
     async def _settle(self, errand: Errand, action: Action, job: Job) -> Outcome:
         was_accepted = errand.status is not None and errand.status < 300
@@ -138,23 +133,20 @@ class Tracker:
         if found.job_id:
             return found
         if action.is_idempotent and may_resend:
-            return replace(found, state=State.QUEUED, reason="the action is idempotent")
+            return found.but(state=State.QUEUED, reason="the action is idempotent")
         doubt = errand.reason.partition(" | ")[0]
         if found.state is State.UNKNOWN:
             again_in = min(max(errand.in_doubt_for.total_seconds() / 2, 1), 60)
-            return replace(
-                found,
+            return found.but(
                 reason=f"{doubt} | {found.reason}",
                 again_in=again_in if errand.in_doubt_for < lookup.timeout else None,
             )
         if (left := (lookup.settle - errand.in_doubt_for).total_seconds()) > 0:
             reason = f"{doubt} | a lookup has not found it yet"
-            return replace(found, state=State.UNKNOWN, reason=reason, again_in=min(left, _AGAIN_SECONDS))
+            return found.but(state=State.UNKNOWN, reason=reason, again_in=min(left, _AGAIN_SECONDS))
         if errand.cancelled_by and not was_accepted:
-            return replace(found, state=State.CANCELLED, reason=f"cancelled by {errand.cancelled_by}; {found.reason}")
-        return (
-            found if may_resend else replace(found, state=State.UNKNOWN, reason=f"{doubt} | a lookup does not find it")
-        )
+            return found.but(state=State.CANCELLED, reason=f"cancelled by {errand.cancelled_by}; {found.reason}")
+        return found if may_resend else found.but(state=State.UNKNOWN, reason=f"{doubt} | a lookup does not find it")
 
     def _learn(self, action: HttpAction, outcome: Outcome) -> Outcome:
         # A follow-up on another server is still held back with the lane of its run.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, select, update
 
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.model.outcomes import Outcome
@@ -86,19 +86,6 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
     with store.read() as tx:
         barred = _barred(tx, repair, rows := tx.rows(query.order_by(runs.c.id)))
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
-
-
-def count_matching(store: Store, repair: Repair, chosen: RunFilter) -> tuple[int, int]:
-    """How many, and the last one's id."""
-    conditions = _conditions(store, repair, chosen)
-    with store.read() as tx:
-        count, last_id, in_families = tx.rows(
-            select(func.count(), func.max(runs.c.id), func.count(runs.c.family)).where(*conditions)
-        )[0]
-        doubtful = (
-            tx.rows(select(runs.c.id, runs.c.family).where(*conditions, runs.c.family + 0 > 0)) if in_families else []
-        )
-        return count - len(_barred(tx, repair, doubtful)), last_id or 0
 
 
 def check_state(store: Store, run_id: int, seen: str) -> None:

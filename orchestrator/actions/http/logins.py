@@ -1,6 +1,6 @@
 """What a login call, or a call for an OAuth2 token, has brought."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.actions.http.credentials import header_for
 from orchestrator.actions.http.endpoint_settings import Scheme
@@ -37,7 +37,7 @@ def login_from(exchange: Exchange, signer: Credential, made_with: list[str], beg
         said = _oauth_error(reply) if reply else None
         reason = f"{refused.reason} ({said})" if said else refused.reason
         raise LoginFailed(
-            replace(refused, reason=reason, trouble=Trouble.UNAVAILABLE if is_outage else Trouble.UNAUTHORISED)
+            refused.but(reason=reason, trouble=Trouble.UNAVAILABLE if is_outage else Trouble.UNAUTHORISED)
         )
     assert reply
     token = signer.token.text_in(reply) if signer.token else None

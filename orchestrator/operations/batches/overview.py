@@ -29,6 +29,9 @@ class Progress(StrEnum):
     CANCELLED = "CANCELLED"
 
 
+_TO_REPAIR = {JobStatus.FAILED, JobStatus.SYSTEM_HELD}
+
+
 @dataclass(frozen=True)
 class Day:
     business_date: str
@@ -151,7 +154,7 @@ def _advice(day: Day, flows: list[Flow]) -> str | None:
     nightly = {flow.status for flow in flows if flow.kind is CycleKind.NIGHTLY}
     if day.closed_at:
         return "no day is open; open the next"
-    if any(flow.status is Progress.ERROR for flow in flows):
+    if any(flow.status is Progress.ERROR or flow.jobs.keys() & _TO_REPAIR for flow in flows):
         return "retry or skip the jobs that are Failed, and resolve those that are System Held"
     if Progress.CANCELLED in nightly:
         return "the nightly cycle was cancelled; start it again to go on from there"
