@@ -41,7 +41,7 @@ _REFRESH_SECONDS = 3
 
 
 class Watched(Orchestrator):
-    """While it runs, a page is fetched at the console's shortest interval."""
+    """From its start, a page is fetched at the console's shortest interval."""
 
     def __init__(self, db: str, token: str, page: str | None) -> None:
         super().__init__(db, CONFIGURATION.replace("</BatchOrchestration>", _MORE))
@@ -58,7 +58,8 @@ class Watched(Orchestrator):
         while process.poll() is None:
             with suppress(requests.ConnectionError):
                 self.seconds_for(page)
-            time.sleep(_REFRESH_SECONDS)
+                time.sleep(_REFRESH_SECONDS)
+            time.sleep(0.05)
 
     def seconds_for(self, page: str) -> float:
         began, headers = time.perf_counter(), {"Authorization": f"Bearer {self._token}"}

@@ -142,7 +142,8 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
             raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
         viewer = Viewer(tx)
         earlier = tx.rows(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
-        children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id).limit(most_children))
+        # Ordered by the id itself, PostgreSQL may walk the whole history in search of them.
+        children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id + 0).limit(most_children))
         child_count = tx.scalar(select(func.count()).where(runs.c.parent_id == run_id))
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
         if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
