@@ -30,4 +30,6 @@ def test_no_step_of_the_usual_work_reads_the_whole_backlog_or_history(folder):
         }
     assert len(plans) > 10
     by_state = [sql for sql, plan in plans.items() if "runs_by_state" in plan and re.search("state = 'queued'", sql)]
+    by_state += [sql for sql, plan in plans.items() if sql.startswith("WITH batch") and "rowid=?" not in plan]
+    assert any(sql.startswith("WITH batch") for sql in plans)
     assert by_state + [sql for sql, plan in plans.items() if re.search(r"SCAN (runs|other)'", plan)] == []
