@@ -102,7 +102,8 @@ class Dispatcher:
         action = revision.action(claim.identifier, claim.step)
         name = action.lane.name if action else ""
         if not (outcome.trouble or outcome.retry_after):
-            self._down -= {name} if outcome.state is not State.QUEUED else set()
+            if outcome.state is not State.QUEUED:
+                self._down.discard(name)
         elif name not in self._down and not is_an_alert(claim.context):
             self._down.add(name)
             incident = Incident(Alarm.ENDPOINT_DOWN, name, outcome.reason)

@@ -15,7 +15,6 @@ from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Topic, Transaction
 
 _INSERT = insert(runs)
-# Timers, people and alerts do not wait behind a firing's children or a batch, nor those behind other Requests.
 _URGENT = (Origin.TIMED, Origin.ONLINE)
 
 
@@ -65,11 +64,7 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
             | route(tx, revision, run.identifier, run.step, run.reason, run.pool)
             | {
                 "resends": 0,
-                "priority": 0
-                if run.origin in _URGENT or is_an_alert(run.context)
-                else 1
-                if run.timer or run.family
-                else 2,
+                "priority": _priority(run),
                 "created_at": tx.now,
                 "ended_at": None if is_queued else tx.now,
                 "expires_at": _expiry(tx, revision, run) if is_queued else None,
@@ -84,6 +79,13 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
         if not is_queued:
             rows[-1]["reason"] = run.reason
     tx.change_each(_INSERT, rows)
+
+
+def _priority(run: NewRun) -> int:
+    """Timers, people and alerts do not wait behind a firing's children or a batch, nor those behind other Requests."""
+    if run.origin in _URGENT or is_an_alert(run.context):
+        return 0
+    return 1 if run.timer or run.family else 2
 
 
 def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
