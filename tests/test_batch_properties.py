@@ -180,24 +180,36 @@ def test_no_job_starts_early_twice_or_past_a_throttle(desk, seed):
 
 @pytest.mark.both_stores
 def test_that_holds_for_two_real_nodes_that_are_killed(local, server):
-    night = Night(local, 7, 120)
+    night, marks, held = Night(local, 7, 120), [10, 40], set()
 
     async def answer(received):
         night.started(name := received.json["job"])
+        # From each mark on, jobs stay at work until a node has been killed, so that the night cannot outrun the test.
+        while marks and len(night.starts) >= marks[0]:
+            held.add(name)
+            await asyncio.sleep(0.02)
+        held.discard(name)
         await asyncio.sleep(0.05)
         luck = random.Random(f"{name} {night.starts[name]}").random()
         night.ended(name, luck > 0.15)
         return 500 if luck <= 0.15 else DROP if luck > 0.97 else None
 
+    def node_at_work():
+        sending = "state = 'sending' AND owner LIKE '%:{}:%'"
+        return held and next((node for node in nodes if local.count(sending.format(node.pid))), None)
+
     server.answer = answer
     local.write(*night.configuration())
     nodes = [local.spawn(), local.spawn()]
     night.start()
-    for mark in (10, 30):
-        until(lambda mark=mark: night.meddle() or (night.repair() and len(night.starts) >= mark and night.at_work), 60)
-        nodes.pop(0).kill()
-        nodes.append(local.spawn())
+    while marks:
+        busy = until(lambda: night.meddle() or (night.repair() and node_at_work()), 60)
+        busy.kill()
+        busy.wait()
+        nodes = [local.spawn() if node is busy else node for node in nodes]
+        marks.pop(0)
     until(lambda: not night.repair(), 100, pause=0.1)
     time.sleep(0.3)
     night.judge()
     assert len(night.succeeded) > 60
+    assert local.count("state = 'dead'", "nodes") == 2
