@@ -91,7 +91,7 @@ class Orchestrator:
         _publish(rabbit, [request(kind, number).encode() for number in range(count)])
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
-        self._db_in_use = self._db or str(folder / "store.db")
+        self._db_in_use = self._db or str(folder / ".orchestrator" / "store.db")
         with closing(Store(self._db_in_use, Clock(), create=True)) as store, store.read() as tx:
             self._earlier_runs = tx.last_run_id
         (config := folder / "orchestration.xml").write_text(self._configuration)

@@ -1,17 +1,28 @@
-"""Sends a request exactly once, and tells apart a request that never left from one that may have arrived."""
+"""Sends a request exactly once, and tells apart a request that never left from one that may have arrived.
 
+It takes aiohttp's pool, writer and parser, but not its session. That would repeat some requests by itself, leave no
+moment between connecting and writing, and cost more than all the rest of a run.
+"""
+
+import asyncio
 import os
+import re
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from email.message import Message
+from functools import lru_cache
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
-from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, NotSent, Reply
+from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, NotSent, Reply, Withheld
 
 REPLY_LIMIT = 16 * 1024 * 1024
+_ORIGIN = re.compile(r"(https?://[^/?]+)/?")
 _CONNECT_SECONDS = 10
 # Shorter than any server's own, since a close that races a send cannot be told from a lost reply.
 _REUSE_SECONDS = 0.5
@@ -31,77 +42,117 @@ class Route:
     proxy: str | None = None
     proxy_authorization: str | None = None
 
-    @cached_property
-    def patience(self) -> aiohttp.ClientTimeout:
-        seconds = self.timeout.total_seconds()
-        return aiohttp.ClientTimeout(seconds, min(_CONNECT_SECONDS, seconds / 2), ceil_threshold=seconds + 1)
+
+@dataclass(frozen=True)
+class _Destination:
+    """What all requests with one method have in common on their way to one server."""
+
+    pattern: aiohttp.ClientRequest
+    patience: aiohttp.ClientTimeout
+    before_path: str
 
 
 class HttpClient:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "orchestrator"},
-        )
-        # Or aiohttp silently sends a GET, PUT or DELETE again when its connection breaks. It has no public switch.
-        self._session._retry_connection = False
+        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_SECONDS)
+        self._destination = lru_cache(maxsize=1024)(_destination)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pool.close()
 
-    async def send(self, request: HttpRequest, route: Route) -> Reply:
-        headers, for_proxy = request.headers, None
-        if route.proxy_authorization:
-            for_proxy = {"Proxy-Authorization": route.proxy_authorization}
-            headers = headers if request.url.startswith("https") else headers | for_proxy
+    async def send(self, request: HttpRequest, route: Route, may_send: Callable[[], bool] = lambda: True) -> Reply:
+        _, origin, path = _ORIGIN.split(request.url, maxsplit=1)
+        destination = self._destination(request.method, origin, route)
+        seconds, connection, is_written = route.timeout.total_seconds(), None, False
         # The texts of aiohttp's exceptions can hold the query and the headers, so they are not passed on.
         try:
-            async with self._session.request(
-                request.method,
-                URL(request.url, encoded=True),
-                headers=headers,
-                data=request.body,
-                allow_redirects=False,
-                timeout=route.patience,
-                ssl=route.tls or True,
-                proxy=route.proxy,
-                proxy_headers=for_proxy,
-            ) as response:
-                return await _read(response)
-        except aiohttp.ConnectionTimeoutError:
-            raise NotSent("no connection: the server did not accept one in time") from None
-        except aiohttp.ClientConnectorError as error:
-            to_proxy = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-            raise NotSent(f"no connection{to_proxy}: {_cause(error)}") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise NotSent(f"no connection: the proxy answered HTTP {error.status}", error.status == 407) from None
-        except TimeoutError:
-            raise NoAnswer(f"no complete answer within {route.patience.total:g} s") from None
-        except aiohttp.ClientResponseError:
-            raise NoAnswer("the answer was not HTTP") from None
-        except (aiohttp.ClientError, OSError) as error:
+            async with asyncio.timeout(seconds):
+                connection = await self._pool.connect(destination.pattern, [], destination.patience)
+                protocol = connection.protocol
+                assert protocol is not None
+                if not protocol.is_connected():
+                    raise protocol.exception() or ConnectionResetError
+                if not may_send():
+                    raise Withheld
+                is_written = True
+                protocol.set_response_params(skip_payload=request.method == "HEAD", read_until_eof=True)
+                await _write(protocol, destination, path, request)
+                reply = await _read(protocol)
+            if connection.transport and not connection.transport.get_write_buffer_size():
+                connection.release()
+            return reply
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             if any(alert in str(error.__cause__ or error) for alert in _CERTIFICATE_ALERTS):
                 raise NotSent("no connection: the server refused the client certificate, or wants one") from None
-            hint = " (a server that wants a client certificate may do this)" if request.url.startswith("https") else ""
-            raise NoAnswer(f"the connection was lost before the answer was complete{hint}") from None
+            raise (_after_writing(error, request, seconds) if is_written else _before_writing(error)) from None
+        finally:
+            if connection and connection.protocol is not None:
+                # A close would go on to deliver what is still in the buffer, long after the run has been judged.
+                connection.protocol.abort()
+                connection.close()
 
 
-async def _read(response: aiohttp.ClientResponse) -> Reply:
+def _destination(method: str, origin: str, route: Route) -> _Destination:
+    for_proxy = {"Proxy-Authorization": route.proxy_authorization} if route.proxy_authorization else {}
+    is_forwarded = bool(route.proxy) and not origin.startswith("https")
+    pattern = aiohttp.ClientRequest(
+        method,
+        URL(origin, encoded=True),
+        headers={"User-Agent": "orchestrator"} | (for_proxy if is_forwarded else {}),
+        loop=asyncio.get_running_loop(),
+        ssl=route.tls or True,
+        proxy=URL(route.proxy) if route.proxy else None,
+        proxy_headers=for_proxy,
+    )
+    seconds = min(_CONNECT_SECONDS, route.timeout.total_seconds() / 2)
+    patience = aiohttp.ClientTimeout(connect=seconds, ceil_threshold=seconds + 1)
+    return _Destination(pattern, patience, f"{method} {origin if is_forwarded else ''}/")
+
+
+async def _write(protocol: ResponseHandler, destination: _Destination, path: str, request: HttpRequest) -> None:
+    headers = destination.pattern.headers.copy()
+    headers.update(request.headers)
+    if request.body is not None:
+        headers["Content-Length"] = str(len(request.body))
+    writer = StreamWriter(protocol, destination.pattern.loop)
+    await writer.write_headers(f"{destination.before_path}{path} HTTP/1.1", headers)
+    # A server may answer before it has read all of a large body, so the write is not waited for.
+    await writer.write(request.body or b"", drain=False)
+    writer.set_eof()
+
+
+async def _read(protocol: ResponseHandler) -> Reply:
+    head, content = await protocol.read()
+    while 100 <= head.code < 200 and head.code != 101:
+        head, content = await protocol.read()
     body = bytearray()
-    while chunk := await response.content.readany():
+    while chunk := await content.readany():
         body += chunk
         if len(body) > REPLY_LIMIT:
-            raise NoAnswer(f"the answer (HTTP {response.status}) was cut off at {REPLY_LIMIT >> 20} MiB")
-    return Reply(response.status, response.reason or "", response.headers, bytes(body), _charset(response))
+            raise NoAnswer(f"the answer (HTTP {head.code}) was cut off at {REPLY_LIMIT >> 20} MiB")
+    return Reply(head.code, head.reason, head.headers, bytes(body), _charset(head.headers.get("Content-Type", "")))
 
 
-def _charset(response: aiohttp.ClientResponse) -> str:
+@lru_cache(maxsize=256)
+def _charset(content_type: str) -> str:
+    headers = Message()
+    headers["Content-Type"] = content_type
     try:
-        b"x".decode(charset := response.charset or "utf-8", "replace")
+        b"x".decode(charset := headers.get_content_charset("utf-8"), "replace")
     except (LookupError, ValueError):
         return "utf-8"
     return charset
+
+
+def _before_writing(error: Exception) -> NotSent:
+    if isinstance(error, TimeoutError):
+        return NotSent("no connection: the server did not accept one in time")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return NotSent(f"no connection: the proxy answered HTTP {error.status}", error.status == 407)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        to_proxy = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        return NotSent(f"no connection{to_proxy}: {_cause(error)}")
+    return NotSent("no connection: it broke while it was being set up")
 
 
 def _cause(error: aiohttp.ClientConnectorError) -> str:
@@ -112,3 +163,12 @@ def _cause(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return f"the name {error.host} does not resolve"
     return os.strerror(error.errno).lower() if error.errno else "refused"
+
+
+def _after_writing(error: Exception, request: HttpRequest, seconds: float) -> NoAnswer:
+    if isinstance(error, TimeoutError):
+        return NoAnswer(f"no complete answer within {seconds:g} s")
+    if isinstance(error, HttpProcessingError):
+        return NoAnswer("the answer was not HTTP")
+    hint = " (a server that wants a client certificate may do this)" if request.url.startswith("https") else ""
+    return NoAnswer(f"the connection was lost before the answer was complete{hint}")

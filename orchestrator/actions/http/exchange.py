@@ -28,6 +28,10 @@ class NotSent(Exception):
         self.is_unauthorised = is_unauthorised
 
 
+class Withheld(Exception):
+    """The sender lost its right to send while it was connecting."""
+
+
 class NoAnswer(Exception):
     """The request may have arrived."""
 

@@ -10,7 +10,7 @@ from urllib.parse import quote_plus
 from orchestrator.actions.http.client import HttpClient, Route
 from orchestrator.actions.http.credentials import basic, header_for, security_header, tls_context
 from orchestrator.actions.http.endpoint_settings import ClientAuth, Scheme
-from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, NotSent, Reply
+from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, NotSent, Reply, Withheld
 from orchestrator.actions.http.logins import Login, LoginFailed, login_from
 from orchestrator.actions.http.servers import Call, Credential, Server
 from orchestrator.actions.http.verdicts import objection
@@ -128,10 +128,10 @@ class Session:
         request = call.render(job, headers, security)
         scrubber = self.scrubber if call.secrets or login else _NO_SECRETS
         shown = scrubber.scrub_and_cut(request.shown(leaving_out=security), KEPT_LIMIT)
-        if not job.may_send():
-            return Exchange(objection=Outcome(State.QUEUED, "its node had lost touch with the store"))
         try:
-            reply = await self._http.send(request, self._route())
+            reply = await self._http.send(request, self._route(), job.may_send)
+        except Withheld:
+            return Exchange(objection=Outcome(State.QUEUED, "its node had lost touch with the store"))
         except NotSent as error:
             trouble = Trouble.UNAUTHORISED if error.is_unauthorised else Trouble.UNAVAILABLE
             return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
