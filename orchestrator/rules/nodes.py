@@ -98,10 +98,13 @@ def beat(tx: Transaction, node: str, report: Report) -> dict[str, int] | None:
 
 
 def is_alive(tx: Transaction, node: str) -> bool:
-    return tx.first(_ONE_ALIVE, node=node) is not None
+    if node not in tx.known_alive and tx.first(_ONE_ALIVE, node=node):
+        tx.known_alive.add(node)
+    return node in tx.known_alive
 
 
 def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -> bool:
     """With `beats`, only if the node has not beaten since."""
+    tx.known_alive.discard(node)
     change = _CHANGE if beats is None else _CHANGE.where(nodes.c.beats == beats)
     return tx.change(change, node=node, state=life) > 0

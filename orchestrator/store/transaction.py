@@ -44,6 +44,7 @@ class Transaction:
         self.history_time: datetime | None = control.history_time
         self.moved_to: str | None = control.moved_to
         self.has_changes = False
+        self.known_alive: set[str] = set()
         self.topics: set[Topic] = set()
         self.events: list[Event] = []
         self.on_commit: list[Callable[[], object]] = []

@@ -151,10 +151,13 @@ class Writer:
         return results
 
     def _deliver(self, tx: Transaction, group: list[_Write], results: list[Any]) -> None:
-        for write, result in zip(group, results, strict=True):
-            _settle(write.done, write.done.set_result, result)
-        for step in tx.after_commit:
-            step()
+        try:
+            # These start jobs, which are more urgent than whatever the writers do next.
+            for step in tx.after_commit:
+                step()
+        finally:
+            for write, result in zip(group, results, strict=True):
+                _settle(write.done, write.done.set_result, result)
         self._on_commit(tx)
 
 
