@@ -36,6 +36,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.data
 	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.scale
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.revision.reference
