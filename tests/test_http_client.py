@@ -2,39 +2,37 @@
 
 import asyncio
 import gzip
+import socket
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 import pytest
 import uvloop
 
-from orchestrator.actions.http.client import REPLY_LIMIT, HttpClient, Route
-from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, Withheld
+from orchestrator.actions.http.client import HttpClient, Route
+from orchestrator.actions.http.exchange import REPLY_LIMIT, HttpRequest, NoAnswer, NotSent, Withheld
 
 OK = b"HTTP/1.1 200 Fine\r\nContent-Length: 2\r\n\r\nok"
 LARGE = bytes(32 * 1024 * 1024)
 
 
 class Wire:
-    """A server that reads the head of each request and answers at once. What else comes is only counted."""
+    """A server that reads the head of each request and answers at once."""
 
     def __init__(self, answer, hangs_up):
-        self.heads, self.connections, self.other_bytes = [], [], 0
-        self.may_read = asyncio.Event()
-        self.may_read.set()
+        self.heads, self.connections = [], []
         self.client = HttpClient()
         self._answer, self._hangs_up = answer, hangs_up
 
     async def handle(self, reader, writer):
         self.connections.append(asyncio.current_task())
         with suppress(ConnectionError):
-            await self.may_read.wait()
             while data := await reader.read(1 << 16):
                 if b" HTTP/1.1\r\n" not in data:
-                    self.other_bytes += len(data)
                     continue
                 self.heads.append(data.partition(b"\r\n\r\n")[0].decode().split("\r\n"))
                 writer.write(self._answer)
+                self.writer = writer
                 if self._hangs_up:
                     break
         writer.close()
@@ -54,7 +52,6 @@ async def wire(answer=OK, hangs_up=False):
         finally:
             await found.client.close()
             await asyncio.sleep(0.01)
-            found.may_read.set()
             await asyncio.gather(*found.connections)
 
 
@@ -77,10 +74,11 @@ def zipped(body):
         (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\n" + OK, False),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n", False),
         (zipped(gzip.compress(b"ok", mtime=0)), False),
+        (OK.replace(b"\r\n", b"\r\nSet-Cookie: " + b"x" * 20_000 + b"\r\n", 1), False),
         (b"HTTP/1.0 200 OK\r\n\r\nok", True),
         (b"HTTP/1.1 200\nConnection: close\nContent-Length: 2\n\nok", True),
     ],
-    ids=["counted", "after interim answers", "chunked", "gzip", "until the close", "bare line feeds"],
+    ids=["counted", "after interim answers", "chunked", "gzip", "a large cookie", "until the close", "bare line feeds"],
 )
 def test_every_framing_gives_the_same_reply_and_only_a_connection_that_stays_open_is_used_again(answer, hangs_up):
     server, reply = exchange(answer, hangs_up, times=2)
@@ -94,8 +92,8 @@ def test_every_framing_gives_the_same_reply_and_only_a_connection_that_stays_ope
         (OK[:-1], "connection was lost"),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n", "connection was lost"),
         (zipped(b"not gzip"), "connection was lost"),
-        (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
-        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", "not HTTP"),
+        (b"SSH-2.0 SSLV3_ALERT_BAD_CERTIFICATE\r\n", "not HTTP"),
+        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", "one over 64 KiB"),
         (zipped(gzip.compress(bytes(REPLY_LIMIT + 1), mtime=0)), "cut off at 16 MiB"),
     ],
     ids=["nothing", "short", "no last chunk", "bad gzip", "another protocol", "a long header", "too much inflated"],
@@ -130,20 +128,44 @@ def test_a_line_break_in_a_header_is_never_sent():
         exchange(headers={"X": "a\r\nY: b"})
 
 
-def test_an_answer_that_comes_before_the_whole_request_counts_and_ends_its_connection():
-    server, reply = exchange(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", times=2, body=LARGE)
+@pytest.mark.parametrize("size", [30_000, len(LARGE)])
+def test_an_answer_that_comes_before_the_whole_request_counts_and_ends_its_connection(size):
+    server, reply = exchange(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", times=2, body=LARGE[:size])
     assert (reply.status, len(server.connections)) == (413, 2)
 
 
-def test_a_request_that_has_timed_out_is_not_completed_later():
-    async def talk():
-        async with wire(b"") as server:
-            server.may_read.clear()
-            with pytest.raises(NoAnswer, match="within 1 s"):
-                await server.send(body=LARGE, seconds=1)
-        return server.other_bytes
+@pytest.mark.parametrize("size", [30_000, len(LARGE)])
+def test_a_request_that_has_timed_out_is_not_completed_later(size):
+    async def give_up(port):
+        client, request = HttpClient(), HttpRequest("POST", f"http://127.0.0.1:{port}/", {}, LARGE[:size])
+        with pytest.raises(NoAnswer, match="within 1 s"):
+            await client.send(request, Route(timedelta(seconds=1)))
+        await client.close()
 
-    assert uvloop.run(talk()) < len(LARGE) / 2
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        uvloop.run(give_up(listener.getsockname()[1]))
+        received = 0
+        with listener.accept()[0] as connection, suppress(ConnectionResetError):
+            while data := connection.recv(1 << 16):
+                received += len(data)
+    assert received < 30_000
+
+
+def test_what_a_server_says_unasked_is_not_taken_for_the_next_answer():
+    async def talk():
+        async with wire() as server:
+            await server.send()
+            server.writer.write(b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n")
+            await asyncio.sleep(0.05)
+            with suppress(NotSent):
+                return (await server.send()).status, len(server.heads)
+            return None, len(server.heads)
+
+    # The second is for a machine so slow that the connection has become too old to use.
+    assert uvloop.run(talk()) in [(None, 1), (200, 2)]
 
 
 def test_the_right_to_send_is_checked_once_the_connection_stands():

@@ -9,7 +9,7 @@ from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import State
 from tests.support.job_server import HANG, JobServer
 from tests.support.site import endpoint, orchestration, request, rest, scheduler
-from tests.support.waiting import until
+from tests.support.waiting import free_port, until
 
 pytestmark = pytest.mark.both_stores
 
@@ -129,3 +129,19 @@ def test_an_edit_lets_a_run_try_an_endpoint_whose_probe_fails(local, server):
     until(lambda: "<probe>" in local.runs()[1]["reason"])
     local.edit(orchestration("JOB", rest()), "<!-- looked at -->")
     local.reaches(2, "succeeded")
+
+
+def test_the_trouble_of_an_endpoint_goes_with_the_edit_that_removes_it(local):
+    local.serve(orchestration("JOB", rest(url=f"http://127.0.0.1:{free_port()}/jobs")))
+    local.send(request())
+    until(lambda: local.status()["nodes"][0]["report"]["endpoints"])
+    local.edit(orchestration("JOB", rest()))
+    local.reaches(1, "succeeded")
+    until(lambda: not local.status()["nodes"][0]["report"]["endpoints"])
+
+
+def test_a_redirect_is_not_retried_since_the_job_may_have_been_taken(local, server):
+    server.answer_in_turn(303)
+    local.serve(orchestration("JOB", rest(), '<retry attempts="3" backoff="PT0.1S"/>'))
+    local.send(request())
+    assert (local.ended()[0]["state"], len(server.received)) == ("failed", 1)

@@ -61,6 +61,8 @@ def _is_complete(auth: Auth, scope: Scope) -> bool:
         scope.problems.error(auth.at, "a header is named, but no <token> says what goes in it; add one")
     if auth.header and not HEADER_NAME.fullmatch(auth.header):
         scope.problems.error(auth.at, f'"{auth.header}" cannot be sent as a header; rename it')
+    if auth.prefix and not (auth.prefix.isascii() and auth.prefix.isprintable()):
+        scope.problems.error(auth.at, "the prefix cannot be carried in a header, which takes one line of ASCII")
     if auth.type is Scheme.BASIC and ":" in (auth.user or ""):
         scope.problems.error(auth.at, "Basic authentication cannot carry a colon in the user's name")
     return scope.problems.errors == errors

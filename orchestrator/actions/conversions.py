@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from orchestrator.config.values import truth
-from orchestrator.model.fields import as_text, from_json
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, as_text, from_json, is_deeper_than
 from orchestrator.model.problems import quoted
 
 
@@ -43,9 +43,13 @@ def convert(value: Any, wanted: As) -> Any:
 
 def _json(text: str) -> Any:
     try:
-        return from_json(text)
-    except (ValueError, RecursionError):
+        if not is_deeper_than(JSON_DEPTH_LIMIT, value := from_json(text)):
+            return value
+    except ValueError:
         raise ValueError(f"{quoted(text)} is not JSON") from None
+    except RecursionError:
+        pass
+    raise ValueError(f"{quoted(text)} is nested more than {JSON_DEPTH_LIMIT} deep")
 
 
 def _integer(text: str) -> int:

@@ -1,6 +1,7 @@
 """The last step before an outcome leaves an action: secrets are masked, and long texts are cut."""
 
 from orchestrator.model.fields import to_json
+from orchestrator.model.messages import BODY_LIMIT
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.secrets.scrubber import Scrubber
@@ -13,7 +14,7 @@ _REASON_LIMIT = 1000
 def fit_to_keep(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     """A request is made fit where it is sent, since only there is it known whether it holds a secret."""
     cut = scrubber.scrub_and_cut
-    outcome = _without_secret_values(outcome, scrubber)
+    outcome = _without_unfit_values(outcome, scrubber)
     return outcome.but(
         reason=" ".join(cut(outcome.reason, _REASON_LIMIT).split()),
         reply=outcome.reply and cut(outcome.reply, KEPT_LIMIT),
@@ -22,7 +23,7 @@ def fit_to_keep(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     )
 
 
-def _without_secret_values(outcome: Outcome, scrubber: Scrubber) -> Outcome:
+def _without_unfit_values(outcome: Outcome, scrubber: Scrubber) -> Outcome:
     """A job id or an output is acted on, so one that holds a secret is withheld rather than masked."""
     if outcome.job_id and scrubber.finds_in(outcome.job_id):
         state = State.UNKNOWN if outcome.state is State.RUNNING else outcome.state
@@ -30,8 +31,12 @@ def _without_secret_values(outcome: Outcome, scrubber: Scrubber) -> Outcome:
         outcome = outcome.but(state=state, job_id=None, reason=reason, again_in=None, is_final=True)
     if not (outputs := outcome.outputs):
         return outcome
-    if withheld := [name for name, value in outputs.items() if scrubber.finds_in(to_json(value).decode())]:
-        kept = {name: value for name, value in outputs.items() if name not in withheld}
-        reason = f"{outcome.reason}; the output {', '.join(withheld)} holds a secret, and is withheld"
-        outcome = outcome.but(outputs=kept or None, reason=reason)
+    for name, value in outputs.items():
+        written = to_json(value)
+        is_too_large = len(written) > BODY_LIMIT
+        if is_too_large or scrubber.finds_in(written.decode()):
+            why = f"is larger than {BODY_LIMIT >> 20} MiB" if is_too_large else "holds a secret"
+            kept = {other: each for other, each in (outcome.outputs or {}).items() if other != name}
+            reason = f"{outcome.reason}; the output {name} {why}, and is withheld"
+            outcome = outcome.but(outputs=kept or None, reason=reason)
     return outcome

@@ -1,10 +1,11 @@
 """An action that a worker process of the node performs: a flow, a command, or a data action."""
 
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 
 from orchestrator.actions.action import Lane, Tools
 from orchestrator.actions.keeping import KEPT_LIMIT, fit_to_keep
@@ -75,7 +76,7 @@ class LocalAction:
             (committing.add if thread.state is ThreadState.COMMITTING else committing.discard)(thread.number)
             return bool(job.note and await job.note(replace(thread, name=tools.workers.scrubber.scrub(thread.name))))
 
-        outcome = await self._perform(self.task, job, tools, lambda task: self._order(task, job.run_id, note))
+        outcome = await self._perform(self.task, job, tools, run_id=job.run_id, note=note, may_send=job.may_send)
         if outcome.is_cut_off:
             outcome = self._after_a_cut(outcome, is_rolled_back=bool(job.note) and not committing)
         if outcome.request:
@@ -89,16 +90,9 @@ class LocalAction:
     async def clean_up(self, job: Job, tools: Tools) -> Outcome:
         if not self.cleaning:
             return Outcome(State.SUCCEEDED, "it leaves nothing behind")
-        return fit_to_keep(await self._perform(self.cleaning, job, tools, self._order), tools.workers.scrubber)
+        return fit_to_keep(await self._perform(self.cleaning, job, tools), tools.workers.scrubber)
 
-    def _order(
-        self, task: Task, run_id: int | None = None, note: Callable[[Thread], Awaitable[bool]] | None = None
-    ) -> Order:
-        return Order(task, self.lane.timeout, self.noun, self.kinship, run_id, note)
-
-    async def _perform(
-        self, task_for: Callable[[Job], Task], job: Job, tools: Tools, order_for: Callable[[Task], Order]
-    ) -> Outcome:
+    async def _perform(self, task_for: Callable[[Job], Task], job: Job, tools: Tools, **of_a_run: Any) -> Outcome:
         for secret in self.inherited_secrets:
             with suppress(Unreadable):
                 tools.workers.scrubber.learn(tools.vault.read(secret))
@@ -117,7 +111,7 @@ class LocalAction:
         until, why = tools.workers.resting.get(servers, (0.0, ""))
         if (left := until - time.monotonic()) > 0:
             return Outcome(State.QUEUED, why, again_in=min(left, _SECRET_WAIT_SECONDS))
-        outcome = await tools.workers.run(order_for(task))
+        outcome = await tools.workers.run(Order(task, self.lane.timeout, self.noun, self.kinship, **of_a_run))
         if outcome.retry_after:
             tools.workers.resting[servers] = time.monotonic() + outcome.retry_after, outcome.reason
         return outcome

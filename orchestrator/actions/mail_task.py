@@ -28,17 +28,20 @@ class MailServer:
     ca: str | None
     login: tuple[str, str] | None = field(repr=False)
 
-    def greet(self, session: smtplib.SMTP, tls: ssl.SSLContext) -> None:
+    def greet(self, session: smtplib.SMTP) -> None:
         if self.needs_starttls and not self.is_wrapped:
-            session.starttls(context=tls)
+            session.starttls(context=self._tls())
         session.ehlo_or_helo_if_needed()
         if self.login:
             _log_in(session, *self.login)
 
-    def connect(self, tls: ssl.SSLContext) -> smtplib.SMTP:
+    def connect(self) -> smtplib.SMTP:
         if self.is_wrapped:
-            return smtplib.SMTP_SSL(self.host, self.port, timeout=_ANSWER_SECONDS, context=tls)
+            return smtplib.SMTP_SSL(self.host, self.port, timeout=_ANSWER_SECONDS, context=self._tls())
         return smtplib.SMTP(self.host, self.port, timeout=_ANSWER_SECONDS)
+
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self.ca)
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,8 @@ class MailTask:
     def perform(self, link: Link) -> Outcome:
         text = self._text()
         try:
-            tls = ssl.create_default_context(cafile=self.server.ca)
-            with closing(self.server.connect(tls)) as session:
-                self.server.greet(session, tls)
+            with closing(self.server.connect()) as session:
+                self.server.greet(session)
                 outcome = self._send(session, text)
                 with suppress(OSError):
                     session.quit()

@@ -14,7 +14,7 @@ from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import Element, attribute, child, children
 from orchestrator.config.nodes import Node
 from orchestrator.config.values import OFFSET, TEXT, WORDS, Kind, one_of
-from orchestrator.model.fields import as_text
+from orchestrator.model.fields import as_text, to_json
 from orchestrator.model.problems import Position, Problems, Refusal, hint, nearest, quoted
 from orchestrator.model.runs import Job
 from orchestrator.schedule.offsets import Offset
@@ -136,6 +136,14 @@ class Binding:
             return value if is_ready else convert(value, self.wanted)
         except ValueError as error:
             raise self.refusal(str(error)) from None
+
+    def one_text(self, value: Any) -> str:
+        """For a place that takes neither nil nor a list."""
+        if self.wanted is As.JSON:
+            return to_json(value).decode()
+        if value is None or isinstance(value, list):
+            raise self.refusal(f"it takes one value here, but the field is {'repeated' if value else 'nil'}")
+        return str(as_text(value))
 
     def refusal(self, text: str) -> Unmappable:
         return Unmappable(f'parameter "{self.name}": {"the secret does not fit there" if self.secrets else text}')

@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.actions import context_values
-from orchestrator.actions.conversions import As
 from orchestrator.actions.parameters import Binding, Type, implied, strftime_layout
 from orchestrator.actions.scope import Scope
-from orchestrator.model.fields import as_text, to_json
 from orchestrator.model.problems import Position, hint
 from orchestrator.model.runs import Job
 
@@ -29,12 +27,7 @@ class Template:
 
 
 def text_of(binding: Binding, job: Job) -> str:
-    value = binding.read(job)
-    if binding.wanted is As.JSON:
-        return to_json(value).decode()
-    if value is None or isinstance(value, list):
-        raise binding.refusal(f"it takes one value here, but the field is {'repeated' if value else 'nil'}")
-    if "\0" in (text := str(as_text(value))):
+    if "\0" in (text := binding.one_text(binding.read(job))):
         raise binding.refusal("the value holds a NUL character")
     return text
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+LARGEST_THROTTLE = 1_000_000
+
 
 class CycleKind(StrEnum):
     NIGHTLY = "nightly"

@@ -1,11 +1,15 @@
 """A Request's fields: a tree as in JSON, whose numbers keep every digit."""
 
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 Fields = dict[str, Any]
+
+JSON_DEPTH_LIMIT = 128
+"""Whatever shows or sends a value recurses through it."""
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str.__str__)
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
@@ -17,6 +21,15 @@ def to_json(value: object) -> bytes:
 
 def from_json(document: str | bytes) -> Any:
     return _DECODER.decode(document)
+
+
+def is_deeper_than(limit: int, tree: Any) -> bool:
+    level = [tree]
+    for _ in range(limit):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := list(chain.from_iterable(inner))):
+            return False
+    return any(isinstance(each, dict | list) for each in level)
 
 
 def as_text(value: Any) -> Any:

@@ -8,6 +8,9 @@ NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 
+ATTRIBUTE_LIMIT = 1000
+"""lxml takes quadratic time to list an element's attributes."""
+_CROWDED = etree.XPath(f"//*[@*[{ATTRIBUTE_LIMIT + 1}]]")
 _DECLARATION = re.compile(rb"\A(?:\xef\xbb\xbf)?(\s*)(<\?xml\s[^>]*>)")
 
 _FIXES = {
@@ -37,12 +40,25 @@ def parse_xml(document: bytes, encoding: str | None = None, *, allow_doctype: bo
         root = etree.fromstring(_as_meant(document), _PARSER)
     except etree.XMLSyntaxError as error:
         fix = next((fix for name, fix in _FIXES.items() if getattr(etree.ErrorTypes, name) == error.code), None)
-        cause = error.msg.rsplit(", line ", 1)[0].strip()
+        cause = cause_of(error)
         raise BadXml(error.lineno or 1, f"not well-formed XML: {cause}{f'; {fix}' if fix else ''}") from None
     if not allow_doctype and root.getroottree().docinfo.doctype:
         line = document.partition(b"<!DOCTYPE")[0].count(b"\n") + 1
         raise BadXml(min(line, root.sourceline or 1), "a DOCTYPE is not allowed; remove it")
+    if document.count(b"=") > ATTRIBUTE_LIMIT:
+        for element in _CROWDED(root):
+            _check_attributes(element)
     return root
+
+
+def cause_of(error: etree.XMLSyntaxError) -> str:
+    """Without its place, and without libxml2's advice to programmers."""
+    return re.split(r",? (?:use|try) XML_PARSE_HUGE|, line \d+", error.msg)[0].strip()
+
+
+def _check_attributes(element: etree._Element) -> None:
+    if len(element.attrib) > ATTRIBUTE_LIMIT:
+        raise BadXml(element.sourceline or 1, f"an element has more than {ATTRIBUTE_LIMIT:,} attributes")
 
 
 def _as_meant(document: bytes) -> bytes:
@@ -70,4 +86,5 @@ def is_nil(element: etree._Element) -> bool:
 
 def own_attributes(element: etree._Element) -> dict[str, str]:
     """The attributes that carry data, which leaves out xsi: and xml: ones."""
+    _check_attributes(element)
     return {local_name(name): value for name, value in element.items() if not name.startswith("{http://www.w3.org/")}

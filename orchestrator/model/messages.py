@@ -10,6 +10,8 @@ from orchestrator.model.values import Value
 XML = "application/xml"
 JSON = "application/json"
 BODY_LIMIT = 4 * 1024 * 1024
+LARGEST_CARRIED = 16 * 1024 * 1024
+"""By RabbitMQ, as it is set by default."""
 
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
@@ -63,3 +65,8 @@ class TimerControl:
 class Firing:
     identifier: str
     due_at: datetime
+
+
+def apparent_type(body: bytes) -> str:
+    """For a body that a person gives without a content type."""
+    return JSON if body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else XML

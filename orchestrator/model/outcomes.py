@@ -46,3 +46,6 @@ class Outcome(Value, frozen=True):
     """A data action has left nothing behind to clean up."""
     is_final: bool = False
     """No retry policy applies: a person has decided, or the same values would fail again."""
+
+
+OUT_OF_TOUCH = Outcome(State.QUEUED, "its node had lost touch with the store")

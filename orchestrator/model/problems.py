@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
 
 class Refusal(Exception):
@@ -70,9 +69,10 @@ class Problems:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    by_folded = {each.casefold(): each for each in known}
-    close = get_close_matches(name[:100].casefold(), by_folded, n=1)
-    return by_folded[close[0]] if close else None
+    from rapidfuzz import fuzz, process
+
+    close = process.extractOne(name[:100], list(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=60)
+    return close[0] if close else None
 
 
 def hint(name: str, known: Iterable[str]) -> str:

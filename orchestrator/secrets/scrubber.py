@@ -5,10 +5,14 @@ import re
 from collections.abc import Iterator
 from html.entities import html5
 
+from orchestrator.model.problems import Refusal
+
 MASK = "***"
+LONGEST_SECRET = 32 * 1024
+"""Each character costs kilobytes of patterns."""
 _MOST_KEPT = 64
 # Text is scrubbed this far past a cut, so that no secret straddles it.
-_MARGIN = 32 * 1024
+_MARGIN = LONGEST_SECRET
 # A shorter secret turns up by chance in ids and in base64.
 DISTINCT_LENGTH = 8
 
@@ -18,6 +22,11 @@ for _name, _meant in html5.items():
         _ENTITIES.setdefault(_meant, []).append(_name)
 _CONTROL_LETTERS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BASE64_TWINS = {"+": "-", "/": "_"}
+
+
+def check_length(secret: str) -> None:
+    if len(secret) > LONGEST_SECRET:
+        raise Refusal(f"a secret may have at most {LONGEST_SECRET:,} characters")
 
 
 class Scrubber:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from orchestrator.model.problems import Refusal
+from orchestrator.secrets.scrubber import LONGEST_SECRET, check_length
 from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE, Wallet, configured_password
 
 Stamp = tuple[int, ...] | None
@@ -56,6 +56,7 @@ class Vault:
         try:
             if not (value := _fetch(secret)):
                 raise Refusal("it is empty")
+            check_length(value)
         except Refusal as refusal:
             raise Unreadable(f'the secret "{secret.name}" cannot be read: {refusal}') from None
         self._known[secret] = stamp, value
@@ -82,7 +83,8 @@ def _fetch(secret: Reference) -> str:
             return _as_text(os.environb[os.fsencode(secret.where)])
         case Keeper.FILE:
             try:
-                return _as_text(Path(secret.where).read_bytes())
+                with open(secret.where, "rb") as file:
+                    return _as_text(file.read(8 * LONGEST_SECRET))
             except OSError as error:
                 raise Refusal(f"{os.path.normpath(secret.where)}: {str(error.strerror).lower()}") from None
         case Keeper.WALLET:

@@ -25,6 +25,7 @@ from orchestrator.model.problems import counted
 from orchestrator.model.runs import State
 from orchestrator.model.tasks import Link
 
+_LONGEST_ID = 10_000
 _REQUEST_LIMIT = 100_000
 _BYTES_LIMIT = 256 * 1024 * 1024
 
@@ -97,7 +98,10 @@ def _messages(items: Iterable[Any]) -> Iterator[Message]:
         body = to_json(_plain({"Identifier": request.identifier, **request.fields}))
         if count > _REQUEST_LIMIT or (size := size + len(body)) > _BYTES_LIMIT:
             raise ValueError(f"a flow may yield {_REQUEST_LIMIT:,} Requests, of {_BYTES_LIMIT >> 20} MiB in all")
-        yield Message("", body, JSON, None if request.message_id is None else str(request.message_id))
+        message_id = None if request.message_id is None else str(request.message_id)
+        if len(message_id or "") > _LONGEST_ID:
+            raise ValueError(f"a Request's message_id may have {_LONGEST_ID:,} characters")
+        yield Message("", body, JSON, message_id)
 
 
 def _items(result: Any) -> Iterable[Any]:

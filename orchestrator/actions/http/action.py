@@ -60,9 +60,13 @@ class HttpAction:
         return self.call.server.lane
 
     @property
+    def calls(self) -> list[Call]:
+        later = self.tracking and self.tracking.call, self.cancel_call, self.lookup and self.lookup.call
+        return [self.call, *(call for call in later if call)]
+
+    @property
     def bindings(self) -> tuple[Binding, ...]:
-        calls = (self.call, self.tracking and self.tracking.call, self.cancel_call, self.lookup and self.lookup.call)
-        return tuple(binding for call in calls if call for binding in call.bindings)
+        return tuple(binding for call in self.calls for binding in call.bindings)
 
     @cached_property
     def _later_fields(self) -> list[Binding]:
@@ -155,7 +159,7 @@ class HttpAction:
         lookup = self.lookup
         exchange = await self._ask(lookup.call, job, tools)
         reply, refused = exchange.reply, exchange.objection
-        if reply and not refused and (job_id := lookup.job_id.text_in(reply)):
+        if reply and not refused and (job_id := _job_id_in(reply, lookup.job_id)):
             outcome = self._found(job_id)
         elif reply and not (refused and refused.trouble) and lookup.not_found and lookup.not_found.holds(reply):
             outcome = Outcome(State.QUEUED, "a lookup showed that it never arrived")
@@ -183,15 +187,14 @@ class HttpAction:
         return fit_to_keep(outcome, tools.sessions.of(call.server).scrubber)
 
     def _judge(self, reply: Reply) -> Outcome:
-        job_id = self.job_id.text_in(reply) if self.job_id else None
-        job_id = job_id if job_id and len(job_id) <= _LONGEST_JOB_ID else None
+        job_id = _job_id_in(reply, self.job_id)
         if verdict := self._verdict(reply):
             return verdict.but(job_id=job_id)
         if isinstance(self.settings, Webservice) and _WEB_PAGE.match(reply.body):
             return Outcome(State.UNKNOWN, f"{reply.status_line}, but the reply is a web page and not SOAP")
         if self.tracking and self.job_id and not job_id:
             lack = f"accepted with {reply.status_line}, but the reply has no job id at {self.job_id.expression}"
-            return Outcome(State.UNKNOWN, f"{lack}, so the job cannot be followed")
+            return Outcome(State.UNKNOWN, f"{lack}{_if_unreadable(reply, self.job_id)}, so the job cannot be followed")
         if self.tracking:
             return self._running(f"accepted with {reply.status_line}", job_id)
         if self.knows_the_end:
@@ -235,9 +238,20 @@ class HttpAction:
     def _success(self, reason: str, reply: Reply, job_id: str | None = None) -> Outcome:
         found = {name: selector.find(reply) for name, selector in self.outputs.items()}
         if lacking := [name for name, value in found.items() if value is None]:
-            reason += f"; the reply lacks the output {', '.join(lacking)}"
+            reason += (
+                f"; the reply lacks the output {', '.join(lacking)}{_if_unreadable(reply, self.outputs[lacking[0]])}"
+            )
         outputs = {name: value for name, value in found.items() if value is not None}
         return Outcome(State.SUCCEEDED, reason, job_id=job_id, outputs=outputs or None)
+
+
+def _job_id_in(reply: Reply, selector: Selector | None) -> str | None:
+    job_id = selector and selector.text_in(reply)
+    return job_id if job_id and len(job_id) <= _LONGEST_JOB_ID else None
+
+
+def _if_unreadable(reply: Reply, selector: Selector) -> str:
+    return "" if selector.can_read(reply) else f" (it is not {selector.part.upper()}, or is past a limit)"
 
 
 def _progress(tracking: Tracking, reply: Reply) -> str:

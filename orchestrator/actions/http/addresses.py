@@ -26,9 +26,12 @@ def origin_of(url: str) -> str:
         raise ValueError("the URL holds a user name or password, which would be stored and logged; use <auth> instead")
     if "{" in authority:
         raise ValueError("a {name} may stand in the path or the query of a URL, but not in its host; use a ${VARIABLE}")
+    if authority.endswith(":"):
+        raise ValueError("the URL has a colon but no port; give the port, or remove the colon")
     try:
         parsed = URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host and len(authority.split()) == 1:
+        host = (parsed.raw_host or "").encode("idna")
+        if parsed.scheme in ("http", "https") and host and len(authority.split()) == 1:
             return str(parsed.origin())
     except ValueError:
         pass

@@ -7,8 +7,11 @@ moment between connecting and writing, and cost more than all the rest of a run.
 import asyncio
 import os
 import re
+import socket
 import ssl
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from email.message import Message
@@ -19,9 +22,9 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
-from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, NotSent, Reply, Withheld
+from orchestrator.actions.http.exchange import REPLY_LIMIT, HttpRequest, NoAnswer, NotSent, Reply, Withheld
 
-REPLY_LIMIT = 16 * 1024 * 1024
+_HEADER_LIMIT, _MOST_HEADERS = 64 * 1024, 1000
 _ORIGIN = re.compile(r"(https?://[^/?]+)/?")
 _CONNECT_SECONDS = 10
 # Shorter than any server's own, since a close that races a send cannot be told from a lost reply.
@@ -63,33 +66,44 @@ class HttpClient:
     async def send(self, request: HttpRequest, route: Route, may_send: Callable[[], bool] = lambda: True) -> Reply:
         _, origin, path = _ORIGIN.split(request.url, maxsplit=1)
         destination = self._destination(request.method, origin, route)
-        seconds, connection, is_written = route.timeout.total_seconds(), None, False
+        seconds, connection, is_written, reply = route.timeout.total_seconds(), None, False, None
         # The texts of aiohttp's exceptions can hold the query and the headers, so they are not passed on.
         try:
             async with asyncio.timeout(seconds):
                 connection = await self._pool.connect(destination.pattern, [], destination.patience)
                 protocol = connection.protocol
                 assert protocol is not None
-                if not protocol.is_connected():
+                # Whatever the server has said unasked would be taken for the answer.
+                if not protocol.is_connected() or protocol.should_close:
                     raise protocol.exception() or ConnectionResetError
                 if not may_send():
                     raise Withheld
                 is_written = True
-                protocol.set_response_params(skip_payload=request.method == "HEAD", read_until_eof=True)
                 await _write(protocol, destination, path, request)
                 reply = await _read(protocol)
-            if connection.transport and not connection.transport.get_write_buffer_size():
+            # A refusal may come before the body has been read, whose rest would then pass for the next request.
+            is_read = reply.status < 300 or not request.body
+            if is_read and connection.transport and not connection.transport.get_write_buffer_size():
                 connection.release()
             return reply
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            if any(alert in str(error.__cause__ or error) for alert in _CERTIFICATE_ALERTS):
+            cause = error.__cause__ or error
+            if isinstance(cause, ssl.SSLError) and any(alert in str(cause) for alert in _CERTIFICATE_ALERTS):
                 raise NotSent("no connection: the server refused the client certificate, or wants one") from None
             raise (_after_writing(error, request, seconds) if is_written else _before_writing(error)) from None
         finally:
             if connection and connection.protocol is not None:
-                # A close would go on to deliver what is still in the buffer, long after the run has been judged.
+                if is_written and not reply:
+                    _forget_unsent(connection.transport)
                 connection.protocol.abort()
                 connection.close()
+
+
+def _forget_unsent(transport: asyncio.Transport | None) -> None:
+    """Or the kernel would go on to deliver the request, perhaps after a lookup has found that it never arrived."""
+    if own := transport and transport.get_extra_info("socket"):
+        with suppress(OSError):
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def _destination(method: str, origin: str, route: Route) -> _Destination:
@@ -110,6 +124,12 @@ def _destination(method: str, origin: str, route: Route) -> _Destination:
 
 
 async def _write(protocol: ResponseHandler, destination: _Destination, path: str, request: HttpRequest) -> None:
+    protocol.set_response_params(
+        skip_payload=request.method == "HEAD",
+        read_until_eof=True,
+        max_field_size=_HEADER_LIMIT,
+        max_headers=_MOST_HEADERS,
+    )
     headers = destination.pattern.headers.copy()
     headers.update(request.headers)
     if request.body is not None:
@@ -152,7 +172,7 @@ def _before_writing(error: Exception) -> NotSent:
     if isinstance(error, aiohttp.ClientConnectorError):
         to_proxy = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
         return NotSent(f"no connection{to_proxy}: {_cause(error)}")
-    return NotSent("no connection: it broke while it was being set up")
+    return NotSent("no connection: the server ended it before the request was written")
 
 
 def _cause(error: aiohttp.ClientConnectorError) -> str:
@@ -169,6 +189,8 @@ def _after_writing(error: Exception, request: HttpRequest, seconds: float) -> No
     if isinstance(error, TimeoutError):
         return NoAnswer(f"no complete answer within {seconds:g} s")
     if isinstance(error, HttpProcessingError):
-        return NoAnswer("the answer was not HTTP")
+        return NoAnswer(
+            f"the answer was not HTTP, or had over {_MOST_HEADERS:,} headers, or one over {_HEADER_LIMIT >> 10} KiB"
+        )
     hint = " (a server that wants a client certificate may do this)" if request.url.startswith("https") else ""
     return NoAnswer(f"the connection was lost before the answer was complete{hint}")

@@ -9,6 +9,7 @@ from orchestrator.actions.http.endpoint_settings import Endpoint, Tls
 from orchestrator.actions.http.servers import Certificates, Server
 from orchestrator.actions.http.settings import FollowUp, HttpSettings
 from orchestrator.actions.scope import Scope
+from orchestrator.config.elements import by_name
 from orchestrator.config.sources import beside
 from orchestrator.model.problems import Position, Refusal, hint
 
@@ -16,15 +17,11 @@ from orchestrator.model.problems import Position, Refusal, hint
 class Endpoints:
     def __init__(self, declared: Sequence[Endpoint], scope: Scope) -> None:
         self._problems = scope.problems
-        self._declared: dict[str, Endpoint] = {}
+        self._declared = by_name(declared, "endpoint", scope.problems)
         self.all: dict[str, Server] = {}
-        for endpoint in declared:
+        for endpoint in self._declared.values():
             is_url_reported = not endpoint.url and "url" in endpoint.written
-            if (first := self._declared.setdefault(endpoint.name, endpoint)) is not endpoint:
-                self._problems.error(
-                    endpoint.at, f'endpoint "{endpoint.name}" is already declared at {first.at}; rename one'
-                )
-            elif not is_url_reported and self.origin(endpoint.url, endpoint.position("url")):
+            if not is_url_reported and self.origin(endpoint.url, endpoint.position("url")):
                 self.all[endpoint.name] = self._server(endpoint, scope)
 
     def locate(self, call: HttpSettings | FollowUp, usual: Server | None = None) -> tuple[Server, str] | None:
@@ -52,8 +49,8 @@ class Endpoints:
     def adopt(self, actions: Iterable[object]) -> None:
         """For actions that are carried over from an earlier revision, with the endpoints that they imply."""
         for action in actions:
-            if isinstance(action, HttpAction):
-                self.all.setdefault(action.server.name, action.server)
+            for call in action.calls if isinstance(action, HttpAction) else ():
+                self.all.setdefault(call.server.name, call.server)
 
     def origin(self, url: str, at: Position) -> str | None:
         try:

@@ -1,20 +1,21 @@
 """One request, and its reply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from email.parser import BytesParser
-from functools import cached_property
 from json import JSONDecoder
-from typing import Any
+from typing import Any, cast
 
 from lxml import etree
 
 from orchestrator.actions.keeping import KEPT_LIMIT
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, is_deeper_than
 from orchestrator.model.markup import BadXml, local_name, parse_xml
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.secrets.scrubber import MASK
 
+REPLY_LIMIT = 16 * 1024 * 1024
 # Enough bytes for all that `fit_to_keep` looks at.
 _SHOWN_BYTES = 8 * KEPT_LIMIT
 _EXACT, _WITH_FLOATS = JSONDecoder(parse_float=Decimal), JSONDecoder()
@@ -55,6 +56,8 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes
     charset: str = "utf-8"
+    _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
+    """Not by `cached_property`, whose one lock for all replies would make the loop wait for a large one."""
 
     @property
     def status_line(self) -> str:
@@ -64,29 +67,39 @@ class Reply:
     def text(self) -> str:
         return self.body.decode(self.charset, "replace")
 
-    @cached_property
+    @property
     def json(self) -> Any:
         """With every digit of its numbers. None if it is not JSON."""
-        return self._parsed(_EXACT)
+        return self._json(_EXACT)
 
-    @cached_property
+    @property
     def json_to_compare(self) -> Any:
         """With numbers of the kind that JMESPath's literals are."""
-        return self._parsed(_WITH_FLOATS)
+        return self._json(_WITH_FLOATS)
 
-    def parse(self) -> None:
-        """Does now what the first query would do."""
-        _ = self.json_to_compare if self.body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[" else self.xml
-
-    def _parsed(self, decoder: JSONDecoder) -> Any:
-        try:
-            return decoder.decode(self.text.removeprefix("\ufeff"))
-        except (ValueError, ArithmeticError, RecursionError):
-            return None
-
-    @cached_property
+    @property
     def xml(self) -> etree._Element | None:
         """The document without its namespaces, so that an XPath needs no prefixes. None if it is not XML."""
+        if None not in self._parsed:
+            self._parsed[None] = self._xml()
+        return cast("etree._Element | None", self._parsed[None])
+
+    def parse(self) -> None:
+        """Does now what the first queries would do."""
+        is_json = self.body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{["
+        _ = (self.json, self.json_to_compare) if is_json else self.xml
+
+    def _json(self, decoder: JSONDecoder) -> Any:
+        if decoder not in self._parsed:
+            try:
+                found = decoder.decode(self.text.removeprefix("\ufeff"))
+            except (ValueError, ArithmeticError, RecursionError):
+                found = None
+            is_too_deep = len(self.body) > 2 * JSON_DEPTH_LIMIT and is_deeper_than(JSON_DEPTH_LIMIT, found)
+            self._parsed[decoder] = None if is_too_deep else found
+        return self._parsed[decoder]
+
+    def _xml(self) -> etree._Element | None:
         try:
             root = parse_xml(self._main_part(), self.charset if self.charset.lower() != "utf-8" else None)
         except BadXml:
@@ -97,9 +110,7 @@ class Reply:
                 if name.startswith("{"):
                     element.attrib.pop(name)
                     element.set(local_name(name), element.get(local_name(name), value))
-        if b"href=" in self.body:
-            _follow_references(root)
-        return root
+        return root if b"href=" not in self.body or _follow_references(root) else None
 
     def _main_part(self) -> bytes:
         """A server with MTOM switched on wraps every envelope in a MIME message."""
@@ -111,14 +122,21 @@ class Reply:
         return next((part for part in parts if isinstance(part, bytes)), b"")
 
 
-def _follow_references(root: etree._Element) -> None:
-    """SOAP encoding may put a value elsewhere in the body, and only point to it. A structure moves to its first use."""
+def _follow_references(root: etree._Element) -> bool:
+    """SOAP encoding may put a value elsewhere in the body, and only point to it. A structure moves to its first use.
+
+    Returns False if the copies would be larger than a reply may be.
+    """
+    room = REPLY_LIMIT
     targets = {f"#{each.get('id')}": each for each in root.iterfind("Body/*[@id]")}
     for element in root.findall(".//*[@href]"):
         target = targets.get(element.get("href", ""))
         if target is not None and target is not element and target not in element.iterancestors():
-            element.text = target.text
+            if (room := room - len(text := target.text or "")) < 0:
+                return False
+            element.text = text or None
             element.extend(list(target))
+    return True
 
 
 @dataclass(slots=True)

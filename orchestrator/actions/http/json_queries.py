@@ -11,6 +11,8 @@ from jmespath.visitor import TreeInterpreter
 
 from orchestrator.model.problems import hint
 
+_DEPTH_LIMIT = 128
+_TOO_DEEP = f"is nested or chained more than {_DEPTH_LIMIT} deep"
 _CHAINS = ("subexpression", "index_expression", "pipe")
 _PROJECTIONS = ("projection", "filter_projection", "flatten")
 
@@ -18,6 +20,8 @@ _PROJECTIONS = ("projection", "filter_projection", "flatten")
 def compile_query(expression: str) -> Callable[[Any], Any]:
     try:
         compiled = jmespath.compile(expression)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
     except JMESPathError:
         examples = "job.id, state == 'DONE' or code == `8`"
         raise ValueError(f"is not a JMESPath expression such as {examples}") from None
@@ -34,11 +38,13 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
     return search
 
 
-def _nodes(node: Any) -> Iterator[Any]:
+def _nodes(node: Any, depth: int = 0) -> Iterator[Any]:
+    if depth > _DEPTH_LIMIT:
+        raise ValueError(_TOO_DEEP)
     if isinstance(node, dict):
         yield node
         for child in node["children"]:
-            yield from _nodes(child)
+            yield from _nodes(child, depth + 1)
 
 
 def _check(node: Any) -> None:

@@ -8,7 +8,7 @@ from orchestrator.actions.http.exchange import Exchange, Reply
 from orchestrator.actions.http.servers import Credential
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import State
-from orchestrator.secrets.scrubber import DISTINCT_LENGTH
+from orchestrator.secrets.scrubber import DISTINCT_LENGTH, LONGEST_SECRET
 
 # A token is renewed before it can expire on its way to the server.
 _USED_PART = 0.9
@@ -45,6 +45,9 @@ def login_from(exchange: Exchange, signer: Credential, made_with: list[str], beg
     if not (token if signer.token else cookies):
         lack = f"nothing at {signer.token.expression}" if signer.token else "no cookie; add a <token>"
         raise LoginFailed(Outcome(State.QUEUED, f"its reply has {lack}", trouble=Trouble.UNAUTHORISED))
+    if len(token or "") + sum(map(len, cookies.values())) > LONGEST_SECRET:
+        too_long = f"its token and cookies have more than {LONGEST_SECRET:,} characters"
+        raise LoginFailed(Outcome(State.QUEUED, too_long, trouble=Trouble.UNAUTHORISED))
     headers = header_for(signer.settings, token) if token else {}
     if cookies and signer.settings.type is Scheme.LOGIN:
         headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())

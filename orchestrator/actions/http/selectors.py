@@ -29,7 +29,7 @@ class Part(StrEnum):
 def _pattern(written: str) -> re.Pattern[str]:
     try:
         return re.compile(written)
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
 
 

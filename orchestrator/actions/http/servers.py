@@ -108,7 +108,7 @@ class Server:
 
     @property
     def probe_url(self) -> str:
-        return str(URL(under(self.settings.url, self.settings.probe)))
+        return str(URL(under(self.settings.url, self.settings.probe)).with_fragment(None))
 
     @property
     def has_token(self) -> bool:

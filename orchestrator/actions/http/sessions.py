@@ -17,7 +17,7 @@ from orchestrator.actions.http.verdicts import objection
 from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.actions.parameters import Unmappable
 from orchestrator.model.clock import Clock
-from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome, Trouble
 from orchestrator.model.runs import Job, State
 from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
@@ -131,7 +131,7 @@ class Session:
         try:
             reply = await self._http.send(request, self._route(), job.may_send)
         except Withheld:
-            return Exchange(objection=Outcome(State.QUEUED, "its node had lost touch with the store"))
+            return Exchange(objection=OUT_OF_TOUCH)
         except NotSent as error:
             trouble = Trouble.UNAUTHORISED if error.is_unauthorised else Trouble.UNAVAILABLE
             return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))

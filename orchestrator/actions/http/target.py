@@ -10,7 +10,6 @@ from orchestrator.actions.conversions import As
 from orchestrator.actions.http.addresses import origin_of
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.scope import Scope
-from orchestrator.model.fields import as_text, to_json
 from orchestrator.model.problems import Position, hint, quoted
 from orchestrator.model.runs import Job
 
@@ -62,7 +61,7 @@ def form_encoded(bindings: Sequence[Binding], job: Job) -> str:
         value = binding.read(job)
         for item in value if isinstance(value, list) and binding.wanted is not As.JSON else [value]:
             if item is not None:
-                pairs.append(f"{quote(binding.name, safe='')}={quote(_single(binding, item), safe='')}")
+                pairs.append(f"{quote(binding.name, safe='')}={quote(binding.one_text(item), safe='')}")
     return "&".join(pairs)
 
 
@@ -95,7 +94,7 @@ def _from_context(name: str, at: Position, scope: Scope) -> Binding:
 
 
 def _filler(binding: Binding, scope: Scope, *, in_query: bool) -> Callable[[Job], str]:
-    encode = _single if in_query else _segment
+    encode = Binding.one_text if in_query else _segment
     if binding.source is None:
         _check_constant(binding, encode, scope)
     return lambda job: quote(encode(binding, binding.read(job)), safe="")
@@ -108,23 +107,15 @@ def _check_constant(binding: Binding, encode: Callable[[Binding, Any], str], sco
         scope.problems.error(binding.at, str(refusal))
 
 
-def _single(binding: Binding, value: Any) -> str:
-    if binding.wanted is As.JSON:
-        return to_json(value).decode()
-    if value is None or isinstance(value, list):
-        raise binding.refusal(f"the {binding.place} takes one value, but the field is {'repeated' if value else 'nil'}")
-    return str(as_text(value))
-
-
 def _segment(binding: Binding, value: Any) -> str:
-    text = _single(binding, value)
+    text = binding.one_text(value)
     if text in ("", ".", ".."):
         raise binding.refusal(f'"{text}" cannot be carried in a path: the server would read it as another address')
     return text
 
 
 def _header_value(binding: Binding, value: Any) -> str:
-    text = _single(binding, value)
+    text = binding.one_text(value)
     if not (text.isascii() and text.isprintable()):
         raise binding.refusal("the value cannot be carried in a header, which takes one line of ASCII")
     return text

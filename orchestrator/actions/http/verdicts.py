@@ -25,7 +25,8 @@ def objection(reply: Reply, fault: str | None, endpoint: Endpoint) -> Outcome | 
     if status in (408, 429) or (status == 503 and "Retry-After" in reply.headers):
         return Outcome(State.QUEUED, said, trouble=Trouble.UNAVAILABLE, retry_after=_retry_after(reply))
     if 300 <= status < 400:
-        return Outcome(State.FAILED, f"{said}; redirects are not followed, so correct the URL")
+        # Some servers answer so once they have taken the job, so no retry policy may send it again.
+        return Outcome(State.FAILED, f"{said}; redirects are not followed, so correct the URL", is_final=True)
     if 400 <= status <= 501:
         return Outcome(State.FAILED, said)
     return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", trouble=Trouble.SILENT)

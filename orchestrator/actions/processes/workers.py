@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from orchestrator.model import tasks
 from orchestrator.model.messages import Message
-from orchestrator.model.outcomes import Outcome
+from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
 from orchestrator.model.runs import State, Thread
 from orchestrator.secrets.scrubber import Scrubber
 from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE
@@ -34,6 +34,7 @@ class Order:
     run_id: int | None = None
     note: Callable[[Thread], Awaitable[bool]] | None = None
     """False means that the attempt is no longer this node's, and must go no further."""
+    may_send: Callable[[], bool] = lambda: True
 
 
 class _Transcript:
@@ -77,6 +78,9 @@ class Workers:
             process = self._take_idle(order.kinship) or await _start()
         except OSError as error:
             return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
+        if not order.may_send():
+            self._retire(process)
+            return OUT_OF_TOUCH
         self._busy[process] = order.run_id
         log = _Transcript()
         assert process.stderr

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from lxml import etree
@@ -13,9 +14,11 @@ from orchestrator.actions.paths import Path, show_path
 from orchestrator.actions.soap.arguments import XSI_TYPE
 from orchestrator.actions.soap.particles import TEXT, array_item, children_of, lacking
 from orchestrator.actions.soap.wsdl import Wsdl
+from orchestrator.model.problems import Refusal
 from orchestrator.model.xml_text import escape_text
 
 _DEEPEST_OPTIONAL = 4
+_MOST_PATHS = 50_000
 _MOST_OPTIONAL = 300
 
 
@@ -79,12 +82,18 @@ class _Walk:
 def entries_of(wsdl: Wsdl, key: tuple[str, str, str]) -> tuple[list[Entry], list[Entry]]:
     """Those of the body, and those of the SOAP headers."""
     walk, message = _Walk(wsdl, key), wsdl.operation(key).described.input
-    headers = list(walk.children(message.header.type, (), False, set()))
+    headers = _listed(walk.children(message.header.type, (), False, set()))
     if message.body is None:
         return [], headers
     if isinstance(message.body.type, xsd.ComplexType):
-        return list(walk.children(message.body.type, (), True, set())), headers
-    return list(walk.element(message.body, (), True, set())), headers
+        return _listed(walk.children(message.body.type, (), True, set())), headers
+    return _listed(walk.element(message.body, (), True, set())), headers
+
+
+def _listed(entries: Iterator[Entry]) -> list[Entry]:
+    if len(found := list(islice(entries, _MOST_PATHS + 1))) > _MOST_PATHS:
+        raise Refusal(f"the operation has more than {_MOST_PATHS:,} paths; write those that you need by hand")
+    return found
 
 
 def scaffold(wsdl: Wsdl, location: str, key: tuple[str, str, str], url: str | None) -> str:
