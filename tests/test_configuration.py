@@ -189,3 +189,22 @@ def test_the_xsd_takes_the_example_and_refuses_an_unknown_element():
     schema = etree.XMLSchema(file=REPOSITORY / "schemas" / "orchestration.xsd")
     schema.assertValid(etree.parse(REPOSITORY / "config" / "orchestration.xml"))
     assert not schema.validate(etree.XML(CLEAN.replace("scheduled_time", "time").encode()))
+
+
+@pytest.mark.parametrize(
+    ("part", "said"),
+    [
+        (orchestration("JOB", rest(url="http://jobs.example.com:/jobs/run")), "a colon but no port"),
+        (orchestration("JOB", rest(url="http://jobs..example.com/run")), "is not a URL"),
+        (endpoint('<auth type="api_key" secret="key" prefix="a&#10;b"/>') + '<Secret name="key"/>', "the prefix"),
+        (
+            (
+                '<Secret name="key" env="KEY"/><Instance name="A" product="P">'
+                '<Variable name="V" env="KEY">x</Variable></Instance>'
+            ),
+            "KEY is a secret",
+        ),
+    ],
+)
+def test_what_would_send_a_job_astray_or_store_a_secret_is_an_error(local, part, said):
+    assert said in local.problems(part)[0]

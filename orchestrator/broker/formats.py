@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from lxml import etree
 
 from orchestrator.broker.timer_control import read_control
-from orchestrator.model.fields import Fields, to_json
+from orchestrator.model.fields import Fields, is_deeper_than, to_json
 from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
 from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message, TimerControl
 from orchestrator.model.problems import Refusal, nearest, quoted
@@ -113,12 +113,13 @@ def _value(element: etree._Element, depth: int) -> Any:
 def json_fields(body: bytes) -> Fields:
     try:
         fields = json.loads(body, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
-        _check_depth(fields, 1)
+        if is_deeper_than(DEPTH_LIMIT, fields):
+            raise Refusal(_TOO_DEEP)
         to_json(fields)  # Half a surrogate pair is legal JSON, but no text.
     except RecursionError:
         raise Refusal(_TOO_DEEP) from None
     except (ValueError, ArithmeticError) as error:
-        raise Refusal(f"not valid JSON: {error}") from None
+        raise Refusal(f"not valid JSON: {str(error).partition('; use sys.')[0]}") from None
     if not isinstance(fields, dict):
         raise Refusal('a JSON Request is an object, such as {"Identifier": "WTIMER"}')
     return fields
@@ -135,11 +136,3 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> Fields:
             raise Refusal(f"the JSON name {quoted(name)} occurs twice; use a list for several values")
         fields[name] = value
     return fields
-
-
-def _check_depth(value: Any, depth: int) -> None:
-    if isinstance(value, dict | list):
-        if depth > DEPTH_LIMIT:
-            raise Refusal(_TOO_DEEP)
-        for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, depth + 1)

@@ -2,7 +2,9 @@
 
 import glob
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 from lxml import etree
 
@@ -44,11 +46,12 @@ def load_document(sources: Sources, problems: Problems) -> Document | None:
         problems.error(root.at, f"the root element is <{root.name}>; it must be <{ROOT}>")
         return None
     seen = {os.path.normpath(sources.root)}
+    variables_among = lru_cache(1)(lambda _count: Variables.declared_in(root.named("Variable"), sources, problems))
     # The list grows as files are read, so the includes of included files are reached too.
     for node in root.children:
         if node.name != "Include":
             continue
-        for path in _included_paths(node, root, sources, problems):
+        for path in _included_paths(node, partial(variables_among, len(root.children)), sources, problems):
             if os.path.normpath(path) not in seen:
                 seen.add(os.path.normpath(path))
                 if included := _read(path, node.at, sources, parts, problems):
@@ -83,11 +86,13 @@ def _part(element: etree._Element, file: str) -> Part:
     return Part(file, element.sourceline or 1, etree.tostring(element, with_tail=False), element)
 
 
-def _included_paths(include: Node, root: Node, sources: Sources, problems: Problems) -> list[str]:
+def _included_paths(
+    include: Node, variables: Callable[[], Variables], sources: Sources, problems: Problems
+) -> list[str]:
     try:
         path = include.text
         if "${" in path:
-            path = Variables.declared_in(root.named("Variable"), sources, problems).expand(path)
+            path = variables().expand(path)
     except Refusal as refusal:
         problems.error(include.at, str(refusal))
         return []

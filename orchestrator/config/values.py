@@ -121,6 +121,8 @@ def offset(text: str) -> Offset:
     if months % 1 or dates.tdelta.seconds or months > 1200 or dates.tdelta > _CENTURY:
         raise ValueError("must count whole days and months, up to a century")
     elapsed = _iso_duration(f"PT{on_clock}") if on_clock else timedelta()
+    if elapsed > _CENTURY:
+        raise ValueError("must be at most a century")
     return Offset(sign * int(months), sign * dates.tdelta.days, sign * elapsed)
 
 

@@ -9,15 +9,18 @@ from orchestrator.model.problems import Problems, Refusal, hint
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)(\}?)")
 _LENGTH_LIMIT = 1024 * 1024
+_TOTAL_LIMIT = 128 * _LENGTH_LIMIT
 _DEPTH_LIMIT = 32
 
 
 class Variables:
-    def __init__(self, written: Mapping[str, str], final: Mapping[str, str]) -> None:
+    def __init__(self, written: Mapping[str, str], final: Mapping[str, str], first: "Variables | None" = None) -> None:
         """Written values may refer to other variables. Final ones are taken as they are."""
         self._written = written
         self._given = final
         self._final = dict(final)
+        self._first = first or self
+        self._total = 0
 
     def __repr__(self) -> str:
         return repr((self._written, self._final))
@@ -40,7 +43,7 @@ class Variables:
 
     def overlaid(self, values: Mapping[str, str]) -> "Variables":
         """With an instance's own, which those that refer to them then use too."""
-        return Variables(self._written, {**self._given, **values})
+        return Variables(self._written, {**self._given, **values}, self._first)
 
     def expand_tree(self, node: Node, problems: Problems) -> None:
         try:
@@ -67,6 +70,9 @@ class Variables:
             value = self._value(reference[1].strip(), within)
             if (length := length + len(value)) > _LENGTH_LIMIT:
                 raise Refusal("the variables in this value expand to more than a million characters")
+            self._first._total += len(value)
+            if self._first._total > _TOTAL_LIMIT:
+                raise Refusal("the configuration's variables expand to more than 128 million characters in all")
             return value
 
         return _REFERENCE.sub(replacement, text)

@@ -10,6 +10,10 @@ _ABOUT_NOTHING_NAMED = (Alarm.REJECTED, Alarm.CONFIG_ERROR, Alarm.NODE_DEAD)
 
 def check_alerts(revision: Revision, problems: Problems) -> None:
     everyone, seen = revision.orchestrations, set()
+    is_asked = any(alert.about for alert in revision.root.alerts)
+    known = (
+        {*everyone, *revision.endpoints, *(tag for each in everyone.values() for tag in each.tags)} if is_asked else ()
+    )
     for alert in revision.root.alerts:
         if alert.name in seen:
             problems.error(alert.at, "this alert is already declared; remove one")
@@ -28,11 +32,6 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
             check_fields(compiled.main_action, "an alert", ALERT_FIELDS, "", problems)
         if compiled and not compiled.settings.enabled:
             problems.warn(alert.at, f'"{alert.starts}" is disabled, so these alerts will wait')
-        known = (
-            {*everyone, *revision.endpoints, *(tag for each in everyone.values() for tag in each.tags)}
-            if alert.about
-            else ()
-        )
         for name in (each for each in alert.about if each not in known):
             problems.error(
                 alert.at, f'for names "{name}", which is no orchestration, tag or endpoint{hint(name, known)}'

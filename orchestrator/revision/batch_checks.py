@@ -66,6 +66,9 @@ def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revisio
     for job in flow.jobs:
         compiled = compiled_for(job)
         reads = compiled.fields_of_request if compiled else []
+        before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]
+        outputs = {each.settings.name: found.output_names for each in before if (found := compiled_for(each))}
+        given = Counter(name for names in outputs.values() for name in names)
         for binding in reads:
             path = binding.field
             if not path or path[0] in ("JobName", "Identifier"):
@@ -75,9 +78,7 @@ def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revisio
                 if job.settings.arguments is None and not binding.has_default:
                     problems.warn(job.settings.at, f"{lack}, so this job fails unless its request has jobParams")
                 continue
-            before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]
-            outputs = {each.settings.name: found.output_names for each in before if (found := compiled_for(each))}
-            givers = Counter(name for names in outputs.values() for name in names)[str(path[0])]
+            givers = given[str(path[0])]
             if givers > 1:
                 giver = next(name for name, names in outputs.items() if path[0] in names)
                 problems.error(job.settings.at, f"{lack}, which several jobs before it give; read {giver}/{path[0]}")

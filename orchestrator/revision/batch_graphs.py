@@ -24,6 +24,8 @@ class _Planner:
         self._problems = problems
         self._hints = 0
         self._job_paths: dict[str, dict[str, None]] = {}
+        self._under: dict[tuple[str, str], dict[str, None]] = {}
+        """The paths of jobs, by a batch, cycle or flow that they are in, and their name."""
         self._startable: dict[str, str] = {}
         for batch in batches.values():
             for cycle in batch.cycles:
@@ -34,7 +36,9 @@ class _Planner:
                 for flow in (*cycle.flows, *cycle.processes):
                     self._startable[f"{path}/{flow.name}"] = f"{path}/{flow.name}"
                     for job in flow.jobs:
-                        self._job_paths.setdefault(job.name, {})[f"{path}/{flow.name}/{job.name}"] = None
+                        self._job_paths.setdefault(job.name, {})[whole := f"{path}/{flow.name}/{job.name}"] = None
+                        for part in (batch.name, cycle.name, flow.name):
+                            self._under.setdefault((part, job.name), {})[whole] = None
 
     def batch(self, batch: Batch, zone: ZoneInfo) -> BatchPlan:
         if not batch.cycles and "cycles" not in batch.written:
@@ -89,14 +93,15 @@ class _Planner:
     def _find(self, written: str, batch: Batch, job: BatchJob) -> str | None:
         first, name = written.partition("/")[0], written.rpartition("/")[2]
         within = first if "/" in written and first in self.batches else batch.name
-        anywhere = list(self._job_paths.get(name, ()))
-        found = [path for path in paths_named(written, anywhere) if path.startswith(f"{within}/")]
+        nearest = self._under.get((written.split("/")[-2].strip() if "/" in written else within, name), ())
+        found = [path for path in paths_named(written, nearest) if path.startswith(f"{within}/")]
         if len(found) == 1:
             return found[0]
         if found:
             self._problems.error(job.at, f'after names "{written}", which is in several flows; write as in {found[0]}')
         else:
-            fix = f'; did you mean "{anywhere[0]}"?' if anywhere else self._hint(name, self._job_paths)
+            anywhere = next(iter(self._job_paths.get(name, ())), None)
+            fix = f'; did you mean "{anywhere}"?' if anywhere else self._hint(name, self._job_paths)
             self._problems.error(job.at, f'after names "{written}", which is no job of {within}{fix}')
         return None
 

@@ -8,11 +8,9 @@ from zoneinfo import ZoneInfo
 from orchestrator.actions.parameters import Parameters
 from orchestrator.config.elements import Element, attribute, child, children
 from orchestrator.config.values import DATE, NAME, NAMES, TEXT, TRUTH, WEEKDAYS, ZONE, one_of, whole_number
-from orchestrator.model.batches import CycleKind
+from orchestrator.model.batches import LARGEST_THROTTLE, CycleKind
 from orchestrator.revision.retry_settings import Retry
 from orchestrator.revision.schedule_settings import Scheduler
-
-LARGEST_THROTTLE = 1_000_000
 
 
 class ForDay(StrEnum):

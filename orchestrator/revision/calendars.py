@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from orchestrator.config.elements import by_name
 from orchestrator.model.problems import Problems, hint
 from orchestrator.revision.schedule_settings import Calendar, HolidaySource
 from orchestrator.schedule.calendars import BusinessDays, Holidays
@@ -9,9 +10,7 @@ from orchestrator.schedule.calendars import BusinessDays, Holidays
 
 def compile_calendars(declared: Sequence[Calendar], problems: Problems) -> dict[str, BusinessDays]:
     calendars: dict[str, BusinessDays] = {}
-    for calendar in declared:
-        if calendar.name in calendars:
-            problems.error(calendar.at, f'calendar "{calendar.name}" is already declared; rename one')
+    for calendar in by_name(declared, "calendar", problems).values():
         sources = tuple(found for each in calendar.holidays if (found := _holidays(each, problems)))
         weekend = calendar.weekend
         if weekend is None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -15,7 +16,7 @@ from orchestrator.actions.paths import show_path
 from orchestrator.actions.scope import Scope
 from orchestrator.config.sources import Sources, beside
 from orchestrator.model.fields import as_text
-from orchestrator.model.markup import NIL, BadXml, local_name, parse_xml
+from orchestrator.model.markup import ATTRIBUTE_LIMIT, NIL, BadXml, local_name, parse_xml
 from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.problems import Position, Problems, Refusal, hint
 
@@ -51,12 +52,19 @@ class RequestSchema:
             _fill(document, self._root, as_text(fields))
         except (ValueError, TypeError) as error:
             raise Refusal(f"the Request does not fit {self.name}: {error}") from None
-        if self._validator.validate(document):
-            return
-        complaints = [entry.message for entry in list(self._validator.error_log)[:3]]
+        complaints = self._complaints_about(document)
         # Putting fields in order breaks up a group that repeats, which the message itself may have right.
-        if not (message and not message.is_json and self._validator.validate(parse_xml(message.body))):
-            raise Refusal(f"the Request does not fit {self.name}: {' '.join(complaints)[:1000]}")
+        if complaints and (not message or message.is_json or self._complaints_about(parse_xml(message.body))):
+            raise Refusal(f"the Request does not fit {self.name}: {complaints}")
+
+    def _complaints_about(self, document: etree._Element) -> str:
+        """While it is parsed, since for a finished tree lxml works out each error's path, in quadratic time."""
+        parser = etree.XMLParser(schema=self._validator)
+        try:
+            etree.fromstring(etree.tostring(document), parser)
+        except etree.XMLSyntaxError as error:
+            return " ".join(entry.message for entry in islice(parser.error_log, 3))[:1000] or error.msg
+        return ""
 
     def required_fields(self) -> list[str]:
         needed = (name for name, child in _children(self._root).items() if self._root.type.overall_min_occurs(child))
@@ -187,6 +195,8 @@ def _fill(element: etree._Element, declared: Any, value: Any) -> None:
         if name == "#text":
             element.text = value[name]
         elif name.startswith("@"):
+            if len(element.attrib) == ATTRIBUTE_LIMIT:
+                raise ValueError(f"a field has more than {ATTRIBUTE_LIMIT:,} attributes")
             element.set(attributes[name].name if name in attributes else name[1:], value[name])
         else:
             child = children.get(name)

@@ -123,7 +123,7 @@ class Compiled:
 
     @cached_property
     def followers(self) -> list[str]:
-        return list(dict.fromkeys(name for then in self.settings.then for name in then.replace(",", " ").split()))
+        return list(dict.fromkeys(name for then in self.settings.then for name in listed(then)))
 
     def followers_of(self, step: Step) -> tuple[str, ...]:
         is_last = self.followers and step is self._step(Step.AFTER, Step.ACTION, Step.FLOW)

@@ -3,6 +3,7 @@
 import os
 
 from orchestrator.config.documents import load_document
+from orchestrator.config.elements import by_name
 from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Sources, beside
@@ -17,10 +18,9 @@ def wallet_path(root: Root, sources: Sources) -> str:
 
 def secret_references(root: Root, sources: Sources, problems: Problems) -> dict[str, Reference]:
     references: dict[str, Reference] = {}
-    stored = {variable.env: variable for variable in root.variables if variable.env}
-    for secret in root.secrets:
-        if secret.name in references:
-            problems.error(secret.at, f'secret "{secret.name}" is already declared; remove one')
+    variables = *root.variables, *(each for instance in root.instances for each in instance.variables)
+    stored = {variable.env: variable for variable in variables if variable.env}
+    for secret in by_name(root.secrets, "secret", problems).values():
         if secret.env and secret.file:
             problems.error(secret.at, f'secret "{secret.name}" has both env and file; keep one')
         if secret.env in stored:

@@ -22,6 +22,7 @@ from orchestrator.config.values import (
     TRUTH,
     WORDS,
     ZONE,
+    listed,
     one_of,
     whole_number,
 )
@@ -93,7 +94,7 @@ class Orchestration(Element):
 
     @property
     def former_names(self) -> list[str]:
-        return self.name.was.replace(",", " ").split()
+        return list(listed(self.name.was))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from orchestrator.actions.action import Action
 from orchestrator.actions.context_values import OF_SLICE
 from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
+from orchestrator.config.elements import by_name
 from orchestrator.model.problems import Problems, hint
 from orchestrator.model.runs import Step
 from orchestrator.revision.calendars import compile_calendars
@@ -33,10 +34,8 @@ class Schedules:
     ) -> None:
         self._problems = problems
         self._calendars = compile_calendars(calendars, problems)
-        self._named: dict[str, NamedSchedule] = {}
+        self._named = by_name(named, "schedule", problems)
         for each in named:
-            if self._named.setdefault(each.name, each) is not each:
-                problems.error(each.at, f'schedule "{each.name}" is already declared; rename one')
             if each.written.keys() & _KINDS:
                 self._schedule(each, each.timezone or zone)
 

@@ -21,7 +21,7 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
     "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
+    "@weekly": "0 0 * * SUN",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
@@ -128,7 +128,7 @@ def _fields(expression: str, dialect: Dialect) -> list[str]:
     if expression.startswith("@"):
         if expression.lower() not in _MACROS:
             raise ValueError(f"is not a supported macro{hint(expression, _MACROS)}")
-        return ["0", *_MACROS[expression.lower()].replace("* * 0", "* * SUN").split(), "*"]
+        return ["0", *_MACROS[expression.lower()].split(), "*"]
     if "TZ=" in expression.upper():
         raise ValueError("names a zone, which is not supported here; use <timezone>")
     fields = expression.upper().split()
@@ -142,7 +142,7 @@ def _fields(expression: str, dialect: Dialect) -> list[str]:
         raise ValueError(f"has {len(fields)} fields; Quartz has six with the seconds first, or seven with the year")
     if fields[3] not in "*?" and fields[5] not in "*?":
         raise ValueError("gives both a day of the month and a weekday, which Quartz does not support; make one ?")
-    fields[3], fields[5] = (text.replace("?", "*") if text == "?" else text for text in (fields[3], fields[5]))
+    fields[3], fields[5] = ("*" if text == "?" else text for text in (fields[3], fields[5]))
     return [*fields, "*"][:7]
 
 

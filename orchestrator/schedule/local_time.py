@@ -24,6 +24,10 @@ def day_at(seconds: int, zone: tzinfo) -> date:
     return datetime.fromtimestamp(seconds, zone).date()
 
 
+def wall_time(instant: datetime, zone: tzinfo | None) -> str:
+    return f"{instant.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+
+
 def second_of_day(at: time) -> int:
     return at.hour * 3600 + at.minute * 60 + at.second
 

@@ -1,0 +1,107 @@
+"""Past its limit of size or nesting, an input gets a clear refusal. Files to import are in test_imports.py."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.site import endpoint, orchestration, parameter, request, rest
+from tests.support.waiting import until
+
+CROWDED = "<X " + " ".join(f"a{number}=''" for number in range(1001)) + "/>"
+REFERENCE = '<v href="#t"/>'
+NUMBERS = """<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="Request"><complexType><sequence>
+<element name="N" type="int" maxOccurs="unbounded"/></sequence></complexType></element></schema>"""
+
+
+def nested(depth):
+    return "[" * depth + "]" * depth
+
+
+def selecting(expression, attributes=""):
+    return orchestration("JOB", rest(more=f"<job_id {attributes}>{expression}</job_id>"))
+
+
+def test_a_message_past_a_limit_is_rejected_and_the_next_one_runs(local):
+    local.put("numbers.xsd", NUMBERS)
+    local.serve(
+        orchestration("JOB", rest()), orchestration("TYPED", "<request_schema>numbers.xsd</request_schema>", rest())
+    )
+    local.send(
+        request(Y=CROWDED),
+        request(Y="<a>" * 300 + "</a>" * 300),
+        request("TYPED", N="x</N><N>" * 200_000),
+    )
+    as_json = [
+        json.dumps({"Identifier": "TYPED", "N": {f"@a{number}": "" for number in range(1001)}}),
+        f'{{"Identifier": "JOB", "N": {"9" * 5000}}}',
+    ]
+    local.send(*map(str.encode, as_json), content_type="application/json")
+    local.send(request())
+    reasons = [each["reason"] for each in local.rejected(5)]
+    said = ["1,000 attributes", "Excessive depth", "not a valid value", "1,000 attributes", "4300 digits"]
+    assert [words in reason for words, reason in zip(said, reasons, strict=True)] == [True] * 5, reasons
+    assert not any("XML_PARSE_HUGE" in reason or "sys." in reason for reason in reasons)
+    assert local.ended()[0]["state"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "said"),
+    [
+        ("v", lambda: f'{{"v": {nested(127)}}}', None),
+        ("v", lambda: f'{{"v": {nested(128)}}}', "past a limit"),
+        ("v", lambda: json.dumps({"v": "x" * (4 << 20)}), "larger than 4 MiB"),
+        ("//v", lambda: f"<r><v>1</v>{CROWDED}</r>", "past a limit"),
+        (
+            "//v",
+            lambda: f"<E><Body>{REFERENCE * 2000}<t id='t'>{'x' * 10_000}</t></Body></E>",
+            "past a limit",
+        ),
+    ],
+)
+def test_a_reply_past_a_limit_gives_no_output_and_leaves_the_history_readable(local, server, path, reply, said):
+    server.answer = lambda _: web.Response(text=reply())
+    local.serve(orchestration("JOB", rest(more=f'<output name="V">{path}</output>')))
+    local.send(request())
+    [run] = local.ended()
+    assert (run["state"], bool(run["outputs"])) == ("succeeded", not said)
+    assert (said or "") in run["reason"]
+
+
+def test_a_field_that_is_json_nested_too_deeply_fails_its_run(local):
+    local.write(orchestration("JOB", rest(parameter("n", "N", "dynamic", as_="json"))))
+    assert "128 deep" in local.cli("preview", "JOB", f"N={nested(129)}", exit_code=1).stderr
+
+
+def test_a_secret_that_is_too_long_is_not_read(local):
+    local.put("key", "x" * 40_000)
+    local.serve('<Secret name="key" file="key"/>', orchestration("JOB", rest(parameter("key", "key", "secret"))))
+    local.send(request())
+    until(lambda: local.count("state = 'queued' AND reason LIKE '%at most 32,768 characters%'"))
+
+
+def test_a_file_that_no_broker_carries_is_not_read_to_its_end(local):
+    local.write(orchestration("JOB", rest()))
+    assert "past 16 MiB" in local.cli("preview", "JOB", "--request", "/dev/zero", exit_code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("part", "said"),
+    [
+        (lambda: selecting("(" * 1000 + "a" + ")" * 1000), "128 deep"),
+        (lambda: selecting("||".join("a" * 600)), "128 deep"),
+        (lambda: selecting("a", 'pattern="a{99999999999999999999}"'), "not a regular expression"),
+        (lambda: selecting("a", f'pattern="{"(" * 1000}{")" * 1000}"'), "not a regular expression"),
+        (lambda: orchestration("JOB", rest(parameter("a", "due_at", "context", offset="PT999999999H"))), "a century"),
+        (lambda: endpoint(CROWDED), "1,000 attributes"),
+        (
+            lambda: (
+                f'<Variable name="a">{"x" * 1000}</Variable><Variable name="b">{"${a}" * 1000}</Variable>'
+                + "".join(f'<Variable name="v{number}">${{b}}</Variable>' for number in range(200))
+            ),
+            "128 million characters",
+        ),
+    ],
+)
+def test_a_configuration_past_a_limit_is_an_error(local, part, said):
+    assert said in local.problems(part())[0]
