@@ -6,7 +6,8 @@ from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import State
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
-from tests.support.site import orchestration, parameter, rest
+from tests.support.site import REQUESTS, orchestration, parameter, request, rest
+from tests.support.warehouse import sql
 
 DIAMOND = job("A"), job("B"), job("C", "A B"), job("D", "C")
 
@@ -240,3 +241,57 @@ def test_callbacks_go_in_order_as_their_mode_says(desk, floor, mode, expected):
     assert [f"{each['activityName']} {each['status']}" for each in sent] == expected
     assert all(each["callerId"] == "ops" for each in sent)
     assert overview(desk)["flows"][0]["status"] == "COMPLETED"
+
+
+def test_a_cycle_that_is_cancelled_with_its_queued_jobs_leaves_them_pending(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), job("B", "A"))))
+    desk.cli("batch", "start", "RSP")
+    desk.cli("cancel", 1, 2)
+    assert statuses(desk) == {"A": "Pending", "B": "Pending"}
+
+
+def test_a_data_job_that_is_being_retried_keeps_the_run_that_knows_what_it_committed(desk):
+    database = '<Database name="db"><url>sqlite:///warehouse.db</url></Database>'
+    desk.deploy(database, orchestration("WORK", sql("DELETE FROM t")), batch(cycle(job("A"))))
+    floor = Floor(desk)
+    floor.do("start")
+    floor.fail("A")
+    desk.cli("batch", "retry", "RSP", "A")
+    assert "cancel that run" in floor.refused("hold", "A")
+    desk.cli("cancel", 1)
+    assert floor.do("retry", "A") + floor.do("start") == ["A"]
+    assert (floor.at_work["A"].run_id, floor.at_work["A"].attempt) == (2, 2)
+
+
+def test_a_replay_that_turns_out_to_be_a_repeat_frees_the_dependants(desk):
+    graph, child = batch(cycle(job("A"), job("B", "A"))), Message(REQUESTS, request("OTHER"), message_id="same")
+    desk.deploy(WORK, graph)
+    floor = Floor(desk)
+    floor.do("start")
+    assert floor.end("A", requests=(child,)) == []
+    desk.deploy(WORK, orchestration("OTHER", rest()), graph)
+    desk.send(child.body, ids=["same"])
+    desk.finish(desk.tick())
+    desk.cli("rejected", "replay", 1)
+    assert floor.step() == ["B"]
+
+
+def test_a_skip_above_many_layers_of_disabled_jobs_can_be_released(desk):
+    after = ["FIRST", *(f"A{layer} B{layer}" for layer in range(40))]
+    layers = [job(f"{side}{layer}", after[layer], enabled="false") for layer in range(40) for side in "AB"]
+    desk.deploy(WORK, batch(cycle(job("FIRST"), *layers, job("LAST", after[-1]))))
+    Floor(desk).do("skip", "FIRST")
+    Floor(desk).do("release-skip", "FIRST")
+    assert statuses(desk)["FIRST"] == "Pending"
+
+
+def test_an_event_is_kept_for_the_next_night_although_an_hourly_job_listens_too(desk):
+    desk.deploy(WORK, batch(cycle(job("A", external="FILE"), job("B", "A")), hourly(job("H", external="FILE"))))
+    floor = Floor(desk)
+    floor.do("start")
+    floor.do("event", "FILE")
+    floor.end("A")
+    floor.fail("B")
+    for command in (["skip", "B"], ["event", "FILE"], ["close"], ["open"]):
+        floor.do(*command)
+    assert floor.do("start") == ["A"]

@@ -1,15 +1,17 @@
 """Commands, user exits and file arrivals."""
 
+import asyncio
 import json
 import sys
 import time
+from datetime import timedelta
 
-import psutil
 import pytest
 
 from orchestrator.actions.command_task import CommandTask
+from orchestrator.actions.processes.workers import Order, Workers
 from tests.support.site import orchestration, parameter, request, rest
-from tests.support.waiting import until
+from tests.support.waiting import is_running, until
 from tests.support.warehouse import FILES, OUT, import_
 
 
@@ -37,13 +39,11 @@ def test_each_argument_is_passed_as_it_is_and_the_output_and_status_are_kept(loc
 
 
 def test_a_timeout_kills_the_whole_process_group(local):
-    local.serve(
-        orchestration("JOB", command("sh", "-c", "sleep 600 &amp; echo $!; wait", attributes='timeout="PT1.5S"'))
-    )
+    local.serve(orchestration("JOB", command("sh", "-c", "sleep 600 &amp; echo $!; wait", attributes='timeout="PT5S"')))
     [run] = local.json("start", "JOB", "--wait", exit_code=1)
     assert (run["state"], "killed at its timeout" in run["reason"]) == ("unknown", True)
     child = int(local.show(1)["log"])
-    until(lambda: not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE)
+    until(lambda: not is_running(child))
 
 
 @pytest.mark.parametrize(
@@ -107,14 +107,14 @@ def test_exits_run_before_and_after_and_a_failed_one_is_retried_without_the_acti
 @pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
 def test_a_file_starts_one_run_once_it_has_stopped_growing_whatever_the_nodes(warehouse, local):
     warehouse.do("CREATE TABLE t (id integer)")
-    parts = warehouse.parts, orchestration("JOB", f'<on_file stable="PT1S">{OUT}*.csv</on_file>', import_("*.csv"))
+    parts = warehouse.parts, orchestration("JOB", f'<on_file stable="PT3S">{OUT}*.csv</on_file>', import_("*.csv"))
     first = local.serve(*parts)
     local.serve()
     path = warehouse.put("a [1].csv", "id\n")
     for number in range(10):
         with path.open("a") as file:
             file.write(f"{number}\n")
-        time.sleep(0.2)
+        time.sleep(0.4)
     [run] = local.ended()
     assert (run["fields"], run["outputs"]["Records"]) == ({"File": f"{OUT}a [1].csv"}, "10")
     first.stop()
@@ -148,3 +148,23 @@ def test_the_import_of_a_file_that_arrived_waits_for_its_manifest(warehouse, loc
     until(lambda: local.count("state = 'queued' AND reason LIKE '%waiting for a manifest%'"))
     warehouse.put("a.manifest", '{"files": [{"name": "a.csv", "records": 1}]}')
     assert local.ended()[0]["state"] == "succeeded"
+
+
+def test_a_run_that_is_cancelled_during_its_first_exit_does_not_go_on_to_its_action(desk):
+    desk.put("exits.py", "def check(context):\n    pass\n")
+    desk.deploy(orchestration("JOB", "<before>exits.py:check</before>", rest()))
+    desk.send(request())
+    at_work = desk.tick()
+    desk.cli("cancel", 1)
+    desk.finish(at_work)
+    assert (desk.claim(), desk.states()) == ([], ["cancelled"])
+
+
+def test_a_command_does_not_start_once_its_node_has_lost_its_lease(tmp_path):
+    async def run():
+        workers, task = Workers(), CommandTask(("touch", "ran"), str(tmp_path), {}, (), (0,))
+        outcome = await workers.run(Order(task, timedelta(seconds=30), "command", None, may_send=lambda: False))
+        await workers.close()
+        return outcome.state
+
+    assert (asyncio.run(run()), list(tmp_path.iterdir())) == ("queued", [])

@@ -1,13 +1,12 @@
 """Python flows in their worker processes."""
 
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from orchestrator.rules.pruning import prune_runs
 from tests.support.site import orchestration, parameter, request, rest, scheduler
-from tests.support.waiting import until
+from tests.support.waiting import is_running, until
 
 CHILD = orchestration("CHILD", rest(parameter("n", "N", "dynamic"), parameter("due", "due_at", "context")))
 
@@ -15,11 +14,6 @@ CHILD = orchestration("CHILD", rest(parameter("n", "N", "dynamic"), parameter("d
 def flow(site, source, *more, attributes=""):
     site.put("flows/work.py", "from orchestrator import Request\n" + textwrap.dedent(source))
     return orchestration("JOB", f"<flow {attributes}>flows/work.py:work</flow>", *more)
-
-
-def is_running(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
 
 
 def test_a_timer_starts_the_flow_and_its_requests_become_jobs_with_its_due_instant(site, server):

@@ -237,3 +237,13 @@ def test_a_real_node_keeps_pace(local, server):
     local.serve(sliced(start=f"{local.clock.now() - timedelta(seconds=2):%Y-%m-%dT%H:%M:%S}", duration="PT1S"))
     until(lambda: len(server.received) >= 4)
     assert all(first.json["to"] == second.json["from"] for first, second in pairwise(list(server.received)))
+
+
+def test_a_timer_goes_on_when_its_slices_are_removed_while_it_catches_up(desk):
+    hourly, call = scheduler(every="PT1H"), rest(more='<track enabled="false"/>')
+    desk.deploy(orchestration("JOB", '<slices start="2027-01-01T00:00" duration="P1D"/>', hourly, call))
+    at_work = desk.tick(hours=1)
+    desk.deploy(orchestration("JOB", hourly, call))
+    desk.finish(at_work)
+    assert [len(desk.run_through(hours=1)) for _ in range(2)] == [1, 1]
+    assert desk.show(1)["reason"] == "its orchestration is no longer sliced"

@@ -1,10 +1,13 @@
 import asyncio
+from contextlib import contextmanager
 
 import pytest
 from sqlalchemy import insert, inspect, select, text
+from sqlalchemy.exc import OperationalError
 
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
+from orchestrator.operations.audit import Actor, record
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.backends import backend_for
 from orchestrator.store.database import Store
@@ -103,3 +106,24 @@ def test_writes_that_gather_share_a_commit_and_a_bad_one_fails_alone(local):
     assert [isinstance(result, Exception) for result in asyncio.run(write("a", "7", "b"))] == [False, True, False]
     with local.store.read() as tx:
         assert len(tx.rows(select(retired_queues))) == 102
+
+
+def test_a_commit_whose_answer_is_lost_again_and_again_is_made_once(desk, monkeypatch):
+    store, write, losses = desk.store, desk.store.write, [1, 2]
+
+    @contextmanager
+    def losing_answers():
+        with write() as tx:
+            yield tx
+        if losses:
+            raise OperationalError("COMMIT", None, Exception(f"answer {losses.pop()} is lost"))
+
+    async def audit_once():
+        writer = Writer(store, lambda _: None)
+        await writer.write(lambda tx: record(tx, Actor("test", "test"), "start", "JOB"))
+        await writer.close()
+
+    monkeypatch.setattr(store, "write", losing_answers)
+    monkeypatch.setattr(store, "generation", lambda: None)
+    asyncio.run(audit_once())
+    assert (desk.count("true", "audit"), losses) == (1, [])

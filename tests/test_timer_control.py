@@ -104,3 +104,10 @@ def test_an_unclear_timeout_request_is_rejected_and_fires_nothing(desk, message,
     desk.send(message)
     assert desk.tick() == []
     assert said in desk.rejected()[0]["reason"]
+
+
+def test_missed_timers_with_different_fields_each_keep_theirs(desk):
+    desk.deploy(JOB)
+    desk.send(*(control(StartTime="09:00:00", N=number) for number in (1, 2)))
+    desk.tick()
+    assert [(run["state"], run["fields"]) for run in desk.runs()] == [("skipped", {"N": "1"}), ("skipped", {"N": "2"})]

@@ -1,7 +1,9 @@
 """The orchestrations of earlier revisions, for the attempts that began under them."""
 
 import asyncio
+from functools import partial
 
+from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Claim
 from orchestrator.revision.compiler import compile_snapshot
 from orchestrator.revision.revision import Compiled, Revision
@@ -35,10 +37,14 @@ class Archive:
 
     def _revision(self, number: int) -> asyncio.Task[Revision]:
         if number not in self._compiling:
-            loop = asyncio.get_running_loop()
             task = self._compiling[number] = asyncio.create_task(asyncio.to_thread(self._compile, number))
-            task.add_done_callback(lambda _: loop.call_later(_LINGER_SECONDS, self._compiling.pop, number))
+            task.add_done_callback(partial(self._let_go, number))
         return self._compiling[number]
+
+    def _let_go(self, number: int, task: asyncio.Task[Revision]) -> None:
+        """The store may be back at the next try, but a revision that does not compile stays so."""
+        is_settled = not task.cancelled() and isinstance(task.exception(), Refusal | None)
+        task.get_loop().call_later(_LINGER_SECONDS if is_settled else 0, self._compiling.pop, number)
 
     def _compile(self, number: int) -> Revision:
         with self._store.read() as tx:

@@ -59,7 +59,6 @@ class _Session:
         self._consumer = consumer
         self._queues = Queues(node)
         self._fence = Fence(-1)
-        self._refused: dict[str, str] = {}
         self._mark: tuple[int, float] | None = None
         self._old_through = 0
 
@@ -73,9 +72,9 @@ class _Session:
             return
         await self._queues.review(self._consumer.depth_of)
         refused = await self._consumer.follow(self._queues.wanted)
-        for queue in self._refused.keys() | refused.keys():
+        troubled = (name.removeprefix("queue ") for name in self._node.report.troubles if name.startswith("queue "))
+        for queue in {*troubled, *refused}:
             self._node.set_trouble(f"queue {queue}", refused.get(queue))
-        self._refused = refused
         if self._queues.is_full or refused:
             self._mark = None
         else:
@@ -108,9 +107,8 @@ class _Session:
                 await self._commit(messages[len(messages) // 2 :])
                 return
             log.exception("message.not_handled")
-            await self._node.writer.write(
-                partial(reject, message=messages[0], reason=f"an internal error: {error!r:.300}")
-            )
+            reason = f"an internal error: {error!r:.300}"
+            await self._node.write(lambda tx, _: reject(tx, messages[0], reason))
 
     def _accept(self, tx: Transaction, revision: Revision, messages: Sequence[Message]) -> Fence:
         if not is_alive(tx, self._owner):

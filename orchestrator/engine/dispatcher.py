@@ -12,7 +12,7 @@ from orchestrator.engine.gates import Gates
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.alarms import Alarm
-from orchestrator.model.outcomes import Outcome
+from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import DATA_LANE, Claim, State, Thread
 from orchestrator.revision.revision import Revision
@@ -52,6 +52,7 @@ class Dispatcher:
             revision, to_stop, is_busy = await self._node.write(self._sweep)
             for run_id, by in to_stop.items():
                 self._tools.workers.cancel(run_id, by)
+            self.gates.forget_removed(revision)
             self.gates.review(revision)
             await wait_for(self._nudged, _SWEEP_SECONDS)
             if not is_busy:
@@ -120,7 +121,7 @@ class Dispatcher:
         action = compiled.steps[claim.step]
         may_send = partial(self._lease.is_held_by, claim.owner)
         if not may_send():
-            return Outcome(State.QUEUED, "its node had lost touch with the store")
+            return OUT_OF_TOUCH
         if reason := self.gates.admit(action.lane, claim.identifier):
             return Outcome(State.QUEUED, reason)
         job = claim.job(may_send)

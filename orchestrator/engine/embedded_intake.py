@@ -27,27 +27,21 @@ class EmbeddedIntake:
         self._posted.set()
 
     async def run(self) -> None:
+        most = outbox.PORTION
         while not self._is_stopping:
             if self._queues.is_due_for_review:
                 await self._queues.review()
             try:
-                has_more = await self._node.write(self._take)
-            except Exception:
-                has_more = await self._take_one()
+                has_more = await self._node.write(partial(accept_from_outbox, queues=self._queues.wanted, most=most))
+                most = min(most * 2, outbox.PORTION)
+            except Exception as error:
+                # Halving finds the message that broke its portion, so that it holds up no other.
+                if most == 1:
+                    log.exception("message.not_handled")
+                    await self._node.write(partial(self._reject_oldest, reason=f"an internal error: {error!r:.300}"))
+                has_more, most = True, max(most // 2, 1)
             if not has_more:
                 await wait_for(self._posted, 5)
-
-    def _take(self, tx: Transaction, revision: Revision, most: int = outbox.PORTION) -> bool:
-        return accept_from_outbox(tx, revision, self._queues.wanted, most)
-
-    async def _take_one(self) -> bool:
-        """Finds the message that broke its portion, so that it holds up no other."""
-        try:
-            return await self._node.write(partial(self._take, most=1))
-        except Exception as error:
-            log.exception("message.not_handled")
-            await self._node.write(partial(self._reject_oldest, reason=f"an internal error: {error!r:.300}"))
-            return True
 
     def _reject_oldest(self, tx: Transaction, _revision: Revision, reason: str) -> None:
         for number, message in outbox.oldest(tx, self._queues.wanted.__contains__, 1).items():

@@ -108,6 +108,21 @@ class Gates:
             if gate.needs_probe and gate.opens_at <= self._node.clock.monotonic() and not is_probing:
                 gate.probe = asyncio.create_task(self._probe(gate))
 
+    def forget_removed(self, revision: Revision) -> None:
+        """No run would come to open their gates. One that has shut since the last edit serves a resend, and stays."""
+
+        def stays(gate: _Gate, identifier: str | None = None) -> bool:
+            is_in_use = gate.server.name in revision.endpoints and (
+                not identifier or identifier in revision.orchestrations
+            )
+            return is_in_use or gate.seen[0] == self._node.revision_id
+
+        gates = {name: gate for name, gate in self._gates.items() if stays(gate)}
+        own_gates = {key: gate for key, gate in self._own_gates.items() if stays(gate, key[1])}
+        if (len(gates), len(own_gates)) != (len(self._gates), len(self._own_gates)):
+            self._gates, self._own_gates = gates, own_gates
+            self._publish()
+
     def close(self) -> None:
         for gate in self._gates.values():
             if gate.probe:

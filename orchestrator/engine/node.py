@@ -32,15 +32,13 @@ def new_node_id() -> str:
     return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> bool:
-    """Waits for the event or the time, and says whether it was the event, which it clears."""
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Waits for the event, which it clears, or for the time."""
     if not event.is_set():
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await event.wait()
-    was_set = event.is_set()
     event.clear()
-    return was_set
 
 
 class Node:

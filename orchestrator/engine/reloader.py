@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -19,6 +20,7 @@ from orchestrator.revision.watch import Watcher
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.precedence import should_apply_edit
 from orchestrator.rules.reloading import apply_revision
+from orchestrator.store.database import OUTAGES
 from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
@@ -66,6 +68,7 @@ class Reloader:
             else:
                 log.warning("config.warning", problem=str(problem))
         if revision := compilation.revision:
+            await asyncio.to_thread(self._compile_predecessor, revision)
             await node.writer.write(partial(self._apply, revision=revision, is_due=is_due))
             node.tell(fingerprint=revision.snapshot.fingerprint)
             if node.report.config_error:
@@ -74,6 +77,12 @@ class Reloader:
             incident = Incident(Alarm.CONFIG_ERROR, "an edit", compilation.error_text)
             await node.writer.write(partial(report, found=[incident]))
         node.tell(config_error=compilation.error_text or None)
+
+    def _compile_predecessor(self, revision: Revision) -> None:
+        """Ahead of the write, which compares the two, and for which other nodes wait."""
+        with suppress(*OUTAGES), self._node.store.read() as tx:
+            if tx.revision_digest != revision.snapshot.digest:
+                self._node.catalog.live_if_it_compiles(tx)
 
     def _apply(self, tx: Transaction, revision: Revision, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:
         node = self._node

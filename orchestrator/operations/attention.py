@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 
 from sqlalchemy import func, select, update
 
@@ -23,7 +24,7 @@ from orchestrator.rules.families import families_of
 from orchestrator.rules.nodes import EMBEDDED, Life, LivingNode, Role, living_nodes
 from orchestrator.rules.outbox import waiting_queues
 from orchestrator.rules.reach import jobs_of_families, why_not_retried
-from orchestrator.schedule.local_time import instant_at
+from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, outbox, rejections, runs, slices, watches
@@ -102,7 +103,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
             _grouped(tx, overdue),
             MOST_RUNS in map(len, (unknown, failed, overdue)),
             _never_started(tx, revision),
-            [each for each, _ in zip(open_rejections(store), range(_MOST_SHOWN), strict=False)],
+            list(islice(open_rejections(store), _MOST_SHOWN)),
             tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None))),
             list(
                 dict.fromkeys(
@@ -110,7 +111,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
                 )
             ),
             [
-                Trouble(row.id, f"last heard of at {_in_words(row.heartbeat_at, revision)}")
+                Trouble(row.id, f"last heard of at {wall_time(row.heartbeat_at, revision.zone)}")
                 for row in tx.rows(dead.limit(_MOST_SHOWN))
             ],
             [Trouble(*each) for each in endpoint_troubles(alive).items()],
@@ -123,10 +124,6 @@ def _advice(batch: Overview) -> str | None:
     """A job that was run by hand can fail before its flow has begun."""
     has_failure = any(flow.status is Progress.LOADED and JobStatus.FAILED in flow.jobs for flow in batch.flows)
     return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
-
-
-def _in_words(moment: datetime, revision: Revision) -> str:
-    return f"{moment.astimezone(revision.zone):%Y-%m-%d %H:%M:%S}"
 
 
 def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
@@ -154,14 +151,14 @@ def _stuck_loads(tx: Transaction, revision: Revision) -> list[Trouble]:
     for row in rows:
         run = families[row.run_id].run if row.run_id in families else None
         if run and (run.state in (State.CANCELLED, State.SKIPPED) or (run.state == State.FAILED and run.dismissed_by)):
-            reason = f"its slice from {_in_words(row.starts_at, revision)} is {run.state}, as run {run.id}"
+            reason = f"its slice from {wall_time(row.starts_at, revision.zone)} is {run.state}, as run {run.id}"
             found.setdefault(row.identifier, Trouble(row.identifier, reason))
     return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled][:_MOST_SHOWN]
 
 
 def _never_started(tx: Transaction, revision: Revision) -> list[Trouble]:
     return [
-        Trouble(row.identifier, f"its firing of {_in_words(instant_at(row.lacking), revision)} never started")
+        Trouble(row.identifier, f"its firing of {wall_time(instant_at(row.lacking), revision.zone)} never started")
         for row in tx.rows(select(watches).where(watches.c.lacking.is_not(None)))
         if not has_run_since(tx, row.identifier, row.lacking)
     ]

@@ -46,9 +46,11 @@ class Backfill:
         return sorted([*self.new, *(run.due_at for run in self.again)])
 
 
-def survey(store: Store, catalog: Catalog, identifier: str, first: datetime, last: datetime) -> Backfill:
+def survey(store: Store, catalog: Catalog, identifier: str, first: datetime, last: datetime | None) -> Backfill:
     with store.read() as tx:
-        return _survey(tx, catalog.live(tx), identifier, first, last)
+        if first > (last or tx.now):
+            raise Refusal("the start of the range must not be after its end, nor in the future")
+        return _survey(tx, catalog.live(tx), identifier, first, last or tx.now)
 
 
 def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> list[int]:

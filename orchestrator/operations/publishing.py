@@ -13,13 +13,10 @@ from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
 # RabbitMQ 4 closes the channel for a larger one, which would stop the relay at that message.
-_LARGEST_MESSAGE = 16 * 1024 * 1024
 
 
 def with_ids(messages: Sequence[Message]) -> list[Message]:
     """An id lets a message be sent again after a fault without running twice."""
-    if any(len(message.body) > _LARGEST_MESSAGE for message in messages):
-        raise Refusal(f"nothing was sent: a broker carries no message past {_LARGEST_MESSAGE >> 20} MiB")
     if any(len((message.message_id or "").encode()) > 255 for message in messages):
         raise Refusal("nothing was sent: a message_id may have 255 bytes")
     return [message.but(message_id=message.message_id or str(uuid.uuid4())) for message in messages]

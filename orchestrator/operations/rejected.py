@@ -1,11 +1,11 @@
 """Messages that could not be used: listing, replaying and discarding them."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 
 from orchestrator.broker.formats import read_message
 from orchestrator.model.messages import Firing, Message, TimerControl
@@ -25,7 +25,10 @@ from orchestrator.store.tables import rejections
 from orchestrator.store.transaction import Row, Transaction
 
 _IS_OPEN = rejections.c.settled_at.is_(None)
+_FIND = select(rejections).where(rejections.c.id == bindparam("number"))
+_CHANGE = update(rejections).where(rejections.c.id == bindparam("number"))
 _PAGE = 200
+_REPLAYS_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -84,18 +87,32 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
         record(tx, actor, "replay", f"rejection {number}")
         if not isinstance(result, Refusal):
             kept_as = f"run {result}" if isinstance(result, int) else result
-            _change(tx, number, settled_at=tx.now, settled_as=f"replayed as {kept_as}")
+            _settle(tx, row, f"replayed as {kept_as}")
             return result
         if not correction:
-            _change(tx, number, reason=str(result))
+            tx.change(_CHANGE, number=number, reason=str(result))
     raise Refusal(f"rejection {number} still cannot be used: {result}")
+
+
+def replay_all(
+    store: Store, catalog: Catalog, actor: Actor, numbers: Sequence[int], correction: Message | None = None
+) -> Iterator[tuple[int, int | str | Refusal]]:
+    """Many to a commit, but so few that nodes do not wait long for the store."""
+    for start in range(0, len(numbers), _REPLAYS_AT_ONCE):
+        catalog.load(store)
+        results: list[tuple[int, int | str | Refusal]] = []
+        with store.as_one() as joined:
+            for number in numbers[start : start + _REPLAYS_AT_ONCE]:
+                try:
+                    results.append((number, replay(joined, catalog, actor, number, correction)))
+                except Refusal as refusal:
+                    results.append((number, refusal))
+        yield from results
 
 
 def discard(store: Store, actor: Actor, number: int) -> None:
     with store.write() as tx:
-        parents = standing_of(tx, [_find_open(tx, number).parent_id or 0])
-        stir(tx, [(parent.family, None) for parent in parents if parent.family])
-        _change(tx, number, settled_at=tx.now, settled_as=f"discarded by {actor}")
+        _settle(tx, _find_open(tx, number), f"discarded by {actor}")
         record(tx, actor, "discard", f"rejection {number}")
 
 
@@ -117,7 +134,7 @@ def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int
 
 
 def _find(tx: Transaction, number: int) -> Row:
-    row = tx.first(select(rejections).where(rejections.c.id == number))
+    row = tx.first(_FIND, number=number)
     if row is None:
         raise NotFound(f"there is no rejection {number}; `orchestrator rejected list` shows them")
     return row
@@ -130,5 +147,8 @@ def _find_open(tx: Transaction, number: int) -> Row:
     return row
 
 
-def _change(tx: Transaction, number: int, **values: object) -> None:
-    tx.change(update(rejections).where(rejections.c.id == number), **values)
+def _settle(tx: Transaction, row: Row, how: str) -> None:
+    """What waits for its parent's family counts it as a failure until now."""
+    tx.change(_CHANGE, number=row.id, settled_at=tx.now, settled_as=how)
+    if row.parent_id:
+        stir(tx, [(parent.family, None) for parent in standing_of(tx, [row.parent_id]) if parent.family])

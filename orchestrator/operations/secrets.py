@@ -7,6 +7,7 @@ from orchestrator.config.values import NAME
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.secrets import secrets_of_file
+from orchestrator.secrets.scrubber import check_length
 from orchestrator.secrets.vault import Keeper, Reference, Unreadable, Vault
 from orchestrator.secrets.wallet import Wallet
 from orchestrator.store.database import Store
@@ -37,6 +38,7 @@ class Secrets:
             ) from None
         if not value:
             raise Refusal("the value is empty; nothing was changed")
+        check_length(value)
         self.wallet.set(name, value, password)
         self._record(actor, "set secret", name)
         if name not in self._declared:

@@ -12,6 +12,7 @@ from orchestrator.revision.retry_settings import RetryOn
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.routing import route
 from orchestrator.rules.runs import new_submission_key
+from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
 from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, runs
 from orchestrator.store.transaction import Row, Transaction
@@ -81,8 +82,8 @@ def retry_later(tx: Transaction, revision: Revision, failures: Sequence[tuple[Ro
     archive_attempts(tx, [run for run, _, _ in failures])
     changes = []
     for run, outcome, wait in failures:
-        at = (tx.now + wait).astimezone(revision.zone)
-        reason = f"waiting until {at:%Y-%m-%d %H:%M:%S} for attempt {run.attempts + 1}, after: {outcome.reason}"
+        at = tx.now + wait
+        reason = f"waiting until {wall_time(at, revision.zone)} for attempt {run.attempts + 1}, after: {outcome.reason}"
         changes.append(_again(tx, revision, run, State.FAILED, reason) | {"hold": Hold.DELAY, "wake_at": at})
         tx.note("run.retrying", logging.WARNING, run=run.id, identifier=run.identifier, reason=reason)
     tx.change_each(_REQUEUE, changes)

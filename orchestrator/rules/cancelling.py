@@ -23,8 +23,10 @@ def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: 
     running = [run for run in chosen if run.state == State.RUNNING]
     tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step not in WAITING_STEPS], errand_at=tx.now)
     outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
+    waiting = [run for run in running if run.step in WAITING_STEPS]
+    # A cycle first takes back its queued jobs, or those that were chosen with it would count as failed.
+    families = stop_executions(tx, [run.id for run in waiting]) if waiting else []
     end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])
-    if waiting := [run for run in running if run.step in WAITING_STEPS]:
-        families = stop_executions(tx, [run.id for run in waiting])
+    if waiting:
         end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in waiting])
         cancel_runs(tx, revision, members_in(tx, families, UNDER_WAY), by)

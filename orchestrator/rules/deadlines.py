@@ -13,7 +13,7 @@ from orchestrator.rules.incidents import Incident, about_run, report
 from orchestrator.rules.keys import firings_between
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import stored_plans
-from orchestrator.schedule.local_time import instant_at, seconds_of
+from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
 from orchestrator.store.records import STANDING
@@ -39,7 +39,7 @@ def check_deadlines(tx: Transaction, revision: Revision) -> None:
         if run.origin == Origin.TIMED and not run.retried_by and (run.timer, seconds_of(run.due_at)) in told:
             continue  # Its firing was overdue before it became a run.
         how = "had not started" if run.state == State.QUEUED and not run.attempts else "had not ended"
-        reason = f"run {run.id} {how} by {run.overdue_at.astimezone(revision.zone):%Y-%m-%d %H:%M:%S}"
+        reason = f"run {run.id} {how} by {wall_time(run.overdue_at, revision.zone)}"
         _report(tx, about_run(run, Alarm.OVERDUE, f"{reason} ({run.reason})" if run.reason else reason), run.id)
     for watch in tx.rows(_DUE_WATCHES, now=tx.second):
         _check_firing(tx, revision, watch.identifier, watch.due)
@@ -58,7 +58,7 @@ def _report(tx: Transaction, incident: Incident | None, run_id: int | None = Non
 
 def _check_firing(tx: Transaction, revision: Revision, name: str, due: int) -> None:
     if why := _why_unstarted(tx, revision, name, due):
-        when = f"{instant_at(due).astimezone(revision.timers[name].schedule.zone):%Y-%m-%d %H:%M:%S}"
+        when = wall_time(instant_at(due), revision.timers[name].schedule.zone)
         _report(
             tx, Incident(Alarm.OVERDUE, name, f"its firing of {when} never started: {why}", f"orchestrations/{name}")
         )

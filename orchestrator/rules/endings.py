@@ -65,16 +65,13 @@ def moved_on(run: Row, outcome: Outcome) -> dict[str, object]:
     }
 
 
-def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, Outcome]]) -> None:
+def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Row, Outcome]]) -> None:
+    endings = [(run, _as_it_counts(run, outcome)) for run, outcome in reported]
     changes, retries, final, stirring, troubles = [], [], [], [], []
-    for run, reported in endings:
-        outcome = _kept_in_doubt(run, reported)
+    for run, outcome in endings:
         is_handed_on = False
         if outcome.state is State.SUCCEEDED:
-            outcome = with_the_actions_outputs(tx, run, outcome) if run.step == Step.AFTER else outcome
-            is_handed_on = hand_on(tx, revision, run, outcome)
-            if remark := start_children(tx, revision, run, outcome.but(followers=()) if is_handed_on else outcome):
-                outcome = outcome.but(reason=outcome.reason + remark)
+            outcome, is_handed_on = _start_what_follows(tx, revision, run, outcome)
         if run.family:
             stirring.append((run.family, None if run.depth else outcome.outputs))
         look_at = tx.now + _FIRST_LOOK * 2**run.resends if _may_settle_itself(tx, revision, run, outcome) else None
@@ -96,7 +93,7 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
         if run.reply_to and not look_at and not is_handed_on:
             final.append((run, outcome))
     tx.change_each(MOVE_ON, changes)
-    order_cleanups(tx, endings)
+    order_cleanups(tx, reported)
     succeeded = [run for run, outcome in endings if outcome.state is State.SUCCEEDED]
     _thin_out(tx, revision, succeeded)
     note_successes(tx, revision, succeeded)
@@ -106,6 +103,15 @@ def end_runs(tx: Transaction, revision: Revision, endings: Sequence[tuple[Row, O
     stir(tx, stirring)
     if timers := {run.timer for run, _ in endings if run.timer}:
         release_firings(tx, timers)
+
+
+def _start_what_follows(tx: Transaction, revision: Revision, run: Row, success: Outcome) -> tuple[Outcome, bool]:
+    """Returns what to record, and whether a further step of its orchestration takes over."""
+    if run.step == Step.AFTER:
+        success = with_the_actions_outputs(tx, run, success)
+    is_handed_on = hand_on(tx, revision, run, success)
+    remark = start_children(tx, revision, run, success.but(followers=()) if is_handed_on else success)
+    return success.but(reason=success.reason + remark) if remark else success, is_handed_on
 
 
 def _thin_out(tx: Transaction, revision: Revision, succeeded: Sequence[Row]) -> None:
@@ -118,8 +124,10 @@ def _thin_out(tx: Transaction, revision: Revision, succeeded: Sequence[Row]) -> 
         tx.change_among(_THIN_OUT[level], run_ids)
 
 
-def _kept_in_doubt(run: Row, outcome: Outcome) -> Outcome:
-    """A repeat that fails by itself, or never goes, says nothing about the attempt that it repeats."""
+def _as_it_counts(run: Row, outcome: Outcome) -> Outcome:
+    if run.cancelled_by and run.step == Step.BEFORE and run.state == State.SENDING and outcome.state is State.SUCCEEDED:
+        return outcome.but(state=State.CANCELLED, reason=f"cancelled by {run.cancelled_by} before its action")
+    # A repeat that fails by itself, or never goes, says nothing about the attempt that it repeats.
     is_failed_resend = run.state == State.SENDING and run.pinned_revision and outcome.state is State.FAILED
     is_unsent = run.in_doubt and run.state != State.UNKNOWN and outcome.state in (State.CANCELLED, State.SKIPPED)
     if not (is_failed_resend or is_unsent):

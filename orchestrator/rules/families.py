@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
-from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.model.runs import DATA_LANE, UNDER_WAY, State
 from orchestrator.rules.endings import standing_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING
@@ -51,6 +51,11 @@ class Family:
     def is_unsent(self) -> bool:
         run = self.run
         return bool(self.state is State.QUEUED and run.id == run.family and not run.in_doubt)
+
+    @property
+    def can_be_withdrawn(self) -> bool:
+        """Only its own run knows what the earlier attempts of a data action have committed."""
+        return self.is_unsent and not (self.run.attempts and (self.run.lane or DATA_LANE).startswith(DATA_LANE))
 
 
 def families_of(tx: Transaction, first_runs: Collection[int]) -> dict[int, Family]:

@@ -15,7 +15,13 @@ from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.keys import assign_firings, find_keys, firing_key, has_overtaken
 from orchestrator.rules.missed import drop_firings
-from orchestrator.rules.overlap import a_run_under_way, busy_timers, release_firings, runs_under_way
+from orchestrator.rules.overlap import (
+    a_run_under_way,
+    busy_timers,
+    has_a_firing_under_way,
+    release_firings,
+    runs_under_way,
+)
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.store.queries import among, fixed
@@ -149,10 +155,7 @@ def keep_latest(tx: Transaction, revision: Revision, names: Collection[str]) -> 
 def _is_overlapped(tx: Transaction, revision: Revision, run: Row) -> bool:
     """A deferred firing waits its turn, as does one behind a backfill or behind others that are being made up for."""
     keeps_all = _missed(revision, run.timer) is Missed.ALL
-    others = standing_of(tx, runs_under_way(tx, run.timer))
-    return not run.retried_by and any(
-        each.origin != Origin.ONLINE and (each.attempts or each.parent_id or not keeps_all) for each in others
-    )
+    return not run.retried_by and has_a_firing_under_way(tx, run.timer, only_if_begun=keeps_all)
 
 
 def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Row]) -> None:

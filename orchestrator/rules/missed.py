@@ -15,13 +15,14 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.keys import assign_firings
 from orchestrator.rules.runs import NewRun, create_runs
-from orchestrator.schedule.local_time import seconds_of
+from orchestrator.schedule.local_time import seconds_of, wall_time
 from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _LATEST_RUN = (
     select(runs.c.id, runs.c.state, runs.c.reason, runs.c.missed, runs.c.missed_from, runs.c.due_at)
+    .add_columns(runs.c.timer, runs.c.fields)
     .where(runs.c.identifier == bindparam("identifier"))
     .order_by(runs.c.id.desc())
     .limit(1)
@@ -44,20 +45,16 @@ class Gap:
 
 def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> list[int]:
     """Returns the run that counts each."""
-    run_ids, new = [], []
+    run_ids, new, incidents = [], [], []
     for gap in gaps:
         compiled = revision.orchestrations.get(gap.identifier)
         zone = compiled.zone if compiled else revision.zone
-        latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.follows else None
-        if latest and not (
-            latest.missed and latest.state == State.SKIPPED and gap.follows and gap.follows(latest.due_at)
-        ):
-            latest = None
+        latest = _run_to_extend(tx, gap)
         first, count = (latest.missed_from, latest.missed + gap.count) if latest else (gap.first, gap.count)
-        when = " to ".join(f"{due.astimezone(zone):%Y-%m-%d %H:%M:%S}" for due in sorted({first, gap.last}))
+        when = " to ".join(wall_time(due, zone) for due in sorted({first, gap.last}))
         reason = f"missed {counted(count, 'firing')}, {when}: {gap.cause}"
         run_ids.append(latest.id if latest else tx.next_run_id())
-        report(tx, [Incident(Alarm.SKIPPED, gap.identifier, reason, f"runs/{run_ids[-1]}")])
+        incidents.append(Incident(Alarm.SKIPPED, gap.identifier, reason, f"runs/{run_ids[-1]}"))
         if latest:
             tx.change(_EXTEND, run=latest.id, missed=count, due_at=gap.last, reason=reason, ended_at=tx.now)
             continue
@@ -72,7 +69,17 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
         new.append(run)
         tx.note_run(run.id, run.identifier, run.state, reason)
     create_runs(tx, revision, new)
+    report(tx, incidents)
     return run_ids
+
+
+def _run_to_extend(tx: Transaction, gap: Gap) -> "Row | None":
+    """Only one of the same timer and with the same fields, since a retry sends those."""
+    latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.follows else None
+    if not (latest and gap.follows and latest.missed and latest.state == State.SKIPPED):
+        return None
+    is_alike = gap.fields == (None if latest.timer else latest.fields)
+    return latest if is_alike and gap.follows(latest.due_at) else None
 
 
 def _is_just_before(timeline: Timeline, earlier: datetime) -> bool:

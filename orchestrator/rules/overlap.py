@@ -1,10 +1,22 @@
 """A firing waits while another firing of its timer, or a child of one, is under way."""
 
 from collections.abc import Collection
+from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, and_, bindparam, exists, or_, select, union_all, update
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    FromClause,
+    and_,
+    bindparam,
+    exists,
+    or_,
+    select,
+    union_all,
+    update,
+)
 
-from orchestrator.model.runs import UNDER_WAY, Hold, State
+from orchestrator.model.runs import UNDER_WAY, Hold, Origin, State
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, distinct_values, fixed
 from orchestrator.store.tables import runs, timers
@@ -33,10 +45,18 @@ _IS_BUSY = or_(
     *(exists().where(_other.c.timer == timers.c.identifier, way) for way in _ways_of_being_under_way(_other))
 )
 _BUSY_TIMERS = select(timers.c.identifier).where(among(timers.c.identifier), _IS_BUSY)
-_UNDER_WAY = union_all(
-    *(select(runs.c.id).where(runs.c.timer == bindparam("timer"), way) for way in _ways_of_being_under_way(runs))
-)
+
+
+def _under_way(*conditions: ColumnElement[bool]) -> CompoundSelect[Any]:
+    of_timer = select(runs.c.id).where(runs.c.timer == bindparam("timer"), *conditions)
+    return union_all(*(of_timer.where(way) for way in _ways_of_being_under_way(runs)))
+
+
+_UNDER_WAY = _under_way()
 _A_BLOCKER = _UNDER_WAY.limit(1)
+_IS_THE_TIMERS_OWN = runs.c.origin != fixed(Origin.ONLINE)
+_ONE_OF_ITS_OWN = _under_way(_IS_THE_TIMERS_OWN).limit(1)
+_ONE_BEGUN = _under_way(_IS_THE_TIMERS_OWN, or_(runs.c.attempts > 0, runs.c.parent_id.is_not(None))).limit(1)
 _HOLDING_TIMERS = distinct_values(runs.c.timer, _IS_HELD)
 _FIRST_HELD = (
     select(runs.c.id)
@@ -54,6 +74,11 @@ def busy_timers(tx: Transaction, names: Collection[str]) -> set[str]:
 def a_run_under_way(tx: Transaction, timer: str) -> int | None:
     run_id: int | None = tx.scalar(_A_BLOCKER, timer=timer, now=tx.now)
     return run_id
+
+
+def has_a_firing_under_way(tx: Transaction, timer: str, *, only_if_begun: bool) -> bool:
+    """What a person has started does not count."""
+    return tx.first(_ONE_BEGUN if only_if_begun else _ONE_OF_ITS_OWN, timer=timer, now=tx.now) is not None
 
 
 def runs_under_way(tx: Transaction, timer: str) -> list[int]:

@@ -1,8 +1,7 @@
 """What is paused. Pauses live in the store's control row, so that every transaction has them without asking."""
 
-from datetime import datetime
-
 from orchestrator.revision.revision import Revision
+from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.transaction import Transaction
 
 RESTORED = "store backup"
@@ -17,6 +16,6 @@ def why_paused(tx: Transaction, revision: Revision, identifier: str, lane: str |
         return "paused: this store is a backup, so this may have run since; cancel what has, then `resume backup`"
     for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {lane}"):
         if pause := tx.pauses.get(subject):
-            until = pause["until"] and datetime.fromtimestamp(pause["until"], revision.zone)
-            return f"paused: {pause['by']} paused the {subject}{f' until {until:%Y-%m-%d %H:%M:%S}' if until else ''}"
+            until = f" until {wall_time(instant_at(pause['until']), revision.zone)}" if pause["until"] else ""
+            return f"paused: {pause['by']} paused the {subject}{until}"
     return None

@@ -97,6 +97,8 @@ def _prune_a_revision(tx: Transaction, cutoff: datetime) -> bool:
     is_needed = runs.c.state.in_(_KEPT_STATES) & ((runs.c.revision_id == oldest) | (runs.c.pinned_revision == oldest))
     if tx.scalar(select(exists().where(is_needed, (runs.c.state != State.UNKNOWN) | runs.c.errand_at.is_not(None)))):
         return False
+    if tx.scalar(select(exists().where(cleanups.c.revision_id == oldest))):
+        return False
     tx.change(delete(revision_sources).where(revision_sources.c.revision_id == oldest))
     in_use = select(revision_sources.c.content).where(revision_sources.c.content.is_not(None))
     tx.change(delete(contents).where(contents.c.digest.not_in(in_use)))

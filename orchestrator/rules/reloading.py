@@ -17,6 +17,7 @@ from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
 from orchestrator.rules.slices.coverage import follow_edited_loads
+from orchestrator.rules.slices.loading import end_needless_catch_ups
 from orchestrator.store.records import live_record
 from orchestrator.store.tables import retired_queues, revisions
 from orchestrator.store.transaction import Topic, Transaction
@@ -69,6 +70,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     watch_timers(tx, revision)
     follow_edited_alerts(tx, revision)
     follow_edited_loads(tx, revision.sliced)
+    end_needless_catch_ups(tx, revision)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)

@@ -1,6 +1,6 @@
 """Puts queued runs in the line that the live revision gives them, or sets them aside with the reason."""
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, func, or_, select, update
 
 from orchestrator.model.runs import State, Step
 from orchestrator.revision.revision import Revision
@@ -36,4 +36,5 @@ def reroute_queued(tx: Transaction, revision: Revision) -> None:
     for row in tx.rows(_ROUTES):
         wanted = route(tx, revision, row.identifier, Step(row.step), pool=row.pool)
         if wanted["line"] is None or wanted["line"] != row.line:
-            tx.change(_MOVE, name=row.identifier, of_step=row.step, of_pool=row.pool or "", **wanted)
+            is_news = or_(*(runs.c[name].is_distinct_from(value) for name, value in wanted.items()))
+            tx.change(_MOVE.where(is_news), name=row.identifier, of_step=row.step, of_pool=row.pool or "", **wanted)

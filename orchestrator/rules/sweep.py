@@ -12,6 +12,7 @@ from orchestrator.rules.endings import end_runs
 from orchestrator.rules.firings import apply_overlap
 from orchestrator.rules.outbox import withdraw_expired
 from orchestrator.rules.overlap import release_firings
+from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING
@@ -51,7 +52,7 @@ def _too_late(run: Row, revision: Revision) -> Outcome:
     compiled = revision.orchestrations.get(run.identifier)
     rule = "start_within" if compiled and compiled.settings.start_within else "missed is none"
     cause = "the previous firing was still under way" if run.hold == Hold.OVERLAP else run.reason
-    reason = f"missed: it could not start by {run.expires_at.astimezone(revision.zone):%Y-%m-%d %H:%M:%S} ({rule})"
+    reason = f"missed: it could not start by {wall_time(run.expires_at, revision.zone)} ({rule})"
     return Outcome(State.SKIPPED, f"{reason}; {cause}" if cause else reason)
 
 

@@ -35,7 +35,7 @@ _NEXT = select(
 )
 
 
-def fire_due_timers(tx: Transaction, revision: Revision, running_since: int = 0) -> datetime | None:
+def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> datetime | None:
     """Does a bounded portion of the work, and returns when there is more."""
     plans, parked, gaps, firings = {}, [], [], []
     for row in tx.rows(_DUE, now=tx.second):

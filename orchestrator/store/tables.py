@@ -200,6 +200,7 @@ rejections = Table(
     *_message_columns(),
     Column("traceparent", Text),
     _partial("rejections_open", "id", where="settled_at IS NULL"),
+    _partial("rejections_settled", "settled_at", where="settled_at IS NOT NULL"),
     _partial("rejections_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
 )
@@ -321,6 +322,7 @@ audit = Table(
     Column("subject", Prose, nullable=False),
     Column("comment", Prose),
     Column("origin", Prose),
+    Index("audit_by_time", "at"),
     _partial("audit_of_batches", "id", where=ABOUT_A_BATCH.text),
     sqlite_autoincrement=True,
 )

@@ -114,7 +114,7 @@ class Writer:
                 with self._store.write() as tx:
                     if in_doubt and tx.commits.get(self._id) == in_doubt[0].commits.get(self._id):
                         # That commit went through, and only its answer was lost.
-                        (tx, results), in_doubt = in_doubt, None
+                        tx, results = in_doubt
                     else:
                         in_doubt = None
                         results = self._perform(tx, group, closing_steps)

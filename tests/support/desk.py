@@ -47,7 +47,7 @@ class Desk(Site):
         self.clock.instant = at(to) if to else self.clock.instant + timedelta(**length)
 
     def fire(self):
-        while (next_due := self.do(fire_due_timers)) and next_due <= self.clock.now():
+        while (next_due := self.do(fire_due_timers, 0)) and next_due <= self.clock.now():
             pass
         return next_due
 

@@ -2,6 +2,8 @@ import socket
 import time
 from random import SystemRandom
 
+import psutil
+
 
 def until(condition, seconds=30, pause=0.02):
     """Returns the condition's first true result."""
@@ -26,3 +28,10 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -21,7 +21,7 @@ class Causes:
         is_behind_others = obstacles.jobs and (job.run_id or job.phase != Phase.RUNNING) and not job.held_by
         return _URGENCY.index(status) if obstacles.own and status in _URGENCY and not is_behind_others else None
 
-    def chains(self, job: Row) -> list[list[Row]]:
+    def chains(self, job: Row, most: int) -> list[list[Row]]:
         """For each root cause, the most urgent first, the shortest chain of jobs that leads to it."""
         reached_from: dict[int, Row | None] = {job.id: None}
         waiting, roots = deque([job]), []
@@ -33,7 +33,7 @@ class Causes:
                 if other.id not in reached_from:
                     reached_from[other.id] = current
                     waiting.append(other)
-        chains = [[root] for _, root in sorted(roots, key=lambda each: each[0])]
+        chains = [[root] for _, root in sorted(roots, key=lambda each: each[0])[:most]]
         for chain in chains:
             while previous := reached_from[chain[-1].id]:
                 chain.append(previous)

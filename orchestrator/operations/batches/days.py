@@ -107,19 +107,18 @@ def tell_of_event(store: Store, catalog: Catalog, actor: Actor, batch: str, even
         if not concerned:
             known = dict.fromkeys(name for each in listeners for name in each.events)
             raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
-        is_early = all(
-            executions[each].kind == CycleKind.NIGHTLY and executions[each].phase == Phase.COMPLETED
+        early = {
+            each
             for each in concerned
-        )
-        mark, on = (
-            (EARLY + event, days.day_after(day).isoformat())
-            if is_early
-            else (event, _open_day(tx, batch).business_date)
-        )
-        current = jobs_in(tx, [ready_for_use(tx, revision, executions[each]).id for each in concerned])
-        told = [job for job in current if event in (job.events or ()) and mark not in (job.arrived or ())]
-        for job in told:
-            tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), mark])
+            if executions[each].kind == CycleKind.NIGHTLY and executions[each].phase == Phase.COMPLETED
+        }
+        on = days.day_after(day).isoformat() if early == concerned else _open_day(tx, batch).business_date
+        told = []
+        for job in jobs_in(tx, [ready_for_use(tx, revision, executions[each]).id for each in concerned]):
+            mark = EARLY + event if job.execution_id in early else event
+            if event in (job.events or ()) and mark not in (job.arrived or ()):
+                tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), mark])
+                told.append(job)
         consider(tx, revision, [job.id for job in told])
         record(tx, actor, "event", f"batch {batch}, {on}, event {event}")
         return Told(on, [job.name for job in told])

@@ -100,7 +100,7 @@ def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:
             root.flow,
             root.name,
         )
-        for chain in causes.chains(job)[:_MOST_CAUSES]
+        for chain in causes.chains(job, _MOST_CAUSES)
         for root in chain[-1:]
     ]
     texts = select(runs.c.status, runs.c.last_reply, runs.c.reply, runs.c.log)

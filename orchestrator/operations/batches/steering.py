@@ -102,12 +102,12 @@ class _Steering:
             raise Refusal(f"nothing can be done to {job.name}: {why}")
         match action:
             case JobAction.HOLD:
-                self._withdraw(job, "held")
+                self._withdraw_own("held")
                 self._change(held_by=str(self.actor))
             case JobAction.RELEASE:
                 self._change(held_by=None)
             case JobAction.SKIP:
-                self._withdraw(job, "skipped")
+                self._withdraw_own("skipped")
                 self._change(skipped_by=str(self.actor))
             case JobAction.RELEASE_SKIP:
                 self._release_skip()
@@ -121,10 +121,16 @@ class _Steering:
     def _change(self, **values: object) -> None:
         self.tx.change_among(CHANGE_JOBS, [self.job.id], **values)
 
+    def _withdraw_own(self, why: str) -> None:
+        family = self.board.family(self.job)
+        if not self._withdraw(self.job, why) and family and family.is_unsent:
+            cause = f"run {family.run.id} is queued to finish what an earlier attempt may have committed in part"
+            raise Refusal(f"{self.job.name} cannot be {why}: {cause}; cancel that run, and the job is Failed")
+
     def _withdraw(self, job: Row, why: str) -> bool:
         """A run that is only queued is cancelled, and the job gets another when it is due again."""
         family = self.board.family(job)
-        if not family or not family.is_unsent:
+        if not family or not family.can_be_withdrawn:
             return False
         outcome = Outcome(State.CANCELLED, f"withdrawn while it was queued: {self.actor} {why} {self.job.name}")
         end_runs(self.tx, self.revision, [(family.run, outcome)])
@@ -166,8 +172,9 @@ class _Steering:
                 raise Refusal(f"the skip cannot be released: {job.name} has started {job.then[0]}")
             for follower in (self.board.job(job.execution_id, job.execution_id + each) for each in job.followers):
                 dependants[follower.id] = follower
-                if follower.passed_at and passed.setdefault(follower.id, follower) is follower and not follower.run_id:
-                    waiting.append(follower)
+                if follower.passed_at and follower.id not in passed:
+                    passed[follower.id] = follower
+                    waiting += [] if follower.run_id else [follower]
         dependants |= {job.id: job for job in self._outside_dependants({path_of(job) for job in passed.values()})}
         for job in dependants.values():
             if job.run_id and not self._withdraw(job, "released the skip of"):

@@ -1,11 +1,10 @@
 """Ad hoc mode, throttles, and enabling jobs and applications."""
 
-from orchestrator.model.batches import CycleKind
+from orchestrator.model.batches import LARGEST_THROTTLE, CycleKind
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.board import one_path
 from orchestrator.revision.batch_plans import BatchPlan
-from orchestrator.revision.batch_settings import LARGEST_THROTTLE
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, set_switch

@@ -37,16 +37,16 @@ class Ask:
 
     def pairs(self) -> dict[str, str]:
         """A comma belongs to a value unless a key follows it, as in `jobParams.LOAD=-s 1,2 -d a=b,callerId=ops`."""
-        pairs: dict[str, str] = {}
+        pairs: dict[str, list[str]] = {}
         key = None
         for part in (self.parameters or "").strip(" \t\r\n,").split(","):
             name, equals, value = part.partition("=")
             if equals and len(name.split()) == 1 and not name.lstrip().startswith("-"):
                 if (key := name.strip()) in pairs:
                     raise Refusal(f"the parameters give {quoted(key)} twice")
-                pairs[key] = value
+                pairs[key] = [value]
             elif key:
-                pairs[key] += f",{part}"
+                pairs[key].append(part)
             elif part:
                 raise Refusal(f"the parameters start with {quoted(part)}; write them as key=value,key=value")
-        return {name: value.strip() for name, value in pairs.items()}
+        return {name: ",".join(parts).strip() for name, parts in pairs.items()}

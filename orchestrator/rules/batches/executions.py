@@ -238,5 +238,5 @@ def stop_executions(tx: Transaction, request_ids: Collection[int]) -> list[int]:
     tx.change_among(CHANGE_EXECUTIONS, abandoned, phase=Phase.ABANDONED, ended_at=tx.now)
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in stopped])
     families = families_of(tx, [job.run_id for job in started])
-    tx.change_among(CHANGE_JOBS, [job.id for job in started if families[job.run_id].is_unsent], run_id=None)
+    tx.change_among(CHANGE_JOBS, [job.id for job in started if families[job.run_id].can_be_withdrawn], run_id=None)
     return list(families)

@@ -1,8 +1,9 @@
 """Starts the slices that are due, and ends the runs that asked a load to catch up."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
@@ -23,6 +24,7 @@ from orchestrator.rules.slices.coverage import (
     wake_at,
     wake_loads,
 )
+from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING
 from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
@@ -34,6 +36,7 @@ _CHANGE_SLICE = update(slices).where(slices.c.identifier == bindparam("name"), s
 _TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
 _ASKED_FOR = STANDING.where(READY, runs.c.line == CATCH_UPS.name).order_by(runs.c.priority, runs.c.id).limit(1000)
 _CATCHING_UP = STANDING.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
+_OPEN_CATCH_UPS = STANDING.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), runs.c.step == Step.CATCH_UP)
 _CHANGE_RUNS = update(runs).where(among(runs.c.id))
 _RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
 
@@ -57,6 +60,13 @@ def advance_loads(tx: Transaction, revision: Revision) -> None:
     wake_at(tx, {name: second for name in enabled if (second := Load(tx, revision, name).advance())})
 
 
+def end_needless_catch_ups(tx: Transaction, revision: Revision) -> None:
+    """Nothing else would end them once `<slices>` is gone, and they would hold up the later firings."""
+    unsliced = revision.orchestrations.keys() - revision.sliced.keys()
+    outcome = Outcome(State.CANCELLED, "its orchestration is no longer sliced")
+    end_runs(tx, revision, [(run, outcome) for run in tx.rows(_OPEN_CATCH_UPS) if run.identifier in unsliced])
+
+
 def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
     asked = tx.rows(_ASKED_FOR)
     attempt = {"started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None, "state": State.RUNNING}
@@ -75,7 +85,7 @@ class Load:
         self._settings = self._slicing.settings
 
     def open_slices(self) -> list[Row]:
-        """Those that have a run. A reload may leave any number waiting for one."""
+        """The first that are not loaded. A reload may leave any number of them waiting for a run."""
         return unloaded_slices(self._tx, self._name, self._slicing, self._settings.parallel * 4 + 100)
 
     def limits(self) -> dict[str, datetime]:
@@ -101,7 +111,8 @@ class Load:
         self._reload([each for each in again if each in window][: max(self._settings.parallel - at_work, 0)])
         spans = self._spans(min(horizon - lag, limit), self._settings.parallel - len(unloaded)) if horizon else ()
         self._load(list(spans))
-        end_runs(tx, self._revision, [(run, outcome) for run in asked if (outcome := self._verdict_on(run))])
+        if asked:
+            end_runs(tx, self._revision, list(self._verdicts_on(asked)))
         following = slicing.end_of(planned_through(tx, self._name, slicing)) if slicing.keeps_pace else None
         return math.ceil((following + lag).timestamp()) if following and following + lag > tx.now else None
 
@@ -153,16 +164,18 @@ class Load:
         ends = [horizon - slicing.settings.lag, *(self._reach(other, horizon) for other in slicing.settings.after)]
         return slicing.last_end_by(min(ends))
 
-    def _verdict_on(self, run: Row) -> Outcome | None:
-        goal = self._reach(self._name, min(run.due_at, run.started_at))
-        if (last_sync(self._tx, self._name, self._slicing) or self._slicing.start) >= goal:
-            return Outcome(State.SUCCEEDED, f"loaded through {self.in_words(goal)}")
-        why, is_stuck = self.why_behind()
-        if is_stuck:
-            return Outcome(State.FAILED, why, is_final=True)
-        if (reason := f"catching up to {self.in_words(goal)}: {why}") != run.reason:
-            self._tx.change_among(_CHANGE_RUNS, [run.id], reason=reason)
-        return None
+    def _verdicts_on(self, asked: Sequence[Row]) -> Iterator[tuple[Row, Outcome]]:
+        reached, why_behind = last_sync(self._tx, self._name, self._slicing), cache(self.why_behind)
+        for run in asked:
+            goal = self._reach(self._name, min(run.due_at, run.started_at))
+            if (reached or self._slicing.start) >= goal:
+                yield run, Outcome(State.SUCCEEDED, f"loaded through {self.in_words(goal)}")
+                continue
+            why, is_stuck = why_behind()
+            if is_stuck:
+                yield run, Outcome(State.FAILED, why, is_final=True)
+            elif (reason := f"catching up to {self.in_words(goal)}: {why}") != run.reason:
+                self._tx.change_among(_CHANGE_RUNS, [run.id], reason=reason)
 
     def why_behind(self) -> tuple[str, bool]:
         """And whether it takes a person to get it going."""
@@ -190,4 +203,4 @@ class Load:
         return "waiting for a node" if self._slicing.keeps_pace else "waiting for its scheduler, or a request", False
 
     def in_words(self, instant: datetime) -> str:
-        return f"{instant.astimezone(self._slicing.zone):%Y-%m-%d %H:%M:%S}"
+        return wall_time(instant, self._slicing.zone)
