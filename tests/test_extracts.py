@@ -8,6 +8,7 @@ import pytest
 from lxml import etree
 
 from orchestrator.actions.parameters import Unmappable
+from orchestrator.data import storage
 from tests.support.site import parameter
 from tests.support.warehouse import OUT, extract, import_, numbers
 
@@ -174,3 +175,12 @@ def test_values_that_python_would_change_are_written_as_the_database_has_them(wa
     )
     warehouse.perform(extract("SELECT NULL AS n", "null.csv"))
     assert (warehouse.folder / "null.csv").read_text() == 'n\n""\n'
+
+
+def test_a_file_in_a_folder_that_can_only_be_written_to_counts_as_delivered(warehouse, monkeypatch):
+    def refusing_folders(path):
+        if path.is_dir():
+            raise PermissionError
+
+    monkeypatch.setattr(storage, "_sync", refusing_folders)
+    assert (warehouse.perform(extract(numbers(3), "a.csv")).state, warehouse.names()) == ("succeeded", ["a.csv"])

@@ -223,3 +223,44 @@ def test_a_missing_folder_fails_and_a_broken_link_is_passed_over(warehouse):
     warehouse.put("May\u00a01.csv", CLEAN)
     (warehouse.folder / "loop").symlink_to("loop")
     assert warehouse.perform(import_("*.csv")).outputs["Records"] == 2
+
+
+def test_times_with_a_t_sort_among_the_others(warehouse):
+    warehouse.do("CREATE TABLE times (at timestamp)")
+    warehouse.put("a.csv", "at\n2027-01-01T05:00:00\n")
+    warehouse.perform(import_("a.csv", "times"))
+    between = "SELECT count(*) FROM times WHERE at >= '2027-01-01 04:00:00' AND at < '2027-01-01 06:00:00'"
+    assert warehouse.rows(between) == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.xml", lambda: "<row><id>1</id>lost<day/></row>", "holds text"),
+        ("a.xml", lambda: '<r><row id="2"><id>1</id></row></r>', "there twice"),
+        ("a.xml", lambda: f"<r><row><id>1</id></row><row>{'<a/>' * 200_000}</row></r>", "100,000 tags"),
+        ("a.xml", lambda: f"<r>{'<a/>' * 200_000}</r>", "100,000 tags"),
+        ("a.xml", lambda: "<row id='1' " + " ".join(f"a{n}=''" for n in range(1001)) + "/>", "1,000 attributes"),
+        ("a.csv", lambda: ",".join(["id", *map(str, range(2000))]), "the limit is 2,000"),
+        ("a.csv", lambda: f"id\n{'9' * 1_000_001}\n", "a.csv, line 2"),
+        ("a.jsonl", lambda: f'{{"payer_name": {"[" * 128}{"]" * 128}}}', "128 deep"),
+    ],
+)
+def test_a_file_that_would_lose_a_value_or_is_past_a_limit_is_refused(warehouse, name, content, said):
+    warehouse.put(name, content())
+    outcome = warehouse.perform(import_(name))
+    assert (outcome.state, said in outcome.reason, loaded(warehouse)) == ("failed", True, []), outcome.reason
+
+
+def test_all_the_empty_columns_of_a_spreadsheet_are_no_columns(warehouse):
+    warehouse.put("a.csv", CLEAN.replace("\n", "," * 16_000 + "\n"))
+    warehouse.perform(import_("a.csv"))
+    assert loaded(warehouse) == LOADED
+
+
+def test_a_manifest_that_is_too_large_is_not_passed_over_and_anothers_broken_one_is(warehouse):
+    warehouse.put("a.csv", CLEAN)
+    warehouse.put("all.manifest", '{"files": [{"name": "a.csv", "records": 5}]}' + " " * (16 << 20))
+    assert "larger than 16 MiB" in warehouse.perform(import_("a.csv")).reason
+    warehouse.put("all.manifest", '{"files": [{"name": "data.csv"')
+    assert warehouse.perform(import_("a.csv")).state == "succeeded"

@@ -58,7 +58,9 @@ def cell_type(column: Column[Any], decimal: str, layout: str | None, *, is_sqlit
             return _fraction(decimal, None, lambda _: True)
         case types.DateTime():
             keeps_zone = is_sqlite or column.type.timezone
-            pattern = r"[0-9]{4}-[0-9-]{5}[T ][0-9:]{8}" + ("[0-9.:+Z-]*+" if keeps_zone else "[0-9.]*+")
+            # SQLite compares times as text, so those with a T are spelt again as its own are.
+            between, rest = " " if is_sqlite else "[T ]", "[0-9.:+Z-]*+" if keeps_zone else "[0-9.]*+"
+            pattern = f"[0-9]{{4}}-[0-9-]{{5}}{between}[0-9:]{{8}}{rest}"
             return _temporal(pattern, datetime.fromisoformat, layout, is_day=False, keeps_zone=keeps_zone)
         case types.Date():
             return _temporal(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", date.fromisoformat, layout, is_day=True)
@@ -127,7 +129,7 @@ def _whole(text: str, decimal: str) -> str:
         raise ValueError(
             f"{quoted(text)} has lost its last digits, as a spreadsheet shows long numbers; save it as text"
         )
-    if number != number.to_integral_value() or abs(number) >= 2**63:
+    if number != number.to_integral_value() or number.copy_abs() >= 2**63:
         raise ValueError(f"{quoted(text)} is not a whole number of up to 19 digits")
     return str(int(number))
 

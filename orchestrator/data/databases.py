@@ -1,6 +1,7 @@
 """Connections to users' databases."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -99,8 +100,10 @@ def bound(statement: Statement, connection: Connection) -> TextClause:
             return float(value)
         return to_json(value).decode() if isinstance(value, dict) else value
 
+    listed = set(re.findall(r"(?i)\bin\s+:(\w+)", statement.text))
+
     def parameter(name: str, value: Any) -> Any:
-        is_list = isinstance(value, list) or f"in :{name.lower()}" in " ".join(statement.text.lower().split())
+        is_list = isinstance(value, list) or name in listed
         value = plain([value] if is_list and not isinstance(value, list) else value)
         return bindparam(name, value, type_=NullType(), expanding=is_list)
 

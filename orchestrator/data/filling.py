@@ -73,13 +73,10 @@ class Filler:
         if batch.names not in self._plans:
             self._plans = {batch.names: self._plan(batch)}
         plan, width = self._plans[batch.names], len(batch.names)
-        for position, name in enumerate(batch.names):
-            for row in (
-                ()
-                if name.strip()
-                else (row for row, cell in enumerate(batch.cells[position::width]) if (cell or "").strip())
-            ):
-                raise BadLine(batch.line_of(row), f"value {position + 1} stands in a column that has no header")
+        for position in (position for position, name in enumerate(batch.names) if not name.strip()):
+            for row, cell in enumerate(batch.cells[position::width]):
+                if cell and cell.strip():
+                    raise BadLine(batch.line_of(row), f"value {position + 1} stands in a column that has no header")
         values = [self._values(batch, position, column) for position, column in plan]
         return [column for _, column in plan], values
 
@@ -180,6 +177,7 @@ class Filler:
         for position, column in enumerate(values):
             cells[position::width] = column
         driver: Any = self._connection.connection.driver_connection
+        # Round numbers of rows divide a batch, so that every statement is the same and is prepared once.
         step = max(_MOST_SQLITE_VALUES // width // 250 * 250, _MOST_SQLITE_VALUES // width % 250, 1) * width
         for start in range(0, len(cells), step):
             some = cells[start : start + step]

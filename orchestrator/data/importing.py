@@ -14,7 +14,7 @@ from orchestrator.data.databases import connected, errors_of, is_psycopg
 from orchestrator.data.failures import BadLine, said_by
 from orchestrator.data.filling import Filler, find_table
 from orchestrator.data.ledger import Ledger
-from orchestrator.data.manifests import Manifests, check_fact, check_stored
+from orchestrator.data.manifests import BadManifest, Manifests, check_fact, check_stored
 from orchestrator.data.orders import LoadFiles
 from orchestrator.data.reading import Batch, batches_in
 from orchestrator.data.storage import Files, data_files, opened, remove_drafts, storage_errors
@@ -51,7 +51,7 @@ class _Import:
         if not order.is_pattern and not named:
             raise Refusal(f"there is no file {shown}{order.name}")
         is_awaited = order.awaits_manifest_until and datetime.now(UTC) < order.awaits_manifest_until
-        if named and is_awaited and order.needs_manifest and not self._manifests.listing(named):
+        if named and is_awaited and order.needs_manifest and not self._is_listed(named):
             return Outcome(State.QUEUED, f"waiting for a manifest that lists {named.name}", again_in=_MANIFEST_SECONDS)
         entries = [named] if named else data_files(self._files, order.name)
         loaded, failures = {}, []
@@ -75,6 +75,13 @@ class _Import:
             return Outcome(State.FAILED, "; ".join([failures[0], *more, *said]))
         outputs = {"Files": list(loaded), "Records": sum(loaded.values())}
         return Outcome(State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{order.name}", outputs=outputs)
+
+    def _is_listed(self, entry: Entry) -> bool:
+        try:
+            return self._manifests.listing(entry) is not None
+        except BadManifest as refusal:
+            self._link.log(f"{refusal}; it may still be on its way")
+            return False
 
     def _load_once(self, entry: Entry, thread: Thread) -> int | None:
         """None if it was loaded before, as its name, size and time show without reading it, or else its content."""

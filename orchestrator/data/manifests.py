@@ -3,6 +3,7 @@
 import hashlib
 import json
 import posixpath
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ from orchestrator.model.problems import Refusal
 _SIZE_LIMIT = 16 << 20
 # A manifest is written after its files. One that is much older is of an earlier file with the same name.
 _EARLIEST_SECONDS = 3600
+
+
+class BadManifest(Refusal):
+    pass
 
 
 class Manifests:
@@ -33,16 +38,19 @@ class Manifests:
             listed = self._listed_in(manifest)
             if isinstance(listed, dict) and name in listed:
                 return manifest.name, listed[name]
-            if isinstance(listed, str) and (name in listed or name.partition(".")[0] in manifest.name):
-                raise Refusal(f'{manifest.name} is not JSON of the form {{"files": [{{"name": ...}}]}}')
+            is_named_alike = posixpath.basename(manifest.name).partition(".")[0] == name.partition(".")[0]
+            if isinstance(listed, str) and (
+                is_named_alike or re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", listed)
+            ):
+                raise BadManifest(f'{manifest.name} is not JSON of the form {{"files": [{{"name": ...}}]}}')
         return None
 
     def _listed_in(self, manifest: Entry) -> dict[str, dict[str, Any]] | str:
         """Or its text, if it cannot be read."""
         if manifest.name not in self._read:
-            content = (
-                self._files.fetched(manifest.name, self._mark).read_bytes() if manifest.size <= _SIZE_LIMIT else b""
-            )
+            if manifest.size > _SIZE_LIMIT:
+                raise Refusal(f"the manifest {manifest.name} is larger than {_SIZE_LIMIT >> 20} MiB")
+            content = self._files.fetched(manifest.name, self._mark).read_bytes()
             try:
                 self._read[manifest.name] = {each["name"]: each for each in json.loads(content)["files"]}
             except (ValueError, LookupError, TypeError, RecursionError):

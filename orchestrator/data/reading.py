@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, groupby, islice, pairwise
+from itertools import accumulate, chain, dropwhile, groupby, islice, pairwise
 from operator import itemgetter
 from typing import IO, Any, Protocol
 
@@ -17,9 +17,12 @@ from orchestrator.data.archives import LINE_LIMIT, Member
 from orchestrator.data.failures import BadLine
 from orchestrator.data.layouts import Align, FileFormat, Layout
 from orchestrator.data.xml_records import Record, records_in
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, is_deeper_than
 from orchestrator.model.problems import quoted
 
 BATCH = 1000
+_BATCH_CHARACTERS = 2_000_000
+_COLUMN_LIMIT = 2000
 _DELIMITERS = ",;\t|"
 
 
@@ -92,12 +95,18 @@ def _csv(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | Plain
             if names and not any(map(is_known, names)):
                 ways_out = "for a title set <skip_lines>, for none <header>false</header>, or else <delimiter>"
                 raise BadLine(number, f"{quoted(first.strip())} names no column of the table; {ways_out}")
+            if len(names) > _COLUMN_LIMIT:
+                # A spreadsheet may save every one of its empty columns.
+                names = tuple(dropwhile(lambda name: not name.strip(), reversed(names)))[::-1]
+            if len(names) > _COLUMN_LIMIT:
+                raise BadLine(number, f"it has {len(names):,} columns; the limit is {_COLUMN_LIMIT:,}")
+            most = max(min(_BATCH_CHARACTERS // max(len(first), 1), BATCH), 1)
             yield Batch(names, [], lambda _: number)
             line = None if is_spaced else taker.plain_line(names, delimiter)
             is_plain = re.compile(rf"(?:{line}\r?\n)*+").fullmatch if line else None
             while True:
                 start = above + reader.line_num + 1
-                if is_plain and (lines := list(islice(source, BATCH))):
+                if is_plain and (lines := list(islice(source, most))):
                     text, above = "".join(lines), start - 1
                     if is_plain(text):
                         yield PlainCsv(names, delimiter, text, len(lines))
@@ -105,7 +114,7 @@ def _csv(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch | Plain
                         continue
                     # That many rows take at least these lines.
                     reader = parse(chain(lines, source))
-                if not (rows := list(islice(reader, BATCH))):
+                if not (rows := list(islice(reader, most))):
                     return
                 yield _csv_batch(names, rows, start)
         except csv.Error as error:
@@ -177,6 +186,9 @@ def _json_lines(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]
             objects.extend(map(decode, lines))
         except (ValueError, RecursionError) as error:
             raise BadLine(numbers[len(objects)], f"each line must be one JSON object: {error}") from None
+        for number, line, each in zip(numbers, lines, objects, strict=True):
+            if len(line) > 2 * JSON_DEPTH_LIMIT and is_deeper_than(JSON_DEPTH_LIMIT, each):
+                raise BadLine(number, f"it is nested more than {JSON_DEPTH_LIMIT} deep")
         for batch in _alike(zip(numbers, objects, strict=True), taker):
             width = len(batch.names)
             for position in range(width):

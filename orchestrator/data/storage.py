@@ -112,7 +112,10 @@ class _OnHost(Files):
         _sync(draft)
 
     def publish(self, draft: Path, name: str, mark: str) -> None:
-        _sync(draft.replace(self._within(name)).parent)
+        folder = draft.replace(self._within(name)).parent
+        # The file is there by now. A drop folder cannot be opened, and some file systems sync no folder.
+        with suppress(OSError):
+            _sync(folder)
 
     def remove_drafts(self, mark: str) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -29,7 +29,6 @@ class BadValue(Exception):
 
 
 def as_written(value: Any) -> Any:
-    """As PostgreSQL's COPY has it, where that leaves a choice."""
     match value:
         case bool():
             return "true" if value else "false"

@@ -7,14 +7,16 @@ from typing import IO, Any
 
 from lxml import etree
 
+from orchestrator.data.archives import LINE_LIMIT
 from orchestrator.data.failures import BadLine
-from orchestrator.model.markup import is_nil, local_name, own_attributes
+from orchestrator.model.markup import BadXml, cause_of, is_nil, local_name, own_attributes
 
 Record = tuple[int, dict[str, Any]]
 """A line, and the values by name."""
 _Opener = Callable[[], AbstractContextManager[IO[str]]]
 _IsKnown = Callable[[str], bool]
 _DECLARATION = re.compile(r"\A\s*<\?xml\s[^>]*>")
+_MOST_TAGS = 100_000
 _ROOT = "whole-file"
 
 
@@ -23,8 +25,10 @@ def records_in(opener: _Opener, is_known: _IsKnown) -> Iterator[Record]:
         if tag := _record_tag(opener, is_known):
             yield from _records(opener, tag, is_known)
     except etree.XMLSyntaxError as error:
-        cause = error.msg.rsplit(", line ", 1)[0].replace(_ROOT, "the end of the file")
+        cause = cause_of(error).replace(_ROOT, "the end of the file")
         raise BadLine(error.lineno or 1, f"not well-formed XML, or it has a DOCTYPE: {cause}") from None
+    except BadXml as error:
+        raise BadLine(error.line, str(error)) from None
 
 
 def _elements(opener: _Opener, tag: str | None) -> Iterator[etree._Element]:
@@ -34,9 +38,16 @@ def _elements(opener: _Opener, tag: str | None) -> Iterator[etree._Element]:
     )
     with opener() as file:
         block = f"<{_ROOT}>" + _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), file.read(1 << 16))
+        line, tags, size = 1, 0, 0
         while block:
             parser.feed(block)
-            yield from (element for _, element in parser.read_events())
+            tags, size = tags + block.count("<"), size + len(block)
+            for _, element in parser.read_events():
+                yield element
+                if tag:
+                    line, tags, size = element.sourceline or line, 0, 0
+            if tags > _MOST_TAGS or size > LINE_LIMIT:
+                raise BadLine(line, f"no record ends within the next {_MOST_TAGS:,} tags and {LINE_LIMIT >> 20} MiB")
             block = file.read(1 << 16)
     parser.feed(f"</{_ROOT}>")
     parser.close()
@@ -82,13 +93,17 @@ def _values_of(record: etree._Element) -> dict[str, Any]:
     values: dict[Any, Any] = {each.tag: each.text for each in record if not len(each)}
     if len(values) < len(record):
         raise BadLine(line, "a value of this record is there twice, or has elements of its own")
-    if _is_filled(record.text):
+    if _is_filled("".join([record.text or "", *(each.tail or "" for each in record)])):
         raise BadLine(line, f"<{local_name(record.tag)}> holds text that is in no element of its own")
     if None in values.values() or any(map(etree._Element.keys, record)):
         for each in filter(own_attributes, record):
             raise BadLine(line, "a value cannot have attributes", local_name(each.tag))
         values = {str(each.tag): each.text or (None if is_nil(each) else "") for each in record}
-    return own_attributes(record) | values if record.attrib else values
+    if not record.attrib:
+        return values
+    if twice := own_attributes(record).keys() & values.keys():
+        raise BadLine(line, "this value is there twice, as an attribute and as an element", min(twice))
+    return own_attributes(record) | values
 
 
 def _check_holds_nothing(top: etree._Element, tag: str, is_known: _IsKnown) -> None:
