@@ -127,3 +127,8 @@ def test_a_password_is_read_as_it_was_meant(api, typed):
     api.site.cli("user", "add", "ops@example.com", "--role", "viewer", "--password-stdin", input=typed)
     api.get("me", user="ops@example.com", password="pass word")
     assert "not empty" in api.site.cli("user", "set", "viewer", "--password-stdin", input="\n", exit_code=1).stderr
+
+
+def test_an_empty_lifetime_does_not_mean_for_ever(desk):
+    desk.cli("user", "add", "ops", "--role", "operator", "--password-stdin", input="a password")
+    assert "--for" in desk.cli("token", "add", "ops", "--for", "", exit_code=2).stderr

@@ -82,7 +82,7 @@ def queues(stage: Stage) -> None:
 
 @scene(5000, "items in each of ten messages")
 def messages(stage: Stage) -> None:
-    stage.serve(_SERVER, orchestration("JOB", _call(parameter("lines", "Line", "dynamic"))))
+    stage.serve(_SERVER, orchestration("JOB", _call(parameter("lines", "Line", "dynamic", as_="json"))))
     lines = [{"Item": f"I-{n}", "Amount": f"{n}.50"} for n in range(stage.size)]
     items = "".join("<Line><Item>{Item}</Item><Amount>{Amount}</Amount></Line>".format(**each) for each in lines)
     body = f"<Request><Identifier>JOB</Identifier>{items}</Request>"

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from orchestrator.cli.inputs import secret_from_stdin
 from orchestrator.cli.options import Site, actor, comment_option, duration, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_rows
 from orchestrator.model.access import AccountRole
@@ -14,7 +15,7 @@ _from_stdin = click.option("--password-stdin", "from_stdin", is_flag=True, help=
 
 def _password(from_stdin: bool) -> str:
     if from_stdin:
-        return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+        return secret_from_stdin()
     if not sys.stdin.isatty():
         raise click.UsageError("there is no terminal to ask for the password at; add --password-stdin")
     return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
@@ -93,7 +94,8 @@ def add_token(site: Site, account: str, label: str, length: str | None, comment:
     """Print a new token, which has the account's role. It is not shown again."""
     from orchestrator.operations.tokens import issue_token
 
-    issued = issue_token(site.store, actor(comment), account, label, duration(length, "--for") if length else None)
+    lifetime = None if length is None else duration(length, "--for")
+    issued = issue_token(site.store, actor(comment), account, label, lifetime)
     if as_json:
         print_json(issued, site.zone)
         return

@@ -8,8 +8,15 @@ import click
 
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.options import Command, Site, acting, actor, date_option, json_option, with_site
-from orchestrator.cli.output import local, print_facts, print_json, print_rows, print_table, report
-from orchestrator.model.batches import JobStatus
+from orchestrator.cli.output import (
+    local,
+    print_facts,
+    print_further_tables,
+    print_json,
+    print_rows,
+    report,
+)
+from orchestrator.model.batches import LARGEST_THROTTLE, JobStatus
 from orchestrator.model.problems import Refusal
 
 if TYPE_CHECKING:
@@ -62,14 +69,11 @@ def _print_overview(site: Site, found: "Overview") -> None:
     applications = [
         (each.name, "yes" if each.enabled else "no", each.throttle or "none") for each in found.applications
     ]
-    for head, rows in (
+    print_further_tables(
         (("cycle", "flow", "status", "request", "started", "jobs"), flows),
         (("request", "for", "waiting"), [(each.request_id, each.cycle, each.reason) for each in found.waiting]),
         (("application", "enabled", "throttle"), applications),
-    ):
-        if rows:
-            click.echo()
-            print_table(head, rows)
+    )
     click.echo()
 
 
@@ -209,7 +213,7 @@ _switching("disable")
 @batch.command()
 @batch_argument
 @click.argument("application")
-@click.argument("limit", type=click.IntRange(1, 1_000_000), required=False)
+@click.argument("limit", type=click.IntRange(1, LARGEST_THROTTLE), required=False)
 @click.option("--none", "lifted", is_flag=True, help="No limit.")
 @click.option("--reset", is_flag=True, help="That of the configuration.")
 @acting

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_CHILDREN_SHOWN = 50
 _STATES = click.Choice([state.value for state in State], case_sensitive=False)
 
-limit_option = click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
+limit_option = click.option("--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 for all.")
 
 
 def filter_options(command: Command) -> Command:

@@ -1,12 +1,13 @@
 """Messages from files, and fields from arguments."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from orchestrator.model.messages import JSON, XML, Message
+from orchestrator.model.messages import JSON, LARGEST_CARRIED, Message, apparent_type
 from orchestrator.model.problems import Refusal
 
 MESSAGE_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
@@ -14,9 +15,16 @@ MESSAGE_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_typ
 
 def message_from(path: Path, queue: str = "", message_id: str | None = None) -> Message:
     with click.open_file(path, "rb") as file:
-        body = file.read()
-    is_json = path.suffix.lower() == ".json" or body.lstrip().startswith(b"{")
-    return Message(queue, body, JSON if is_json else XML, message_id)
+        body = file.read(LARGEST_CARRIED + 1)
+    if len(body) > LARGEST_CARRIED:
+        raise Refusal(
+            f"nothing was sent: {path} is past {LARGEST_CARRIED >> 20} MiB, and a broker carries no such message"
+        )
+    return Message(queue, body, JSON if path.suffix.lower() == ".json" else apparent_type(body), message_id)
+
+
+def secret_from_stdin() -> str:
+    return sys.stdin.buffer.read(1 << 20).decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
 
 
 def fields_from(assignments: Sequence[str]) -> dict[str, Any]:

@@ -1,17 +1,13 @@
 """`slices` and `threads`."""
 
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from datetime import timedelta
 
 import click
 
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.options import RUN_ID, Site, acting, actor, instant, json_option, with_site
-from orchestrator.cli.output import local, print_json, print_rows, print_table, report
+from orchestrator.cli.output import in_own_zone, print_json, print_rows, print_table, report
 from orchestrator.model.problems import Refusal, counted
-
-if TYPE_CHECKING:
-    pass
 
 _identifiers = click.argument("identifiers", metavar="[ID]...", nargs=-1)
 
@@ -27,10 +23,6 @@ def slices() -> None:
     """See, prove and reload sliced loads. Without a command it shows their status."""
 
 
-def _own(moment: datetime | None) -> str:
-    return local(moment, moment.tzinfo) if moment else "never"
-
-
 @slices.command()
 @_identifiers
 @json_option
@@ -44,7 +36,10 @@ def status(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
         for each in found:
             print_json(each)
         return
-    rows = [(each.identifier, _own(each.last_sync), timedelta(seconds=each.lag_seconds), each.reason) for each in found]
+    rows = [
+        (each.identifier, in_own_zone(each.last_sync), timedelta(seconds=each.lag_seconds), each.reason)
+        for each in found
+    ]
     print_table(("identifier", "last sync", "lag", "state"), rows, "The live revision has no <slices>.")
     if failed := [
         (load.identifier, str(each), each.state, each.run_id, each.reason) for load in found for each in load.failed
@@ -99,7 +94,7 @@ def reload(
     assert start
     if not (spans := reload_slices(site.store, site.catalog, actor(comment), identifier, start, end, dry_run=dry_run)):
         raise Refusal(f"{identifier} has no slice in that range")
-    whole = f"{counted(len(spans), 'slice')}, from {_own(spans[0].start)} to {_own(spans[-1].end)}"
+    whole = f"{counted(len(spans), 'slice')}, from {in_own_zone(spans[0].start)} to {in_own_zone(spans[-1].end)}"
     values = {"identifier": identifier, "slices": len(spans), "start": spans[0].start, "end": spans[-1].end}
     report(as_json, values, f"{'It would reload' if dry_run else 'Reloading'} {whole}.")
     site.warn_if_idle()

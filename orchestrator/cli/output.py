@@ -45,6 +45,18 @@ def local(moment: datetime | None, zone: tzinfo | None) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}" if moment else ""
 
 
+def in_own_zone(moment: datetime | None) -> str:
+    return local(moment, moment.tzinfo) if moment else "never"
+
+
+def print_further_tables(*tables: tuple[Sequence[str], Sequence[Sequence[object]]]) -> None:
+    """Those that have rows, each after a blank line."""
+    for head, rows in tables:
+        if rows:
+            click.echo()
+            print_table(head, rows)
+
+
 def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
     """One line to a row, and nothing cut, so that it can be searched. Only a terminal gets the last column folded."""
     from rich.cells import cell_len
@@ -63,7 +75,7 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], if_empty:
 
 
 def print_rows(
-    found: Iterable[object], columns: Mapping[str, str], zone: tzinfo, as_json: bool, if_empty: str = ""
+    found: Iterable[object], columns: Mapping[str, str], zone: tzinfo | None, as_json: bool, if_empty: str = ""
 ) -> None:
     """`columns` has an attribute's name under each heading."""
     if as_json:

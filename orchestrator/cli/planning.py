@@ -6,7 +6,7 @@ import click
 
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, duration, json_option, with_site
-from orchestrator.cli.output import local, print_json, print_table
+from orchestrator.cli.output import local, print_json, print_rows, print_table
 
 _HEAD = ("identifier", "change", "detail")
 
@@ -28,11 +28,7 @@ def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
     for warning in compilation.problems:
         click.echo(warning, err=True)
     changes = planning.plan(site.store, site.catalog, revision, length)
-    if as_json:
-        for change in changes:
-            print_json(change)
-    else:
-        print_table(_HEAD, [(each.identifier, each.change, each.detail) for each in changes], "Nothing would change.")
+    print_rows(changes, {name: name for name in _HEAD}, None, as_json, "Nothing would change.")
 
 
 @click.command()

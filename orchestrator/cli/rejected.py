@@ -1,6 +1,6 @@
 """`rejected`: messages that could not be used."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -61,19 +61,14 @@ def replay(
 
     if file and len(numbers) != 1:
         raise click.UsageError("--with goes with one ID")
-    failures = []
-    for number in _chosen(site, numbers, everything):
-        try:
-            run_id = rejections.replay(
-                site.store, site.catalog, actor(comment), number, message_from(file) if file else None
-            )
-        except Refusal as refusal:
-            failures.append(str(refusal))
-            continue
-        if as_json:
-            print_json({"id": number, "run_id": run_id if isinstance(run_id, int) else None})
+    failures, chosen, correction = [], _chosen(site, numbers, everything), message_from(file) if file else None
+    for number, result in rejections.replay_all(site.store, site.catalog, actor(comment), chosen, correction):
+        if isinstance(result, Refusal):
+            failures.append(str(result))
+        elif as_json:
+            print_json({"id": number, "run_id": result if isinstance(result, int) else None})
         else:
-            click.echo(f"Rejection {number} is now {f'run {run_id}' if isinstance(run_id, int) else run_id}.")
+            click.echo(f"Rejection {number} is now {f'run {result}' if isinstance(result, int) else result}.")
     site.warn_if_idle()
     if failures:
         raise Refusal("\n".join(failures))
@@ -93,7 +88,7 @@ def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str
         click.echo(f"Rejection {number} is discarded.")
 
 
-def _chosen(site: Site, numbers: tuple[int, ...], everything: bool) -> Iterable[int]:
+def _chosen(site: Site, numbers: tuple[int, ...], everything: bool) -> Sequence[int]:
     from orchestrator.operations.rejected import open_rejections
 
     if bool(numbers) == everything:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.history import filter_options, print_runs, run_filter
-from orchestrator.cli.options import Command, Site, actor, comment_option, json_option, with_site
+from orchestrator.cli.options import RUN_ID, Command, Site, actor, comment_option, json_option, with_site
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 
@@ -22,7 +22,7 @@ def _choosing_runs(command: Command) -> Command:
         click.option("--yes", "-y", is_flag=True, help="With a filter: do not ask first."),
         filter_options,
         click.option("--identifier", metavar="ID", help="Only runs of this orchestration."),
-        click.argument("run_ids", metavar="[RUN]...", nargs=-1, type=click.IntRange(1, 2**63 - 1)),
+        click.argument("run_ids", metavar="[RUN]...", nargs=-1, type=RUN_ID),
     ):
         command = option(command)
     return command

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from orchestrator.cli.inputs import secret_from_stdin
 from orchestrator.cli.options import Site, actor, comment_option, json_option, with_site
 from orchestrator.cli.output import print_json, print_table
 from orchestrator.model.problems import Refusal
@@ -49,7 +50,7 @@ def set_secret(site: Site, name: str, comment: str | None) -> None:
     if sys.stdin.isatty():
         value = click.prompt(f"The value of {name}", hide_input=True, confirmation_prompt=True, err=True)
     else:
-        value = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+        value = secret_from_stdin()
     warning = secrets.set(actor(comment), name, value, password)
     click.echo(f'"{name}" is set in {secrets.wallet.path}', err=True)
     if warning:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli.options import Site, json_option, with_site
-from orchestrator.cli.output import local, print_facts, print_json, print_table
+from orchestrator.cli.output import local, print_facts, print_further_tables, print_json
 
 if TYPE_CHECKING:
     from orchestrator.operations.status import NodeStatus, Status
@@ -148,15 +148,12 @@ def _print_status(site: Site, found: "Status") -> None:
     pauses = [
         (each.subject, local(each.since, site.zone), local(each.until, site.zone), each.by) for each in found.pauses
     ]
-    for head, rows in (
+    print_further_tables(
         (("paused", "since", "until", "by"), pauses),
         (("node", "runs", "transport", "serves", "since", "trouble"), nodes),
         (("endpoint", "sending", "queued", "running", "trouble"), endpoints),
         (("queue", "still in the store", "for"), queues),
-    ):
-        if rows:
-            click.echo()
-            print_table(head, rows)
+    )
 
 
 def _troubles(node: "NodeStatus") -> str:

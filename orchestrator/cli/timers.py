@@ -15,7 +15,7 @@ from orchestrator.cli.options import (
     json_option,
     with_site,
 )
-from orchestrator.cli.output import local, print_json, print_table, report
+from orchestrator.cli.output import in_own_zone, local, print_json, print_table, report
 
 if TYPE_CHECKING:
     from orchestrator.revision.revision import Revision
@@ -43,13 +43,9 @@ def next_firings(site: Site, identifiers: tuple[str, ...], after: str | None, co
         notes = each.notes if (each.identifier, each.schedule) in said else [*each.notes, each.schedule]
         said.add((each.identifier, each.schedule))
         rows.append(
-            (each.identifier, f"{each.due_at:%a} {_own(each.due_at)}", local(each.due_at, UTC), "; ".join(notes))
+            (each.identifier, f"{each.due_at:%a} {in_own_zone(each.due_at)}", local(each.due_at, UTC), "; ".join(notes))
         )
     print_table(("identifier", "due", "in UTC", "schedule and notes"), rows, "No timer has a firing to come.")
-
-
-def _own(moment: datetime | None) -> str:
-    return local(moment, moment.tzinfo) if moment else "never"
 
 
 def _file_or_live(site: Site) -> "Revision":
@@ -72,7 +68,7 @@ def replan(site: Site, identifier: str, comment: str | None, as_json: bool) -> N
 
     was, due_at = timers.replan(site.store, site.catalog, actor(comment), identifier)
     values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "was": was}
-    report(as_json, values, f"The next firing of {identifier}: {_own(due_at)}. It was: {_own(was)}.")
+    report(as_json, values, f"The next firing of {identifier}: {in_own_zone(due_at)}. It was: {in_own_zone(was)}.")
     site.warn_if_idle("autotrigger")
 
 
@@ -85,13 +81,13 @@ def skip(site: Site, identifier: str, comment: str | None, as_json: bool) -> Non
 
     due_at, run_id = timers.skip_next(site.store, site.catalog, actor(comment), identifier)
     values = {"identifier": identifier, "due_at": due_at, "run_id": run_id}
-    report(as_json, values, f"The firing of {identifier} at {_own(due_at)} is skipped, as run {run_id}.")
+    report(as_json, values, f"The firing of {identifier} at {in_own_zone(due_at)} is skipped, as run {run_id}.")
 
 
 def _how_long(length: str | None, until: str | None, zone: tzinfo, option: str) -> datetime | timedelta | None:
-    if length and until:
+    if length is not None and until is not None:
         raise click.UsageError(f"give either {option} or --until")
-    return duration(length, option) if length else instant(until, zone, "--until")
+    return instant(until, zone, "--until") if length is None else duration(length, option)
 
 
 @click.command()
@@ -109,7 +105,9 @@ def defer(
         raise click.UsageError("say how far, with --by or --until")
     due_at, sends_at = timers.defer_next(site.store, site.catalog, actor(comment), identifier, how_far)
     values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "sends_at": sends_at}
-    report(as_json, values, f"The firing of {identifier} at {_own(due_at)} will be sent at {_own(sends_at)}.")
+    report(
+        as_json, values, f"The firing of {identifier} at {in_own_zone(due_at)} will be sent at {in_own_zone(sends_at)}."
+    )
     site.warn_if_idle("autotrigger")
 
 

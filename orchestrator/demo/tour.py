@@ -71,6 +71,7 @@ def _welcome(config: Path, store: Store, url: str, link: str) -> str:
         f"A simulated job server listens on {url}\n"
         f"\nOpen the console, which this link signs you in to:\n\n  {link}\n\n"
         "Edit the configuration while this runs, and try these in another terminal. Ctrl-C stops.\n\n"
+        "  unset ORCHESTRATOR_DB ORCHESTRATOR_BROKER\n"
         f"  export ORCHESTRATOR_CONFIG={shlex.quote(str(config))}\n"
         f"  {command} runs\n"
         f"  {command} start WTIMER --wait\n"

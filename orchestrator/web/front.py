@@ -91,7 +91,7 @@ class Front:
             return {"type": "http.request", "body": body}
 
         build = _build_metrics if scope["path"] == "/metrics" else _build_api if is_api else _build_console
-        if build not in self._apps:
+        if build not in self._apps or (self._apps[build].done() and self._apps[build].exception()):
             self._apps[build] = asyncio.ensure_future(asyncio.to_thread(build, self._services))
         app = await asyncio.shield(self._apps[build])
         # The answer is held back until the slot is free again, so that a slow reader keeps nobody waiting.

@@ -6,10 +6,9 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
-from orchestrator.model.batches import JobAction, JobStatus
+from orchestrator.model.batches import LARGEST_THROTTLE, JobAction, JobStatus
 from orchestrator.operations.batches import cycles, days, jobs, overview, steering, switching
 from orchestrator.operations.batches.overview import Overview
-from orchestrator.revision.batch_settings import LARGEST_THROTTLE
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.switches import Switch
 from orchestrator.web.api.calls import Admin, Operator, Viewer, router_for

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
-from orchestrator.model.problems import Refusal
 from orchestrator.operations import backfill, pausing, timers
 from orchestrator.operations.audit import Actor
 from orchestrator.rules.catalog import Catalog
@@ -118,12 +117,9 @@ def defer_firing(call: Operator, identifier: str, body: Postponement) -> Deferre
 @router.post("/timers/{identifier}/backfill")
 def backfill_timer(call: Operator, identifier: str, body: Range) -> Backfilled:
     """Runs the firings from `first` to `last`, by default now, but for those that succeeded or may have."""
-    last = body.last or call.store.clock.now()
-    if body.first > last:
-        raise Refusal("first must not be after last, nor in the future")
 
     def work(store: Store, catalog: Catalog, actor: Actor) -> Backfilled:
-        found = backfill.survey(store, catalog, identifier, body.first, last)
+        found = backfill.survey(store, catalog, identifier, body.first, body.last)
         run_ids = backfill.backfill(store, catalog, actor, found) if found.instants and not body.dry_run else []
         return Backfilled(found.instants, dict(found.left_out), run_ids)
 

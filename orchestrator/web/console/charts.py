@@ -74,9 +74,10 @@ def around(jobs: Sequence[Job], name: str) -> list[Job]:
             after[each].append(job_id)
     kept: set[int] = set()
     for edges in (before, after):
-        reached = edge = {job.id for job in jobs if job.name == name}
+        edge = {job.id for job in jobs if job.name == name}
+        reached = set(edge)
         while edge := {other for each in edge for other in edges[each]} - reached:
-            reached = reached | edge
+            reached |= edge
         kept |= reached
     return [job for job in jobs if job.id in kept]
 

@@ -66,9 +66,9 @@ def orchestration_page(visit: Visit) -> Values:
 
 def backfill_survey(visit: Visit) -> backfill.Backfill:
     compiled = visit.revision.find(visit.text("identifier"))
-    first, last = visit.instant("first", compiled.zone), visit.instant("last", compiled.zone) or visit.store.clock.now()
-    if not first or first > last:
-        raise Refusal("the range needs a start, which must not be after its end, nor in the future")
+    first, last = visit.instant("first", compiled.zone), visit.instant("last", compiled.zone)
+    if not first:
+        raise Refusal("the range needs a start")
     return backfill.survey(visit.store, visit.catalog, compiled.identifier, first, last)
 
 

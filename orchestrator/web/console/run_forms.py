@@ -5,11 +5,12 @@ from datetime import datetime
 from orchestrator.actions.paths import fields_from_paths
 from orchestrator.config.values import DURATION
 from orchestrator.model.access import AccountRole
-from orchestrator.model.messages import JSON, XML, Message
+from orchestrator.model.messages import Message, apparent_type
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 from orchestrator.operations import attention, backfill, history, pausing, rejected, repairs, slices, starting, timers
 from orchestrator.operations.audit import record
+from orchestrator.schedule.local_time import wall_time
 from orchestrator.web.console.forms import Done, Forms, required
 from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
 from orchestrator.web.console.rendering import address
@@ -46,7 +47,7 @@ def resume(v: Visit) -> Done:
 def skip_firing(v: Visit) -> Done:
     due, _ = timers.skip_next(v.store, v.catalog, v.actor, v.text("identifier"))
     _check_firing(v, due)
-    return Done(f"Skipped the firing of {_in_words(v, due)}")
+    return Done(f"Skipped the firing of {wall_time(due, v.zone)}")
 
 
 @form()
@@ -54,17 +55,13 @@ def defer_firing(v: Visit) -> Done:
     length = required(v.read("by", DURATION.parse), "by how long")
     due, until = timers.defer_next(v.store, v.catalog, v.actor, v.text("identifier"), length)
     _check_firing(v, due)
-    return Done(f"Deferred it until {_in_words(v, until)}")
+    return Done(f"Deferred it until {wall_time(until, v.zone)}")
 
 
 def _check_firing(v: Visit, taken: datetime) -> None:
     """The one that the page showed may have been sent or skipped since. Refusing gives this one back."""
     if taken.timestamp() != v.number("due"):
-        raise Refusal(f"the next firing is now that of {_in_words(v, taken)}; look again")
-
-
-def _in_words(v: Visit, moment: datetime) -> str:
-    return f"{moment.astimezone(v.zone):%Y-%m-%d %H:%M:%S}"
+        raise Refusal(f"the next firing is now that of {wall_time(taken, v.zone)}; look again")
 
 
 @form()
@@ -108,8 +105,8 @@ def repair_many(v: Visit) -> Done:
 
 @form()
 def replay(v: Visit) -> Done:
-    body = v.values.get("body")
-    correction = Message("", body.encode(), JSON if body.lstrip().startswith("{") else XML) if body else None
+    body = v.values.get("body", "").encode()
+    correction = Message("", body, apparent_type(body)) if body else None
     result = rejected.replay(v.store, v.catalog, v.actor, v.number("rejection"), correction)
     return (
         Done(f"It is now run {result}", address("runs", result))

@@ -13,6 +13,7 @@ from orchestrator.config.values import DATE
 from orchestrator.model.access import AccountRole, Identity
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.operations.audit import Actor
+from orchestrator.operations.status import home_zone
 from orchestrator.revision.revision import Revision
 from orchestrator.schedule.local_time import read_instant
 from orchestrator.web.services import Services
@@ -33,9 +34,9 @@ class Visit:
         with self.store.read() as tx:
             return self.catalog.live(tx)
 
-    @property
+    @cached_property
     def zone(self) -> tzinfo:
-        return self.revision.zone if self.identity else UTC
+        return home_zone(self.store) if self.identity else UTC
 
     @property
     def actor(self) -> Actor:
