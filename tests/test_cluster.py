@@ -71,11 +71,11 @@ def test_a_file_that_is_put_back_while_its_node_is_down_applies(local, server):
 def test_three_nodes_send_each_of_many_firings_once_within_their_limits(site, server):
     action = rest(parameter("due", "due_at", "context"), url="/", attributes='endpoint="server"')
     site.serve(
-        endpoint('<rate per="PT1H">150</rate>'), orchestration("JOB", scheduler(every="PT1M", missed="all"), action)
+        endpoint('<rate per="PT1H">150</rate>'), orchestration("JOB", scheduler(every="PT10M", missed="all"), action)
     )
     site.serve()
     site.serve()
-    site.clock.jump(minutes=200)
+    site.clock.jump(minutes=2000)
     until(lambda: site.count("state = 'succeeded'") == 150, seconds=60)
     until(lambda: "its rate" in sorted(site.runs(), key=lambda run: run["due_at"])[150]["reason"])
     dues = [each.json["due"] for each in server.received]

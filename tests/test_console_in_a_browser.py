@@ -45,6 +45,8 @@ def page(browser):
     page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
     page.clock.install(time=0)
     page.clock.pause_at(3600)
+    # Or moving the clock on would abort the very refresh that a test waits for.
+    page.add_init_script("AbortSignal.timeout = () => new AbortController().signal")
     yield page
     page.close()
     assert errors == []

@@ -1,6 +1,7 @@
 """The promises under faults. The job server's own log is the judge."""
 
 import asyncio
+import os
 import signal
 import sqlite3
 from collections import Counter
@@ -43,6 +44,8 @@ def test_sigkill_under_load_loses_nothing_and_doubles_nothing(site, server):
         daemon.kill()
         daemon.wait()
         assert len(server.received) < numbers[-1]
+        with site.store.write():
+            pass  # A commit that was on its way has now landed.
         in_flight |= {run["id"] for run in site.runs("--state", "sending")}
         daemon = site.spawn()
     until(lambda: is_idle(site) and len(site.runs()) >= total, seconds=90, pause=0.3)
@@ -61,11 +64,14 @@ def test_sigkill_doubles_no_message_that_lacks_an_id(brokered, server):
     total = 4000
     brokered.write(JOB.replace(f">{CONCURRENCY}<", ">64<"))
     brokered.rabbit.declare(REQUESTS)
-    brokered.send(*(request(N=number) for number in range(total)), ids=[None] * total)
+    bodies = [request(N=number) for number in range(total)]
+    brokered.send(*bodies[:-500], ids=[None] * (total - 500))
     daemon = brokered.popen("serve")
     until(lambda: server.received, pause=0.001)
-    daemon.kill()
-    daemon.wait()
+    with brokered.store.write():  # The intake stands still, so the node dies with messages in hand.
+        brokered.send(*bodies[-500:], ids=[None] * 500)
+        daemon.kill()
+        daemon.wait()
     assert len(brokered.runs()) < total
     brokered.spawn()
     until(lambda: is_idle(brokered) and len({run["fields"]["N"] for run in brokered.runs()}) == total, 90, pause=0.5)
@@ -85,6 +91,7 @@ def test_a_frozen_node_is_taken_over_and_its_late_answer_settles_its_own_attempt
     until(lambda: server.received)
     with site.store.write():  # So that it is not frozen while it holds the lock of the file.
         frozen.send_signal(signal.SIGSTOP)
+        os.waitpid(frozen.pid, os.WUNTRACED)
     other = site.spawn()
     assert "died" in site.reaches(1, "unknown")["reason"]
     other.terminate()
