@@ -5,6 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
+from orchestrator.operations.history import RunFilter, list_runs
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
@@ -105,3 +106,12 @@ def test_a_file_that_no_broker_carries_is_not_read_to_its_end(local):
 )
 def test_a_configuration_past_a_limit_is_an_error(local, part, said):
     assert said in local.problems(part())[0]
+
+
+@pytest.mark.both_stores
+def test_a_list_of_runs_reads_no_large_fields_unless_it_prints_them(local):
+    local.serve(orchestration("JOB", rest()))
+    local.send(request(N="x" * 20_000), request(N="y"))
+    assert [len(run["fields"]["N"]) for run in local.ended(2)] == [20_000, 1]
+    assert [run.fields for run in list_runs(local.store, RunFilter(), 0)] == [{"N": "y"}, None]
+    assert len(local.show(1)["fields"]["N"]) == 20_000

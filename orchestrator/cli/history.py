@@ -36,8 +36,10 @@ def run_filter(
 
 def print_runs(site: Site, found: Iterable["Run"], as_json: bool) -> None:
     if as_json:
+        from orchestrator.operations.history import made_whole
+
         for run in found:
-            print_json(run, site.zone)
+            print_json(made_whole(site.store, run), site.zone)
         return
     rows = [
         (run.id, run.identifier, run.state, local(run.due_at, site.zone), run.origin, run.job_id, run.reason)

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, literal_column, or_, select, tuple_, type_coerce
+from sqlalchemy import ColumnElement, bindparam, case, func, literal_column, or_, select, tuple_, type_coerce
 
 from orchestrator.model.fields import Fields, as_text, from_json
 from orchestrator.model.problems import NotFound, hint, quoted
@@ -21,7 +21,12 @@ from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, run
 from orchestrator.store.transaction import Row, Transaction
 
 _PAGE = 500
-_LISTED = STANDING.add_columns(runs.c.fields, runs.c.outputs)
+_LONGEST_LISTED = 16 * 1024
+_TREES = runs.c.fields, func.coalesce(runs.c.outputs, "{}").label("outputs")
+_WHOLE = STANDING.add_columns(*_TREES).where(runs.c.id == bindparam("run"))
+_LISTED = STANDING.add_columns(
+    *(case((func.length(each) <= _LONGEST_LISTED, each)).label(each.name) for each in _TREES)
+)
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,9 @@ class Run:
     due_at: datetime
     attempts: int
     job_id: str | None
-    fields: Fields
-    outputs: Fields
+    fields: Fields | None
+    """In a list, None stands for large ones, as it does for `outputs`."""
+    outputs: Fields | None
     parent_id: int | None
     message_id: str | None
     missed: int | None
@@ -148,7 +154,15 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
         if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
             made[row.attempts - 1 :] = [latest]
-        return Story(viewer.runs([row])[0], latest, made, viewer.runs(children), child_count)
+        return Story(viewer.runs(tx.rows(_WHOLE, run=run_id))[0], latest, made, viewer.runs(children), child_count)
+
+
+def made_whole(store: Store, listed: Run) -> Run:
+    """With the large fields and outputs that a list leaves out."""
+    if listed.fields is not None and listed.outputs is not None:
+        return listed
+    with store.read() as tx:
+        return next(iter(Viewer(tx).runs(tx.rows(_WHOLE, run=listed.id))), listed)
 
 
 def runs_numbered(store: Store, run_ids: Sequence[int]) -> list[Run]:
@@ -209,8 +223,8 @@ class Viewer:
                 row.due_at,
                 row.attempts,
                 row.job_id,
-                as_text(from_json(row.fields)),
-                as_text(from_json(row.outputs or "{}")),
+                row.fields and as_text(from_json(row.fields)),
+                row.outputs and as_text(from_json(row.outputs)),
                 row.parent_id,
                 row.message_id,
                 row.missed,
