@@ -461,6 +461,9 @@ def test_a_rejected_message_is_corrected_once_and_another_discarded(node, consol
     node.site.send(request("MENDD"), b"rubbish")
     misspelt, rubbish = (f"/rejections/{each['id']}" for each in node.site.rejected(2))
     assert "still cannot be used" in console.button(misspelt, "Replay it as it is").refused()
+    assert (
+        "My &lt;long&gt; edit" in console.button(misspelt, "Replay it as corrected", body="My <long> edit").send().text
+    )
     first, stale = (console.button(misspelt, "Replay it as corrected", body=request("MENDED")) for _ in range(2))
     assert "It is now run" in first.done()
     assert "already replayed" in stale.refused()

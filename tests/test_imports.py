@@ -264,3 +264,12 @@ def test_a_manifest_that_is_too_large_is_not_passed_over_and_anothers_broken_one
     assert "larger than 16 MiB" in warehouse.perform(import_("a.csv")).reason
     warehouse.put("all.manifest", '{"files": [{"name": "data.csv"')
     assert warehouse.perform(import_("a.csv")).state == "succeeded"
+
+
+@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+def test_a_json_column_gets_each_value_of_json_lines_as_it_is(warehouse):
+    warehouse.do("CREATE TABLE documents (n serial, doc jsonb)")
+    values = ['"123"', "123", "1.50", '"text"', "true", '{"a": ["1", 1]}']
+    warehouse.put("a.jsonl", "".join(f'{{"doc": {value}}}\n' for value in values))
+    warehouse.perform(import_("a.jsonl", "documents"))
+    assert warehouse.rows("SELECT doc::text FROM documents ORDER BY n") == [(value,) for value in values]

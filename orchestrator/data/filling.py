@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, Connection, MetaData, Table, inspect
+from sqlalchemy import JSON, Column, Connection, MetaData, Table, inspect
 
 from orchestrator.data.cells import CellType, cell_type
 from orchestrator.data.databases import is_psycopg
@@ -57,6 +57,11 @@ class Filler:
 
     def is_known(self, name: str) -> bool:
         return _folded(name) in self._loose
+
+    def holds_json(self, name: str) -> bool:
+        """SQLite has only text, which may hold JSON or not."""
+        column = self._exact.get(name, self._loose.get(_folded(name)))
+        return column is not None and isinstance(column.type, JSON) and self._connection.dialect.name != "sqlite"
 
     def null_if_left_out(self, names: Collection[str]) -> dict[str, None]:
         columns = {name: self._loose.get(_folded(name)) for name in names}

@@ -50,6 +50,8 @@ class PlainCsv:
 class Taker(Protocol):
     def is_known(self, name: str) -> bool: ...
 
+    def holds_json(self, name: str) -> bool: ...
+
     def null_if_left_out(self, names: Collection[str]) -> dict[str, None]: ...
 
     def plain_line(self, names: tuple[str, ...], delimiter: str) -> str | None:
@@ -193,7 +195,9 @@ def _json_lines(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]
             width = len(batch.names)
             for position in range(width):
                 kinds = set(map(type, values := batch.cells[position::width]))
-                if not kinds <= {str, _Number, type(None)}:
+                if taker.holds_json(batch.names[position]):
+                    batch.cells[position::width] = (None if each is None else _as_json(each) for each in values)
+                elif not kinds <= {str, _Number, type(None)}:
                     batch.cells[position::width] = map(str if kinds == {int} else _from_json, values)
             yield batch
 
@@ -203,8 +207,10 @@ class _Number(str):
 
 
 def _from_json(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
+    return value if value is None or isinstance(value, str) else _as_json(value)
+
+
+def _as_json(value: Any) -> str:
     return msgspec.json.encode(value, enc_hook=lambda number: msgspec.Raw(str(number))).decode()
 
 
