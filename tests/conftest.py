@@ -61,13 +61,16 @@ def shared_postgres():
         yield database
 
 
-def _database(request, setup):
-    return request.getfixturevalue("shared_postgres").new_database() if "postgresql" in setup else None
+def _store(request, setup):
+    if "postgresql" not in setup:
+        return None
+    server = request.getfixturevalue("shared_postgres")
+    return server.new_database() if request.node.get_closest_marker("empty_database") else server.new_store()
 
 
 def _site(request, folder, server, setup):
     rabbit = request.getfixturevalue("shared_rabbit") if "rabbitmq" in setup else None
-    site = Site(folder, server.url, rabbit, _database(request, setup))
+    site = Site(folder, server.url, rabbit, _store(request, setup))
     yield site
     site.close()
     if rabbit:
@@ -104,14 +107,15 @@ def clustered(request, folder, server):
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def desk(request, folder):
-    desk = Desk(folder, _database(request, request.param))
+    desk = Desk(folder, _store(request, request.param))
     yield desk
     desk.close()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def warehouse(request, local):
-    return Warehouse(local, _database(request, request.param))
+    is_postgres = request.param == "postgresql"
+    return Warehouse(local, request.getfixturevalue("shared_postgres").new_database() if is_postgres else None)
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ def _shape(engine):
 
 
 @pytest.mark.both_stores
+@pytest.mark.empty_database
 def test_a_migrated_store_equals_a_fresh_one(local, request, tmp_path):
     is_postgres = "://" in local.db
     empty = request.getfixturevalue("shared_postgres").new_database() if is_postgres else str(tmp_path / "fresh.db")
@@ -38,6 +39,7 @@ def test_a_migrated_store_equals_a_fresh_one(local, request, tmp_path):
 
 
 @pytest.mark.both_stores
+@pytest.mark.empty_database
 def test_nodes_that_start_together_migrate_once(local):
     local.write(orchestration("JOB", rest()))
     daemons = [local.popen("serve") for _ in range(3)]

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from orchestrator.model.clock import Clock
+from orchestrator.store.database import Store
 from tests.support.waiting import free_port, until
 
 INSTALL = "apt-get install postgresql"
@@ -27,7 +29,7 @@ class Postgres:
     def __init__(self):
         self.port = free_port()
         self._numbers = count()
-        self._server = None
+        self._server = self._pattern = None
         # It refuses to run as root.
         self._as_user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -71,10 +73,17 @@ class Postgres:
         for process in [self._server, *psutil.Process(self._server.pid).children()]:
             subprocess.run(["prlimit", "--fsize=0:", "--pid", str(process.pid)], capture_output=True, **self._as_user)
 
-    def new_database(self):
+    def new_store(self):
+        """A copy is much faster than the migrations."""
+        if not self._pattern:
+            Store(url := self.new_database(), Clock(), create=True).close()
+            self._pattern = url.rpartition("/")[2]
+        return self.new_database(self._pattern)
+
+    def new_database(self, pattern="template0"):
         name = f"store{next(self._numbers)}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {pattern}")
         return f"postgresql://test:not-shown@127.0.0.1:{self.port}/{name}"
 
     def _connect(self):
