@@ -26,7 +26,7 @@ class Result:
     whole_rate: float
     """From the first job to the last, so that work done ahead of the 10% mark counts too."""
     megabytes: float
-    """The peak of the largest process."""
+    """The peaks of its processes, added up."""
 
 
 def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx: Nginx, path: str = "") -> Result:
@@ -40,7 +40,7 @@ def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx:
                     sys.exit((Path(folder) / "log").read_text())
                 time.sleep(0.05)
                 samples.append((time.monotonic(), nginx.jobs_received() - before))
-            peak = max(peak_memory(each.pid) for each in [process, *psutil.Process(process.pid).children(True)])
+            peak = sum(peak_memory(each.pid) for each in [process, *psutil.Process(process.pid).children(True)])
         finally:
             process.terminate()
             process.wait()
@@ -66,9 +66,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     workers = [Dramatiq(), WithoutThreads("FastStream"), WithoutThreads("aio-pika"), Orchestrator(), OnASlowDisk()]
-    print(
-        "| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | Largest process, MB |\n|---|---|---|---|---|---|"
-    )
+    print("| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | MB |\n|---|---|---|---|---|---|")
     with broker_and_job_server() as servers:
         for kind, path in product(("rest", "soap"), ("", "/slow")):
             # The workers take turns, so that a noisy minute falls on all.

@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -17,7 +18,9 @@ from benchmarks.servers import broker_and_job_server
 from benchmarks.workers import Orchestrator, WithoutThreads, Worker, request
 from tests.support.rabbit import Rabbit
 
-_MESSAGES, _WARMING_UP = 300, 20
+_WARMING_UP = 20
+# In the second, a node has closed its connection to the job server by the time that the next message comes.
+_PAUSES = {"20 ms": [0.02] * 1000, "1 s": [1.0] * 40}
 _arrivals: queue.SimpleQueue[float] = queue.SimpleQueue()
 
 
@@ -36,22 +39,22 @@ class _JobServer(BaseHTTPRequestHandler):
         _arrivals.put(self._arrived)
 
 
-def delays(worker: Worker, rabbit: Rabbit, server: str) -> list[float]:
-    """In ms, for persistent messages that come one at a time, 20 ms apart."""
+def delays(worker: Worker, rabbit: Rabbit, server: str, pauses: list[float]) -> list[float]:
+    """In ms, for persistent messages that come one at a time, each after its pause."""
     worker.fill(rabbit, "rest", 0)
     found = []
     with tempfile.TemporaryDirectory() as folder, rabbit.channel() as channel:
         with worker.start(Path(folder), rabbit.url, server) as process:
             try:
-                for number in range(_MESSAGES):
+                for number, pause in enumerate([0.02] * _WARMING_UP + pauses):
+                    time.sleep(pause)
                     properties = pika.BasicProperties(delivery_mode=2, message_id=str(uuid.uuid4()))
                     began = time.perf_counter()
                     channel.basic_publish("", "jobs", request("rest", number), properties)
                     found.append((_arrivals.get(timeout=60) - began) * 1000)
-                    time.sleep(0.02)
             finally:
                 process.terminate()
-        worker.verify(Path(folder), _MESSAGES)
+        worker.verify(Path(folder), len(found))
     return found[_WARMING_UP:]
 
 
@@ -65,12 +68,12 @@ def seconds_for(*arguments: str) -> float:
 
 
 def main() -> None:
-    print("| Worker | Median, ms | 99th percentile |\n|---|---|---|")
+    print("| Apart | Worker | Median, ms | 95th percentile |\n|---|---|---|---|")
     with broker_and_job_server() as (rabbit, _), ThreadingHTTPServer(("127.0.0.1", 0), _JobServer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        for worker in (WithoutThreads("aio-pika"), Orchestrator()):
-            found = delays(worker, rabbit, f"http://127.0.0.1:{server.server_port}")
-            print(f"| {worker.name} | {median(found):.1f} | {quantiles(found, n=100)[-1]:.1f} |", flush=True)
+        for apart, worker in product(_PAUSES, (WithoutThreads("aio-pika"), Orchestrator())):
+            found = delays(worker, rabbit, f"http://127.0.0.1:{server.server_port}", _PAUSES[apart])
+            print(f"| {apart} | {worker.name} | {median(found):.1f} | {quantiles(found, n=20)[-1]:.1f} |", flush=True)
         server.shutdown()
     print("\n| Command | Seconds |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -20,7 +20,7 @@ class Wire:
     """A server that reads the head of each request and answers at once."""
 
     def __init__(self, answer, hangs_up):
-        self.heads, self.connections = [], []
+        self.heads, self.connections, self.bytes_read = [], [], 0
         self.client = HttpClient()
         self._answer, self._hangs_up = answer, hangs_up
 
@@ -28,6 +28,7 @@ class Wire:
         self.connections.append(asyncio.current_task())
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
+                self.bytes_read += len(data)
                 if b" HTTP/1.1\r\n" not in data:
                     continue
                 self.heads.append(data.partition(b"\r\n\r\n")[0].decode().split("\r\n"))
@@ -132,6 +133,10 @@ def test_a_line_break_in_a_header_is_never_sent():
 def test_an_answer_that_comes_before_the_whole_request_counts_and_ends_its_connection(size):
     server, reply = exchange(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", times=2, body=LARGE[:size])
     assert (reply.status, len(server.connections)) == (413, 2)
+
+
+def test_a_server_that_agrees_before_it_has_read_the_request_gets_all_of_it():
+    assert exchange(body=LARGE)[0].bytes_read > len(LARGE)
 
 
 @pytest.mark.parametrize("size", [30_000, len(LARGE)])

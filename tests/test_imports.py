@@ -263,6 +263,9 @@ def test_a_manifest_that_is_too_large_is_not_passed_over_and_anothers_broken_one
     warehouse.put("all.manifest", '{"files": [{"name": "a.csv", "records": 5}]}' + " " * (16 << 20))
     assert "larger than 16 MiB" in warehouse.perform(import_("a.csv")).reason
     warehouse.put("all.manifest", '{"files": [{"name": "data.csv"')
+    own = warehouse.put("a_812.manifest.json", "")
+    assert "is not JSON" in warehouse.perform(import_("a.csv")).reason
+    own.unlink()
     assert warehouse.perform(import_("a.csv")).state == "succeeded"
 
 

@@ -1,6 +1,7 @@
 """Past its limit of size or nesting, an input gets a clear refusal. Files to import are in test_imports.py."""
 
 import json
+import re
 
 import pytest
 from aiohttp import web
@@ -115,3 +116,23 @@ def test_a_list_of_runs_reads_no_large_fields_unless_it_prints_them(local):
     assert [len(run["fields"]["N"]) for run in local.ended(2)] == [20_000, 1]
     assert [run.fields for run in list_runs(local.store, RunFilter(), 0)] == [{"N": "y"}, None]
     assert len(local.show(1)["fields"]["N"]) == 20_000
+
+
+@pytest.mark.parametrize(
+    ("items", "last", "fits"), [(1, "b", True), (1, "a", False), (3000, "b", True), (3000, "a", False)]
+)
+def test_a_request_of_any_size_is_held_to_its_whole_schema(desk, items, last, fits):
+    text = (
+        '<element name="Text"><simpleType><restriction base="string">'
+        '<minLength value="5000"/></restriction></simpleType></element>'
+    )
+    item = (
+        '<element name="Item" maxOccurs="unbounded"><complexType>'
+        '<attribute name="id" type="ID"/></complexType></element>'
+    )
+    desk.put("items.xsd", re.sub('<element name="N".*?/>', text + item, NUMBERS))
+    desk.deploy(orchestration("JOB", "<request_schema>items.xsd</request_schema>", rest()))
+    listed = [{"@id": name} for name in ("a", *(f"n{number}" for number in range(items)), last)]
+    body = json.dumps({"Identifier": "JOB", "Text": "я<\r\n" * 200_000, "Item": listed})
+    desk.send(body.encode(), content_type="application/json")
+    assert desk.take_in() == ["run 1" if fits else "rejection 1"]

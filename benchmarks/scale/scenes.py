@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import pika
 from aiosmtpd.controller import Controller
 
 from benchmarks.batch import layers
@@ -74,7 +75,8 @@ def queues(stage: Stage) -> None:
     stage.serve(_SERVER, *(orchestration(f"JOB{n}", timer, _call()) for n, timer in enumerate(timers)))
     with stage.timing("queue", "Requests"), stage.site.rabbit.channel() as channel:
         for n in range(stage.size * 20):
-            channel.basic_publish("", names[n % stage.size], request(f"JOB{n % stage.size}"))
+            properties = pika.BasicProperties(delivery_mode=2, message_id=str(n))
+            channel.basic_publish("", names[n % stage.size], request(f"JOB{n % stage.size}"), properties)
         stage.wait_for(stage.size * 20)
     stage.cli("status")
     stage.site.rabbit.delete(*names)
@@ -151,8 +153,9 @@ def repairs(stage: Stage) -> None:
         stage.wait_until(lambda: stage.site.count("true", "rejections") == stage.size)
     stage.get("/", "/runs?state=failed", "/api/v1/attention", "/api/v1/rejections")
     stage.cli("rejected", "list")
-    stage.post("/repairs/retry", {"identifier": "JOB"})
-    stage.wait_for(stage.size, "failed")
+    with stage.timing("node", "retried and failed again"):
+        stage.post("/repairs/retry", {"identifier": "JOB"})
+        stage.wait_for(stage.size, "failed")
     stage.site.edit(_SERVER, *alert, orchestration("JOB", _call()), orchestration("OTHER", _call()))
     stage.cli("retry", "--identifier", "JOB", "--yes")
     stage.cli("rejected", "replay", "--all")

@@ -40,7 +40,9 @@ class Stage:
             self._node = self.site.spawn("--http", self._address)
         self.site.cli("user", "add", "bench", "--role", "admin", "--password-stdin", input="not used at all")
         self._session.headers["Authorization"] = f"Bearer {self.site.cli('token', 'add', 'bench').stdout.strip()}"
-        self._session.get(f"http://{self._address}/audit", timeout=_LONGEST_SECONDS).raise_for_status()
+        # Each face loads its code at its first request.
+        for path in ("/audit", "/api/v1/me", "/metrics"):
+            self._session.get(f"http://{self._address}{path}", timeout=_LONGEST_SECONDS).raise_for_status()
 
     @property
     def megabytes(self) -> float:

@@ -17,9 +17,7 @@ def message_from(path: Path, queue: str = "", message_id: str | None = None) -> 
     with click.open_file(path, "rb") as file:
         body = file.read(LARGEST_CARRIED + 1)
     if len(body) > LARGEST_CARRIED:
-        raise Refusal(
-            f"nothing was sent: {path} is past {LARGEST_CARRIED >> 20} MiB, and a broker carries no such message"
-        )
+        raise Refusal(f"nothing was done: {path} is past {LARGEST_CARRIED >> 20} MiB, which no message may be")
     return Message(queue, body, JSON if path.suffix.lower() == ".json" else apparent_type(body), message_id)
 
 

@@ -32,30 +32,32 @@ class Manifests:
         if folder not in self._beside:
             found = (each for each in self._files.matching(posixpath.join(folder, "*")) if is_manifest(each.name))
             self._beside[folder] = sorted(found, key=lambda each: -each.changed)
-        for manifest in self._beside[folder]:
-            if manifest.changed < entry.changed - _EARLIEST_SECONDS:
-                break
+        recent = [each for each in self._beside[folder] if each.changed >= entry.changed - _EARLIEST_SECONDS]
+        for manifest in (each for each in recent if each.size <= _SIZE_LIMIT):
             listed = self._listed_in(manifest)
             if isinstance(listed, dict) and name in listed:
                 return manifest.name, listed[name]
-            is_named_alike = posixpath.basename(manifest.name).partition(".")[0] == name.partition(".")[0]
             if isinstance(listed, str) and (
-                is_named_alike or re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", listed)
+                _mentions(listed, name) or _mentions(posixpath.basename(manifest.name), name.partition(".")[0])
             ):
                 raise BadManifest(f'{manifest.name} is not JSON of the form {{"files": [{{"name": ...}}]}}')
+        for manifest in (each for each in recent if each.size > _SIZE_LIMIT):
+            raise Refusal(f"the manifest {manifest.name} may list it, but is larger than {_SIZE_LIMIT >> 20} MiB")
         return None
 
     def _listed_in(self, manifest: Entry) -> dict[str, dict[str, Any]] | str:
         """Or its text, if it cannot be read."""
         if manifest.name not in self._read:
-            if manifest.size > _SIZE_LIMIT:
-                raise Refusal(f"the manifest {manifest.name} is larger than {_SIZE_LIMIT >> 20} MiB")
             content = self._files.fetched(manifest.name, self._mark).read_bytes()
             try:
                 self._read[manifest.name] = {each["name"]: each for each in json.loads(content)["files"]}
             except (ValueError, LookupError, TypeError, RecursionError):
                 self._read[manifest.name] = content.decode(errors="replace")
         return self._read[manifest.name]
+
+
+def _mentions(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))
 
 
 def check_stored(listing: tuple[str, dict[str, Any]], name: str, path: Path) -> None:

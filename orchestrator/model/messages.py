@@ -11,7 +11,7 @@ XML = "application/xml"
 JSON = "application/json"
 BODY_LIMIT = 4 * 1024 * 1024
 LARGEST_CARRIED = 16 * 1024 * 1024
-"""By RabbitMQ, as it is set by default."""
+"""RabbitMQ 4 closes the channel for a larger one, which would stop the relay at that message."""
 
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")

@@ -71,7 +71,7 @@ class Problems:
 def nearest(name: str, known: Iterable[str]) -> str | None:
     from rapidfuzz import fuzz, process
 
-    close = process.extractOne(name[:100], list(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=60)
+    close = process.extractOne(name[:100], sorted(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=60)
     return close[0] if close else None
 
 

@@ -12,8 +12,6 @@ from orchestrator.store.database import Store
 from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
-# RabbitMQ 4 closes the channel for a larger one, which would stop the relay at that message.
-
 
 def with_ids(messages: Sequence[Message]) -> list[Message]:
     """An id lets a message be sent again after a fault without running twice."""

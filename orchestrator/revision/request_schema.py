@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -22,6 +23,8 @@ from orchestrator.model.problems import Position, Problems, Refusal, hint
 
 _XS = "{http://www.w3.org/2001/XMLSchema}"
 _REFERRING = [f"{_XS}{name}" for name in ("include", "import", "redefine")]
+_NODES_IN = etree.XPath("count(//*) + count(//@*)")
+_MANY_NODES, _LONG_TEXT, _ERRORS_OF_A_CUT = 2000, 4000, 8
 # One value of each primitive type that only some other types can take.
 _SAMPLES = {
     "date": "2027-01-31",
@@ -58,13 +61,23 @@ class RequestSchema:
             raise Refusal(f"the Request does not fit {self.name}: {complaints}")
 
     def _complaints_about(self, document: etree._Element) -> str:
-        """While it is parsed, since for a finished tree lxml works out each error's path, in quadratic time."""
-        parser = etree.XMLParser(schema=self._validator)
-        try:
-            etree.fromstring(etree.tostring(document), parser)
-        except etree.XMLSyntaxError as error:
-            return " ".join(entry.message for entry in islice(parser.error_log, 3))[:1000] or error.msg
-        return ""
+        errors = self._certain_errors(document) if _NODES_IN(document) > _MANY_NODES else []
+        if not errors and not self._validator.validate(document):
+            errors = list(self._validator.error_log)
+        return " ".join(entry.message for entry in errors[:3])[:1000]
+
+    def _certain_errors(self, document: etree._Element) -> list[Any]:
+        """A first look while parsing, since for a tree lxml works out each error's path, in quadratic time.
+
+        That way is as slow for a long text, so those are cut, and no more errors than that may cause prove nothing.
+        """
+        abridged, parser = deepcopy(document), etree.XMLParser(schema=self._validator)
+        long = [each for each in abridged.iter() if len(each.text or "") > _LONG_TEXT]
+        for each in long:
+            each.text = (each.text or "")[:_LONG_TEXT]
+        with suppress(etree.XMLSyntaxError):
+            etree.fromstring(etree.tostring(abridged, encoding="utf-8"), parser)
+        return list(parser.error_log) if len(parser.error_log) > _ERRORS_OF_A_CUT * len(long) else []
 
     def required_fields(self) -> list[str]:
         needed = (name for name, child in _children(self._root).items() if self._root.type.overall_min_occurs(child))
@@ -188,7 +201,7 @@ def _fill(element: etree._Element, declared: Any, value: Any) -> None:
         element.set(NIL, "true")
         return
     if not isinstance(value, dict):
-        element.text = value
+        element.text = value or None
         return
     children, attributes = (_children(declared), _attributes(declared)) if declared is not None else ({}, {})
     for name in [*(name for name in children if name in value), *(name for name in value if name not in children)]:

@@ -93,7 +93,7 @@ def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Row, 
         if run.reply_to and not look_at and not is_handed_on:
             final.append((run, outcome))
     tx.change_each(MOVE_ON, changes)
-    order_cleanups(tx, reported)
+    order_cleanups(tx, endings)
     succeeded = [run for run, outcome in endings if outcome.state is State.SUCCEEDED]
     _thin_out(tx, revision, succeeded)
     note_successes(tx, revision, succeeded)

@@ -81,9 +81,11 @@ class HttpClient:
                 is_written = True
                 await _write(protocol, destination, path, request)
                 reply = await _read(protocol)
+                # A server may agree before it has read the body, and then needs the rest.
+                while reply.status < 300 and protocol.transport and protocol.transport.get_write_buffer_size():  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
             # A refusal may come before the body has been read, whose rest would then pass for the next request.
-            is_read = reply.status < 300 or not request.body
-            if is_read and connection.transport and not connection.transport.get_write_buffer_size():
+            if reply.status < 300 or not request.body:
                 connection.release()
             return reply
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
