@@ -133,6 +133,7 @@ def test_a_command_gets_the_path_of_the_file_that_arrived(local):
 
 def test_a_command_does_not_get_the_password_of_the_store(monkeypatch, tmp_path):
     monkeypatch.setenv("ORCHESTRATOR_DB", "postgresql://batch:hunter2@db/jobs")
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
     monkeypatch.setenv("ORCHESTRATOR_BROKER", "amqp://broker/")
     CommandTask(("sh", "-c", "env > seen"), str(tmp_path), {}, (), (0,)).perform(None)
     seen = (tmp_path / "seen").read_text()

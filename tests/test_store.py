@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from sqlalchemy import insert, inspect, select, text
@@ -129,3 +129,10 @@ def test_a_commit_whose_answer_is_lost_again_and_again_is_made_once(desk, monkey
     monkeypatch.setattr(store, "generation", lambda: None)
     asyncio.run(audit_once())
     assert (desk.count("true", "audit"), losses) == (1, [])
+
+
+def test_a_new_store_is_for_its_owner_alone_even_in_an_open_folder(tmp_path):
+    with closing(Store(str(tmp_path / "store.db"), Clock(), create=True)):
+        assert {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {
+            f"store.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")
+        }

@@ -28,7 +28,11 @@ class CommandTask:
         return self._run().but(request=shlex.join(self.arguments))
 
     def _run(self) -> Outcome:
-        hidden = *self.hidden, *(name for name in _OWN_ADDRESSES if _HAS_PASSWORD.search(os.environ.get(name, "")))
+        hidden = (
+            *self.hidden,
+            "PGPASSWORD",
+            *(name for name in _OWN_ADDRESSES if _HAS_PASSWORD.search(os.environ.get(name, ""))),
+        )
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | self.environment
         try:
             status = subprocess.call(self.arguments, cwd=self.directory, env=environment)

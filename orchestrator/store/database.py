@@ -151,7 +151,8 @@ class Store:
         if version == VERSIONS[-1]:
             return
         if version is None and not create:
-            raise NoStore(f"there is no store at {self.name}; `orchestrator serve` creates one, and --db names another")
+            ways_out = "name your daemon's with --db or, if there is no daemon yet, `orchestrator serve` creates one"
+            raise NoStore(f"there is no store at {self.name}; {ways_out}")
         if version is not None and version not in VERSIONS:
             raise Refusal(f"the store {self.name} was written by a newer release (format {version}); upgrade this one")
         with self._engine.connect() as connection:

@@ -47,7 +47,7 @@ class _Transcript:
     async def read(self, stream: asyncio.StreamReader) -> None:
         while chunk := await stream.read(_LOG_HALF):
             self._last, is_over, _ = (self._last + chunk).partition(tasks.END_OF_LOG)
-            if len(self._last) > 2 * _LOG_HALF:
+            if len(self._last) > (_LOG_HALF if self._first else 2 * _LOG_HALF):
                 self._shorten()
             if is_over:
                 return

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -30,6 +31,9 @@ class Sqlite:
         try:
             if create:
                 Path(self.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # For its owner alone, even in a folder that others can enter. SQLite's own files get the same mode.
+                with suppress(FileExistsError):
+                    Path(self.name).touch(0o600, exist_ok=False)
             else:
                 os.stat(self.name)
         except OSError as error:
