@@ -1,12 +1,17 @@
-"""The manual's configurations load, and its links lead somewhere."""
+"""The manual's configurations load, its command lines are understood, and its links lead somewhere."""
 
 import re
+import shlex
+from itertools import takewhile
 from urllib.parse import unquote, urlsplit
 
+import click
 import pytest
 import trustme
+from click.testing import CliRunner
 from lxml import etree
 
+from orchestrator.cli import main
 from tests.support.site import DATA, REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -86,3 +91,24 @@ def test_every_relative_link_and_anchor_on_a_page_resolves(page):
     outside_code = re.sub(r"`[^`\n]*`", "", prose(page))
     links = [urlsplit(target) for target in re.findall(r"\]\(([^)\s]+)\)", outside_code)]
     assert [link.geturl() for link in links if not link.scheme and not leads_somewhere(page, link)] == []
+
+
+def command_lines(page):
+    for language, text in FENCED.findall(page.read_text(encoding="utf-8")):
+        for line in text.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if found := re.search(r"(?:^\s*|\$\(|\| |bin/)orchestrator ((?!--version).*)", line):
+                words = shlex.shlex(found[1], posix=True, punctuation_chars=True)
+                words.wordchars += ":+@,$%[]{}"
+                yield list(takewhile(lambda word: word not in ("|", ">", "<", "<<", "&", "&&", ";", ")"), words))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(command_lines(page))], ids=lambda page: page.name)
+def test_every_command_line_on_a_page_is_understood(page, monkeypatch):
+    """They act on runs and servers that only their pages imagine, so they are parsed but not performed."""
+    invoke = click.Command.invoke
+    monkeypatch.setattr(
+        click.Command, "invoke", lambda self, context: isinstance(self, click.Group) and invoke(self, context)
+    )
+    monkeypatch.setattr(click.Path, "convert", lambda self, value, *_: value)
+    results = {shlex.join(line): CliRunner().invoke(main, line) for line in command_lines(page)}
+    assert {line: result.output for line, result in results.items() if result.exit_code} == {}

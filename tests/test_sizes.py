@@ -4,9 +4,12 @@ import json
 import re
 
 import pytest
+import requests
 from aiohttp import web
 
+from orchestrator.config import sources
 from orchestrator.operations.history import RunFilter, list_runs
+from tests.support.console import serving
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
@@ -136,3 +139,23 @@ def test_a_request_of_any_size_is_held_to_its_whole_schema(desk, items, last, fi
     body = json.dumps({"Identifier": "JOB", "Text": "я<\r\n" * 200_000, "Item": listed})
     desk.send(body.encode(), content_type="application/json")
     assert desk.take_in() == ["run 1" if fits else "rejection 1"]
+
+
+def test_a_long_output_keeps_no_more_than_its_two_ends(local):
+    local.serve(orchestration("JOB", "<command><arg>seq</arg><arg>200000</arg></command>"))
+    local.cli("start", "JOB", "--wait")
+    log = local.show(1)["log"]
+    assert (log[:4], log[-7:], 120_000 < len(log) < 128 * 1024 + 100) == ("1\n2\n", "\n200000", True)
+
+
+def test_a_configuration_has_a_limit_over_all_its_files(local, monkeypatch):
+    monkeypatch.setattr(sources, "_TOTAL_LIMIT", 5000)
+    for number in range(3):
+        local.put(f"parts/{number}.xml", orchestration(f"JOB{number}", rest()) + " " * 3000)
+    assert ["2.xml is not read" in each for each in local.problems("<Include>parts/*.xml</Include>")] == [True]
+
+
+def test_long_headers_and_a_long_comment_are_refused(tmp_path):
+    with serving(tmp_path, orchestration("JOB", rest())) as (api, _):
+        assert requests.get(f"{api.url}/api/v1/me", headers={"X": "x" * 33_000}).status_code == 431
+        assert "2,000" in api.site.cli("start", "JOB", "-m", "x" * 2001, exit_code=2).stderr

@@ -37,6 +37,8 @@ def restore(location, version):
 def test_a_store_of_the_first_format(folder, store, shared_postgres):
     location = shared_postgres.new_database() if store == "postgresql" else str(folder / "old.db")
     seen = restore(location, "0001")
+    # Why a run waits is worked out when it is shown, and this one has nothing in its way.
+    seen["runs"][1]["reason"] = "about to start"
     desk = Desk(folder, location, node=None)
     try:
         now = desk.runs(), desk.json("audit"), desk.json("rejected", "list"), desk.show(2)["history"]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.config.places import as_typed, point_to_state_folder, state_folder
+from orchestrator.model.access import LONGEST_COMMENT
 from orchestrator.model.clock import Clock
 from orchestrator.model.host import system_user
 from orchestrator.model.problems import Refusal
@@ -27,7 +28,15 @@ Command = Callable[..., None]
 RUN_ID = click.IntRange(1, 2**63 - 1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
-comment_option = click.option("--comment", "-m", help="Why; it is kept in the audit log.")
+
+
+def _within_limit(_context: click.Context, _option: click.Parameter, comment: str | None) -> str | None:
+    if len(comment or "") > LONGEST_COMMENT:
+        raise click.BadParameter(f"it may have {LONGEST_COMMENT:,} characters")
+    return comment
+
+
+comment_option = click.option("--comment", "-m", callback=_within_limit, help="Why; it is kept in the audit log.")
 
 
 @dataclass

@@ -13,6 +13,7 @@ from orchestrator.config.places import state_folder
 from orchestrator.model.problems import Refusal
 
 FILE_LIMIT = 32 * 1024 * 1024
+_TOTAL_LIMIT, _MOST_FILES = 256 * 1024 * 1024, 100_000
 
 
 class Source(StrEnum):
@@ -80,11 +81,17 @@ class Sources:
         self._refetch = refetch
         self._recorded = recorded
         self._answers: dict[Question, Answer] = {}
+        self._size = 0
         self._digests: dict[Question, bytes] = {}
         self._listeners: list[set[Question]] = []
 
     def file(self, path: str) -> bytes:
+        is_new = (Source.FILE, path) not in self._answers
+        if is_new and (self._size > _TOTAL_LIMIT or len(self._answers) > _MOST_FILES):
+            limits = f"{_MOST_FILES:,} files or {_TOTAL_LIMIT >> 20} MiB"
+            raise Refusal(f"{os.path.normpath(path)} is not read: the configuration has passed {limits}")
         answer = self._ask(Source.FILE, path)
+        self._size += len(answer) if is_new else 0
         if isinstance(answer, str):
             raise Refusal(f"cannot read {os.path.normpath(path)}: {answer}")
         return answer

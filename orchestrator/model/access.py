@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+LONGEST_COMMENT = 2000
+
 
 class AccountRole(StrEnum):
     """Each may do all that the one before it may."""

@@ -210,6 +210,10 @@ class Viewer:
     def _nodes(self) -> list[LivingNode]:
         return [node for node in living_nodes(self._tx) if Role.FLOWS in node.roles]
 
+    @cached_property
+    def _is_any_sending(self) -> bool:
+        return bool(self._tx.first(select(runs.c.id).where(runs.c.state == State.SENDING).limit(1)))
+
     def runs(self, rows: Sequence[Row]) -> list[Run]:
         return [
             Run(
@@ -277,6 +281,8 @@ class Viewer:
             limits.append(f"its rate of {self._live.rates[run.lane]}")
         if run.line != run.lane and (limit := self._limit_reached(run.identifier)):
             limits = [limit]
+        elif len(limits) == 1 and not self._is_any_sending:
+            return "about to start"
         return f"waiting for {', or for '.join(limits)}"
 
     def _limit_reached(self, identifier: str) -> str | None:

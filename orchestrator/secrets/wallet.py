@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,10 @@ class Wallet:
         self.path = Path(path)
 
     def names(self) -> list[str]:
-        return sorted(name for name in self._load()["secrets"] if name) if self.path.exists() else []
+        with suppress(PermissionError):  # Reading it will say so.
+            if not self.path.exists():
+                return []
+        return sorted(name for name in self._load()["secrets"] if name)
 
     def get(self, name: str, password: str) -> str:
         content = self._load()

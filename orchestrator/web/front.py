@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import chain
 from urllib.parse import parse_qsl
 
 import structlog
@@ -19,6 +20,7 @@ from orchestrator.web.sessions import SIGN_IN, cookie_name
 _BODY_SECONDS = 30
 # Each takes a thread and a connection to the store, of which the node's own writer must always find one.
 _AT_ONCE = 6
+_HEAD_LIMIT = 32 * 1024
 _STRANGERS_BODY_LIMIT = 16 * 1024
 _FOR_PROGRAMS = ("/api", "/ProcessServices", "/metrics")
 _READING = ("GET", "HEAD", "OPTIONS")
@@ -69,6 +71,8 @@ class Front:
             answer = JSONResponse({"status": "ok" if is_well else "not ready"}, 200 if is_well else 503)
             await answer(scope, request.receive, send)
             return
+        if sum(map(len, chain([scope["path"], scope["query_string"]], *scope["headers"]))) > _HEAD_LIMIT:
+            raise HttpProblem(431, f"the address and the headers may have {_HEAD_LIMIT >> 10} KiB together")
         if request.method not in _READING and _is_cross_site(request):
             raise HttpProblem(403, "a page of another site may change nothing here")
         address = request.client.host if request.client else ""

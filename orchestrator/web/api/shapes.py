@@ -11,6 +11,7 @@ from fastapi import Path, Query
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from orchestrator.config.values import DATE, DURATION
+from orchestrator.model.access import LONGEST_COMMENT
 from orchestrator.model.problems import Refusal
 
 T = TypeVar("T")
@@ -66,7 +67,9 @@ class Commented(BaseModel):
     # A misspelt name must not pass for an absent one, which could widen a filter.
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    comment: Annotated[str, Field(max_length=2000, description="Why; it is kept in the audit log.")] | None = None
+    comment: (
+        Annotated[str, Field(max_length=LONGEST_COMMENT, description="Why; it is kept in the audit log.")] | None
+    ) = None
 
 
 class Forcible(Commented):

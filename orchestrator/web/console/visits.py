@@ -10,7 +10,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 
 from orchestrator.config.values import DATE
-from orchestrator.model.access import AccountRole, Identity
+from orchestrator.model.access import LONGEST_COMMENT, AccountRole, Identity
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.operations.audit import Actor
 from orchestrator.operations.status import home_zone
@@ -41,7 +41,9 @@ class Visit:
     @property
     def actor(self) -> Actor:
         assert self.identity
-        return Actor(self.identity.name, "console", self.text("comment")[:2000] or None, self.request.state.address)
+        return Actor(
+            self.identity.name, "console", self.text("comment")[:LONGEST_COMMENT] or None, self.request.state.address
+        )
 
     def may(self, role: str) -> bool:
         return bool(self.identity and self.identity.may(AccountRole(role)))
