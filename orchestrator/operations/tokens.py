@@ -7,7 +7,7 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from orchestrator.model.access import AccountRole, Identity
 from orchestrator.model.problems import NotFound, quoted
@@ -16,6 +16,9 @@ from orchestrator.operations.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.tables import accounts, tokens
 
+_WITH_ITS_ROLE = select(tokens, accounts.c.role).where(
+    accounts.c.name == tokens.c.account, tokens.c.id == bindparam("token")
+)
 _TOKEN = re.compile(r"orc_([0-9a-f]{12})_[\w-]{43}", re.ASCII)
 SIGN_IN_LINK = "sign-in link"
 """The label of a token that may stand in a link, as the demo's does."""
@@ -70,9 +73,8 @@ def revoke_token(store: Store, actor: Actor, token_id: str, owner: str | None = 
 def bearer_of(store: Store, token: str, label: str | None = None) -> Identity | None:
     if not (match := _TOKEN.fullmatch(token)):
         return None
-    query = select(tokens, accounts.c.role).join(accounts, accounts.c.name == tokens.c.account)
     with store.read() as tx:
-        row = tx.first(query.where(tokens.c.id == match[1]))
+        row = tx.first(_WITH_ITS_ROLE, token=match[1])
     is_good = row and hmac.compare_digest(row.digest, _digest(token)) and tx.now <= (row.expires_at or tx.now)
     return Identity(row.account, AccountRole(row.role)) if row and is_good and label in (None, row.label) else None
 

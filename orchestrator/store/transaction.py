@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
+from functools import cache
 from typing import Any, TypeAlias
 
 import sqlalchemy
@@ -16,6 +17,7 @@ from orchestrator.store.backends import Backend
 Row: TypeAlias = "sqlalchemy.Row[*tuple[Any, ...]]"
 
 _MOST_VALUES = 900
+_insert_into = cache(sqlalchemy.insert)
 
 
 class Topic(Enum):
@@ -74,7 +76,9 @@ class Transaction:
 
     def change_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            self._backend.change_each(self._connection, statement, rows)
+            # The backends keep what they have compiled by the statement's identity.
+            known = _insert_into(statement.table) if isinstance(statement, Insert) else statement
+            self._backend.change_each(self._connection, known, rows)
             self.has_changes = True
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
