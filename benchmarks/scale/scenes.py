@@ -1,4 +1,4 @@
-"""One scene for each feature. `stage.size` is its first argument to `scene`, or ten times that."""
+"""One scene for each feature. `stage.size` is the size that it names, or ten times that."""
 
 import json
 from collections.abc import Callable
