@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from orchestrator.config.values import truth
-from orchestrator.model.fields import JSON_DEPTH_LIMIT, as_text, from_json, is_deeper_than
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, as_text, from_json, is_too_deep
 from orchestrator.model.problems import quoted
 
 
@@ -43,7 +43,7 @@ def convert(value: Any, wanted: As) -> Any:
 
 def _json(text: str) -> Any:
     try:
-        if not is_deeper_than(JSON_DEPTH_LIMIT, value := from_json(text)):
+        if not is_too_deep(text, value := from_json(text)):
             return value
     except ValueError:
         raise ValueError(f"{quoted(text)} is not JSON") from None

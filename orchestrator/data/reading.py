@@ -17,7 +17,7 @@ from orchestrator.data.archives import LINE_LIMIT, Member
 from orchestrator.data.failures import BadLine
 from orchestrator.data.layouts import Align, FileFormat, Layout
 from orchestrator.data.xml_records import Record, records_in
-from orchestrator.model.fields import JSON_DEPTH_LIMIT, is_deeper_than
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, is_too_deep
 from orchestrator.model.problems import quoted
 
 BATCH = 1000
@@ -189,7 +189,7 @@ def _json_lines(member: Member, layout: Layout, taker: Taker) -> Iterator[Batch]
         except (ValueError, RecursionError) as error:
             raise BadLine(numbers[len(objects)], f"each line must be one JSON object: {error}") from None
         for number, line, each in zip(numbers, lines, objects, strict=True):
-            if len(line) > 2 * JSON_DEPTH_LIMIT and is_deeper_than(JSON_DEPTH_LIMIT, each):
+            if len(line) > 2 * JSON_DEPTH_LIMIT and is_too_deep(line, each):
                 raise BadLine(number, f"it is nested more than {JSON_DEPTH_LIMIT} deep")
         for batch in _alike(zip(numbers, objects, strict=True), taker):
             width = len(batch.names)

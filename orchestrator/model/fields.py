@@ -32,6 +32,11 @@ def is_deeper_than(limit: int, tree: Any) -> bool:
     return any(isinstance(each, dict | list) for each in level)
 
 
+def is_too_deep(document: str, tree: Any) -> bool:
+    """Counting the brackets of the JSON spares nearly every tree the walk."""
+    return document.count("[") + document.count("{") > JSON_DEPTH_LIMIT and is_deeper_than(JSON_DEPTH_LIMIT, tree)
+
+
 def as_text(value: Any) -> Any:
     """The same tree with each number and truth value written out. Nil stays None."""
     match value:

@@ -1,7 +1,7 @@
 """Sends a request exactly once, and tells apart a request that never left from one that may have arrived.
 
 It takes aiohttp's pool, writer and parser, but not its session. That would repeat some requests by itself, leave no
-moment between connecting and writing, and cost more than all the rest of a run.
+moment between connecting and writing, and add a fifth to the cost of a run.
 """
 
 import asyncio

@@ -10,7 +10,7 @@ from typing import Any, cast
 from lxml import etree
 
 from orchestrator.actions.keeping import KEPT_LIMIT
-from orchestrator.model.fields import JSON_DEPTH_LIMIT, is_deeper_than
+from orchestrator.model.fields import is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.secrets.scrubber import MASK
@@ -91,12 +91,12 @@ class Reply:
 
     def _json(self, decoder: JSONDecoder) -> Any:
         if decoder not in self._parsed:
+            document = self.text.removeprefix("\ufeff")
             try:
-                found = decoder.decode(self.text.removeprefix("\ufeff"))
+                found = decoder.decode(document)
             except (ValueError, ArithmeticError, RecursionError):
                 found = None
-            is_too_deep = len(self.body) > 2 * JSON_DEPTH_LIMIT and is_deeper_than(JSON_DEPTH_LIMIT, found)
-            self._parsed[decoder] = None if is_too_deep else found
+            self._parsed[decoder] = None if is_too_deep(document, found) else found
         return self._parsed[decoder]
 
     def _xml(self) -> etree._Element | None:
