@@ -141,9 +141,10 @@ def test_a_command_does_not_get_the_password_of_the_store(monkeypatch, tmp_path)
 
 
 @pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
-def test_the_import_of_a_file_that_arrived_waits_for_its_manifest(warehouse, local):
+def test_the_import_of_a_file_that_arrived_waits_for_the_whole_of_its_manifest(warehouse, local):
     warehouse.do("CREATE TABLE t (i integer)")
     warehouse.put("a.csv", "i\n1\n")
+    warehouse.put("a.manifest", '{"files": [{"na')
     arrivals = f'<on_file stable="PT0.1S">{OUT}*.csv</on_file>'
     local.serve(warehouse.parts, orchestration("JOB", arrivals, import_("*.csv", manifestOption="Y")))
     until(lambda: local.count("state = 'queued' AND reason LIKE '%waiting for a manifest%'"))
