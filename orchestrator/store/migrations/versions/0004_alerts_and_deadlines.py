@@ -44,14 +44,6 @@ def upgrade() -> None:
         sqlite_where=sa.text("substr(subject, 1, 6) = 'batch '"),
         postgresql_where=sa.text("substr(subject, 1, 6) = 'batch '"),
     )
-    op.create_index("audit_by_time", "audit", ["at"])
-    op.create_index(
-        "rejections_settled",
-        "rejections",
-        ["settled_at"],
-        sqlite_where=sa.text("settled_at IS NOT NULL"),
-        postgresql_where=sa.text("settled_at IS NOT NULL"),
-    )
     op.add_column("outbox", sa.Column("traceparent", sa.Text()))
     op.add_column("rejections", sa.Column("traceparent", sa.Text()))
     op.add_column("runs", sa.Column("overdue_at", sa.BigInteger()))
