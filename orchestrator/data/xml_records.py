@@ -101,9 +101,10 @@ def _values_of(record: etree._Element) -> dict[str, Any]:
         values = {str(each.tag): each.text or (None if is_nil(each) else "") for each in record}
     if not record.attrib:
         return values
-    if twice := own_attributes(record).keys() & values.keys():
+    attributes = own_attributes(record)
+    if twice := attributes.keys() & values.keys():
         raise BadLine(line, "this value is there twice, as an attribute and as an element", min(twice))
-    return own_attributes(record) | values
+    return attributes | values
 
 
 def _check_holds_nothing(top: etree._Element, tag: str, is_known: _IsKnown) -> None:
