@@ -1,24 +1,25 @@
 """One connection to RabbitMQ, with pika's callbacks turned into things to await."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
-from pika.exceptions import AMQPError, ChannelClosedByBroker
+from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker
 
 from orchestrator.broker.address import Broker
 from orchestrator.broker.valve import Valve
 from orchestrator.model.problems import Refusal
 
-_NOT_FOUND = 404
+CONNECTION_FORCED, ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED = 320, 403, 404, 406
+_SLOW_SECONDS = 5
 
 
 class BrokerError(Refusal):
     def __init__(self, cause: BaseException | str) -> None:
-        self.code = cause.reply_code if isinstance(cause, ChannelClosedByBroker) else None
+        self.code = cause.reply_code if isinstance(cause, ChannelClosedByBroker | ConnectionClosedByBroker) else None
         super().__init__(cause if isinstance(cause, str) else _describe(cause))
 
 
@@ -31,12 +32,17 @@ def _describe(error: BaseException) -> str:
 class Line:
     """A channel. Whatever waits on it fails when it closes."""
 
-    def __init__(self, connection: AsyncioConnection) -> None:
+    def __init__(self, connection: "Connection", pika: AsyncioConnection) -> None:
         loop = asyncio.get_running_loop()
+        self._connection = connection
         self.opened: asyncio.Future[Any] = loop.create_future()
         self.closed: asyncio.Future[BrokerError] = loop.create_future()
-        self.channel: Channel = connection.channel(on_open_callback=self.opened.set_result)
+        self.channel: Channel = pika.channel(on_open_callback=self.opened.set_result)
         self.channel.add_on_close_callback(lambda _, cause: self.fail(BrokerError(cause)))
+
+    def close(self) -> None:
+        with suppress(AMQPError):
+            self.channel.close()
 
     def fail(self, error: BrokerError) -> None:
         if not self.closed.done():
@@ -47,7 +53,8 @@ class Line:
             raise self.closed.result()
 
     async def until(self, answer: asyncio.Future[Any]) -> Any:
-        await asyncio.wait([answer, self.closed], return_when=asyncio.FIRST_COMPLETED)
+        with self._connection.awaiting_answer():
+            await asyncio.wait([answer, self.closed], return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
             self.check()
         return answer.result()
@@ -69,12 +76,16 @@ class Connection:
         self._closed: asyncio.Future[BrokerError] = loop.create_future()
         self.valve = Valve()
         self._broker = broker
+        self._alarm: str | None = None
+        self._awaited_since: list[float] = []
         try:
             self._parameters = broker.parameters()
         except Refusal as refusal:
             raise BrokerError(str(refusal)) from None
         callbacks = self._opened.set_result, self._on_closed, self._on_closed
         self._pika = AsyncioConnection(self._parameters, *callbacks, custom_ioloop=cast(Any, self.valve))
+        self._pika.add_on_connection_blocked_callback(self._on_alarm)
+        self._pika.add_on_connection_unblocked_callback(self._on_alarm)
 
     async def __aenter__(self) -> "Connection":
         try:
@@ -88,32 +99,56 @@ class Connection:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.valve.open()
-        with suppress(AMQPError):
-            self._pika.close()
-        await asyncio.wait([self._closed], timeout=2)
+        with self.valve.held_open():
+            with suppress(AMQPError):
+                self._pika.close()
+            await asyncio.wait([self._closed], timeout=2)
+
+    @property
+    def is_open(self) -> bool:
+        return self._pika.is_open
 
     def check(self) -> None:
         if self._closed.done():
             raise self._closed.result()
+
+    def why_stalled(self) -> str | None:
+        """Why nothing passes, although the connection is open."""
+        if self._alarm:
+            return f"it takes no messages because of an alarm: {self._alarm}"
+        is_slow = self._awaited_since and asyncio.get_running_loop().time() - self._awaited_since[0] > _SLOW_SECONDS
+        return f"it has not answered for more than {_SLOW_SECONDS} s" if is_slow else None
+
+    @contextmanager
+    def awaiting_answer(self) -> Iterator[None]:
+        self._awaited_since.append(since := asyncio.get_running_loop().time())
+        try:
+            with self.valve.held_open():
+                yield
+        finally:
+            self._awaited_since.remove(since)
 
     def on_close(self, callback: Callable[[], None]) -> None:
         self._closed.add_done_callback(lambda _: callback())
 
     async def line(self) -> Line:
         try:
-            line = Line(self._pika)
+            line = Line(self, self._pika)
         except AMQPError as error:
             raise BrokerError(error) from None
         await line.until(line.opened)
         return line
 
+    async def count(self, queue: str) -> tuple[int, int]:
+        """Its messages and its consumers."""
+        return await self._declare(queue, passive=True)
+
     async def ensure_queue(self, name: str) -> tuple[int, int]:
-        """Uses the queue as someone else declared it, or declares it. Counts its messages and its readers."""
+        """Uses the queue as someone else declared it, or declares it. Counts its messages and its consumers."""
         try:
-            return await self._declare(name, passive=True)
+            return await self.count(name)
         except BrokerError as error:
-            if error.code != _NOT_FOUND:
+            if error.code != NOT_FOUND:
                 raise
         return await self._declare(name, durable=True, arguments=self._broker.queue_arguments)
 
@@ -121,9 +156,11 @@ class Connection:
         # A refusal closes its channel, so each declaration has its own.
         line = await self.line()
         frame = await line.call(line.channel.queue_declare, name, **options)
-        with suppress(AMQPError):
-            line.channel.close()
+        line.close()
         return frame.method.message_count, frame.method.consumer_count
+
+    def _on_alarm(self, _: object, frame: Any) -> None:
+        self._alarm = getattr(frame.method, "reason", None)
 
     def _on_closed(self, _: object, cause: BaseException) -> None:
         if not self._closed.done():

@@ -23,6 +23,8 @@ _FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 
 
 def read_message(message: Message) -> JobRequest | Firing | TimerControl:
+    if message.has_bad_headers:
+        raise Refusal("its AMQP headers are nested more than 32 deep, so none of its properties could be read")
     if len(message.body) > BODY_LIMIT:
         raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
     kind, fields = ("Request", json_fields(message.body)) if message.is_json else _xml_fields(message.body)
@@ -32,6 +34,15 @@ def read_message(message: Message) -> JobRequest | Firing | TimerControl:
 
 def firing_id(firing: Firing) -> str:
     return f"{firing.identifier}@{firing.due_at.astimezone(UTC).isoformat()[:19]}Z"
+
+
+def firing_named_by(message_id: str | None) -> Firing | None:
+    if not (marked := _FIRING_ID.fullmatch(message_id or "")):
+        return None
+    try:
+        return Firing(marked[1], datetime.fromisoformat(marked[2]))
+    except ValueError:
+        return None
 
 
 def firing_message(firing: Firing, queue: str, zone: ZoneInfo, stored_fields: str | None = None) -> Message:

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pika import BasicProperties, DeliveryMode
 from pika.exceptions import AMQPError
 from pika.spec import Basic
 
 from orchestrator.broker.connection import BrokerError, Connection, Line
-from orchestrator.model.messages import Message
+from orchestrator.model.messages import Message, id_as_bytes
 
 NO_SUCH_QUEUE = "the queue does not exist"
+DIRECT_REPLY = "amq.rabbitmq.reply-to"
 
 
 class Publisher:
@@ -53,7 +54,8 @@ class Publisher:
         ]
 
     async def _open_line(self) -> Line:
-        if self._line is None:
+        if self._line is None or self._line.closed.done():
+            self._last_tag, self._unconfirmed = 0, {}
             self._line = await self._connection.line()
             self._line.channel.add_on_return_callback(self._on_return)
             await self._line.call(self._line.channel.confirm_delivery, self._on_confirm)
@@ -65,12 +67,14 @@ class Publisher:
             content_type=message.content_type,
             delivery_mode=DeliveryMode.Persistent,
             message_id=message.message_id,
-            correlation_id=message.correlation_id,
+            correlation_id=cast(str, id_as_bytes(message.correlation_id)) if message.correlation_id else None,
             reply_to=message.reply_to,
             headers={"traceparent": message.traceparent} if message.traceparent else None,
         )
+        # The broker returns a direct reply as unroutable even when it has delivered it.
+        is_mandatory = not message.queue.startswith(DIRECT_REPLY)
         try:
-            line.channel.basic_publish("", message.queue, message.body, properties, mandatory=True)
+            line.channel.basic_publish("", message.queue, message.body, properties, is_mandatory)
         except AMQPError as error:
             raise BrokerError(error) from None
         self._last_tag += 1

@@ -1,4 +1,4 @@
-"""Keeps a connection to RabbitMQ up for a loop that needs one."""
+"""Keeps a connection to RabbitMQ up for a loop that needs one, and reports it while nothing passes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,6 +9,7 @@ from orchestrator.engine.node import Node, wait_for
 
 _LONGEST_PAUSE = 5.0
 _STABLE_SECONDS = 10.0
+_LOOK_SECONDS = 1.0
 
 
 class Connecting:
@@ -26,6 +27,7 @@ class Connecting:
         self._stopped.set()
 
     async def run(self, use: Callable[[Connection], Awaitable[None]]) -> None:
+        """If `use` returns, it gets a new connection at once."""
         node, pause = self._node, 0.0
         while not self.is_stopping:
             # Each lost connection counts against the messages that it held, so none is made while the store is away.
@@ -33,12 +35,24 @@ class Connecting:
             began = node.clock.monotonic()
             try:
                 async with connect(self._broker) as connection:
-                    node.set_trouble(self._subject, None)
-                    await use(connection)
+                    watching = asyncio.create_task(self._watch(connection))
+                    try:
+                        await use(connection)
+                    finally:
+                        watching.cancel()
             except BrokerError as error:
-                node.set_trouble(self._subject, f"{self._broker}: {error}")
+                self._report(str(error))
                 self.has_tried.set()
                 pause = (
                     0.2 if node.clock.monotonic() - began > _STABLE_SECONDS else min(pause * 2 or 0.2, _LONGEST_PAUSE)
                 )
                 await wait_for(self._stopped, pause)
+
+    async def _watch(self, connection: Connection) -> None:
+        """A problem ends only once a connection has lasted for a moment, or one that recurs would never be seen."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            self._report(connection.why_stalled())
+
+    def _report(self, cause: str | None) -> None:
+        self._node.set_trouble(self._subject, cause and f"{self._broker}: {cause}")

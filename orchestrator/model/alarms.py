@@ -14,3 +14,4 @@ class Alarm(StrEnum):
     CONFIG_ERROR = "config_error"
     ENDPOINT_DOWN = "endpoint_down"
     NODE_DEAD = "node_dead"
+    UNHEALTHY = "unhealthy"

@@ -11,16 +11,27 @@ XML = "application/xml"
 JSON = "application/json"
 BODY_LIMIT = 4 * 1024 * 1024
 LARGEST_CARRIED = 16 * 1024 * 1024
-"""RabbitMQ 4 closes the channel for a larger one, which would stop the relay at that message."""
-
+"""RabbitMQ 4 refuses a larger one by default."""
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_IN_HEX = re.compile(r"\\x((?:[0-9a-f]{2})+)")
 
 
 def traceparent_in(header: object) -> str | None:
     """As W3C Trace Context has it. Anything else is dropped, since it goes on into a header."""
     text = header.decode("latin-1") if isinstance(header, bytes) else header
     return text.strip() if isinstance(text, str) and _TRACEPARENT.fullmatch(text.strip()) else None
+
+
+def id_as_text(value: str | bytes) -> str:
+    """An AMQP id may be any bytes. One that the store could not keep as text is written in hexadecimal."""
+    if isinstance(value, str) and "\0" not in value and not _IN_HEX.fullmatch(value):
+        return value
+    return f"\\x{(value.encode() if isinstance(value, str) else value).hex()}"
+
+
+def id_as_bytes(text: str) -> bytes:
+    return bytes.fromhex(found[1]) if (found := _IN_HEX.fullmatch(text)) else text.encode()
 
 
 class Message(Value, frozen=True):
@@ -35,6 +46,8 @@ class Message(Value, frozen=True):
     is_result: bool = False
     """Its queue is the asker's own, which is never declared for it."""
     traceparent: str | None = None
+    has_bad_headers: bool = False
+    """Its headers could not be decoded, so all its properties are missing."""
 
     @property
     def is_json(self) -> bool:

@@ -209,6 +209,10 @@ class Revision:
     def external_queues(self) -> frozenset[str]:
         return self._queues(external=True)
 
+    @cached_property
+    def timer_queues(self) -> frozenset[str]:
+        return self._queues(external=False) | self.external_queues
+
     def _queues(self, *, external: bool) -> frozenset[str]:
         timers = (each.timer for each in self.orchestrations.values())
         return frozenset(timer.queue for timer in timers if timer and timer.is_external == external)
@@ -216,7 +220,7 @@ class Revision:
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
         _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
-        _ = self.snapshot.fingerprint, self.sliced, self.deadlines
+        _ = self.snapshot.fingerprint, self.sliced, self.deadlines, self.timer_queues
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

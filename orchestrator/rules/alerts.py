@@ -29,6 +29,7 @@ _WORDS: dict[str, str] = {
     Alarm.CONFIG_ERROR: "was refused",
     Alarm.ENDPOINT_DOWN: "is down",
     Alarm.NODE_DEAD: "is dead",
+    Alarm.UNHEALTHY: "holds up work",
 }
 Gathered = dict[str, Any]
 

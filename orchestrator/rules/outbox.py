@@ -40,9 +40,11 @@ def waiting_queues(tx: Transaction) -> list[str]:
     return [row.value for row in tx.rows(_QUEUES)]
 
 
-def oldest(tx: Transaction, is_wanted: Callable[[str], bool], most: int = PORTION) -> dict[int, Message]:
-    """A share from each queue, so that a long one holds up no other."""
-    queues = [queue for queue in waiting_queues(tx) if is_wanted(queue)][:most]
+def oldest(
+    tx: Transaction, is_wanted: Callable[[str], bool], most: int = PORTION, first: Collection[str] = ()
+) -> dict[int, Message]:
+    """A share from each queue, so that a long one holds up no other. The queues in `first` are served first."""
+    queues = sorted(filter(is_wanted, waiting_queues(tx)), key=lambda queue: queue not in first)[:most]
     chosen, size = [], 0
     for queue in queues:
         for row in tx.rows(_OLDEST, queue=queue, most=most // len(queues)):

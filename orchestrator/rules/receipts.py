@@ -28,10 +28,10 @@ _FORGET = delete(receipts).where(receipts.c.id <= bindparam("through"))
 
 @dataclass(frozen=True)
 class Fence:
-    """Counts the redeliveries that any connection has taken.
+    """Counts the redeliveries that any consumer has taken.
 
-    One of them may be a message that this connection still holds, if the broker has given up on it unnoticed.
-    So a connection that has not shown itself alive since the last redelivery may not commit a message without an id.
+    One of them may be a message that this consumer still holds, if the broker has given up on it unnoticed.
+    So a consumer that has not shown itself alive since the last redelivery may not commit a message without an id.
     """
 
     redeliveries: int

@@ -15,9 +15,11 @@ from orchestrator.store.transaction import Row, Transaction
 _INSERT = insert(rejections).returning(rejections.c.id)
 
 
-def reject(tx: Transaction, message: Message, reason: str, parent: "Row | None" = None) -> int:
-    parent_id = parent and parent.id
-    number = int(tx.scalar(_INSERT, **columns_of(message), received_at=tx.now, reason=reason, parent_id=parent_id))
+def reject(
+    tx: Transaction, message: Message, reason: str, parent: "Row | None" = None, *, is_outgoing: bool = False
+) -> int:
+    about = {"received_at": tx.now, "reason": reason, "parent_id": parent and parent.id, "is_outgoing": is_outgoing}
+    number = int(tx.scalar(_INSERT, **columns_of(message), **about))
     tx.note("message.rejected", logging.WARNING, rejection=number, queue=message.queue, reason=reason)
     if not (parent and is_an_alert(parent.context)):
         report(tx, [Incident(Alarm.REJECTED, f"message {number}", reason, f"rejections/{number}")])

@@ -12,6 +12,7 @@ from orchestrator.rules.catalog import Catalog, store_sources
 from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
 from orchestrator.rules.missed import count_missed
+from orchestrator.rules.outbox import waiting_queues
 from orchestrator.rules.pausing import wake_parked_timers
 from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
@@ -88,7 +89,7 @@ def _show_absences(tx: Transaction, foresight: Foresight) -> None:
 
 
 def _retire_queues(tx: Transaction, consumed_before: set[str], revision: Revision) -> None:
-    """A queue that the revision no longer names is still read until it is empty."""
+    """A queue that the revision no longer names is still read, since its publishers may not know the new name."""
     retired = (consumed_before | retired_queue_names(tx)) - revision.consumed_queues - revision.external_queues
     tx.change(delete(retired_queues))
     tx.change_each(insert(retired_queues), [{"name": name} for name in retired])
@@ -99,5 +100,6 @@ def retired_queue_names(tx: Transaction) -> set[str]:
 
 
 def forget_queue(tx: Transaction, name: str) -> None:
-    if tx.change(delete(retired_queues).where(retired_queues.c.name == name)):
-        tx.note("queue.drained", queue=name)
+    """For a retired queue that someone has deleted in the broker."""
+    if name not in waiting_queues(tx) and tx.change(delete(retired_queues).where(retired_queues.c.name == name)):
+        tx.note("queue.forgotten", queue=name)

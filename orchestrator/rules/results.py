@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.model.fields import to_json
-from orchestrator.model.messages import JSON, XML, Message
+from orchestrator.model.messages import JSON, XML, Message, id_as_bytes
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.xml_text import UNWRITABLE, xml_of
 from orchestrator.rules.posting import outgoing, post
@@ -66,7 +66,7 @@ def _post(tx: Transaction, messages: Sequence[Message]) -> None:
     sendable = []
     for message in messages:
         texts = [text.replace("\0", "\\x00") for text in (message.queue, message.correlation_id or "")]
-        if max(len(text.encode()) for text in texts) <= _LONGEST_PROPERTY:
+        if max(len(id_as_bytes(text)) for text in texts) <= _LONGEST_PROPERTY:
             sendable.append(outgoing(message))
         else:
             tx.note("result.dropped", logging.WARNING, queue=message.queue, cause="its address is not plain text")

@@ -116,6 +116,7 @@ runs = Table(
     Column("overdue_at", Instant),  # Null once it has been looked at.
     Column("overdue_since", Instant),
     Column("dismissed_by", Prose),
+    Column("is_cancel_refused", Boolean),  # Its job went on although it was cancelled, and is still never retried.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -188,6 +189,40 @@ outbox = Table(
     sqlite_autoincrement=True,
 )
 
+# Firings that were published to our own queues a moment ago, until it is checked that they have come back.
+sent_firings = Table(
+    "sent_firings",
+    metadata,
+    Column("identifier", Text, nullable=False),
+    Column("due_at", Instant, nullable=False),
+    Column("sent_at", Instant, nullable=False),
+    Index("sent_firings_by_time", "sent_at"),
+)
+
+# How far each stream has been read. A stream keeps its messages, so an acknowledgement does not record that.
+stream_offsets = Table(
+    "stream_offsets",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("last_offset", BigInteger),
+    Column("read_until", Instant),  # Instead of the offset, for a stream that a release without offsets has read.
+    Column("head_offset", BigInteger),  # Its oldest message, by which a stream that was declared anew is recognised.
+    Column("head_digest", LargeBinary),
+)
+
+# The latest file of each name that has started a run.
+arrived_files = Table(
+    "arrived_files",
+    metadata,
+    Column("identifier", Text, primary_key=True),
+    Column("name_digest", LargeBinary, primary_key=True),
+    Column("name", Prose, nullable=False),
+    Column("version", Document, nullable=False),
+    Column("noted_at", Instant, nullable=False),
+    Column("removed_at", Instant),
+    _partial("arrived_files_removed", "removed_at", where="removed_at IS NOT NULL"),
+)
+
 rejections = Table(
     "rejections",
     metadata,
@@ -199,6 +234,7 @@ rejections = Table(
     Column("settled_as", Prose),
     *_message_columns(),
     Column("traceparent", Text),
+    Column("is_outgoing", Boolean),  # The broker refused to take it from us.
     _partial("rejections_open", "id", where="settled_at IS NULL"),
     _partial("rejections_settled", "settled_at", where="settled_at IS NOT NULL"),
     _partial("rejections_by_parent", "parent_id", where="parent_id IS NOT NULL"),

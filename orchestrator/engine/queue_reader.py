@@ -1,0 +1,129 @@
+"""Reads one queue of RabbitMQ: commit, then acknowledge, then work.
+
+A quorum queue drops a message that has been delivered too often. So whatever goes wrong on our side, a reader keeps its
+channel and the messages that it holds.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import structlog
+
+from orchestrator.broker.connection import BrokerError
+from orchestrator.broker.consumer import Consumer, Deliveries, StreamStart
+from orchestrator.engine.node import Node, wait_for
+from orchestrator.model.messages import Message
+from orchestrator.model.problems import Refusal
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.intake import accept
+from orchestrator.rules.nodes import is_alive
+from orchestrator.rules.receipts import Fence, accept_deliveries
+from orchestrator.rules.rejections import reject
+from orchestrator.rules.streams import Position, find_position, take_unread
+from orchestrator.store.transaction import Transaction
+
+_AGAIN_SECONDS = 0.5
+_IDLE_SECONDS = 60
+
+log = structlog.get_logger()
+
+
+class _StreamChanged(Exception):
+    pass
+
+
+class QueueReader:
+    def __init__(self, node: Node, queue: str) -> None:
+        self.changed = asyncio.Event()
+        self.is_stopping = False
+        self._node = node
+        self._queue = queue
+        self._fence = Fence(-1)
+        self._position: Position | None = None
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.changed.set()
+
+    async def read(self, consume: Callable[[StreamStart], Awaitable[Consumer]]) -> None:
+        """Returns when it is stopped, or when the queue has to be looked for again."""
+        self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
+        self._position = None
+        consumer = await consume("first")
+        try:
+            while not (self.is_stopping or consumer.is_cancelled):
+                deliveries = consumer.take()
+                if deliveries.offsets and not self._position:
+                    head = partial(find_position, head=deliveries.messages[0], offset=deliveries.offsets[0])
+                    self._position = await self._node.writer.write(head)
+                    consumer.close()
+                    consumer = await consume(self._position.start)
+                elif deliveries.messages:
+                    await self._take(consumer, deliveries)
+                else:
+                    await wait_for(self.changed, _IDLE_SECONDS)
+            await consumer.cancel()
+            if (last := consumer.take()).messages and not last.offsets:
+                await self._take(consumer, last)
+            await consumer.confirm_alive()
+        except _StreamChanged:
+            return
+        finally:
+            consumer.close()
+
+    async def _take(self, consumer: Consumer, deliveries: Deliveries) -> None:
+        await self._commit(consumer, deliveries.messages, deliveries.offsets)
+        consumer.acknowledge(deliveries)
+
+    async def _commit(self, consumer: Consumer, messages: Sequence[Message], offsets: Sequence[int]) -> None:
+        write = partial(self._accept, consumer=consumer.id, messages=messages, offsets=offsets)
+        try:
+            while not ((fence := await self._node.write(write)) and fence.was_passed):
+                if not fence:
+                    await asyncio.sleep(_AGAIN_SECONDS)
+                await consumer.confirm_alive()
+                self._fence = fence or self._fence
+            self._fence = fence
+        except (BrokerError, _StreamChanged):
+            raise
+        except Exception as error:
+            # Halving finds the message that broke its portion, so that it holds up no other.
+            if half := len(messages) // 2:
+                await self._commit(consumer, messages[:half], offsets[:half])
+                await self._commit(consumer, messages[half:], offsets[half:])
+                return
+            log.exception("message.not_handled")
+            await self._reject(messages, offsets, f"an internal error: {error!r:.300}")
+
+    def _accept(
+        self, tx: Transaction, revision: Revision, consumer: str, messages: Sequence[Message], offsets: Sequence[int]
+    ) -> Fence | None:
+        """None while this node counts as dead, and has yet to rejoin."""
+        if not is_alive(tx, self._node.id):
+            return None
+        if not offsets:
+            return accept_deliveries(tx, revision, consumer, self._fence, messages)
+        accept(tx, revision, self._unread(tx, messages, offsets))
+        return Fence(self._fence.redeliveries, was_passed=True)
+
+    def _unread(self, tx: Transaction, messages: Sequence[Message], offsets: Sequence[int]) -> Sequence[Message]:
+        if not (offsets and self._position):
+            return messages
+        if (unread := take_unread(tx, self._position, messages, offsets)) is None:
+            raise _StreamChanged
+        return unread
+
+    async def _reject(self, messages: Sequence[Message], offsets: Sequence[int], reason: str) -> None:
+        node, subject = self._node, f"queue {self._queue}"
+        while True:
+            try:
+                await node.write(
+                    lambda tx, _: [reject(tx, each, reason) for each in self._unread(tx, messages, offsets)]
+                )
+                return node.set_trouble(subject, None)
+            except (Refusal, _StreamChanged):
+                raise
+            except Exception as error:
+                node.set_trouble(subject, f"a message cannot be stored: {error!r:.300}")
+                await asyncio.sleep(_AGAIN_SECONDS)
