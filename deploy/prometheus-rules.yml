@@ -6,6 +6,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No node answers, so nothing is started and no <Alert> is sent"}
+      - alert: OrchestratorWorkHeldUp
+        expr: max by (kind) (orchestrator_health_problems{kind!="endpoint"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "A problem of the kind {{ $labels.kind }} keeps work from going; see orchestrator status"}
       - alert: OrchestratorRunsInDoubt
         expr: max(orchestrator_runs{state="unknown"}) > 0
         for: 5m

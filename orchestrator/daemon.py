@@ -15,6 +15,7 @@ from orchestrator.broker.address import Broker
 from orchestrator.engine.autotrigger import AutoTrigger
 from orchestrator.engine.broker_intake import BrokerIntake
 from orchestrator.engine.embedded_intake import EmbeddedIntake
+from orchestrator.engine.health import HealthWatch
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.lookout import Lookout
 from orchestrator.engine.node import Node
@@ -98,6 +99,7 @@ class Daemon:
             self._start(stack, node, working.tracker.run)
         carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
         sources = [self._start(stack, node, reloader.run), self._start(stack, node, partial(prune, node))]
+        sources.append(self._start(stack, node, HealthWatch(node, lease).run))
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, node, AutoTrigger(node).run))
             sources.append(self._start(stack, node, Lookout(node).run))

@@ -121,10 +121,12 @@ def status(site: Site, as_json: bool) -> None:
 def _print_status(site: Site, found: "Status") -> None:
     print_facts(
         {
-            "ready": "yes" if found.ready else "no",
+            "ready": ("yes, but some work is held up" if found.problems else "yes") if found.ready else "no",
             "revision": f"{found.revision}, loaded {local(found.loaded_at, site.zone)}" if found.revision else "none",
+            "file": found.file,
             "refused edit": found.config_error,
             "backlog": ", ".join(f"{count:,} {state}" for state, count in found.backlog.items()),
+            "former queues": ", ".join(found.former_queues) or None,
         }
     )
     nodes = [
@@ -146,9 +148,11 @@ def _print_status(site: Site, found: "Status") -> None:
         (each.name, each.waiting, "the daemon" if each.is_consumed else "another program") for each in found.queues
     ]
     pauses = [
-        (each.subject, local(each.since, site.zone), local(each.until, site.zone), each.by) for each in found.pauses
+        (", ".join([each.subject, *each.also]), local(each.since, site.zone), local(each.until, site.zone), each.by)
+        for each in found.pauses
     ]
     print_further_tables(
+        (("problem", "what is wrong"), [(each.subject, each.reason) for each in found.problems if found.nodes]),
         (("paused", "since", "until", "by"), pauses),
         (("node", "runs", "transport", "serves", "since", "trouble"), nodes),
         (("endpoint", "sending", "queued", "running", "trouble"), endpoints),

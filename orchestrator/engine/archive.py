@@ -22,6 +22,9 @@ class Archive:
         self._kept: dict[tuple[int, str], Compiled] = {}
         self._compiling: dict[int, asyncio.Task[Revision]] = {}
 
+    def clear(self) -> None:
+        self._kept, self._compiling = {}, {}
+
     async def orchestration_of(self, claim: Claim, live_id: int | None, live: Revision) -> Compiled:
         """Raises a Refusal if this release cannot compile the claim's revision."""
         number = claim.pinned_revision
@@ -44,7 +47,7 @@ class Archive:
     def _let_go(self, number: int, task: asyncio.Task[Revision]) -> None:
         """The store may be back at the next try, but a revision that does not compile stays so."""
         is_settled = not task.cancelled() and isinstance(task.exception(), Refusal | None)
-        task.get_loop().call_later(_LINGER_SECONDS if is_settled else 0, self._compiling.pop, number)
+        task.get_loop().call_later(_LINGER_SECONDS if is_settled else 0, self._compiling.pop, number, None)
 
     def _compile(self, number: int) -> Revision:
         with self._store.read() as tx:

@@ -45,7 +45,7 @@ class Lease:
             asked_at = node.clock.monotonic()
             others = await node.writer.write(partial(nodes.beat, node=node.id, report=node.report))
             if others is None:
-                log.warning("node.rejoining", cause="the others had declared this node dead")
+                log.warning("node.rejoining", cause="the others had declared this node dead, or the store went back")
                 node.id = new_node_id()
                 self._last_seen.clear()
                 await self.take()

@@ -14,12 +14,15 @@ import structlog
 
 from orchestrator.engine.archive import Archive
 from orchestrator.engine.journal import Journal
+from orchestrator.engine.rollback import RecentClaims, recover
 from orchestrator.engine.tally import Tally
 from orchestrator.model.events import Event
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.nodes import Report
+from orchestrator.rules.pauses import RESTORED
 from orchestrator.store.database import Store
+from orchestrator.store.rollbacks import LastSeen
 from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.store.writer import Unprepared, Writer
 
@@ -53,9 +56,11 @@ class Node:
         self.revision_id: int | None = None
         self.reloads = 0
         self.pauses: dict[str, dict[str, Any]] = {}
+        self.recent_claims = RecentClaims()
         self.archive = Archive(store)
-        self.writer = Writer(store, self._on_commit)
-        self.store = store
+        self.store = store.watched(self._recover)
+        self.writer = Writer(self.store, self._on_commit)
+        self._loop = asyncio.get_running_loop()
         self._listeners: list[tuple[Topic, asyncio.Event]] = []
 
     async def write(self, work: Callable[[Transaction, Revision], T]) -> T:
@@ -88,7 +93,15 @@ class Node:
             raise Unprepared(partial(self.catalog.load, self.store))
         return self.catalog.live(tx)
 
+    def _recover(self, tx: Transaction, seen: LastSeen) -> None:
+        recover(tx, seen, self.catalog, self.id, self.recent_claims.after(tx.commits.get(self.writer.id, 0)))
+        tx.on_commit.append(self.recent_claims.clear)
+        tx.on_commit.append(partial(self._loop.call_soon_threadsafe, self.take_note, tx.events))
+        tx.on_commit.append(partial(self._loop.call_soon_threadsafe, self.report_changed.set))
+
     def _on_commit(self, tx: Transaction) -> None:
+        if tx.pauses.get(RESTORED) != self.pauses.get(RESTORED):
+            self.archive.clear()  # The numbers of lost revisions are given out again.
         is_foreign = self.revision_id not in (None, tx.revision_id) and all(
             each.name != "config.loaded" for each in tx.events
         )

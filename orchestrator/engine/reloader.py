@@ -20,7 +20,7 @@ from orchestrator.revision.watch import Watcher
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.precedence import should_apply_edit
 from orchestrator.rules.reloading import apply_revision
-from orchestrator.store.database import OUTAGES
+from orchestrator.store.outages import OUTAGES
 from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 

@@ -15,19 +15,18 @@ from orchestrator.operations.batches.jobs import Job, list_jobs
 from orchestrator.operations.batches.overview import Overview, Progress, overviews
 from orchestrator.operations.history import Viewer
 from orchestrator.operations.rejected import Rejection, open_rejections
-from orchestrator.operations.status import endpoint_troubles
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.deadlines import has_run_since
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.families import families_of
-from orchestrator.rules.nodes import EMBEDDED, Life, LivingNode, Role, living_nodes
-from orchestrator.rules.outbox import waiting_queues
+from orchestrator.rules.health import Kind, health_problems
+from orchestrator.rules.nodes import Life, living_nodes
 from orchestrator.rules.reach import jobs_of_families, why_not_retried
 from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, outbox, rejections, runs, slices, watches
+from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, rejections, runs, slices, watches
 from orchestrator.store.transaction import Row, Transaction
 
 MOST_RUNS = 1000
@@ -94,6 +93,9 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         past = why_not_retried(tx, [run for run in failed if run.family not in of_batches])
         shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
         dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
+        by_kind: dict[Kind, list[Trouble]] = {}
+        for problem in health_problems(tx, alive):
+            by_kind.setdefault(problem.kind, []).append(Trouble(problem.subject, problem.reason))
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
@@ -114,9 +116,9 @@ def attention(store: Store, catalog: Catalog) -> Attention:
                 Trouble(row.id, f"last heard of at {wall_time(row.heartbeat_at, revision.zone)}")
                 for row in tx.rows(dead.limit(_MOST_SHOWN))
             ],
-            [Trouble(*each) for each in endpoint_troubles(alive).items()],
-            _unread(tx, revision, alive),
-            _others(alive),
+            by_kind.pop(Kind.ENDPOINT, []),
+            by_kind.pop(Kind.UNREAD_QUEUE, []),
+            [each for others in by_kind.values() for each in others],
         )
 
 
@@ -162,25 +164,6 @@ def _never_started(tx: Transaction, revision: Revision) -> list[Trouble]:
         for row in tx.rows(select(watches).where(watches.c.lacking.is_not(None)))
         if not has_run_since(tx, row.identifier, row.lacking)
     ]
-
-
-def _unread(tx: Transaction, revision: Revision, alive: Sequence[LivingNode]) -> list[Trouble]:
-    waiting = {queue: count for node in alive for queue, count in node.report.unread.items()}
-    if any(node.transport == EMBEDDED for node in alive):
-        for queue in sorted(set(waiting_queues(tx)) - revision.consumed_queues)[:_MOST_SHOWN]:
-            waiting[queue] = tx.scalar(select(func.count()).where(outbox.c.queue == queue))
-    return [
-        Trouble(queue, f"nobody reads it, and {count:,} {'is' if count == 1 else 'are'} waiting")
-        for queue, count in waiting.items()
-    ]
-
-
-def _others(alive: Sequence[LivingNode]) -> list[Trouble]:
-    lacking = [role for role in Role if not any(role in node.roles for node in alive)]
-    found = [
-        Trouble(f"no node runs {role}", f"start `orchestrator serve`, or one with --only {role}") for role in lacking
-    ]
-    return found + list({Trouble(*each): None for node in alive for each in node.report.troubles.items()})
 
 
 def forget_node(store: Store, actor: Actor, node: str) -> None:

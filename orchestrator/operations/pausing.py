@@ -24,7 +24,8 @@ def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | N
 
 def resume(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | None) -> str:
     with catalog.writing(store) as (tx, revision):
-        subject = _subject(set(tx.pauses), revision.renamed.get(name, name), kind, "paused")
+        paused = {subject for name, each in tx.pauses.items() for subject in (name, *each.get("also", ()))}
+        subject = _subject(paused, revision.renamed.get(name, name), kind, "paused")
         pausing.resume(tx, revision, subject)
         record(tx, actor, "resume", subject)
         return subject

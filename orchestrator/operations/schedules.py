@@ -9,7 +9,7 @@ from orchestrator.actions.paths import show_path
 from orchestrator.model.runs import State
 from orchestrator.operations.timers import Coming, coming_firings
 from orchestrator.revision.revision import Compiled, Revision
-from orchestrator.rules.pauses import why_paused
+from orchestrator.rules.pauses import pause_covering, why_paused
 from orchestrator.schedule.words import describe
 from orchestrator.store.database import Store
 from orchestrator.store.tables import runs, successes
@@ -73,7 +73,7 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
                 _what_starts(compiled),
                 compiled.settings.enabled,
                 why_paused(tx, revision, name),
-                f"orchestration {name}" in tx.pauses,
+                bool(pause_covering(tx, f"orchestration {name}")),
                 last.get(name),
                 [Past(row.id, row.due_at, State(row.state)) for row in tx.rows(past.where(runs.c.identifier == name))],
                 coming.get(name, []),

@@ -1,7 +1,6 @@
 """The state of the whole: nodes, revision, backlog and endpoints."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
@@ -10,11 +9,12 @@ from sqlalchemy import func, select
 
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.rules.health import HealthProblem, Kind, endpoint_troubles, health_problems, problems_of
 from orchestrator.rules.nodes import LivingNode, living_nodes
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
 from orchestrator.store.records import live_record
-from orchestrator.store.tables import outbox, rejections, runs
+from orchestrator.store.tables import outbox, rejections, retired_queues, runs
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,26 @@ class Pause:
     by: str
     since: datetime
     until: datetime | None
+    also: list[str]
+    """What it has held since an edit renamed or moved it."""
 
 
 @dataclass(frozen=True)
 class Status:
     ready: bool
+    """A node is ready and reaches its broker, and the store is not on hold."""
+    problems: list[HealthProblem]
     revision: int | None
     loaded_at: datetime | None
+    file: str | None
+    """From which the live revision came. Its programs and secret files are found from there."""
     config_error: str | None
     nodes: list[NodeStatus]
     backlog: dict[str, int]
     endpoints: list[EndpointStatus]
     queues: list[QueueStatus]
+    former_queues: list[str]
+    """Those that only an earlier revision names. They are still read."""
     pauses: list[Pause]
 
 
@@ -73,14 +81,17 @@ def status(store: Store) -> Status:
         )
         rejected = tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None)))
         waiting = tx.rows(select(outbox.c.queue, func.count()).group_by(outbox.c.queue).order_by(outbox.c.queue))
+        problems, former_queues = health_problems(tx, nodes), [row.name for row in tx.rows(select(retired_queues))]
     backlog = {
         state.value: sum(n for (s, _), n in counts.items() if s == state) for state in (*UNDER_WAY, State.UNKNOWN)
     }
     troubles = endpoint_troubles(nodes)
     return Status(
-        ready=any(node.report.is_ready for node in nodes),
+        ready=any(map(_can_work, nodes)) and all(each.kind is not Kind.STORE for each in problems),
+        problems=problems,
         revision=live.id if live else None,
         loaded_at=live.loaded_at if live else None,
+        file=live.root if live else None,
         config_error=next((node.report.config_error for node in nodes if node.report.config_error), None),
         nodes=[
             NodeStatus(**vars(node), has_live_file=bool(live and node.report.fingerprint == live.fingerprint))
@@ -99,20 +110,24 @@ def status(store: Store) -> Status:
             for name, concurrency in (live.endpoints if live else {}).items()
         ],
         pauses=[
-            Pause(name, each["by"], instant_at(each["since"]), each["until"] and instant_at(each["until"]))
+            Pause(
+                name,
+                each["by"],
+                instant_at(each["since"]),
+                each["until"] and instant_at(each["until"]),
+                list(each.get("also", ())),
+            )
             for name, each in tx.pauses.items()
         ],
-        queues=[QueueStatus(name, count, bool(live and name in live.queues)) for name, count in waiting],
+        queues=[
+            QueueStatus(name, count, bool(live and name in (*live.queues, *former_queues))) for name, count in waiting
+        ],
+        former_queues=former_queues,
     )
 
 
-def endpoint_troubles(nodes: Sequence[LivingNode]) -> dict[str, str]:
-    troubles = {}
-    for node in nodes:
-        for subject, trouble in (node.report.polling | node.report.endpoints).items():
-            name, _, identifier = subject.partition(" ")
-            troubles[name] = f"for {identifier}: {trouble}" if identifier else trouble
-    return troubles
+def _can_work(node: LivingNode) -> bool:
+    return node.report.is_ready and all(each.kind is not Kind.BROKER for each in problems_of(node.report))
 
 
 def home_zone(store: Store) -> tzinfo:

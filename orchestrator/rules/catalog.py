@@ -31,11 +31,13 @@ class Catalog:
     def has_live(self, tx: Transaction) -> bool:
         return self._held[0] == tx.revision_digest
 
+    def held(self, digest: str | None) -> Revision | None:
+        return next((revision for known, revision in (self._held, self._lender._held) if known == digest), None)
+
     def live(self, tx: Transaction) -> Revision:
         if tx.revision_id is None:
             raise Refusal("no configuration has been loaded into this store yet; start `orchestrator serve`")
-        held = (revision for digest, revision in (self._held, self._lender._held) if digest == tx.revision_digest)
-        revision = next(held, None) or compile_snapshot(stored_snapshot(tx, tx.revision_id)).require()
+        revision = self.held(tx.revision_digest) or compile_snapshot(stored_snapshot(tx, tx.revision_id)).require()
         self._held = tx.revision_digest, revision
         return revision
 

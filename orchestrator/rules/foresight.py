@@ -1,6 +1,6 @@
 """What a revision would change. `plan` shows this, and a reload carries out and records the very same."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +10,7 @@ from orchestrator.model.problems import counted
 from orchestrator.model.runs import UNDER_WAY, State, Step
 from orchestrator.revision.difference import Difference, compare
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.pauses import kept_on_hold
 from orchestrator.rules.plans import Stored, in_words, passed_over, plan_under, stored_plans
 from orchestrator.schedule.changes import FiringChanges, compare_plans
 from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_at, wall_day
@@ -26,7 +27,7 @@ _FARTHEST = 400 * DAY_SECONDS
 class Change:
     identifier: str
     change: str
-    """added, changed, renamed, removed; request; gained, lost, moved; firings (their totals); in_flight."""
+    """added, changed, renamed, removed; request; gained, lost, moved; firings (their totals); in_flight; paused."""
     detail: str
     due_at: datetime | None = None
     was: datetime | None = None
@@ -42,6 +43,8 @@ class Foresight:
     """By the new names."""
     plans: Mapping[str, Plan | None]
     """Only the timers that it touches. None stops one."""
+    held: Sequence[tuple[str, str, str]]
+    """Orchestrations that stay paused: each with its pause, and what that pause has to cover from now on."""
 
 
 def foresee(tx: Transaction, live: Revision | None, revision: Revision) -> Foresight:
@@ -65,7 +68,9 @@ def foresee(tx: Transaction, live: Revision | None, revision: Revision) -> Fores
             plans[name] = plan_under(timer.schedule, old, tx.second)
         elif old and old.is_active and not timer:
             plans[name] = None
-    return Foresight(revision, difference, renames, stored, plans)
+    return Foresight(
+        revision, difference, renames, stored, plans, list(kept_on_hold(tx, live, revision) if live else ())
+    )
 
 
 def changes_in(tx: Transaction, foresight: Foresight, period: timedelta = USUAL_PERIOD) -> list[Change]:
@@ -90,6 +95,10 @@ def changes_in(tx: Transaction, foresight: Foresight, period: timedelta = USUAL_
                 detail = f"{counted(gap.count, 'firing')} due and not yet sent, from {in_words(old.plan)}"
                 changes.append(Change(name, "lost", detail, gap.first, gap.first))
     changes += [*_lost_outside_plans(tx, foresight), *_in_flight(tx, foresight)]
+    for name, pause, subject in foresight.held:
+        if name in revision.orchestrations:
+            way_out = f"`orchestrator resume {subject.partition(' ')[2]}` releases it"
+            changes.append(Change(name, "paused", f"it stays held by the pause of the {pause}; {way_out}"))
     return sorted(changes, key=lambda change: change.identifier)
 
 
@@ -134,6 +143,7 @@ def _in_flight(tx: Transaction, foresight: Foresight) -> Iterator[Change]:
     difference = foresight.difference
     names = {name: name for name in (*difference.added, *difference.changed, *difference.removed)}
     names |= {old: name for name, old in difference.renamed.items()}
+    held = {name for name, _, _ in foresight.held}
     groups = runs.c.identifier, runs.c.step, runs.c.state
     for identifier, step, state, count in tx.rows(
         select(*groups, func.count()).where(runs.c.state.in_(UNDER_WAY)).group_by(*groups)
@@ -142,7 +152,7 @@ def _in_flight(tx: Transaction, foresight: Foresight) -> Iterator[Change]:
             if state != State.QUEUED:
                 fate = "will finish under the revision that began them"
             elif foresight.revision.line(name, Step(step)):
-                fate = "will go by the new settings"
+                fate = "will go by the new settings" + (", once resumed" if name in held else "")
             else:
                 fate = "will wait until it is back and enabled"
             yield Change(name, "in_flight", f"{counted(count, f'{state} run')} {fate}")

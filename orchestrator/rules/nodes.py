@@ -33,10 +33,14 @@ class Report:
     config_error: str | None = None
     fingerprint: str | None = None
     """Of its own files, as they last loaded."""
+    digest: str | None = None
+    """Of the same, with their paths."""
     endpoints: dict[str, str] = field(default_factory=dict)
     """Those that back off, and why."""
     polling: dict[str, str] = field(default_factory=dict)
     """Those whose polls back off, and why."""
+    unreachable: dict[str, str] = field(default_factory=dict)
+    """Data actions and mails whose servers cannot be used, and why."""
     troubles: dict[str, str] = field(default_factory=dict)
     unread: dict[str, int] = field(default_factory=dict)
     """Queues in RabbitMQ that hold messages for another program, and have no consumer."""
@@ -101,6 +105,11 @@ def is_alive(tx: Transaction, node: str) -> bool:
     if node not in tx.known_alive and tx.first(_ONE_ALIVE, node=node):
         tx.known_alive.add(node)
     return node in tx.known_alive
+
+
+def end_all_lives(tx: Transaction) -> None:
+    """In a copy of the store, where no node will beat again."""
+    tx.change(update(nodes).where(_IS_ALIVE), state=Life.STOPPED)
 
 
 def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -> bool:

@@ -11,6 +11,7 @@ from orchestrator.model.runs import Claim, Hold, Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.endings import MOVE_ON, end_runs, moved_on, standing_of
 from orchestrator.rules.firings import keep_latest
+from orchestrator.rules.incidents import is_an_alert
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import attempts, runs
 from orchestrator.store.transaction import Row, Transaction
@@ -39,6 +40,7 @@ _SETTLE_ARCHIVED = update(attempts).where(
     attempts.c.run_id == bindparam("run"),
     attempts.c.number == bindparam("attempt"),
     attempts.c.owner == bindparam("node"),
+    attempts.c.submission_key == bindparam("key"),
 )
 
 
@@ -49,7 +51,7 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
     unstarted = []
     for claim, outcome in results:
         run = standing.get(claim.run_id)
-        if run is None or (run.attempts, run.owner) != (claim.attempt, claim.owner):
+        if run is None or not _is_its_attempt(run, claim):
             _settle_archived(tx, claim, outcome)
         elif run.state not in (State.SENDING, State.UNKNOWN):
             _settle_archived(tx, claim, outcome)
@@ -71,6 +73,12 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
         _give_back(tx, revision, unstarted)
 
 
+def _is_its_attempt(run: Row, claim: Claim) -> bool:
+    """A store that has gone back may give a run's number out again, but never its key. A retry changes the key."""
+    is_same_run = run.submission_key == claim.submission_key or run.state == State.QUEUED
+    return is_same_run and (run.attempts, run.owner) == (claim.attempt, claim.owner)
+
+
 def start_tracking(tx: Transaction, started: Sequence[tuple[Row, Outcome]]) -> None:
     changes = []
     for run, outcome in started:
@@ -86,7 +94,7 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
     """A try that started nothing is not an attempt."""
     changes = []
     for run, outcome in unstarted:
-        delay = outcome.again_in
+        delay, reason = outcome.again_in, f"not started yet: {outcome.reason}"
         changes.append(
             {
                 "run": run.id,
@@ -95,7 +103,9 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
                 "reply": outcome.reply,
                 "hold": Hold.DELAY if delay else None,
                 "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
-                **route(tx, revision, run.identifier, Step(run.step), f"not started yet: {outcome.reason}", run.pool),
+                **route(
+                    tx, revision, run.identifier, Step(run.step), reason, run.pool, is_alert=is_an_alert(run.context)
+                ),
             }
         )
     tx.change_each(_GIVE_BACK, changes)
@@ -105,7 +115,7 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
 def _settle_archived(tx: Transaction, claim: Claim, outcome: Outcome) -> None:
     state = State.SKIPPED if outcome.state is State.QUEUED else outcome.state
     evidence = {name: getattr(outcome, name) for name in ("status", "job_id", "request", "reply", "log")}
-    which = {"run": claim.run_id, "attempt": claim.attempt, "node": claim.owner}
+    which = {"run": claim.run_id, "attempt": claim.attempt, "node": claim.owner, "key": claim.submission_key}
     tx.change(
         _SETTLE_ARCHIVED, **which, **evidence, state=state, reason=f"late answer: {outcome.reason}", ended_at=tx.now
     )

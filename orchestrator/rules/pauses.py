@@ -1,21 +1,68 @@
 """What is paused. Pauses live in the store's control row, so that every transaction has them without asking."""
 
-from orchestrator.revision.revision import Revision
+from collections.abc import Iterator
+
+from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.transaction import Transaction
 
 RESTORED = "store backup"
+_ON_HOLD = (
+    "paused: this store was restored from a backup or lost its last commits, so this job may already have run. "
+    "If it has, cancel this run. `orchestrator resume backup` lets the rest go"
+)
 
 
-def why_paused(tx: Transaction, revision: Revision, identifier: str, lane: str | None = None) -> str | None:
+def pause_covering(tx: Transaction, subject: str) -> str | None:
+    """A pause also covers what it held before an edit renamed or moved that."""
+    if subject in tx.pauses:
+        return subject
+    return next((name for name, each in tx.pauses.items() if subject in each.get("also", ())), None)
+
+
+def why_paused(
+    tx: Transaction, revision: Revision, identifier: str, lane: str | None = None, *, is_alert: bool = False
+) -> str | None:
+    """An alert passes the hold on a restored store, since it is how a person hears of it."""
     if not tx.pauses:
         return None
+    if RESTORED in tx.pauses and not is_alert:
+        return _ON_HOLD
     compiled = revision.orchestrations.get(identifier)
     tags = compiled.tags if compiled else ()
-    if RESTORED in tx.pauses:
-        return "paused: this store is a backup, so this may have run since; cancel what has, then `resume backup`"
     for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {lane}"):
-        if pause := tx.pauses.get(subject):
+        if name := pause_covering(tx, subject):
+            pause = tx.pauses[name]
             until = f" until {wall_time(instant_at(pause['until']), revision.zone)}" if pause["until"] else ""
-            return f"paused: {pause['by']} paused the {subject}{until}"
+            kept = "" if name == subject else f", which since an edit also holds the {subject}"
+            return f"paused: {pause['by']} paused the {name}{until}{kept}"
     return None
+
+
+def subjects_of(compiled: Compiled) -> set[str]:
+    """Every name under which it can be paused."""
+    endpoints = (f"endpoint {action.lane.name}" for action in compiled.steps.values())
+    return {f"orchestration {compiled.identifier}", *(f"tag {tag}" for tag in compiled.tags), *endpoints}
+
+
+def kept_on_hold(tx: Transaction, live: Revision, revision: Revision) -> Iterator[tuple[str, str, str]]:
+    """What an edit would release by itself: the orchestration, its pause, and what that pause now has to cover too."""
+    if not tx.pauses:
+        return
+    before, after = (
+        {subject for compiled in each.orchestrations.values() for subject in subjects_of(compiled)}
+        for each in (live, revision)
+    )
+    for name, pause in tx.pauses.items():
+        if name.startswith("orchestration "):
+            continue  # It follows `was`, and without that the orchestration is another one.
+        covered = {name, *pause.get("also", ())}
+        for old in live.orchestrations.values():
+            identifier = revision.renamed.get(old.identifier, old.identifier)
+            new = revision.orchestrations.get(identifier)
+            now = subjects_of(new) if new else {f"orchestration {identifier}"}
+            if (held_by := covered & subjects_of(old)) and not covered & now:
+                kind = name.partition(" ")[0]
+                new_names = [each for each in now - before if each.startswith(f"{kind} ")]
+                is_renamed = len(new_names) == 1 and not held_by & after
+                yield identifier, name, new_names[0] if is_renamed else f"orchestration {identifier}"

@@ -1,5 +1,7 @@
 """Pausing and resuming. Nothing is dropped by a pause itself: runs wait, and firings pile up as `missed` says."""
 
+from collections.abc import Iterable
+
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.plans import advance_plans, plan_in
 from orchestrator.rules.routing import reroute_queued
@@ -10,12 +12,25 @@ _PARKED = timers.select().where(timers.c.wake_at.is_(None), timers.c.is_active, 
 
 
 def pause(tx: Transaction, revision: Revision, subject: str, by: str, until: int | None) -> None:
-    tx.pauses = tx.pauses | {subject: {"by": by, "until": until, "since": tx.second}}
+    tx.pauses = tx.pauses | {subject: tx.pauses.get(subject, {}) | {"by": by, "until": until, "since": tx.second}}
     _apply(tx, revision)
 
 
+def extend_pause(tx: Transaction, name: str, subjects: Iterable[str]) -> None:
+    also = tx.pauses[name].get("also", {}) | dict.fromkeys(subjects, True)
+    tx.pauses = tx.pauses | {name: tx.pauses[name] | {"also": also}}
+
+
 def resume(tx: Transaction, revision: Revision, subject: str) -> None:
-    tx.pauses = {name: each for name, each in tx.pauses.items() if name != subject}
+    """A new name of a tag or an endpoint ends its whole pause. One orchestration is only released from it."""
+    remaining = {}
+    for name, each in tx.pauses.items():
+        also = each.get("also", {})
+        if subject in also and subject.startswith("orchestration "):
+            remaining[name] = each | {"also": {other: True for other in also if other != subject}}
+        elif subject != name and subject not in also:
+            remaining[name] = each
+    tx.pauses = remaining
     _apply(tx, revision)
 
 

@@ -13,7 +13,7 @@ from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
 from orchestrator.rules.missed import count_missed
 from orchestrator.rules.outbox import waiting_queues
-from orchestrator.rules.pausing import wake_parked_timers
+from orchestrator.rules.pausing import extend_pause, wake_parked_timers
 from orchestrator.rules.plans import overdue_gap, replace_plans
 from orchestrator.rules.renaming import rename
 from orchestrator.rules.routing import reroute_queued
@@ -62,6 +62,8 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     store_sources(tx, tx.revision_id, revision.snapshot)
     tx.note("config.loaded", revision=tx.revision_id, summary=summary)
     _retire_queues(tx, set(previous.queues if previous else ()), revision)
+    for pause in {pause for _, pause, _ in foresight.held}:
+        extend_pause(tx, pause, (subject for _, name, subject in foresight.held if name == pause))
     for former, name in foresight.renames.items():
         rename(tx, former, name)
     replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")

@@ -1,10 +1,10 @@
 """Puts queued runs in the line that the live revision gives them, or sets them aside with the reason."""
 
-from sqlalchemy import bindparam, func, or_, select, update
+from sqlalchemy import and_, bindparam, func, or_, select, update
 
-from orchestrator.model.runs import State, Step
+from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.pauses import why_paused
+from orchestrator.rules.pauses import RESTORED, why_paused
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
@@ -20,11 +20,18 @@ _MOVE = update(runs).where(
 
 
 def route(
-    tx: Transaction, revision: Revision, identifier: str, step: Step, reason: str | None = None, pool: str | None = None
+    tx: Transaction,
+    revision: Revision,
+    identifier: str,
+    step: Step,
+    reason: str | None = None,
+    pool: str | None = None,
+    *,
+    is_alert: bool = False,
 ) -> dict[str, str | None]:
     """The `lane`, the `line` and the `reason` of a queued run."""
     if line := revision.line(identifier, step):
-        if paused := why_paused(tx, revision, identifier, line.lane.name):
+        if paused := why_paused(tx, revision, identifier, line.lane.name, is_alert=is_alert):
             return {"lane": line.lane.name, "line": None, "reason": paused}
         return {"lane": line.lane.name, "line": line.name_in(pool), "reason": reason}
     compiled = revision.orchestrations.get(identifier)
@@ -33,8 +40,12 @@ def route(
 
 
 def reroute_queued(tx: Transaction, revision: Revision) -> None:
+    move = _MOVE
+    if newest_held := tx.pauses.get(RESTORED, {}).get("last_run_id"):
+        is_new_alert = and_(runs.c.id > newest_held, runs.c.origin == Origin.GENERATED, runs.c.priority == 0)
+        move = move.where(~is_new_alert)
     for row in tx.rows(_ROUTES):
         wanted = route(tx, revision, row.identifier, Step(row.step), pool=row.pool)
         if wanted["line"] is None or wanted["line"] != row.line:
             is_news = or_(*(runs.c[name].is_distinct_from(value) for name, value in wanted.items()))
-            tx.change(_MOVE.where(is_news), name=row.identifier, of_step=row.step, of_pool=row.pool or "", **wanted)
+            tx.change(move.where(is_news), name=row.identifier, of_step=row.step, of_pool=row.pool or "", **wanted)

@@ -61,7 +61,7 @@ def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> N
         is_queued = run.state is State.QUEUED
         rows.append(
             vars(run)
-            | route(tx, revision, run.identifier, run.step, run.reason, run.pool)
+            | route(tx, revision, run.identifier, run.step, run.reason, run.pool, is_alert=is_an_alert(run.context))
             | {
                 "resends": 0,
                 "priority": _priority(run),

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 
-from sqlalchemy import Connection, PoolProxiedConnection, inspect, select, text, update
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy import Connection, Engine, PoolProxiedConnection, inspect, select, text, update
+from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import VERSIONS, migrate
-from orchestrator.store.tables import control
+from orchestrator.store.outages import Unavailable
+from orchestrator.store.rollbacks import LastSeen, RollbackWatch
+from orchestrator.store.tables import control, runs
 from orchestrator.store.transaction import Row, Transaction
 
 UNFINISHED_MOVE = "nowhere yet"
@@ -21,22 +23,42 @@ UNFINISHED_MOVE = "nowhere yet"
 _LOCK_SECONDS = 30
 _LOCK_NOT_AVAILABLE = "55P03"
 _READ_ONLY = "25006"
+_UNDEFINED_TABLE = "42P01"
 _CONTROL = select(control)
 _CONTROL_LOCKED = _CONTROL.with_for_update()
 _SAVE_CONTROL = update(control)
+_CONTROL_VALUES = [column.name for column in control.c if not column.primary_key]
 
 
 class NoStore(Refusal):
     pass
 
 
-class ReadOnly(Exception):
-    """The server has become a standby, which is an outage like any other."""
+class _GenerationReader:
+    """Asked many times a second, even when idle, so it goes straight to the driver."""
 
-    orig = "the database is read-only"
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._connection: PoolProxiedConnection | None = None
+        self._lock = threading.Lock()
 
+    def read(self) -> int | None:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._engine.raw_connection()
+                cursor = self._connection.cursor()
+                cursor.execute("SELECT generation FROM control")
+                rows = cursor.fetchall()
+                self._connection.commit()
+            except (DBAPIError, Unavailable, self._engine.dialect.loaded_dbapi.Error):
+                self.close()
+                return None
+            return int(rows[0][0]) if rows else None
 
-OUTAGES = (OperationalError, InterfaceError, ReadOnly)
+    def close(self) -> None:
+        if self._connection:
+            self._connection.invalidate()
+            self._connection = None
 
 
 class Store:
@@ -47,8 +69,8 @@ class Store:
         self.name = self.backend.name
         self.was_created = False
         self._engine = self.backend.engine
-        self._watching: PoolProxiedConnection | None = None
-        self._watch_lock = threading.Lock()
+        self._generation = _GenerationReader(self._engine)
+        self._rollbacks: RollbackWatch | None = None
         self._on_commit: Callable[[Transaction], None] = lambda _: None
         self._joined: Transaction | None = None
         try:
@@ -60,8 +82,14 @@ class Store:
             raise
 
     def close(self) -> None:
-        self._stop_watching()
+        self._generation.close()
         self._engine.dispose()
+
+    def watched(self, recover: Callable[[Transaction, LastSeen], None]) -> "Store":
+        """A view that notices when the store has gone back, and has `recover` run before it writes anything else."""
+        view = copy(self)
+        view._rollbacks = RollbackWatch(recover)
+        return view
 
     def telling(self, on_commit: Callable[[Transaction], None]) -> "Store":
         view = copy(self)
@@ -91,15 +119,41 @@ class Store:
             return
         with self._engine.connect() as connection:
             locked = self._lock(connection)
+            while self._rollbacks and (seen := self._rollbacks.lost_in(locked)):
+                self._recover(connection, locked, self._rollbacks, seen)
+                locked = self._lock(connection)
             if locked.moved_to and not is_moving:
                 raise Refusal(self.why_closed(locked.moved_to))
             tx = Transaction(connection, self.backend, self.clock.now(), locked)
             yield tx
-            if tx.has_changes:
-                tx.generation += 1
-                connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in locked._fields if name != "id"})
-            connection.commit()
+            self._commit(connection, tx)
         self._on_commit(tx)
+
+    def _commit(self, connection: Connection, tx: Transaction) -> None:
+        if tx.has_changes:
+            tx.generation += 1
+            connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in _CONTROL_VALUES})
+        connection.commit()
+        if self._rollbacks:
+            self._rollbacks.remember(tx)
+
+    def _recover(self, connection: Connection, locked: Row, watch: RollbackWatch, seen: LastSeen) -> None:
+        # A dump brings the indexes last, after all the rows.
+        has_indexes = inspect(connection).has_index(runs.name, "runs_by_state")
+        if not has_indexes or _version(connection) != VERSIONS[-1]:
+            raise self._not_whole()
+        tx = Transaction(connection, self.backend, self.clock.now(), locked)
+        watch.recover(tx, seen)
+        tx.has_changes, tx.generation = True, max(tx.generation, seen.generation)
+        self._commit(connection, tx)
+        watch.has_missed_tables = False
+        for step in tx.on_commit:
+            step()
+
+    def _not_whole(self) -> Unavailable:
+        if self._rollbacks:
+            self._rollbacks.has_missed_tables = True
+        return Unavailable("the store's tables are missing, incomplete or of another release; is it being restored?")
 
     def why_closed(self, moved_to: str) -> str:
         if moved_to == UNFINISHED_MOVE:
@@ -108,23 +162,7 @@ class Store:
 
     def generation(self) -> int | None:
         """Goes up with every commit that changes something, by any process. None while the store is away."""
-        # Asked many times a second, even when idle, so it goes straight to the driver.
-        with self._watch_lock:
-            try:
-                self._watching = self._watching or self._engine.raw_connection()
-                cursor = self._watching.cursor()
-                cursor.execute("SELECT generation FROM control")
-                generation = int(cursor.fetchall()[0][0])
-                self._watching.commit()
-            except (DBAPIError, self._engine.dialect.loaded_dbapi.Error):
-                self._stop_watching()
-                return None
-            return generation
-
-    def _stop_watching(self) -> None:
-        if self._watching:
-            self._watching.invalidate()
-            self._watching = None
+        return self._generation.read()
 
     def _lock(self, connection: Connection) -> Row:
         deadline, may_reconnect = time.monotonic() + _LOCK_SECONDS, True
@@ -132,11 +170,15 @@ class Store:
             try:
                 self.backend.begin_write(connection)
                 return connection.execute(_CONTROL_LOCKED).one()
+            except NoResultFound:
+                raise self._not_whole() from None
             except DBAPIError as error:
                 connection.rollback()
+                if getattr(error.orig, "sqlstate", None) == _UNDEFINED_TABLE:
+                    raise self._not_whole() from None
                 if getattr(error.orig, "sqlstate", None) == _READ_ONLY:
                     connection.invalidate()
-                    raise ReadOnly from None
+                    raise Unavailable("the database is read-only") from None
                 self.backend.after_failed_write(error)
                 is_busy = getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE and time.monotonic() < deadline
                 if not is_busy and not (error.connection_invalidated and may_reconnect):

@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 import structlog
 
 from orchestrator.model.problems import Refusal
-from orchestrator.store.database import OUTAGES, Store
+from orchestrator.store.database import Store
+from orchestrator.store.outages import OUTAGES
+from orchestrator.store.rollbacks import MOST_WRITERS
 from orchestrator.store.transaction import Topic, Transaction
 
 T = TypeVar("T")
@@ -20,7 +22,6 @@ _Step = Callable[[Transaction], None]
 
 _POLL_SECONDS = 0.07
 _LONGEST_PAUSE = 2.0
-_MOST_WRITERS = 100
 _PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 
 log = structlog.get_logger()
@@ -43,13 +44,17 @@ class Writer:
     def __init__(self, store: Store, on_commit: Callable[[Transaction], None]) -> None:
         self.closing_steps: list[_Step] = []
         """They end every transaction, so that what they start shares a commit with what made it possible."""
+        self.outage: str | None = None
+        """Why the store cannot be written just now."""
+        self.failed_step: str | None = None
+        """The error with which a closing step keeps failing."""
         self._store = store
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
         self._waiting: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._generation = -1
-        self._id = secrets.token_hex(6)
+        self.id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
 
@@ -74,6 +79,7 @@ class Writer:
             try:
                 if group or self._is_stale():
                     self._commit(group, self.closing_steps)
+                    self.failed_step = None
             except Exception:
                 self._commit_apart(group)
 
@@ -103,6 +109,7 @@ class Writer:
                 has_failed = True
                 if not isinstance(error, Refusal):  # Of that, whoever wrote has been told.
                     log.exception("store.closing_step_failed")
+                    self.failed_step = type(error).__name__
         if has_failed:
             self._closing.wait(1)
 
@@ -112,7 +119,7 @@ class Writer:
         while not self._closing.is_set():
             try:
                 with self._store.write() as tx:
-                    if in_doubt and tx.commits.get(self._id) == in_doubt[0].commits.get(self._id):
+                    if in_doubt and tx.commits.get(self.id) == in_doubt[0].commits.get(self.id):
                         # That commit went through, and only its answer was lost.
                         tx, results = in_doubt
                     else:
@@ -125,13 +132,15 @@ class Writer:
             except OUTAGES as error:
                 if (getattr(error.orig, "sqlstate", None) or "").startswith(_PAST_A_LIMIT):
                     raise
+                self.outage = str(error.orig).strip()
                 if not pause:
-                    log.error("store.unavailable", cause=str(error.orig).strip())
+                    log.error("store.unavailable", cause=self.outage)
                 pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)
                 self._closing.wait(pause)
             else:
                 if pause:
                     log.info("store.available")
+                self.outage = None
                 self._generation = tx.generation
                 for step in tx.on_commit:
                     step()
@@ -146,8 +155,8 @@ class Writer:
             step(tx)
         if tx.has_changes:
             tx.topics.add(Topic.ANYTHING)
-            others = [pair for pair in tx.commits.items() if pair[0] != self._id]
-            tx.commits = dict(others[-_MOST_WRITERS:]) | {self._id: tx.generation + 1}
+            others = [pair for pair in tx.commits.items() if pair[0] != self.id]
+            tx.commits = dict(others[-MOST_WRITERS:]) | {self.id: tx.generation + 1}
         return results
 
     def _deliver(self, tx: Transaction, group: list[_Write], results: list[Any]) -> None:

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.model.messages import BODY_LIMIT
-from orchestrator.store.database import OUTAGES
+from orchestrator.store.outages import OUTAGES
 from orchestrator.web.logins import Logins
 from orchestrator.web.problems import HttpProblem
 from orchestrator.web.services import Services
@@ -157,6 +157,8 @@ def _as_problem(error: Exception, path: str) -> HttpProblem:
         return error
     if isinstance(error, OUTAGES):
         # No Retry-After: a commit whose answer was lost may have gone through.
-        return HttpProblem(503, "the store is away; repeat a change only with the same Idempotency-Key")
+        return HttpProblem(
+            503, "the store is away, and the node's log says why; repeat a change only with the same Idempotency-Key"
+        )
     log.error("http.not_handled", path=path, exc_info=error)
     return HttpProblem(500, "an internal error; the node's log has more")

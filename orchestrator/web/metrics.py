@@ -1,5 +1,6 @@
 """`/metrics`, for Prometheus. Every label is a fixed word or a name from the live revision."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
@@ -12,6 +13,7 @@ from starlette.routing import Route, Router
 from orchestrator.engine.tally import LATENESS_BOUNDS
 from orchestrator.model.runs import State
 from orchestrator.operations.gauges import gauges
+from orchestrator.rules.health import Kind
 from orchestrator.web.services import Services
 
 # They start at 0, or `increase` would miss an orchestration's first failure.
@@ -44,6 +46,8 @@ class _Metrics(Collector):
         yield _gauge("config_last_reload_successful", "0 while an edit stands refused.", not status.config_error)
         loaded_at = status.loaded_at.timestamp() if status.loaded_at else 0
         yield _gauge("config_loaded_timestamp_seconds", "When the live revision was loaded.", loaded_at)
+        problems = Counter(each.kind for each in status.problems)
+        yield _gauge("health_problems", "What keeps work from going.", {kind: problems[kind] for kind in Kind}, "kind")
         yield _gauge("nodes", "Nodes that are alive.", len(status.nodes))
         yield _gauge(
             "endpoint_up",

@@ -69,7 +69,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
 
     reload = partial(loop.call_soon_threadsafe, reloader.watcher.force)
     services = Services(node.store.telling(committed), Catalog(node.catalog), reloader.file, node.tally, reload)
-    front = Front(services, lambda: node.report.is_ready and lease.is_held)
+    front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)
     # It would log each malformed request, which anyone can send. Our own errors are logged where they happen.
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL + 1)
     config = uvicorn.Config(

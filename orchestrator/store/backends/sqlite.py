@@ -1,6 +1,7 @@
 """SQLite: one file, for one host."""
 
 import os
+import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +14,11 @@ from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
+from orchestrator.store.backends.sqlite_files import StoreFiles
 
 _BUSY_SECONDS = 30
 _MOST_ROWS = 64
+_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 
 
 class Sqlite:
@@ -23,11 +26,21 @@ class Sqlite:
         self.name = path
         # With the driver's own transactions, a SELECT before a write would open none.
         options = {"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 512}
+        path = os.path.realpath(path)
         self.engine = create_engine(URL.create("sqlite", database=path), connect_args=options, hide_parameters=True)
+        self._files = files = StoreFiles(path)
+        event.listen(self.engine, "do_connect", lambda *_: files.check())
         event.listen(self.engine.pool, "connect", _set_pragmas)
+        event.listen(self.engine.pool, "connect", lambda connection, _: files.opened(connection))
+        event.listen(self.engine.pool, "close", lambda connection, _: files.closed(connection))
         self._compiled = lru_cache(maxsize=256)(self._compile)
 
     def prepare(self, *, create: bool) -> bool:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise Refusal(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.35 or later; "
+                "install a newer one, or name a PostgreSQL database with --db"
+            )
         try:
             if create:
                 Path(self.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -40,12 +53,15 @@ class Sqlite:
             if isinstance(error, FileNotFoundError) and not create:
                 return False
             raise Refusal(f"cannot use the store {self.name}: {error.strerror}; name another with --db") from None
+        self._files.adopt_backup()
         return True
 
     def begin_read(self, connection: Connection) -> None:
+        self._files.check()
         connection.exec_driver_sql("BEGIN")
 
     def begin_write(self, connection: Connection) -> None:
+        self._files.check(connection.connection.driver_connection)
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     begin_migration = begin_write

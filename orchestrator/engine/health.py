@@ -1,0 +1,71 @@
+"""Raises an alert's event for each health problem that has lasted for a few seconds."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from orchestrator.engine.lease import Lease
+from orchestrator.engine.node import Node
+from orchestrator.model.alarms import Alarm
+from orchestrator.rules.health import Kind, problems_of, shared_problems
+from orchestrator.rules.incidents import Incident, report
+from orchestrator.rules.nodes import living_nodes
+from orchestrator.store.outages import OUTAGES
+
+_LOOK_SECONDS = 1.0
+_LASTING_SECONDS = 5.0
+
+
+class HealthWatch:
+    def __init__(self, node: Node, lease: Lease) -> None:
+        self._node = node
+        self._lease = lease
+        self._since: dict[tuple[str, str], float | None] = {}
+        """When each problem was first seen, or None once it has been reported."""
+        self._shared: list[Incident] = []
+        self._shared_at = node.clock.monotonic()
+
+    async def run(self) -> None:
+        node = self._node
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            step = node.writer.failed_step
+            node.set_trouble("dispatcher", step and f"an internal error, {step}, keeps runs waiting; the log has more")
+            if self._shared or node.clock.monotonic() - self._shared_at >= _LASTING_SECONDS / 2:
+                with suppress(*OUTAGES):
+                    self._shared, self._shared_at = await asyncio.to_thread(self._look), node.clock.monotonic()
+            if lasting := self._lasting([*self._shared, *self._own()]):
+                # If it is the store that is away, this waits, and the alert follows its return.
+                await node.writer.write(partial(report, found=lasting))
+
+    def _look(self) -> list[Incident]:
+        """The oldest node speaks for all."""
+        with self._node.store.read() as tx:
+            alive = living_nodes(tx)
+            problems = list(shared_problems(tx, alive)) if alive and alive[0].id == self._node.id else []
+        return [
+            Incident(
+                Alarm.UNHEALTHY,
+                f"queue {each.subject}" if each.kind is Kind.UNREAD_QUEUE else each.subject,
+                each.reason,
+            )
+            for each in problems
+        ]
+
+    def _own(self) -> list[Incident]:
+        node = self._node
+        found = [Incident(Alarm.UNHEALTHY, each.subject, each.reason) for each in problems_of(node.report)]
+        for subject, reason in node.report.polling.items():
+            found.append(Incident(Alarm.ENDPOINT_DOWN, subject.partition(" ")[0], reason))
+        if node.writer.outage or not self._lease.is_held:
+            cause = node.writer.outage or "it does not answer"
+            found.append(Incident(Alarm.UNHEALTHY, "the store", f"node {node.id} could not write to it: {cause}"))
+        return found
+
+    def _lasting(self, found: list[Incident]) -> list[Incident]:
+        now = self._node.clock.monotonic()
+        present = {(each.event, each.subject): each for each in found}
+        self._since = {key: self._since.get(key, now) for key in present}
+        due = [key for key, since in self._since.items() if since is not None and now - since >= _LASTING_SECONDS]
+        self._since |= dict.fromkeys(due)
+        return [present[key] for key in due]

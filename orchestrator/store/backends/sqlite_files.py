@@ -1,0 +1,117 @@
+"""The files of a SQLite store. SQLite itself does not notice when they are deleted, replaced or mixed up."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.model.problems import Refusal
+from orchestrator.store.outages import Unavailable
+
+LOG = "-wal"
+SIDE_FILES = (LOG, "-shm")
+
+
+class StoreFiles:
+    def __init__(self, path: str) -> None:
+        """`path` has no links in it, so that swapping one is not taken for a deletion."""
+        self._path = path
+        self._log = path + LOG
+        self._connections: set[object] = set()
+        self._identity: tuple[object, object] | None = None
+        self._saved: str | None = None
+
+    def opened(self, connection: sqlite3.Connection) -> None:
+        if not self._connections:
+            connection.execute("PRAGMA schema_version").fetchall()  # The log exists only once something is read.
+            self._identity = self._identify()
+        self._connections.add(connection)
+
+    def closed(self, connection: sqlite3.Connection) -> None:
+        self._connections.discard(connection)
+
+    def check(self, writing: sqlite3.Connection | None = None) -> None:
+        """Commits to a deleted file succeed, and are gone. An open connection still has them, so it saves a copy."""
+        if not self._identity:
+            return
+        now = self._identify()
+        # The last connection to close removes the log.
+        if now == self._identity or (now[0] == self._identity[0] and not self._connections):
+            self._saved = None
+            return
+        if writing and self._saved is None:
+            self._saved = self._save(writing)
+        way_out = f"What it held is saved as {self._saved}. Stop every node, and give that or a backup"
+        raise Unavailable(
+            f"the store {self._path} has been deleted or replaced while in use, so nothing is accepted or started. "
+            f"{way_out if self._saved else 'Stop every node, and give a backup'} to `orchestrator store restore`"
+        )
+
+    def adopt_backup(self) -> None:
+        """A backup has no log, so one that lies beside it is another store's, and would be replayed into it."""
+        has_log = False
+        with suppress(OSError):
+            has_log = os.path.getsize(self._log) > 0
+        # An unreadable file is reported when it is opened.
+        with suppress(sqlite3.Error):
+            with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?immutable=1", uri=True)) as plain:
+                is_backup = plain.execute("PRAGMA user_version").fetchone()[0]
+            if is_backup and has_log:
+                raise Refusal(
+                    f"{self._path} is a backup, and the {LOG} file beside it belongs to the store that it replaced; "
+                    "give the backup to `orchestrator store restore` instead of copying it"
+                )
+            if is_backup:
+                with closing(sqlite3.connect(self._path, timeout=30)) as connection:
+                    connection.execute("PRAGMA user_version = 0")
+
+    def _identify(self) -> tuple[object, object]:
+        return _inode(self._path), _inode(self._log)
+
+    def _save(self, source: sqlite3.Connection) -> str:
+        """Not in the store's own folder, which someone may be deleting. Returns an empty text if it cannot be saved."""
+        name = f"orchestrator-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.db"
+        for target in (Path(self._path).parent.parent / name, Path(tempfile.gettempdir(), name)):
+            with suppress(OSError, sqlite3.Error):
+                copy_database(source, target)
+                return str(target)
+        return ""
+
+
+def copy_database(source: sqlite3.Connection, target: Path) -> None:
+    """As of one instant, into a new file that only its owner can read."""
+    target.touch(0o600, exist_ok=False)
+    try:
+        with closing(sqlite3.connect(target)) as copy:
+            source.backup(copy)
+    except sqlite3.Error:
+        target.unlink()
+        raise
+
+
+def seal_backup(path: Path) -> None:
+    """Leaves it as one file, with a mark by which `adopt_backup` knows it."""
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA journal_mode = DELETE")
+        connection.execute("PRAGMA user_version = 1")
+
+
+def is_in_use(path: str) -> bool:
+    """Whether any connection has it open."""
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as connection:
+        try:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
