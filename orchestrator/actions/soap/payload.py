@@ -68,9 +68,6 @@ class SoapPayload:
         return template.fill([leaf[0] for leaf in found], [leaf[2] for leaf in found], extras)
 
     def fault_in(self, reply: Reply) -> str | None:
-        # Most replies hold no such word, and then need not be parsed for it.
-        if b"Fault" not in reply.body and b"\0" not in reply.body:
-            return None
         fault = None if reply.xml is None else reply.xml.find("Body/Fault")
         if fault is None:
             return "its text is not readable" if reply.xml is None and b"faultcode" in reply.body else None
