@@ -221,3 +221,108 @@ def test_check_finds_incomplete_credentials_and_repeats_no_password(local, setti
     [problem] = local.problems('<Secret name="s"/>', endpoint(settings), JOB)
     assert said in problem
     assert "hunter2" not in problem
+
+
+LOGIN = '<auth type="login"><url>/login</url></auth>'
+
+
+def setting(*cookies, status=200):
+    return web.Response(status=status, headers=[("Location", "/home"), *(("Set-Cookie", each) for each in cookies)])
+
+
+def cookies_sent(server):
+    return [each.headers.get("Cookie") for each in server.received if each.path != "/login"]
+
+
+def test_a_401_that_carries_a_fault_renews_the_token(local, server):
+    def refusal():
+        return web.Response(status=401, text=fault("token expired").text, content_type="text/xml")
+
+    issuer = Issuer(server, lambda token: {"access_token": token}, lambda got: got.headers["Authorization"], refusal)
+    serve(local, '<auth type="oauth2" user="c" secret="s"><url>/login</url></auth>', job=SOAP)
+    local.cli("start", "JOB", "--wait")
+    issuer.valid = None
+    assert (local.json("start", "JOB", "--wait")[0]["state"], len(issuer.logins)) == ("succeeded", 2)
+
+
+def test_a_proxys_407_neither_renews_the_login_nor_repeats_the_call(local, server):
+    server.answer_in_turn(setting("session=1"), None, 407)
+    serve(local, LOGIN)
+    local.cli("start", "JOB", "--wait")
+    local.cli("start", "JOB")
+    until(lambda: [run for run in local.runs("--state", "queued") if "the proxy's credentials" in run["reason"]])
+    assert [each.path for each in server.received] == ["/login", "/jobs", "/jobs"]
+
+
+@pytest.mark.parametrize("status", [302, 303])
+def test_a_login_may_answer_with_a_redirect_and_its_cookie(local, server, status):
+    server.answer_in_turn(setting("session=1; Path=/", status=status))
+    serve(local, LOGIN)
+    local.cli("start", "JOB")
+    assert (local.ended(seconds=10)[0]["state"], cookies_sent(server)) == ("succeeded", ["session=1"])
+
+
+@pytest.mark.parametrize(
+    ("status", "cookies", "test"),
+    [
+        (302, [], ""),
+        (200, ["session=; Max-Age=0"], ""),
+        (307, ["route=1"], ""),
+        (302, ["session=1"], '<expired from="header" pattern="/home">Location</expired>'),
+    ],
+)
+def test_a_login_that_brings_no_session_sends_no_job(local, server, status, cookies, test):
+    server.answer_in_turn(setting(*cookies, status=status))
+    serve(local, LOGIN.replace("</auth>", f"{test}</auth>"))
+    local.cli("start", "JOB")
+    until(lambda: [run for run in local.runs("--state", "queued") if "the login failed" in run["reason"]])
+    assert cookies_sent(server) == []
+
+
+def test_a_cookie_goes_only_where_and_while_its_attributes_allow(local, server):
+    cookies = [
+        *("session=wide; Path=/", 'session="a b=="; Path=/jobs; HttpOnly; SameSite=Lax', "session=other; Path=/job"),
+        *("gone=1", "gone=; Max-Age=0", "old=1", "old=deleted; Expires=Thu, 01 Jan 1970 00:00:00 GMT"),
+        *("secure=1; Secure", "foreign=1; Domain=example.com"),
+    ]
+    server.answer_in_turn(setting(*cookies))
+    serve(local, LOGIN)
+    local.cli("start", "JOB", "--wait")
+    assert cookies_sent(server) == ['session="a b=="; session=wide']
+
+
+def test_later_replies_replace_and_delete_cookies_which_are_never_stored(local, server):
+    replacing = setting("session=second-session", "extra=; Max-Age=0")
+    replacing.text = "you are now second-session"
+    deleting = setting("session=; Max-Age=0")
+    deleting.text = "goodbye, second-session"
+    server.answer_in_turn(setting("session=first-session", "extra=1"), replacing, deleting, setting("session=3"))
+    serve(local, LOGIN)
+    for _ in range(3):
+        local.cli("start", "JOB", "--wait")
+    assert [sorted(each.split("; ")) for each in cookies_sent(server)] == [
+        ["extra=1", "session=first-session"],
+        ["session=second-session"],
+        ["session=3"],
+    ]
+    assert [local.show(number)["reply"] for number in (1, 2)] == ["you are now ***", "goodbye, ***"]
+
+
+def test_a_login_is_renewed_before_its_cookie_expires(local, server):
+    server.answer = lambda got: setting("session=1; Max-Age=2", "route=a") if got.path == "/login" else None
+    serve(local, LOGIN)
+    until(lambda: local.cli("start", "JOB", "--wait") and len(server.received) - len(cookies_sent(server)) > 1)
+    assert all("session=1" in each for each in cookies_sent(server))
+
+
+def test_a_cookie_that_is_not_for_the_job_is_named_as_the_cause_and_can_be_sent_as_a_token(local, server):
+    def answer(got):
+        return setting("session=1; Path=/login") if got.path == "/login" else None if "Cookie" in got.headers else 401
+
+    server.answer = answer
+    serve(local, LOGIN)
+    local.cli("start", "JOB")
+    until(lambda: [run for run in local.runs() if "no cookie of the login is for this URL" in run["reason"]])
+    token = '<token from="header" pattern="session=[^;]+">Set-Cookie</token>'
+    local.edit(endpoint(f'<auth type="login" header="Cookie"><url>/login</url>{token}</auth>'), JOB)
+    assert (local.ended()[0]["state"], cookies_sent(server)[-1]) == ("succeeded", "session=1")

@@ -181,3 +181,8 @@ def test_the_right_to_send_is_checked_once_the_connection_stands():
         return len(server.connections), server.heads
 
     assert uvloop.run(talk()) == (1, [])
+
+
+def test_a_connection_that_got_421_is_not_used_again():
+    server, reply = exchange(b"HTTP/1.1 421 Misdirected Request\r\nContent-Length: 0\r\n\r\n", times=2, method="GET")
+    assert (reply.status, len(server.connections)) == (421, 2)

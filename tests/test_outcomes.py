@@ -49,8 +49,8 @@ def test_a_redirect_is_not_followed(local, server, status):
     assert len(server.received) == 1
 
 
-@pytest.mark.parametrize(("status", "fault"), [(200, FAULT), (500, FAULT), (503, FAULT), (401, FAULT), (400, FAULT_12)])
-def test_a_soap_fault_fails_the_run_at_any_status(local, server, status, fault):
+@pytest.mark.parametrize(("status", "fault"), [(200, FAULT), (500, FAULT), (503, FAULT), (403, FAULT), (400, FAULT_12)])
+def test_a_soap_fault_fails_the_run_unless_the_status_says_more(local, server, status, fault):
     server.answer = lambda _: web.Response(status=status, text=fault, content_type="text/xml")
     local.serve(SOAP)
     local.send(request())

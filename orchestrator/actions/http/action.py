@@ -1,6 +1,5 @@
 """A job on an HTTP server, whichever protocol carries it: submit, poll, cancel and look up."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,9 +7,10 @@ from functools import cached_property
 
 from orchestrator.actions.action import Lane, Tools
 from orchestrator.actions.http.exchange import Exchange, Reply
-from orchestrator.actions.http.selectors import Selector, Test
+from orchestrator.actions.http.selectors import Part, Selector, Test
 from orchestrator.actions.http.servers import Call, Server
-from orchestrator.actions.http.settings import HttpSettings, Lookup, Track, Webservice
+from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
+from orchestrator.actions.http.verdicts import lacks_envelope
 from orchestrator.actions.keeping import fit_to_keep
 from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
 from orchestrator.model.outcomes import Outcome, Trouble
@@ -18,7 +18,6 @@ from orchestrator.model.runs import Job, State
 
 _FIRST_POLL_SECONDS = 1.0
 _LONGEST_JOB_ID = 2000
-_WEB_PAGE = re.compile(rb"\s*<(!doctype\s+)?html", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,15 @@ class LookingUp:
     call: Call
     job_id: Selector
     not_found: Test | None
+
+    def denies_the_job(self, exchange: Exchange) -> bool:
+        """Whether `<not_found>` holds for a reply that is the service's own answer."""
+        reply, refused = exchange.reply, exchange.objection
+        if not (reply and self.not_found) or (refused and refused.state is not State.FAILED):
+            return False
+        return self.not_found.holds(reply) and not (
+            self.not_found.part is Part.XML and lacks_envelope(reply, self.call)
+        )
 
 
 @dataclass(frozen=True)
@@ -139,14 +147,19 @@ class HttpAction:
         return self._kept(outcome.but(again_in=tracking.settings.every.total_seconds()), exchange, tracking.call, tools)
 
     async def cancel(self, job: Job, tools: Tools) -> Outcome:
-        """`cancelled` if the server agreed, `failed` if it refused, and `running` if it has to be asked again."""
+        """`cancelled` if the server agreed, `failed` if it refused, and `running` if neither is certain."""
         assert self.cancel_call
         exchange = await self._ask(self.cancel_call, job, tools)
-        refused = exchange.objection
-        if not refused and self.cancel_refused and exchange.reply and self.cancel_refused.holds(exchange.reply):
-            outcome = Outcome(State.FAILED, f"the server refused to cancel it: {self.cancel_refused.expression}")
+        reply, refused, test = exchange.reply, exchange.objection, self.cancel_refused
+        unconfirmed = "the cancellation was asked for, but is not confirmed"
+        if reply and test and (_overrules(test, exchange) if refused else test.holds(reply)):
+            outcome = Outcome(State.FAILED, f"the server refused to cancel it: {test.expression}")
+        elif reply and test and not refused and not (reply.is_empty or test.can_read(reply)):
+            outcome = Outcome(State.RUNNING, f"{unconfirmed}: its reply is not {test.part.upper()}")
         elif not refused:
             outcome = Outcome(State.CANCELLED, "the server accepted the cancellation")
+        elif reply and reply.is_redirect and refused.state is State.FAILED:
+            outcome = Outcome(State.RUNNING, f"{unconfirmed}: {reply.status_line}")
         elif refused.state is State.FAILED:
             outcome = Outcome(State.FAILED, f"the server refused to cancel it: {refused.reason}")
         else:
@@ -161,7 +174,7 @@ class HttpAction:
         reply, refused = exchange.reply, exchange.objection
         if reply and not refused and (job_id := _job_id_in(reply, lookup.job_id)):
             outcome = self._found(job_id)
-        elif reply and not (refused and refused.trouble) and lookup.not_found and lookup.not_found.holds(reply):
+        elif lookup.denies_the_job(exchange):
             outcome = Outcome(State.QUEUED, "a lookup showed that it never arrived")
         elif refused or not reply:
             outcome = _setback(State.UNKNOWN, "the lookup failed", exchange)
@@ -190,8 +203,6 @@ class HttpAction:
         job_id = _job_id_in(reply, self.job_id)
         if verdict := self._verdict(reply):
             return verdict.but(job_id=job_id)
-        if isinstance(self.settings, Webservice) and _WEB_PAGE.match(reply.body):
-            return Outcome(State.UNKNOWN, f"{reply.status_line}, but the reply is a web page and not SOAP")
         if self.tracking and self.job_id and not job_id:
             lack = f"accepted with {reply.status_line}, but the reply has no job id at {self.job_id.expression}"
             return Outcome(State.UNKNOWN, f"{lack}{_if_unreadable(reply, self.job_id)}, so the job cannot be followed")
@@ -208,7 +219,7 @@ class HttpAction:
             return None
         if failed and failed.holds(reply):
             return Outcome(State.FAILED, f"the reply says that it failed: {failed.expression}")
-        if (test := succeeded or failed) and not test.can_read(reply) and (succeeded or reply.body.strip()):
+        if (test := succeeded or failed) and not test.can_read(reply) and (succeeded or not reply.is_empty):
             return Outcome(
                 State.UNKNOWN, f"accepted with {reply.status_line}, but the reply is not {test.part.upper()}"
             )

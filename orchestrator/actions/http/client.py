@@ -14,7 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from email.message import Message
 from functools import lru_cache
 
 import aiohttp
@@ -85,7 +84,8 @@ class HttpClient:
                 while reply.status < 300 and protocol.transport and protocol.transport.get_write_buffer_size():  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
             # A refusal may come before the body has been read, whose rest would then pass for the next request.
-            if reply.status < 300 or not request.body:
+            # After 421 it is the connection that is wrong.
+            if reply.status < 300 or not (request.body or reply.status == 421):
                 connection.release()
             return reply
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
@@ -152,18 +152,7 @@ async def _read(protocol: ResponseHandler) -> Reply:
         body += chunk
         if len(body) > REPLY_LIMIT:
             raise NoAnswer(f"the answer (HTTP {head.code}) was cut off at {REPLY_LIMIT >> 20} MiB")
-    return Reply(head.code, head.reason, head.headers, bytes(body), _charset(head.headers.get("Content-Type", "")))
-
-
-@lru_cache(maxsize=256)
-def _charset(content_type: str) -> str:
-    headers = Message()
-    headers["Content-Type"] = content_type
-    try:
-        b"x".decode(charset := headers.get_content_charset("utf-8"), "replace")
-    except (LookupError, ValueError):
-        return "utf-8"
-    return charset
+    return Reply(head.code, head.reason, head.headers, bytes(body))
 
 
 def _before_writing(error: Exception) -> NotSent:

@@ -1,14 +1,14 @@
 """One request, and its reply."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from email.parser import BytesParser
 from json import JSONDecoder
 from typing import Any, cast
 
 from lxml import etree
 
+from orchestrator.actions.http.media import encoding_of, root_part
 from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.model.fields import is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
@@ -19,6 +19,10 @@ REPLY_LIMIT = 16 * 1024 * 1024
 # Enough bytes for all that `fit_to_keep` looks at.
 _SHOWN_BYTES = 8 * KEPT_LIMIT
 _EXACT, _WITH_FLOATS = JSONDecoder(parse_float=Decimal), JSONDecoder()
+_ENVELOPES = (
+    "{http://schemas.xmlsoap.org/soap/envelope/}Envelope",
+    "{http://www.w3.org/2003/05/soap-envelope}Envelope",
+)
 
 
 class NotSent(Exception):
@@ -55,13 +59,31 @@ class Reply:
     phrase: str
     headers: Mapping[str, str]
     body: bytes
-    charset: str = "utf-8"
+    _root_tag: str | None = None
+    """With the namespace that `xml` takes off."""
     _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
     """Not by `cached_property`, whose one lock for all replies would make the loop wait for a large one."""
 
     @property
     def status_line(self) -> str:
         return f"HTTP {self.status} {self.phrase}".rstrip()
+
+    @property
+    def is_redirect(self) -> bool:
+        return 300 <= self.status < 400
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.body.strip()
+
+    @property
+    def is_envelope(self) -> bool:
+        """Whether it is a whole message of SOAP 1.1 or 1.2."""
+        return self.xml is not None and self._root_tag in _ENVELOPES and self.xml.find("Body") is not None
+
+    @property
+    def charset(self) -> str:
+        return encoding_of(self.body, self.headers.get("Content-Type", "")) or "utf-8"
 
     @property
     def text(self) -> str:
@@ -91,7 +113,7 @@ class Reply:
 
     def _json(self, decoder: JSONDecoder) -> Any:
         if decoder not in self._parsed:
-            document = self.text.removeprefix("\ufeff")
+            document = self.text
             try:
                 found = decoder.decode(document)
             except (ValueError, ArithmeticError, RecursionError):
@@ -100,26 +122,20 @@ class Reply:
         return self._parsed[decoder]
 
     def _xml(self) -> etree._Element | None:
+        document, content_type = root_part(self.body, self.headers.get("Content-Type", ""))
         try:
-            root = parse_xml(self._main_part(), self.charset if self.charset.lower() != "utf-8" else None)
+            root = parse_xml(document, encoding_of(document, content_type))
         except BadXml:
             return None
+        self._root_tag = str(root.tag)
         for element in root.iter(etree.Element):
             element.tag = local_name(element.tag)
             for name, value in element.items():
                 if name.startswith("{"):
                     element.attrib.pop(name)
                     element.set(local_name(name), element.get(local_name(name), value))
-        return root if b"href=" not in self.body or _follow_references(root) else None
-
-    def _main_part(self) -> bytes:
-        """A server with MTOM switched on wraps every envelope in a MIME message."""
-        content_type = self.headers.get("Content-Type", "")
-        if not content_type.lower().startswith("multipart/"):
-            return self.body
-        head = f"Content-Type: {content_type}\r\n\r\n".encode(errors="replace")
-        parts = (part.get_payload(decode=True) for part in BytesParser().parsebytes(head + self.body).walk())
-        return next((part for part in parts if isinstance(part, bytes)), b"")
+        may_refer = b"href=" in document or b"\0" in document
+        return root if not may_refer or _follow_references(root) else None
 
 
 def _follow_references(root: etree._Element) -> bool:
@@ -146,12 +162,15 @@ class Exchange:
     request: str | None = None
     reply: Reply | None = None
     objection: Outcome | None = None
-    digest: str | None = None
-    """A form of the password that only this call had."""
+    passing_secrets: Sequence[str] = ()
+    """What may differ in every call, and would crowd the scrubber: a password's digest, and cookies."""
 
     @property
     def is_unauthorised(self) -> bool:
-        return bool(self.reply and self.objection and self.objection.trouble is Trouble.UNAUTHORISED)
+        """By the server. A proxy's refusal says nothing against the login."""
+        return self.status not in (None, 407) and bool(
+            self.objection and self.objection.trouble is Trouble.UNAUTHORISED
+        )
 
     @property
     def status(self) -> int | None:
@@ -162,4 +181,6 @@ class Exchange:
         return self.masked(self.reply.body[:_SHOWN_BYTES].decode(self.reply.charset, "replace")) if self.reply else None
 
     def masked(self, text: str) -> str:
-        return text.replace(self.digest, MASK) if self.digest else text
+        for secret in self.passing_secrets:
+            text = text.replace(secret, MASK)
+        return text

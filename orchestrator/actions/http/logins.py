@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from orchestrator.actions.http.cookies import Cookies
 from orchestrator.actions.http.credentials import header_for
-from orchestrator.actions.http.endpoint_settings import Scheme
 from orchestrator.actions.http.exchange import Exchange, Reply
 from orchestrator.actions.http.servers import Credential
 from orchestrator.model.outcomes import Outcome, Trouble
@@ -18,9 +18,16 @@ _USED_PART = 0.9
 class Login:
     token: str | None
     headers: dict[str, str]
+    cookies: Cookies | None
+    """Later replies may change them. OAuth2 has none."""
     secrets: list[str]
     made_with: list[str]
     renew_at: float
+
+    def is_usable(self, now: float) -> bool:
+        """Not once the server has deleted all that it gave, or has piled up more cookies than a login may have."""
+        values = self.cookies.values if self.cookies else []
+        return now < self.renew_at and bool(self.token or values) and sum(map(len, values)) <= LONGEST_SECRET
 
 
 class LoginFailed(Exception):
@@ -28,10 +35,14 @@ class LoginFailed(Exception):
         self.outcome = outcome.but(state=State.QUEUED, reason=f"the login failed: {outcome.reason}")
 
 
-def login_from(exchange: Exchange, signer: Credential, made_with: list[str], began: float) -> Login:
+def login_from(
+    exchange: Exchange, cookies: Cookies | None, signer: Credential, made_with: list[str], began: float
+) -> Login:
     """A failure never keeps the reply, which may hold a token that nothing knows to mask."""
     reply, refused = exchange.reply, exchange.objection
-    if refused:
+    # A login form answers by sending the browser on. The other redirects ask for the login to be sent elsewhere.
+    is_sent_on = cookies and exchange.status in (302, 303) and refused and not refused.trouble
+    if refused and not is_sent_on:
         is_error_page = bool(reply and reply.status >= 500 and b"Fault" not in reply.body)
         is_outage = is_error_page or refused.trouble in (Trouble.UNAVAILABLE, Trouble.SILENT)
         said = _oauth_error(reply) if reply else None
@@ -41,23 +52,18 @@ def login_from(exchange: Exchange, signer: Credential, made_with: list[str], beg
         )
     assert reply
     token = signer.token.text_in(reply) if signer.token else None
-    cookies = dict(_cookie(line) for name, line in reply.headers.items() if name.lower() == "set-cookie")
-    if not (token if signer.token else cookies):
+    values = cookies.values if cookies else []
+    if not (token if signer.token else values):
         lack = f"nothing at {signer.token.expression}" if signer.token else "no cookie; add a <token>"
-        raise LoginFailed(Outcome(State.QUEUED, f"its reply has {lack}", trouble=Trouble.UNAUTHORISED))
-    if len(token or "") + sum(map(len, cookies.values())) > LONGEST_SECRET:
+        reason = f"its reply ({reply.status_line}) has {lack}" if refused else f"its reply has {lack}"
+        raise LoginFailed(Outcome(State.QUEUED, reason, trouble=Trouble.UNAUTHORISED))
+    if len(token or "") + sum(map(len, values)) > LONGEST_SECRET:
         too_long = f"its token and cookies have more than {LONGEST_SECRET:,} characters"
         raise LoginFailed(Outcome(State.QUEUED, too_long, trouble=Trouble.UNAUTHORISED))
     headers = header_for(signer.settings, token) if token else {}
-    if cookies and signer.settings.type is Scheme.LOGIN:
-        headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
-    secrets = [*([token] if token else []), *(value for value in cookies.values() if len(value) >= DISTINCT_LENGTH)]
-    return Login(token, headers, secrets, made_with, began + _lifetime(reply, signer) * _USED_PART)
-
-
-def _cookie(line: str) -> tuple[str, str]:
-    name, _, value = line.partition(";")[0].partition("=")
-    return name.strip(), value.strip()
+    secrets = [*([token] if token else []), *(value for value in values if len(value) >= DISTINCT_LENGTH)]
+    life = min(_lifetime(reply, signer), cookies.seconds_left) if cookies else _lifetime(reply, signer)
+    return Login(token, headers, cookies, secrets, made_with, began + life * _USED_PART)
 
 
 def _oauth_error(reply: Reply) -> str | None:

@@ -86,6 +86,10 @@ class Selector:
 
 class Test(Selector):
     def holds(self, reply: Reply) -> bool:
+        """Never for a reply of another kind, such as a sign-in page, which lacks whatever a test says is absent."""
+        return self.can_read(reply) and self.matches(reply)
+
+    def matches(self, reply: Reply) -> bool:
         found = self.find(reply)
         if isinstance(found, str):
             return found.lower() not in ("false", "")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote_plus
 
 from orchestrator.actions.http.client import HttpClient, Route
+from orchestrator.actions.http.cookies import Cookies, has_cookie
 from orchestrator.actions.http.credentials import basic, header_for, security_header, tls_context
 from orchestrator.actions.http.endpoint_settings import ClientAuth, Scheme
 from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, NotSent, Reply, Withheld
@@ -19,7 +20,7 @@ from orchestrator.actions.parameters import Unmappable
 from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome, Trouble
 from orchestrator.model.runs import Job, State
-from orchestrator.secrets.scrubber import Scrubber
+from orchestrator.secrets.scrubber import DISTINCT_LENGTH, Scrubber
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
 
 _MOST_SESSIONS = 20_000
@@ -71,7 +72,7 @@ class Session:
     async def exchange(self, call: Call, job: Job, headers: dict[str, str]) -> Exchange:
         try:
             if self._signer is None:
-                return await self._send(call, job, headers, None)
+                return await self._send(call, job, headers)
             known = self._login
             began = self._clock.monotonic()
             login = await self._current_login(self._signer)
@@ -106,7 +107,10 @@ class Session:
         except Unreadable as refusal:
             raise NotSent(str(refusal)) from None
 
-    async def _send(self, call: Call, job: Job, headers: dict[str, str], login: Login | None) -> Exchange:
+    async def _send(
+        self, call: Call, job: Job, headers: dict[str, str], login: Login | None = None, cookies: Cookies | None = None
+    ) -> Exchange:
+        """A call that logs in has no `login` yet, and gives the `cookies` that its reply is to fill."""
         security, digest = "", None
         if job.context and "traceparent" in job.context:
             headers = headers | {"traceparent": job.context["traceparent"]}
@@ -121,11 +125,15 @@ class Session:
         if login:
             for each in login.secrets:
                 self.scrubber.learn(each, is_certain=each == login.token)
-            headers = headers | login.headers
+            headers, cookies = headers | login.headers, login.cookies
         if call.secrets or login:
             secrets = {each.name: self._read(each) for each in call.secrets}
             job = replace(job, secrets=secrets, token=login.token if login else None)
         request = call.render(job, headers, security)
+        passing = [digest] if digest else []
+        if cookies:
+            cookies.add_to(request)
+            passing += cookies.values
         scrubber = self.scrubber if call.secrets or login else _NO_SECRETS
         shown = scrubber.scrub_and_cut(request.shown(leaving_out=security), KEPT_LIMIT)
         try:
@@ -137,17 +145,25 @@ class Session:
             return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
         except NoAnswer as error:
             return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=Trouble.SILENT))
+        if cookies:
+            cookies.take_from(reply, request.url)
+            passing = sorted((each for each in {*passing, *cookies.values} if len(each) >= DISTINCT_LENGTH), key=len)
         if len(reply.body) > _LARGE_REPLY:
             async with self._parsing:
                 await asyncio.to_thread(reply.parse)
-        return Exchange(shown, reply, self._objection(call, reply), digest)
+        refused = self._objection(call, reply)
+        if refused and login and not login.token and not has_cookie(request):
+            cause = "no cookie of the login is for this URL (see its Path, Domain and Secure)"
+            refused = refused.but(reason=f"{refused.reason}; {cause}")
+        # The longest first, or one that holds another would be left half visible.
+        return Exchange(shown, reply, refused, passing[::-1])
 
     def _objection(self, call: Call, reply: Reply) -> Outcome | None:
         for credential in self._server.credentials:
-            if credential.expired and credential.expired.holds(reply):
+            if credential.expired and credential.expired.matches(reply):
                 said = call.payload.fault_in(reply) or reply.status_line
                 return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=Trouble.UNAUTHORISED)
-        return objection(reply, call.payload.fault_in(reply), self._server.settings)
+        return objection(reply, call, self._clock)
 
     def _read(self, secret: Reference) -> str:
         value = self._vault.read(secret)
@@ -171,7 +187,7 @@ class Session:
     async def _current_login(self, signer: Credential) -> Login:
         assert signer.login
         made_with = [self._read(each) for each in (signer.secret, *signer.login.secrets) if each]
-        if (login := self._login) and login.made_with == made_with and self._clock.monotonic() < login.renew_at:
+        if (login := self._login) and login.made_with == made_with and login.is_usable(self._clock.monotonic()):
             return login
         # However many runs need it at once there is one login, and its failure is theirs too.
         if self._logging_in is None or self._logging_in.done():
@@ -182,6 +198,7 @@ class Session:
         auth, headers, began = signer.settings, {}, self._clock.monotonic()
         if auth.type is Scheme.OAUTH2 and auth.client_auth is ClientAuth.BASIC:
             headers["Authorization"] = basic(quote_plus(auth.user or ""), quote_plus(made_with[0]))
-        exchange = await self._send(call, Job(0, "", self._clock.now(), {}, ""), headers, None)
-        self._login = login_from(exchange, signer, made_with, began)
+        cookies = Cookies() if auth.type is Scheme.LOGIN else None
+        exchange = await self._send(call, Job(0, "", self._clock.now(), {}, ""), headers, cookies=cookies)
+        self._login = login_from(exchange, cookies, signer, made_with, began)
         return self._login

@@ -1,43 +1,62 @@
 """What an answer says about the job: started, not started, refused, or nothing certain."""
 
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from orchestrator.actions.http.endpoint_settings import Endpoint
+from orchestrator.actions.http.bodies import RestPayload
 from orchestrator.actions.http.exchange import Reply
+from orchestrator.actions.http.servers import Call
+from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import State
 
 GATEWAY_STATUSES = (502, 503, 504)
+_NOT_PROCESSED = (408, 421, 425, 429, 511)
+_TEMPORARY_WITH_RETRY_AFTER = (413, 503)
 
 
-def objection(reply: Reply, fault: str | None, endpoint: Endpoint) -> Outcome | None:
-    """None if the server accepted the request."""
-    status = reply.status
+def objection(reply: Reply, call: Call, clock: Clock) -> Outcome | None:
+    """None if the server accepted the request. The status comes first, since gateways put a Fault in any error."""
+    status, fault = reply.status, call.payload.fault_in(reply)
     if fault is None and 200 <= status < 300:
+        if lacks_envelope(reply, call):
+            return Outcome(State.UNKNOWN, f"{reply.status_line}, but the reply is not a SOAP Envelope")
         return None
-    said = reply.status_line
-    if status in (endpoint.not_started or ()):
-        return Outcome(State.QUEUED, said, trouble=Trouble.UNAVAILABLE, retry_after=_retry_after(reply))
-    if fault is not None:
-        return Outcome(State.FAILED, f"SOAP Fault: {fault}")
+    said = reply.status_line if fault is None else f"{reply.status_line}, with the SOAP Fault: {fault}"
+    is_temporary = status in _TEMPORARY_WITH_RETRY_AFTER and "Retry-After" in reply.headers
+    if is_temporary or status in _NOT_PROCESSED or status in (call.server.settings.not_started or ()):
+        return Outcome(State.QUEUED, said, trouble=Trouble.UNAVAILABLE, retry_after=_retry_after(reply, clock))
     if status in (401, 407):
-        return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=Trouble.UNAUTHORISED)
-    if status in (408, 429) or (status == 503 and "Retry-After" in reply.headers):
-        return Outcome(State.QUEUED, said, trouble=Trouble.UNAVAILABLE, retry_after=_retry_after(reply))
-    if 300 <= status < 400:
+        whose = "the" if status == 401 else "the proxy's"
+        return Outcome(State.QUEUED, f"{said}; check {whose} credentials", trouble=Trouble.UNAUTHORISED)
+    if reply.is_redirect:
         # Some servers answer so once they have taken the job, so no retry policy may send it again.
         return Outcome(State.FAILED, f"{said}; redirects are not followed, so correct the URL", is_final=True)
+    if fault is not None and status not in (502, 504):
+        return Outcome(State.FAILED, f"SOAP Fault: {fault}")
     if 400 <= status <= 501:
         return Outcome(State.FAILED, said)
     return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", trouble=Trouble.SILENT)
 
 
-def _retry_after(reply: Reply) -> float | None:
+def lacks_envelope(reply: Reply, call: Call) -> bool:
+    """Whether something other than the service has answered a SOAP call. A one-way operation has an empty reply."""
+    return not isinstance(call.payload, RestPayload) and not reply.is_empty and not reply.is_envelope
+
+
+def _retry_after(reply: Reply, clock: Clock) -> float | None:
     written = reply.headers.get("Retry-After", "").strip()
+    if written.isdecimal():
+        return float(written)
+    if until := _instant(written):
+        # With the server's own Date, the difference between its clock and ours does not matter.
+        return (until - (_instant(reply.headers.get("Date", "")) or clock.now())).total_seconds()
+    return None
+
+
+def _instant(http_date: str) -> datetime | None:
     try:
-        if written.isdecimal():
-            return float(written)
-        # Both dates are by the server's clock, so its difference from ours does not matter.
-        return (parsedate_to_datetime(written) - parsedate_to_datetime(reply.headers.get("Date", ""))).total_seconds()
-    except (ValueError, TypeError):
+        instant = parsedate_to_datetime(http_date)
+    except (ValueError, OverflowError):
         return None
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
