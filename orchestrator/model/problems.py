@@ -41,13 +41,18 @@ class Problem:
 class Problems:
     """Gathers every problem of a configuration, so that one look shows them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
         self._found: set[Problem] = set()
         self.errors = 0
 
     def error(self, at: Position, text: str) -> None:
         self._found.add(Problem(at, text))
         self.errors += 1
+
+    def error_unless_stored(self, at: Position, text: str) -> None:
+        """For what an earlier release accepted. Its stored revisions must still compile, or their jobs are lost."""
+        (self.warn if self._is_stored else self.error)(at, text)
 
     def warn(self, at: Position, text: str) -> None:
         self._found.add(Problem(at, text, is_error=False))

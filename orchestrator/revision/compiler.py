@@ -57,11 +57,11 @@ def compile_file(path: str | os.PathLike[str], *, refetch: bool = False, after: 
 
 
 def compile_snapshot(snapshot: Snapshot) -> Compilation:
-    return _compile(Sources(snapshot.root, snapshot))
+    return _compile(Sources(snapshot.root, snapshot), is_stored=True)
 
 
-def _compile(sources: Sources, after: Memo | None = None) -> Compilation:
-    problems, memo = Problems(), Memo(sources, after)
+def _compile(sources: Sources, after: Memo | None = None, *, is_stored: bool = False) -> Compilation:
+    problems, memo = Problems(is_stored=is_stored), Memo(sources, after)
     document = load_document(sources, problems)
     root = read_element(Root, document.root, problems) if document else None
     revision = _revision(root, document, sources, problems, memo) if root and document else None
