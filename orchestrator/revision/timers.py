@@ -171,8 +171,10 @@ def check_supply(compiled: Compiled, problems: Problems) -> None:
 
 
 def check_fields(action: Action, source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
+    # The path "." means all the fields, so any one is enough for it.
+    paths = (*given, ".") if given else ()
     for binding in fields_read_by(action.bindings):
-        if binding.field is not None and not binding.has_default and show_path(binding.field) not in given:
+        if binding.field is not None and not binding.has_default and show_path(binding.field) not in paths:
             lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which {source} lacks'
             problems.error(binding.at, f"{lack}; add a <default>{others}")
 
