@@ -105,6 +105,29 @@ def test_oracle_utilities_where_ended_may_mean_failed(local, server):
     assert [each.path for each in server.received[1:3]] == ["/rest/apis/common/batch/batchJobSubmission/77"] * 2
 
 
+def test_oracle_utilities_reads_every_status_in_the_shape_of_oracles_reference(local, server):
+    def details(job, code):
+        return {"F1-GetBatchJobDetails": {"batchJobId": "77", "jobStatus": f"{job}  "} | code}
+
+    def status(code):
+        return {"runStatus": f"{code}  "}
+
+    unfinished = [details("PD", {}), details("ED", {}), details("ED", status(20))]
+    unfinished += [details(job, status(code)) for job in ("ST", "PC") for code in (20, 30, 40, 50)]
+    local.serve(preset("oracle-utilities", "<batchControl>CM-EXTR</batchControl>"))
+    for last, reason in (
+        (details("ED", status(40)), "the job succeeded"),
+        (details("ED", status(30)), "the job failed: ED, run status 30"),
+        (details("ED", status(50)), "the job failed: ED, run status 50"),
+        (details("CA", {}), "the job failed: CA"),
+    ):
+        server.received.clear()
+        server.answer_in_turn({"F1SubmitJob": {"jobDetails": {"batchJobId": "77"}}}, *unfinished, last)
+        said = " ".join(run(local)["reason"].split()).replace(" ,", ",")
+        assert (said, len(server.received)) == (reason, len(unfinished) + 2)
+        unfinished = []
+
+
 def test_whatever_a_preset_sets_can_be_overridden(local):
     own = f"""<rest preset="oracle-pom" endpoint="server"><url whole="true">/other</url>
         <schedule>S</schedule><cycleName>Adhoc</cycleName><processName>P</processName><track enabled="false"/>

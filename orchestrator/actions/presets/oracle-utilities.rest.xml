@@ -4,10 +4,11 @@
 <Preset>
   <setting name="batchControl">the batch code.</setting>
   <setting name="threadCount" default="">by default the batch control's own.</setting>
-  <setting name="jobStatus" default="not_null(F1SubmitJob.jobDetails, jobDetails, @).batchJobStatus">
+  <setting name="jobStatus" default='"F1-GetBatchJobDetails".jobStatus
+      || not_null(F1SubmitJob.jobDetails, jobDetails, @).batchJobStatus || jobStatus'>
     JMESPath to the job status in a poll's reply.
   </setting>
-  <setting name="runStatus" default="not_null(F1SubmitJob.jobDetails, jobDetails, @).runStatus">
+  <setting name="runStatus" default='not_null("F1-GetBatchJobDetails", F1SubmitJob.jobDetails, jobDetails, @).runStatus'>
     JMESPath to the run status in a poll's reply.
   </setting>
   <parameter_list into="F1SubmitJob/jobDetails/batchJobExtraParameter"
@@ -26,9 +27,10 @@
       <succeeded>contains(to_string(${jobStatus}), 'ED') &amp;&amp; contains(to_string(${runStatus}), '40')</succeeded>
       <failed>
         contains(to_string(${jobStatus}), 'CA')
-        || contains(to_string(${jobStatus}), 'ED') &amp;&amp; contains(to_string(${runStatus}), '30')
+        || contains(to_string(${jobStatus}), 'ED')
+        &amp;&amp; (contains(to_string(${runStatus}), '30') || contains(to_string(${runStatus}), '50'))
       </failed>
-      <progress>${jobStatus}</progress>
+      <progress>join(', run status ', [${jobStatus}, ${runStatus}][?@].to_string(@))</progress>
     </track>
   </rest>
 </Preset>
