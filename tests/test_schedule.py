@@ -229,6 +229,20 @@ def test_calendars_windows_and_bounds(local, settings, start, expected):
     assert local_times(local, settings, start, count, BANK) == expected
 
 
+@pytest.mark.parametrize(
+    ("cron", "expected"),
+    [
+        ("<cron>0 3 * * sunday</cron>", "01-03 01-10"),
+        ("<cron>0 3 * * Friday-monday,WEDNESDAY</cron>", "01-02 01-03 01-04 01-06 01-08"),
+        ("<cron>0 3 1 february,April-june/2,september *</cron>", "02-01 04-01 06-01 09-01"),
+        ("<cron>0 3 * * tuesday#2,thursdayL</cron>", "01-12 01-28"),
+        ('<cron dialect="quartz">0 0 3 ? July Saturday</cron>', "07-03 07-10"),
+    ],
+)
+def test_cron_takes_the_whole_names_of_days_and_months(local, cron, expected):
+    assert local_times(local, cron, "2027-01-02", len(expected.split())).replace("T03:00", "") == expected
+
+
 def test_regions_markets_and_their_own_weekends(local):
     def first(holidays, start):
         calendar = f'<Calendar name="c"><holidays {holidays}/></Calendar>'

@@ -28,6 +28,10 @@ _MACROS = {
 }
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WHOLE_NAMES = re.compile(
+    "SUNDAY|MONDAY|TUESDAY|WEDNESDAY|THURSDAY|FRIDAY|SATURDAY"
+    "|JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER"
+)
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,7 @@ def _fields(expression: str, dialect: Dialect) -> list[str]:
         return ["0", *_MACROS[expression.lower()].split(), "*"]
     if "TZ=" in expression.upper():
         raise ValueError("names a zone, which is not supported here; use <timezone>")
-    fields = expression.upper().split()
+    fields = _WHOLE_NAMES.sub(lambda name: name[0][:3], expression.upper()).split()
     if dialect is Dialect.CRON:
         if len(fields) in (6, 7) and (len(fields) == 7 or "?" in fields):
             raise ValueError('looks like Quartz, whose weekdays count from Sunday = 1; if it is, add dialect="quartz"')
