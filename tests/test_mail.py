@@ -39,6 +39,7 @@ class Postbox:
         return self._answer(server, address)
 
     async def handle_DATA(self, server, session, envelope):
+        self.sender = envelope.mail_from
         self.mails.append((envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default)))
         return self._answer(server, "text")
 
@@ -163,6 +164,37 @@ def test_a_mail_that_cannot_have_left_waits_and_is_not_in_doubt(local, listen):
     assert [waiting(local, "no session with 127.0.0.1", run_id)["state"] for run_id in (1, 2)] == ["queued"] * 2
 
 
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [("Night jobs", "Night jobs"), ("Müller, Söhne &amp; Co.", "Müller, Söhne & Co."), (r'"a@b \"c\""', 'a@b "c"')],
+)
+def test_any_address_may_have_a_display_name(local, listen, written, name):
+    box, long = listen(), "Accounts payable, receivable and overdue, " * 3 + "all"
+    to = f"""a@example.com Ops team &lt;b@example.com>, "Müller, Jo" &lt;c@example.com>; 経理部&lt;d@example.com>
+        "{long}" &lt;e@example.com>, &lt;f@example.com>, {{Name}} &lt;{{Team}}@example.com>"""
+    mail = email(box.port, to=to, more=dynamic("Name", "Team"))
+    local.serve(mail.replace("jobs@example.com", f"{written} &lt;jobs@example.com>"))
+    local.send(request(Name='x" &lt;x@x.org>,&#13;&#10;Bcc: x@x.org', Team="g"))
+    assert local.ended()[0]["state"] == "succeeded"
+    [(recipients, mail)] = box.mails
+    assert (box.sender, recipients) == ("jobs@example.com", [f"{each}@example.com" for each in "abcdefg"])
+    assert [(each.display_name, each.addr_spec) for each in mail["From"].addresses] == [(name, box.sender)]
+    names = ["", "Ops team", "Müller, Jo", "経理部", long, "", 'x" <x@x.org>, Bcc: x@x.org']
+    assert [(each.display_name, each.addr_spec) for each in mail["To"].addresses] == [
+        *zip(names, recipients, strict=True)
+    ]
+    assert (mail["Bcc"], mail["Message-ID"].strip().endswith("@example.com>")) == (None, True)
+
+
+def test_an_alerts_action_may_take_all_its_fields(local, server):
+    server.answer_in_turn(500)
+    hook = orchestration("HOOK", rest(parameter("alert", ".", "dynamic", as_="json")))
+    local.serve(hook, orchestration("JOB", rest()), '<Alert on="failed" starts="HOOK"/>')
+    local.send(request())
+    assert local.ended(2)[1]["state"] == "succeeded"
+    assert server.received[1].json["alert"].items() >= {"Event": "failed", "Subject": "JOB"}.items()
+
+
 def test_no_field_can_add_a_header_or_a_recipient(local, listen):
     box = listen()
     local.serve(email(box.port, 'concurrency="1"', "{Team}@example.com", "{Text}", dynamic("Team", "Text")))
@@ -182,12 +214,14 @@ def test_no_field_can_add_a_header_or_a_recipient(local, listen):
     [
         (email(to="ops"), "is no mail address"),
         (email(to="{}@example.com"), "is no mail address"),
+        (email(to="Doe, Jo &lt;jo@example.com>"), '"Doe" is no mail address'),
+        (email().replace("jobs@example.com", "a@example.com, B &lt;b@example.com>"), "is no mail address"),
         (email(scheme="http"), "write the server as"),
         (email(attributes='user="jobs"'), "only together"),
         (email(subject="{Reasn}"), 'did you mean "Reason"'),
         (email(more=f"<parameters>{parameter('p', 'smtp', 'secret')}</parameters>"), "no mail may carry"),
     ],
-    ids=["address", "braces", "url", "user", "placeholder", "secret"],
+    ids=["address", "braces", "comma", "senders", "url", "user", "placeholder", "secret"],
 )
 def test_check_refuses_a_mail_that_could_not_go(local, mail, problem):
     [found] = local.problems(SECRET, mail)

@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from email.utils import unquote
+from itertools import chain
 from urllib.parse import urlsplit
 
 from orchestrator.actions.local import InWorker, LocalAction, worker_lane
-from orchestrator.actions.mail_task import MailServer, MailTask
+from orchestrator.actions.mail_task import Mailbox, MailServer, MailTask
 from orchestrator.actions.parameters import Parameters, Place, Type, compile_parameters, implied
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import Template, all_of, compile_template
 from orchestrator.config.elements import attribute, child, children
 from orchestrator.config.sources import beside
-from orchestrator.config.values import TEXT, TRUTH, WORDS, listed
+from orchestrator.config.values import TEXT, TRUTH, WORDS
 from orchestrator.model.alarms import ALERT_FIELDS
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import MAIL_LANE, Job
@@ -19,7 +21,11 @@ from orchestrator.model.runs import MAIL_LANE, Job
 _ATOM = r"[\w!#$%&'*+/=?^`|~-]+"
 # `=?` would begin an encoded word, which can hold anything.
 _ADDRESS = re.compile(rf"(?!.*=\?){_ATOM}(\.{_ATOM})*@[\w-]+(\.[\w-]+)*", re.ASCII)
-_LONGEST_ADDRESS, _LONGEST_SUBJECT = 254, 1000
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+# Each finds a name and its address, or else a bare address. In a list, a comma outside quotes ends an entry.
+_SENDER = re.compile(rf'({_QUOTED}|[^"<>@]*)\s*<([^<>]*)>\Z|(.+)', re.DOTALL)
+_RECIPIENT = re.compile(rf'({_QUOTED}|[^"<>@,;]*)\s*<([^<>]*)>|([^\s,;]+)')
+_LONGEST_ADDRESS, _LONGEST_NAME, _LONGEST_SUBJECT = 254, 150, 1000
 _PORTS = {"smtp": 587, "smtps": 465}
 
 
@@ -34,8 +40,8 @@ class Email(InWorker):
         TRUTH, "Whether STARTTLS is required. By default it is, unless the host is this one.", None
     )
     ca: str | None = attribute(WORDS, "A PEM file of authorities to trust, instead of the system's.", None)
-    sender: str = child(WORDS, "An address.", name="from")
-    recipients: tuple[str, ...] = children(WORDS, "One or more addresses.", "to")
+    sender: str = child(WORDS, "An address, perhaps with a name.", name="from")
+    recipients: tuple[str, ...] = children(WORDS, "One or more addresses, perhaps with names.", "to")
     subject: str = child(TEXT, "")
     body: str = child(TEXT, "", "")
     parameters: tuple[Parameters, ...] = children(Parameters, "For `{name}`.")
@@ -43,6 +49,15 @@ class Email(InWorker):
 
 def _is_address(text: str) -> bool:
     return len(text) <= _LONGEST_ADDRESS and bool(_ADDRESS.fullmatch(text))
+
+
+def _names_and_addresses(pattern: re.Pattern[str], text: str) -> list[tuple[str, str]]:
+    return [(unquote(name.strip()), address.strip() or bare) for name, address, bare in pattern.findall(text)]
+
+
+def _mailbox(name: str, address: str) -> Mailbox:
+    words = "".join(each if each.isprintable() else " " for each in name).split()
+    return Mailbox(" ".join(words)[:_LONGEST_NAME], address)
 
 
 def _one_address(template: Template, job: Job) -> str:
@@ -72,15 +87,17 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
     subject, body = (
         compile_template(getattr(settings, name), settings.position(name), known, scope) for name in ("subject", "body")
     )
-    addresses = [address for each in settings.recipients for address in listed(each)]
-    recipients = [compile_template(each, settings.position("recipients"), known, scope) for each in addresses]
-    fixed = [address for address, template in zip(addresses, recipients, strict=True) if not template.bindings]
-    for address in (settings.sender, *fixed):
+    sender = _mailbox(*next(iter(_names_and_addresses(_SENDER, settings.sender)), ("", "")))
+    written = [entry for each in settings.recipients for entry in _names_and_addresses(_RECIPIENT, each)]
+    recipients = [
+        [compile_template(text, settings.position("recipients"), known, scope) for text in entry] for entry in written
+    ]
+    fixed = [address for (_, address), (_, filled) in zip(written, recipients, strict=True) if not filled.bindings]
+    for address in (sender.address, *fixed):
         if not _is_address(address):
-            problems.error(
-                at, f"{quoted(address)} is no mail address; write one such as ops@example.com, without a name"
-            )
-    if not addresses:
+            examples = 'ops@example.com or "Doe, Jo" &lt;jo@example.com&gt;'
+            problems.error(at, f"{quoted(address)} is no mail address; write one such as {examples}")
+    if not recipients:
         problems.error(at, "<email> needs a <to>")
     if bool(settings.user) != bool(settings.secret):
         problems.error(at, "<email> takes user and secret only together")
@@ -96,10 +113,11 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
     def task(job: Job) -> MailTask:
         login = (settings.user or "", job.secrets[settings.secret]) if settings.secret else None
         server = MailServer(*place, settings.url.lower().startswith("smtps"), needs_tls, ca, login)
-        to = tuple(dict.fromkeys(_one_address(each, job) for each in recipients))
+        names = {_one_address(address, job): name.fill(job) for name, address in recipients}
+        to = tuple(_mailbox(name, address) for address, name in names.items())
         one_line = " ".join(subject.fill(job).split())[:_LONGEST_SUBJECT]
-        return MailTask(server, settings.sender, to, one_line, body.fill(job), job.submission_key)
+        return MailTask(server, sender, to, one_line, body.fill(job), job.submission_key)
 
-    bindings = all_of(declared, *(each.bindings for each in (subject, body, *recipients)))
+    bindings = all_of(declared, *(each.bindings for each in chain((subject, body), *recipients)))
     lane = worker_lane(MAIL_LANE + scope.identifier, settings, scope, settings.user)
     return LocalAction("mail", lane, bindings, task, settings.idempotent, scope.inherited_secrets, MAIL_LANE, secrets)

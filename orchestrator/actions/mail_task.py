@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.policy import SMTP
-from email.utils import formatdate
+from email.utils import formataddr, formatdate
 
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
@@ -17,6 +17,16 @@ _ANSWER_SECONDS = 60
 _AWAY_SECONDS, _BUSY_SECONDS, _REFUSED_SECONDS = 5.0, 60.0, 300.0
 
 Answer = tuple[int, bytes | str]
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    name: str
+    address: str
+
+    @property
+    def encoded(self) -> str:
+        return formataddr((_literal(self.name), self.address))
 
 
 @dataclass(frozen=True)
@@ -47,11 +57,15 @@ class MailServer:
 @dataclass(frozen=True)
 class MailTask:
     server: MailServer
-    sender: str
-    recipients: tuple[str, ...]
+    sender: Mailbox
+    recipients: tuple[Mailbox, ...]
     subject: str
     body: str
     key: str
+
+    @property
+    def addresses(self) -> list[str]:
+        return [each.address for each in self.recipients]
 
     def perform(self, link: Link) -> Outcome:
         text = self._text()
@@ -65,22 +79,24 @@ class MailTask:
             rest = _REFUSED_SECONDS if isinstance(error, smtplib.SMTPAuthenticationError) else _AWAY_SECONDS
             reason = f"no session with {self.server.host}: {_said(error)}"
             outcome = Outcome(State.QUEUED, reason, retry_after=rest, again_in=_AWAY_SECONDS)
-        return outcome.but(request=f"To: {', '.join(self.recipients)}\nSubject: {self.subject}\n\n{self.body}")
+        return outcome.but(request=f"To: {', '.join(self.addresses)}\nSubject: {self.subject}\n\n{self.body}")
 
     def _text(self) -> bytes:
-        mail = EmailMessage(SMTP.clone(cte_type="7bit"))
-        mail["From"], mail["To"], mail["Date"] = self.sender, ", ".join(self.recipients), formatdate(localtime=True)
-        # Text that looks like an encoded word would be decoded, line breaks and all.
-        mail["Subject"] = self.subject.replace("=?", "= ?")
-        mail["Message-ID"], mail["Auto-Submitted"] = f"<{self.key}@{self.sender.rpartition('@')[2]}>", "auto-generated"
+        # Addresses are set as they are to be sent, since folding them can lose a name's quotes or a list's commas.
+        mail = EmailMessage(SMTP.clone(cte_type="7bit", refold_source="none"))
+        mail.set_raw("From", self.sender.encoded)
+        mail.set_raw("To", ",\n ".join(each.encoded for each in self.recipients))
+        mail["Date"], mail["Subject"] = formatdate(localtime=True), _literal(self.subject)
+        mail["Message-ID"] = f"<{self.key}@{self.sender.address.rpartition('@')[2]}>"
+        mail["Auto-Submitted"] = "auto-generated"
         mail.set_content(self.body)
         return mail.as_bytes()
 
     def _send(self, session: smtplib.SMTP, text: bytes) -> Outcome:
         """Step by step, since only a connection that is lost in the last step leaves doubt."""
-        if not _is_taken(answer := session.mail(self.sender)):
+        if not _is_taken(answer := session.mail(self.sender.address)):
             return _refusal(answer)
-        refused = {each: answer for each in self.recipients if not _is_taken(answer := session.rcpt(each))}
+        refused = {each: answer for each in self.addresses if not _is_taken(answer := session.rcpt(each))}
         if len(refused) == len(self.recipients):
             return _refusal(min(refused.values()))
         try:
@@ -95,6 +111,11 @@ class MailTask:
         if answer[0] < 400:
             return Outcome(State.UNKNOWN, "the server's last answer was not SMTP; the mail may have been sent")
         return _refusal(answer)
+
+
+def _literal(text: str) -> str:
+    """Text that looks like an encoded word would be decoded, line breaks and all."""
+    return text.replace("=?", "= ?")
 
 
 def _log_in(session: smtplib.SMTP, user: str, password: str) -> None:
