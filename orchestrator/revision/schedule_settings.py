@@ -91,9 +91,9 @@ class HolidaySource(Element):
     """Public holidays, from the `holidays` package. It needs `country` or `market`."""
 
     country: str | None = attribute(WORDS, "An ISO 3166 code, such as `US` or `GB`.", None)
-    region: str | None = attribute(WORDS, "A subdivision of it, such as `NY` or `SCT`.", None)
+    region: str | None = attribute(WORDS, "A subdivision of it, such as `NY` or `SCT`, or `none`.", None)
     market: str | None = attribute(WORDS, "An exchange or a payment system, such as `NYSE` or `ECB`.", None)
-    categories: str = attribute(WORDS, "Such as `public bank`. By default the public ones.", "")
+    categories: str = attribute(WORDS, "Holidays besides the public ones, such as `bank`.", "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +101,9 @@ class Calendar(Element):
     """Says which days are business days."""
 
     name: str = attribute(NAME, "")
+    complete_through: int | None = attribute(
+        whole_number(1970, 2999), "The last year for which `<closed>` lists the holidays that the package lacks.", None
+    )
     holidays: tuple[HolidaySource, ...] = children(HolidaySource, "")
     weekend: tuple[int, ...] | None = child(
         WEEKDAYS, "Such as `FRI SAT`. By default that of the first `<holidays>`, or `SAT SUN`.", None

@@ -1,6 +1,7 @@
 """Business days."""
 
 import calendar
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,16 @@ from typing import Any
 from orchestrator.schedule.local_time import DAY
 
 LONGEST_CLOSURE = 366
+# Where the package claims more years than its tables of movable feasts have: their last year, and a feast by which
+# to see whether a later version has extended them.
+_TABLES = {
+    **dict.fromkeys(("FJ", "GY", "IN", "MU", "XBOM", "XNSE"), (2035, r"Diwali|Holi\b")),
+    **dict.fromkeys(("NZ", "XNZE"), (2052, "Matariki")),
+    "BT": (2035, "Dassain"),
+    "IN-SK": (2032, "Tamu Lochhar"),
+    "NP": (2032, "Republic Day"),
+    "SR": (2035, r"Holi\b"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,34 +33,71 @@ class Holidays:
     region: str | None = None
     categories: tuple[str, ...] = ()
 
-    def load(self, year: int | None = None) -> Any:
+    def load(self, years: range | None = None) -> Any:
         import holidays
 
         make = holidays.financial_holidays if self.is_market else holidays.country_holidays
         with warnings.catch_warnings(action="ignore"):
-            return make(self.code, subdiv=self.region, years=year, categories=self.categories or None, language="en_US")
+            return make(
+                self.code, subdiv=self.region, years=years, categories=self.categories or None, language="en_US"
+            )
+
+
+@dataclass(frozen=True)
+class _Year:
+    holidays: Mapping[date, str]
+    weekend_days: frozenset[date]
+    """Without those that are worked to make up for a longer holiday."""
+    is_known: bool
 
 
 @lru_cache(maxsize=2048)
-def _holidays_in(source: Holidays, year: int) -> Mapping[date, str]:
-    return dict(source.load(year))
+def _year_of(source: Holidays, year: int) -> _Year:
+    # A day may be worked to make up for a holiday in the year before or after.
+    found = source.load(range(year - 1, year + 2))
+    holidays = {day: name for day, name in found.items() if day.year == year}
+    days = map(date.fromordinal, range(date(year, 1, 1).toordinal(), date(year, 12, 31).toordinal() + 1))
+    weekend_days = frozenset(day for day in days if found.is_weekend(day)) - found.weekend_workdays
+    code = found.market if source.is_market else found.country
+    region = found.subdivisions_aliases.get(source.region, source.region)
+    last, feast = _TABLES.get(f"{code}-{region}") or _TABLES.get(code) or (year, "")
+    is_in_tables = year <= last or any(re.search(feast, name) for name in holidays.values())
+    return _Year(holidays, weekend_days, year <= found.end_year and is_in_tables)
 
 
 @dataclass(frozen=True)
 class BusinessDays:
     name: str = ""
-    weekend: tuple[int, ...] = (5, 6)
+    weekend: tuple[int, ...] | None = (5, 6)
+    """None for that of the first of `holidays`, which can differ by region and from week to week."""
     holidays: tuple[Holidays, ...] = ()
     closed: frozenset[date] = frozenset()
     open: frozenset[date] = frozenset()
+    complete_through: int = 0
+    """The last year for which `closed` has the holidays that the package lacks."""
 
     def why_closed(self, day: date) -> str | None:
         if day in self.open:
             return None
         for source in self.holidays:
-            if holiday := _holidays_in(source, day.year).get(day):
+            if holiday := _year_of(source, day.year).holidays.get(day):
                 return holiday
-        return "closed" if day in self.closed else "weekend" if day.weekday() in self.weekend else None
+        return "closed" if day in self.closed else "weekend" if self._is_weekend(day) else None
+
+    def why_unknown(self, year: int) -> str | None:
+        """What is missing to tell that year's business days, and the way out."""
+        for source in self.holidays if year > self.complete_through else ():
+            if not _year_of(source, year).is_known:
+                return (
+                    f'calendar "{self.name}" does not know the holidays of {source.code} in {year}; upgrade the '
+                    f'holidays package, or list them in <closed> and add complete_through="{year}" to the <Calendar>'
+                )
+        return None
+
+    def _is_weekend(self, day: date) -> bool:
+        if self.weekend is None:
+            return day in _year_of(self.holidays[0], day.year).weekend_days
+        return day.weekday() in self.weekend
 
     def nearest_open(self, day: date, direction: int) -> date | None:
         """The day itself, or the first open one in that direction."""

@@ -61,6 +61,15 @@ class Timeline:
     def day_of(self, firing: int) -> date:
         return next((day for day, _ in self.by_day(firing - 1, firing)), day_at(firing, self.schedule.zone))
 
+    def why_withheld(self, firing: int) -> str | None:
+        """Why a planned firing must not go by itself. An upgrade may have closed its day since it was planned."""
+        if not (calendar := self.schedule.calendar):
+            return None
+        day = self.day_of(firing)
+        if closure := calendar.why_closed(day):
+            return f'calendar "{calendar.name}" has closed that day since it was planned ({closure})'
+        return calendar.why_unknown(day.year)
+
     def occasions(self, day: date) -> frozenset[str]:
         """What that day's firing is for, wherever a calendar puts it: the days that were meant, or a month."""
         if self.schedule.business_day:

@@ -69,7 +69,7 @@ def _clock(second: int) -> str:
 
 def what_moved(timeline: Timeline, firing: int) -> list[str]:
     schedule, day = timeline.schedule, timeline.day_of(firing)
-    notes = []
+    notes = [f"will be skipped: {why}"] if (why := timeline.why_withheld(firing)) else []
     if schedule.calendar and (rolled := timeline.days_rolled_to(day)):
         days = ", ".join(f"{each:%a %Y-%m-%d} ({schedule.calendar.why_closed(each)})" for each in rolled)
         notes.append(f"{'also stands for' if timeline.is_meant(day) else 'moved from'} {days}")
