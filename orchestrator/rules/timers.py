@@ -37,7 +37,9 @@ _NEXT = select(
 
 def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> datetime | None:
     """Does a bounded portion of the work, and returns when there is more."""
-    plans, parked, gaps, firings = {}, [], [], []
+    plans, parked, gaps = {}, [], []
+    firings: list[Firing] = []
+    withheld: dict[str, list[Firing]] = {}
     for row in tx.rows(_DUE, now=tx.second):
         name, timer = row.identifier, revision.timers.get(row.identifier)
         if not timer or (timer.is_external and why_paused(tx, revision, name)):
@@ -49,7 +51,9 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> 
         if due.dropped:
             cause = "no AutoTrigger was running, the timer was paused, or the clock jumped"
             gaps.append(Gap(name, instant_at(row.next_due), instant_at(due.last_dropped), due.dropped, cause))
-        firings += [Firing(name, instant_at(each)) for each in due.kept]
+        for each in due.kept:
+            why = plan.timeline.why_withheld(each)
+            (withheld.setdefault(why, []) if why else firings).append(Firing(name, instant_at(each)))
         plans[name] = due.plan
         if len(firings) >= _PORTION:
             break
@@ -57,6 +61,8 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> 
     advance_plans(tx, plans)
     outbox.withdraw_firings(tx, revision, [name for name in plans if revision.timers[name].missed is Missed.LATEST])
     count_missed(tx, revision, gaps)
+    for why, dropped in withheld.items():
+        drop_firings(tx, revision, dropped, why)
     send_firings(tx, revision, firings)
     _fire_deferred(tx, revision)
     fire_message_timers(tx, revision, running_since)
