@@ -291,6 +291,14 @@ def test_a_cookie_goes_only_where_and_while_its_attributes_allow(local, server):
     assert cookies_sent(server) == ['session="a b=="; session=wide']
 
 
+@pytest.mark.parametrize("attributes", ["Domain=localhost; Path=/", 'Version=1; Path="/"'])
+def test_cookies_of_a_host_without_a_dot_and_of_an_old_server_are_sent(local, server, attributes):
+    server.answer_in_turn(setting(f"session=1; {attributes}"))
+    serve(local, LOGIN, url=server.url.replace("127.0.0.1", "localhost"))
+    local.cli("start", "JOB", "--wait")
+    assert cookies_sent(server) == ["session=1"]
+
+
 def test_later_replies_replace_and_delete_cookies_which_are_never_stored(local, server):
     replacing = setting("session=second-session", "extra=; Max-Age=0")
     replacing.text = "you are now second-session"
