@@ -70,7 +70,7 @@ class Daemon:
             loop.add_signal_handler(signal.SIGHUP, reloader.watcher.force)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(node.writer.close)
-            stack.callback(reloader.watcher.close)
+            stack.callback(reloader.close)
             if self.listener:
                 stack.callback(self.listener.socket.close)
             await lease.take()

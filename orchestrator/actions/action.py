@@ -1,5 +1,6 @@
 """The one shape that every action has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Protocol
@@ -7,9 +8,10 @@ from typing import TYPE_CHECKING, Protocol
 from orchestrator.actions.parameters import Binding
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Job
-from orchestrator.secrets.vault import Vault
+from orchestrator.secrets.vault import Reference, Vault
 
 if TYPE_CHECKING:
+    from orchestrator.actions.http.servers import Server
     from orchestrator.actions.http.sessions import Sessions
     from orchestrator.actions.processes.workers import Workers
 
@@ -34,6 +36,10 @@ class Tools:
     vault: Vault
     sessions: "Sessions"
     workers: "Workers"
+
+    def follow(self, secrets: Mapping[str, Reference], endpoints: "Mapping[str, Server]") -> None:
+        """Those of the live revision, whose credentials also hold for the attempts of earlier ones."""
+        self.vault.live, self.sessions.live = secrets, endpoints
 
 
 class Action(Protocol):

@@ -26,7 +26,19 @@ from orchestrator.cli import (
 from orchestrator.model.problems import Refusal
 
 
+def _fill_closed_streams() -> None:
+    """Or the next file to be opened, perhaps the store, would get a stream's descriptor and be written to."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, stream := open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+
+
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        _fill_closed_streams()
+        return super().main(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

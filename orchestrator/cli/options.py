@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property, wraps
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.config.places import as_typed, point_to_state_folder, state_folder
+from orchestrator.config.places import as_typed, check_new_store, default_store, point_to_state_folder
 from orchestrator.model.access import LONGEST_COMMENT
 from orchestrator.model.clock import Clock
 from orchestrator.model.host import system_user
@@ -50,7 +51,7 @@ class Site:
 
     @property
     def store_location(self) -> str:
-        return self.db or os.path.join(state_folder(as_typed(self.config)), "store.db")
+        return self.db or default_store(as_typed(self.config))
 
     @property
     def existing_config(self) -> Path:
@@ -61,6 +62,8 @@ class Site:
     def open_store(self, *, create: bool = False, in_the_log: bool = False) -> "Store":
         from orchestrator.store.database import Store
 
+        if create and "://" not in (path := self.store_location.removeprefix("sqlite:///")):
+            check_new_store(path, path if self.db else self.config, is_default=not self.db)
         store = Store(self.store_location, self.clock, create=create)
         click.get_current_context().call_on_close(store.close)
         if create and not self.db:
@@ -70,7 +73,8 @@ class Site:
 
             structlog.get_logger().info("store.created", store=store.name)
         elif store.was_created:
-            click.echo(f"Created the store {store.name}", err=True)
+            with suppress(OSError):  # Whoever read the log may have gone.
+                click.echo(f"Created the store {store.name}", err=True)
         return store
 
     @cached_property

@@ -54,13 +54,14 @@ def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None
 
 
 @click.command()
+@click.option("--replace", is_flag=True, help="Even if this environment's variables differ from the live revision's.")
 @comment_option
 @with_site
-def apply(site: Site, comment: str | None) -> None:
+def apply(site: Site, replace: bool, comment: str | None) -> None:
     """Make the --config file the live revision, even if it was superseded. Every node follows it."""
     from orchestrator.operations import planning
 
-    number = planning.apply(site.store, site.catalog, actor(comment), site.compile().require())
+    number = planning.apply(site.store, site.catalog, actor(comment), site.compile().require(), replace)
     click.echo(f"{site.config} is {f'now revision {number}' if number else 'the live revision already'}.")
     site.warn_if_idle()
 

@@ -65,9 +65,11 @@ def serve(
     from orchestrator.broker.address import Broker
     from orchestrator.cli.logs import configure_logs
     from orchestrator.daemon import Daemon
+    from orchestrator.engine.open_files import raise_limit
     from orchestrator.rules.nodes import Role
     from orchestrator.web.listener import listen
 
+    raise_limit()
     configure_logs(as_json=log_format == "json")
     compilation = site.compile()
     compilation.require()

@@ -1,28 +1,93 @@
-"""Where the store, the wallet and fetched WSDLs are kept by default."""
+"""Where the store, the wallet and fetched WSDLs are kept by default. They have to outlive a release's folder."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.model.problems import Refusal
+
 _NAME = ".orchestrator"
+_STORE = "store.db"
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A link that leads to the release which holds a path, or to another release beside that."""
+
+    link: Path
+    release: Path
+    is_of_releases: bool
+    """Whether it plainly is one that deployments swap. People make links to folders for other reasons too."""
+
+    @property
+    def is_current(self) -> bool:
+        return self.link.resolve() == self.release
+
+    def state_folder(self, folder: Path) -> Path:
+        return self.link.with_name("-".join([_NAME, self.link.name, *folder.relative_to(self.release).parts]))
 
 
 def as_typed(path: str | os.PathLike[str]) -> str:
     """Absolute, and still through any link by which the shell came to the current folder."""
-    with suppress(KeyError, OSError):
-        if not str(path).startswith("..") and os.path.samefile(os.environ["PWD"], "."):
-            return os.path.normpath(os.path.join(os.environ["PWD"], path))
+    if _knows_how_it_came() and not str(path).startswith(".."):
+        return os.path.normpath(os.path.join(os.environ["PWD"], path))
     return os.path.abspath(path)
 
 
 def state_folder(config: str) -> str:
-    """Beside the configuration or, if it is reached through a link that a release may swap, beside that link."""
+    """Beside the configuration or, if it lies in a release that a link leads to, beside that link."""
     usual = Path(config).parent / _NAME
-    # Links at the top, such as /tmp and /var on some systems, belong to the machine.
-    link = next((each for each in Path(config).parents if len(each.parts) > 2 and each.is_symlink()), None)
-    if link is None or os.path.exists(usual) or not os.access(link.parent, os.W_OK):
+    if (usual / _STORE).exists():
         return os.path.realpath(usual)
-    return os.path.realpath(link.with_name("-".join([_NAME, *usual.parent.relative_to(link.parent).parts])))
+    beside_links = _beside_links(config)
+    in_use = [each for each in beside_links if (each / _STORE).exists()] + [
+        each for each in (usual, *beside_links) if each.exists()
+    ]
+    creatable = [each for each, is_for_new in beside_links.items() if is_for_new and os.access(each.parent, os.W_OK)]
+    return os.path.realpath([*in_use, *creatable, usual][0])
+
+
+def default_store(config: str) -> str:
+    store = Path(state_folder(config), _STORE)
+    if others := [
+        each for each in _beside_links(config) if (each / _STORE).exists() and each.resolve() != store.parent
+    ]:
+        raise Refusal(
+            f"there are two stores for this configuration, {store} and {others[0] / _STORE}; "
+            "move the folder of the one that is not in use away, or name the other with --db"
+        )
+    return str(store)
+
+
+def check_new_store(store: str, given: str | os.PathLike[str], *, is_default: bool) -> None:
+    """A second store would start every job a second time. `given` is the path of `--db`, or else of `--config`."""
+    if os.path.exists(store):
+        return
+    typed = Path(as_typed(given))
+    own = Path(os.path.realpath(typed.parent), f"{_NAME}/{_STORE}" if is_default else typed.name)
+    on_purpose = f"To start a new store on purpose, create the empty file {store}"
+    # A supervisor's working folder may have been reached through any link.
+    is_way_unknown = not os.path.isabs(given) and not _knows_how_it_came()
+    for each in _links(typed.parent):
+        if not (each.is_of_releases or is_way_unknown):
+            continue
+        lasting = each.state_folder(Path(os.path.realpath(typed.parent))) / _STORE
+        within = own.relative_to(each.release)
+        of_releases = (release / within for release in _entries(each.release.parent))
+        for other in ([lasting] if is_default else []) + list(of_releases):
+            if os.path.isfile(other):
+                move = f"stop its nodes and move {other.parent} to {lasting.parent}, or " if is_default else ""
+                raise Refusal(
+                    f"there is no store at {store}, but another release has one at {os.path.realpath(other)}; "
+                    f"{move if other.resolve() != lasting else ''}name that with --db. {on_purpose}"
+                )
+        if is_default and each.is_current and each.is_of_releases and Path(store).is_relative_to(each.release):
+            raise Refusal(
+                f"a store at {store} would be left behind when {each.link} is led to the next release; "
+                f"create the folder {lasting.parent} for this user, or name a lasting place with --db. {on_purpose}"
+            )
 
 
 def point_to_state_folder(config: str) -> None:
@@ -31,3 +96,43 @@ def point_to_state_folder(config: str) -> None:
     with suppress(OSError):
         if os.path.realpath(usual) != actual:
             usual.symlink_to(actual)
+
+
+def _knows_how_it_came() -> bool:
+    with suppress(KeyError, OSError):
+        return os.path.samefile(os.environ["PWD"], ".")
+    return False
+
+
+def _beside_links(config: str) -> dict[Path, bool]:
+    """Each with whether a new store would belong there."""
+    folder = Path(config).parent
+    real, folders = Path(os.path.realpath(folder)), dict[Path, bool]()
+    if link := _typed_link(folder):
+        folders[link.with_name("-".join([_NAME, *folder.relative_to(link.parent).parts]))] = True
+    for each in _links(folder):
+        if each.is_current:
+            folders.setdefault(each.state_folder(real), each.is_of_releases)
+    return folders
+
+
+def _typed_link(folder: Path) -> Path | None:
+    # Links at the top, such as /tmp and /var on some systems, belong to the machine.
+    return next((each for each in (folder, *folder.parents) if len(each.parts) > 2 and each.is_symlink()), None)
+
+
+def _links(folder: Path) -> Iterator[_Link]:
+    """The link in its path, and those beside or one level above each of the folders that hold it."""
+    real = Path(os.path.realpath(folder))
+    if (typed := _typed_link(folder)) and real.is_relative_to(typed.resolve()):
+        yield _Link(typed, typed.resolve(), True)
+    for release in (each for each in (real, *real.parents) if len(each.parts) > 3):
+        for link in (each for place in release.parents[:2] if place.name for each in _entries(place, links=True)):
+            if Path(os.path.realpath(link)).parent == release.parent and link.is_dir():
+                yield _Link(link, release, link.name == "current")
+
+
+def _entries(folder: Path, *, links: bool = False) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return sorted(Path(each.path) for each in entries if each.is_symlink() == links)
+    return []

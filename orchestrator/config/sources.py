@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -76,8 +76,16 @@ class Snapshot:
 class Sources:
     """Reads from the machine or, given a snapshot, from that alone."""
 
-    def __init__(self, root: str, recorded: Snapshot | None = None, *, refetch: bool = False) -> None:
+    def __init__(
+        self,
+        root: str,
+        recorded: Snapshot | None = None,
+        *,
+        refetch: bool = False,
+        on_read: Callable[[Question], None] | None = None,
+    ) -> None:
         self.root = root
+        self._on_read = on_read
         self._refetch = refetch
         self._recorded = recorded
         self._answers: dict[Question, Answer] = {}
@@ -132,7 +140,7 @@ class Sources:
             self._listeners.pop()
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.root, dict(self._answers))
+        return self._recorded or Snapshot(self.root, dict(self._answers))
 
     def _ask(self, source: Source, name: str) -> Answer:
         question = (source, name)
@@ -140,6 +148,8 @@ class Sources:
             self._listeners[-1].add(question)
         if question not in self._answers:
             recorded = self._recorded
+            if self._on_read:
+                self._on_read(question)
             self._answers[question] = recorded.answers.get(question, "not stored") if recorded else _look(source, name)
         return self._answers[question]
 

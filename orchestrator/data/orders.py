@@ -96,6 +96,17 @@ class ListFiles:
     pattern: str
 
     def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.storage import list_files
+        from orchestrator.data.watching import list_files
 
         return outcome_of(lambda: list_files(self.folder, self.pattern))
+
+
+@dataclass(frozen=True)
+class DigestFiles:
+    folder: Folder
+    names: tuple[str, ...]
+
+    def perform(self, link: Link) -> Outcome:
+        from orchestrator.data.watching import digest_files
+
+        return outcome_of(lambda: digest_files(self.folder, self.names))

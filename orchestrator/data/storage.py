@@ -278,11 +278,6 @@ def remove_drafts(folder: Folder | None, mark: str) -> Outcome:
     return Outcome(State.SUCCEEDED, "cleaned up")
 
 
-def list_files(folder: Folder, pattern: str) -> Outcome:
-    with opened(folder) as files, storage_errors(folder):
-        return Outcome(State.SUCCEEDED, "", outputs={each.name: each.stamp for each in data_files(files, pattern)})
-
-
 def data_files(files: Files, pattern: str) -> list[Entry]:
     """A manifest is taken only by a pattern that asks for manifests."""
     if not isinstance(files, _InS3) and not files.entry(""):

@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from orchestrator.engine.node import Node
-from orchestrator.rules.plans import SETBACK, rewind_timers
+from orchestrator.rules.early_firings import follow_clock_back
+from orchestrator.rules.plans import SETBACK
 from orchestrator.rules.timers import fire_due_timers
 from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.transaction import Topic
@@ -21,7 +22,7 @@ class AutoTrigger:
 
     async def run(self) -> None:
         node = self._node
-        await node.writer.write(rewind_timers)
+        await node.write(follow_clock_back)
         latest = node.clock.now()
         fire = partial(fire_due_timers, running_since=seconds_of(latest))
         while True:
@@ -30,7 +31,7 @@ class AutoTrigger:
             while not self._replanned.is_set():
                 now = node.clock.now()
                 if latest - now > SETBACK:
-                    await node.writer.write(rewind_timers)
+                    await node.write(follow_clock_back)
                     latest = now
                     break
                 latest = max(latest, now)

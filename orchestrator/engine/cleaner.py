@@ -27,7 +27,7 @@ class Cleaner:
                 tx.after_commit.append(partial(self._start, claim, revision, tx.revision_id))
 
     def _start(self, claim: Claim, revision: Revision, revision_id: int | None) -> None:
-        self._tools.vault.live = revision.secrets
+        self._tools.follow(revision.secrets, revision.endpoints)
         self.crew.start(self._perform(claim, revision, revision_id))
 
     async def _perform(self, claim: Claim, revision: Revision, revision_id: int | None) -> None:

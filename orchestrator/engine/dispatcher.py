@@ -14,7 +14,7 @@ from orchestrator.engine.node import Node, wait_for
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import DATA_LANE, Claim, State, Thread
+from orchestrator.model.runs import DATA_LANE, WORKER_LANES, Claim, State, Thread
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.claims import Claimed, claim_runs
@@ -26,17 +26,22 @@ from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
 _IDLE_SECONDS = 30
-# A resend may go to an endpoint that the live revision no longer has, so no gate would space its tries.
+_STILL_DOWN_SECONDS = 15
+# A resend may go to a server that the live revision no longer has, whose gate no claim consults.
 _RESEND_WAIT_SECONDS = 2.0
 
 
 class Dispatcher:
-    def __init__(self, node: Node, lease: Lease, tools: Tools) -> None:
+    def __init__(self, node: Node, lease: Lease, tools: Tools, files: int) -> None:
         self.crew: Crew[Claim] = Crew(node, record_outcomes)
         self.gates = Gates(node, tools, "endpoints")
         self.cleaner = Cleaner(node, tools)
         self.is_draining = False
         self._down: set[str] = set()
+        self._unreachable: dict[str, tuple[str, float]] = {}
+        """For the lanes of data actions and mails, which have no gates: why, and until when that counts as news."""
+        self._files = files
+        self._short_of_files: str | None = None
         self._node = node
         self._lease = lease
         self._tools = tools
@@ -54,9 +59,17 @@ class Dispatcher:
                 self._tools.workers.cancel(run_id, by)
             self.gates.forget_removed(revision)
             self.gates.review(revision)
+            self._report()
             await wait_for(self._nudged, _SWEEP_SECONDS)
             if not is_busy:
                 await wait_for(self._changed, _IDLE_SECONDS)
+
+    def _report(self) -> None:
+        node, now = self._node, self._node.clock.monotonic()
+        self._unreachable = {lane: each for lane, each in self._unreachable.items() if each[1] > now}
+        node.tell(unreachable={lane: why for lane, (why, _) in self._unreachable.items()})
+        lack = f"runs for {self._short_of_files} wait for a free file; raise this process's limit on open files"
+        node.set_trouble("open files", lack if self._short_of_files else None)
 
     def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
@@ -70,12 +83,14 @@ class Dispatcher:
 
     def _claim(self, tx: Transaction, revision: Revision) -> None:
         if not self.is_draining and self._lease.is_held:
-            claimed = claim_runs(tx, revision, self._node.id, self.gates.allowance_of)
+            claimed = claim_runs(tx, revision, self._node.id, self.gates.allowance_of, self._files)
+            self._short_of_files = claimed.short_of_files
             if claimed.claims or claimed.again_in:
+                tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
                 tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))
 
     def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
-        self._tools.vault.live = revision.secrets
+        self._tools.follow(revision.secrets, revision.endpoints)
         self._node.tally.count_starts(claimed.claims, self._node.clock.now())
         for claim in claimed.claims:
             self.crew.start(self._perform(claim, revision, revision_id))
@@ -92,10 +107,11 @@ class Dispatcher:
         except Exception as error:
             reason = f"{log_internal_error(claim.run_id, error)}; the job may have started"
             outcome = Outcome(State.UNKNOWN, reason, is_final=True)
-        if claim.pinned_revision and outcome.state is State.QUEUED:
-            outcome = outcome.but(again_in=_RESEND_WAIT_SECONDS)
+        if outcome.state is State.QUEUED:
+            self._node.recent_claims.forget(claim)
+            outcome = outcome.but(again_in=_RESEND_WAIT_SECONDS) if claim.pinned_revision else outcome
         self.crew.report(claim, outcome)
-        if self._down or outcome.trouble or outcome.retry_after:
+        if self._down or self._unreachable or outcome.trouble or outcome.retry_after:
             await self._note_outage(claim, outcome, revision)
 
     async def _note_outage(self, claim: Claim, outcome: Outcome, revision: Revision) -> None:
@@ -105,7 +121,12 @@ class Dispatcher:
         if not (outcome.trouble or outcome.retry_after):
             if outcome.state is not State.QUEUED:
                 self._down.discard(name)
-        elif name not in self._down and not is_an_alert(claim.context):
+                self._unreachable.pop(name, None)
+            return
+        if name.startswith(WORKER_LANES):
+            until = self._node.clock.monotonic() + (outcome.retry_after or 0) + _STILL_DOWN_SECONDS
+            self._unreachable[name] = outcome.reason, until
+        if name not in self._down and not is_an_alert(claim.context):
             self._down.add(name)
             incident = Incident(Alarm.ENDPOINT_DOWN, name, outcome.reason)
             await self._node.writer.write(partial(report, found=[incident]))
@@ -122,7 +143,7 @@ class Dispatcher:
         may_send = partial(self._lease.is_held_by, claim.owner)
         if not may_send():
             return OUT_OF_TOUCH
-        if reason := self.gates.admit(action.lane, claim.identifier):
+        if isinstance(action, HttpAction) and (reason := self.gates.admit(action.server, claim.identifier)):
             return Outcome(State.QUEUED, reason)
         job = claim.job(may_send)
         if action.lane.name.startswith(DATA_LANE):

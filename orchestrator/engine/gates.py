@@ -1,45 +1,32 @@
-"""An endpoint in trouble backs off as a whole, so that an outage costs few runs."""
+"""An endpoint in trouble backs off as a whole, so that an outage costs few runs.
+
+Once it serves one orchestration, only those that it has failed go on backing off.
+"""
 
 import asyncio
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import structlog
 
 from orchestrator.actions.action import Lane, Tools
+from orchestrator.actions.http.addresses import folder_of
 from orchestrator.actions.http.exchange import NoAnswer, NotSent
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.http.verdicts import GATEWAY_STATUSES
+from orchestrator.engine.gate import NEVER, Gate, wait_after
 from orchestrator.engine.node import Node
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.claims import Allowance
 
-# The first and the longest wait, in seconds. Refused credentials are tried rarely, so that no account is locked,
-# and so is a server that answers probes but not jobs, where each trial costs an `unknown` run.
-_WAITS = {Trouble.UNAVAILABLE: (0.5, 15.0), Trouble.SILENT: (0.5, 900.0), Trouble.UNAUTHORISED: (30.0, 900.0)}
-_LONGEST_RETRY_AFTER = 3600.0
 # A wrong password is refused within this time, so one request goes ahead of the others for no longer.
 _HEAD_START_SECONDS = 2.0
-_MOST_SUSPECTS = 100
+_MOST_SUSPECTS = 10_000
+_MOST_FOLDERS_PROBED = 8
+_UNUSED_SECONDS = 60
 
 log = structlog.get_logger()
-
-
-@dataclass
-class _Gate:
-    """Shut until `opens_at`, and until a probe is answered if one is needed. Then one run at a time goes on trial."""
-
-    server: Server
-    reason: str = ""
-    opens_at: float = float("-inf")
-    setbacks: dict[Trouble, int] = field(default_factory=dict)
-    suspects: frozenset[str] = frozenset()
-    """Orchestrations that the server has refused. Others get the next trial, in case the fault is only theirs."""
-    rotations: int = 0
-    seen: tuple[int | None, int] = None, 0
-    failed_probes: int = 0
-    needs_probe: bool = False
-    probe: asyncio.Task[None] | None = None
 
 
 class Gates:
@@ -49,136 +36,200 @@ class Gates:
         self._node = node
         self._tools = tools
         self._reported_as = reported_as
-        self._gates: dict[str, _Gate] = {}
-        self._own_gates: dict[tuple[str, str], _Gate] = {}
-        """For an orchestration that is refused while others on its endpoint are served."""
+        self._gates: dict[str, Gate] = {}
+        self._own_gates: dict[tuple[str, str], Gate] = {}
+        """For an orchestration that fails while others on its endpoint are served."""
         self._first_sent: dict[str, float] = {}
+        self._urls: Mapping[str, Mapping[str, str]] = {}
+
+    def key_of(self, server: Server) -> str:
+        """The server from which an endpoint has been moved away has a gate of its own."""
+        live = self._tools.sessions.live.get(server.name, server)
+        return server.name if live is server or live.origin == server.origin else f"{server.name} {server.origin}"
+
+    def gate_of(self, key: str) -> Gate | None:
+        if gate := self._gates.get(key):
+            gate.used_at = self._node.clock.monotonic()
+        return gate
 
     def allowance_of(self, lane: Lane) -> Allowance:
         now = self._node.clock.monotonic()
         own = {name: gate for (endpoint, name), gate in self._own_gates.items() if endpoint == lane.name}
-        on_trial = {name for name, gate in own.items() if not self._is_shut(gate)}
+        on_trial = {name for gate in _distinct(own.values()) for name in gate.suspects_on_trial(now)}
         if gate := self._gates.get(lane.name):
-            return Allowance(0 if self._is_shut(gate) else 1, gate.suspects | own.keys(), gate.suspects | on_trial)
-        is_untried = lane.has_credentials and now - self._first_sent.get(lane.name, now) < _HEAD_START_SECONDS
-        return Allowance(1 if is_untried else lane.concurrency, own.keys(), on_trial)
+            # A suspect's trial may hang, and so does not take the one slot that the others have.
+            limit = 0 if gate.is_shut(now) else 1 + (now < gate.trial_until)
+            return Allowance(
+                min(limit, lane.concurrency), gate.suspects | own.keys(), on_trial | gate.suspects_on_trial(now)
+            )
+        return Allowance(self.usual_limit(lane), own.keys(), on_trial)
 
-    def admit(self, lane: Lane, identifier: str) -> str | None:
+    def usual_limit(self, lane: Lane) -> int:
+        now = self._node.clock.monotonic()
+        is_untried = lane.has_credentials and now - self._first_sent.get(lane.name, now) < _HEAD_START_SECONDS
+        return 1 if is_untried else lane.concurrency
+
+    def admit(self, server: Server, identifier: str) -> str | None:
         """Why a run that was claimed may not go after all, if a gate has shut since."""
-        own = self._own_gates.get((lane.name, identifier))
-        for gate in (self._gates.get(lane.name), own):
-            if gate and self._is_shut(gate):
+        self.note_sent(server.name)
+        if not (self._gates or self._own_gates):
+            return None
+        key, now = self.key_of(server), self._node.clock.monotonic()
+        gates = [gate for gate in (self.gate_of(key), self._own_gates.get((key, identifier))) if gate]
+        for gate in gates:
+            if gate.is_shut(now) or (identifier in gate.suspects and now < max(gate.suspects_at, gate.trial_until)):
                 return gate.reason
-        self.note_sent(lane.name)
-        if own:
-            own.opens_at = self._node.clock.monotonic() + _HEAD_START_SECONDS
+        for gate in (each for each in gates if identifier in each.suspects):
+            may_hang = Trouble.SILENT in gate.setbacks
+            gate.trial_until = now + (server.lane.timeout.total_seconds() if may_hang else _HEAD_START_SECONDS)
         return None
 
     def note_sent(self, lane: str) -> None:
-        self._first_sent.setdefault(lane, self._node.clock.monotonic())
+        if lane not in self._first_sent:
+            self._first_sent[lane] = self._node.clock.monotonic()
 
     def learn(self, server: Server, identifier: str, outcome: Outcome, *, is_answered: bool) -> None:
-        name = server.name
-        gate, own = self._gates.get(name), self._own_gates.get((name, identifier))
-        if outcome.trouble:
-            is_refusal = is_answered and outcome.trouble is not Trouble.SILENT
-            if own and is_refusal:
-                own.opens_at = float("-inf")
-                self._shut(own, outcome.trouble, outcome)
+        if is_answered and not outcome.trouble:
+            self._first_sent[server.name] = NEVER
+        if not (self._gates or self._own_gates or outcome.trouble):
+            return
+        key, now = self.key_of(server), self._node.clock.monotonic()
+        gate, own = self._gates.get(key), self._own_gates.get((key, identifier))
+        if not (gate or own or outcome.trouble):
+            return
+        if trouble := outcome.trouble:
+            may_be_its_own = is_answered or trouble is Trouble.SILENT
+            if own and may_be_its_own:
+                self._shut(own, trouble, outcome, identifier)
             else:
-                self._shut_endpoint(gate or _Gate(server), identifier if is_refusal else None, outcome.trouble, outcome)
+                self._shut_endpoint(key, gate or Gate(server), trouble, outcome, identifier if may_be_its_own else "")
         elif is_answered:
-            self._first_sent[name] = float("-inf")
             if own:
-                self._own_gates = {key: each for key, each in self._own_gates.items() if each is not own}
-            if gate and not self._is_shut(gate):
-                self._open(gate, identifier)
-        if gate or own or outcome.trouble:
-            self._publish()
+                self._own_gates = {each: other for each, other in self._own_gates.items() if other is not own}
+            if gate and not gate.is_shut(now):
+                self._open(key, gate, identifier)
+        else:
+            for each in filter(None, (gate, own)):
+                each.trial_until = NEVER if identifier in each.suspects else each.trial_until
+        self._publish()
 
     def review(self, revision: Revision) -> None:
         """An edit, a HUP or a rotated secret may be the repair, so each gate then gets its next trial at once."""
+        self._urls = revision.urls
         rotations = self._tools.vault.count_rotations() if self._gates or self._own_gates else 0
-        seen = self._node.revision_id, self._node.reloads
-        for gate in [*self._gates.values(), *self._own_gates.values()]:
-            gate.server = revision.endpoints.get(gate.server.name, gate.server)
+        seen, now = (self._node.revision_id, self._node.reloads), self._node.clock.monotonic()
+        for key, gate in [*self._gates.items(), *((key, gate) for (key, _), gate in self._own_gates.items())]:
+            gate.server = revision.endpoints.get(key, gate.server)
             if seen != gate.seen or (rotations != gate.rotations and Trouble.UNAUTHORISED in gate.setbacks):
-                gate.opens_at, gate.needs_probe, gate.rotations, gate.seen = float("-inf"), False, rotations, seen
+                gate.end_wait()
+                gate.rotations, gate.seen = rotations, seen
             is_probing = gate.probe and not gate.probe.done()
-            if gate.needs_probe and gate.opens_at <= self._node.clock.monotonic() and not is_probing:
-                gate.probe = asyncio.create_task(self._probe(gate))
+            if gate.needs_probe and gate.opens_at <= now and not is_probing:
+                gate.probe = asyncio.create_task(self._probe(key, gate))
 
     def forget_removed(self, revision: Revision) -> None:
-        """No run would come to open their gates. One that has shut since the last edit serves a resend, and stays."""
+        """No run would come to open their gates. One that an earlier revision's runs still use stays."""
 
-        def stays(gate: _Gate, identifier: str | None = None) -> bool:
-            is_in_use = gate.server.name in revision.endpoints and (
-                not identifier or identifier in revision.orchestrations
-            )
-            return is_in_use or gate.seen[0] == self._node.revision_id
+        def stays(key: str, gate: Gate, identifier: str | None = None) -> bool:
+            is_live = key in revision.endpoints and (not identifier or identifier in revision.orchestrations)
+            return is_live or (gate.seen[0] == self._node.revision_id and self._is_in_use(gate))
 
-        gates = {name: gate for name, gate in self._gates.items() if stays(gate)}
-        own_gates = {key: gate for key, gate in self._own_gates.items() if stays(gate, key[1])}
+        gates = {key: gate for key, gate in self._gates.items() if stays(key, gate)}
+        own_gates = {each: gate for each, gate in self._own_gates.items() if stays(each[0], gate, each[1])}
         if (len(gates), len(own_gates)) != (len(self._gates), len(self._own_gates)):
             self._gates, self._own_gates = gates, own_gates
             self._publish()
 
+    def forget_unused(self) -> None:
+        self._gates = {key: gate for key, gate in self._gates.items() if self._is_in_use(gate)}
+        self._publish()
+
     def close(self) -> None:
-        for gate in self._gates.values():
+        for gate in (*self._gates.values(), *self._own_gates.values()):
             if gate.probe:
                 gate.probe.cancel()
 
-    def _is_shut(self, gate: _Gate) -> bool:
-        return gate.needs_probe or self._node.clock.monotonic() < gate.opens_at
+    def _is_in_use(self, gate: Gate) -> bool:
+        return self._node.clock.monotonic() - max(gate.used_at, gate.opens_at) < _UNUSED_SECONDS
 
-    def _shut_endpoint(self, gate: _Gate, suspect: str | None, trouble: Trouble, outcome: Outcome) -> None:
+    def _shut_endpoint(self, key: str, gate: Gate, trouble: Trouble, outcome: Outcome, suspect: str) -> None:
         if not gate.setbacks:
             log.warning(f"{self._reported_as}.backing_off", endpoint=gate.server.name, reason=outcome.reason)
-        if suspect and len(gate.suspects) < _MOST_SUSPECTS:
-            gate.suspects |= {suspect}
-        self._shut(gate, trouble, outcome)
-        self._gates = self._gates | {gate.server.name: gate}
+        self._shut(gate, trouble, outcome, suspect if len(gate.suspects) < _MOST_SUSPECTS else "")
+        if trouble is Trouble.SILENT and (urls := self._urls.get(key)):
+            # One orchestration may fail by itself, but when two fail at one URL, it is probably the URL.
+            url = urls.get(suspect)
+            if any(urls.get(name) == url for name in gate.failed - {suspect}):
+                gate.suspects |= set([name for name, each in urls.items() if each == url][:_MOST_SUSPECTS])
+        self._gates = self._gates | {key: gate}
 
-    def _shut(self, gate: _Gate, trouble: Trouble, outcome: Outcome) -> None:
-        # Requests that were in flight together fail together, and count as one setback.
-        if trouble not in gate.setbacks or not self._is_shut(gate):
-            gate.setbacks[trouble] = gate.setbacks.get(trouble, 0) + 1
-        asked_for = min(outcome.retry_after or 0, _LONGEST_RETRY_AFTER)
-        wait = max(_doubled(*_WAITS[trouble], gate.setbacks[trouble]), asked_for)
-        gate.opens_at = max(gate.opens_at, self._node.clock.monotonic() + wait)
-        gate.needs_probe |= trouble is Trouble.SILENT
-        gate.reason = outcome.reason.removesuffix("; the job may have started")
+    def _shut(self, gate: Gate, trouble: Trouble, outcome: Outcome, suspect: str) -> None:
+        gate.shut(self._node.clock.monotonic(), trouble, outcome, suspect)
         gate.rotations, gate.seen = self._tools.vault.rotations, (self._node.revision_id, self._node.reloads)
 
-    def _open(self, gate: _Gate, served: str) -> None:
-        name = gate.server.name
-        self._gates = {key: each for key, each in self._gates.items() if key != name}
+    def _open(self, key: str, gate: Gate, served: str) -> None:
+        self._gates = {other: each for other, each in self._gates.items() if other != key}
         if served not in gate.suspects:
-            own = {(name, suspect): replace(gate, setbacks=dict(gate.setbacks)) for suspect in gate.suspects}
-            self._own_gates = self._own_gates | own
-        log.info(f"{self._reported_as}.recovered", endpoint=name)
+            urls, by_url = self._urls.get(key, {}), dict[str, list[str]]()
+            for name in gate.suspects:
+                by_url.setdefault(urls.get(name, name), []).append(name)
+            at_a_working_url = [[name] for name in by_url.pop(urls.get(served, ""), []) if name in gate.failed]
+            self._set_apart(key, gate, [*by_url.values(), *at_a_working_url])
+        log.info(f"{self._reported_as}.recovered", endpoint=gate.server.name)
 
-    async def _probe(self, gate: _Gate) -> None:
-        try:
-            reply = await self._tools.sessions.of(gate.server).probe()
-            failure = f"HTTP {reply.status}" if reply.status in GATEWAY_STATUSES else None
-        except (NotSent, NoAnswer) as error:
-            failure = str(error)
+    def _set_apart(self, key: str, gate: Gate, groups: Collection[Collection[str]]) -> None:
+        """Gives each group of orchestrations a gate of its own."""
+        own_gates: dict[tuple[str, str], Gate] = {}
+        for group in map(frozenset, groups):
+            own = replace(gate, setbacks=dict(gate.setbacks), probe=None, trial_until=NEVER)
+            own.suspects, own.failed, own.retried = group, gate.failed & group, gate.retried & group
+            own_gates |= {(key, name): own for name in group}
+        self._own_gates = self._own_gates | own_gates
+
+    async def _probe(self, key: str, gate: Gate) -> None:
+        failure = await self._why_unanswered(gate.server, gate.server.probe_url)
         if failure is None:
             gate.needs_probe, gate.failed_probes = False, 0
+            gate.opens_at = max(gate.opens_at, self._node.clock.monotonic())
             gate.reason = "it answers again, and the next run will show whether it has recovered"
         elif gate.needs_probe:
             gate.failed_probes += 1
-            gate.opens_at = self._node.clock.monotonic() + _doubled(*_WAITS[Trouble.UNAVAILABLE], gate.failed_probes)
+            gate.opens_at = self._node.clock.monotonic() + wait_after(Trouble.UNAVAILABLE, gate.failed_probes)
             way_out = "if the server is well, give its <Endpoint> a <probe>, or send HUP to try a run"
             gate.reason = f"the probe OPTIONS {gate.server.probe_url} fails: {failure}; {way_out}"
+            if failure.startswith("HTTP") and not gate.server.settings.probe:
+                await self._free_other_routes(key, gate)
         self._publish()
 
+    async def _free_other_routes(self, key: str, gate: Gate) -> None:
+        """A gateway may lead the endpoint's own URL to the server that is down, and other paths elsewhere.
+
+        A job's own URL is never probed, since some servers start the job whatever the method.
+        """
+        folders = {name: folder_of(url) for name, url in self._urls.get(key, {}).items()}
+        held = folders.keys() if self._gates.get(key) is gate else gate.suspects
+        untried = sorted({folders.get(name, "") for name in held} - {folders.get(name) for name in gate.failed} - {""})
+        first = gate.failed_probes * _MOST_FOLDERS_PROBED % (len(untried) or 1)
+        probed = [*untried[first:], *untried[:first]][:_MOST_FOLDERS_PROBED]
+        failures = await asyncio.gather(*(self._why_unanswered(gate.server, folder) for folder in probed))
+        answering = {folder for folder, failure in zip(probed, failures, strict=True) if not failure}
+        if answering and gate.needs_probe:
+            self._gates = {other: each for other, each in self._gates.items() if each is not gate}
+            self._own_gates = {other: each for other, each in self._own_gates.items() if each is not gate}
+            self._set_apart(key, gate, [[name for name in held if folders.get(name) not in answering]])
+
+    async def _why_unanswered(self, server: Server, url: str) -> str | None:
+        try:
+            reply = await self._tools.sessions.of(server).probe(url)
+        except (NotSent, NoAnswer) as error:
+            return str(error)
+        return f"HTTP {reply.status}" if reply.status in GATEWAY_STATUSES else None
+
     def _publish(self) -> None:
-        reasons = {name: gate.reason for name, gate in self._gates.items()}
-        reasons |= {f"{name} {identifier}": gate.reason for (name, identifier), gate in self._own_gates.items()}
+        reasons = {key: gate.reason for key, gate in self._gates.items()}
+        reasons |= {f"{key} {identifier}": gate.reason for (key, identifier), gate in self._own_gates.items()}
         self._node.tell(**{self._reported_as: reasons})
 
 
-def _doubled(first: float, longest: float, count: int) -> float:
-    return float(min(first * 2 ** min(count - 1, 20), longest))
+def _distinct(gates: Collection[Gate]) -> Collection[Gate]:
+    return {id(gate): gate for gate in gates}.values()

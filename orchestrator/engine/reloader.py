@@ -14,11 +14,12 @@ from orchestrator.config.sources import Snapshot
 from orchestrator.engine.node import Node
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.problems import Position, Problem
-from orchestrator.revision.compiler import Compilation, compile_file
+from orchestrator.revision.compiler import Compilation
 from orchestrator.revision.revision import Revision
+from orchestrator.revision.trial import TrialCompiler
 from orchestrator.revision.watch import Watcher
 from orchestrator.rules.incidents import Incident, report
-from orchestrator.rules.precedence import should_apply_edit
+from orchestrator.rules.precedence import should_apply_edit, should_take_own_paths
 from orchestrator.rules.reloading import apply_revision
 from orchestrator.store.outages import OUTAGES
 from orchestrator.store.records import live_record
@@ -29,12 +30,12 @@ _SWITCH_SECONDS = 0.0002
 log = structlog.get_logger()
 
 
-def _compile(known: Snapshot, memo: Memo | None) -> Compilation:
+def _compile(trial: TrialCompiler, known: Snapshot, memo: Memo | None) -> Compilation:
     # While this thread computes, the others must get their turns quickly, or timers would be late.
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
-        compilation = compile_file(known.root, after=memo)
+        compilation = trial.compile(known.root, memo)
         if compilation.revision:
             compilation.revision.warm_up()
     except Exception as error:
@@ -46,19 +47,18 @@ def _compile(known: Snapshot, memo: Memo | None) -> Compilation:
     return compilation
 
 
-def _is_live_already(tx: Transaction, own: Snapshot, node: str) -> bool:
-    """Then applying it changes no more than its paths."""
-    live = live_record(tx)
-    return bool(live and live.fingerprint == own.fingerprint and should_apply_edit(tx, own, node))
-
-
 class Reloader:
     def __init__(self, node: Node, first: Compilation) -> None:
         self._node = node
         self._latest = first
         self._memo = first.memo
         self.watcher = Watcher()
+        self.trial = TrialCompiler()
         self.file = first.snapshot.root
+
+    def close(self) -> None:
+        self.watcher.close()
+        self.trial.close()
 
     async def apply(self, is_due: Callable[[Transaction, Snapshot, str], bool]) -> None:
         node, compilation = self._node, self._latest
@@ -70,7 +70,7 @@ class Reloader:
         if revision := compilation.revision:
             await asyncio.to_thread(self._compile_predecessor, revision)
             await node.writer.write(partial(self._apply, revision=revision, is_due=is_due))
-            node.tell(fingerprint=revision.snapshot.fingerprint)
+            node.tell(fingerprint=revision.snapshot.fingerprint, digest=revision.snapshot.digest)
             if node.report.config_error:
                 log.info("config.repaired", revision=node.revision_id)
         if compilation.error_text and compilation.error_text != node.report.config_error:
@@ -96,7 +96,9 @@ class Reloader:
         while True:
             is_forced = await self.watcher.until_changed(self._latest.snapshot)
             self._node.reloads += is_forced
-            compilation = await asyncio.to_thread(_compile, self._latest.snapshot, None if is_forced else self._memo)
+            compilation = await asyncio.to_thread(
+                _compile, self.trial, self._latest.snapshot, None if is_forced else self._memo
+            )
             # Files that changed while they were being read may be a mixture of two edits.
             if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
                 continue
@@ -104,7 +106,7 @@ class Reloader:
             is_edit = compilation.snapshot.fingerprint != self._node.report.fingerprint
             self._latest, self._memo = compilation, compilation.memo or self._memo
             try:
-                await self.apply(should_apply_edit if is_edit else _is_live_already)
+                await self.apply(should_apply_edit if is_edit else should_take_own_paths)
             except Exception as error:
                 log.exception("config.not_applied")
                 self._node.tell(config_error=f"{compilation.snapshot.root}:1: an internal error: {error!r:.300}")

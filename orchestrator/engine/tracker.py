@@ -18,8 +18,9 @@ from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Errand, Job, State
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.errands import give_up_overdue, record_errands, take_errands
-from orchestrator.rules.pauses import RESTORED
+from orchestrator.rules.claims import share_of_files
+from orchestrator.rules.errands import record_errands, take_errands
+from orchestrator.rules.pauses import RESTORED, pause_covering
 from orchestrator.store.transaction import Transaction
 
 RESEND_LIMIT = 8
@@ -28,13 +29,14 @@ _USUAL_CONCURRENCY = 16
 # Each errand is a moment on the event loop and on the writer, so that this many keep no timer waiting.
 _MOST_AT_ONCE = 64
 _AGAIN_SECONDS = 5.0
+_LONGEST_WAIT_SECONDS = 15.0
 _AFTER_REFUSAL_SECONDS = 10.0
 
 log = structlog.get_logger()
 
 
 class Tracker:
-    def __init__(self, node: Node, lease: Lease, tools: Tools) -> None:
+    def __init__(self, node: Node, lease: Lease, tools: Tools, files: int) -> None:
         self.crew: Crew[Errand] = Crew(node, record_errands)
         self.gates = Gates(node, tools, "polling")
         self.is_draining = False
@@ -44,54 +46,78 @@ class Tracker:
         # The writer's thread counts the one and the loop the other, so neither needs a lock.
         self._begun: Counter[str] = Counter()
         self._done: Counter[str] = Counter()
+        self._files = files
+        self._asking: Counter[str] = Counter()
+        """The calls under way, by the key of their gate."""
         node.close_each_commit_with(self._take)
 
     async def run(self) -> None:
         while True:
-            if held := self._node.report.polling:
-                self.gates.review(await self._node.write(partial(self._give_up, held=held)))
+            if self._node.report.polling:
+                self.gates.review(await self._node.write(lambda _, revision: revision))
+                self.gates.forget_unused()
             await asyncio.sleep(_REVIEW_SECONDS)
 
-    def _give_up(self, tx: Transaction, revision: Revision, held: dict[str, str]) -> Revision:
-        for lane, why in held.items():
-            if f"endpoint {lane}" not in tx.pauses:
-                give_up_overdue(tx, revision, lane, why)
-        return revision
-
     def _take(self, tx: Transaction, revision: Revision) -> None:
+        """Errands are taken even while their endpoint backs off: they may be for another server, or be a last poll."""
+
         def room_in(name: str) -> int:
-            if f"endpoint {name}" in tx.pauses or RESTORED in tx.pauses:
+            if RESTORED in tx.pauses or pause_covering(tx, f"endpoint {name}"):
                 return 0
             server = revision.endpoints.get(name)
             lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())
-            return min(self.gates.allowance_of(lane).limit, _MOST_AT_ONCE) - (self._begun[name] - self._done[name])
+            return min(self.gates.usual_limit(lane), _MOST_AT_ONCE) - (self._begun[name] - self._done[name])
 
         if not self.is_draining and self._lease.is_held and (errands := take_errands(tx, self._node.id, room_in)):
             tx.on_commit.append(partial(self._begun.update, [errand.lane for errand in errands]))
             tx.after_commit.append(partial(self._launch, revision, tx.revision_id, errands))
 
     def _launch(self, revision: Revision, revision_id: int | None, errands: Sequence[Errand]) -> None:
-        self._tools.vault.live = revision.secrets
+        self._tools.follow(revision.secrets, revision.endpoints)
         for errand in errands:
             self.gates.note_sent(errand.lane)
             self.crew.start(self._perform(errand, revision, revision_id))
 
     async def _perform(self, errand: Errand, revision: Revision, revision_id: int | None) -> None:
+        key = errand.lane
         try:
             compiled = await self._node.archive.orchestration_of(errand.claim, revision_id, revision)
             action = compiled.steps[errand.claim.step]
-            job = errand.claim.job(lambda: True, errand.job_id)
-            outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
+            if isinstance(action, HttpAction) and (key := self.gates.key_of(action.server)) != errand.lane:
+                # The server that the endpoint has left may hang, and must not take the slots of the one that it is on.
+                self._done[errand.lane] += 1
+            outcome = self._put_off(errand, action, key) or await self._ask(errand, action, key)
             outcome = outcome.but(followers=compiled.followers_of(errand.claim.step))
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
         except Exception as error:
-            outcome = Outcome(errand.state, log_internal_error(errand.claim.run_id, error), again_in=_AGAIN_SECONDS)
-        if outcome.state is State.RUNNING is errand.state and errand.is_overdue:
-            reason = f"tracking passed its timeout; the job may still be running ({outcome.reason})"
-            outcome = outcome.but(state=State.UNKNOWN, reason=reason, again_in=None)
-        self._done[errand.lane] += 1
+            reason = log_internal_error(errand.claim.run_id, error)
+            outcome = _past_its_timeout(errand, Outcome(errand.state, reason, again_in=_AGAIN_SECONDS))
+        self._done[errand.lane] += key == errand.lane
         self.crew.report(errand, outcome)
+
+    def _put_off(self, errand: Errand, action: Action, key: str) -> Outcome | None:
+        """None if it is the errand's turn. A last poll waits only for a free slot, or for a server that says so."""
+        if not isinstance(action, HttpAction):
+            return None
+        gate, now, asking = self.gates.gate_of(key), self._node.clock.monotonic(), self._asking[key]
+        is_last_poll = errand.is_overdue and errand.state is State.RUNNING
+        if gate and (gate.is_told_to_wait or not is_last_poll) and (gate.is_shut(now) or asking):
+            wait = min(max(gate.opens_at - now, _REVIEW_SECONDS), _LONGEST_WAIT_SECONDS)
+            reason = gate.reason if errand.state is State.RUNNING else ""
+            return Outcome(errand.state, reason, again_in=wait)
+        has_files = share_of_files(self._files - self._asking.total(), asking) > 0
+        is_full = asking >= min(action.lane.concurrency, _MOST_AT_ONCE) or not has_files
+        return Outcome(errand.state, "", again_in=_REVIEW_SECONDS) if is_full else None
+
+    async def _ask(self, errand: Errand, action: Action, key: str) -> Outcome:
+        job = errand.claim.job(lambda: True, errand.job_id)
+        self._asking[key] += 1
+        try:
+            outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
+        finally:
+            self._asking[key] -= 1
+        return _past_its_timeout(errand, outcome)
 
     async def _follow(self, errand: Errand, action: Action, job: Job) -> Outcome:
         assert isinstance(action, HttpAction)
@@ -108,7 +134,7 @@ class Tracker:
         if answer.state is State.CANCELLED:
             after = await action.poll(job, self._tools)
             return after if after.state is State.SUCCEEDED else answer.but(reason=f"cancelled by {by}; {answer.reason}")
-        # `is_final` withdraws the request to cancel.
+        # `is_final` withdraws the request to cancel, though not the ban on retrying.
         is_refused = answer.state is State.FAILED
         again_in = polled.again_in if is_refused else min(polled.again_in or 0, _AGAIN_SECONDS)
         if is_refused:
@@ -155,3 +181,10 @@ class Tracker:
             # The next trial goes to another run, in case it is only this job that the server will not show.
             return outcome.but(again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome
+
+
+def _past_its_timeout(errand: Errand, outcome: Outcome) -> Outcome:
+    if not (outcome.state is State.RUNNING is errand.state and errand.is_overdue):
+        return outcome
+    reason = f"tracking passed its timeout; the job may still be running ({outcome.reason})"
+    return outcome.but(state=State.UNKNOWN, reason=reason, again_in=None)

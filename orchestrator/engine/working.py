@@ -9,6 +9,7 @@ from orchestrator.actions.processes.workers import Workers
 from orchestrator.engine.dispatcher import Dispatcher
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
+from orchestrator.engine.open_files import files_for_calls
 from orchestrator.engine.tracker import Tracker
 from orchestrator.secrets.vault import Vault
 
@@ -20,8 +21,9 @@ class Working:
     def __init__(self, node: Node, lease: Lease) -> None:
         vault = Vault()
         self._tools = Tools(vault, Sessions(vault, node.clock), Workers())
-        self.dispatcher = Dispatcher(node, lease, self._tools)
-        self.tracker = Tracker(node, lease, self._tools)
+        for_submissions, for_polls = files_for_calls()
+        self.dispatcher = Dispatcher(node, lease, self._tools, for_submissions)
+        self.tracker = Tracker(node, lease, self._tools, for_polls)
 
     async def drain(self) -> None:
         self.dispatcher.is_draining = self.tracker.is_draining = True

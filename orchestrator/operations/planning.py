@@ -15,6 +15,7 @@ from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog, stored_snapshot
 from orchestrator.rules.foresight import Change, changes_in, foresee
+from orchestrator.rules.precedence import check_environment
 from orchestrator.rules.reloading import apply_revision
 from orchestrator.store.columns import Document
 from orchestrator.store.database import Store
@@ -42,13 +43,20 @@ def plan(store: Store, catalog: Catalog, revision: Revision, period: timedelta) 
         return changes_in(tx, foresee(tx, catalog.live_if_it_compiles(tx), revision), period)
 
 
-def apply(store: Store, catalog: Catalog, actor: Actor, revision: Revision) -> int | None:
-    """Makes it the live one on purpose. Returns its number, or None if it is live already."""
+def apply(store: Store, catalog: Catalog, actor: Actor, revision: Revision, replace: bool = False) -> int | None:
+    """Makes it the live one on purpose. Returns its number, or None if it is live already.
+
+    Unless `replace` is given, it has to have been read in the environment that the live revision was read in.
+    """
     with store.read() as tx:
         catalog.live_if_it_compiles(tx)
     with store.write() as tx:
-        if (live := live_record(tx)) and live.fingerprint == revision.snapshot.fingerprint:
+        live = live_record(tx)
+        is_same_file = live and os.path.realpath(live.root) == os.path.realpath(revision.snapshot.root)
+        if live and is_same_file and live.fingerprint == revision.snapshot.fingerprint:
             return None
+        if not replace:
+            check_environment(tx, revision.snapshot)
         apply_revision(tx, catalog, revision, f"{actor.via}, by {actor.user}")
         record(tx, actor, "apply", f"revision {tx.revision_id}")
         return tx.revision_id

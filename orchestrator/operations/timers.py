@@ -15,7 +15,8 @@ from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Compiled, Revision, Timer
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.deadlines import watch_timers
-from orchestrator.rules.keys import assign_firings
+from orchestrator.rules.keys import assign_firings, firings_between
+from orchestrator.rules.missed import already_fired
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import advance_plans, plan_under, replace_plans, stored_plans
 from orchestrator.rules.runs import NewRun, create_runs
@@ -84,10 +85,16 @@ def _stored_firings(
             )
             sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
         paused = why_paused(tx, revision, name)
-        for number, each in enumerate(islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count)):
-            if number and through and each.due_at > through:
+        coming: list[Coming] = []
+        for each in islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count):
+            if coming and through and each.due_at > through:
                 break
-            yield replace(each, notes=[*each.notes, paused]) if paused else each
+            coming.append(each)
+        fired = firings_between(tx, name, tx.second + 1, seconds_of(coming[-1].due_at)) if coming else {}
+        for each in coming:
+            due = seconds_of(each.due_at)
+            notes = [paused, f"will be skipped: {already_fired(fired[due])}" if due in fired else None]
+            yield replace(each, notes=[*each.notes, *filter(None, notes)])
 
 
 def _local(seconds: int, plan: Plan) -> datetime:

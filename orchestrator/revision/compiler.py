@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
@@ -14,7 +15,7 @@ from orchestrator.config.documents import Document, Part, load_document
 from orchestrator.config.memo import Memo
 from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
-from orchestrator.config.sources import Snapshot, Sources, beside
+from orchestrator.config.sources import Question, Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
 from orchestrator.model.problems import Problem, Problems, Refusal
 from orchestrator.revision.alert_checks import check_alerts
@@ -48,19 +49,29 @@ class Compilation:
         return self.revision
 
 
-def compile_file(path: str | os.PathLike[str], *, refetch: bool = False, after: Memo | None = None) -> Compilation:
+def compile_file(
+    path: str | os.PathLike[str],
+    *,
+    refetch: bool = False,
+    after: Memo | None = None,
+    on_read: Callable[[Question], None] | None = None,
+) -> Compilation:
     """`after` is the memo of a compilation without errors. What an edit has not touched is taken from it."""
-    if after and (quick := _compile(Sources(as_typed(path)), after)).revision:
+    return _compile_after(partial(Sources, as_typed(path), refetch=refetch, on_read=on_read), after, is_stored=False)
+
+
+def compile_snapshot(snapshot: Snapshot, after: Memo | None = None) -> Compilation:
+    return _compile_after(partial(Sources, snapshot.root, snapshot), after, is_stored=True)
+
+
+def _compile_after(sources: Callable[[], Sources], after: Memo | None, *, is_stored: bool) -> Compilation:
+    if after and (quick := _compile(sources(), after, is_stored=is_stored)).revision:
         return quick
     # Parts that are carried over remember their old lines, so errors are always found afresh.
-    return _compile(Sources(as_typed(path), refetch=refetch))
+    return _compile(sources(), None, is_stored=is_stored)
 
 
-def compile_snapshot(snapshot: Snapshot) -> Compilation:
-    return _compile(Sources(snapshot.root, snapshot), is_stored=True)
-
-
-def _compile(sources: Sources, after: Memo | None = None, *, is_stored: bool = False) -> Compilation:
+def _compile(sources: Sources, after: Memo | None, *, is_stored: bool) -> Compilation:
     problems, memo = Problems(is_stored=is_stored), Memo(sources, after)
     document = load_document(sources, problems)
     root = read_element(Root, document.root, problems) if document else None

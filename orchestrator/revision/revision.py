@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from orchestrator.actions.action import Action, Lane
 from orchestrator.actions.data.arrivals import Arrivals
+from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
 from orchestrator.config.sources import Snapshot
@@ -186,6 +187,15 @@ class Revision:
         }
 
     @cached_property
+    def urls(self) -> Mapping[str, Mapping[str, str]]:
+        """For each endpoint, the URL to which each of its orchestrations submits."""
+        urls: dict[str, dict[str, str]] = {}
+        for name, each in self.orchestrations.items():
+            if isinstance(action := each.steps.get(Step.ACTION), HttpAction):
+                urls.setdefault(action.server.name, {})[name] = action.call.target.template.partition("?")[0]
+        return urls
+
+    @cached_property
     def sliced(self) -> Mapping[str, Slicing]:
         return {name: each.slicing for name, each in self.orchestrations.items() if each.slicing}
 
@@ -220,7 +230,7 @@ class Revision:
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
         _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
-        _ = self.snapshot.fingerprint, self.sliced, self.deadlines, self.timer_queues
+        _ = self.snapshot.fingerprint, self.sliced, self.deadlines, self.timer_queues, self.urls
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

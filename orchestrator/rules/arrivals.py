@@ -1,32 +1,113 @@
-"""A file that has arrived starts one run, whichever nodes see it and however often."""
+"""A file that has arrived starts one run, whichever nodes see it and however often.
+
+Each node acts on a listing of its own, which may be older than what another has noted since. So a listing changes only
+the records that were noted before it began.
+"""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from datetime import datetime
 
-from orchestrator.data.addresses import Folder
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from orchestrator.data.addresses import Folder, matches
+from orchestrator.data.versions import FileVersion
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys
+from orchestrator.rules.keys import digest_of, find_keys, forget_keys
+from orchestrator.rules.plans import SETBACK
 from orchestrator.rules.runs import NewRun, create_runs
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.queries import among
+from orchestrator.store.tables import arrived_files, runs
+from orchestrator.store.transaction import Row, Transaction
+
+_ITS_OWN = arrived_files.c.identifier == bindparam("of")
+_NAMED = _ITS_OWN, among(arrived_files.c.name_digest)
+_FIND = select(arrived_files).where(*_NAMED)
+_PRESENT = select(arrived_files.c.name, arrived_files.c.version).where(_ITS_OWN, arrived_files.c.removed_at.is_(None))
+_RUN_TIMES = select(runs.c.id, runs.c.created_at).where(among(runs.c.id))
+
+
+def present_files(tx: Transaction, identifier: str, pattern: str) -> dict[str, FileVersion]:
+    """Those that have had their runs, and were still there at the last look."""
+    rows = (row for row in tx.rows(_PRESENT, of=identifier) if matches(row.name, pattern))
+    return {row.name: replace(FileVersion(**row.version), digest=None) for row in rows}
 
 
 def admit_files(
-    tx: Transaction, revision: Revision, identifier: str, folder: Folder, stamps: Mapping[str, str]
-) -> None:
-    """A file is known by its name, size and time, so one that is replaced has arrived again."""
+    tx: Transaction,
+    revision: Revision,
+    identifier: str,
+    folder: Folder,
+    files: Mapping[str, FileVersion],
+    listed_at: datetime,
+) -> list[str]:
+    """Returns the names that are settled. The others have to be listed again."""
     compiled = revision.find_enabled(identifier)
     identifier = compiled.identifier
-    names = {f"{identifier} file {digest_of(f'{name} {stamp}'.encode()).hex()}": name for name, stamp in stamps.items()}
-    seen, new = find_keys(tx, names), {}
-    for key, name in names.items():
-        if key not in seen:
+    records = {row.name: row for row in tx.rows_among(_FIND, _digests(files), of=identifier)}
+    settled = {name: each for name, each in files.items() if _is_older(tx, records.get(name), listed_at)}
+    known = _known_by_their_keys(tx, identifier, {name: each for name, each in settled.items() if name not in records})
+    new = []
+    for name, version in settled.items():
+        if record := records.get(name):
+            is_new = version.replaces(FileVersion(**record.version), was_removed=record.removed_at is not None)
+        else:
+            is_new = name not in known
+        if is_new:
             fields = to_json({"File": folder.shown + name}).decode()
-            new[key] = run = NewRun(
-                tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields
-            )
-            run.context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
-            tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=run.id)
-    create_runs(tx, revision, list(new.values()))
-    tx.change_each(INSERT_KEY, [{"key": key, "run_id": run.id} for key, run in new.items()])
+            new.append(NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields))
+            new[-1].context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
+            tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=new[-1].id)
+    create_runs(tx, revision, new)
+    tx.change_among(delete(arrived_files).where(*_NAMED), _digests(settled), of=identifier)
+    rows = [
+        {"identifier": identifier, "name_digest": digest, "name": name, "version": asdict(version), "noted_at": tx.now}
+        for digest, (name, version) in zip(_digests(settled), settled.items(), strict=True)
+    ]
+    tx.change_each(insert(arrived_files), rows)
+    return list(settled)
+
+
+def note_removed(
+    tx: Transaction, revision: Revision, identifier: str, folder: Folder, names: Collection[str], listed_at: datetime
+) -> list[str]:
+    """Returns the names that are settled."""
+    identifier = revision.find(identifier).identifier
+    records = tx.rows_among(_FIND, _digests(names), of=identifier)
+    newer = {row.name for row in records if not _is_older(tx, row, listed_at)}
+    # One that was seen in another folder, before an edit, may still be there.
+    removed = [
+        row.name_digest
+        for row in records
+        if row.name not in newer and not row.removed_at and row.version["folder"] == folder.shown
+    ]
+    tx.change_among(update(arrived_files).where(*_NAMED), removed, of=identifier, removed_at=tx.now, noted_at=tx.now)
+    return [name for name in names if name not in newer]
+
+
+def _digests(names: Collection[str]) -> list[bytes]:
+    """PostgreSQL indexes no long text."""
+    return [digest_of(name.encode()) for name in names]
+
+
+def _is_older(tx: Transaction, record: "Row | None", listed_at: datetime) -> bool:
+    # A time in the future was read from a wrong clock.
+    return record is None or not listed_at <= record.noted_at <= tx.now + SETBACK
+
+
+def _known_by_their_keys(tx: Transaction, identifier: str, files: Mapping[str, FileVersion]) -> set[str]:
+    """A store of format 0005 has a key for each name, size and time that has started a run."""
+    names = {
+        f"{identifier} file {digest_of(f'{name} {each.stamp}'.encode()).hex()}": name for name, each in files.items()
+    }
+    keys = find_keys(tx, names)
+    forget_keys(tx, keys)
+    began = {run.id: run.created_at for run in tx.rows_among(_RUN_TIMES, [row.run_id for row in keys.values()])}
+    return {
+        names[key]
+        for key, row in keys.items()
+        if row.run_id not in began or not files[names[key]].is_delivered_after(began[row.run_id])
+    }

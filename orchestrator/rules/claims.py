@@ -1,5 +1,6 @@
 """Takes queued runs for sending, as far as every limit allows. Limits are counted here, in the store."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     again_in: timedelta | None = None
     """When a rate will next have room for runs that wait."""
+    short_of_files: str | None = None
+    """An endpoint whose runs wait because the node has too few open files for them."""
 
 
 _WORKERS = "worker processes"
@@ -98,16 +101,25 @@ def claim_in(row: Row, owner: str) -> Claim:
     return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + 1])
 
 
-def claim_runs(tx: Transaction, revision: Revision, node: str, allowance_of: Callable[[Lane], Allowance]) -> Claimed:
+def share_of_files(free: int, own: int) -> int:
+    """An endpoint never has more calls under way than it leaves files free, so one that hangs starves no other."""
+    return (free - own + 1) // 2
+
+
+def claim_runs(
+    tx: Transaction, revision: Revision, node: str, allowance_of: Callable[[Lane], Allowance], files: int = sys.maxsize
+) -> Claimed:
+    """`files` is how many calls the node can have open."""
     claimed = Claimed()
     lines = [line for row in tx.rows(_READY_LINES) if (line := revision.line_named(row.value))]
     if not lines or not is_alive(tx, node):
         return claimed
-    room = _Room(tx, node, lines, allowance_of)
+    room = _Room(tx, node, lines, allowance_of, files)
+    claimed.short_of_files = next((line.lane.name for line in lines if room.lacks_files(line)), None)
     lines = [line for line in lines if room.for_line(line) > 0]
-    kinds = Counter(_kind(line.lane) for line in lines)
+    kinds = Counter(_kind(line.lane.name) for line in lines)
     # Lines that share a limit are served by the urgency and age of their first runs.
-    lines.sort(key=lambda line: _head(tx, line) if kinds[_kind(line.lane)] > 1 or line.pool else (0, 0))
+    lines.sort(key=lambda line: _head(tx, line) if kinds[_kind(line.lane.name)] > 1 or line.pool else (0, 0))
     for line in lines:
         if (most := room.for_line(line)) <= 0:
             continue
@@ -132,8 +144,8 @@ def room_in_pools(tx: Transaction, pools: Collection[str]) -> dict[str, int]:
     return {pool: limits[pool] - len(tx.rows(IN_POOL, pool=pool, now=tx.now)) for pool in pools if pool in limits}
 
 
-def _kind(lane: Lane) -> str:
-    return _WORKERS if lane.name.startswith(WORKER_LANES) else lane.name
+def _kind(lane: str) -> str:
+    return _WORKERS if lane.startswith(WORKER_LANES) else lane
 
 
 def _head(tx: Transaction, line: Line) -> tuple[int, int]:
@@ -148,13 +160,15 @@ class _Room:
         node: str,
         lines: list[Line],
         allowance_of: Callable[[Lane], Allowance],
+        files: int,
     ) -> None:
         self.allowances = {line.lane.name: allowance_of(line.lane) for line in lines}
         self._sending: Counter[str] = Counter()
-        self._free_workers = WORKER_LIMIT
+        self._own: Counter[str] = Counter()
         for row in tx.rows(_SENDING):
             self._sending[row.lane] += row.number
-            self._free_workers -= row.number if row.owner == node and row.lane.startswith(WORKER_LANES) else 0
+            self._own[_kind(row.lane)] += row.number if row.owner == node else 0
+        self._free_files = files - self._own.total() + self._own[_WORKERS]
         self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
         pools = {line.pool for line in lines if line.pool}
         self._left_in_pool = room_in_pools(tx, pools) if pools else {}
@@ -165,14 +179,26 @@ class _Room:
             room = min(room, line.limit - self._unfinished[line.identifier or ""])
         if line.pool in self._left_in_pool:
             room = min(room, self._left_in_pool[line.pool])
-        return min(room, self._free_workers) if _kind(line.lane) == _WORKERS else room
+        return min(room, self._on_this_node(line.lane.name))
+
+    def lacks_files(self, line: Line) -> bool:
+        name = line.lane.name
+        return (
+            _kind(name) != _WORKERS
+            and self._on_this_node(name) <= 0 < self.allowances[name].limit - self._sending[name]
+        )
+
+    def _on_this_node(self, lane: str) -> int:
+        own = self._own[kind := _kind(lane)]
+        return WORKER_LIMIT - own if kind == _WORKERS else share_of_files(self._free_files, own)
 
     def use(self, line: Line, count: int) -> None:
         self._sending[line.lane.name] += count
         self._unfinished[line.identifier or ""] += count
         if line.pool in self._left_in_pool:
             self._left_in_pool[line.pool] -= count
-        self._free_workers -= count if _kind(line.lane) == _WORKERS else 0
+        self._own[kind := _kind(line.lane.name)] += count
+        self._free_files -= 0 if kind == _WORKERS else count
 
 
 def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowance) -> list[Claim]:

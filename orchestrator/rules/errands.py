@@ -14,7 +14,7 @@ from orchestrator.rules.endings import end_runs
 from orchestrator.rules.nodes import is_alive
 from orchestrator.rules.outcomes import start_tracking
 from orchestrator.store.columns import Instant, Prose
-from orchestrator.store.queries import among, distinct_values, fixed
+from orchestrator.store.queries import among, distinct_values
 from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
@@ -41,9 +41,6 @@ _PUT_OFF = (
     .values(errand_owner=None, last_reply=func.coalesce(bindparam("new_reply", type_=Prose), runs.c.last_reply))
     .values(log=func.coalesce(bindparam("new_log", type_=Prose), runs.c.log))
 )
-_OVERDUE = STANDING.where(
-    *_IS_FREE, runs.c.lane == bindparam("in_lane"), runs.c.state == fixed(State.RUNNING), runs.c.deadline_at <= _now
-).limit(2000)
 _RELEASE = (
     update(runs)
     .where(runs.c.errand_at.is_not(None), runs.c.errand_owner == bindparam("node"))
@@ -97,7 +94,7 @@ def record_errands(tx: Transaction, revision: Revision, results: Sequence[tuple[
 
 def _put_off(tx: Transaction, run: Row, errand: Errand, outcome: Outcome) -> dict[str, object]:
     at = tx.now + timedelta(seconds=outcome.again_in or 0)
-    if run.state == State.RUNNING:
+    if run.state == State.RUNNING and not errand.is_overdue:
         # The last poll falls on the timeout, and a cancellation that came meanwhile goes at once.
         at = tx.now if run.cancelled_by and not errand.cancelled_by else min(at, run.deadline_at)
     cancelled_by = None if outcome.is_final else run.cancelled_by
@@ -109,13 +106,8 @@ def _put_off(tx: Transaction, run: Row, errand: Errand, outcome: Outcome) -> dic
         "new_reply": outcome.last_reply,
         "new_log": outcome.log,
         "cancelled_by": cancelled_by,
+        "is_cancel_refused": run.is_cancel_refused or outcome.is_final,
     }
-
-
-def give_up_overdue(tx: Transaction, revision: Revision, lane: str, why: str) -> None:
-    """For a lane whose polls are held back, where no last poll can be made."""
-    outcome = Outcome(State.UNKNOWN, f"tracking passed its timeout; the job may still be running ({why})")
-    end_runs(tx, revision, [(run, outcome) for run in tx.rows(_OVERDUE, in_lane=lane, now=tx.now)])
 
 
 def release_errands(tx: Transaction, node: str) -> None:

@@ -50,6 +50,10 @@ def find_keys(tx: Transaction, wanted: Collection[str]) -> dict[str, Row]:
     return {row.key: row for row in tx.rows_among(_FIND, wanted)}
 
 
+def forget_keys(tx: Transaction, unwanted: Collection[str]) -> None:
+    tx.change_among(_FORGET, unwanted)
+
+
 def has_overtaken(tx: Transaction, firing: Firing, arrived: Collection[str]) -> bool:
     """Whether the firing that was sent before it is still on its way, perhaps to another node."""
     before = tx.first(_BEFORE, low=_before_the_second(firing.identifier), high=firing_key(firing))
@@ -71,5 +75,5 @@ def firings_between(
 def assign_firings(tx: Transaction, run_ids: Mapping[Firing, int | None]) -> None:
     """Says which run answers for each firing. None marks one that is sent and not yet received."""
     by_key = {firing_key(firing): run_id for firing, run_id in run_ids.items()}
-    tx.change_among(_FORGET, by_key)
+    forget_keys(tx, by_key)
     tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in by_key.items()])

@@ -86,16 +86,22 @@ def _is_just_before(timeline: Timeline, earlier: datetime) -> bool:
     return timeline.after(seconds_of(earlier)) == timeline.anchor
 
 
+def gap_of(revision: Revision, identifier: str, instants: Sequence[datetime], cause: str) -> Gap:
+    first, timer = min(instants), revision.timers.get(identifier)
+    before = partial(_is_just_before, Timeline(timer.schedule, seconds_of(first))) if timer else None
+    return Gap(identifier, first, max(instants), len(instants), cause, before)
+
+
+def already_fired(run_id: int | None) -> str:
+    return f"it has already fired{f', as run {run_id}' if run_id else ''}, probably while the clock was ahead"
+
+
 def drop_firings(tx: Transaction, revision: Revision, dropped: Sequence[Firing], cause: str) -> dict[Firing, int]:
     """For firings that were sent: should one arrive after all, its key keeps it from running."""
     dues: dict[str, list[datetime]] = {}
     for firing in dropped:
         dues.setdefault(firing.identifier, []).append(firing.due_at)
-    gaps = []
-    for identifier, instants in dues.items():
-        first, timer = min(instants), revision.timers.get(identifier)
-        before = partial(_is_just_before, Timeline(timer.schedule, seconds_of(first))) if timer else None
-        gaps.append(Gap(identifier, first, max(instants), len(instants), cause, before))
+    gaps = [gap_of(revision, identifier, instants, cause) for identifier, instants in dues.items()]
     counted_in = dict(zip(dues, count_missed(tx, revision, gaps), strict=True))
     run_ids = {firing: counted_in[firing.identifier] for firing in dropped}
     assign_firings(tx, run_ids)

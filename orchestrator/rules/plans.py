@@ -115,17 +115,21 @@ def overdue_gap(tx: Transaction, name: str, plan: Plan, cause: str) -> list[Gap]
     return [Gap(name, instant_at(plan.next_due), instant_at(last[0]), count, cause)] if count and plan.next_due else []
 
 
-def rewind_timers(tx: Transaction) -> None:
-    """After the clock was far ahead and has been put right. The keys keep any firing from happening twice."""
+def rewind_timers(tx: Transaction) -> list[str]:
+    """After the clock was far ahead and has been put right. Returns the timers that it has rewound.
+
+    The keys keep any firing from happening twice.
+    """
     began = tx.scalar(select(func.min(revisions.c.loaded_at)))
     if began is None or tx.now < began:
-        return  # It is the present reading that is wrong.
+        return []  # It is the present reading that is wrong.
     ahead = tx.now + SETBACK
     forget_slices_after(tx, max(ahead, (tx.history_time or tx.now) + SETBACK))
     # What was put off by the wrong clock is due at once. A poll that is merely early does no harm.
     tx.change(update(runs).where(runs.c.errand_at > ahead).values(errand_at=tx.now))
     tx.change(update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > ahead).values(wake_at=tx.now))
-    for row in tx.rows(select(timers).where(timers.c.touched_at > seconds_of(ahead), timers.c.is_active)):
+    rewound = tx.rows(select(timers).where(timers.c.touched_at > seconds_of(ahead), timers.c.is_active))
+    for row in rewound:
         old = replace(plan_in(row), spent=frozenset())
         plan = (
             replace(old.from_instant(tx.second), last_due=tx.second)
@@ -136,6 +140,7 @@ def rewind_timers(tx: Transaction) -> None:
         if plan.next_due:
             tx.change(_REWIND_WATCH, name=row.identifier, next_due=plan.next_due)
         tx.note("timer.rewound", identifier=row.identifier, was=in_words(old), next=in_words(plan))
+    return [row.identifier for row in rewound]
 
 
 def in_words(plan: Plan) -> str:

@@ -19,11 +19,11 @@ def should_apply_at_start(tx: Transaction, own: Snapshot, node: str) -> bool:
     live = live_record(tx)
     if live is None:
         return True
-    others = [each.id for each in living_nodes(tx) if each.id != node]
+    others = [each for each in living_nodes(tx) if each.id != node]
     if others and own.fingerprint != live.fingerprint:
-        _check_likeness(stored_snapshot(tx, live.id), own, others[0])
+        _check_likeness(stored_snapshot(tx, live.id), own, others[0].id)
     if own.fingerprint == live.fingerprint:
-        return not others  # Alone, it brings its own paths.
+        return should_take_own_paths(tx, own, node)
     if (live.host, live.root) == (socket.gethostname(), own.root):
         return True  # It is the very file that the live revision came from, so it has changed since.
     was_live = tx.first(select(revisions.c.id).where(revisions.c.fingerprint == own.fingerprint).limit(1))
@@ -36,16 +36,44 @@ def should_apply_at_start(tx: Transaction, own: Snapshot, node: str) -> bool:
 def should_apply_edit(tx: Transaction, own: Snapshot, node: str) -> bool:
     """An edit that is rolled out to every node makes one revision."""
     live = live_record(tx)
-    is_alone = all(each.id == node for each in living_nodes(tx))
-    return live is None or is_alone or own.fingerprint != live.fingerprint
+    return live is None or own.fingerprint != live.fingerprint or should_take_own_paths(tx, own, node)
 
 
-def _check_likeness(live: Snapshot, own: Snapshot, other: str) -> None:
-    differing = [
+def should_take_own_paths(tx: Transaction, own: Snapshot, node: str) -> bool:
+    """The same files in another folder are another release, which goes live once every node has been moved to it."""
+    live, others = live_record(tx), [each for each in living_nodes(tx) if each.id != node]
+    if live is None or live.fingerprint != own.fingerprint:
+        return False
+    return all(each.report.digest == own.digest and each.started_at >= live.loaded_at for each in others)
+
+
+def check_environment(tx: Transaction, own: Snapshot) -> None:
+    """A shell rarely has the daemon's environment, and a variable that it lacks would fall back on its default."""
+    if (live := live_record(tx)) is None:
+        return
+    known = stored_snapshot(tx, live.id)
+    differing = _differences(known, own) + [
+        f"{name}, which is new and is not set here"
+        for (source, name), answer in own.answers.items()
+        if source is Source.ENVIRONMENT and isinstance(answer, str) and (source, name) not in known.answers
+    ]
+    if differing:
+        raise Refusal(
+            f"nothing was applied: this environment may differ from the daemon's in {', and '.join(differing)}; "
+            "give it the daemon's values, or add --replace to make these the live ones"
+        )
+
+
+def _differences(live: Snapshot, own: Snapshot) -> list[str]:
+    return [
         f"the value of {name}" if source is Source.ENVIRONMENT else "the host's time zone"
         for (source, name), answer in own.answers.items()
         if source in (Source.ENVIRONMENT, Source.HOST_ZONE) and live.answers.get((source, name), answer) != answer
     ]
+
+
+def _check_likeness(live: Snapshot, own: Snapshot, other: str) -> None:
+    differing = _differences(live, own)
     # Two files in one folder share the default store, which the second one's user rarely means.
     if live.root != own.root and os.path.dirname(live.root) == os.path.dirname(own.root):
         differing.insert(0, f"its file, which is not {live.root}")

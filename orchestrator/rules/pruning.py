@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Table, bindparam, delete, exists, func, select
+from sqlalchemy import ColumnElement, Table, bindparam, delete, exists, func, select, tuple_
 
 from orchestrator.model.runs import UNDER_WAY, State
 from orchestrator.rules.batches.days import prune_a_day
@@ -10,6 +10,7 @@ from orchestrator.rules.nodes import Life
 from orchestrator.store.queries import among
 from orchestrator.store.tables import (
     answers,
+    arrived_files,
     attempts,
     audit,
     batch_executions,
@@ -76,6 +77,7 @@ def prune_the_rest(tx: Transaction, cutoff: datetime) -> bool:
     removed = [
         _some(tx, rejections, rejections.c.settled_at < cutoff),
         _some(tx, answers, answers.c.at < cutoff),
+        _some_removed_files(tx, cutoff),
         _some(tx, audit, audit.c.at < cutoff),
         _some(tx, nodes, (nodes.c.state != Life.ALIVE) & (nodes.c.heartbeat_at < cutoff)),
     ]
@@ -85,6 +87,12 @@ def prune_the_rest(tx: Transaction, cutoff: datetime) -> bool:
 def _some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> int:
     chosen = select(table.c.id).where(is_old).limit(_STEP)
     return tx.change(delete(table).where(table.c.id.in_(chosen.correlate(None))))
+
+
+def _some_removed_files(tx: Transaction, cutoff: datetime) -> int:
+    key = arrived_files.c.identifier, arrived_files.c.name_digest
+    chosen = select(*key).where(arrived_files.c.removed_at < cutoff).limit(_STEP)
+    return tx.change(delete(arrived_files).where(tuple_(*key).in_(chosen.correlate(None))))
 
 
 def _prune_a_revision(tx: Transaction, cutoff: datetime) -> bool:

@@ -2,7 +2,19 @@
 
 from sqlalchemy import ColumnElement, case, delete, exists, func, literal, select, update
 
-from orchestrator.store.tables import deferrals, keys, message_timers, outbox, runs, slices, successes, timers, watches
+from orchestrator.store.tables import (
+    arrived_files,
+    deferrals,
+    keys,
+    message_timers,
+    outbox,
+    runs,
+    sent_firings,
+    slices,
+    successes,
+    timers,
+    watches,
+)
 from orchestrator.store.transaction import Transaction
 
 
@@ -16,6 +28,11 @@ def rename(tx: Transaction, old: str, new: str) -> None:
         other = table.alias()
         is_free = ~exists().where(other.c.identifier == new)
         tx.change(update(table).where(table.c.identifier == old, is_free).values(identifier=new))
+    of_new_name = select(arrived_files.c.name_digest).where(arrived_files.c.identifier == new).correlate(None)
+    is_old_file = arrived_files.c.identifier == old
+    tx.change(delete(arrived_files).where(is_old_file, arrived_files.c.name_digest.in_(of_new_name)))
+    tx.change(update(arrived_files).where(is_old_file).values(identifier=new))
+    tx.change(update(sent_firings).where(sent_firings.c.identifier == old).values(identifier=new))
     tx.change(update(deferrals).where(deferrals.c.identifier == old).values(identifier=new))
     tx.change(update(outbox).where(outbox.c.timer == old).values(timer=new))
     tx.change(update(runs).where(runs.c.timer == old).values(timer=new))

@@ -1,6 +1,6 @@
 """Sends a firing for each timer that is due. The firing and the timer's next plan share a commit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
@@ -9,13 +9,15 @@ from sqlalchemy import bindparam, func, select, update
 
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.messages import Firing
+from orchestrator.model.runs import State
 from orchestrator.revision.revision import Revision
 from orchestrator.revision.schedule_settings import Missed
 from orchestrator.rules import outbox
+from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import GRACE
 from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key
 from orchestrator.rules.message_timers import CATCH_UP_LIMIT, fire_message_timers
-from orchestrator.rules.missed import Gap, count_missed, drop_firings
+from orchestrator.rules.missed import Gap, already_fired, count_missed, drop_firings, gap_of
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import advance_plans, plan_in
 from orchestrator.rules.posting import outgoing, post
@@ -63,7 +65,7 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> 
     count_missed(tx, revision, gaps)
     for why, dropped in withheld.items():
         drop_firings(tx, revision, dropped, why)
-    send_firings(tx, revision, firings)
+    count_missed(tx, revision, list(_repeats(tx, revision, send_firings(tx, revision, firings))))
     _fire_deferred(tx, revision)
     fire_message_timers(tx, revision, running_since)
     advance_loads(tx, revision)
@@ -88,12 +90,25 @@ def _catch_up(plan: Plan, missed: Missed, now: int) -> _Due:
     return _Due(kept, count - len(kept), last_dropped, replace(plan.from_instant(now), last_due=last[-1]))
 
 
-def send_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing], *, may_be_missed: bool = True) -> None:
+def send_firings(
+    tx: Transaction, revision: Revision, firings: Sequence[Firing], *, may_be_missed: bool = True
+) -> dict[Firing, int | None]:
+    """Returns those that were sent before, and so are not sent again, each with its run."""
     keys = {firing_key(firing): firing for firing in firings}
     sent_before = find_keys(tx, keys)
     fresh = {key: firing for key, firing in keys.items() if key not in sent_before}
     tx.change_each(INSERT_KEY, [{"key": key} for key in fresh])
     post_firings(tx, revision, list(fresh.values()), may_be_missed=may_be_missed)
+    return {keys[key]: row.run_id for key, row in sent_before.items()}
+
+
+def _repeats(tx: Transaction, revision: Revision, sent_before: Mapping[Firing, int | None]) -> Iterator[Gap]:
+    """A firing that happened ahead of its time does not happen twice, but a person has to hear of that."""
+    earlier = {run.id: run for run in standing_of(tx, set(filter(None, sent_before.values())))}
+    for firing, run_id in sent_before.items():
+        if run_id not in earlier or earlier[run_id].state != State.SKIPPED:
+            cause = f"{already_fired(run_id)}; `retry` this run if the job has to run again"
+            yield gap_of(revision, firing.identifier, [firing.due_at], cause)
 
 
 def post_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing], *, may_be_missed: bool) -> None:

@@ -68,7 +68,9 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
         loop.call_soon_threadsafe(node.take_note, tx.events)
 
     reload = partial(loop.call_soon_threadsafe, reloader.watcher.force)
-    services = Services(node.store.telling(committed), Catalog(node.catalog), reloader.file, node.tally, reload)
+    services = Services(
+        node.store.telling(committed), Catalog(node.catalog), reloader.file, reloader.trial.compile, node.tally, reload
+    )
     front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)
     # It would log each malformed request, which anyone can send. Our own errors are logged where they happen.
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL + 1)

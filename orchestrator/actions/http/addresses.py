@@ -17,6 +17,12 @@ def under(base: str, path: str) -> str:
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
+def folder_of(url: str) -> str:
+    """All before the last step of its path, and before any `{name}`. Empty if that leaves only the host."""
+    path = url.partition("?")[0].partition("{")[0].rstrip("/").rpartition("/")[0]
+    return str(URL(f"{path}/")) if path.count("/") > 2 else ""
+
+
 def origin_of(url: str) -> str:
     """Scheme, host and port. The ValueError says what is wrong with the URL."""
     if not url:

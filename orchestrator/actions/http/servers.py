@@ -119,6 +119,14 @@ class Server:
         of_logins = (secret for each in self.credentials if each.login for secret in each.login.secrets)
         return (*(each.secret for each in self.credentials if each.secret), *of_logins)
 
+    def shares_a_secret_with(self, other: "Server") -> bool:
+        return any(mine.name == theirs.name for mine in self.secrets for theirs in other.secrets)
+
+    def takes_over_from(self, earlier: "Server") -> bool:
+        """Whether its credentials are meant for the server that the earlier endpoint led to."""
+        is_same_url = self.settings.url == earlier.settings.url
+        return is_same_url or (self.origin == earlier.origin and self.shares_a_secret_with(earlier))
+
     @cached_property
     def identity(self) -> str:
         """Equal across revisions while a login that was made for one is good for the other."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote_plus
@@ -31,17 +31,28 @@ _NO_SECRETS = Scrubber()
 
 class Sessions:
     def __init__(self, vault: Vault, clock: Clock) -> None:
+        self.live: Mapping[str, Server] = {}
+        """The endpoints of the live revision."""
         self._shared = _Shared(HttpClient(), vault, clock)
         self._sessions: dict[str, Session] = {}
         self._scrubbers: dict[str, Scrubber] = {}
 
     def of(self, server: Server) -> "Session":
+        if self.live.get(server.name) is not server:
+            server = self._successor(server)
         if (session := self._sessions.get(server.identity)) is None:
             scrubber = self._scrubbers.setdefault(server.name, Scrubber())
             session = self._sessions[server.identity] = Session(server, scrubber, self._shared)
             if len(self._sessions) > _MOST_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
         return session
+
+    def _successor(self, old: Server) -> Server:
+        """Secrets are always read as they are now, so a job of an earlier revision needs today's user name too."""
+        if same_name := self.live.get(old.name):
+            return same_name if same_name.takes_over_from(old) else old
+        renamed = [each for each in self.live.values() if each.shares_a_secret_with(old) and each.takes_over_from(old)]
+        return renamed[0] if len(renamed) == 1 else old
 
     async def close(self) -> None:
         await self._shared.http.close()
@@ -100,10 +111,10 @@ class Session:
             with suppress(Unreadable):
                 self._read(secret)
 
-    async def probe(self) -> Reply:
+    async def probe(self, url: str) -> Reply:
         """A harmless request, without credentials. Raises NotSent or NoAnswer."""
         try:
-            return await self._http.send(HttpRequest("OPTIONS", self._server.probe_url, {}, None), self._route())
+            return await self._http.send(HttpRequest("OPTIONS", url, {}, None), self._route())
         except Unreadable as refusal:
             raise NotSent(str(refusal)) from None
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from orchestrator.operations import attention, planning, status
 from orchestrator.operations.audit import Entry, latest_entries
-from orchestrator.revision.compiler import compile_file
 from orchestrator.rules.foresight import USUAL_PERIOD, Change
 from orchestrator.web.api.calls import Admin, Viewer, router_for
 from orchestrator.web.api.shapes import Commented, Cursor, IdInPath, Length, Limit, Page, number_in, page_of
@@ -52,12 +51,13 @@ def get_revision(call: Viewer, number: IdInPath) -> planning.Reload:
 def plan_configuration(call: Viewer, period: Length | None = None) -> list[Change]:
     """What this node's own file would change if it were applied."""
     return planning.plan(
-        call.store, call.catalog, compile_file(call.services.configuration).require(), period or USUAL_PERIOD
+        call.store, call.catalog, call.services.compile(call.services.configuration).require(), period or USUAL_PERIOD
     )
 
 
 @router.post("/configuration/apply")
 def apply_configuration(call: Admin, body: Commented | None = None) -> Applied:
     """Makes this node's own file the live revision, even if it was superseded."""
-    revision = compile_file(call.services.configuration).require()
-    return Applied(call.act(body, planning.apply, revision))
+    # It is read in the node's own environment.
+    revision = call.services.compile(call.services.configuration).require()
+    return Applied(call.act(body, planning.apply, revision, replace=True))
