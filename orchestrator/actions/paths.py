@@ -71,11 +71,13 @@ def nest(values: Iterable[tuple[Path, Any]]) -> Any:
 
 
 def leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Any]]:
-    """The reverse of `nest`."""
-    if isinstance(tree, dict):
+    """The reverse of `nest`. An empty list is a leaf too, and an empty structure is an empty text, as in XML."""
+    if tree == {} and path:
+        yield path, ""
+    elif isinstance(tree, dict):
         for name, value in tree.items():
             yield from leaves((*path, name), value)
-    elif isinstance(tree, list):
+    elif isinstance(tree, list) and tree:
         for position, value in enumerate(tree, 1):
             yield from leaves((*path, position), value)
     else:
