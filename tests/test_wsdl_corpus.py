@@ -27,7 +27,7 @@ def filled(path, key, **options):
     """zeep's message, our orchestration and the Request's fields."""
     wsdl, client = loaded(path)
     binding = client.wsdl.services[key[0]].ports[key[1]].binding
-    filler = Filler(wsdl, key, client, **options)
+    filler = Filler(wsdl, client, **options)
     ours, theirs = wsdl.operation(key).described.input, binding.get(key[2]).input
     positional, named = filler.message(ours.body, theirs.body)
     in_body = len(filler.parameters)

@@ -1,4 +1,4 @@
-"""One SOAP operation. zeep renders each shape of message once; runs fill in that rendering."""
+"""One SOAP operation. Each shape of message is rendered once; runs fill in that rendering."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -6,19 +6,17 @@ from typing import Any
 
 from lxml import etree
 from zeep import ns, xsd
-from zeep.exceptions import Error as ZeepError
-from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl.bindings.soap import Soap12Binding
-from zeep.wsdl.utils import get_or_create_header
 
 from orchestrator.actions.conversions import As
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.paths import Path, leaves, nest
-from orchestrator.actions.soap.arguments import XSI_TYPE, Arguments, Filling, Hole
-from orchestrator.actions.soap.simple_types import SimpleTypes
-from orchestrator.actions.soap.template import Template
+from orchestrator.actions.soap.preparing import Declarations
+from orchestrator.actions.soap.rendering import XSI_TYPE, Renderer
+from orchestrator.actions.soap.structures import Structures, child_for
+from orchestrator.actions.soap.template import Filling, Hole, Template
 from orchestrator.model.fields import as_text
-from orchestrator.model.problems import Position
+from orchestrator.model.problems import Position, Refusal
 from orchestrator.model.xml_text import escape_text
 
 Shape = tuple[tuple[Place, Path, Filling | str], ...]
@@ -37,23 +35,20 @@ class Misfit(Exception):
 
 
 class Operation:
-    def __init__(self, described: Any, schema: Any, types: SimpleTypes) -> None:
+    def __init__(self, described: Any, structures: Structures, declarations: Declarations) -> None:
         self.described = described
         self.name: str = described.name
         self.is_addressed = bool(described.abstract.wsa_action)
-        self.header_names = dict(described.input.header.type.elements).keys()
-        self.known_names = types.names
-        self._schema = schema
-        self._types = types
+        self.header_names = structures.content_of(described.input.header.type).group.children.keys()
+        self.known_names = declarations.names
+        self._structures = structures
+        self._types = declarations.simple_types
         self._kept_template = lru_cache(maxsize=256)(self._template)
         action = described.soapaction or ""
         self.headers = {"SOAPAction": f'"{action}"', "Content-Type": "text/xml; charset=utf-8"}
         if isinstance(described.binding, Soap12Binding):
             named = f'; action="{action}"' if action else ""
             self.headers["Content-Type"] = f"application/soap+xml; charset=utf-8{named}"
-
-    def arguments(self) -> Arguments:
-        return Arguments(self._schema, self._types)
 
     def template_for(self, values: Sequence[Leaf], *, has_more_headers: bool) -> Template:
         shape = tuple([(binding.place, path, _filling(path, value)) for binding, path, value in values])
@@ -70,7 +65,7 @@ class Operation:
             (each, *leaf) for each in bindings for leaf in leaves(each.path, "" if each.source else each.constant)
         ]
         shape = tuple((leaf[0].place, leaf[1], _foreseen_filling(leaf)) for leaf in values)
-        holes = [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)]
+        holes = [Hole(number, entry[2], bool(values[number][0].source)) for number, entry in enumerate(shape)]
         try:
             self._fill(shape, holes, has_more_headers=False)
         except Misfit as misfit:
@@ -97,57 +92,45 @@ class Operation:
             nest((entry[1], hole) for entry, hole in zip(shape, holes, strict=True) if entry[0] is place)
             for place in (Place.BODY, Place.SOAP_HEADER)
         )
-        envelope = self._envelope(body, headers)
-        if has_more_headers:
-            get_or_create_header(envelope).text = "\ue000headers\ue001"
-        template = Template(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode(), holes)
-        if template.dropped and all(hole.filling is not Filling.UNSEEN for hole in holes):
-            excluded = "is excluded by another parameter: the WSDL allows one of them"
-            raise Misfit([(number, excluded) for number in template.dropped])
-        return template
+        envelope = self._envelope(body, headers, has_more_headers)
+        return Template(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode(), holes)
 
-    def _envelope(self, body: Any, headers: Any) -> etree._Element:
-        message, arguments = self.described.input, self.arguments()
-        header_values = arguments.of_children(
-            message.header.type, f"the headers of {self.name}", headers, (), all_optional=True
-        )
-        positional, named = self._body_arguments(arguments, body)
-        if arguments.mistakes:
-            raise Misfit(arguments.mistakes)
+    def _envelope(self, body: Any, headers: Any, has_more_headers: bool) -> etree._Element:
+        message, renderer = self.described.input, Renderer(self._structures, self._types, self.name)
+        soap = message.nsmap["soap-env"]
+        envelope = etree.Element(f"{{{soap}}}Envelope", nsmap={"soap-env": soap})
+        header = etree.SubElement(envelope, f"{{{soap}}}Header")
+        # A message of several parts, or of none, has the Body itself as its root.
+        root = child_for(message.body or xsd.Element(f"{{{soap}}}Body", xsd.ComplexType()))
+        parent = envelope if root.tag == f"{{{soap}}}Body" else etree.SubElement(envelope, f"{{{soap}}}Body")
         try:
-            envelope: etree._Element = message.serialize(*positional, **named).content
-            for name, element in message.header.type.elements:
-                if header_values.get(name, xsd.SkipValue) is not xsd.SkipValue:
-                    element.render(get_or_create_header(envelope), header_values[name])
-        except TypeError:
-            raise Misfit([(None, f"some parameters of {self.name} exclude each other: {', '.join(named)}")]) from None
-        except (ZeepError, ValueError, AttributeError) as error:
-            raise Misfit([(None, f"the parameters do not fit {self.name}: {error}")]) from None
+            renderer.headers(header, message.header.type, headers)
+            renderer.body(parent, root, body)
+        except Refusal as refusal:
+            raise Misfit([(None, str(refusal))]) from None
+        except RecursionError:
+            raise Misfit([(None, f"the message of {self.name} is nested too deeply, or without end")]) from None
+        if renderer.mistakes:
+            raise Misfit(renderer.mistakes)
         if self.is_addressed:
-            WsAddressingPlugin("\ue000address\ue001").egress(envelope, {}, self.described, {})
-            for message_id in envelope.iter(f"{{{ns.WSA}}}MessageID"):
-                message_id.text = "urn:uuid:\ue000uuid\ue001"
+            self._address(header)
+        if has_more_headers:
+            header.text = "\ue000headers\ue001"
+        elif not len(header):
+            envelope.remove(header)
         return envelope
 
-    def _body_arguments(self, arguments: Arguments, tree: Any) -> tuple[list[Any], dict[str, Any]]:
-        body = self.described.input.body
-        if body is not None and not isinstance(body.type, xsd.ComplexType):
-            if tree == {}:
-                raise Misfit([(None, f'{self.name} takes one simple value; add a parameter named "."')])
-            value = arguments.of_element(body, tree, ())
-            return ["" if value is xsd.SkipValue else value], {}
-        holder = xsd.Sequence([]) if body is None else body.type
-        if isinstance(tree, Hole) and tree.filling is Filling.UNSEEN:
-            return [], {name: xsd.SkipValue for name, element in holder.elements if not element.is_optional}
-        if not isinstance(tree, dict):
-            names = [name for name, _ in holder.elements]
-            tree = {names[0] if len(names) == 1 else ".": tree}
-        return [], arguments.of_children(holder, self.name, tree, ())
+    def _address(self, header: etree._Element) -> None:
+        action = self.described.abstract.wsa_action
+        for name, text in ("Action", action), ("MessageID", "urn:uuid:\ue000uuid\ue001"), ("To", "\ue000address\ue001"):
+            etree.SubElement(header, f"{{{ns.WSA}}}{name}", nsmap={"wsa": ns.WSA}).text = text
 
 
 def _filling(path: Path, value: Any) -> Filling | str:
     if value is None:
         return Filling.NIL
+    if value == []:
+        return Filling.NO_ITEMS
     return str(value) if path and path[-1] == XSI_TYPE else Filling.VALUE
 
 

@@ -1,84 +1,104 @@
-"""What a type in zeep's model holds, and which of it a message must have."""
+"""The children that a type allows, and which of them a message with certain names has or lacks."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from zeep import xsd
-from zeep.xsd.elements.indicators import Group, Indicator
 
-TEXT = "_value_1"
-"""zeep's name for the text of an element that has attributes."""
+@dataclass(frozen=True)
+class Child:
+    """What one step of a path names: an element, a group that repeats, or a wildcard (`xs:any`)."""
 
+    name: str
+    min_occurs: int = 1
+    max_occurs: int | None = 1
+    """None is unbounded."""
+    tag: str | None = None
+    kind: Any = None
+    """An element's type, in zeep's model."""
+    is_nillable: bool = False
+    default: str | None = None
+    group: "Group | None" = None
 
-def children_of(holder: Any) -> tuple[dict[str, Any], dict[str, tuple[str, Any]]]:
-    """The elements by name, and the attributes by `@name`, each with the name that zeep knows it by."""
-    attributes = {f"@{each.name}": (key, each) for key, each in getattr(holder, "attributes", ()) if each.name}
-    return dict(holder.elements), attributes
+    @property
+    def repeats(self) -> bool:
+        return self.max_occurs != 1
 
-
-def array_item(kind: Any) -> Any:
-    """The repeated child, if the type is a SOAP-encoded array."""
-    is_array = isinstance(kind, xsd.ComplexType) and kind._array_type and len(kind.elements) == 1
-    return kind.elements[0][1] if is_array else None
-
-
-def lacking(holder: Any, given: Set[str], values: dict[str, Any]) -> Iterator[list[str]]:
-    """For each requirement that is not met, the names that would meet it.
-
-    zeep accepts a missing choice, and insists on the members of an optional group that is left out.
-    Those members are marked in `values`, so that it passes them over.
-    """
-    if isinstance(holder, Indicator):
-        yield from _in_group(holder, given, values, is_needed=True)
-        return
-    for name, particle in holder.elements_nested:
-        is_named = isinstance(particle, xsd.Element) or particle.accepts_multiple
-        yield from _in_particle(name if is_named else None, particle, given, values)
+    @property
+    def is_wildcard(self) -> bool:
+        return self.tag is None and self.group is None
 
 
-def _in_particle(name: str | None, particle: Any, given: Set[str], values: dict[str, Any]) -> Iterator[list[str]]:
-    if name is None:
-        yield from _in_group(particle, given, values, is_needed=bool(particle.min_occurs))
-    elif name in given:
-        return
-    elif isinstance(particle, xsd.Element):
-        # Like zeep, a missing element is sent as nil where it may be, or with the WSDL's default.
-        has_stand_in = not particle.accepts_multiple and (particle.nillable or particle.default is not None)
-        if particle.min_occurs and not has_stand_in:
-            yield [name]
-    elif (
-        isinstance(particle, Indicator) and particle.min_occurs and any(_in_group(particle, set(), {}, is_needed=True))
-    ):
-        yield [name]
-    else:
-        values[name] = xsd.SkipValue
+@dataclass(frozen=True)
+class Group:
+    """A sequence or a choice. Children that can stand in one message have different names."""
+
+    members: tuple["Child | Group", ...] = ()
+    is_choice: bool = False
+    is_optional: bool = False
+
+    @cached_property
+    def children(self) -> dict[str, Child]:
+        found: dict[str, Child] = {}
+        for member in self.members:
+            for name, child in member.children.items() if isinstance(member, Group) else [(member.name, member)]:
+                if name not in found or found[name].is_wildcard:
+                    found[name] = child
+        return found
+
+    @cached_property
+    def may_be_empty(self) -> bool:
+        return not lay_out(self, frozenset()).lacking
 
 
-def _in_group(group: Any, given: Set[str], values: dict[str, Any], *, is_needed: bool) -> Iterator[list[str]]:
-    if isinstance(group, Group):
-        group = group.child
-    members = group.elements_nested
-    used = [(name, each) for name, each in members if given & ({name} if name else dict(each.elements).keys())]
-    if isinstance(group, xsd.Choice):
-        for name, member in used:
-            yield from _in_particle(name, member, given, values)
-        if is_needed and not used:
-            needs = [
-                [name] if isinstance(each, xsd.Element) else next(_in_particle(name, each, set(), {}), None)
-                for name, each in members
-            ]
-            if needs and all(needs):
-                yield [name for names in needs for name in names or ()]
-    elif used or is_needed:
-        for name, member in members:
-            yield from _in_particle(name, member, given, values)
-    else:
-        values.update({name: xsd.SkipValue for name, member in _outside_choices(group) if not member.is_optional})
+@dataclass
+class Layout:
+    children: list[Child] = field(default_factory=list)
+    """In the order of the message. One that was not given is sent with its default, or as nil."""
+    lacking: list[list[str]] = field(default_factory=list)
+    """For each requirement that is not met, the names that would meet it."""
 
 
-def _outside_choices(group: Any) -> Iterator[tuple[str, Any]]:
-    for name, member in (group.child if isinstance(group, Group) else group).elements_nested:
-        if name:
-            yield name, member
-        elif not isinstance(member, xsd.Choice):
-            yield from _outside_choices(member)
+def lay_out(particle: Child | Group, given: Set[str]) -> Layout:
+    """A given name that is missing from the result belongs to another branch of a choice."""
+    if isinstance(particle, Child):
+        return _of_child(particle, given)
+    if particle.is_optional and given.isdisjoint(particle.children):
+        return Layout()
+    if particle.is_choice:
+        return _of_choice(particle, given)
+    layout = Layout()
+    for member in particle.members:
+        inner = lay_out(member, given)
+        layout.children += inner.children
+        layout.lacking += inner.lacking
+    return layout
+
+
+def _of_child(child: Child, given: Set[str]) -> Layout:
+    if child.is_wildcard:
+        return Layout()
+    if child.name in given:
+        return Layout([child])
+    if not child.min_occurs or (child.group and child.group.may_be_empty):
+        return Layout()
+    has_stand_in = not child.repeats and (child.is_nillable or child.default is not None)
+    return Layout([child]) if has_stand_in else Layout(lacking=[[child.name]])
+
+
+def _of_choice(choice: Group, given: Set[str]) -> Layout:
+    def rank(layout: Layout) -> tuple[int, int, int]:
+        return -sum(child.name in given for child in layout.children), len(layout.lacking), len(layout.children)
+
+    # An element's default, or nil, never chooses its branch.
+    layouts = [
+        Layout(lacking=[[each.name]])
+        if isinstance(each, Child) and each.tag and each.name not in given
+        else lay_out(each, given)
+        for each in choice.members
+    ]
+    best = min(layouts, key=rank, default=Layout())
+    if best.lacking and given.isdisjoint(choice.children):
+        return Layout(lacking=[list(dict.fromkeys(name for layout in layouts for name in layout.lacking[0]))])
+    return best

@@ -11,8 +11,8 @@ from orchestrator.actions.http.settings import SoapSettings
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.paths import leaves
 from orchestrator.actions.scope import Scope
-from orchestrator.actions.soap.arguments import XSI_TYPE
 from orchestrator.actions.soap.operation import Operation
+from orchestrator.actions.soap.rendering import XSI_TYPE
 from orchestrator.actions.soap.template import Template
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
 from orchestrator.model.problems import hint, nearest

@@ -8,14 +8,12 @@ import copy
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urljoin
 
 from lxml import etree
 from zeep.xsd.types import builtins
 
 from orchestrator.config.values import truth
-from orchestrator.model.markup import BadXml, parse_xml
-from orchestrator.model.problems import Refusal, quoted
+from orchestrator.model.problems import quoted
 from orchestrator.model.xml_text import escape_text
 
 Writer = Callable[[str], str]
@@ -23,6 +21,8 @@ Writer = Callable[[str], str]
 
 XS = "http://www.w3.org/2001/XMLSchema"
 _SIMPLE_TYPE = f"{{{XS}}}simpleType"
+_RESTRICTION = f"{{{XS}}}restriction"
+_ANONYMOUS = "anonymous."
 _EXAMPLES = {"date": "2027-01-31", "dateTime": "2027-01-31T02:30:00Z", "time": "02:30:00", "decimal": "1234.5"}
 _TEXTS = ("string", "normalizedString", "anySimpleType")
 _PLAINLY_VALID = dict.fromkeys(("int", "long", "integer"), re.compile("-?[0-9]{1,9}")) | dict.fromkeys(
@@ -34,57 +34,30 @@ _UNCHECKED = ("QName", "NOTATION", "IDREF", "IDREFS", "ENTITY", "ENTITIES", "ID"
 
 class SimpleTypes:
     def __init__(self) -> None:
-        self.abstract: set[str] = set()
-        self.names: set[str] = set()
-        """Of every element, attribute, part and message."""
         self._definitions: dict[str, etree._Element] = {}
-        self._adopted_by: dict[str, str] = {}
         self._writers: dict[tuple[str, str], Writer] = {}
 
-    def take_from(self, document: bytes, url: str) -> bytes:
-        """Notes the document's simple types, and returns it with a name on each, by which zeep will refer to it."""
-        try:
-            root = parse_xml(document, allow_doctype=True)
-        except BadXml as error:
-            raise Refusal(f"{url.rpartition('/')[2]}:{error.line}: {error}") from None
-        named = root.iter("{*}element", "{*}attribute", "{*}part", "{*}message", "{*}operation")
-        self.names.update(each.get("name", "") for each in named)
-        self.names.update(f"{each.get('name')}Response" for each in root.iter("{*}operation"))
-        for schema in list(root.iter(f"{{{XS}}}schema")):
-            namespace = schema.get("targetNamespace") or self._adopted_by.get(url, "")
-            for include in schema.iterchildren(f"{{{XS}}}include"):
-                self._adopted_by[urljoin(url, include.get("schemaLocation", ""))] = namespace
-            for kind in schema.iterchildren(f"{{{XS}}}complexType"):
-                if kind.get("abstract") in ("true", "1"):
-                    self.abstract.add(_qualified(namespace, kind.get("name", "")))
-            for choice in schema.iter(f"{{{XS}}}choice"):
-                # zeep calls every branch optional, so whether one really is has to be said on the choice.
-                if any(branch.get("minOccurs") == "0" for branch in choice):
-                    choice.set("minOccurs", "0")
-            for definition in list(schema.iter(_SIMPLE_TYPE)):
-                self._take(definition, schema, namespace)
-        return etree.tostring(root)
-
-    def _take(self, definition: etree._Element, schema: etree._Element, namespace: str) -> None:
-        holder = definition.getparent()
-        assert holder is not None
-        if holder is not schema and holder.tag not in (f"{{{XS}}}element", f"{{{XS}}}attribute"):
-            return
-        own = _with_full_names(definition, namespace)
-        if holder is not schema:
-            definition.set("name", f"anonymous.{len(self._definitions)}")
-            if not _refer(holder, definition, schema):
-                return
-        self._definitions[_qualified(namespace, definition.get("name", ""))] = own
-        if definition.find(f"{{{XS}}}restriction[@base]") is None:
-            # zeep forgets the name of a list or a union, and only ever writes our markers anyway.
-            definition[:] = [etree.Element(f"{{{XS}}}restriction")]
-            definition[0].set("base", etree.QName(XS, "string"))
+    def take_from(self, schema: etree._Element, namespace: str) -> None:
+        """Notes the schema's simple types, and leaves of each only what zeep needs: a name and a base."""
+        holders = schema.iter(f"{{{XS}}}element", f"{{{XS}}}attribute")
+        for definition in [each for holder in holders for each in holder.iterchildren(_SIMPLE_TYPE)]:
+            name = f"{_ANONYMOUS}{len(self._definitions)}"
+            self._definitions[name] = _with_full_names(definition, namespace)
+            # zeep names an inner type after the restriction around it, and keeps that name in its classes.
+            outer, base = _emptied(definition)
+            outer.set("name", name)
+            etree.SubElement(etree.SubElement(outer, _SIMPLE_TYPE), _RESTRICTION, base=base)
+        for definition in schema.iterchildren(_SIMPLE_TYPE):
+            self._definitions[qualified(namespace, definition.get("name", ""))] = _with_full_names(
+                definition, namespace
+            )
+            restriction, base = _emptied(definition)
+            restriction.set("base", base)
 
     def writer_for(self, zeep_type: Any) -> Writer:
         is_builtin = isinstance(zeep_type, builtins.BuiltinType)
         builtin = etree.QName(zeep_type._default_qname).localname if is_builtin else "string"
-        name = str(zeep_type.qname) if str(zeep_type.qname) in self._definitions else f"{{{XS}}}{builtin}"
+        name = _name_of(zeep_type) if _name_of(zeep_type) in self._definitions else f"{{{XS}}}{builtin}"
         if (name, builtin) not in self._writers:
             self._writers[name, builtin] = self._writer(name, builtin)
         return self._writers[name, builtin]
@@ -126,7 +99,7 @@ class SimpleTypes:
         return write
 
     def choices_of(self, zeep_type: Any) -> list[str]:
-        return self._choices(str(zeep_type.qname))
+        return self._choices(_name_of(zeep_type))
 
     def _choices(self, name: str) -> list[str]:
         definition = self._definitions.get(name)
@@ -153,8 +126,13 @@ class SimpleTypes:
         return etree.XML(etree.tostring(schema))
 
 
-def _qualified(namespace: str, name: str) -> str:
+def qualified(namespace: str, name: str) -> str:
     return f"{{{namespace}}}{name}" if namespace else name
+
+
+def builtin_name(node: etree._Element, name: str) -> str:
+    """How an attribute of this node of a schema names a built-in type."""
+    return f"{node.prefix}:{name}" if node.prefix else name
 
 
 def _map_references(definition: etree._Element, change: Callable[[etree._Element, str], str]) -> None:
@@ -170,22 +148,24 @@ def _with_full_names(definition: etree._Element, namespace: str) -> etree._Eleme
 
     def in_full(node: etree._Element, reference: str) -> str:
         prefix, _, name = reference.rpartition(":")
-        return _qualified(node.nsmap.get(prefix or None) or namespace, name)
+        return qualified(node.nsmap.get(prefix or None) or namespace, name)
 
     _map_references(own, in_full)
     return own
 
 
-def _refer(holder: etree._Element, definition: etree._Element, schema: etree._Element) -> bool:
-    """Moves an anonymous type to the top of its schema, if its holder has a way to name it there."""
-    target = schema.get("targetNamespace")
-    if (target is None and holder.nsmap.get(None)) or definition.nsmap != schema.nsmap:
-        del definition.attrib["name"]
-        return False
-    name = definition.get("name", "")
-    holder.set("type", etree.QName(target, name) if target else name)
-    schema.append(definition)
-    return True
+def _emptied(definition: etree._Element) -> tuple[etree._Element, str]:
+    """Makes the type's only child a bare restriction, and gives its base. A list or a union counts as a string."""
+    restriction = definition[0] if len(definition) else etree.SubElement(definition, _RESTRICTION)
+    restriction.tag = _RESTRICTION
+    base = restriction.get("base") or builtin_name(restriction, "string")
+    restriction.clear()
+    return restriction, base
+
+
+def _name_of(zeep_type: Any) -> str:
+    parent: str = type(zeep_type).__mro__[1].__name__
+    return parent if parent.startswith(_ANONYMOUS) else str(zeep_type.qname)
 
 
 def _boolean(text: str) -> str:

@@ -2,14 +2,41 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from orchestrator.actions.parameters import Binding, Masked
-from orchestrator.actions.soap.arguments import Filling, Hole
+from orchestrator.actions.soap.simple_types import Writer
 from orchestrator.model.fields import as_text
 from orchestrator.model.xml_text import NEEDS_ESCAPING, escape_attribute, escape_text
 
 _MARKER = re.compile("\ue000(\\w+)\ue001")
+
+
+class Filling(Enum):
+    VALUE = auto()
+    NIL = auto()
+    NO_ITEMS = auto()
+    """An empty list."""
+    UNSEEN = auto()
+    """A structure or a type that only a Request will show, so that a check can say nothing of it."""
+
+
+@dataclass(slots=True)
+class Hole:
+    number: int
+    filling: Filling | str
+    """Text is the name of a type, for `@xsi:type`."""
+    is_foreseen: bool = False
+    """Whether it stands, in a check, for a value that only a run will have."""
+    write: Writer = str
+    is_attribute: bool = False
+    is_written: bool = True
+
+    @property
+    def marker(self) -> str:
+        return f"\ue000{self.number}\ue001"
 
 
 class Template:
@@ -20,7 +47,6 @@ class Template:
         self._typed = [(hole.number, hole.write) for hole in self._holes if hole.write is not str]
         self._extras = [name for name in names if not name.isdigit()]
         self._order = [int(name) if name.isdigit() else len(holes) + self._extras.index(name) for name in names]
-        self.dropped = sorted({hole.number for hole in self._holes if hole.is_written} - set(self._order))
 
     def fill(self, bindings: Sequence[Binding], values: Sequence[Any], extras: Mapping[str, str]) -> bytes:
         """A binding and a value for each hole. `extras` fills those that are not parameters, and is XML already."""

@@ -1,6 +1,8 @@
 """Loads a WSDL through the revision's sources, and finds an operation in it."""
 
 import os
+import warnings
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ from orchestrator.actions.http.settings import SoapSettings
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.soap.downloads import local_copy
 from orchestrator.actions.soap.operation import Operation
-from orchestrator.actions.soap.simple_types import SimpleTypes
+from orchestrator.actions.soap.preparing import Declarations
+from orchestrator.actions.soap.structures import Structures
 from orchestrator.bundled import SCHEMAS
 from orchestrator.config.sources import beside
 from orchestrator.model.problems import Position, Problems, Refusal, hint
@@ -43,18 +46,18 @@ def standard_schema(url: str) -> bytes | None:
 class _Documents:
     """Stands in for zeep's transport."""
 
-    def __init__(self, root: str, scope: Scope, server: Server | None, types: SimpleTypes) -> None:
+    def __init__(self, root: str, scope: Scope, server: Server | None, declarations: Declarations) -> None:
         self._is_remote = is_whole(root)
         self._scope = scope
         self._server = server
-        self._types = types
+        self._declarations = declarations
         self._loaded: dict[str, bytes] = {}
 
     def load(self, url: str) -> bytes:
         if url not in self._loaded:
             if len(self._loaded) == _MOST_DOCUMENTS:
                 raise Refusal(f"it imports more than {_MOST_DOCUMENTS:,} documents")
-            self._loaded[url] = self._types.take_from(standard_schema(url) or self._read(url), url)
+            self._loaded[url] = self._declarations.prepare(standard_schema(url) or self._read(url), url)
         return self._loaded[url]
 
     def _read(self, url: str) -> bytes:
@@ -66,25 +69,51 @@ class _Documents:
         return Path(path).read_bytes() if Path(path).parent == SCHEMAS else self._scope.sources.file(path)
 
 
+@dataclass(frozen=True)
+class Port:
+    binding: Any
+    address: str = ""
+
+
+def _ports_of(document: Any) -> dict[tuple[str, str], Port]:
+    """By service and port. The address is never used, so a WSDL without a service offers its bindings instead."""
+    definitions = document._definitions.values()
+    for services in document.services.values(), [each for part in definitions for each in part.services.values()]:
+        if ports := {
+            (service.name, port.name): Port(port.binding, port.binding_options.get("address") or "")
+            for service in services
+            for port in service.ports.values()
+            if isinstance(port.binding, SoapBinding)
+        }:
+            return ports
+    bindings = (each for part in definitions for each in part.bindings.values() if isinstance(each, SoapBinding))
+    return {(each.port_name.localname, each.name.localname): Port(each) for each in bindings}
+
+
 class Wsdl:
     def __init__(self, location: str, scope: Scope, server: Server | None) -> None:
         self.name = location if is_whole(location) else os.path.basename(location)
-        self.types = SimpleTypes()
-        transport: Any = _Documents(location, scope, server, self.types)
+        self.declarations = Declarations()
+        transport: Any = _Documents(location, scope, server, self.declarations)
         url = location if is_whole(location) else Path(location).as_uri()
-        self.document = Document(url, transport, settings=Settings(force_https=False))
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            document = Document(url, transport, settings=Settings(force_https=False))
+        self.faults = [str(each.message) for each in caught]
+        """Why zeep left out a message or an operation."""
+        self.structures = Structures(document.types, self.declarations.abstract)
         self.operations: dict[tuple[str, str, str], Operation] = {}
-        self.ports = {
-            (service.name, port.name): port
-            for service in self.document.services.values()
-            for port in service.ports.values()
-            if isinstance(port.binding, SoapBinding)
-        }
-        self.offered = [(*key, name) for key, port in self.ports.items() for name in port.binding.all()]
+        self.ports = _ports_of(document)
+        # An operation without an input is one that the server starts.
+        self.offered = [
+            (*key, name) for key, port in self.ports.items() for name, each in port.binding.all().items() if each.input
+        ]
 
     def operation(self, key: tuple[str, str, str]) -> Operation:
         if key not in self.operations:
-            self.operations[key] = Operation(self.ports[key[:2]].binding.get(key[2]), self.document.types, self.types)
+            binding = self.ports[key[:2]].binding
+            if (binding.name.localname, key[2]) in self.declarations.with_attachments:
+                raise Refusal(f'operation "{key[2]}" takes a MIME attachment, and attachments cannot be sent')
+            self.operations[key] = Operation(binding.get(key[2]), self.structures, self.declarations)
         return self.operations[key]
 
 
@@ -112,13 +141,16 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
 def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, str, str] | None:
     """The service, the port and the operation."""
     keys = wsdl.offered
+    fault = f" (a part of the WSDL is faulty and was left out: {wsdl.faults[0]})" if wsdl.faults else ""
     if not keys:
-        problems.error(call.position("wsdl"), f"{wsdl.name} offers no SOAP operation; name the file with the <service>")
+        way_out = fault or "; name the file that has the SOAP <binding>"
+        problems.error(call.position("wsdl"), f"{wsdl.name} offers no SOAP operation over HTTP{way_out}")
         return None
     for column, setting in enumerate(("service", "port", "operation")):
         name, known = getattr(call, setting), dict.fromkeys(key[column] for key in keys)
         if name is not None and name not in known:
-            problems.error(call.position(setting), f'{setting} "{name}" is not in {wsdl.name}{hint(name, known)}')
+            text = f'{setting} "{name}" is not in {wsdl.name}{hint(name, known)}{fault}'
+            problems.error(call.position(setting), text)
             return None
         keys = [key for key in keys if name in (None, key[column])]
     if len(services := dict.fromkeys(key[0] for key in keys)) > 1:
@@ -129,4 +161,8 @@ def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, s
 
 def find_operation(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> Operation | None:
     key = find_key(wsdl, call, problems)
-    return wsdl.operation(key) if key else None
+    try:
+        return wsdl.operation(key) if key else None
+    except Refusal as refusal:
+        problems.error(call.position("operation"), str(refusal))
+        return None
