@@ -12,6 +12,7 @@ from zeep.xsd.types.collection import ListType
 
 from orchestrator.actions.paths import show_path
 from orchestrator.actions.scope import Scope
+from orchestrator.actions.soap.structures import child_for
 from orchestrator.actions.soap.wsdl import Wsdl, standard_schema
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
@@ -48,13 +49,13 @@ def loaded(path):
 
 
 class Filler:
-    """Walks our copy of the types and zeep's own side by side. `choose` picks among alternatives."""
+    """Walks zeep's own copy of the types, and finds ours by name. `choose` picks among alternatives."""
 
-    def __init__(self, wsdl, key, client, choose=lambda options: options[0], text=None):
+    def __init__(self, wsdl, client, choose=lambda options: options[0], text=None):
         self.parameters = []
         self.uses_nil = True
-        self._types = wsdl.types
-        self._arguments = wsdl.operation(key).arguments()
+        self._types = wsdl.declarations.simple_types
+        self._structures = wsdl.structures
         self._client = client
         self._choose = choose
         self._text = text
@@ -64,67 +65,64 @@ class Filler:
             return [], {}
         if isinstance(theirs.type, xsd.ComplexType):
             return [], self.children(ours.type, theirs.type, (), 0)
-        return [self.item(ours, theirs, (), 0)], {}
+        return [self.item(child_for(ours), theirs, (), 0)], {}
 
     def children(self, ours, theirs, path, depth):
-        values = {}
-        for (name, attribute), (_, other) in zip(
-            getattr(ours, "attributes", ()), getattr(theirs, "attributes", ()), strict=True
-        ):
+        content, values = self._structures.content_of(ours), {}
+        for name, attribute in theirs.attributes:
             if attribute.name and (attribute.required or self._choose([True, False])):
-                values[name] = self._simple(attribute.type, other.type, (*path, f"@{attribute.name}"))
-        if isinstance(ours, Indicator):
-            return self._group(ours, theirs, path, depth)
-        for (name, particle), (_, other) in zip(ours.elements_nested, theirs.elements_nested, strict=True):
-            is_named = isinstance(particle, xsd.Element) or particle.accepts_multiple
-            values |= self._particle(name if is_named else None, particle, other, path, depth)
+                label = f"@{attribute.name}"
+                values[name] = self._simple(content.attributes[label].type, attribute.type, (*path, label))
+        for name, particle in theirs.elements_nested:
+            if not isinstance(particle, xsd.Element):
+                name = name if particle.accepts_multiple else None
+                values |= self._particle(name, content.group, particle, path, depth)
+            elif isinstance(particle.type, xsd.ComplexType):
+                values[name] = particle.type()  # The base, where a type adds nothing to an empty one.
+            else:
+                values[name] = self._simple(content.text, particle.type, (*path, "#text"))
         return values
 
     def _group(self, ours, theirs, path, depth):
-        ours, theirs = (each.child if isinstance(each, Group) else each for each in (ours, theirs))
-        members = list(zip(ours.elements_nested, theirs.elements_nested, strict=True))
+        theirs = theirs.child if isinstance(theirs, Group) else theirs
+        members, is_choice = theirs.elements_nested, isinstance(theirs, xsd.Choice)
         values = {}
-        for (name, particle), (_, other) in [self._choose(members)] if isinstance(ours, xsd.Choice) else members:
-            values |= self._particle(name, particle, other, path, depth, is_chosen=isinstance(ours, xsd.Choice))
+        for name, particle in [self._choose(members)] if is_choice else members:
+            values |= self._particle(name, ours, particle, path, depth, is_chosen=is_choice)
         return values
 
-    def _particle(self, name, ours, theirs, path, depth, is_chosen=False):
+    def _particle(self, name, group, theirs, path, depth, is_chosen=False):
         if name is None:
-            return self._group(ours, theirs, path, depth)
-        if isinstance(ours, xsd.Any):
-            return {name: xsd.SkipValue} if ours.min_occurs else {}
-        is_needed = is_chosen or (ours.min_occurs and not getattr(ours, "nillable", False))
+            return self._group(group, theirs, path, depth)
+        if isinstance(theirs, xsd.Any):
+            return {name: xsd.SkipValue} if theirs.min_occurs else {}
+        is_nillable = getattr(theirs, "nillable", False)
+        is_needed = is_chosen or (theirs.min_occurs and not is_nillable)
         if not is_needed and (depth >= _DEPTH or not self._choose([True, False])):
             return {}
-        if (
-            self.uses_nil
-            and getattr(ours, "nillable", False)
-            and not ours.accepts_multiple
-            and self._choose([False, False, True])
-        ):
+        if self.uses_nil and is_nillable and not theirs.accepts_multiple and self._choose([False, False, True]):
             self.parameters.append((show_path((*path, name)), None))
             return {name: xsd.Nil}
-        return {name: self.element(ours, theirs, (*path, name), depth)}
+        return {name: self.element(group.children[name], theirs, (*path, name), depth)}
 
     def element(self, ours, theirs, path, depth):
-        if not ours.accepts_multiple:
+        if not theirs.accepts_multiple:
             return self.item(ours, theirs, path, depth)
-        count = max(ours.min_occurs, self._choose([2, 1]) if depth < 2 else 1)
+        count = max(theirs.min_occurs, self._choose([2, 1]) if depth < 2 else 1)
         return [self.item(ours, theirs, (*path, number), depth) for number in range(1, count + 1)]
 
     def item(self, ours, theirs, path, depth):
-        if isinstance(ours, Indicator):
-            return self.children(ours, theirs, path, depth + 1)
-        kind, other = (each.restrict if isinstance(each, xsd.Any) else each.type for each in (ours, theirs))
+        if isinstance(theirs, Indicator):
+            return self._group(ours.group, theirs, path, depth + 1)
+        kind, other = ours.kind, theirs.restrict if isinstance(theirs, xsd.Any) else theirs.type
         if not isinstance(other, xsd.ComplexType):
             return self._simple(kind, other, path)
         if other._array_type:
-            return other(self.element(kind.elements[0][1], other.elements[0][1], path, depth + 1))
+            return other(self.element(self._structures.content_of(kind).item, other.elements[0][1], path, depth + 1))
         before = len(self.parameters)
-        subtypes = (
-            [] if isinstance(ours, xsd.Any) else list(self._arguments.subtypes_of(kind))
-        )  # zeep takes none in arrays.
-        if len(subtypes) > 1 or (subtypes and str(kind.qname) in self._types.abstract):
+        # zeep takes no subtypes in arrays.
+        subtypes = [] if isinstance(theirs, xsd.Any) else self._structures.subtypes_of(kind)
+        if len(subtypes) > 1 or (subtypes and self._structures.is_abstract(kind)):
             kind = self._choose(subtypes[::-1])
             other = self._client.get_type(kind.qname)
             self.parameters.append((show_path((*path, "@xsi:type")), kind.qname.localname))
@@ -134,7 +132,6 @@ class Filler:
         return value
 
     def _simple(self, ours, theirs, path):
-        ours = getattr(ours, "original", ours)
         write = self._types.writer_for(ours)
         named = next((_BY_TYPE[base.__name__] for base in type(theirs).__mro__ if base.__name__ in _BY_TYPE), [])
         own = [self._text()] if self._text and write is str and isinstance(theirs, xsd.String) else []
