@@ -120,7 +120,7 @@ def load_request_schema(written: str, at: Position, scope: Scope) -> RequestSche
         try:
             return RequestSchema(path, scope.sources)
         except Exception as error:  # Two libraries read it, each with exceptions of its own.
-            return f"the schema {written} does not load: {str(error).strip().splitlines()[0]}"
+            return f"the schema {written} does not load: {(str(error).strip() or repr(error)).splitlines()[0]}"
 
     loaded = scope.once((RequestSchema, path), load)
     if isinstance(loaded, str):

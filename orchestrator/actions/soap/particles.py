@@ -59,6 +59,10 @@ class Layout:
     lacking: list[list[str]] = field(default_factory=list)
     """For each requirement that is not met, the names that would meet it."""
 
+    @property
+    def names(self) -> set[str]:
+        return {child.name for child in self.children}
+
 
 def lay_out(particle: Child | Group, given: Set[str]) -> Layout:
     """A given name that is missing from the result belongs to another branch of a choice."""
@@ -89,7 +93,7 @@ def _of_child(child: Child, given: Set[str]) -> Layout:
 
 def _of_choice(choice: Group, given: Set[str]) -> Layout:
     def rank(layout: Layout) -> tuple[int, int, int]:
-        return -sum(child.name in given for child in layout.children), len(layout.lacking), len(layout.children)
+        return -len(layout.names.intersection(given)), len(layout.lacking), len(layout.children)
 
     # An element's default, or nil, never chooses its branch.
     layouts = [

@@ -131,7 +131,7 @@ class Renderer:
 
     def _content(self, node: etree._Element, content: Content, tree: dict[str, Any], path: Path, name: str) -> None:
         children, given, meant = content.group.children, {}, set()
-        for written, subtree in tree.items():
+        for written, subtree in _gathered(tree, content).items():
             key = _key_for(written, content)
             if key is None:
                 meant.add(nearest(written, children) or "")
@@ -155,10 +155,11 @@ class Renderer:
         if NIL not in node.attrib:
             for names in layout.lacking:
                 self._require(names, path)
-        placed = {child.name for child in layout.children}
-        for key in (key for key in given if key in children and key not in placed):
-            rivals = ", ".join(each for each in given if each in children)
-            self._mistake(given[key], f"is one of several in {name} that exclude each other: {rivals}")
+        if not meant:
+            for key in sorted((given.keys() & children.keys()) - layout.names):
+                rivals = [each for each in children if each in given and _exclude(content.group, key, each)]
+                text = f"is one of several in {name} that exclude each other: {', '.join([*rivals, key])}"
+                self._mistake(given[key], text)
 
     def _attributes(self, node: etree._Element, content: Content, given: dict[str, Any], path: Path) -> None:
         for key, attribute in content.attributes.items():
@@ -218,6 +219,21 @@ def _key_for(written: str, content: Content) -> str | None:
     if written in (TEXT, _TEXT_OF_ZEEP):
         return TEXT
     return f"@{written}" if f"@{written}" in content.attributes else None
+
+
+def _gathered(tree: dict[str, Any], content: Content) -> dict[str, Any]:
+    """The members of a repeated group may be named without it, and then make its only occurrence."""
+    gathered = dict(tree)
+    for name, child in content.group.children.items():
+        if child.group and name not in tree:
+            members = [each for each in gathered if each in child.group.children and not _key_for(each, content)]
+            if members:
+                gathered[name] = {each: gathered.pop(each) for each in members}
+    return gathered
+
+
+def _exclude(group: Group, one: str, other: str) -> bool:
+    return not {one, other} <= lay_out(group, {one, other}).names
 
 
 def _element(parent: etree._Element, tag: str, kind: etree.QName | None) -> etree._Element:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from zeep import xsd
+from zeep.xsd.elements.indicators import Indicator
 from zeep.xsd.types.builtins import default_types
 
 from orchestrator.actions.soap.particles import Child, Group
@@ -107,8 +108,10 @@ def _content_of(kind: Any) -> Content:
             text = base.type if is_extension or not is_any_type(base.type) else None
         declared = (each for each in ancestor._attributes_unwrapped if each.name and each is not base)
         attributes |= {f"@{each.name}": each for each in declared}
+    if len(particles) == 1 and any(particles[0] is each._element for each in _ancestry(kind)):
+        particles = [_without_needless_group(particles[0])]
     try:
-        group = _Naming().group(_without_needless_group(particles), set())
+        group = _Naming().group(particles, set())
     except RecursionError:
         raise Refusal(f"a group in the WSDL's type {kind.name} contains itself; correct the WSDL") from None
     if (array := attributes.get("@arrayType")) and array.qname.text == _ARRAY_TYPE:
@@ -123,15 +126,13 @@ def _particles_of(top: Any) -> list[Any]:
     return list(top) if is_plain else [top]
 
 
-def _without_needless_group(particles: list[Any]) -> list[Any]:
+def _without_needless_group(top: Any) -> Any:
     """A type that only repeats a group of one element is a list of that element."""
-    match particles:
-        case [xsd.Sequence() | xsd.Choice() as group] if group.max_occurs != 1 and len(group) == 1:
-            if isinstance(only := group[0], xsd.Element):
-                least = group.min_occurs * (1 if isinstance(group, xsd.Choice) else only.min_occurs)
-                most = group.max_occurs if only.max_occurs == 1 else "unbounded"
-                return [only.clone(None, least, most)]
-    return particles
+    repeats_one = isinstance(top, xsd.Sequence | xsd.Choice) and top.max_occurs != 1 and len(top) == 1
+    if not repeats_one or not isinstance(only := top[0], xsd.Element):
+        return top
+    least = top.min_occurs * (1 if isinstance(top, xsd.Choice) else only.min_occurs)
+    return only.clone(None, least, top.max_occurs if only.max_occurs == 1 else "unbounded")
 
 
 def _array_item(declared: Group, item_type: Any) -> Child:
@@ -151,18 +152,19 @@ class _Naming:
         """`taken` has the names that can precede the group in a message, and gains the group's own."""
         unnamed, before, members = (f"_value_{number}" for number in count(1)), frozenset(taken), []
         for particle in particles:
-            if particle.max_occurs != 0:
+            if getattr(particle, "max_occurs", 1) != 0:
                 seen = set(before) if is_choice else taken
                 members.append(self._member(particle, seen, unnamed))
                 taken |= seen
         return Group(tuple(members), is_choice)
 
     def _member(self, particle: Any, taken: set[str], unnamed: Iterator[str]) -> Child | Group:
-        if isinstance(particle, xsd.Any):
+        # .NET's data sets refer to xs:schema itself, which is no element to zeep.
+        if not isinstance(particle, xsd.Element | Indicator):
             return Child(next(unnamed))
         if isinstance(particle, xsd.Element):
             return self._named(child_for(particle), taken)
-        inner = [particle.child] if isinstance(particle, xsd.Group) else particle
+        inner: Any = [particle.child] if isinstance(particle, xsd.Group) else particle
         is_choice = isinstance(particle, xsd.Choice)
         if particle.max_occurs == 1:
             return replace(self.group(inner, taken, is_choice=is_choice), is_optional=not particle.min_occurs)

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from zeep.exceptions import Error as ZeepError
 from zeep.settings import Settings
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
@@ -80,7 +81,7 @@ def _ports_of(document: Any) -> dict[tuple[str, str], Port]:
     definitions = document._definitions.values()
     for services in document.services.values(), [each for part in definitions for each in part.services.values()]:
         if ports := {
-            (service.name, port.name): Port(port.binding, port.binding_options.get("address") or "")
+            (service.name, port.name): Port(port.binding, (port.binding_options or {}).get("address") or "")
             for service in services
             for port in service.ports.values()
             if isinstance(port.binding, SoapBinding)
@@ -128,8 +129,10 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
     def load() -> Wsdl | str:
         try:
             return Wsdl(location, scope, server)
+        except (Refusal, ZeepError) as error:
+            return f"the WSDL does not load: {error}"
         except Exception as error:  # zeep meets a malformed description with exceptions of every kind.
-            return f"the WSDL does not load: {error or type(error).__name__}"
+            return f"the WSDL does not load: it is not valid WSDL 1.1 and XSD 1.0 ({type(error).__name__}: {error})"
 
     loaded = scope.once((Wsdl, location), load)
     if isinstance(loaded, str):
@@ -141,9 +144,9 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
 def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, str, str] | None:
     """The service, the port and the operation."""
     keys = wsdl.offered
-    fault = f" (a part of the WSDL is faulty and was left out: {wsdl.faults[0]})" if wsdl.faults else ""
+    fault = f" (faulty parts of it were left out, such as: {wsdl.faults[0]})" if wsdl.faults else ""
     if not keys:
-        way_out = fault or "; name the file that has the SOAP <binding>"
+        way_out = fault or "; name the file whose <binding> has operations with an <input>"
         problems.error(call.position("wsdl"), f"{wsdl.name} offers no SOAP operation over HTTP{way_out}")
         return None
     for column, setting in enumerate(("service", "port", "operation")):
