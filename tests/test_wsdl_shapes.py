@@ -276,6 +276,7 @@ def test_headers_keep_empty_branches_and_the_prefixes_of_their_types(local):
     ("types", "parameters", "said"),
     [
         (run(sequence(C, choice(ALL, A))), [("c", 1), ("all", ""), ("a", 1)], "exclude each other: all, a"),
+        (run(sequence(element("net", "t:Price")), PRICE), [("net/@unit", "EUR")], 'requires "net/#text"'),
         (run(choice(ALL, A)), [("all", "yes")], "all is always empty"),
         (run('<xs:attribute name="id"/>'), [("id", 1), ("@id", 2)], 'gives "@id" a second value'),
         (run(sequence(element("a", more='minOccurs="2" maxOccurs="3"'))), [("a", 1)], "gives 1 of the 2"),

@@ -146,6 +146,8 @@ class Renderer:
         self._attributes(node, content, given, path)
         if TEXT in given:
             node.text = self._text(content, given[TEXT], path, name)
+        elif content.text is not None and not self._types.allows_empty(content.text):
+            self._require([TEXT], path)
         layout = lay_out(content.group, given.keys() | meant)
         for child in layout.children:
             if child.name in given:

@@ -98,6 +98,13 @@ class SimpleTypes:
 
         return write
 
+    def allows_empty(self, zeep_type: Any) -> bool:
+        try:
+            self.writer_for(zeep_type)("")
+        except ValueError:
+            return False
+        return True
+
     def choices_of(self, zeep_type: Any) -> list[str]:
         return self._choices(_name_of(zeep_type))
 
