@@ -42,10 +42,14 @@ def print_runs(site: Site, found: Iterable["Run"], as_json: bool) -> None:
             print_json(made_whole(site.store, run), site.zone)
         return
     rows = [
-        (run.id, run.identifier, run.state, local(run.due_at, site.zone), run.origin, run.job_id, run.reason)
+        (run.id, run.identifier, run.state, local(run.due_at, site.zone), run.origin, run.job_id, _reason(run))
         for run in found
     ]
     print_table(("run", "identifier", "state", "due", "origin", "job", "reason"), rows, "No runs match.")
+
+
+def _reason(run: "Run") -> str | None:
+    return f"dismissed by {run.dismissed_by}: {run.reason}" if run.dismissed_by else run.reason
 
 
 @click.command()
@@ -88,6 +92,7 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
             "run": f"{run.id}, the {run.step} of {run.identifier}",
             "state": run.state,
             "reason": run.reason,
+            "dismissed by": run.dismissed_by,
             "origin": f"{run.origin}, by {run.user}" if run.user else run.origin,
             "ran as": run.account,
             "business date": run.business_date,

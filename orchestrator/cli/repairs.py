@@ -38,7 +38,9 @@ def _repair(
     if run_ids:
         done = repairs.apply_to_runs(site.store, site.catalog, actor(comment), repair, run_ids)
     else:
-        seen = repairs.matching(site.store, repair, run_filter(site, **chosen))
+        seen = repairs.matching(site.store, repair, wanted := run_filter(site, **chosen))
+        if dismissed := repairs.count_dismissed(site.store, repair, wanted):
+            click.echo(f"Leaving out {counted(dismissed, 'dismissed run')}; to retry one, give its number.", err=True)
         question = f"{repair.name.capitalize()} {counted(len(seen), 'run')}?"
         if seen and not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
             raise Refusal("Nothing was changed.")
@@ -54,7 +56,8 @@ def _repair(
 def retry(site: Site, /, **options: Any) -> None:
     """Give runs another attempt, under the live revision.
 
-    A filter takes failed runs, unless --state names others. Retrying an unknown run may start its job twice.
+    A filter takes failed runs, unless --state names others, and never a dismissed run.
+    Retrying an unknown run may start its job twice.
     """
     from orchestrator.operations.repairs import RETRY
 
@@ -93,7 +96,10 @@ def resolve(site: Site, /, state: str, **options: Any) -> None:
 @click.command()
 @_choosing_runs
 def dismiss(site: Site, /, **options: Any) -> None:
-    """Take failed runs off the console's list of what needs a person. They stay failed, and can still be retried."""
+    """Take failed runs off the console's list of what needs a person.
+
+    They stay failed, and only a retry by number takes them.
+    """
     from orchestrator.operations.repairs import DISMISS
 
     _repair(site, DISMISS, **options)

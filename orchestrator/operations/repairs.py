@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, func, select, update
 
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.model.outcomes import Outcome
@@ -76,16 +76,28 @@ def _conditions(store: Store, repair: Repair, chosen: RunFilter) -> list[ColumnE
         raise Refusal(f"{repair.name} applies to {_either(repair.states)} runs, not to {wrong[0]} ones")
     if chosen.identifier is not None:
         check_identifier(store, chosen.identifier)
-    is_unseen = chosen.is_unseen or repair is DISMISS
-    return replace(chosen, states=chosen.states or repair.usual_states, is_unseen=is_unseen).conditions()
+    return replace(chosen, states=chosen.states or repair.usual_states).conditions()
 
 
 def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
-    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile."""
-    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.family).where(*_conditions(store, repair, chosen))
+    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile.
+
+    A filter never takes a dismissed run: a person has dealt with it, perhaps by doing its work in another way.
+    """
+    conditions = _conditions(store, repair, replace(chosen, is_unseen=True))
+    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.family).where(*conditions)
     with store.read() as tx:
         barred = _barred(tx, repair, rows := tx.rows(query.order_by(runs.c.id)))
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
+
+
+def count_dismissed(store: Store, repair: Repair, chosen: RunFilter) -> int:
+    """How many runs a filtered retry leaves alone because they are dismissed."""
+    if repair is not RETRY:
+        return 0
+    query = select(func.count()).where(*_conditions(store, repair, chosen), runs.c.dismissed_by.is_not(None))
+    with store.read() as tx:
+        return int(tx.scalar(query))
 
 
 def check_state(store: Store, run_id: int, seen: str) -> None:
@@ -105,7 +117,7 @@ def apply_to_matching(
             if repair is CANCEL:
                 chosen = [run for run in standing if run.state in UNDER_WAY]
             else:
-                chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id]]
+                chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
             barred = _barred(tx, repair, chosen)
             done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
     return done

@@ -110,7 +110,7 @@ def get_run(call: Viewer, run_id: IdInPath) -> RunDetail:
 
 @router.post("/repairs/retry")
 def retry_runs(call: Operator, body: Selection) -> Repaired:
-    """Gives runs another attempt. A filter takes failed runs, unless `states` names others."""
+    """Gives runs another attempt. A filter takes failed runs, unless `states` names others, and no dismissed run."""
     return _repair(call, repairs.RETRY, body)
 
 
