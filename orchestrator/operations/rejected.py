@@ -8,11 +8,13 @@ from datetime import datetime
 from sqlalchemy import bindparam, select, update
 
 from orchestrator.broker.formats import read_message
-from orchestrator.model.messages import Firing, Message, TimerControl
+from orchestrator.model.message_text import body_for, text_of
+from orchestrator.model.messages import Firing, Message, TimerControl, apparent_type
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.corrections import check_correction, earlier_run_of, remember_original
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import admit_firings
 from orchestrator.rules.intake import current_firing
@@ -45,7 +47,7 @@ class Rejection:
 class WholeRejection(Rejection):
     body: str
     body_base64: str | None
-    """Only if the body is not UTF-8."""
+    """Only if the body's bytes are not that text in UTF-8."""
 
 
 _LISTED = select(*(rejections.c[each.name] for each in fields(Rejection)))
@@ -65,7 +67,7 @@ def open_rejections(store: Store, after: int = 0) -> Iterator[Rejection]:
 def whole_rejection(store: Store, number: int) -> WholeRejection:
     with store.read() as tx:
         row = _find(tx, number)
-    body = row.body.decode(errors="replace")
+    body = text_of(row.body) or row.body.decode(errors="replace")
     exact = None if body.encode() == row.body else base64.b64encode(row.body).decode()
     listed = {each.name: getattr(row, each.name) for each in fields(Rejection)}
     return WholeRejection(**listed, body=body, body_base64=exact)
@@ -76,14 +78,24 @@ def body_of(store: Store, number: int) -> bytes:
         return bytes(_find(tx, number).body)
 
 
+def correction_from(store: Store, number: int, text: str, content_type: str | None = None) -> Message:
+    """The text that a person has edited, in the encoding and with the line ends of the rejected message."""
+    return Message("", body_for(text, body_of(store, number)), content_type or apparent_type(text.encode()))
+
+
 def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int | str:
     """Returns its run, or what else became of it. If it still cannot be used it stays, and the reason is raised."""
     with catalog.writing(store) as (tx, revision):
         row = _find_open(tx, number)
-        message = message_in(row)
+        message = original = message_in(row)
         if correction:
-            message = message.but(body=correction.body, content_type=correction.content_type)
-        result = _admit(tx, revision, message, row.parent_id)
+            message = original.but(body=correction.body, content_type=correction.content_type)
+        earlier = earlier_run_of(tx, original)
+        if message.body != original.body:
+            check_correction(tx, revision, row, message, earlier)
+        result = earlier or _admit(tx, revision, message, row.parent_id)
+        if correction and isinstance(result, int) and not earlier:
+            remember_original(tx, revision, original, result)
         record(tx, actor, "replay", f"rejection {number}")
         if not isinstance(result, Refusal):
             kept_as = f"run {result}" if isinstance(result, int) else result
