@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from orchestrator.config.values import queue_name
+from orchestrator.model.message_text import body_for
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.operations import publishing, rejected
@@ -55,7 +56,7 @@ def publish_message(call: Operator, body: Outgoing) -> Published:
 
     def work(store: Store, _: Catalog, actor: Actor) -> Published:
         [message] = publishing.with_ids(
-            [Message(queue, body.body.encode(), body.content_type, body.message_id, traceparent=call.traceparent)]
+            [Message(queue, body_for(body.body), body.content_type, body.message_id, traceparent=call.traceparent)]
         )
         return Published(queue, message.message_id, publishing.publish_to_store(store, actor, [message]))
 
@@ -76,7 +77,9 @@ def get_rejection(call: Viewer, number: IdInPath) -> rejected.WholeRejection:
 @router.post("/rejections/{number}/replay")
 def replay_rejection(call: Operator, number: IdInPath, body: Correction | None = None) -> Settled:
     """Tries it again under the live revision. If it still cannot be used, it stays."""
-    correction = Message("", body.body.encode(), body.content_type) if body and body.body is not None else None
+    correction = None
+    if body and body.body is not None:
+        correction = rejected.correction_from(call.store, number, body.body, body.content_type)
     result = call.act(body, rejected.replay, number, correction)
     return Settled(number, result if isinstance(result, int) else None)
 
