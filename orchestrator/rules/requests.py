@@ -8,6 +8,7 @@ from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.model.values import Value
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.corrections import earlier_run_of
 from orchestrator.rules.incidents import about_run, report
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.rules.runs import NewRun, create_runs
@@ -65,10 +66,10 @@ def admit_requests(
 
 def _repeat(tx: Transaction, arrival: Arrival, run_id: int, *, is_same: bool) -> int | Refusal:
     message_id = arrival.message.message_id or ""
-    if not is_same:
+    if not (original := run_id if is_same else earlier_run_of(tx, arrival.message)):
         return Refusal(f"run {run_id} has the message_id {quoted(message_id)} with another body; replay it to run both")
-    tx.note("message.repeated", run=run_id, message_id=message_id)
-    return run_id
+    tx.note("message.repeated", run=original, message_id=message_id)
+    return original
 
 
 def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
