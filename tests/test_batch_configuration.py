@@ -38,7 +38,8 @@ def test_the_public_example_loads_without_a_warning(local, shared):
         (batch(cycle(job("A"))) + orchestration("RSP.Nightly", rest()), '"RSP.Nightly" is already used'),
         (batch("<callback/>", cycle(job("A"))), "url"),
         (
-            orchestration("NEEDY", rest(parameter("n", "Rows", "dynamic"))) + batch(cycle(job("A", starts="NEEDY"))),
+            orchestration("NEEDY", rest(parameter("n", "Rows", "dynamic")))
+            + batch(cycle(job("A", starts="NEEDY"), more=scheduler(scheduled_time="22:00"))),
             'needs the field "Rows", which no job that this one follows gives',
         ),
     ],

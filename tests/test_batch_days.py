@@ -116,7 +116,10 @@ def test_an_event_that_comes_while_a_repaired_day_is_still_open_counts_for_the_n
     floor.do("start")
     floor.fail("A")
     floor.do("skip", "A")
-    assert desk.json("batch", "event", "RSP", "FILE") == [{"business_date": "2027-01-05", "jobs": ["A"]}]
+    desk.move(hours=7)
+    assert desk.json("batch", "event", "RSP", "FILE") == [
+        {"business_date": "2027-01-05", "jobs": ["A"], "not_counted_for": None}
+    ]
     floor.do("close")
     assert "days ahead" in floor.refused("open", "--date", "2072-01-05")
     assert (floor.do("open"), floor.do("start")) == ([], ["A"])
@@ -171,19 +174,17 @@ def test_a_process_that_is_not_exclusive_runs_beside_nightly_and_past_its_day(de
     assert floor.at_work["Y"].context == {"business_date": "2027-01-04"}
 
 
-def test_edits_and_switches_apply_from_the_next_day_or_after_a_refresh(desk, floor):
-    parts = '<application name="RI"/>', cycle(job("A"), job("B", application="RI"), job("C", "A B"))
-    desk.deploy(WORK, batch(*parts))
-    floor.do("disable", "A")
-    floor.do("disable", "RI", "--application")
-    desk.deploy(WORK, batch(*parts, hourly(job("H"))))
+def test_an_edit_of_the_graph_applies_from_the_next_day_or_after_a_refresh(desk, floor):
+    nightly = cycle(job("A"), job("C", "A"))
+    desk.deploy(WORK, batch(nightly))
+    desk.deploy(WORK, batch(nightly, hourly(job("H"))))
     assert "applies from the next day" in floor.refused("start", "Hourly")
-    assert (floor.do("start"), floor.run_through()) == (["A", "B"], ["A", "B", "C"])
-    assert statuses(desk) == {"A": "Disabled", "B": "Disabled", "C": "Pending", "H": "Pending"}
+    assert (floor.do("start"), floor.run_through()) == (["A"], ["A", "C"])
+    assert statuses(desk) == {"A": "Pending", "C": "Pending", "H": "Pending"}
     floor.do("hold", "C")
-    floor.do("enable", "A")
+    desk.deploy(WORK, batch(cycle(job("B"), job("C", "B")), hourly(job("H"))))
     floor.do("refresh")
-    assert statuses(desk) == {"A": "Pending", "B": "Disabled", "C": "Hold", "H": "Pending"}
+    assert statuses(desk) == {"B": "Pending", "C": "Hold", "H": "Pending"}
 
 
 def test_a_cancelled_nightly_cycle_goes_on_from_where_it_was(desk, floor):

@@ -292,6 +292,7 @@ def test_an_event_is_kept_for_the_next_night_although_an_hourly_job_listens_too(
     floor.do("event", "FILE")
     floor.end("A")
     floor.fail("B")
+    desk.move(hours=7)
     for command in (["skip", "B"], ["event", "FILE"], ["close"], ["open"]):
         floor.do(*command)
     assert floor.do("start") == ["A"]

@@ -14,7 +14,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.operations import repairs
 from orchestrator.operations.audit import Actor
-from orchestrator.operations.batches import days, jobs, steering
+from orchestrator.operations.batches import events, jobs, steering
 from orchestrator.rules import rescue
 from orchestrator.rules.catalog import Catalog
 from tests.support.batches import WORK, batch, cycle, job, overview
@@ -124,7 +124,7 @@ class Night:
             elif each.status == "System Held" and each.name not in self.at_work:
                 self._resolve(each)
             elif "outside event" in each.reason:
-                days.tell_of_event(self.site.store, self.catalog, ACTOR, each.batch, "FILE")
+                events.tell_of_event(self.site.store, self.catalog, ACTOR, each.batch, "FILE")
         return any(each.status not in ("Completed", "Skipped", "Disabled") for each in found)
 
     def _resolve(self, held):

@@ -4,7 +4,7 @@ from datetime import date
 
 import click
 
-from orchestrator.cli.batches import batch_argument
+from orchestrator.cli.batches import batch_argument, open_day_option
 from orchestrator.cli.options import Site, acting, actor, date_option, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_table
 from orchestrator.model.batches import JobAction, JobStatus
@@ -89,13 +89,20 @@ def _through(names: list[str]) -> str:
 def _action(action: JobAction) -> click.Command:
     @batch_argument
     @click.argument("job_names", metavar="JOB...", nargs=-1, required=True)
+    @open_day_option
     @acting
     def act(
-        site: Site, name: str, job_names: tuple[str, ...], comment: str | None, as_json: bool, force: bool = False
+        site: Site,
+        name: str,
+        job_names: tuple[str, ...],
+        on: date | None,
+        comment: str | None,
+        as_json: bool,
+        force: bool = False,
     ) -> None:
         from orchestrator.operations.batches.steering import act_on_jobs
 
-        for job in act_on_jobs(site.store, site.catalog, actor(comment), name, job_names, action, force=force):
+        for job in act_on_jobs(site.store, site.catalog, actor(comment), name, job_names, action, force=force, on=on):
             if as_json:
                 print_json(job, site.zone)
             else:

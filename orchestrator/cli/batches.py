@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli.history import limit_option
+from orchestrator.cli.inputs import fields_from
 from orchestrator.cli.options import Command, Site, acting, actor, date_option, json_option, with_site
 from orchestrator.cli.output import (
     local,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.operations.batches.overview import Overview
 
 batch_argument = click.argument("name", metavar="BATCH")
+open_day_option = date_option("Refuse unless this is the open day.")
 
 
 @click.group()
@@ -95,7 +97,8 @@ def days(site: Site, name: str, limit: int, as_json: bool) -> None:
 @click.argument("cycle", required=False)
 @click.argument("flow", required=False)
 @click.option("--parameters", metavar="KEY=VALUE,...", help="Such as `callerId=ops,jobParams.LOAD=-f Y`.")
-@date_option("Refuse unless this is the open day.")
+@click.option("--field", "assignments", metavar="FIELD=VALUE", multiple=True, help="A field for its jobs. Repeatable.")
+@open_day_option
 @click.option("--wait", is_flag=True, help="Wait for its end, or exit 1 once it cannot go on without a repair.")
 @acting
 def start(
@@ -104,6 +107,7 @@ def start(
     cycle: str | None,
     flow: str | None,
     parameters: str | None,
+    assignments: tuple[str, ...],
     on: date | None,
     wait: bool,
     comment: str | None,
@@ -113,7 +117,7 @@ def start(
     from orchestrator.operations.batches.cycles import cycle_request, start_cycle
     from orchestrator.rules.batches.asks import Ask
 
-    ask = Ask(flow, parameters, on.isoformat() if on else None)
+    ask = Ask(flow, parameters, on.isoformat() if on else None, fields_from(assignments))
     request_id = start_cycle(site.store, site.catalog, actor(comment), name, cycle, ask)
     site.warn_if_idle()
     pause = 0.05
@@ -131,26 +135,31 @@ def _goes_on(request: "CycleRequest") -> bool:
 @batch.command()
 @batch_argument
 @click.argument("event_name", metavar="EVENT")
+@date_option("The business date that it is for. It then counts for no other.")
 @acting
-def event(site: Site, name: str, event_name: str, comment: str | None, as_json: bool) -> None:
+def event(site: Site, name: str, event_name: str, on: date | None, comment: str | None, as_json: bool) -> None:
     """Say that an outside event, a job's `external`, has happened."""
-    from orchestrator.operations.batches.days import tell_of_event
+    from orchestrator.operations.batches.events import tell_of_event
 
-    told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name)
+    told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name, on=on)
     said = f"told {', '.join(told.jobs)}" if told.jobs else "it was known already"
     report(as_json, vars(told), f"It counts for {told.business_date}; {said}.")
+    if told.not_counted_for:
+        way_out = f"if it is a new one, give --date {told.not_counted_for}"
+        click.echo(f"warning: it was taken as a repeat for the last night; {way_out}", err=True)
 
 
 @batch.command()
 @batch_argument
 @click.option("--force", is_flag=True, help="Give up what is left of the nightly cycle, and kill its jobs.")
+@open_day_option
 @acting
-def close(site: Site, name: str, force: bool, comment: str | None, as_json: bool) -> None:
+def close(site: Site, name: str, force: bool, on: date | None, comment: str | None, as_json: bool) -> None:
     """Close the scheduler day."""
     from orchestrator.operations.batches.days import close_day
 
-    on = close_day(site.store, site.catalog, actor(comment), name, force=force)
-    report(as_json, {"batch": name, "business_date": on}, f"{on} is closed; `batch open {name}` opens the next day.")
+    day = close_day(site.store, site.catalog, actor(comment), name, force=force, on=on)
+    report(as_json, {"batch": name, "business_date": day}, f"{day} is closed; `batch open {name}` opens the next day.")
 
 
 @batch.command("open")
@@ -169,11 +178,11 @@ def open_next(site: Site, name: str, on: date | None, comment: str | None, as_js
 @batch_argument
 @acting
 def refresh(site: Site, name: str, comment: str | None, as_json: bool) -> None:
-    """Apply edits, `enable` and `disable` today, to the flows that have not begun."""
+    """Apply edits today, to the flows that have not begun."""
     from orchestrator.operations.batches.days import refresh_day
 
-    on = refresh_day(site.store, site.catalog, actor(comment), name)
-    report(as_json, {"batch": name, "business_date": on}, f"The flows of {on} that have not begun are up to date.")
+    done = refresh_day(site.store, site.catalog, actor(comment), name)
+    report(as_json, {"batch": name} | vars(done), f"{done.in_words()}.")
 
 
 @batch.command()
@@ -189,7 +198,9 @@ def adhoc(site: Site, name: str, mode: str, comment: str | None, as_json: bool) 
 
 
 def _switching(verb: str) -> Command:
-    @batch.command(verb, help=f"{verb.capitalize()} a job or an application, from the next day.")
+    @batch.command(
+        verb, help=f"{verb.capitalize()} a job or an application. It applies at once to jobs that have not begun."
+    )
     @batch_argument
     @click.argument("subject", metavar="NAME")
     @click.option("--application", is_flag=True, help="NAME is that of an application.")
@@ -199,9 +210,9 @@ def _switching(verb: str) -> Command:
         from orchestrator.rules.batches.switches import Switch
 
         what = Switch.APPLICATION if application else Switch.JOB
-        set_enabled(site.store, site.catalog, actor(comment), name, what, subject, verb == "enable")
-        text = f"The {what} {subject} is {verb}d from the next day, or after `batch refresh {name}`."
-        report(as_json, {"batch": name, what: subject, "enabled": verb == "enable"}, text)
+        done = set_enabled(site.store, site.catalog, actor(comment), name, what, subject, is_on := verb == "enable")
+        values = {"batch": name, what: subject, "enabled": is_on} | vars(done)
+        report(as_json, values, f"{done.in_words(f'The {what} {subject}', is_on)}.")
 
     return switch
 

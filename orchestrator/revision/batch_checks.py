@@ -1,15 +1,15 @@
 """Checks that a batch's jobs can start, and that nothing in it waits for ever."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 
 from orchestrator.actions.paths import show_path
 from orchestrator.model.batches import CycleKind
 from orchestrator.model.problems import Problems, hint
-from orchestrator.revision.batch_plans import BatchPlan, FlowPlan, JobPlan
+from orchestrator.revision.batch_fields import fields_read_in
+from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, JobPlan
 from orchestrator.revision.chains import a_loop, warn_if_untracked
-from orchestrator.revision.revision import Compiled, Revision
+from orchestrator.revision.revision import Revision
 
 _MOST_LOOPS = 10
 _MOST_SHOWN = 12
@@ -21,8 +21,7 @@ def check_batches(revision: Revision, problems: Problems) -> None:
         _check_names(batch, revision, problems)
         _check_then(batch, problems)
         for cycle in batch.cycles.values():
-            for flow in cycle.flows.values():
-                _check_fields(flow, jobs, revision, problems)
+            _check_fields(cycle, revision, problems)
     waits, starts = _graphs(revision)
     _report_loops(waits, jobs, "these jobs wait for each other, so none could start", " after ", problems)
     _report_loops(starts, jobs, "these would start each other without end", " starts ", problems)
@@ -59,31 +58,21 @@ def _check_then(batch: BatchPlan, problems: Problems) -> None:
             problems.error(job.settings.at, f"{path} runs only in ad hoc mode, {way_out}")
 
 
-def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revision, problems: Problems) -> None:
-    def compiled_for(job: JobPlan) -> Compiled | None:
-        return revision.orchestrations.get(job.settings.starts)
-
-    for job in flow.jobs:
-        compiled = compiled_for(job)
-        reads = compiled.fields_of_request if compiled else []
-        before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]
-        outputs = {each.settings.name: found.output_names for each in before if (found := compiled_for(each))}
-        given = Counter(name for names in outputs.values() for name in names)
-        for binding in reads:
-            path = binding.field
-            if not path or path[0] in ("JobName", "Identifier"):
-                continue
-            lack = f'"{job.settings.starts}" needs the field "{show_path(path)}"'
-            if path[0] == "Arguments":
-                if job.settings.arguments is None and not binding.has_default:
-                    problems.warn(job.settings.at, f"{lack}, so this job fails unless its request has jobParams")
-                continue
-            givers = given[str(path[0])]
-            if givers > 1:
-                giver = next(name for name, names in outputs.items() if path[0] in names)
-                problems.error(job.settings.at, f"{lack}, which several jobs before it give; read {giver}/{path[0]}")
-            elif not (givers or outputs.get(str(path[0])) or binding.has_default):
-                problems.error(job.settings.at, f"{lack}, which no job that this one follows gives as an <output>")
+def _check_fields(cycle: CyclePlan, revision: Revision, problems: Problems) -> None:
+    for read in fields_read_in(revision, list(cycle.flows.values())):
+        job = read.job.settings
+        lack = f'"{job.starts}" needs the field "{show_path(read.binding.field or ())}"'
+        if read.name == "Arguments":
+            if job.arguments is None and not read.binding.has_default:
+                problems.warn(job.at, f"{lack}, so this job fails unless its request has jobParams")
+        elif read.givers[1:]:
+            problems.error(job.at, f"{lack}, which several jobs before it give; read {read.givers[0]}/{read.name}")
+        elif read.is_required_of_request:
+            lack += ", which no job that this one follows gives as an <output>"
+            if cycle.settings.scheduler:
+                problems.error(job.at, f"{lack}, and the cycle's scheduler gives no fields")
+            else:
+                problems.warn(job.at, f"{lack}, so each request for the cycle must give it")
 
 
 def _graphs(revision: Revision) -> tuple[dict[str, list[str]], dict[str, list[str]]]:

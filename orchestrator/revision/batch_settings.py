@@ -27,7 +27,7 @@ class CallbackMode(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchJob(Element):
-    """One job of a flow. Its run has the fields `JobName`, `Arguments`, and the outputs of the jobs that it follows."""
+    """One job of a flow. Its fields are `JobName`, `Arguments`, its predecessors' outputs, and its request's fields."""
 
     name: str = attribute(NAME, "Unique in its flow.")
     starts: str = attribute(NAME, "The orchestration that does the work, as for a Request.")

@@ -215,6 +215,12 @@ class Board:
         return f"{what}; its scheduler next fires at {in_words(timer.plan)}" if timer and timer.is_active else what
 
 
+def check_date(business_date: str, expected: date | None) -> None:
+    """The day may have turned since a person looked, or since a call was first sent."""
+    if expected and expected.isoformat() != business_date:
+        raise Refusal(f"that was meant for {expected}, and the day is now {business_date}; nothing was changed")
+
+
 def one_path(name: str, paths: Sequence[str], where: str) -> str:
     found = paths_named(name, paths)
     if not found:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
+from orchestrator.actions.paths import show_path
 from orchestrator.model.batches import CycleKind, JobStatus
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State, Step
@@ -11,10 +12,12 @@ from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.board import Board
 from orchestrator.operations.batches.overview import Progress, progress_of
 from orchestrator.operations.history import Viewer
+from orchestrator.operations.schedules import FormField
+from orchestrator.revision.batch_fields import fields_read_in
 from orchestrator.revision.batch_plans import CyclePlan
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
-from orchestrator.rules.batches.asks import Ask
+from orchestrator.rules.batches.asks import OWN_FIELDS, Ask
 from orchestrator.rules.batches.executions import EXECUTIONS
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
@@ -67,9 +70,20 @@ def ask_for_cycle(
     return run.id
 
 
+def job_fields(revision: Revision, cycle: CyclePlan) -> list[FormField]:
+    """What a request may give to the cycle's jobs. Which are required depends on the flow that it names."""
+    reads = (each for each in fields_read_in(revision, list(cycle.flows.values())) if not each.givers)
+    defaults = {
+        show_path(each.binding.field or ()): each.binding.sample
+        for each in reads
+        if each.name not in (*OWN_FIELDS, "Arguments")
+    }
+    return [FormField(name, False, default) for name, default in defaults.items()]
+
+
 def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -> CycleRequest:
     with store.read() as tx:
-        plan = catalog.live(tx).find_batch(batch)
+        plan = catalog.live(tx).batches.get(batch)
         run = tx.first(STANDING.add_columns(runs.c.fields).where(runs.c.id == request_id, runs.c.step == Step.CYCLE))
         if run is None or not run.identifier.startswith(f"{batch}."):
             raise NotFound(f"{batch} has no request {request_id}")
@@ -82,7 +96,7 @@ def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -
         ask = Ask.from_json(run.fields)
     except Refusal:
         ask = Ask()  # The run's reason says what is wrong with its fields.
-    known = plan.cycles.get(cycle)
+    known = plan.cycles.get(cycle) if plan else None
     return CycleRequest(
         run.id,
         batch,

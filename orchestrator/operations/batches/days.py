@@ -1,21 +1,19 @@
-"""Closing, opening and refreshing the scheduler day, and telling it of outside events."""
+"""Closing, opening and refreshing the scheduler day."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from sqlalchemy import select
-
 from orchestrator.model.batches import CycleKind, Phase
-from orchestrator.model.problems import NotFound, Refusal, hint, quoted
+from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
-from orchestrator.operations.batches.board import Board
+from orchestrator.operations.batches.board import Board, check_date
+from orchestrator.operations.batches.overview import latest_date
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches import days
-from orchestrator.rules.batches.cycles import ready_for_use
+from orchestrator.rules.batches.enabling import apply_switches
 from orchestrator.rules.batches.executions import (
-    CHANGE_JOBS,
-    EARLY,
-    jobs_in,
+    edited_flows,
+    flow_path,
     latest_executions,
     load_executions,
     with_jobs_at_work,
@@ -25,19 +23,25 @@ from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
 from orchestrator.store.database import Store
-from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
 
 _FURTHEST_AHEAD = timedelta(days=31)
 
 
 @dataclass(frozen=True)
-class Told:
+class Refreshed:
     business_date: str
-    """The day that it counts for."""
-    jobs: list[str]
-    """Those that were waiting for it, which are none if it was known already."""
+    applied: list[str]
+    """The flows that have changed, as `CYCLE/FLOW`."""
+    not_applied: list[str]
+    """Those that are edited, but stay as they are because they have begun."""
+
+    def in_words(self) -> str:
+        on, left = self.business_date, ", ".join(self.not_applied)
+        if not self.applied and not left:
+            return f"Nothing was changed: {on} already matches the configuration"
+        said = f"Applied to {', '.join(self.applied)} of {on}" if self.applied else "Nothing was changed"
+        return f"{said}; the edits of {left} wait for the next day, since work has begun" if left else said
 
 
 def close_day(
@@ -47,8 +51,7 @@ def close_day(
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         day = _open_day(tx, batch)
-        if on and on.isoformat() != day.business_date:
-            raise Refusal(f"the open day is {day.business_date}, and no longer {on}")
+        check_date(day.business_date, on)
         nightly = [each for each in latest_executions(tx, day) if each.kind == CycleKind.NIGHTLY]
         if not force and any(each.phase != Phase.COMPLETED for each in nightly):
             lack = f"the nightly cycle of {day.business_date} has not completed"
@@ -85,43 +88,26 @@ def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_
         return on.isoformat()
 
 
-def refresh_day(store: Store, catalog: Catalog, actor: Actor, batch: str) -> str:
-    """Loads the flows that have not begun again, with the edits and switches that would apply from the next day."""
+def refresh_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, on: date | None = None) -> Refreshed:
+    """Loads the flows that have not begun again, with the edits that would apply from the next day."""
     with catalog.writing(store) as (tx, revision):
+        advance(tx, revision)
         day = _open_day(tx, revision.find_batch(batch).name)
-        consider(tx, revision, load_executions(tx, revision, day, None))
+        check_date(day.business_date, on)
+        switched = {flow_path(job) for job in apply_switches(tx, revision, batch, day)}
+        if edited := edited_flows(tx, revision, day):
+            consider(tx, revision, load_executions(tx, revision, day, None))
+        left = edited and edited_flows(tx, revision, day)
         record(tx, actor, "refresh", f"batch {batch}, {day.business_date}")
         advance(tx, revision)
-        return str(day.business_date)
+        applied, not_applied = (
+            sorted(path.partition("/")[2] for path in each) for each in (switched | edited - left, left)
+        )
+        return Refreshed(day.business_date, applied, not_applied)
 
 
-def tell_of_event(store: Store, catalog: Catalog, actor: Actor, batch: str, event: str) -> Told:
-    """One that comes when its nightly flow is through, but the next day is not open yet, is kept for that day."""
-    with catalog.writing(store) as (tx, revision):
-        advance(tx, revision)
-        day = Board(tx).day(batch)
-        executions = {each.id: each for each in Board(tx).executions(batch)}
-        query = select(batch_jobs.c.execution_id, batch_jobs.c.events).where(batch_jobs.c.events.is_not(None))
-        listeners = tx.rows_among(query.where(among(batch_jobs.c.execution_id)), executions)
-        concerned = {each.execution_id for each in listeners if event in each.events}
-        if not concerned:
-            known = dict.fromkeys(name for each in listeners for name in each.events)
-            raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
-        early = {
-            each
-            for each in concerned
-            if executions[each].kind == CycleKind.NIGHTLY and executions[each].phase == Phase.COMPLETED
-        }
-        on = days.day_after(day).isoformat() if early == concerned else _open_day(tx, batch).business_date
-        told = []
-        for job in jobs_in(tx, [ready_for_use(tx, revision, executions[each]).id for each in concerned]):
-            mark = EARLY + event if job.execution_id in early else event
-            if event in (job.events or ()) and mark not in (job.arrived or ()):
-                tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), mark])
-                told.append(job)
-        consider(tx, revision, [job.id for job in told])
-        record(tx, actor, "event", f"batch {batch}, {on}, event {event}")
-        return Told(on, [job.name for job in told])
+def check_day(store: Store, batch: str, seen: date | None) -> None:
+    check_date(latest_date(store, batch), seen)
 
 
 def _open_day(tx: Transaction, batch: str) -> Row:

@@ -12,11 +12,13 @@ from orchestrator.operations.batches.board import Board
 from orchestrator.operations.history import Viewer
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.days import latest_day_of
 from orchestrator.rules.batches.nights import missed_night
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, switches_of, throttles
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
-from orchestrator.store.tables import batch_days
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import batch_days, batch_executions
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -30,6 +32,7 @@ class Progress(StrEnum):
 
 
 _TO_REPAIR = {JobStatus.FAILED, JobStatus.SYSTEM_HELD}
+_RUNNING_BATCHES = select(batch_executions.c.batch).where(batch_executions.c.phase == fixed(Phase.RUNNING)).distinct()
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,6 @@ class Flow:
 class Application:
     name: str
     enabled: bool
-    """From the next day."""
     throttle: int | None
 
 
@@ -82,14 +84,23 @@ class Overview:
     waiting: list[Waiting]
     applications: list[Application]
     disabled_jobs: list[str]
-    """From the next day."""
 
 
 def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date | None = None) -> list[Overview]:
+    """A batch that is removed from the file is listed for as long as a flow of it is running."""
     with store.read() as tx:
         revision = catalog.live(tx)
-        batches = revision.batches.values() if name is None else [revision.find_batch(name)]
-        return [overview_of(tx, revision, batch, on) for batch in batches]
+        if name is None:
+            names = list(dict.fromkeys([*revision.batches, *sorted(row.batch for row in tx.rows(_RUNNING_BATCHES))]))
+        else:
+            names = [name if latest_day_of(tx, name) else revision.find_batch(name).name]
+        return [overview_of(tx, revision, each, on) for each in names]
+
+
+def latest_date(store: Store, batch: str) -> str:
+    """That of the open day, or else of the day that was closed last."""
+    with store.read() as tx:
+        return str(Board(tx).day(batch).business_date)
 
 
 def days_of(store: Store, batch: str, limit: int, before: date | None = None) -> list[Day]:
@@ -99,13 +110,15 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
         return [Day(*row[1:]) for row in tx.rows(query.limit(limit or None))]
 
 
-def overview_of(tx: Transaction, revision: Revision, batch: BatchPlan, on: date | None = None) -> Overview:
-    board, viewer, name = Board(tx), Viewer(tx), batch.name
+def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
+    board, viewer, batch = Board(tx), Viewer(tx), revision.batches.get(name)
     day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
     counts = {each.id: Counter[JobStatus]() for each in executions}
     for job in board.jobs(list(counts)):
         counts[job.execution_id][board.status(job)] += 1
     flows = [_flow(each, counts[each.id]) for each in executions]
+    if batch is None:
+        return Overview(name, day.business_date, day, False, _about_removal(flows), flows, [], [], [])
     settings = configured(batch) | {key: row.value for key, row in switches_of(tx, name).items()}
     limits = throttles(tx)
     waiting = [(cycle, run) for cycle in batch.cycles for run in ([] if on else board.waiting_requests(name, cycle))]
@@ -148,6 +161,14 @@ def _about_lag(tx: Transaction, revision: Revision, batch: BatchPlan, flows: lis
     is_idle = all(flow.status is Progress.LOADED for flow in flows if flow.kind is CycleKind.NIGHTLY)
     missed = missed_night(tx, revision.orchestrations[batch.nightly.identifier]) if batch.nightly and is_idle else None
     return f"the night of {missed} is past, so the batch is behind; start it to catch up" if missed else None
+
+
+def _about_removal(flows: list[Flow]) -> str:
+    running = {flow.request_id for flow in flows if flow.status in (Progress.RUNNING, Progress.ERROR)}
+    if not running:
+        return "it is removed from the configuration; put it back to run it again"
+    requests = ", ".join(sorted(f"run {each}" for each in running))
+    return f"it is removed from the configuration, but its jobs go on; let them end, or cancel {requests}"
 
 
 def _advice(day: Day, flows: list[Flow]) -> str | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from orchestrator.model.batches import JobAction, JobStatus, Phase
-from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.model.runs import UNDER_WAY
 from orchestrator.operations.audit import Actor, record
-from orchestrator.operations.batches.board import Board
+from orchestrator.operations.batches.board import Board, check_date
 from orchestrator.operations.batches.jobs import Explanation, explanation_of
 from orchestrator.operations.repairs import RETRY
 from orchestrator.revision.revision import Revision
@@ -16,16 +16,15 @@ from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.cycles import ready_for_use
-from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, JOBS, is_over_for_now, path_of, subject_of
-from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by, take_back_passes
+from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, is_over_for_now, subject_of
+from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by
 from orchestrator.rules.batches.launching import launch
+from orchestrator.rules.batches.reopening import Reopening, withdraw
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.endings import end_runs
 from orchestrator.rules.families import members_in
 from orchestrator.rules.reach import why_out_of_reach
 from orchestrator.store.database import Store
-from orchestrator.store.tables import batch_executions, batch_jobs
 from orchestrator.store.transaction import Row, Transaction
 
 ACTIONS_ON: dict[JobStatus, tuple[JobAction, ...]] = {
@@ -49,12 +48,16 @@ def act_on_jobs(
     action: JobAction,
     *,
     force: bool = False,
+    on: date | None = None,
 ) -> list[Explanation]:
-    """All of them or none. Returns each as it then stands."""
+    """All of them or none. Returns each as it then stands. With `on`, they must be of that business date."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         board = Board(tx)
-        done = _in_their_next_passes(tx, revision, board, board.find(batch, names), action)
+        found = board.find(batch, names)
+        for job in found:
+            check_date(job.business_date, on)
+        done = _in_their_next_passes(tx, revision, board, found, action)
         for job in done:
             if action is JobAction.RELEASE_SKIP:
                 job = (board := Board(tx)).job(job.execution_id, job.id)  # Each changes what the next will find.
@@ -65,13 +68,6 @@ def act_on_jobs(
         advance(tx, revision)
         board = Board(tx)
         return [explanation_of(tx, board, board.job(job.execution_id, job.id)) for job in done]
-
-
-def check_day(store: Store, batch: str, name: str, seen: str) -> None:
-    """A page may have been left open while the day turned."""
-    with store.read() as tx:
-        if (on := Board(tx).find(batch, [name])[0].business_date) != seen:
-            raise Refusal(f"that was the job of {seen}, and the day is now {on}; look at it again")
 
 
 def _in_their_next_passes(
@@ -123,26 +119,24 @@ class _Steering:
 
     def _withdraw_own(self, why: str) -> None:
         family = self.board.family(self.job)
-        if not self._withdraw(self.job, why) and family and family.is_unsent:
+        if family and family.can_be_withdrawn:
+            withdraw(self.tx, self.revision, [(self.job, family)], f"{self.actor} {why} {self.job.name}")
+        elif family and family.is_unsent:
             cause = f"run {family.run.id} is queued to finish what an earlier attempt may have committed in part"
             raise Refusal(f"{self.job.name} cannot be {why}: {cause}; cancel that run, and the job is Failed")
-
-    def _withdraw(self, job: Row, why: str) -> bool:
-        """A run that is only queued is cancelled, and the job gets another when it is due again."""
-        family = self.board.family(job)
-        if not family or not family.can_be_withdrawn:
-            return False
-        outcome = Outcome(State.CANCELLED, f"withdrawn while it was queued: {self.actor} {why} {self.job.name}")
-        end_runs(self.tx, self.revision, [(family.run, outcome)])
-        self.tx.change_among(CHANGE_JOBS, [job.id], run_id=None)
-        return True
 
     def _retry(self, status: JobStatus) -> None:
         if status is JobStatus.SYSTEM_HELD and not self.force:
             raise Refusal(f"{self.job.name} may have run: {self.board.reason(self.job)}, or retry it by force")
         if not (members := members_in(self.tx, [self.job.run_id], RETRY.states)):
             raise Refusal(f"{self.job.name} has no run to retry: {self.board.reason(self.job)}")
-        retry_runs(self.tx, self.revision, members, str(self.actor))
+        # Naming the job names its own run, but none of those that its run has started.
+        if not (wanted := [run for run in members if run.id == self.job.run_id or not run.dismissed_by]):
+            dismissed = f"run {members[0].id} was dismissed by {members[0].dismissed_by}"
+            raise Refusal(
+                f"{self.job.name} was not retried: {dismissed}; `retry` that run by its number, or skip the job"
+            )
+        retry_runs(self.tx, self.revision, wanted, str(self.actor))
 
     def _run(self) -> None:
         job, tx = self.job, self.tx
@@ -164,26 +158,11 @@ class _Steering:
 
     def _release_skip(self) -> None:
         """It is refused once anything has gone ahead on the strength of the skip, which would then be out of order."""
-        passed = {self.job.id: self.job} if self.job.passed_at else {}
-        waiting, dependants = list(passed.values()), {}
-        while waiting:
-            job = waiting.pop()
-            if job.then and job.announced_at:
-                raise Refusal(f"the skip cannot be released: {job.name} has started {job.then[0]}")
-            for follower in (self.board.job(job.execution_id, job.execution_id + each) for each in job.followers):
-                dependants[follower.id] = follower
-                if follower.passed_at and follower.id not in passed:
-                    passed[follower.id] = follower
-                    waiting += [] if follower.run_id else [follower]
-        dependants |= {job.id: job for job in self._outside_dependants({path_of(job) for job in passed.values()})}
-        for job in dependants.values():
-            if job.run_id and not self._withdraw(job, "released the skip of"):
-                raise Refusal(f"the skip cannot be released: {self.board.name_from(self.job, job)} has gone ahead")
-        take_back_passes(self.tx, list(passed.values()))
+        reopening = Reopening(self.tx, [self.job])
+        if why := reopening.too_late.get(self.job.id):
+            raise Refusal(f"the skip cannot be released: {why}")
+        affected = reopening.put_back(
+            self.revision, [self.job.id], f"{self.actor} released the skip of {self.job.name}"
+        )
         self._change(skipped_by=None)
-        consider(self.tx, self.revision, [job.id for job in dependants.values() if job.run_id])
-
-    def _outside_dependants(self, paths: set[str]) -> list[Row]:
-        has_started = batch_jobs.c.run_id.is_not(None), batch_jobs.c.needs.is_not(None)
-        found = self.tx.rows(JOBS.where(batch_executions.c.business_date == self.job.business_date, *has_started))
-        return [self.board.job(job.execution_id, job.id) for job in found if paths.intersection(job.needs)]
+        consider(self.tx, self.revision, set(affected) - {self.job.id})

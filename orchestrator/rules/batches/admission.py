@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from sqlalchemy import select
-
 from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.model.fields import Fields
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal, hint, nearest, quoted
+from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State
-from orchestrator.revision.revision import Compiled
+from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.days import open_day_of
 from orchestrator.rules.batches.executions import (
@@ -19,11 +18,9 @@ from orchestrator.rules.batches.executions import (
     running_executions,
     with_jobs_at_work,
 )
-from orchestrator.rules.batches.launching import ARGUMENTS_OF
 from orchestrator.rules.batches.nights import latest_date_for
+from orchestrator.rules.batches.request_checks import check_fields, check_parameters
 from orchestrator.rules.batches.switches import adhoc_mode_by
-from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -31,6 +28,7 @@ from orchestrator.store.transaction import Row, Transaction
 class Admitted:
     executions: list[Row]
     parameters: dict[str, str]
+    fields: Fields
 
 
 class Doorway:
@@ -55,26 +53,32 @@ class Doorway:
     def _adhoc_mode_by(self) -> str | None:
         return adhoc_mode_by(self._tx, self._batch)
 
-    def judge(self, run: Row, compiled: Compiled) -> Admitted | Outcome:
+    def judge(self, run: Row, revision: Revision) -> Admitted | Outcome:
         try:
-            return self._judge(run, compiled, Ask.from_json(run.fields))
+            return self._judge(run, revision, Ask.from_json(run.fields))
         except Refusal as refusal:
             return Outcome(State.FAILED, f"not started: {refusal}", is_final=True)
 
-    def _judge(self, run: Row, compiled: Compiled, ask: Ask) -> Admitted | Outcome:
+    def _judge(self, run: Row, revision: Revision, ask: Ask) -> Admitted | Outcome:
+        compiled = revision.orchestrations[run.identifier]
         assert compiled.cycle
         # These stand for a coming day, so they wait for it. A second request by a person is more likely a slip.
         is_patient = run.origin == Origin.TIMED or (run.origin == Origin.GENERATED and ask.business_date is not None)
         is_nightly = compiled.cycle.kind is CycleKind.NIGHTLY
+        was_accepted = bool(run.reason)
         if not self.day:
-            return _not_now(f"{self._batch} has no open day; `orchestrator batch open` opens the next", is_patient)
+            is_for_any_day = was_accepted and not is_nightly and not ask.business_date
+            lack = f"{self._batch} has no open day; `orchestrator batch open` opens the next"
+            return _not_now(lack, is_patient or is_for_any_day)
         on = self.day.business_date
         if is_nightly and (latest := ask.business_date or latest_date_for(self._tx, run, compiled, on)) and on > latest:
             return Outcome(State.SKIPPED, f"not started: it was meant for {latest}, and the open day is already {on}")
         if ask.business_date not in (None, on) and (is_nightly or not is_patient):
             return _not_now(f"it is for {ask.business_date}, and the open day of {self._batch} is {on}", is_patient)
         wanted = self._wanted(run, compiled.cycle.name, ask, is_nightly)
-        parameters = self._checked(ask.pairs())
+        check_parameters(self._tx, parameters := ask.pairs(), wanted)
+        if not was_accepted or (is_patient and ask.fields):
+            check_fields(self._tx, revision, compiled.cycle, ask, wanted, is_typed=run.origin == Origin.ONLINE)
         for each in wanted:
             self.check_mode(each)
         if is_nightly:
@@ -85,8 +89,15 @@ class Doorway:
             wanted = loaded
             self._asked_for |= dict.fromkeys((each.id for each in loaded), run.id)
         if why := next(filter(None, map(self.why_held_up, wanted)), None):
+            if ask.business_date and not (is_nightly or is_patient or was_accepted) and self._is_night_coming:
+                way_out = "the day may turn before it can begin, so ask without a date to have it wait"
+                raise Refusal(f"it is for {on}, but {why}; {way_out}")
             return Outcome(State.QUEUED, f"waiting: {why}")
-        return Admitted(wanted, parameters)
+        return Admitted(wanted, parameters, ask.fields)
+
+    @property
+    def _is_night_coming(self) -> bool:
+        return bool(self._asked_for) or any(each.kind == CycleKind.NIGHTLY for each in self.under_way)
 
     def _wanted(self, run: Row, cycle: str, ask: Ask, is_nightly: bool) -> list[Row]:
         # The nightly cycle is known by its kind: were a rename to wait for the next day, that would never come.
@@ -100,18 +111,6 @@ class Doorway:
         if len(wanted) > 1 and wanted[0].kind == CycleKind.ADHOC and run.origin not in (Origin.TIMED, Origin.GENERATED):
             raise Refusal(f"say which process of {cycle} to start{hint('', flows)}")
         return wanted
-
-    def _checked(self, parameters: dict[str, str]) -> dict[str, str]:
-        """A misspelt job would silently run with its usual arguments."""
-        for key in parameters:
-            if nearest(f"{key.partition('.')[0]}.", [ARGUMENTS_OF]) and "." in key and key not in self._argument_keys:
-                raise Refusal(f"{quoted(key)} names no job of {self._batch}{hint(key, self._argument_keys)}")
-        return parameters
-
-    @cached_property
-    def _argument_keys(self) -> set[str]:
-        query = select(batch_jobs.c.name).where(among(batch_jobs.c.execution_id))
-        return {ARGUMENTS_OF + row.name for row in self._tx.rows_among(query, [each.id for each in self.latest])}
 
     def check_mode(self, execution: Row) -> None:
         command = f"`orchestrator batch adhoc {self._batch}"

@@ -9,7 +9,7 @@ from orchestrator.revision.batch_orchestrations import CALLBACK_FIELDS
 from orchestrator.revision.batch_settings import CallbackMode
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.batches.executions import CHANGE_JOBS
+from orchestrator.rules.batches.executions import CHANGE_JOBS, parameters_of
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.transaction import Row, Transaction
 
@@ -40,7 +40,7 @@ def _callback(tx: Transaction, revision: Revision, job: Row, status: str) -> lis
     mode = batch.settings.callback.mode if batch and batch.settings.callback else CallbackMode.NONE
     if not batch or not (mode is CallbackMode.ALL or (mode is CallbackMode.FAILED and status.endswith("ERROR"))):
         return []
-    parameters = job.parameters or {}
+    parameters = parameters_of(tx, [job])[job.execution_id]
     values = (
         parameters.get("callerId"),
         parameters.get("correlationId"),

@@ -1,12 +1,12 @@
 """What the run of a cycle asks for, as its fields say it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.config.values import DATE
-from orchestrator.model.fields import as_text, from_json, to_json
-from orchestrator.model.problems import Refusal, nearest, quoted
+from orchestrator.model.fields import Fields, as_text, from_json, to_json
+from orchestrator.model.problems import Refusal, quoted
 
-_FIELDS = ("Flow", "Parameters", "BusinessDate")
+OWN_FIELDS = ("Flow", "Parameters", "BusinessDate")
 
 
 @dataclass(frozen=True)
@@ -16,24 +16,25 @@ class Ask:
     parameters: str | None = None
     """As `key=value,key=value`."""
     business_date: str | None = None
+    fields: Fields = field(default_factory=dict)
+    """All the others, which go to the jobs."""
 
     @classmethod
     def from_json(cls, fields_json: str) -> "Ask":
-        fields = as_text(from_json(fields_json))
-        for name, value in fields.items():
-            if name not in _FIELDS and (meant := nearest(name, _FIELDS)):
-                raise Refusal(f'a cycle has no field {quoted(name)}; did you mean "{meant}"?')
-            if name in _FIELDS and not isinstance(value, str | None):
-                raise Refusal(f"the field {name} must be one text")
-        flow, parameters, day = (fields.get(name) or None for name in _FIELDS)
+        fields = from_json(fields_json)
+        own = {name: as_text(fields.pop(name, None)) for name in OWN_FIELDS}
+        for name in (name for name, value in own.items() if not isinstance(value, str | None)):
+            raise Refusal(f"the field {name} must be one text")
+        flow, parameters, day = (value or None for value in own.values())
         try:
-            return cls(flow and flow.strip(), parameters, day and DATE.parse(day).isoformat())
+            return cls(flow and flow.strip(), parameters, day and DATE.parse(day).isoformat(), fields)
         except ValueError as error:
             raise Refusal(f"BusinessDate {quoted(str(day))} {error}") from None
 
     def as_json(self) -> str:
         values = self.flow, self.parameters, self.business_date
-        return to_json({name: value for name, value in zip(_FIELDS, values, strict=True) if value}).decode()
+        own = {name: value for name, value in zip(OWN_FIELDS, values, strict=True) if value}
+        return to_json(self.fields | own).decode()
 
     def pairs(self) -> dict[str, str]:
         """A comma belongs to a value unless a key follows it, as in `jobParams.LOAD=-s 1,2 -d a=b,callerId=ops`."""

@@ -1,6 +1,7 @@
 """Begins the cycles that have been asked for, and ends those whose jobs are all over."""
 
 import logging
+from typing import Any
 
 from sqlalchemy import bindparam, select, update
 
@@ -11,11 +12,13 @@ from orchestrator.revision.revision import CYCLES, Revision
 from orchestrator.rules.batches.admission import Admitted, Doorway
 from orchestrator.rules.batches.announcing import announce_ends
 from orchestrator.rules.batches.days import close_day, day_after, open_day, open_day_of
+from orchestrator.rules.batches.enabling import apply_switches_to
 from orchestrator.rules.batches.executions import (
     CHANGE_EXECUTIONS,
     EXECUTIONS,
     IS_THROUGH,
     JOBS,
+    REQUEST_FIELDS,
     is_over_for_now,
     latest_executions,
     load_again,
@@ -55,7 +58,7 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
         if pass_closed_days(tx, revision, run, compiled):
             doorways.pop(batch, None)
         doorways[batch] = doorways.get(batch) or Doorway(tx, batch)
-        verdict = doorways[batch].judge(run, compiled)
+        verdict = doorways[batch].judge(run, revision)
         if isinstance(verdict, Admitted):
             _begin(tx, revision, run, verdict)
             del doorways[batch]
@@ -71,6 +74,7 @@ def ready_for_use(tx: Transaction, revision: Revision, execution: Row) -> Row:
     """Itself or, if it is over and its flow may run again, the next pass through that flow."""
     if is_over_for_now(execution):
         execution, firsts = load_again(tx, execution)
+        apply_switches_to(tx, revision, execution.batch, [execution])
         consider(tx, revision, firsts)
     return execution
 
@@ -80,8 +84,11 @@ def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) ->
     ids, on = [each.id for each in begun], begun[0].business_date
     request = {"request_id": run.id, "is_timed": run.origin == Origin.TIMED, "requested_by": run.user}
     for each in begun:
-        # A nightly flow that goes on after a cancellation keeps the arguments that it was given.
-        values = request | {"parameters": (each.parameters or {}) | admitted.parameters, "due_at": run.due_at}
+        # A nightly flow that goes on after a cancellation keeps the arguments and fields that it was given.
+        parameters: dict[str, Any] = (each.parameters or {}) | admitted.parameters
+        if admitted.fields:
+            parameters[REQUEST_FIELDS] = parameters.get(REQUEST_FIELDS, {}) | admitted.fields
+        values = request | {"parameters": parameters, "due_at": run.due_at}
         tx.change_among(CHANGE_EXECUTIONS, [each.id], phase=Phase.RUNNING, started_at=tx.now, **values)
     reason = f"under way for {on}; `orchestrator batch jobs {begun[0].batch}` shows its jobs"
     attempt = {"attempts": run.attempts + 1, "started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None}

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, exists, insert, select, update
 from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.enabling import apply_switches
 from orchestrator.rules.batches.executions import (
     HAS_RUNS,
     jobs_in,
@@ -56,12 +57,14 @@ def open_day(
 ) -> None:
     """A day that has been open before comes back as it was left, but for the flows that had not begun."""
     before, on = latest_day_of(tx, batch), business_date.isoformat()
-    if day_of(tx, batch, on):
+    if was_open := day_of(tx, batch, on):
         tx.change(update(days).filter_by(batch=batch, business_date=on), closed_at=None, closed_by=None)
     else:
         tx.change(insert(days), batch=batch, business_date=on, opened_at=tx.now, opened_by=by, had_failure=False)
     day = tx.rows(_OPEN, name=batch)[0]
     consider(tx, revision, load_executions(tx, revision, day, before, is_passed_over))
+    if was_open:
+        apply_switches(tx, revision, batch, day)
     tx.note("batch.day_opened", batch=batch, business_date=on, by=by)
 
 
@@ -70,9 +73,12 @@ def close_day(tx: Transaction, day: Row, by: str) -> None:
     tx.note("batch.day_closed", batch=day.batch, business_date=day.business_date, by=by)
 
 
-def open_first_days(tx: Transaction, revision: Revision) -> None:
+def follow_edited_batches(tx: Transaction, revision: Revision) -> None:
+    """Opens the first day of a new batch. In the others, an edit of `enabled` applies at once."""
     for name, batch in revision.batches.items():
-        if not latest_day_of(tx, name):
+        if latest_day_of(tx, name):
+            apply_switches(tx, revision, name, open_day_of(tx, name))
+        else:
             first = batch.settings.first_day or tx.now.astimezone(batch.zone).date()
             open_day(tx, revision, name, max([first, *_days_of_its_likes(tx, revision, batch)]), "its deployment")
 

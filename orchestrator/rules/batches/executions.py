@@ -1,16 +1,15 @@
 """An execution is one pass through a flow. Its jobs are copied from the revision when its day opens."""
 
 from collections.abc import Collection, Sequence
-from datetime import date
 from typing import Any
 
 from sqlalchemy import bindparam, delete, exists, func, insert, select, update
 
-from orchestrator.config.values import WEEKDAY_NAMES
 from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.model.fields import to_json
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.switches import Key, Switch, switches_of
+from orchestrator.rules.batches.switches import Switches, is_switched_off
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import batch_executions as executions
@@ -19,15 +18,19 @@ from orchestrator.store.transaction import Row, Transaction
 
 EARLY = "for the next day: "
 """Before an event that came once its nightly flow had completed."""
+ARGUMENTS_OF = "jobParams."
+REQUEST_FIELDS = "request fields"
+"""Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
 _MARKS = ("held_by", "skipped_by", "arrived")
 _PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
+_SETTINGS = ("name", "application", "starts", "arguments", "skip_on_error", "after", "needs", "events", "then")
 _OF_FLOW = ("batch", "business_date", "cycle", "flow", "kind", "is_exclusive", "serves_nightly")
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
-JOBS = select(jobs, *(column for column in executions.c if column.name != "id")).join(
+JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
     executions, executions.c.id == jobs.c.execution_id
 )
-"""The rows that the rules take as jobs."""
+"""The rows that the rules take as jobs. A request's fields may be large, so `parameters_of` reads them once."""
 CHANGE_JOBS = update(jobs).where(among(jobs.c.id))
 CHANGE_EXECUTIONS = update(executions).where(among(executions.c.id))
 _OF_DAY = executions.c.batch == bindparam("of_batch"), executions.c.business_date == bindparam("of_date")
@@ -46,6 +49,7 @@ _COMPLETE_IF_RUN_BY_HAND = CHANGE_EXECUTIONS.where(HAS_RUNS, IS_THROUGH).values(
 _OPEN_JOBS = select(jobs.c.id, jobs.c.execution_id, jobs.c.run_id).where(
     among(jobs.c.execution_id), jobs.c.passed_at.is_(None), jobs.c.run_id.is_not(None)
 )
+_PARAMETERS = select(executions.c.id, executions.c.parameters).where(among(executions.c.id))
 
 
 def signal_of(business_date: str, path: str) -> str:
@@ -88,6 +92,11 @@ def jobs_in(tx: Transaction, execution_ids: Collection[int]) -> list[Row]:
     return tx.rows_among(JOBS.where(among(jobs.c.execution_id)).order_by(jobs.c.id), execution_ids)
 
 
+def parameters_of(tx: Transaction, chosen: Sequence[Row]) -> dict[int, dict[str, Any]]:
+    """What the requests for these jobs gave, by execution."""
+    return {row.id: row.parameters or {} for row in tx.rows_among(_PARAMETERS, {job.execution_id for job in chosen})}
+
+
 def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
     """A job may be at work though its flow is not: it was run alone, or is being cancelled."""
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in chosen])
@@ -102,7 +111,7 @@ def load_executions(
     """Loads each flow of the day that has not begun, by this revision. Returns the jobs that follow no other.
 
     Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run,
-    or to all flows if it is only passed over.
+    or to all flows if it is only passed over. In those flows a hold outlasts any number of passes.
     """
     batch = revision.batches[day.batch]
     latest = latest_executions(tx, day)
@@ -117,20 +126,29 @@ def load_executions(
         for job in jobs_in(tx, [each.id for each in earlier if each.phase == Phase.COMPLETED and not _repeats(each)])
         if (early := [name.removeprefix(EARLY) for name in job.arrived or () if name.startswith(EARLY)])
     }
+    resting = [each.id for each in (*earlier, *latest) if _repeats(each) and each.phase != Phase.RUNNING]
+    marks |= {path_of(job): {"held_by": job.held_by} for job in jobs_in(tx, resting)}
     for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)]):
         marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
     remove_executions(tx, [each.id for each in fresh])
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
-    nightly = batch.nightly.flows.values() if batch.nightly else ()
-    served = {path.rpartition("/")[0] for flow in nightly for job in flow.jobs for path in job.needs}
     loader = _Loader(tx, revision, batch, day.business_date, marks)
     return [
         job_id
         for cycle in batch.cycles.values()
         for flow in cycle.flows.values()
         if flow.path not in begun and not (has_night_begun and cycle is batch.nightly)
-        for job_id in loader.load(cycle, flow, flow.path in served)
+        for job_id in loader.load(cycle, flow)
     ]
+
+
+def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:
+    """The paths of the flows that the revision adds to the day, removes from it, or would load differently."""
+    batch, latest = revision.batches[day.batch], {flow_path(each): each for each in latest_executions(tx, day)}
+    loader = _Loader(tx, revision, batch, day.business_date, {})
+    planned = {flow.path: (cycle, flow) for cycle in batch.cycles.values() for flow in cycle.flows.values()}
+    kept = {path for path in planned.keys() & latest.keys() if loader.is_loaded_as(latest[path], *planned[path])}
+    return (planned.keys() | latest.keys()) - kept
 
 
 def _repeats(execution: Row) -> bool:
@@ -161,19 +179,39 @@ class _Loader:
         self._batch = batch
         self._date = business_date
         self._marks = marks
-        self._switches = switches_of(tx, batch.name)
+        self._switches = Switches(tx, batch)
+        nightly = batch.nightly.flows.values() if batch.nightly else ()
+        self._served = {path.rpartition("/")[0] for flow in nightly for job in flow.jobs for path in job.needs}
 
-    def load(self, cycle: CyclePlan, flow: FlowPlan, serves_nightly: bool) -> list[int]:
+    def load(self, cycle: CyclePlan, flow: FlowPlan) -> list[int]:
         followers: list[list[int]] = [[] for _ in flow.jobs]
         for position, job in enumerate(flow.jobs):
             for earlier in job.after:
                 followers[earlier].append(position)
-        about = cycle.batch, self._date, cycle.name, flow.name, cycle.kind, flow.is_exclusive, serves_nightly
         rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
-        return _insert(self._tx, dict(zip(_OF_FLOW, about, strict=True)), rows)
+        return _insert(self._tx, self._about(cycle, flow), rows)
+
+    def is_loaded_as(self, execution: Row, cycle: CyclePlan, flow: FlowPlan) -> bool:
+        def settings(row: dict[str, Any]) -> bytes:
+            return to_json([row[name] for name in _SETTINGS])
+
+        def has_same_days(*reasons: str | None) -> bool:
+            return any(map(is_switched_off, reasons)) or len(set(reasons)) == 1
+
+        loaded, planned = jobs_in(self._tx, [execution.id]), list(map(self._row, flow.jobs))
+        return (
+            all(getattr(execution, name) == value for name, value in self._about(cycle, flow).items())
+            and [settings(job._asdict()) for job in loaded] == list(map(settings, planned))
+            and all(has_same_days(job.disabled, row["disabled"]) for job, row in zip(loaded, planned, strict=True))
+        )
+
+    def _about(self, cycle: CyclePlan, flow: FlowPlan) -> dict[str, Any]:
+        serves_nightly = flow.path in self._served
+        values = cycle.batch, self._date, cycle.name, flow.name, cycle.kind, flow.is_exclusive, serves_nightly
+        return dict(zip(_OF_FLOW, values, strict=True))
 
     def _row(self, job: JobPlan) -> dict[str, Any]:
-        settings, marked, disabled = job.settings, self._marks.get(job.path), self._why_disabled(job)
+        settings, marked = job.settings, self._marks.get(job.path, {})
         return {
             "name": settings.name,
             "signal": signal_of(self._date, job.path),
@@ -182,26 +220,12 @@ class _Loader:
             "step": self._revision.orchestrations[settings.starts].step_of_request,
             "arguments": settings.arguments,
             "skip_on_error": settings.skip_on_error,
-            "disabled": disabled,
+            "disabled": self._switches.why_disabled(job, self._date),
             "after": job.after,
             "needs": job.needs or None,
             "events": settings.external or None,
             "then": job.then or None,
-        } | {name: marked.get(name) if marked and not disabled else None for name in _MARKS}
-
-    def _why_disabled(self, job: JobPlan) -> str | None:
-        settings = job.settings
-        subjects: list[tuple[str, Key, bool]] = [("", (Switch.JOB, job.path), settings.enabled)]
-        if name := settings.application:
-            is_enabled = self._batch.applications[name].enabled
-            subjects.append((f"its application {name} is ", (Switch.APPLICATION, name), is_enabled))
-        for what, key, is_enabled in subjects:
-            switch = self._switches.get(key)
-            if not (switch.value if switch else is_enabled):
-                return f"{what}disabled {f'by {switch.set_by}' if switch else 'in the configuration'}"
-        if settings.days and date.fromisoformat(self._date).weekday() not in settings.days:
-            return f"it runs only on {', '.join(WEEKDAY_NAMES[day].capitalize() for day in settings.days)}"
-        return None
+        } | {name: marked.get(name) for name in _MARKS}
 
 
 def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any]]) -> list[int]:

@@ -55,7 +55,7 @@ def consider(tx: Transaction, revision: Revision, job_ids: Collection[int]) -> N
     while found := sorted(tx.rows_among(_UNBLOCKED, job_ids), key=lambda job: job.id):
         launch(tx, revision, _with_needs_met(tx, [job for job in found if _is_due(job)]))
         # A person who skips a job waives what it needs from other flows. The calendar does not.
-        disabled = _with_needs_met(tx, [job for job in found if job.disabled])
+        disabled = _with_needs_met(tx, [job for job in found if job.disabled and not job.skipped_by])
         job_ids = _pass(tx, revision, [job for job in found if job.succeeded_at or job.skipped_by] + disabled)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sqlalchemy import bindparam, select, update
 
@@ -9,13 +10,12 @@ from orchestrator.model.batches import Phase, pool_of
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.runs import Origin, Step
 from orchestrator.revision.revision import Compiled, Revision
-from orchestrator.rules.batches.executions import signal_of
+from orchestrator.rules.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, parameters_of, signal_of
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
 
-ARGUMENTS_OF = "jobParams."
 _OUTPUTS = (
     select(jobs.c.id, jobs.c.signal, jobs.c.name, jobs.c.outputs)
     .where(jobs.c.outputs.is_not(None), jobs.c.succeeded_at.is_not(None))
@@ -28,7 +28,7 @@ _LINK = update(jobs).where(jobs.c.id == bindparam("job"))
 
 def launch(tx: Transaction, revision: Revision, chosen: Sequence[Row], user: str | None = None) -> None:
     """`user` is a person who starts them by hand."""
-    outputs = _outputs_before(tx, chosen)
+    outputs, parameters = _outputs_before(tx, chosen), parameters_of(tx, chosen)
     new = []
     for job in chosen:
         identifier = revision.renamed.get(job.starts, job.starts)
@@ -37,7 +37,9 @@ def launch(tx: Transaction, revision: Revision, chosen: Sequence[Row], user: str
         run = NewRun(tx.next_run_id(), identifier, step, Origin.SCHEDULED, tx.now, user=user or job.requested_by)
         if job.phase == Phase.RUNNING:
             run.parent_id, run.due_at = job.request_id, job.due_at
-        run.fields = to_json(_passed_on(outputs[job.id], compiled) | _own_fields(job)).decode()
+        given = parameters[job.execution_id]
+        fields = given.get(REQUEST_FIELDS, {}) | _passed_on(outputs[job.id], compiled) | _own_fields(job, given)
+        run.fields = to_json(fields).decode()
         run.context = {"business_date": job.business_date}
         run.family, run.pool = run.id, job.application and pool_of(job.batch, job.application)
         new.append(run)
@@ -45,8 +47,8 @@ def launch(tx: Transaction, revision: Revision, chosen: Sequence[Row], user: str
     tx.change_each(_LINK, [{"job": job.id, "run_id": run.id} for job, run in zip(chosen, new, strict=True)])
 
 
-def _own_fields(job: Row) -> Fields:
-    arguments = (job.parameters or {}).get(ARGUMENTS_OF + job.name, job.arguments)
+def _own_fields(job: Row, parameters: Mapping[str, Any]) -> Fields:
+    arguments = parameters.get(ARGUMENTS_OF + job.name, job.arguments)
     return {"JobName": job.name} | ({} if arguments is None else {"Arguments": arguments})
 
 

@@ -1,11 +1,14 @@
 """What people set over a batch's configuration. A later edit of the same setting in the file wins."""
 
+from collections import Counter
+from datetime import date
 from enum import StrEnum
 
 from sqlalchemy import bindparam, delete, insert, select
 
+from orchestrator.config.values import WEEKDAY_NAMES
 from orchestrator.model.batches import pool_of
-from orchestrator.revision.batch_plans import BatchPlan
+from orchestrator.revision.batch_plans import BatchPlan, JobPlan
 from orchestrator.revision.revision import Revision
 from orchestrator.store.tables import batch_switches, revisions
 from orchestrator.store.transaction import Row, Transaction
@@ -20,6 +23,7 @@ class Switch(StrEnum):
 
 Key = tuple[Switch, str]
 ADHOC_MODE: Key = Switch.ADHOC_MODE, ""
+_ONLY_ON = "it runs only on "
 _ALL = select(batch_switches)
 _CONFIGURED = select(revisions.c.throttles).where(revisions.c.id == bindparam("live"))
 _THROTTLES = _ALL.where(batch_switches.c.switch == Switch.THROTTLE)
@@ -36,6 +40,55 @@ def configured(batch: BatchPlan) -> dict[Key, int]:
 
 def switches_of(tx: Transaction, batch: str) -> dict[Key, Row]:
     return {(Switch(row.switch), row.subject): row for row in tx.rows(_ALL.where(batch_switches.c.batch == batch))}
+
+
+class Switches:
+    """Says why a batch's jobs are Disabled, by its switches and its file."""
+
+    def __init__(self, tx: Transaction, batch: BatchPlan) -> None:
+        self._set = switches_of(tx, batch.name)
+        self._configured = configured(batch)
+        self._by_path = {job.path: job for job in batch.jobs()}
+        counts = Counter(job.settings.name for job in batch.jobs())
+        self._by_name = {job.settings.name: job for job in batch.jobs() if counts[job.settings.name] == 1}
+
+    def why_disabled(self, job: JobPlan, business_date: str) -> str | None:
+        return self._why_off(job.path, job.settings.application) or _why_not_on(job, business_date)
+
+    def why_disabled_now(self, path: str, job: Row) -> str | None:
+        """For a job that a day has loaded. An edit of its `days` waits for the next day."""
+        planned = self.plan_of(path, job)
+        if planned is None:
+            return job.disabled or self._why_off(path, job.application)
+        if job.disabled and not is_switched_off(job.disabled):
+            return str(job.disabled)
+        why = self._why_off(planned.path, job.application, planned.settings.application)
+        return why or (_why_not_on(planned, job.business_date) if job.disabled else None)
+
+    def plan_of(self, path: str, job: Row) -> JobPlan | None:
+        """An edit may have renamed its flow since the day was loaded."""
+        return self._by_path.get(path) or self._by_name.get(job.name)
+
+    def _why_off(self, path: str, *applications: str | None) -> str | None:
+        subjects: dict[Key, str] = {(Switch.JOB, path): ""}
+        subjects |= {(Switch.APPLICATION, name): f"its application {name} is " for name in applications if name}
+        for key, what in subjects.items():
+            switch = self._set.get(key)
+            if not (switch.value if switch else self._configured.get(key, True)):
+                return f"{what}disabled {f'by {switch.set_by}' if switch else 'in the configuration'}"
+        return None
+
+
+def _why_not_on(job: JobPlan, business_date: str) -> str | None:
+    days = job.settings.days
+    if days and date.fromisoformat(business_date).weekday() not in days:
+        return _ONLY_ON + ", ".join(WEEKDAY_NAMES[day].capitalize() for day in days)
+    return None
+
+
+def is_switched_off(why_disabled: str | None) -> bool:
+    """Whether a job is Disabled by a switch or the file's `enabled`, and not by its `days`."""
+    return bool(why_disabled and not why_disabled.startswith(_ONLY_ON))
 
 
 def adhoc_mode_by(tx: Transaction, batch: str) -> str | None:

@@ -1,17 +1,18 @@
 """Batch schedules."""
 
+from dataclasses import dataclass
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import Field
 
 from orchestrator.model.batches import LARGEST_THROTTLE, JobAction, JobStatus
-from orchestrator.operations.batches import cycles, days, jobs, overview, steering, switching
+from orchestrator.operations.batches import cycles, days, events, jobs, overview, steering, switching
 from orchestrator.operations.batches.overview import Overview
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.switches import Switch
-from orchestrator.web.api.calls import Admin, Operator, Viewer, router_for
+from orchestrator.web.api.calls import Admin, Call, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
     WHOLE,
     Commented,
@@ -29,13 +30,23 @@ from orchestrator.web.api.shapes import (
 router = router_for("batches", "/batches")
 OnDay = Annotated[Day | None, Query(alias="date", description="An earlier business date.")]
 Where = Annotated[Name | None, Query(description="A cycle, a flow, or `CYCLE/FLOW`, if several have such a job.")]
+OpenDay = Annotated[Day | None, Field(description="It is refused unless this is the open day.")]
 
 
 class CycleStart(Commented):
     cycle: Annotated[Name | None, Field(description="By default the nightly one.")] = None
     flow: Annotated[Name | None, Field(description="A flow or a process. By default all of the cycle's.")] = None
     parameters: Annotated[str | None, Field(description="As `callerId=ops,jobParams.LOAD=-f Y`.")] = None
-    business_date: Annotated[Day | None, Field(description="It is refused unless this is the open day.")] = None
+    business_date: OpenDay = None
+    fields: Annotated[dict[str, Any] | None, Field(description="Each of its jobs gets them.")] = None
+
+
+class DayChange(Forcible):
+    business_date: OpenDay = None
+
+
+class OutsideEvent(Commented):
+    business_date: Annotated[Day | None, Field(description="With it, the event counts for no other date.")] = None
 
 
 class Opening(Commented):
@@ -51,6 +62,16 @@ class Throttling(Commented):
         Annotated[int, Field(ge=0, le=LARGEST_THROTTLE), WHOLE] | None,
         Field(description="0 for no limit, and null for that of the configuration."),
     ]
+
+
+@dataclass(frozen=True)
+class RefreshedBatch(days.Refreshed, Overview):
+    pass
+
+
+@dataclass(frozen=True)
+class SwitchedBatch(switching.Switched, Overview):
+    pass
 
 
 def _path(job: str, flow: str | None) -> str:
@@ -95,17 +116,18 @@ def explain_job(call: Viewer, batch: str, job: str, flow: Where = None, on: OnDa
 
 @router.post("/{batch}/jobs/{job}/actions/{action}")
 def act_on_job(
-    call: Operator, batch: str, job: str, action: JobAction, flow: Where = None, body: Forcible | None = None
+    call: Operator, batch: str, job: str, action: JobAction, flow: Where = None, body: DayChange | None = None
 ) -> jobs.Explanation:
     """`force` lets `run` go out of order, and `retry` take a job that is System Held."""
-    names, force = [_path(job, flow)], bool(body and body.force)
-    return call.act(body, steering.act_on_jobs, batch, names, action, force=force)[0]
+    names, body = [_path(job, flow)], body or DayChange()
+    return call.act(body, steering.act_on_jobs, batch, names, action, force=body.force, on=body.business_date)[0]
 
 
 @router.post("/{batch}/requests", status_code=201)
 def start_cycle(call: Operator, batch: str, body: CycleStart) -> cycles.CycleRequest:
     """Starts a cycle, or one flow or process of it."""
-    ask = Ask(body.flow, body.parameters, body.business_date.isoformat() if body.business_date else None)
+    on = body.business_date.isoformat() if body.business_date else None
+    ask = Ask(body.flow, body.parameters, on, body.fields or {})
     return get_request(call, batch, call.act(body, cycles.start_cycle, batch, body.cycle, ask))
 
 
@@ -115,15 +137,16 @@ def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleR
 
 
 @router.post("/{batch}/events/{event}")
-def tell_of_event(call: Operator, batch: str, event: str, body: Commented | None = None) -> days.Told:
+def tell_of_event(call: Operator, batch: str, event: str, body: OutsideEvent | None = None) -> events.Told:
     """Says that an outside event has happened."""
-    return call.act(body, days.tell_of_event, batch, event)
+    return call.act(body, events.tell_of_event, batch, event, on=body.business_date if body else None)
 
 
 @router.post("/{batch}/close")
-def close_day(call: Operator, batch: str, body: Forcible | None = None) -> Overview:
+def close_day(call: Operator, batch: str, body: DayChange | None = None) -> Overview:
     """`force` gives up what is left of the nightly cycle."""
-    call.act(body, days.close_day, batch, force=bool(body and body.force))
+    body = body or DayChange()
+    call.act(body, days.close_day, batch, force=body.force, on=body.business_date)
     return get_batch(call, batch)
 
 
@@ -135,10 +158,10 @@ def open_day(call: Operator, batch: str, body: Opening | None = None) -> Overvie
 
 
 @router.post("/{batch}/refresh")
-def refresh_day(call: Operator, batch: str, body: Commented | None = None) -> Overview:
-    """Applies edits and switches today, to the flows that have not begun."""
-    call.act(body, days.refresh_day, batch)
-    return get_batch(call, batch)
+def refresh_day(call: Operator, batch: str, body: Commented | None = None) -> RefreshedBatch:
+    """Applies edits today, to the flows that have not begun."""
+    done = call.act(body, days.refresh_day, batch)
+    return RefreshedBatch(**vars(get_batch(call, batch)) | vars(done))
 
 
 @router.put("/{batch}/adhoc-mode")
@@ -155,16 +178,17 @@ def set_throttle(call: Operator, batch: str, application: str, body: Throttling)
 
 
 @router.put("/{batch}/applications/{application}/enabled")
-def enable_application(call: Admin, batch: str, application: str, body: Enabling) -> Overview:
-    """It applies from the next day."""
-    what = Switch.APPLICATION, application
-    call.act(body, switching.set_enabled, batch, *what, body.enabled)
-    return get_batch(call, batch)
+def enable_application(call: Admin, batch: str, application: str, body: Enabling) -> SwitchedBatch:
+    """It applies at once to the jobs that have not begun."""
+    return _switch(call, batch, Switch.APPLICATION, application, body)
 
 
 @router.put("/{batch}/jobs/{job}/enabled")
-def enable_job(call: Admin, batch: str, job: str, body: Enabling, flow: Where = None) -> Overview:
-    """It applies from the next day."""
-    what = Switch.JOB, _path(job, flow)
-    call.act(body, switching.set_enabled, batch, *what, body.enabled)
-    return get_batch(call, batch)
+def enable_job(call: Admin, batch: str, job: str, body: Enabling, flow: Where = None) -> SwitchedBatch:
+    """It applies at once, unless the job has begun."""
+    return _switch(call, batch, Switch.JOB, _path(job, flow), body)
+
+
+def _switch(call: Call, batch: str, what: Switch, name: str, body: Enabling) -> SwitchedBatch:
+    done = call.act(body, switching.set_enabled, batch, what, name, body.enabled)
+    return SwitchedBatch(**vars(get_batch(call, batch)), **vars(done))

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from orchestrator.model.batches import CycleKind
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.batches import cycles, days
+from orchestrator.operations.batches import cycles, events
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.web.api.calls import Call, Operator, Viewer, router_for
@@ -74,7 +74,7 @@ def pom_event(call: Operator, schedule: str, name: str) -> Acknowledgement:
     """`false` if no job has that `external`, or no day is open."""
     _batch(call, schedule)
     try:
-        call.act(None, days.tell_of_event, schedule, name.strip())
+        call.act(None, events.tell_of_event, schedule, name.strip())
     except Refusal:
         return Acknowledgement("false")
     return Acknowledgement("true")

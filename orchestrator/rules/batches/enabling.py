@@ -1,0 +1,55 @@
+"""Brings the jobs that have not begun in line with the switches, whether a person or an edit has set them."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, update
+
+from orchestrator.model.batches import Phase
+from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.announcing import announce_ends
+from orchestrator.rules.batches.executions import JOBS, jobs_in, path_of, resting_executions, running_executions
+from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.reopening import Reopening, withdraw
+from orchestrator.rules.batches.switches import Switches, is_switched_off
+from orchestrator.rules.families import families_of
+from orchestrator.store.queries import among
+from orchestrator.store.tables import batch_jobs as jobs
+from orchestrator.store.transaction import Row, Transaction
+
+_CHANGE_ONE = update(jobs).where(jobs.c.id == bindparam("job"))
+_SKIPPED_AND_PASSED = JOBS.where(among(jobs.c.id), jobs.c.skipped_by.is_not(None), jobs.c.passed_at.is_not(None))
+
+
+def apply_switches(tx: Transaction, revision: Revision, batch: str, day: "Row | None") -> list[Row]:
+    """To the flows of the open day, and those still running from an earlier one. Returns the jobs that changed."""
+    loaded = [each for each in resting_executions(tx, day) if each.phase == Phase.LOADED] if day else []
+    return apply_switches_to(tx, revision, batch, [*loaded, *running_executions(tx, batch)])
+
+
+def apply_switches_to(tx: Transaction, revision: Revision, batch: str, executions: Sequence[Row]) -> list[Row]:
+    if batch not in revision.batches:
+        return []
+    switches = Switches(tx, revision.batches[batch])
+    found = jobs_in(tx, [each.id for each in executions])
+    reasons = {job.id: switches.why_disabled_now(path_of(job), job) for job in found}
+    changing = [job for job in found if reasons[job.id] != job.disabled]
+    families = families_of(tx, [job.run_id for job in changing if job.run_id])
+    unsent = {first for first, family in families.items() if family.can_be_withdrawn and not family.run.attempts}
+    changing = [job for job in changing if not job.run_id or job.run_id in unsent]
+    queued = [(job, families[job.run_id]) for job in changing if job.run_id]
+    withdraw(tx, revision, queued, "its job was disabled")
+
+    # A job that is also skipped keeps its pass.
+    returning = [job for job in changing if is_switched_off(job.disabled) and not (reasons[job.id] or job.skipped_by)]
+    reopening = Reopening(tx, returning)
+    for job in returning:
+        if why := reopening.too_late.get(job.id):
+            reasons[job.id] = f"it was enabled too late for this pass: {why}"
+    in_time = [job.id for job in returning if not reasons[job.id]]
+    affected = reopening.put_back(revision, in_time, "a job before it was enabled")
+
+    tx.change_each(_CHANGE_ONE, [{"job": job.id, "disabled": reasons[job.id]} for job in changing])
+    changed = [job for job in changing if bool(reasons[job.id]) != bool(job.disabled)]
+    announce_ends(tx, revision, tx.rows_among(_SKIPPED_AND_PASSED, [job.id for job in changed]))
+    consider(tx, revision, {*affected, *(job.id for job in changed)})
+    return changed

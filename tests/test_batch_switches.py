@@ -1,0 +1,142 @@
+"""Enabling, disabling and refreshing, while a day is open."""
+
+import pytest
+
+from tests.support.api import Api
+from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
+from tests.support.site import scheduler
+
+APP = '<application name="APP" throttle="1"/>'
+
+
+@pytest.fixture
+def floor(desk):
+    return Floor(desk)
+
+
+def said(desk, *arguments):
+    return desk.cli("batch", *arguments).stdout.strip()
+
+
+def test_a_job_that_is_disabled_in_the_evening_does_not_run_that_night(desk, floor):
+    jobs = job("A"), job("B", "A"), job("C", "B", application="APP"), job("D", "C")
+    desk.deploy(WORK, batch(APP, cycle(*jobs, more=scheduler(scheduled_time="22:00"))))
+    assert said(desk, "disable", "RSP", "A") == "The job A is disabled from now on."
+    floor.do("disable", "APP", "--application")
+    assert (floor.step(to="2027-01-04T22:00"), floor.run_through()) == (["B"], ["B", "D"])
+
+
+def test_a_switch_applies_in_the_middle_of_the_night_and_names_the_jobs_that_had_begun(desk, floor):
+    jobs = job("A", application="APP"), job("QUEUED", application="APP"), job("LATER", "A", application="APP")
+    desk.deploy(WORK, batch(APP, cycle(*jobs, job("LAST", "QUEUED LATER"))))
+    assert floor.do("start") == ["A"]
+    assert "nothing today for A (it has begun, and is Running)" in said(desk, "disable", "RSP", "APP", "--application")
+    assert (floor.step(), floor.run_through()) == ([], ["A", "LAST"])
+
+
+def test_a_job_that_is_enabled_runs_in_its_place_in_the_order(desk, floor):
+    jobs = job("A", enabled="false"), job("B", "A", enabled="false"), job("C", "B"), job("SUN", days="SUN")
+    desk.deploy(WORK, batch(cycle(*jobs)))
+    floor.do("enable", "A")
+    floor.do("disable", "SUN")
+    assert "SUN (it runs only on Sunday)" in said(desk, "enable", "RSP", "SUN")
+    assert (floor.do("start"), floor.do("enable", "B"), floor.run_through()) == (["A"], [], ["A", "B", "C"])
+
+
+def test_enabling_takes_back_a_dependant_that_is_only_queued(desk, floor):
+    jobs = job("BUSY", application="APP"), job("A", enabled="false"), job("B", "A", application="APP")
+    desk.deploy(WORK, batch(APP, cycle(*jobs)))
+    assert (floor.do("start"), floor.do("enable", "A"), floor.end("BUSY")) == (["BUSY"], ["A"], [])
+    assert floor.run_through() == ["A", "B"]
+
+
+def test_enabling_holds_back_another_batch_even_through_its_disabled_job(desk, floor):
+    down = batch(cycle(job("X", "RSP/A", enabled="false"), job("Y", "X")), name="DOWN")
+    desk.deploy(WORK, batch(cycle(job("A", enabled="false"), job("B"))), down)
+    assert (floor.do("enable", "A"), floor.do("start", name="DOWN"), floor.do("start")) == ([], [], ["A", "B"])
+    assert floor.end("A") == ["Y"]
+
+
+def test_a_job_whose_dependant_has_gone_ahead_is_enabled_from_the_next_night_and_says_so(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A", enabled="false"), job("B", "A", enabled="false"), job("C", "B"))))
+    floor.do("start")
+    assert "too late for this pass: C has gone ahead" in said(desk, "enable", "RSP", "A")
+    assert (floor.step(), floor.run_through(), floor.do("start")) == ([], ["C"], ["A"])
+
+
+def test_a_switch_applies_to_the_next_pass_of_an_hourly_flow(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("H"), job("K", "H"))))
+    for switch, expected in [("enable", ["H", "K"]), ("disable", ["K"]), ("enable", ["H", "K"])]:
+        floor.do(switch, "H")
+        floor.do("start", "Hourly")
+        assert floor.run_through() == expected
+
+
+def test_an_edit_of_enabled_applies_at_once_and_so_does_a_switch_after_a_rename(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("B"), job("C"))))
+    desk.deploy(WORK, batch(cycle(job("A", enabled="false"), job("B"), job("C"), flow="RENAMED")))
+    assert (floor.do("disable", "B"), floor.do("start")) == ([], ["C"])
+
+
+def test_a_switch_that_was_set_while_the_day_was_closed_applies_when_it_is_opened_again(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("B", "A"), job("C", "B"))))
+    floor.do("start")
+    floor.do("close", "--force")
+    floor.end("A")
+    floor.do("disable", "B")
+    assert (floor.do("open", "--date", "2027-01-04"), floor.do("start")) == ([], ["C"])
+
+
+def test_holds_skips_events_and_arguments_outlast_disabling_refreshing_and_enabling(desk, floor):
+    names = ("HELD", "SKIPPED", "TOLD")
+    jobs = job("FIRST"), job("HELD"), job("SKIPPED"), job("TOLD", "FIRST", external="FILE"), job("LAST", "SKIPPED HELD")
+    desk.deploy(WORK, batch(cycle(*jobs)))
+    for command in (("hold", "HELD"), ("skip", "SKIPPED"), ("event", "FILE"), *(("disable", each) for each in names)):
+        floor.do(*command)
+    desk.deploy(WORK, batch(cycle(*jobs, job("NEW", "LAST"))))
+    floor.do("refresh")
+    floor.do("enable", "HELD")
+    assert floor.do("start", "--parameters", "jobParams.TOLD=-x") == ["FIRST"]
+    assert (floor.do("enable", "SKIPPED"), floor.do("enable", "TOLD"), floor.end("FIRST")) == ([], [], ["TOLD"])
+    assert '"Arguments":"-x"' in floor.at_work["TOLD"].fields_json
+    assert [statuses(desk)[name] for name in names] == ["Hold", "Skipped", "Running"]
+    assert (floor.do("release", "HELD"), floor.end("HELD")) == (["HELD"], ["LAST"])
+
+
+def test_a_hold_on_an_hourly_job_outlasts_the_passes_and_days_in_which_it_is_disabled(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("H"), job("K"))))
+    assert (floor.do("hold", "H"), floor.do("disable", "H"), floor.do("start", "Hourly")) == ([], [], ["K"])
+    floor.end("K")
+    assert (floor.step(days=1), floor.do("enable", "H"), floor.do("start", "Hourly")) == ([], [], ["K"])
+    assert statuses(desk)["H"] == "Hold"
+
+
+def test_a_refresh_says_which_flows_it_changed_and_which_it_could_not(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("S", days="SUN")), hourly(job("H"))))
+    floor.do("start")
+    floor.do("disable", "A")
+    assert said(desk, "refresh", "RSP") == "Nothing was changed: 2027-01-04 already matches the configuration."
+    desk.deploy(WORK, batch(cycle(job("A"), job("S")), hourly(job("H"))))
+    assert said(desk, "refresh", "RSP").startswith("Nothing was changed; the edits of Nightly/Nightly wait")
+    desk.deploy(WORK, batch(cycle(job("A"), job("S")), hourly(job("H", arguments="-x"))))
+    [done] = desk.json("batch", "refresh", "RSP")
+    assert (done["applied"], done["not_applied"]) == (["Hourly/Hourly"], ["Nightly/Nightly"])
+
+
+def test_the_api_switches_at_once_and_says_what_it_changed(local):
+    api = Api(local, WORK, batch(APP, cycle(job("A"), job("B", application="APP"))))
+    options = {"user": "admin", "headers": {"Idempotency-Key": "once"}}
+    for _ in range(2):
+        assert api("PUT", "batches/RSP/jobs/A/enabled", {"enabled": False}, **options)["changed_jobs"] == ["A"]
+    api("PUT", "batches/RSP/applications/APP/enabled", {"enabled": False}, user="admin")
+    assert statuses(local) == {"A": "Disabled", "B": "Disabled"}
+    assert api.post("batches/RSP/refresh")["applied"] == []
+
+
+def test_a_removed_batch_is_listed_for_as_long_as_its_jobs_go_on(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("B", "A"))))
+    floor.do("start")
+    desk.deploy(WORK)
+    assert "let them end, or cancel run 1" in overview(desk)["advice"]
+    assert [each["name"] for each in desk.json("batch", "status")] == ["RSP"]
+    assert (floor.run_through(), desk.json("batch", "status")) == (["A", "B"], [])
