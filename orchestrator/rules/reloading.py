@@ -6,7 +6,7 @@ from sqlalchemy import delete, insert, select
 
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.alerts import follow_edited_alerts
-from orchestrator.rules.batches.days import open_first_days
+from orchestrator.rules.batches.days import follow_edited_batches
 from orchestrator.rules.batches.switches import end_edited_switches
 from orchestrator.rules.catalog import Catalog, store_sources
 from orchestrator.rules.deadlines import watch_timers
@@ -66,7 +66,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")
     _show_absences(tx, foresight)
     end_edited_switches(tx, revision)
-    open_first_days(tx, revision)
+    follow_edited_batches(tx, revision)
     watch_timers(tx, revision)
     follow_edited_alerts(tx, revision)
     follow_edited_loads(tx, revision.sliced)
