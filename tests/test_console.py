@@ -300,7 +300,7 @@ def test_a_viewer_is_offered_no_change_and_can_make_none(troubled, full_pages, e
     offered = {action for path in full_pages for action in viewer.page(path).xpath("//form[@method='post']/@action")}
     assert offered == {"/sign-out", "/do/prove"}
     assert "no gap, no overlap" in viewer.press("/loads/LOAD", "Check for gaps")
-    token = dict(viewer.button("/", "Sign out").values)["form_token"]
+    token = dict(viewer.button("/loads/LOAD", "Check for gaps").values)["form_token"]
     for action in EVERY_FORM - offered:
         assert "needs the role" in Press(viewer, action, every_form[action].values).changed(form_token=token).refused(
             403
@@ -567,9 +567,8 @@ def test_only_an_admin_disables_while_an_operator_throttles_and_sets_the_mode(no
     admin.press(path, "Disable APP")
     console.press(path, "Set", limit="3")
     console.press("/batches/SET", "Turn ad hoc mode on")
-    assert statuses(node.site, "SET")["A"] == "Pending"
-    console.press(path, "Apply today, to flows that have not begun")
     assert statuses(node.site, "SET") == {"A": "Disabled", "B": "Disabled", "C": "Pending"}
+    assert "Nothing was changed" in console.press(path, "Apply the file's edits today, to flows that have not begun")
     admin.press(path, "Enable APP")
     found = overview(node.site, "SET")
     assert (found["adhoc_mode"], found["applications"]) == (True, [{"name": "APP", "enabled": True, "throttle": 3}])

@@ -9,6 +9,7 @@ from tests.support.api import PASSWORD
 from tests.support.batches import WORK, batch, cycle, job, statuses
 from tests.support.console import MARKUP, serving
 from tests.support.installed import needs
+from tests.support.site import orchestration, parameter, rest
 from tests.support.waiting import until
 
 OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
@@ -32,6 +33,7 @@ def node(browser, tmp_path_factory):
         batch(cycle(job("FIRST"), job("BAD_PRICES", "FIRST"), job("LAST", "BAD_PRICES")), name="SHOP"),
         *(batch(cycle(*chain), name=name) for name in ("PLACE", "TYPED", "MOVED", "GRAPH")),
         batch(cycle(*chain, job("BAD_FAR", "J39")), name="FAR"),
+        orchestration("GREET", rest(parameter("name", "Name", "dynamic"), url="${SERVER}/greet")),
     ]
     with serving(tmp_path_factory.mktemp("node"), *parts) as (api, server):
         api.server = server
@@ -155,3 +157,34 @@ def test_the_page_says_when_the_node_does_not_answer_and_fits_a_phone(node, page
     page.goto(node.url)
     page.context.set_offline(True)
     refresh_until(page, page.get_by_text("This page is out of date"))
+
+
+@pytest.mark.parametrize("encoding", ["ISO-8859-1", "UTF-16"])
+def test_a_correction_keeps_its_letters_and_the_publishers_own_correction_is_a_repeat(node, page, encoding):
+    text = f'\n<?xml version="1.0" encoding="{encoding}"?>' if encoding != "UTF-16" else "\n"
+    text += "\n<Request>\n<Identifier>GRET</Identifier>\n<Name>Müller</Name>\n</Request>\n"
+    node.site.send(text.encode(encoding), ids=[encoding])
+    sign_in(page, f"{node.url}/rejections/{node.site.rejected()[0]['id']}")
+    (body := page.get_by_label("Body")).fill(body.input_value().replace("GRET", "GREET"))
+    page.get_by_role("button", name="Replay it as corrected").click()
+    expect(page.get_by_role("status")).to_contain_text("It is now run")
+    node.site.send(text.replace("GRET", "GREET").encode(encoding), b"last", ids=[encoding, "last"])
+    [last] = until(lambda: [each for each in node.site.rejected() if each["body"] == "last"])
+    node.site.cli("rejected", "discard", last["id"])
+    assert node.site.json("rejected", "list") == []
+    [run] = [run for run in node.site.ended(1, "GREET") if run["message_id"] == encoding]
+    assert run["fields"] == {"Name": "Müller"}
+
+
+def test_sign_out_works_in_a_tab_from_an_earlier_session(node, browser):
+    with browser.new_context() as context:
+        older, newer = context.new_page(), context.new_page()
+        sign_in(older, f"{node.url}/runs/bulk?repair=retry")
+        newer.goto(node.url)
+        newer.get_by_role("button", name="Sign out").click()
+        expect(newer.get_by_label("Password")).to_be_visible()
+        sign_in(newer, node.url)
+        older.get_by_role("button", name="Sign out").click()
+        expect(older.get_by_label("Password")).to_be_visible()
+        newer.reload()
+        expect(newer.get_by_label("Password")).to_be_visible()

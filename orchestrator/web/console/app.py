@@ -12,7 +12,7 @@ from starlette.routing import Route, Router
 
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
-from orchestrator.operations import tokens
+from orchestrator.operations import staleness, tokens
 from orchestrator.operations.accounts import SESSION
 from orchestrator.operations.repeats import once
 from orchestrator.store.database import Store
@@ -60,7 +60,9 @@ def _file(path: Path, _: Visit) -> Response:
 def _show(gather: Callable[[Visit], pages.Values], visit: Visit) -> Response:
     name = cookie_name(visit.request, "notice")
     notice = unquote(visit.request.cookies.get(name, ""))
-    response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), notice=notice, **gather(visit)))
+    # Read first, so that a form can never claim to have seen an action that its page does not show.
+    shared = {"notice": notice, "last_entry": staleness.last_entry(visit.store)}
+    response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), **shared, **gather(visit)))
     if notice:
         response.delete_cookie(name)
     return response
@@ -131,8 +133,13 @@ def _sign_in(visit: Visit) -> Response:
 
 
 def _sign_out(visit: Visit) -> Response:
-    response = RedirectResponse("/", 303)
-    if _is_from_our_form(visit) and visit.request.state.session:
-        tokens.revoke_token(visit.store, visit.actor, tokens.id_of(visit.request.state.session))
+    """It needs no form token, since an older tab has that of an earlier session. The front keeps other sites out."""
+    response: Response = RedirectResponse("/", 303)
+    if "authorization" in visit.request.headers:
+        text = "this browser sends your password with every request, so you are still signed in; close the browser"
+        response = _refused(visit, 409, text)
+    session = visit.request.cookies.get(cookie_name(visit.request), "")
+    if tokens.bearer_of(visit.store, session):
+        tokens.revoke_token(visit.store, visit.actor, tokens.id_of(session))
         response.delete_cookie(cookie_name(visit.request))
     return response

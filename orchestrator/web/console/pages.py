@@ -5,10 +5,13 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from orchestrator.model.message_text import text_of
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.operations import audit, backfill, history, planning, rejected, repairs, schedules, slices, status
 from orchestrator.operations.attention import attention
+from orchestrator.operations.batches.cycles import job_fields
+from orchestrator.operations.batches.overview import latest_date
 from orchestrator.operations.history import RunFilter
 from orchestrator.operations.threads import list_threads
 from orchestrator.web.console.visits import Visit
@@ -59,7 +62,9 @@ def orchestration_page(visit: Visit) -> Values:
         "compiled": compiled,
         "span": _span(visit),
         "line": schedules.timelines(visit.store, visit.revision, [name], _span(visit))[0],
-        "fields": schedules.form_fields(compiled),
+        "fields": schedules.form_fields(compiled)
+        + (job_fields(visit.revision, compiled.cycle) if compiled.cycle else []),
+        "business_date": latest_date(visit.store, compiled.cycle.batch) if compiled.cycle else None,
         "runs": list(history.list_runs(visit.store, RunFilter(name), 10)),
     }
 
@@ -115,6 +120,7 @@ def bulk_page(visit: Visit) -> Values:
     return {
         "repair": repair.name,
         "count": len(seen),
+        "dismissed": repairs.count_dismissed(visit.store, repair, chosen),
         "last_id": max(seen, default=0),
         "states": chosen.states or repair.usual_states,
         "seen": mark_of_runs(repair, seen),
@@ -139,7 +145,13 @@ def run_page(visit: Visit) -> Values:
 
 
 def rejection_page(visit: Visit) -> Values:
-    return {"rejection": rejected.whole_rejection(visit.store, visit.number("rejection"))}
+    number = visit.number("rejection")
+    text = text_of(rejected.body_of(visit.store, number))
+    # A browser would not send back a NUL, nor bytes that are no text.
+    return {
+        "rejection": rejected.whole_rejection(visit.store, number),
+        "is_text": text is not None and "\0" not in text,
+    }
 
 
 def loads_page(visit: Visit) -> Values:

@@ -5,11 +5,23 @@ from datetime import datetime
 from orchestrator.actions.paths import fields_from_paths
 from orchestrator.config.values import DURATION
 from orchestrator.model.access import AccountRole
-from orchestrator.model.messages import Message, apparent_type
+from orchestrator.model.message_text import with_plain_line_ends
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
-from orchestrator.operations import attention, backfill, history, pausing, rejected, repairs, slices, starting, timers
+from orchestrator.operations import (
+    attention,
+    backfill,
+    history,
+    pausing,
+    rejected,
+    repairs,
+    slices,
+    staleness,
+    starting,
+    timers,
+)
 from orchestrator.operations.audit import record
+from orchestrator.operations.batches.days import check_day
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.web.console.forms import Done, Forms, required
 from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
@@ -24,15 +36,20 @@ _RESOLUTIONS = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
 @form()
 def start(v: Visit) -> Done:
     name = v.text("identifier")
+    compiled = v.revision.find(name)
+    if compiled.cycle:
+        check_day(v.store, compiled.cycle.batch, v.day("date"))
+    staleness.check_not_started(v.store, v.number("last_entry"), compiled.identifier)
     given = [(key.removeprefix(_FIELD), value) for key, value in v.values.multi_items() if key.startswith(_FIELD)]
     fields = fields_from_paths(given) if v.text("as_request") else None
-    started = starting.start(v.store, v.catalog, v.actor, name, fields, v.instant("due", v.revision.find(name).zone))
+    started = starting.start(v.store, v.catalog, v.actor, name, fields, v.instant("due", compiled.zone))
     said = "; ".join([f"Started run {started.id}" if started.id else f"Sent to {started.queue}", *started.warnings])
     return Done(said, address("runs", started.id) if started.id else None)
 
 
 @form()
 def pause(v: Visit) -> Done:
+    _check_pause(v)
     return Done(
         f"Paused the {pausing.pause(v.store, v.catalog, v.actor, v.text('name'), v.text('kind'), v.instant('until'))}"
     )
@@ -40,7 +57,12 @@ def pause(v: Visit) -> Done:
 
 @form()
 def resume(v: Visit) -> Done:
+    _check_pause(v)
     return Done(f"Resumed the {pausing.resume(v.store, v.catalog, v.actor, v.text('name'), v.text('kind'))}")
+
+
+def _check_pause(v: Visit) -> None:
+    v.check_untouched(f"{v.text('kind')} {v.text('name')}", "pause", "resume")
 
 
 @form()
@@ -53,6 +75,7 @@ def skip_firing(v: Visit) -> Done:
 @form()
 def defer_firing(v: Visit) -> Done:
     length = required(v.read("by", DURATION.parse), "by how long")
+    v.check_untouched(f"timer {v.text('identifier')}", "defer")
     due, until = timers.defer_next(v.store, v.catalog, v.actor, v.text("identifier"), length)
     _check_firing(v, due)
     return Done(f"Deferred it until {wall_time(until, v.zone)}")
@@ -84,6 +107,7 @@ def repair(v: Visit) -> Done:
         repairs.check_state(v.store, v.number("run"), v.text("was"))
         if any(run.attempts != v.number("attempts") for run in history.runs_numbered(v.store, [v.number("run")])):
             raise Refusal(f"run {v.number('run')} has had another attempt meanwhile; look at it again")
+    v.check_untouched(f"run {v.number('run')}", "retry", "dismiss", "resolve")
     repairs.apply_to_runs(v.store, v.catalog, v.actor, chosen, [v.number("run")])
     return Done(f"Run {v.number('run')}: {chosen.name} done")
 
@@ -105,8 +129,8 @@ def repair_many(v: Visit) -> Done:
 
 @form()
 def replay(v: Visit) -> Done:
-    body = v.values.get("body", "").encode()
-    correction = Message("", body, apparent_type(body)) if body else None
+    text = with_plain_line_ends(v.values.get("body", ""))  # A browser sends CRLF, whatever it was given.
+    correction = rejected.correction_from(v.store, v.number("rejection"), text) if text else None
     result = rejected.replay(v.store, v.catalog, v.actor, v.number("rejection"), correction)
     return (
         Done(f"It is now run {result}", address("runs", result))
@@ -139,6 +163,7 @@ def forget_node(v: Visit) -> Done:
 def reload_slices(v: Visit) -> Done:
     zone = v.revision.find(name := v.text("identifier")).zone
     first = required(v.instant("start", zone), "where the range starts")
+    v.check_untouched(f"slices of {name}", "reload")
     reloaded = slices.reload_slices(v.store, v.catalog, v.actor, name, first, v.instant("end", zone))
     return Done(f"Reloading {counted(len(reloaded), 'slice')}")
 

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from orchestrator.config.values import DATE
 from orchestrator.model.access import LONGEST_COMMENT, AccountRole, Identity
 from orchestrator.model.problems import Refusal, quoted
+from orchestrator.operations import staleness
 from orchestrator.operations.audit import Actor
 from orchestrator.operations.status import home_zone
 from orchestrator.revision.revision import Revision
@@ -72,6 +73,10 @@ class Visit:
 
     def day(self, name: str) -> date | None:
         return self.read(name, DATE.parse)
+
+    def check_untouched(self, subject: str, *actions: str) -> None:
+        """Refuses the form if someone has done one of these since its page was shown."""
+        staleness.check_untouched(self.store, self.number("last_entry"), subject, *actions)
 
     def here(self, **changes: Any) -> str:
         """This page's address, with some of its query changed."""

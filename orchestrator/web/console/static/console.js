@@ -31,7 +31,7 @@ function isInUse() {
 
 function placeAndMeaning(form) {
   const { x, y } = form.getBoundingClientRect();
-  const values = [...new FormData(form)].filter(([name]) => name !== "key");
+  const values = [...new FormData(form)].filter(([name]) => !["key", "last_entry"].includes(name));
   return JSON.stringify([Math.round(x), Math.round(y), form.getAttribute("action"), values]);
 }
 
