@@ -1,5 +1,7 @@
 """Enabling, disabling and refreshing, while a day is open."""
 
+import random
+
 import pytest
 
 from tests.support.api import Api
@@ -109,6 +111,49 @@ def test_a_hold_on_an_hourly_job_outlasts_the_passes_and_days_in_which_it_is_dis
     floor.end("K")
     assert (floor.step(days=1), floor.do("enable", "H"), floor.do("start", "Hourly")) == ([], [], ["K"])
     assert statuses(desk)["H"] == "Hold"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whatever_is_switched_no_job_runs_twice_out_of_order_or_while_it_is_disabled(desk, floor, seed):
+    chance, names = random.Random(seed), [f"J{number}" for number in range(16)]
+    batch_of = {name: ("RSP", "DOWN")[number % 2] for number, name in enumerate(names)}
+    after = {name: chance.sample(names[:number], min(number, 2)) for number, name in enumerate(names)}
+    before = {}
+    for name in names:
+        before[name] = {each for earlier in after[name] for each in (earlier, *before[earlier])}
+    jobs = {
+        name: job(name, " ".join(f"{batch_of[each]}/{each}" for each in after[name]), application="APP")
+        for name in names
+    }
+    end = job("END", external="NEVER")
+    desk.deploy(
+        WORK,
+        *(
+            batch(APP, cycle(*(jobs[name] for name in names if batch_of[name] == each), end), name=each)
+            for each in ("RSP", "DOWN")
+        ),
+    )
+    disabled, started = set(), []
+
+    def note(new):
+        for name in new:
+            assert name not in {*started, *disabled}
+            assert not before[name] & floor.at_work.keys()
+            assert not any(name in before[each] for each in started)
+            started.append(name)
+
+    for step in range(60):
+        name = chance.choice(names)
+        disabled ^= {name}
+        note(floor.do("disable" if name in disabled else "enable", name, name=batch_of[name]))
+        if step in (10, 14):
+            note(floor.do("start", name="RSP" if step == 14 else "DOWN"))
+        if floor.at_work and step % 6 == 0:
+            note(floor.end(chance.choice(list(floor.at_work))))
+    while floor.at_work:
+        note(floor.end(*floor.at_work))
+    found = statuses(desk) | statuses(desk, "DOWN")
+    assert all(found[name] == ("Completed" if name in started else "Disabled") for name in names)
 
 
 def test_a_refresh_says_which_flows_it_changed_and_which_it_could_not(desk, floor):
