@@ -3,7 +3,7 @@
 import pytest
 import requests
 
-from tests.support.api import PASSWORD
+from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, batch, cycle, hourly, job, overview, statuses
 from tests.support.console import Console, serving, simple
 from tests.support.site import orchestration, parameter, rest, scheduler
@@ -154,3 +154,13 @@ def test_sign_out_says_so_when_the_browser_sends_a_password_by_itself(node):
     console = Console(node, None)
     console.session.auth = b"viewer", PASSWORD.encode()
     assert "still signed in" in console.button("/", "Sign out").refused()
+
+
+@pytest.mark.both_stores
+def test_only_an_action_on_the_very_same_name_makes_a_page_stale(local):
+    console = Console(Api(local, *map(simple, ("A_B", "AXB", "a_b", "A_B2"))))
+    first, second = (console.button("/orchestrations/A_B", "Pause") for _ in range(2))
+    for name in ("AXB", "a_b", "A_B2"):
+        local.cli("pause", name)
+    first.done()
+    assert OUT_OF_DATE in second.refused()
