@@ -11,7 +11,7 @@ import pytest
 from orchestrator.actions.command_task import CommandTask
 from orchestrator.actions.processes.workers import Order, Workers
 from tests.support.site import orchestration, parameter, request, rest
-from tests.support.waiting import is_running, until
+from tests.support.waiting import until
 from tests.support.warehouse import FILES, OUT, import_
 
 
@@ -36,14 +36,6 @@ def test_each_argument_is_passed_as_it_is_and_the_output_and_status_are_kept(loc
     assert (run["state"], run["status"], run["reason"]) == ("failed", 3, "the command exited with status 3")
     assert json.loads(run["log"]) == ["$(id); `id` * {x}", "2020 {name} {}", "***", None, str(local.folder)]
     assert "its own <arg>" in local.json("start", "NONE", "--wait", exit_code=1)[0]["reason"]
-
-
-def test_a_timeout_kills_the_whole_process_group(local):
-    local.serve(orchestration("JOB", command("sh", "-c", "sleep 600 &amp; echo $!; wait", attributes='timeout="PT5S"')))
-    [run] = local.json("start", "JOB", "--wait", exit_code=1)
-    assert (run["state"], "killed at its timeout" in run["reason"]) == ("unknown", True)
-    child = int(local.show(1)["log"])
-    until(lambda: not is_running(child))
 
 
 @pytest.mark.parametrize(
@@ -131,12 +123,14 @@ def test_a_command_gets_the_path_of_the_file_that_arrived(local):
     assert local.show(local.ended()[0]["id"])["log"] == "content"
 
 
-def test_a_command_does_not_get_the_password_of_the_store(monkeypatch, tmp_path):
+def test_a_command_does_not_get_the_password_of_the_store(local, monkeypatch):
+    local.serve(orchestration("JOB", command("sh", "-c", "env > seen")))
     monkeypatch.setenv("ORCHESTRATOR_DB", "postgresql://batch:hunter2@db/jobs")
     monkeypatch.setenv("PGPASSWORD", "hunter2")
     monkeypatch.setenv("ORCHESTRATOR_BROKER", "amqp://broker/")
-    CommandTask(("sh", "-c", "env > seen"), str(tmp_path), {}, (), (0,)).perform(None)
-    seen = (tmp_path / "seen").read_text()
+    local.send(request())
+    until(lambda: local.count("state = 'succeeded'"))
+    seen = (local.folder / "seen").read_text()
     assert ("hunter2" in seen, "amqp://broker/" in seen) == (False, True)
 
 
@@ -170,3 +164,63 @@ def test_a_command_does_not_start_once_its_node_has_lost_its_lease(tmp_path):
         return outcome.state
 
     assert (asyncio.run(run()), list(tmp_path.iterdir())) == ("queued", [])
+
+
+def script(site, text, name="job.sh", mode=0o755):
+    site.put(name, text).chmod(mode)
+    return f"./{name}"
+
+
+def test_a_script_can_open_its_output_by_name_and_loses_none_of_it(local):
+    lines = (
+        "echo 1; echo 2 > /dev/stderr; echo 3 > /dev/stdout; echo 4 | tee /dev/stderr; echo 5 >> /dev/stderr; echo 6"
+    )
+    local.write(orchestration("JOB", command("sh", "-ec", lines)))
+    local.spawn()
+    local.cli("start", "JOB", "--wait")
+    assert local.show(1)["log"].split() == list("1234456")
+
+
+def test_a_script_that_cannot_start_is_explained_by_its_run_and_by_check(local):
+    cases = [
+        ("#!/bin/sh\r\ntouch ran\r\n", 0o755, "CRLF"),
+        ("#!/bin/sh -e\r\ntouch ran\r\n", 0o755, "CRLF"),
+        ("#!/usr/bin/env bash\r\ntouch ran\r\n", 0o755, "CRLF"),
+        ("#!/opt/none/ksh\ntouch ran\n", 0o755, 'needs the interpreter "/opt/none/ksh"'),
+        ("#!/usr/bin/env none-such\ntouch ran\n", 0o755, 'needs the interpreter "none-such"'),
+        ("\ufeff#!/bin/sh\ntouch ran\n", 0o755, "without a BOM"),
+        ("#!/bin/sh\ntouch ran\n".encode("utf-16"), 0o755, "without a BOM"),
+        ("\n#!/bin/sh\ntouch ran\n", 0o755, "does not begin with a #! line"),
+        ("#!/bin/sh\ntouch ran\n", 0o644, "chmod +x"),
+    ]
+    names = [script(local, text, f"{number}.sh", mode) for number, (text, mode, _) in enumerate(cases)]
+    local.serve(*(orchestration(f"J{number}", command(name)) for number, name in enumerate(names)))
+    local.send(*(request(f"J{number}") for number in range(len(cases))))
+    for (*_, said), run, warning in zip(cases, local.ended(len(cases)), local.json("check"), strict=True):
+        assert (run["state"], warning["severity"]) == ("failed", "warning")
+        assert (said in run["reason"], run["reason"]) == (True, f"cannot run it: {warning['text']}")
+    assert not (local.folder / "ran").exists()
+
+
+def test_a_python_script_runs_in_spite_of_crlf_line_ends(local, tmp_path, monkeypatch):
+    (tmp_path / "python3").symlink_to(sys.executable)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    name = script(local, "#!/usr/bin/env python3\r\nimport sys\r\nprint(sys.argv[1:], repr('''\r\n'''))\r\n")
+    local.serve(orchestration("JOB", command(name, "a b")))
+    local.cli("start", "JOB", "--wait")
+    assert (local.show(1)["log"], local.json("check")) == ("['a b'] '\\n'", [])
+
+
+def test_a_script_beside_the_configuration_is_not_reported_as_missing(local):
+    script(local, "#!/bin/sh\n")
+    local.serve(orchestration("JOB", command("job.sh")))
+    assert "write ./job.sh" in local.json("start", "JOB", "--wait", exit_code=1)[0]["reason"]
+
+
+def test_commands_and_flows_get_the_limit_on_open_files_that_the_daemon_was_started_with(local, monkeypatch):
+    local.put("f.py", "import resource\ndef f(context): print(resource.getrlimit(resource.RLIMIT_NOFILE)[0])")
+    limit = command("sh", "-c", "ulimit -Sn; echo $ORCHESTRATOR_OPEN_FILES")
+    local.serve(orchestration("JOB", limit), orchestration("FLOW", "<flow>f.py:f</flow>"))
+    monkeypatch.setenv("ORCHESTRATOR_OPEN_FILES", "333")
+    local.send(request(), request("FLOW"))
+    assert [local.show(run["id"])["log"] for run in local.ended(2)] == ["333", "333"]

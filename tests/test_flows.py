@@ -61,7 +61,7 @@ def test_a_request_starts_the_flow_of_an_orchestration_without_an_action(local, 
         ("yield Request('CHILD', N=object())", "failed", "cannot hold"),
         ("yield Request('CHILD', N=float('nan'))", "failed", "nan cannot be"),
         ("import os; os._exit(7)", "unknown", "status 7"),
-        ("import time; time.sleep(60)", "unknown", "timeout of 3 s"),
+        ("import time; time.sleep(60)", "failed", "timeout of 3 s"),
     ],
 )
 def test_a_flow_that_does_not_succeed_starts_none_of_its_requests(local, ending, state, said):
@@ -149,3 +149,65 @@ def test_a_long_log_keeps_its_beginning_and_its_end(local):
     [gap] = [line for line in lines if not line.isdigit()]
     assert (lines[0], lines[-1], gap.endswith("bytes left out]")) == ("0", "49999", True)
     assert len(lines) < 40_000
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def work(context): return OUT",
+        "async def work(context): return OUT",
+        "def work(context):\n  yield from ()\n  return OUT",
+    ],
+)
+def test_a_dict_that_a_flow_returns_becomes_its_outputs(local, server, source):
+    values = "import datetime, enum\nclass Size(enum.IntEnum): BIG = 7\n"
+    values += "OUT = {'N': Size.BIG, 'Days': [datetime.date(2027, 1, 2)]}\n"
+    local.serve(flow(local, values + source, "<then>CHILD</then>"), CHILD)
+    local.send(request(), reply_to="answers")
+    local.ended(2)
+    assert local.show(1)["outputs"] == {"N": "7", "Days": ["2027-01-02"]}
+    assert server.received[0].json["n"] == "7"
+    assert b"<N>7</N><Days>2027-01-02</Days>" in local.take("answers")[2]
+
+
+def test_check_knows_that_a_flow_without_a_return_gives_no_field(local):
+    [problem] = local.problems(flow(local, "def work(context): print()", "<then>CHILD</then>"), CHILD)
+    assert 'needs the field "N"' in problem
+
+
+def test_the_outputs_of_a_flow_reach_the_batch_job_after_it(local, server):
+    jobs = '<job name="A" starts="JOB"/><job name="B" starts="CHILD" after="A"/>'
+    batch = f'<Batch name="B"><cycle name="C" kind="adhoc"><process name="F">{jobs}</process></cycle></Batch>'
+    local.serve(flow(local, "def work(context): return {'N': 'x'}"), CHILD, batch)
+    local.cli("batch", "adhoc", "B", "on")
+    local.cli("batch", "start", "B", "C", "F")
+    assert until(lambda: server.received)[0].json["n"] == "x"
+
+
+def test_exits_pass_their_outputs_on(local, server):
+    local.put("exits.py", "def before(context): return {'N': 1}\ndef after(context): return {'N': 2}")
+    exits = "<before>exits.py:before</before><after>exits.py:after</after><then>CHILD</then>"
+    action = rest(parameter("n", "N", "dynamic"), more='<output name="Job">jobId</output><track enabled="false"/>')
+    local.serve(orchestration("JOB", action, exits), CHILD)
+    local.send(request())
+    assert local.ended(4)[2]["outputs"] == {"Job": "J1", "N": "2"}
+    assert [each.json["n"] for each in server.received] == ["1", "2"]
+
+
+def test_a_returned_value_that_cannot_be_outputs_is_named_and_its_flow_is_not_repeated(local):
+    cases = {
+        "{'A': object()}": ("failed", "its output A cannot be kept: a field cannot hold"),
+        "{'A': float('inf')}": ("failed", "its output A cannot be kept"),
+        "{'A': chr(0xD800)}": ("failed", "its output A cannot be kept"),
+        "{'A': (loop := [], loop.append(loop))}": ("failed", "its output A is nested"),
+        "{'Identifier': 'OTHER'}": ("failed", '"Identifier" cannot be the name of an output'),
+        "{'a b': 1}": ("failed", '"a b" cannot be the name of an output'),
+        "{1: 1}": ("failed", '"1" cannot be the name of an output'),
+        "False": ("succeeded", "it returned False, which is not kept"),
+        "'text'": ("succeeded", "of type str, which is not kept"),
+    }
+    source = "".join(f"def f{number}(): return {value}\n" for number, value in enumerate(cases))
+    local.serve(flow(local, source + "def work(context): return globals()['f' + context.fields['N']]()", "<retry/>"))
+    local.send(*(request(N=number) for number in range(len(cases))))
+    for run, (state, said) in zip(local.ended(len(cases)), cases.values(), strict=True):
+        assert (run["state"], run["attempts"], said in run["reason"]) == (state, 1, True), run["reason"]

@@ -5,13 +5,15 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.actions.command_task import CommandTask
-from orchestrator.actions.local import InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import LocalAction, Stoppable, worker_lane
 from orchestrator.actions.parameters import Parameters, Place, compile_parameters
+from orchestrator.actions.programs import Program
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import all_of, compile_template, text_of
 from orchestrator.config.elements import attribute, child, children
 from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, WORDS, Kind, listed
+from orchestrator.model.problems import Problem
 from orchestrator.model.runs import COMMAND_LANE, Job
 
 
@@ -22,7 +24,7 @@ def _exit_statuses(text: str) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command(InWorker):
+class Command(Stoppable):
     """Runs a program. See [Data jobs](data-jobs.md#commands)."""
 
     arguments: tuple[str, ...] = children(TEXT, "The program, then each argument. They may hold `{name}`.", "arg")
@@ -63,5 +65,19 @@ def compile_command(settings: Command, scope: Scope) -> LocalAction | None:
     lane = worker_lane(COMMAND_LANE + scope.identifier, settings, scope)
     bindings = all_of(declared, used)
     return LocalAction(
-        "command", lane, bindings, task, settings.idempotent, scope.inherited_secrets, outputs=("ExitStatus",)
+        "command",
+        lane,
+        bindings,
+        task,
+        settings.idempotent,
+        scope.inherited_secrets,
+        outputs=("ExitStatus",),
+        grace=settings.grace,
     )
+
+
+def check_program(settings: Command) -> Problem | None:
+    """It is no part of compiling, since a program is no part of a revision and may differ on the node that runs it."""
+    program = Program(settings.arguments[0], beside(settings.at.file, settings.directory), os.get_exec_path())
+    fault = program.fault() or program.obstacle()
+    return Problem(settings.position("arguments"), fault, is_error=False) if fault else None

@@ -1,4 +1,4 @@
-"""A command as its worker process runs it. It shares the worker's process group, and so its end."""
+"""A command as its worker process runs it."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from dataclasses import dataclass
 
+from orchestrator.actions.programs import Program
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import State
@@ -25,22 +26,38 @@ class CommandTask:
     succeeds_on: tuple[int, ...]
 
     def perform(self, link: Link) -> Outcome:
-        return self._run().but(request=shlex.join(self.arguments))
+        return self._run(link).but(request=shlex.join(self.arguments))
 
-    def _run(self) -> Outcome:
+    def _run(self, link: Link) -> Outcome:
         hidden = (
             *self.hidden,
             "PGPASSWORD",
             *(name for name in _OWN_ADDRESSES if _HAS_PASSWORD.search(os.environ.get(name, ""))),
         )
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | self.environment
+        program = Program(self.arguments[0], self.directory, os.get_exec_path(environment))
+        if fault := program.fault():
+            return Outcome(State.FAILED, f"cannot run it: {fault}")
         try:
-            status = subprocess.call(self.arguments, cwd=self.directory, env=environment)
+            # In a group of its own, a script's `kill 0` spares the worker.
+            line = [*program.launcher(), *self.arguments[1:]]
+            process = subprocess.Popen(line, cwd=self.directory, env=environment, process_group=0)
         except OSError as error:
-            cause = f"{quoted(str(error.filename or self.arguments[0]))}: {str(error.strerror).lower()}"
-            has_spaces = " " in self.arguments[0] and isinstance(error, FileNotFoundError)
-            return Outcome(State.FAILED, f"cannot run it: {cause}{'; give each word its own <arg>' * has_spaces}")
+            return Outcome(State.FAILED, f"cannot run it: {program.obstacle() or self._explain(error)}")
+        if link.is_stopping:
+            process.terminate()  # It may have started too late for the supervisor's TERM.
+        status = process.wait()
         if status < 0:
             return Outcome(State.UNKNOWN, f"the command was ended by signal {-status}", status, is_cut_off=True)
         state = State.SUCCEEDED if status in self.succeeds_on else State.FAILED
         return Outcome(state, f"the command exited with status {status}", status, outputs={"ExitStatus": status})
+
+    def _explain(self, error: OSError) -> str:
+        name = self.arguments[0]
+        cause = f"{quoted(str(error.filename or name))}: {str(error.strerror).lower()}"
+        if not isinstance(error, FileNotFoundError) or error.filename != name:
+            return cause
+        if os.path.exists(os.path.join(self.directory, name)):
+            loader = "the file is there, so the loader that it names is not; use a build for this system"
+            return f"{cause}; {loader if '/' in name else f'it is not on the PATH, so write ./{name}'}"
+        return f"{cause}; give each word its own <arg>" if " " in name else cause

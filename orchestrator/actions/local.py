@@ -37,6 +37,16 @@ class InWorker(Element):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stoppable(InWorker):
+    """Users' own code, which gets time to tidy up when it is stopped."""
+
+    timeout: timedelta = attribute(DURATION, "Then it is stopped, and its run is `failed`.", timedelta(hours=1))
+    grace: timedelta = attribute(
+        DURATION, "When it is stopped, the time between `TERM` and `KILL`.", timedelta(seconds=10)
+    )
+
+
 def worker_lane(name: str, settings: InWorker, scope: Scope, account: str | None = None) -> Lane:
     at_once = max(settings.concurrency, 0 if "concurrency" in settings.written else scope.slices_at_once)
     return Lane(name, at_once, settings.timeout, account=account or system_user())
@@ -57,6 +67,10 @@ class LocalAction:
     cleaning: Callable[[Job], Task] | None = None
     places: tuple[Element, ...] = ()
     """Its database and its storage."""
+    grace: timedelta = timedelta()
+    """Only a command or a flow has any."""
+    has_undeclared_outputs: bool = False
+    """It may return outputs, whose names only a run shows."""
 
     @property
     def longest_run(self) -> timedelta:
@@ -111,21 +125,22 @@ class LocalAction:
         until, why = tools.workers.resting.get(servers, (0.0, ""))
         if (left := until - time.monotonic()) > 0:
             return Outcome(State.QUEUED, why, again_in=min(left, _SECRET_WAIT_SECONDS))
-        outcome = await tools.workers.run(Order(task, self.lane.timeout, self.noun, self.kinship, **of_a_run))
+        order = Order(task, self.lane.timeout, self.noun, self.kinship, self.grace, **of_a_run)
+        outcome = await tools.workers.run(order)
         if outcome.retry_after:
             tools.workers.resting[servers] = time.monotonic() + outcome.retry_after, outcome.reason
         return outcome
 
     def _after_a_cut(self, outcome: Outcome, *, is_rolled_back: bool) -> Outcome:
         is_cancelled = outcome.state is State.CANCELLED
-        said = f"{outcome.reason}; the {self.noun} was killed" if is_cancelled else outcome.reason
         if is_rolled_back:
             state = State.CANCELLED if is_cancelled else State.FAILED
-            return outcome.but(state=state, reason=f"{said}; what it had not committed is rolled back", is_final=False)
+            reason = f"{outcome.reason}; what it had not committed is rolled back"
+            return outcome.but(state=state, reason=reason, is_final=False)
         if is_cancelled and not self.lane.name.startswith(DATA_LANE):
-            return outcome.but(reason=said)
-        outcome = outcome.but(state=State.UNKNOWN, reason=f"{said}; it may be partly done")
-        if outcome.is_final and self.is_idempotent:
+            return outcome
+        outcome = outcome.but(state=State.UNKNOWN, reason=f"{outcome.reason}; it may be partly done")
+        if (outcome.is_timed_out and self.grace) or (outcome.is_final and self.is_idempotent):
             # It would only run into its timeout again, unless a retry policy thinks otherwise.
-            return outcome.but(state=State.FAILED, is_final=False)
+            return outcome.but(state=State.FAILED, is_final=False, is_unsafe_to_repeat=not self.is_idempotent)
         return outcome

@@ -39,7 +39,11 @@ class Outcome(Value, frozen=True):
     followers: tuple[str, ...] | None = None
     """The `<then>` of the attempt's own revision, whose outputs these are."""
     is_cut_off: bool = False
-    """Its worker was killed or died, and so has said nothing."""
+    """It was stopped or has died, so whatever it said does not count."""
+    is_timed_out: bool = False
+    """It was stopped at its timeout."""
+    is_unsafe_to_repeat: bool = False
+    """It may be partly done and is not idempotent, so only a retry policy that names timeouts repeats it."""
     is_undone: bool = False
     """A crash has rolled it back, so it is tried again whatever the retry policy says."""
     is_clean: bool = False

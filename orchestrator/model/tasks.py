@@ -3,6 +3,7 @@
 import pickle
 import struct
 from dataclasses import dataclass
+from enum import Enum
 from typing import Protocol
 
 from orchestrator.model.messages import Message
@@ -12,12 +13,30 @@ from orchestrator.model.runs import Thread
 LENGTH = struct.Struct(">I")
 END_OF_LOG = b"\0end of log\0"
 NOTED = "noted"
+KILL_SECONDS = 5
+"""How long a process may take to die of SIGKILL before it counts as a survivor."""
+
+
+class Instruction(Enum):
+    """What the daemon tells a worker's supervisor, in one byte. Only the first counts."""
+
+    STOP = b"s"
+    """Send TERM to every process, and KILL after the grace."""
+    KILL = b"k"
+    """The worker is idle, and no longer needed."""
+    RELEASE = b"r"
+    """Leave alone what the task has left running."""
 
 
 class Link(Protocol):
     """A task's way back to the daemon."""
 
-    requests: int
+    grace: float
+    """The seconds between TERM and KILL."""
+
+    @property
+    def is_stopping(self) -> bool:
+        """If this is false, a process that has already been started is sure to get the TERM of a later stop."""
 
     def log(self, line: str) -> None: ...
 
@@ -34,6 +53,24 @@ class Link(Protocol):
 @dataclass(frozen=True)
 class Settled:
     outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Finished:
+    outcome: Outcome
+    has_left_processes: bool = False
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A supervisor's report of a stop."""
+
+    status: int | None
+    """The worker's exit status."""
+    was_killed: bool
+    """Some process was still there after the grace."""
+    survivors: str | None
+    """Names what even KILL did not end."""
 
 
 class Task(Protocol):

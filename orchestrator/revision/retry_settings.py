@@ -5,13 +5,18 @@ from datetime import timedelta
 from enum import StrEnum
 
 from orchestrator.config.elements import Element, attribute
-from orchestrator.config.values import DURATION, one_of, whole_number
+from orchestrator.config.values import DURATION, Kind, listed, one_of, whole_number
 
 
 class RetryOn(StrEnum):
     FAILED = "failed"
     SUBMISSION = "submission"
     JOB = "job"
+    TIMEOUT = "timeout"
+
+
+def _failures(text: str) -> tuple[RetryOn, ...]:
+    return tuple(map(one_of(RetryOn).parse, listed(text) or [text]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,9 @@ class Retry(Element):
         DURATION, "The first wait. Each further one is twice as long.", timedelta(seconds=10)
     )
     max_backoff: timedelta = attribute(DURATION, "The longest wait, unless `backoff` is longer.", timedelta(hours=1))
-    on: RetryOn = attribute(
-        one_of(RetryOn), "Any failure, or only a refused `submission` or a tracked `job`.", RetryOn.FAILED
+    on: tuple[RetryOn, ...] = attribute(
+        Kind(f"any of {one_of(RetryOn).label}", _failures),
+        "Any failure, a refused `submission`, or a `job` that failed. A command or a flow that was stopped at its "
+        "`timeout` counts as none of those unless it is idempotent. By default `failed`.",
+        (),
     )

@@ -18,6 +18,7 @@ from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, runs
 from orchestrator.store.transaction import Row, Transaction
 
 _MOST_AFTER_CRASHES = 8
+_USUAL = (RetryOn.FAILED,)
 _COPIED = ("state", "reason", "submission_key", *ATTEMPT_COLUMNS)
 _IS_ARCHIVED = exists().where(attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
 _ARCHIVE = insert(attempts).from_select(
@@ -64,18 +65,27 @@ def resend_runs(tx: Transaction, revision: Revision, chosen: Sequence[tuple[Row,
 
 def wait_before_retry(revision: Revision, run: Row, outcome: Outcome) -> timedelta | None:
     """None unless the orchestration's policy gives this ending another attempt."""
-    if outcome.state is not State.FAILED or outcome.is_final or run.cancelled_by or run.in_doubt:
+    if run.cancelled_by:
+        return None  # However it has ended, a person wanted it stopped.
+    if outcome.state is not State.FAILED or outcome.is_final or run.in_doubt:
         return None
     if outcome.is_undone and run.attempts < _MOST_AFTER_CRASHES:
         return timedelta(milliseconds=100)
     compiled = revision.orchestrations.get(run.identifier)
     policy = compiled.settings.retry if compiled else None
-    is_job = run.state == State.RUNNING or (run.lane or "").startswith(WORKER_LANES)
-    what_failed = RetryOn.JOB if is_job else RetryOn.SUBMISSION
-    if not policy or run.attempts >= policy.attempts or policy.on not in (RetryOn.FAILED, what_failed):
+    if not policy or run.attempts >= policy.attempts or _kinds_of(run, outcome).isdisjoint(policy.on or _USUAL):
         return None
     seconds = policy.backoff.total_seconds() * 2 ** min(run.attempts - 1, 40)
     return timedelta(seconds=min(seconds, max(policy.backoff, policy.max_backoff).total_seconds()))
+
+
+def _kinds_of(run: Row, failure: Outcome) -> set[RetryOn]:
+    """The values of `<retry on>` that cover this failure."""
+    kinds = {RetryOn.TIMEOUT} if failure.is_timed_out else set()
+    if failure.is_unsafe_to_repeat:
+        return kinds
+    is_job = run.state == State.RUNNING or (run.lane or "").startswith(WORKER_LANES)
+    return kinds | {RetryOn.FAILED, RetryOn.JOB if is_job else RetryOn.SUBMISSION}
 
 
 def retry_later(tx: Transaction, revision: Revision, failures: Sequence[tuple[Row, Outcome, timedelta]]) -> None:

@@ -10,7 +10,7 @@ from importlib.util import decode_source
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.flows.task import FlowTask
-from orchestrator.actions.local import InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import LocalAction, Stoppable, worker_lane
 from orchestrator.actions.parameters import Binding, Parameters, Place, compile_parameters
 from orchestrator.actions.paths import nest
 from orchestrator.actions.scope import Scope
@@ -30,7 +30,7 @@ def _reference(written: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flow(InWorker):
+class Flow(Stoppable):
     """A Python function that prepares data or does the work itself. See [Python flows](flows.md)."""
 
     reference: tuple[str, str] = text(Kind("file:function", _reference), "As in `../flows/warranty.py:prepare`.")
@@ -45,6 +45,8 @@ class Module:
     """By path: its own text, and that of the modules beside it that it imports."""
     names: frozenset[str] | None
     """None if a `*` import hides some."""
+    returning_nothing: frozenset[str]
+    """The functions that are sure to return no outputs."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,17 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope, suf
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
     work = _FlowWork(module, function, bindings, scope.zone)
     lane = worker_lane(f"{FLOW_LANE}{scope.identifier}{suffix}", flow, scope)
-    return LocalAction("flow", lane, bindings, work.task, flow.idempotent, scope.inherited_secrets, kinship=module)
+    return LocalAction(
+        "flow",
+        lane,
+        bindings,
+        work.task,
+        flow.idempotent,
+        scope.inherited_secrets,
+        kinship=module,
+        grace=flow.grace,
+        has_undeclared_outputs=function not in module.returning_nothing,
+    )
 
 
 def _read_module(path: str, scope: Scope) -> Module:
@@ -85,9 +97,15 @@ def _read_module(path: str, scope: Scope) -> Module:
     sources: dict[str, str] = {}
     has_star = _read_with_siblings(path, scope.sources.file(path), sources, scope)
     symbols = symtable.symtable(sources[path], path, "exec").get_symbols()
-    return Module(
-        path, sources, None if has_star else frozenset(each.get_name() for each in symbols if each.is_local())
-    )
+    names = None if has_star else frozenset(each.get_name() for each in symbols if each.is_local())
+    statements = ast.parse(sources[path]).body
+    functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
+    return Module(path, sources, names, frozenset(name for name, each in functions.items() if not _may_return(each)))
+
+
+def _may_return(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    returns = (node for node in ast.walk(function) if isinstance(node, ast.Return))
+    return bool(function.decorator_list) or any(each.value for each in returns)
 
 
 def _read_with_siblings(path: str, content: bytes, sources: dict[str, str], scope: Scope) -> bool:

@@ -1,33 +1,32 @@
 """A flow as its worker process runs it."""
 
-import inspect
 import linecache
 import os
+import signal
 import sys
+import time
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from decimal import Decimal
+from datetime import datetime
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
-from uuid import UUID
 
-from orchestrator.model.fields import to_json
-from orchestrator.model.flows import Context, Log, Request
-from orchestrator.model.messages import JSON, Message
+from orchestrator.actions.flows.results import Results
+from orchestrator.actions.processes.tree import has_living_children
+from orchestrator.model.flows import Context, Log
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import counted
 from orchestrator.model.runs import State
 from orchestrator.model.tasks import Link
 
-_LONGEST_ID = 10_000
-_REQUEST_LIMIT = 100_000
-_BYTES_LIMIT = 256 * 1024 * 1024
+
+class _Stopped(SystemExit):
+    """Raised in a flow at TERM. As a SystemExit, it passes `except Exception`, and ends an asyncio loop in order."""
 
 
 class _PinnedModules(MetaPathFinder, Loader):
@@ -66,9 +65,12 @@ class FlowTask:
 
     def perform(self, link: Link) -> Outcome:
         context = Context(self.identifier, self.run_id, self.due_at, self.parameters, self.fields, Log(link.log))
+        results = Results()
         try:
-            for request in _messages(_items(getattr(self._load(), self.function)(context))):
-                link.request(request)
+            with _stopped_by_term(link):
+                results.take(getattr(self._load(), self.function)(context))
+        except _Stopped:
+            return Outcome(State.UNKNOWN, "the flow was ended by TERM", is_cut_off=True)
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
                 frames = error.__traceback__
@@ -76,8 +78,9 @@ class FlowTask:
                     frames = frames.tb_next
                 link.log("".join(traceback.format_exception(type(error), error, frames)).rstrip())
                 return Outcome(State.FAILED, f"the flow raised {traceback.format_exception_only(error)[-1].strip()}")
-        yielded = f"the flow yielded {counted(link.requests, 'Request')}"
-        return Outcome(State.SUCCEEDED, yielded if link.requests else "the flow finished")
+        for request in results.requests:
+            link.request(request)
+        return results.outcome()
 
     def _load(self) -> ModuleType:
         """A worker serves one file of one revision, so the first task's modules are those of all."""
@@ -85,53 +88,25 @@ class FlowTask:
         if modules is None:
             sys.meta_path.insert(0, modules := _PinnedModules(self))
             sys.path.append(os.path.dirname(self.path))
+            # `multiprocessing` relies on TERM ending its forks at once, even in the middle of C code.
+            os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         return import_module(modules.flow_name)
 
 
-def _messages(items: Iterable[Any]) -> Iterator[Message]:
-    size = 0
-    for count, request in enumerate(items, 1):
-        if not isinstance(request, Request):
-            raise TypeError(f"a flow may yield only Requests, not {type(request).__name__}")
-        if "Identifier" in request.fields:
-            raise TypeError("give the Identifier as the first argument of Request, not as a field")
-        body = to_json(_plain({"Identifier": request.identifier, **request.fields}))
-        if count > _REQUEST_LIMIT or (size := size + len(body)) > _BYTES_LIMIT:
-            raise ValueError(f"a flow may yield {_REQUEST_LIMIT:,} Requests, of {_BYTES_LIMIT >> 20} MiB in all")
-        message_id = None if request.message_id is None else str(request.message_id)
-        if len(message_id or "") > _LONGEST_ID:
-            raise ValueError(f"a Request's message_id may have {_LONGEST_ID:,} characters")
-        yield Message("", body, JSON, message_id)
+@contextmanager
+def _stopped_by_term(link: Link) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # A second TERM must not cut the tidying short.
+        # Its children have had TERM too. They go first, since `subprocess.run` answers an exception with KILL.
+        deadline = time.monotonic() + link.grace / 2
+        while link.is_stopping and time.monotonic() < deadline and has_living_children():
+            time.sleep(0.02)
+        raise _Stopped(128 + signal.SIGTERM)
 
-
-def _items(result: Any) -> Iterable[Any]:
-    """A flow may be a function or a generator, plain or async, and may return its Requests instead."""
-    if inspect.isawaitable(result) or inspect.isasyncgen(result):
-        import asyncio
-
-        async def finish() -> Any:
-            return [item async for item in result] if inspect.isasyncgen(result) else await result
-
-        return _items(asyncio.run(finish()))
-    if isinstance(result, Request):
-        return [result]
-    return result if isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping) else ()
-
-
-def _plain(value: Any) -> Any:
-    match value:
-        case float() | Decimal() if not Decimal(value).is_finite():
-            raise ValueError(f"{value} cannot be the value of a field")
-        case float():
-            return float(value)
-        case str() | int() | Decimal() | None:
-            return value
-        case date() | time():
-            return value.isoformat()
-        case UUID() | os.PathLike():
-            return str(value)
-        case Mapping():
-            return {str(name): _plain(each) for name, each in value.items()}
-        case list() | tuple():
-            return [_plain(each) for each in value]
-    raise TypeError(f"a field cannot hold a {type(value).__name__}; give text, a number, a date, a list or a dict")
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        if link.is_stopping:
+            stop()
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

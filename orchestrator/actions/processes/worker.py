@@ -1,14 +1,15 @@
-"""The program of a worker process: it performs tasks, one at a time."""
+"""A worker process: it performs tasks, one at a time."""
 
 import logging
+import mmap
 import os
 import pickle
-import queue
 import signal
 import sys
 import threading
 import traceback
 
+from orchestrator.actions.processes.tree import ProcessTree
 from orchestrator.model import tasks
 from orchestrator.model.messages import Message
 from orchestrator.model.outcomes import Outcome
@@ -18,54 +19,68 @@ from orchestrator.model.runs import State, Thread
 class Worker:
     """All that a task or its children print goes to descriptor 2, which the daemon keeps as the run's log."""
 
-    def __init__(self) -> None:
-        self.requests = 0
-        # The pipes move to private descriptors, where nothing that a task runs can read or write them.
+    def __init__(self, tree: ProcessTree, grace: float, stopping: mmap.mmap) -> None:
+        """The supervisor sets the byte of `stopping` before it sends any signal."""
+        self.grace = grace
+        self._tree = tree
+        self._stopping = stopping
+        # The socket moves to private descriptors, where nothing that a task runs can read or write it.
         self._orders = open(os.dup(0), "rb")  # noqa: SIM115
-        self._reports = open(os.dup(1), "wb")  # noqa: SIM115
+        self._reports = open(os.dup(0), "wb")  # noqa: SIM115
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._log = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-        self._heard: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._noting = threading.Lock()
 
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self._stopping[0])
+
     def serve(self) -> None:
+        """Returns after a task that has left processes running, so that no later task's stop can reach them."""
         sys.stdout = sys.stderr = self._log
         logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
-        threading.Thread(target=self._listen, daemon=True).start()
         folder = os.getcwd()
-        while True:
-            outcome = self._perform(self._heard.get())
+        while (order := self._receive()) and not self.is_stopping:
+            if self.grace:
+                signal.signal(signal.SIGTERM, lambda *_: None)
+            outcome = self._perform(order)
+            if self.grace and self.is_stopping:
+                outcome = outcome.but(is_cut_off=True)
             os.chdir(folder)
+            os.set_blocking(2, True)  # Programs such as ssh and node switch that off, for all who share the pipe.
             self._log.flush()
+            if outcome.is_cut_off:
+                # The log stays open, for what the other processes say as they stop.
+                self._report(tasks.Finished(outcome))
+                break
             os.write(2, tasks.END_OF_LOG)
-            self._report(outcome)
+            has_left_processes = self._tree.has_others()
+            self._report(tasks.Finished(outcome, has_left_processes))
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if has_left_processes:
+                self._receive()  # The daemon hangs up once it has told the supervisor to leave them alone.
+                return
+            if self.is_stopping:
+                break
+        os._exit(0)
 
     def log(self, line: str) -> None:
         print(line, file=self._log)
 
     def request(self, message: Message) -> None:
-        self.requests += 1
         self._report(message)
 
     def note(self, thread: Thread) -> None:
         with self._noting:
             self._report(thread)
-            self._heard.get()
+            if not self._receive():
+                os._exit(1)
 
     def settle(self, outcome: Outcome) -> None:
         self._report(tasks.Settled(outcome))
 
-    def _listen(self) -> None:
-        try:
-            while head := self._orders.read(tasks.LENGTH.size):
-                self._heard.put(self._orders.read(tasks.LENGTH.unpack(head)[0]))
-        finally:
-            # The daemon is gone, so nobody would record what the task goes on to do.
-            os.killpg(0, signal.SIGKILL)
-
     def _perform(self, order: bytes) -> Outcome:
-        self.requests = 0
         try:
             task: tasks.Task = pickle.loads(order)
             return task.perform(self)
@@ -73,10 +88,17 @@ class Worker:
             traceback.print_exc(file=self._log)
             return Outcome(State.UNKNOWN, f"an internal error ({type(error).__name__})", is_final=True, is_cut_off=True)
 
+    def _receive(self) -> bytes | None:
+        """None once the daemon has hung up."""
+        try:
+            head = self._orders.read(tasks.LENGTH.size)
+            return self._orders.read(tasks.LENGTH.unpack(head)[0]) if head else None
+        except ConnectionError:
+            return None
+
     def _report(self, report: object) -> None:
-        self._reports.write(tasks.framed(report))
-        self._reports.flush()
-
-
-if __name__ == "__main__":
-    Worker().serve()
+        try:
+            self._reports.write(tasks.framed(report))
+            self._reports.flush()
+        except ConnectionError:
+            os._exit(1)  # The daemon is gone, so nobody would record what the task goes on to do.

@@ -1,27 +1,24 @@
-"""Starts worker processes on demand, keeps idle ones for a while, and kills those that overstay."""
+"""Starts worker processes on demand, keeps idle ones for a while, and stops those that overstay."""
 
 import asyncio
-import os
-import pickle
-import signal
-import sys
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, TypeVar
 
+from orchestrator.actions.processes.connection import Connection
+from orchestrator.actions.processes.transcript import Transcript
 from orchestrator.model import tasks
 from orchestrator.model.messages import Message
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
-from orchestrator.model.runs import State, Thread
+from orchestrator.model.runs import State, Thread, ThreadState
+from orchestrator.model.tasks import Instruction
 from orchestrator.secrets.scrubber import Scrubber
-from orchestrator.secrets.wallet import PASSWORD, PASSWORD_FILE
 
 _IDLE_LIMIT = 8
 _IDLE_SECONDS = 60
-_LOG_HALF = 64 * 1024
 
-Process = asyncio.subprocess.Process
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,37 +27,97 @@ class Order:
     timeout: timedelta
     noun: str
     kinship: Hashable
-    """Orders with the same may share a worker, one after another. With None, its process group ends with it."""
+    """Orders with the same may share a worker, one after another. With None, the worker ends with the order."""
+    grace: timedelta = timedelta()
+    """The time between TERM and KILL. Without any, the worker is killed at once."""
     run_id: int | None = None
     note: Callable[[Thread], Awaitable[bool]] | None = None
     """False means that the attempt is no longer this node's, and must go no further."""
     may_send: Callable[[], bool] = lambda: True
 
 
-class _Transcript:
-    """The first and the last lines of a log, since those explain a run. It is cut only between lines."""
+class _Attempt:
+    """One order on one worker."""
 
-    def __init__(self) -> None:
-        self._first = self._last = b""
-        self._left_out = 0
+    def __init__(self, order: Order, worker: Connection) -> None:
+        self.order = order
+        self.worker = worker
+        self.is_reusable = False
+        self.last_instruction = Instruction.STOP
+        self._verb = "stopped" if order.grace else "killed"
+        self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._settled: Outcome | None = None
 
-    async def read(self, stream: asyncio.StreamReader) -> None:
-        while chunk := await stream.read(_LOG_HALF):
-            self._last, is_over, _ = (self._last + chunk).partition(tasks.END_OF_LOG)
-            if len(self._last) > (_LOG_HALF if self._first else 2 * _LOG_HALF):
-                self._shorten()
-            if is_over:
-                return
+    def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
+        """The first cause counts."""
+        if not self._interruption.done():
+            said = f"{reason}; the {self.order.noun} was {self._verb}" if state is State.CANCELLED else reason
+            cut = Outcome(state, said, is_cut_off=True, is_timed_out=is_timed_out, is_final=is_timed_out)
+            self._interruption.set_result(cut)
 
-    def _shorten(self) -> None:
-        self._first = self._first or self._last[:_LOG_HALF].rpartition(b"\n")[0] + b"\n"
-        kept = self._last[-_LOG_HALF:].partition(b"\n")[2] or self._last[-len(tasks.END_OF_LOG) :]
-        self._left_out += len(self._last) - len(kept)
-        self._last = kept
+    async def attend(self) -> Outcome:
+        log, seconds = Transcript(), self.order.timeout.total_seconds()
+        reading, talk = asyncio.create_task(log.read(self.worker.log)), asyncio.create_task(self._converse())
+        try:
+            events: list[asyncio.Future[Any]] = [talk, self._interruption, self.worker.ended]
+            if not (await asyncio.wait(events, timeout=seconds, return_when=asyncio.FIRST_COMPLETED))[0]:
+                reason = f"the {self.order.noun} was {self._verb} at its timeout of {seconds:g} s"
+                self.interrupt(State.UNKNOWN, reason, is_timed_out=True)
+            finished = talk.result() if talk.done() else None
+            if finished and not finished.outcome.is_cut_off:
+                outcome = finished.outcome
+                self.last_instruction = Instruction.RELEASE if finished.has_left_processes else Instruction.KILL
+            else:
+                outcome = await self._stop(talk)
+            await asyncio.wait([reading], timeout=1)
+            self.is_reusable = bool(self.order.kinship) and reading.done() and self.last_instruction is Instruction.KILL
+            return outcome.but(log=log.text())
+        finally:
+            reading.cancel()
+            talk.cancel()
 
-    def text(self) -> str | None:
-        gap = f"[{self._left_out - len(self._first):,} bytes left out]\n".encode() if self._first else b""
-        return (self._first + gap + self._last).decode(errors="replace").rstrip() or None
+    async def _stop(self, talk: "asyncio.Task[tasks.Finished | None]") -> Outcome:
+        cause = self._interruption.result() if self._interruption.done() else None
+        ended = await self.worker.stop()
+        await asyncio.wait([talk], timeout=1)
+        own = finished.outcome if talk.done() and (finished := talk.result()) else None
+        if own and not own.is_cut_off:
+            return own  # It had ended before any signal was sent.
+        if self._settled:
+            return self._settled
+        if cause:
+            outcome = cause.but(status=own.status, request=own.request) if own else cause
+        elif own and own.state is State.UNKNOWN:
+            outcome = own
+        else:
+            how = "was stopped from outside" if own or ended.status is None else f"ended with status {ended.status}"
+            outcome = Outcome(State.UNKNOWN, f"the {self.order.noun}'s process {how}", is_cut_off=True)
+        if ended.survivors:
+            reason = f"{outcome.reason}, but this could not be killed and may still be running: {ended.survivors}"
+            return outcome.but(state=State.UNKNOWN, reason=reason, is_cut_off=False, is_final=True)
+        if ended.was_killed and self.order.grace:
+            return outcome.but(reason=f"{outcome.reason}, with KILL after its grace of {self.worker.grace:g} s")
+        return outcome
+
+    async def _converse(self) -> tasks.Finished | None:
+        self.worker.send(self.order.task)
+        requests: list[Message] = []
+        while True:
+            match await self.worker.receive():
+                case Message() as request:
+                    requests.append(request)
+                case Thread() as thread:
+                    is_too_late = self._interruption.done() and thread.state is ThreadState.COMMITTING
+                    if is_too_late or not self.order.note or not await self.order.note(thread):
+                        return None
+                    self.worker.send(tasks.NOTED)
+                case tasks.Settled(outcome):
+                    self._settled = outcome
+                case tasks.Finished(outcome, has_left_processes):
+                    kept = tuple(requests) if outcome.state is State.SUCCEEDED else ()
+                    return tasks.Finished(outcome.but(requests=kept), has_left_processes)
+                case _:
+                    return None
 
 
 class Workers:
@@ -68,123 +125,70 @@ class Workers:
         self.scrubber = Scrubber()
         self.resting: dict[Hashable, tuple[float, str]] = {}
         """Until when a database or a storage is left alone, and why."""
-        self._idle: dict[Process, tuple[Hashable, asyncio.TimerHandle]] = {}
-        self._busy: dict[Process, int | None] = {}
-        self._stopped: dict[Process, Outcome] = {}
-        self._exits: set[asyncio.Task[None]] = set()
+        self._idle: dict[Connection, tuple[Hashable, asyncio.TimerHandle]] = {}
+        self._busy: set[_Attempt] = set()
+        self._pending: set[asyncio.Task[Any]] = set()
 
     async def run(self, order: Order) -> Outcome:
         try:
-            process = self._take_idle(order.kinship) or await _start()
+            worker = self._take_idle(order) or await Connection.start(order.grace.total_seconds())
         except OSError as error:
             return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
         if not order.may_send():
-            self._retire(process)
+            self._retire(worker)
             return OUT_OF_TOUCH
-        self._busy[process] = order.run_id
-        log = _Transcript()
-        assert process.stderr
-        logging = asyncio.create_task(log.read(process.stderr))
-        is_reusable = False
+        attempt = _Attempt(order, worker)
+        self._busy.add(attempt)
         try:
-            outcome = await self._attend(process, order)
-            await asyncio.wait([logging], timeout=1)
-            is_reusable = bool(order.kinship) and logging.done() and process not in self._stopped
-            return outcome.but(log=log.text())
-        finally:
-            logging.cancel()
-            del self._busy[process]
-            self._stopped.pop(process, None)
-            self._keep_idle(order.kinship, process) if is_reusable else self._retire(process)
-
-    async def _attend(self, process: Process, order: Order) -> Outcome:
-        settled: list[Outcome] = []
-        try:
-            async with asyncio.timeout(order.timeout.total_seconds()):
-                return await _converse(process, order, settled)
-        except TimeoutError:
-            what = f"the {order.noun} was killed at its timeout of {order.timeout.total_seconds():g} s"
-        except (asyncio.IncompleteReadError, ConnectionError):
-            what = None
-        _kill(process)
-        await asyncio.wait([exit_ := asyncio.ensure_future(process.wait())], timeout=1)
-        exit_.cancel()
-        has_timed_out = what is not None
-        what = what or f"the {order.noun}'s process ended with status {process.returncode}"
-        cut = self._stopped.setdefault(process, Outcome(State.UNKNOWN, what, is_final=has_timed_out, is_cut_off=True))
-        return settled[0] if settled else cut
+            return await asyncio.shield(self._in_background(self._attend(attempt)))
+        except asyncio.CancelledError:
+            # The drain is over. The stop goes on, and `close` waits for it.
+            attempt.interrupt(State.UNKNOWN, "its node was stopped")
+            raise
 
     def cancel(self, run_id: int, by: str) -> None:
-        """Kills the run's worker, if it is at work here."""
-        for process in [process for process, its_run in self._busy.items() if its_run == run_id]:
-            self._stopped[process] = Outcome(State.CANCELLED, f"cancelled by {by}", is_cut_off=True)
-            _kill(process)
+        """Stops the run's worker, if it is running here."""
+        for attempt in self._busy:
+            if attempt.order.run_id == run_id:
+                attempt.interrupt(State.CANCELLED, f"cancelled by {by}")
 
     async def close(self) -> None:
-        for process in list(self._idle):
-            self._retire(process)
-        if self._exits:
-            await asyncio.wait(self._exits, timeout=2)
+        """Waits out the grace of what is being stopped, so that no other node repeats a run that is still going."""
+        while self._idle or self._pending:
+            for worker in list(self._idle):
+                self._retire(worker)
+            await asyncio.wait(self._pending)
 
-    def _take_idle(self, kinship: Hashable) -> Process | None:
-        for process, (loaded, expiry) in reversed(self._idle.items()):
-            if loaded == kinship and process.returncode is None:
+    async def _attend(self, attempt: _Attempt) -> Outcome:
+        try:
+            return await attempt.attend()
+        finally:
+            self._busy.remove(attempt)
+            if attempt.is_reusable:
+                self._keep_idle(attempt.order.kinship, attempt.worker)
+            else:
+                self._retire(attempt.worker, attempt.last_instruction)
+
+    def _take_idle(self, order: Order) -> Connection | None:
+        for worker, (loaded, expiry) in reversed(self._idle.items()):
+            if loaded == order.kinship and worker.grace == order.grace.total_seconds() and worker.is_alive:
                 expiry.cancel()
-                del self._idle[process]
-                return process
+                del self._idle[worker]
+                return worker
         return None
 
-    def _keep_idle(self, kinship: Hashable, process: Process) -> None:
-        self._idle[process] = kinship, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, process)
+    def _keep_idle(self, kinship: Hashable, worker: Connection) -> None:
+        self._idle[worker] = kinship, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
         if len(self._idle) > _IDLE_LIMIT:
             self._retire(next(iter(self._idle)))
 
-    def _retire(self, process: Process) -> None:
-        if idle := self._idle.pop(process, None):
+    def _retire(self, worker: Connection, instruction: Instruction = Instruction.KILL) -> None:
+        if idle := self._idle.pop(worker, None):
             idle[1].cancel()
-        _kill(process)
-        exit_ = asyncio.create_task(_reap(process))
-        self._exits.add(exit_)
-        exit_.add_done_callback(self._exits.discard)
+        self._in_background(worker.close(instruction))
 
-
-async def _start() -> Process:
-    # In a session of its own, Ctrl-C does not reach it during a drain, and its children can be killed with it.
-    return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "orchestrator.actions.processes.worker"),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        start_new_session=True,
-        env={name: value for name, value in os.environ.items() if name not in (PASSWORD, PASSWORD_FILE)},
-    )
-
-
-def _kill(process: Process) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-
-
-async def _reap(process: Process) -> None:
-    await asyncio.sleep(0)  # Lets the reader of its log go first.
-    await process.communicate()
-
-
-async def _converse(process: Process, order: Order, settled: list[Outcome]) -> Outcome:
-    assert process.stdin
-    assert process.stdout
-    process.stdin.write(tasks.framed(order.task))
-    requests: list[Message] = []
-    while True:
-        (length,) = tasks.LENGTH.unpack(await process.stdout.readexactly(tasks.LENGTH.size))
-        match pickle.loads(await process.stdout.readexactly(length)):
-            case Message() as request:
-                requests.append(request)
-            case Thread() as thread:
-                if not order.note or not await order.note(thread):
-                    raise ConnectionAbortedError
-                process.stdin.write(tasks.framed(tasks.NOTED))
-            case tasks.Settled(outcome):
-                settled.append(outcome)
-            case Outcome() as outcome:
-                return outcome.but(requests=tuple(requests)) if outcome.state is State.SUCCEEDED else outcome
+    def _in_background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        task = asyncio.create_task(work)
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return task
