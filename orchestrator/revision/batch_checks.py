@@ -69,6 +69,7 @@ def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revisio
         before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]
         outputs = {each.settings.name: found.output_names for each in before if (found := compiled_for(each))}
         given = Counter(name for names in outputs.values() for name in names)
+        may_give_any = any(found.has_undeclared_outputs for found in map(compiled_for, before) if found)
         for binding in reads:
             path = binding.field
             if not path or path[0] in ("JobName", "Identifier"):
@@ -82,7 +83,7 @@ def _check_fields(flow: FlowPlan, jobs: Mapping[str, JobPlan], revision: Revisio
             if givers > 1:
                 giver = next(name for name, names in outputs.items() if path[0] in names)
                 problems.error(job.settings.at, f"{lack}, which several jobs before it give; read {giver}/{path[0]}")
-            elif not (givers or outputs.get(str(path[0])) or binding.has_default):
+            elif not (givers or may_give_any or outputs.get(str(path[0])) or binding.has_default):
                 problems.error(job.settings.at, f"{lack}, which no job that this one follows gives as an <output>")
 
 

@@ -57,6 +57,8 @@ def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) ->
         problems.error(at, f'<then> names "{name}", which has neither a flow nor an action to start')
     if not follower.settings.enabled and leader.settings.enabled:
         problems.warn(at, f'"{name}" is disabled, so its Requests will be kept as rejected')
+    if leader.has_undeclared_outputs:
+        return
     outputs = leader.output_names
     for binding in follower.fields_of_request:
         if binding.field and not binding.has_default and binding.field[0] not in outputs:

@@ -121,6 +121,12 @@ class Compiled:
         action = self.steps.get(Step.ACTION)
         return [output.name for output in remote.outputs] if remote else list(getattr(action, "outputs", ()))
 
+    @property
+    def has_undeclared_outputs(self) -> bool:
+        """Whether a flow or an exit may return outputs besides `output_names`."""
+        last = self.steps.get(Step.AFTER if Step.ACTION in self.steps else Step.FLOW)
+        return getattr(last, "has_undeclared_outputs", False)
+
     @cached_property
     def followers(self) -> list[str]:
         return list(dict.fromkeys(name for then in self.settings.then for name in listed(then)))

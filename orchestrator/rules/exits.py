@@ -31,6 +31,7 @@ def hand_on(tx: Transaction, revision: Revision, run: Row, outcome: Outcome) -> 
 
 
 def with_the_actions_outputs(tx: Transaction, run: Row, outcome: Outcome) -> Outcome:
-    """The exit after it has had them among its fields, and passes them on as its own."""
+    """The exit after it has had them among its fields, and passes them on with its own."""
     fields = from_json(tx.scalar(_FIELDS, run=run.id))
-    return outcome.but(outputs={name: fields[name] for name in run.context["outputs"].split()} or None)
+    outputs = {name: fields[name] for name in run.context["outputs"].split()}
+    return outcome.but(outputs=outputs | (outcome.outputs or {}) or None)
