@@ -7,10 +7,8 @@ import subprocess
 from dataclasses import dataclass
 
 from orchestrator.actions.programs import Program
-from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import quoted
-from orchestrator.model.runs import State
-from orchestrator.model.tasks import Link
+from orchestrator.model.tasks import Exit, Link
 
 _OWN_ADDRESSES = "ORCHESTRATOR_DB", "ORCHESTRATOR_BROKER"
 _HAS_PASSWORD = re.compile(r"://[^:/@]*:.+@|password=")
@@ -25,10 +23,8 @@ class CommandTask:
     """Variables that hold the daemon's secrets."""
     succeeds_on: tuple[int, ...]
 
-    def perform(self, link: Link) -> Outcome:
-        return self._run(link).but(request=shlex.join(self.arguments))
-
-    def _run(self, link: Link) -> Outcome:
+    def perform(self, link: Link) -> Exit:
+        shown = shlex.join(self.arguments)
         hidden = (
             *self.hidden,
             "PGPASSWORD",
@@ -37,20 +33,17 @@ class CommandTask:
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | self.environment
         program = Program(self.arguments[0], self.directory, os.get_exec_path(environment))
         if fault := program.fault():
-            return Outcome(State.FAILED, f"cannot run it: {fault}")
+            return Exit(shown, fault=fault)
         try:
             # In a group of its own, a script's `kill 0` spares the worker.
             line = [*program.launcher(), *self.arguments[1:]]
             process = subprocess.Popen(line, cwd=self.directory, env=environment, process_group=0)
         except OSError as error:
-            return Outcome(State.FAILED, f"cannot run it: {program.obstacle() or self._explain(error)}")
+            return Exit(shown, fault=program.obstacle() or self._explain(error))
         if link.is_stopping:
             process.terminate()  # It may have started too late for the supervisor's TERM.
         status = process.wait()
-        if status < 0:
-            return Outcome(State.UNKNOWN, f"the command was ended by signal {-status}", status, is_cut_off=True)
-        state = State.SUCCEEDED if status in self.succeeds_on else State.FAILED
-        return Outcome(state, f"the command exited with status {status}", status, outputs={"ExitStatus": status})
+        return Exit(shown, status, status in self.succeeds_on)
 
     def _explain(self, error: OSError) -> str:
         name = self.arguments[0]

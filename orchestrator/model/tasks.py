@@ -1,14 +1,19 @@
-"""What the daemon and a worker say to each other: pickled values, each behind its length."""
+"""What the daemon and a worker say to each other: pickled values, each behind its length.
+
+A worker that only runs a command does not import the rest of the model, which would make its start a third longer.
+"""
+
+from __future__ import annotations
 
 import pickle
 import struct
-from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from orchestrator.model.messages import Message
-from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Thread
+if TYPE_CHECKING:
+    from orchestrator.model.messages import Message
+    from orchestrator.model.outcomes import Outcome
+    from orchestrator.model.runs import Thread
 
 LENGTH = struct.Struct(">I")
 END_OF_LOG = b"\0end of log\0"
@@ -50,19 +55,33 @@ class Link(Protocol):
         """The work is over, so this is the outcome even if the tidying that follows is cut off."""
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(NamedTuple):
     outcome: Outcome
 
 
-@dataclass(frozen=True)
-class Finished:
-    outcome: Outcome
+class Exit(NamedTuple):
+    """How a command has ended. The daemon makes the outcome of it."""
+
+    command_line: str
+    status: int | None = None
+    """Negative for a signal, and None if it has not started."""
+    is_success: bool = False
+    fault: str | None = None
+    """Why it has not started."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.status is not None and self.status < 0
+
+
+class Finished(NamedTuple):
+    result: Outcome | Exit
+    is_cut_off: bool = False
+    """It was being stopped, or has ended in a way that calls for a stop of its other processes."""
     has_left_processes: bool = False
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(NamedTuple):
     """A supervisor's report of a stop."""
 
     status: int | None
@@ -74,7 +93,7 @@ class Ended:
 
 
 class Task(Protocol):
-    def perform(self, link: Link) -> Outcome: ...
+    def perform(self, link: Link) -> Outcome | Exit: ...
 
 
 def framed(value: object) -> bytes:

@@ -1,19 +1,24 @@
 """A worker process: it performs tasks, one at a time."""
 
-import logging
+from __future__ import annotations
+
 import mmap
 import os
 import pickle
 import signal
 import sys
 import threading
-import traceback
+from functools import cache
+from typing import TYPE_CHECKING
 
+from orchestrator.actions.command_task import CommandTask
 from orchestrator.actions.processes.tree import ProcessTree
 from orchestrator.model import tasks
-from orchestrator.model.messages import Message
-from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import State, Thread
+
+if TYPE_CHECKING:
+    from orchestrator.model.messages import Message
+    from orchestrator.model.outcomes import Outcome
+    from orchestrator.model.runs import Thread
 
 
 class Worker:
@@ -39,24 +44,22 @@ class Worker:
     def serve(self) -> None:
         """Returns after a task that has left processes running, so that no later task's stop can reach them."""
         sys.stdout = sys.stderr = self._log
-        logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
         folder = os.getcwd()
         while (order := self._receive()) and not self.is_stopping:
             if self.grace:
                 signal.signal(signal.SIGTERM, lambda *_: None)
-            outcome = self._perform(order)
-            if self.grace and self.is_stopping:
-                outcome = outcome.but(is_cut_off=True)
+            result = self._perform(order)
+            is_cut_off = result.is_cut_off or (self.grace and self.is_stopping)
             os.chdir(folder)
             os.set_blocking(2, True)  # Programs such as ssh and node switch that off, for all who share the pipe.
             self._log.flush()
-            if outcome.is_cut_off:
+            if is_cut_off:
                 # The log stays open, for what the other processes say as they stop.
-                self._report(tasks.Finished(outcome))
+                self._report(tasks.Finished(result, is_cut_off=True))
                 break
             os.write(2, tasks.END_OF_LOG)
             has_left_processes = self._tree.has_others()
-            self._report(tasks.Finished(outcome, has_left_processes))
+            self._report(tasks.Finished(result, has_left_processes=has_left_processes))
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if has_left_processes:
                 self._receive()  # The daemon hangs up once it has told the supervisor to leave them alone.
@@ -80,11 +83,18 @@ class Worker:
     def settle(self, outcome: Outcome) -> None:
         self._report(tasks.Settled(outcome))
 
-    def _perform(self, order: bytes) -> Outcome:
+    def _perform(self, order: bytes) -> Outcome | tasks.Exit:
         try:
             task: tasks.Task = pickle.loads(order)
+            if not isinstance(task, CommandTask):
+                _set_up_logging()
             return task.perform(self)
         except Exception as error:
+            import traceback
+
+            from orchestrator.model.outcomes import Outcome
+            from orchestrator.model.runs import State
+
             traceback.print_exc(file=self._log)
             return Outcome(State.UNKNOWN, f"an internal error ({type(error).__name__})", is_final=True, is_cut_off=True)
 
@@ -102,3 +112,11 @@ class Worker:
             self._reports.flush()
         except ConnectionError:
             os._exit(1)  # The daemon is gone, so nobody would record what the task goes on to do.
+
+
+@cache
+def _set_up_logging() -> None:
+    """A command has no use for it, and starts sooner without the import."""
+    import logging
+
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")

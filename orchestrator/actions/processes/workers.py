@@ -47,6 +47,7 @@ class _Attempt:
         self._verb = "stopped" if order.grace else "killed"
         self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._settled: Outcome | None = None
+        self._has_left_processes = False
 
     def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
         """The first cause counts."""
@@ -63,10 +64,9 @@ class _Attempt:
             if not (await asyncio.wait(events, timeout=seconds, return_when=asyncio.FIRST_COMPLETED))[0]:
                 reason = f"the {self.order.noun} was {self._verb} at its timeout of {seconds:g} s"
                 self.interrupt(State.UNKNOWN, reason, is_timed_out=True)
-            finished = talk.result() if talk.done() else None
-            if finished and not finished.outcome.is_cut_off:
-                outcome = finished.outcome
-                self.last_instruction = Instruction.RELEASE if finished.has_left_processes else Instruction.KILL
+            outcome = talk.result() if talk.done() else None
+            if outcome and not outcome.is_cut_off:
+                self.last_instruction = Instruction.RELEASE if self._has_left_processes else Instruction.KILL
             else:
                 outcome = await self._stop(talk)
             await asyncio.wait([reading], timeout=1)
@@ -76,11 +76,11 @@ class _Attempt:
             reading.cancel()
             talk.cancel()
 
-    async def _stop(self, talk: "asyncio.Task[tasks.Finished | None]") -> Outcome:
+    async def _stop(self, talk: "asyncio.Task[Outcome | None]") -> Outcome:
         cause = self._interruption.result() if self._interruption.done() else None
         ended = await self.worker.stop()
         await asyncio.wait([talk], timeout=1)
-        own = finished.outcome if talk.done() and (finished := talk.result()) else None
+        own = talk.result() if talk.done() else None
         if own and not own.is_cut_off:
             return own  # It had ended before any signal was sent.
         if self._settled:
@@ -99,7 +99,7 @@ class _Attempt:
             return outcome.but(reason=f"{outcome.reason}, with KILL after its grace of {self.worker.grace:g} s")
         return outcome
 
-    async def _converse(self) -> tasks.Finished | None:
+    async def _converse(self) -> Outcome | None:
         self.worker.send(self.order.task)
         requests: list[Message] = []
         while True:
@@ -113,11 +113,22 @@ class _Attempt:
                     self.worker.send(tasks.NOTED)
                 case tasks.Settled(outcome):
                     self._settled = outcome
-                case tasks.Finished(outcome, has_left_processes):
+                case tasks.Finished(result, is_cut_off, has_left_processes):
+                    self._has_left_processes = has_left_processes
+                    outcome = result if isinstance(result, Outcome) else _outcome_of(result)
                     kept = tuple(requests) if outcome.state is State.SUCCEEDED else ()
-                    return tasks.Finished(outcome.but(requests=kept), has_left_processes)
+                    return outcome.but(requests=kept, is_cut_off=is_cut_off)
                 case _:
                     return None
+
+
+def _outcome_of(end: tasks.Exit) -> Outcome:
+    if end.status is None:
+        return Outcome(State.FAILED, f"cannot run it: {end.fault}", request=end.command_line)
+    if end.is_cut_off:
+        return Outcome(State.UNKNOWN, f"the command was ended by signal {-end.status}", end.status, end.command_line)
+    state, reason = State.SUCCEEDED if end.is_success else State.FAILED, f"the command exited with status {end.status}"
+    return Outcome(state, reason, end.status, end.command_line, outputs={"ExitStatus": end.status})
 
 
 class Workers:
