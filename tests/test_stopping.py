@@ -289,6 +289,18 @@ def test_a_script_that_signals_its_own_process_group_ends_as_it_says(local):
     local.cli("start", "JOB", "--wait")
 
 
+def test_no_process_of_the_daemons_stays_once_its_commands_and_what_they_left_have_ended(local, tmp_path):
+    def of_the_daemon():
+        found = psutil.process_iter(["environ"])
+        return [each.pid for each in found if (each.info["environ"] or {}).get("SITE") == str(tmp_path)]
+
+    local.write(shell(local, "sleep 0.3 &"), shell(local, "true", name="PLAIN"))
+    daemon = local.spawn(environment={"SITE": str(tmp_path)})
+    local.send(request(), request("PLAIN"))
+    local.ended(2)
+    until(lambda: of_the_daemon() == [daemon.pid], 10)
+
+
 def test_the_end_of_a_drain_stops_a_command_with_grace_before_the_daemon_exits(local):
     local.write(shell(local, TIDY.format(status=0)))
     daemon = local.spawn("--drain", "0")

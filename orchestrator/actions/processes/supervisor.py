@@ -114,6 +114,14 @@ class Supervisor:
                     self._status = os.waitstatus_to_exitcode(child[1])
 
 
+def _keep_only(inherited: int) -> int:
+    """Gives it a low number, for select(). uvloop passes on other descriptors, which would keep the log open."""
+    kept = os.dup2(inherited, 3)
+    with suppress(OSError):
+        os.closerange(kept + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
+    return kept
+
+
 def _restore_limit_on_open_files() -> None:
     """The daemon has raised its own, and programs that use select() break with descriptors above 1023."""
     if original := os.environ.pop("ORCHESTRATOR_OPEN_FILES", None):
@@ -122,10 +130,8 @@ def _restore_limit_on_open_files() -> None:
 
 
 def main() -> None:
-    inherited, grace = int(sys.argv[1]), float(sys.argv[2])
+    log, grace = _keep_only(int(sys.argv[1])), float(sys.argv[2])
     del sys.argv[1:]
-    log = os.dup(inherited)  # A low number, for select().
-    os.close(inherited)
     _restore_limit_on_open_files()
     tree, stopping = ProcessTree.of_this_process(), mmap.mmap(-1, 1)
     if worker := os.fork():
