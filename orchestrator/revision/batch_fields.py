@@ -34,7 +34,7 @@ def fields_read_in(revision: Revision, flows: Sequence[FlowPlan]) -> Iterator[Fi
         for job in flow.jobs:
             before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]
             work = {each.settings.name: found for each in before if (found := _work_of(revision, each))}
-            may_be_returned = any(map(_ends_with_a_flow, work.values()))
+            may_be_returned = any(each.has_undeclared_outputs for each in work.values())
             compiled = _work_of(revision, job)
             for binding in compiled.fields_of_request if compiled else ():
                 if binding.field and (name := str(binding.field[0])) not in _OWN_FIELDS:
@@ -59,7 +59,3 @@ def may_read_any_field(revision: Revision, flows: Sequence[FlowPlan]) -> bool:
 def _work_of(revision: Revision, job: JobPlan) -> Compiled | None:
     compiled = revision.orchestrations.get(job.settings.starts)
     return compiled if compiled and compiled.steps else None
-
-
-def _ends_with_a_flow(compiled: Compiled) -> bool:
-    return Step.AFTER in compiled.steps or Step.ACTION not in compiled.steps
