@@ -9,11 +9,19 @@ import time
 
 import pytest
 
-from orchestrator.engine import queues
 from orchestrator.revision import watch
 from tests.support.job_server import HANG
 from tests.support.site import REPOSITORY, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
+
+# Python runs `sitecustomize` in every process, the daemon's and its children's.
+SEGMENTATION_FAULT = """
+import ctypes
+from lxml import etree
+
+parse = etree.fromstring
+etree.fromstring = lambda text, *more, **named: ctypes.string_at(0) if b"BAD" in text else parse(text, *more, **named)
+"""
 
 
 def job(version, **options):
@@ -120,14 +128,39 @@ def test_queued_runs_of_a_removed_or_disabled_orchestration_wait_and_say_so(site
     assert [each.path for each in server.received] == ["/", "/moved"]
 
 
-def test_a_renamed_queue_is_drained(site, server, monkeypatch, log):
-    monkeypatch.setattr(queues, "_RETIREMENT_SECONDS", 0.5)
+def test_a_renamed_queue_is_still_read_long_after(site, server):
     site.serve(job(1), attributes='request_queue="OLD.IN"').stop()
     site.send(request(), queue="OLD.IN")
-    site.serve(job(1), attributes='request_queue="NEW.IN"')
+    site.serve(job(1), attributes='request_queue="NEW.IN"').stop()
+    site.clock.jump(days=30)
+    site.serve()
     site.send(request(), queue="NEW.IN")
-    assert [run["state"] for run in site.ended(2)] == ["succeeded"] * 2
-    until(lambda: [entry for entry in log if entry["event"] == "queue.drained"])
+    site.send(request(), queue="OLD.IN")
+    assert [run["state"] for run in site.ended(3)] == ["succeeded"] * 3
+    assert site.status()["former_queues"] == ["OLD.IN"]
+
+
+def test_a_former_queue_is_forgotten_once_it_is_deleted(brokered):
+    brokered.serve(job(1), attributes='request_queue="OLD.IN"')
+    brokered.edit(job(1), attributes='request_queue="NEW.IN"')
+    until(lambda: "NEW.IN" in brokered.rabbit.control("list_consumers"))
+    brokered.rabbit.delete("OLD.IN")
+    until(lambda: brokered.status()["former_queues"] == [])
+    assert "OLD.IN" not in brokered.rabbit.control("list_queues")
+
+
+def test_a_crash_while_compiling_refuses_the_edit_and_spares_the_daemon(local, server):
+    local.put("hooks/sitecustomize.py", SEGMENTATION_FAULT)
+    local.write(job(1))
+    daemon = local.spawn(environment={"PYTHONPATH": str(local.folder / "hooks")})
+    local.put("crash.xml", orchestration("BAD", rest()))
+    local.write(job(1), "<Include>crash.xml</Include>")
+    said = until(lambda: local.status()["config_error"])
+    assert ("SIGSEGV" in said, said.endswith("crash.xml"), daemon.poll()) == (True, True, None)
+    local.cli("start", "JOB", "--wait")
+    with local.reloading():
+        local.put("crash.xml", orchestration("GOOD", rest()))
+    local.cli("start", "GOOD", "--wait")
 
 
 def test_hup_reloads_and_term_drains(site, server):

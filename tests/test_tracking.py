@@ -91,12 +91,17 @@ def test_a_job_that_ended_while_the_daemon_was_down_past_its_timeout_gets_a_last
     assert local.ended()[0]["state"] == "succeeded"
 
 
-def test_refused_polls_are_not_hammered_and_still_time_out(local, server):
+def test_refused_polls_are_not_hammered_and_their_runs_wait_for_a_last_poll(local, server):
     polls_answer(server, 401)
     local.serve(job(track(attributes='timeout="PT3S"'), settings="<concurrency>2</concurrency>"))
     local.send(*[request()] * 20)
-    assert {run["state"] for run in local.ended(20)} == {"unknown"}
+    until(lambda: len(local.runs("--state", "running")) == 20 and calls(server, "GET"))
+    local.clock.jump(minutes=1)
+    until(lambda: all("check the credentials" in run["reason"] for run in local.runs()))
     assert len(calls(server, "GET")) <= 2
+    polls_answer(server, DONE)
+    local.edit(job(track(attributes='timeout="PT4S"'), settings="<concurrency>2</concurrency>"))
+    assert {run["state"] for run in local.ended(20)} == {"succeeded"}
 
 
 def test_cancel_reaches_the_server_even_if_it_takes_several_tries(site, server):
@@ -110,6 +115,18 @@ def test_cancel_reaches_the_server_even_if_it_takes_several_tries(site, server):
     site.cli("cancel", 1)
     site.reaches(1, "cancelled")
     assert [each.path for each in calls(server, "DELETE")] == ["/jobs/J1"] * 3
+
+
+@pytest.mark.parametrize("answer", [303, 409])
+def test_a_cancelled_job_is_not_retried_however_the_server_answers(local, server, answer):
+    ended = {"state": "ENDED", "success": False}
+    server.answer = lambda got: {"GET": ended if calls(server, "DELETE") else RUNNING, "DELETE": answer}.get(got.method)
+    local.serve(job(track() + CANCEL, outside='<retry attempts="3" backoff="PT0.01S"/>'))
+    local.send(request())
+    local.reaches(1, "running")
+    local.cli("cancel", 1)
+    [run] = local.ended()
+    assert (run["state"], run["attempts"], len(calls(server, "POST"))) == ("failed", 1, 1)
 
 
 def test_a_refused_cancellation_leaves_the_job_tracked(local, server):

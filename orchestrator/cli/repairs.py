@@ -69,7 +69,7 @@ def retry(site: Site, /, **options: Any) -> None:
 def cancel(site: Site, /, **options: Any) -> None:
     """Cancel runs that have not ended.
 
-    A flow at work is killed, and a tracked job is cancelled on its server.
+    A command or a flow is stopped, and a tracked job is cancelled on its server.
     A request that is already on its way cannot be called back, and its answer stands.
     """
     from orchestrator.operations.repairs import CANCEL

@@ -69,7 +69,7 @@ def recover(
     if lost_runs:
         cause += (
             f", with the runs {lost_runs[0]} to {lost_runs[-1]}. Those that a node remembers having sent are back "
-            "as unknown; have the Requests of the others sent again"
+            "as unknown; have their publishers send the Requests again, with the same ids"
         )
     tx.note("store.went_back", logging.ERROR, cause=cause, way_out="see `orchestrator status`")
     put_on_hold(tx, revision, cause)

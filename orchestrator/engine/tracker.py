@@ -45,10 +45,11 @@ class Tracker:
         self._tools = tools
         # The writer's thread counts the one and the loop the other, so neither needs a lock.
         self._begun: Counter[str] = Counter()
-        self._done: Counter[str] = Counter()
+        self._placed: Counter[str] = Counter()
+        """The errands whose orchestration, and so whose server, has been found."""
         self._files = files
-        self._asking: Counter[str] = Counter()
-        """The calls under way, by the key of their gate."""
+        self._asking: Counter[tuple[str, str]] = Counter()
+        """By lane and server. One that an endpoint has left may hang, and must not take the slots of the next."""
         node.close_each_commit_with(self._take)
 
     async def run(self) -> None:
@@ -66,7 +67,8 @@ class Tracker:
                 return 0
             server = revision.endpoints.get(name)
             lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())
-            return min(self.gates.usual_limit(lane), _MOST_AT_ONCE) - (self._begun[name] - self._done[name])
+            busy = self._begun[name] - self._placed[name] + self._asking[name, server.origin if server else ""]
+            return min(self.gates.usual_limit(lane), _MOST_AT_ONCE) - busy
 
         if not self.is_draining and self._lease.is_held and (errands := take_errands(tx, self._node.id, room_in)):
             tx.on_commit.append(partial(self._begun.update, [errand.lane for errand in errands]))
@@ -79,28 +81,27 @@ class Tracker:
             self.crew.start(self._perform(errand, revision, revision_id))
 
     async def _perform(self, errand: Errand, revision: Revision, revision_id: int | None) -> None:
-        key = errand.lane
         try:
-            compiled = await self._node.archive.orchestration_of(errand.claim, revision_id, revision)
+            try:
+                compiled = await self._node.archive.orchestration_of(errand.claim, revision_id, revision)
+            finally:
+                self._placed[errand.lane] += 1
             action = compiled.steps[errand.claim.step]
-            if isinstance(action, HttpAction) and (key := self.gates.key_of(action.server)) != errand.lane:
-                # The server that the endpoint has left may hang, and must not take the slots of the one that it is on.
-                self._done[errand.lane] += 1
-            outcome = self._put_off(errand, action, key) or await self._ask(errand, action, key)
+            place = errand.lane, action.server.origin if isinstance(action, HttpAction) else ""
+            outcome = self._put_off(errand, action, self._asking[place]) or await self._ask(errand, action, place)
             outcome = outcome.but(followers=compiled.followers_of(errand.claim.step))
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
         except Exception as error:
             reason = log_internal_error(errand.claim.run_id, error)
             outcome = _past_its_timeout(errand, Outcome(errand.state, reason, again_in=_AGAIN_SECONDS))
-        self._done[errand.lane] += key == errand.lane
         self.crew.report(errand, outcome)
 
-    def _put_off(self, errand: Errand, action: Action, key: str) -> Outcome | None:
+    def _put_off(self, errand: Errand, action: Action, asking: int) -> Outcome | None:
         """None if it is the errand's turn. A last poll waits only for a free slot, or for a server that says so."""
         if not isinstance(action, HttpAction):
             return None
-        gate, now, asking = self.gates.gate_of(key), self._node.clock.monotonic(), self._asking[key]
+        gate, now = self.gates.gate_of(self.gates.key_of(action.server)), self._node.clock.monotonic()
         is_last_poll = errand.is_overdue and errand.state is State.RUNNING
         if gate and (gate.is_told_to_wait or not is_last_poll) and (gate.is_shut(now) or asking):
             wait = min(max(gate.opens_at - now, _REVIEW_SECONDS), _LONGEST_WAIT_SECONDS)
@@ -110,13 +111,13 @@ class Tracker:
         is_full = asking >= min(action.lane.concurrency, _MOST_AT_ONCE) or not has_files
         return Outcome(errand.state, "", again_in=_REVIEW_SECONDS) if is_full else None
 
-    async def _ask(self, errand: Errand, action: Action, key: str) -> Outcome:
+    async def _ask(self, errand: Errand, action: Action, place: tuple[str, str]) -> Outcome:
         job = errand.claim.job(lambda: True, errand.job_id)
-        self._asking[key] += 1
+        self._asking[place] += 1
         try:
             outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
         finally:
-            self._asking[key] -= 1
+            self._asking[place] -= 1
         return _past_its_timeout(errand, outcome)
 
     async def _follow(self, errand: Errand, action: Action, job: Job) -> Outcome:

@@ -120,6 +120,8 @@ class Claim(Value, frozen=True):
     origin: str
     pinned_revision: int | None
     """For an errand or an automatic resend: the revision of the attempt that it concerns."""
+    message_key: str | None = None
+    """By which its Request is recognised again."""
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
         about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from orchestrator.model.problems import NotFound, Refusal, hint
 from orchestrator.operations.audit import Actor, record
-from orchestrator.revision.revision import Revision
 from orchestrator.rules import pausing
 from orchestrator.rules.catalog import Catalog
+from orchestrator.rules.pauses import all_subjects
 from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.database import Store
 
@@ -16,7 +16,7 @@ def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | N
     with catalog.writing(store) as (tx, revision):
         if until and until <= tx.now:
             raise Refusal("that pause would already be over; nothing was changed")
-        subject = _subject(_subjects(revision), revision.renamed.get(name, name), kind, "in the live revision")
+        subject = _subject(all_subjects(revision), revision.renamed.get(name, name), kind, "in the live revision")
         pausing.pause(tx, revision, subject, str(actor), seconds_of(until) if until else None)
         record(tx, actor, "pause", subject)
         return subject
@@ -29,12 +29,6 @@ def resume(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | 
         pausing.resume(tx, revision, subject)
         record(tx, actor, "resume", subject)
         return subject
-
-
-def _subjects(revision: Revision) -> set[str]:
-    tags = {tag for each in revision.orchestrations.values() for tag in each.tags}
-    named = {"orchestration": revision.orchestrations, "tag": tags, "endpoint": revision.endpoints}
-    return {f"{kind} {name}" for kind, names in named.items() for name in names}
 
 
 def _subject(subjects: set[str], name: str, kind: str | None, where: str) -> str:

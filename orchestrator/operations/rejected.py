@@ -19,7 +19,7 @@ from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import admit_firings
 from orchestrator.rules.intake import current_firing
 from orchestrator.rules.message_timers import control_timer
-from orchestrator.rules.posting import message_in
+from orchestrator.rules.posting import message_in, outgoing, post
 from orchestrator.rules.requests import Arrival, admit_requests
 from orchestrator.rules.stirring import stir
 from orchestrator.store.database import Store
@@ -90,6 +90,8 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
         message = original = message_in(row)
         if correction:
             message = original.but(body=correction.body, content_type=correction.content_type)
+        if row.is_outgoing and (message.is_result or message.queue not in revision.consumed_queues):
+            return _send_again(tx, actor, row, message)
         earlier = earlier_run_of(tx, original)
         if message.body != original.body:
             check_correction(tx, revision, row, message, earlier)
@@ -126,6 +128,15 @@ def discard(store: Store, actor: Actor, number: int) -> None:
     with store.write() as tx:
         _settle(tx, _find_open(tx, number), f"discarded by {actor}")
         record(tx, actor, "discard", f"rejection {number}")
+
+
+def _send_again(tx: Transaction, actor: Actor, row: Row, message: Message) -> str:
+    """For a message of ours that the broker has refused."""
+    post(tx, [outgoing(message)])
+    record(tx, actor, "replay", f"rejection {row.id}")
+    result = f"a message to {message.queue}"
+    _settle(tx, row, f"replayed as {result}")
+    return result
 
 
 def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int | None) -> int | str | Refusal:

@@ -10,6 +10,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import WORKER_LANES, Hold, State, Step
 from orchestrator.revision.retry_settings import RetryOn
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.incidents import is_an_alert
 from orchestrator.rules.routing import route
 from orchestrator.rules.runs import new_submission_key
 from orchestrator.schedule.local_time import wall_time
@@ -33,7 +34,7 @@ _REQUEUE = (
     .where(runs.c.id == bindparam("run"))
     .values(dict.fromkeys(name for name in ATTEMPT_COLUMNS if name != "owner"))
     .values(state=State.QUEUED, cancelled_by=None, deadline_at=None, errand_at=None, errand_owner=None, outputs=None)
-    .values(dismissed_by=None)
+    .values(dismissed_by=None, is_cancel_refused=None)
 )
 
 
@@ -65,7 +66,7 @@ def resend_runs(tx: Transaction, revision: Revision, chosen: Sequence[tuple[Row,
 
 def wait_before_retry(revision: Revision, run: Row, outcome: Outcome) -> timedelta | None:
     """None unless the orchestration's policy gives this ending another attempt."""
-    if run.cancelled_by:
+    if run.cancelled_by or run.is_cancel_refused:
         return None  # However it has ended, a person wanted it stopped.
     if outcome.state is not State.FAILED or outcome.is_final or run.in_doubt:
         return None
@@ -107,5 +108,5 @@ def _again(tx: Transaction, revision: Revision, run: Row, state: State, reason: 
         "in_doubt": state is State.UNKNOWN,
         "pinned_revision": None,
         "resends": 0,
-        **route(tx, revision, run.identifier, Step(run.step), reason, run.pool),
+        **route(tx, revision, run.identifier, Step(run.step), reason, run.pool, is_alert=is_an_alert(run.context)),
     }

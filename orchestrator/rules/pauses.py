@@ -45,14 +45,17 @@ def subjects_of(compiled: Compiled) -> set[str]:
     return {f"orchestration {compiled.identifier}", *(f"tag {tag}" for tag in compiled.tags), *endpoints}
 
 
+def all_subjects(revision: Revision) -> set[str]:
+    tags = {tag for each in revision.orchestrations.values() for tag in each.tags}
+    named = {"orchestration": revision.orchestrations, "tag": tags, "endpoint": revision.endpoints}
+    return {f"{kind} {name}" for kind, names in named.items() for name in names}
+
+
 def kept_on_hold(tx: Transaction, live: Revision, revision: Revision) -> Iterator[tuple[str, str, str]]:
     """What an edit would release by itself: the orchestration, its pause, and what that pause now has to cover too."""
     if not tx.pauses:
         return
-    before, after = (
-        {subject for compiled in each.orchestrations.values() for subject in subjects_of(compiled)}
-        for each in (live, revision)
-    )
+    before, after = all_subjects(live), all_subjects(revision)
     for name, pause in tx.pauses.items():
         if name.startswith("orchestration "):
             continue  # It follows `was`, and without that the orchestration is another one.
@@ -63,6 +66,6 @@ def kept_on_hold(tx: Transaction, live: Revision, revision: Revision) -> Iterato
             now = subjects_of(new) if new else {f"orchestration {identifier}"}
             if (held_by := covered & subjects_of(old)) and not covered & now:
                 kind = name.partition(" ")[0]
-                new_names = [each for each in now - before if each.startswith(f"{kind} ")]
+                new_names = [each for each in (now & after) - before if each.startswith(f"{kind} ")]
                 is_renamed = len(new_names) == 1 and not held_by & after
                 yield identifier, name, new_names[0] if is_renamed else f"orchestration {identifier}"

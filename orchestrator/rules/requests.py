@@ -46,7 +46,7 @@ def admit_requests(
         if is_replay and key in seen and seen[key][1] != digest:
             key = f"{key} {digest.hex()}"
         if key in seen:
-            results.append(_repeat(tx, arrival, seen[key][0], is_same=seen[key][1] == digest))
+            results.append(_repeat(tx, arrival, seen[key][0], is_same=seen[key][1] in (digest, None)))
             continue
         try:
             run = _new_run(tx, revision, arrival)

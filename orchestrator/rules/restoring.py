@@ -11,7 +11,7 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules import pausing
 from orchestrator.rules.attempts import archive_attempts
 from orchestrator.rules.endings import standing_of
-from orchestrator.rules.keys import assign_firings
+from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key, forget_keys
 from orchestrator.rules.pauses import RESTORED
 from orchestrator.rules.runs import NewRun, create_runs
 from orchestrator.store.tables import outbox, runs
@@ -35,21 +35,22 @@ def put_on_hold(tx: Transaction, revision: Revision | None, cause: str) -> None:
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:
     """Attempts that a node remembers having begun, and when. They become `unknown` runs, and so are not sent again."""
-    stored = {run.id: run for run in standing_of(tx, [claim.run_id for claim, _ in lost])}
-    new, changes, earlier, firings = [], [], [], {}
+    key_of = {claim.run_id: key for claim, _ in lost if (key := _key_of(revision, claim))}
+    known = find_keys(tx, key_of.values())
+    # Another node may have taken the same message again since, under another number.
+    numbers = {number: row.run_id for number, key in key_of.items() if (row := known.get(key)) and row.run_id}
+    stored = {run.id: run for run in standing_of(tx, {*numbers.values(), *(claim.run_id for claim, _ in lost)})}
+    new, changes, earlier, new_keys = [], [], [], dict[str, int]()
     for claim, began in lost:
-        run, run_id = stored.get(claim.run_id), claim.run_id
-        identifier = revision.renamed.get(claim.identifier, claim.identifier)
-        if run and (run.identifier, run.due_at) == (identifier, claim.due_at):
+        run_id = numbers.get(claim.run_id, claim.run_id)
+        run, identifier = stored.get(run_id), revision.renamed.get(claim.identifier, claim.identifier)
+        is_its_run = run and run.identifier == identifier and (claim.run_id in numbers or run.due_at == claim.due_at)
+        if run and is_its_run and not run.missed:
             earlier += [run] if run.attempts < claim.attempt else []
         else:
-            # Another node may have given its number to a new run.
             run_id = tx.next_run_id() if run else run_id
-            origin = Origin(claim.origin)
-            new.append(NewRun(run_id, identifier, claim.step, origin, claim.due_at, claim.fields_json, State.UNKNOWN))
-            new[-1].context = claim.context
-            if origin is Origin.TIMED and identifier in revision.timers:
-                new[-1].timer, firings[Firing(identifier, claim.due_at)] = identifier, run_id
+            new.append(_run_of(claim, run_id, identifier, revision))
+            new_keys |= {key_of[claim.run_id]: run_id} if claim.run_id in key_of else {}
         reason = f"node {claim.owner} sent it, and the store then lost that commit; the job may have run"
         attempt = {"attempts": claim.attempt, "owner": claim.owner, "submission_key": claim.submission_key}
         times = {"started_at": began, "ended_at": tx.now, "deadline_at": tx.now, "revision_id": tx.revision_id}
@@ -58,4 +59,25 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
     archive_attempts(tx, earlier)
     create_runs(tx, revision, new)
     tx.change_each(_IN_DOUBT, changes)
-    assign_firings(tx, firings)
+    forget_keys(tx, new_keys)
+    tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in new_keys.items()])
+
+
+def _is_firing(revision: Revision, claim: Claim) -> bool:
+    return (
+        claim.origin == Origin.TIMED and claim.identifier in revision.timers and claim.identifier not in revision.sliced
+    )
+
+
+def _key_of(revision: Revision, claim: Claim) -> str | None:
+    return firing_key(Firing(claim.identifier, claim.due_at)) if _is_firing(revision, claim) else claim.message_key
+
+
+def _run_of(claim: Claim, run_id: int, identifier: str, revision: Revision) -> NewRun:
+    run = NewRun(run_id, identifier, claim.step, Origin(claim.origin), claim.due_at, claim.fields_json, State.UNKNOWN)
+    run.context, run.key, run.timer = (
+        claim.context,
+        claim.message_key,
+        identifier if _is_firing(revision, claim) else None,
+    )
+    return run

@@ -2,11 +2,14 @@
 
 import asyncio
 import random
+import re
 import resource
+import shutil
 import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 from pika.exceptions import AMQPError
 from sqlalchemy import text
@@ -17,13 +20,16 @@ from orchestrator.rules.nodes import LEASE
 from tests.support.clock import at
 from tests.support.job_server import DROP
 from tests.support.site import REQUESTS, endpoint, orchestration, parameter, request, rest, scheduler
+from tests.support.snapshots import snapshot
 from tests.support.waiting import until
 
 CONCURRENCY = 16
 _TIMEOUT = 8
+_TIMERS, _OTHER_QUEUE = "orchestrator.timers", "OTHER.IN"
+_BAD_ADDRESS = "amq.rabbitmq.reply-to.abc.def"
 
 
-def configuration(version, *, with_timer=True):
+def configuration(version, *, with_timer=True, other_queue=_TIMERS):
     def job(name, *more, value=("N", "dynamic"), extra="", attributes=""):
         values = parameter("job", name), parameter("n", *value), parameter("version", version)
         return orchestration(
@@ -36,6 +42,8 @@ def configuration(version, *, with_timer=True):
         job("ONCE"),
         job("IDEMPOTENT", extra="<idempotent>true</idempotent>"),
         job("TICK", timer, value=("due_at", "context")),
+        orchestration("DEAD", rest(url="/dead", attributes='endpoint="server"')),
+        orchestration("RARE", scheduler(every="P300D", queue_name=other_queue), rest()),
     )
 
 
@@ -49,10 +57,15 @@ class Ordeal:
         self._in_flight = set()
         self._cut_off = 0
         self._sent = 0
+        self._refused_results = 0
+        self._gone_back = set()
+        self._publisher = None
+        self._version = 0
         self.faults = Counter()
         self.kinds = [self.kill, self.freeze, self.terminate, self.fill_disk, self.refuse, self.hang, self.drop]
-        self.kinds += [self.restart_broker, self.alarm] if self._rabbit else []
-        self.kinds += [self.restart_database] if postgres else []
+        self.kinds += [self.kill_route, self.lose_commits, self.restart_database if postgres else self.delete_store]
+        if self._rabbit:
+            self.kinds += [self.restart_broker, self.alarm, self.refuse_result, self.lock_queue, self.steal_firings]
 
     def run(self, messages, faults):
         self._server.answer = self._answer
@@ -61,17 +74,15 @@ class Ordeal:
         order = [kind for _ in range(faults) for kind in self._random.sample(self.kinds, len(self.kinds))][:faults]
         for number, fault in enumerate(order, 1):
             # A portion goes in just before each fault, so that each meets work in flight.
-            publisher = threading.Thread(target=self._publish, args=[messages * number // faults])
+            self._publisher = publisher = threading.Thread(target=self._publish, args=[messages * number // faults])
             mark = len(self._server.received) + self._random.randrange(5, 60)
             publisher.start()
-            self._site.put("next.xml.tmp", self._site.text_of(*configuration(number))).replace(self._site.config)
+            self._edit()
             until(lambda mark=mark: len(self._server.received) >= mark, 120, 0.002)
             fault()
             self.faults[fault.__name__] += 1
             publisher.join()
-        self._site.put("next.xml.tmp", self._site.text_of(*configuration(0, with_timer=False))).replace(
-            self._site.config
-        )
+        self._edit(with_timer=False)
         until(lambda: self._has_settled(messages), seconds=240, pause=0.5)
         return self._judge(messages)
 
@@ -121,6 +132,82 @@ class Ordeal:
         time.sleep(2)
         self._rabbit.control("set_vm_memory_high_watermark", "0.4")
 
+    def refuse_result(self):
+        """The broker closes the connection over this result."""
+        self._publisher.join()
+        self._site.send(request("RARE"), reply_to=_BAD_ADDRESS)
+        self._refused_results += 1
+        self._site.rejected(self._refused_results)
+
+    def lock_queue(self):
+        """An edit names a queue that another program consumes exclusively."""
+        self._rabbit.declare(queue := f"{self._version}.{_OTHER_QUEUE}")
+        with self._rabbit.channel() as channel:
+            channel.basic_consume(queue, lambda *_: None, exclusive=True)
+            self._edit(other_queue=queue)
+            until(lambda: "queue" in self._problems(), seconds=60, pause=0.2)
+            self._see_progress()
+
+    def steal_firings(self):
+        with self._rabbit.channel() as channel:
+            next(channel.consume(_TIMERS, auto_ack=True, arguments={"x-priority": 10}))
+
+    def kill_route(self):
+        self._publisher.join()
+        before = self._site.count("identifier = 'DEAD'")
+        self._site.send(*[request("DEAD")] * 100)
+        until(lambda: self._site.count("identifier = 'DEAD' AND state = 'unknown'") > min(before, 1), seconds=120)
+        until(lambda: self._site.count("identifier = 'DEAD'") == before + 100)
+        self._see_progress()
+        self._site.cli("cancel", "--identifier", "DEAD")
+
+    def lose_commits(self):
+        """The store goes back under its nodes, and an operator does as the manual says."""
+        restore = snapshot(self._site.db)
+        self._see_progress()
+        self._publisher.join()
+        nodes = {node["id"] for node in self._site.status()["nodes"]}
+        went_back = self._site.log.count("store.went_back")
+        restore()
+        until(lambda: self._site.log.count("store.went_back") >= went_back + len(nodes), seconds=60, pause=0.2)
+        self._resume()
+        sent, self._sent = self._sent, 0
+        self._publish(sent)
+
+    def delete_store(self):
+        self._publisher.join()
+        self._site.close_store()
+        seen = len(self._site.log)
+        shutil.rmtree(Path(self._site.db).parent)
+        saved = until(lambda: re.search(r"saved as (.*?\.db)\.", self._site.log[seen:]), pause=0.2)[1]
+        for node in self._nodes:
+            node.kill()
+            node.wait()
+        self._site.cli("store", "restore", saved)
+        self._nodes = [self._site.spawn("--drain", "20") for _ in self._nodes]
+        self._resume()
+
+    def _resume(self):
+        in_doubt = ("the store went back", "the store then lost that commit")
+        runs = self._site.runs("--state", "unknown")
+        self._gone_back |= {run["id"] for run in runs if any(words in run["reason"] for words in in_doubt)}
+        self._site.cli("resume", "backup")
+
+    def _edit(self, **options):
+        self._version += 1
+        text = self._site.text_of(*configuration(self._version, **options))
+        self._site.put("next.xml.tmp", text).replace(self._site.config)
+
+    def _problems(self):
+        return {each["kind"] for each in self._site.status()["problems"]}
+
+    def _see_progress(self):
+        def served():
+            return sum(each.path == "/" for each in list(self._server.received))
+
+        mark = served() + 3
+        until(lambda: served() >= mark, seconds=60)
+
     def refuse(self):
         self._server.stop()
         self._cut_off += CONCURRENCY
@@ -139,6 +226,8 @@ class Ordeal:
         self._mistreatment = None
 
     def _answer(self, received):
+        if received.path != "/":
+            return 502 if received.path == "/dead" else None
         if how := self._mistreatment:
             self._mistreated.add((received.json["job"], received.json["n"]))
         return how() if how else asyncio.sleep(0.01)
@@ -168,17 +257,20 @@ class Ordeal:
 
     def _has_settled(self, messages):
         site = self._site
-        is_complete = site.count("identifier <> 'TICK'") >= messages and not site.count("is_active", "timers")
+        is_complete = site.count("identifier IN ('ONCE', 'IDEMPOTENT')") >= messages and not site.count(
+            "is_active", "timers"
+        )
         is_busy = site.count("state IN ('queued', 'sending') OR errand_at IS NOT NULL") or site.count("true", "outbox")
         return is_complete and not is_busy and not site.count("run_id IS NULL", "keys")
 
     def _judge(self, messages):
-        runs, keys = self._site.runs(), {}
-        for each in self._server.received:
+        runs, keys = [run for run in self._site.runs() if run["identifier"] not in ("DEAD", "RARE")], {}
+        for each in (each for each in self._server.received if each.path == "/"):
             keys.setdefault((each.json["job"], each.json["n"]), []).append(each.headers["Idempotency-Key"])
         jobs = {run["id"]: (run["identifier"], run["fields"].get("N") or run["due_at"]) for run in runs}
         assert all(node.poll() is None for node in self._nodes)
-        assert ("Traceback" in self._site.log, self._site.json("rejected", "list")) == (False, [])
+        rejected = [each["queue"] for each in self._site.json("rejected", "list")]
+        assert ("Traceback" in self._site.log, rejected) == (False, [_BAD_ADDRESS] * self._refused_results)
 
         assert sorted(int(n) for job, n in jobs.values() if job != "TICK") == list(range(messages)), "lost or doubled"
         ticks = sorted(
@@ -187,7 +279,8 @@ class Ordeal:
         assert ticks == list(range(ticks[0], ticks[-1] + 1)), "a firing was lost or doubled"
         assert [job for job, sent in keys.items() if len(set(sent) if job[0] == "IDEMPOTENT" else sent) > 1] == []
 
-        unknown = [run for run in runs if run["state"] == "unknown"]
+        # A store that has gone back cannot know how these ended.
+        unknown = [run for run in runs if run["state"] == "unknown" and run["id"] not in self._gone_back]
         others = [run for run in runs if run["state"] != "unknown" and not run["missed"]]
         assert [run for run in others if run["state"] != "succeeded" or jobs[run["id"]] not in keys] == []
         assert [run for run in unknown if run["identifier"] == "IDEMPOTENT"] == []
@@ -204,4 +297,5 @@ class Ordeal:
             "firings": len(ticks),
             "unknown": len(unknown),
             "in flight": in_flight,
+            "in doubt after the store went back": len(self._gone_back),
         }

@@ -22,7 +22,7 @@ INSTALL = "apt-get install postgresql"
 
 def programs():
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    return Path(found).parent if found else None
+    return Path(found).resolve().parent if found else None
 
 
 class Postgres:
@@ -67,6 +67,20 @@ class Postgres:
         """With no checkpoint, and whatever is being committed."""
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
+
+    def run(self, program, *arguments):
+        command = [programs() / program, "-h", "127.0.0.1", "-p", str(self.port), "-U", "test", *arguments]
+        subprocess.run(command, cwd=self._folder, check=True, capture_output=True, **self._as_user)
+
+    def make_standby(self):
+        """It receives nothing from now on."""
+        self.run("pg_basebackup", "-D", "standby", "--checkpoint=fast", "--no-sync")
+
+    def fail_over(self):
+        self.crash()
+        shutil.rmtree(self._folder / "data")
+        (self._folder / "standby").rename(self._folder / "data")
+        self.start()
 
     def forbid_writing(self):
         """Until its next start."""

@@ -100,6 +100,12 @@ class Site:
         self._store = self._store or Store(self.db, self.clock, create=True)
         return self._store
 
+    def close_store(self):
+        """It is opened again when it is next used."""
+        store, self._store = self._store, None
+        if store:
+            store.close()
+
     def serve(self, *parts, only=None, http=None, **options):
         """A daemon in this process, on the site's clock."""
         if parts:
@@ -116,19 +122,21 @@ class Site:
         until(lambda: thread.check() and self._new_ready_node(known))
         return thread
 
-    def spawn(self, *arguments, environment=None):
+    def spawn(self, *arguments, **options):
         """A daemon in a process of its own."""
         known = {node["id"] for node in self.status()["nodes"]} if self.store else set()
-        process = self.popen("serve", *arguments, environment=environment)
+        process = self.popen("serve", *arguments, **options)
         until(lambda: self._new_ready_node(known) or process.poll() is not None, seconds=60)
         assert process.poll() is None, self.log
         return process
 
-    def popen(self, *arguments, environment=None):
+    def popen(self, *arguments, environment=None, through=()):
         broker = ["--broker", self.rabbit.url] if self.rabbit else []
         command = [sys.executable, "-m", "orchestrator", *arguments, "--config", self.config, "--db", self.db, *broker]
         with open(self.folder / "daemon.log", "ab") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (environment or {}))
+            process = subprocess.Popen(
+                [*through, *command], stdout=log, stderr=log, env=os.environ | (environment or {})
+            )
         self._processes.append(process)
         return process
 
@@ -145,8 +153,7 @@ class Site:
             process.wait()
         for thread in self._threads:
             thread.stop()
-        if self._store:
-            self._store.close()
+        self.close_store()
 
     def cli(self, *arguments, exit_code=0, input=None):
         line = [*map(str, arguments), "--config", str(self.config), "--db", self.db]

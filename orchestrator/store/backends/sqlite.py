@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import URL, Connection, Insert, Update, column, create_engine, event, table
 from sqlalchemy.exc import DBAPIError
@@ -61,8 +61,12 @@ class Sqlite:
         connection.exec_driver_sql("BEGIN")
 
     def begin_write(self, connection: Connection) -> None:
-        self._files.check(connection.connection.driver_connection)
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+        # Only with the lock is it certain that no other node still commits something that the copy would lack.
+        if not self._files.are_in_place():
+            connection.rollback()
+            self._files.save_copy(cast(sqlite3.Connection, connection.connection.driver_connection))
+            raise self._files.gone()
 
     begin_migration = begin_write
 

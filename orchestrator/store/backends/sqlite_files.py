@@ -32,22 +32,36 @@ class StoreFiles:
     def closed(self, connection: sqlite3.Connection) -> None:
         self._connections.discard(connection)
 
-    def check(self, writing: sqlite3.Connection | None = None) -> None:
-        """Commits to a deleted file succeed, and are gone. An open connection still has them, so it saves a copy."""
+    def are_in_place(self) -> bool:
+        """Commits to a deleted file succeed, and are gone."""
         if not self._identity:
-            return
+            return True
         now = self._identify()
         # The last connection to close removes the log.
         if now == self._identity or (now[0] == self._identity[0] and not self._connections):
             self._saved = None
-            return
-        if writing and self._saved is None:
-            self._saved = self._save(writing)
+            return True
+        return False
+
+    def check(self) -> None:
+        if not self.are_in_place():
+            raise self.gone()
+
+    def gone(self) -> Unavailable:
         way_out = f"What it held is saved as {self._saved}. Stop every node, and give that or a backup"
-        raise Unavailable(
+        return Unavailable(
             f"the store {self._path} has been deleted or replaced while in use, so nothing is accepted or started. "
             f"{way_out if self._saved else 'Stop every node, and give a backup'} to `orchestrator store restore`"
         )
+
+    def save_copy(self, source: sqlite3.Connection) -> None:
+        """An open connection still has it all. The copy is not put in the store's folder, which is being deleted."""
+        name = f"orchestrator-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.db"
+        for target in (Path(self._path).parent.parent / name, Path(tempfile.gettempdir(), name)):
+            with suppress(OSError, sqlite3.Error):
+                if not self._saved:
+                    copy_database(source, target)
+                    self._saved = str(target)
 
     def adopt_backup(self) -> None:
         """A backup has no log, so one that lies beside it is another store's, and would be replayed into it."""
@@ -69,15 +83,6 @@ class StoreFiles:
 
     def _identify(self) -> tuple[object, object]:
         return _inode(self._path), _inode(self._log)
-
-    def _save(self, source: sqlite3.Connection) -> str:
-        """Not in the store's own folder, which someone may be deleting. Returns an empty text if it cannot be saved."""
-        name = f"orchestrator-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.db"
-        for target in (Path(self._path).parent.parent / name, Path(tempfile.gettempdir(), name)):
-            with suppress(OSError, sqlite3.Error):
-                copy_database(source, target)
-                return str(target)
-        return ""
 
 
 def copy_database(source: sqlite3.Connection, target: Path) -> None:

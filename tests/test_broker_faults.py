@@ -1,0 +1,169 @@
+"""One message or queue that the broker refuses holds up no other, and none is lost."""
+
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pika
+import pytest
+
+from orchestrator.engine import broker_intake
+from orchestrator.rules import lost_firings
+from tests.support import rabbit as rabbitmq
+from tests.support.installed import needs
+from tests.support.site import REQUESTS, Site, orchestration, parameter, request, rest, scheduler
+from tests.support.waiting import until
+
+TIMERS = "orchestrator.timers"
+JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic"), more='<output name="Echo">echo</output>'))
+TICK = orchestration("TICK", scheduler(every="PT1H"), rest(url="${SERVER}/tick"))
+STREAM = {"x-queue-type": "stream"}
+
+
+def numbers(server):
+    return sorted(int(each.json["n"]) for each in server.received if each.path == "/jobs")
+
+
+def send(site, some, **options):
+    site.send(*(request(N=number) for number in some), ids=[None] * len(some), **options)
+
+
+def problems(site):
+    return {each["subject"]: each["reason"] for each in site.status()["problems"]}
+
+
+@contextmanager
+def taking(rabbit, queue, **options):
+    """Another program consumes the queue."""
+    rabbit.declare(queue)
+    with rabbit.channel() as channel:
+        channel.basic_consume(queue, lambda *_: None, **options)
+        yield
+
+
+def test_a_result_that_is_too_large_is_set_aside_and_can_be_sent_again(folder, server, tmp_path):
+    needs(rabbitmq.programs(), rabbitmq.INSTALL)
+    server.answer = lambda got: {"echo": "x" * int(got.json["n"])} if got.path == "/jobs" else None
+    with rabbitmq.Rabbit(tmp_path, "max_message_size = 4096") as rabbit:
+        site = Site(folder, server.url, rabbit)
+        try:
+            rabbit.declare("ANSWERS")
+            site.serve(JOB, TICK)
+            site.send(*(request(N=size) for size in (1, 5000, 2)), ids=["a", "b", "c"], reply_to="ANSWERS")
+            [refused] = site.rejected()
+            assert (refused["queue"], "max size 4096" in refused["reason"]) == ("ANSWERS", True)
+            site.clock.jump(hours=1)
+            assert site.ended(1, "TICK")[0]["state"] == "succeeded"
+            site.cli("rejected", "replay", refused["id"], "--with", site.put("short.xml", "<Result/>"))
+            until(lambda: rabbit.depth("ANSWERS") == 3)
+            assert sorted(site.take("ANSWERS")[1] for _ in range(3)) == ["a", "b", "c"]
+            assert (len(site.runs("JOB")), site.json("rejected", "list")) == (3, [])
+        finally:
+            site.close()
+
+
+def test_results_over_which_the_broker_closes_the_connection_hold_up_no_timer(brokered):
+    brokered.rabbit.declare("ANSWERS.IN")
+    brokered.serve(JOB, TICK, "<!-- ANSWERS.IN -->")
+    for number in range(5):
+        brokered.send(request(N=number), reply_to=f"amq.rabbitmq.reply-to.abc{number}.def")
+    brokered.send(request(N=9), reply_to="ANSWERS.IN")
+    brokered.clock.jump(hours=1)
+    assert brokered.ended(1, "TICK")[0]["state"] == "succeeded"
+    until(lambda: brokered.status()["queues"] == [] and len(brokered.ended(7)) == 7)
+    assert (len(brokered.rejected(5)), brokered.rabbit.depth("ANSWERS.IN")) == (5, 1)
+    until(lambda: problems(brokered) == {})
+
+
+def test_a_direct_reply_reaches_its_asker(brokered, log):
+    brokered.serve(JOB)
+    with brokered.rabbit.channel() as channel:
+        replies = channel.consume("amq.rabbitmq.reply-to", auto_ack=True, inactivity_timeout=0.05)
+        next(replies)
+        channel.basic_publish("", REQUESTS, request(N=1), pika.BasicProperties(reply_to="amq.rabbitmq.reply-to"))
+        assert b"<State>succeeded</State>" in until(lambda: next(replies)[2])
+    until(lambda: brokered.status()["queues"] == [])
+    assert "result.dropped" not in {entry["event"] for entry in log}
+
+
+def test_a_queue_that_cannot_be_consumed_costs_the_others_no_delivery(brokered, server):
+    brokered.rabbit.declare(REQUESTS, **{"x-queue-type": "quorum", "x-delivery-limit": 1})
+    send(brokered, range(1500))
+    with taking(brokered.rabbit, TIMERS, exclusive=True):
+        brokered.serve(JOB, TICK)
+        assert "exclusive" in until(lambda: problems(brokered).get(f"queue {TIMERS}"))
+        until(lambda: len(server.received) >= 1500)
+    until(lambda: problems(brokered) == {})
+    assert (numbers(server), len(brokered.runs())) == (list(range(1500)), 1500)
+
+
+def test_a_stream_is_read_from_its_beginning_and_once_by_several_nodes_and_across_restarts(brokered, server):
+    brokered.rabbit.declare(REQUESTS, **STREAM)
+    publish_confirmed(brokered, range(700))
+    nodes = [brokered.serve(JOB), brokered.serve()]
+    publish_confirmed(brokered, range(700, 710))
+    brokered.ended(710)
+    for node in nodes:
+        node.stop()
+    publish_confirmed(brokered, range(710, 720))
+    brokered.serve()
+    brokered.ended(720)
+    assert numbers(server) == list(range(720))
+
+
+def test_a_stream_that_was_declared_again_is_read_from_its_beginning(brokered, server):
+    for some in (range(20), range(20, 25)):
+        brokered.rabbit.delete(REQUESTS)
+        brokered.rabbit.declare(REQUESTS, **STREAM)
+        publish_confirmed(brokered, some)
+        node = brokered.serve(JOB)
+        brokered.ended(some.stop)
+        node.stop()
+    assert numbers(server) == list(range(25))
+
+
+def publish_confirmed(site, some):
+    """A stream takes no transactions."""
+    with site.rabbit.channel() as channel:
+        channel.confirm_delivery()
+        for number in some:
+            channel.basic_publish("", REQUESTS, request(N=number))
+
+
+@pytest.mark.parametrize("value", [b"\xff\xfe\x00id", b"a\0b", rb"\xff", bytes(range(1, 256))])
+@pytest.mark.parametrize("given_as", ["correlation_id", "message_id"])
+def test_a_binary_id_comes_back_byte_for_byte(brokered, value, given_as):
+    brokered.rabbit.declare("ANSWERS.IN")
+    brokered.serve(JOB, "<!-- ANSWERS.IN -->")
+    with brokered.rabbit.channel() as channel:
+        channel.basic_publish(
+            "", REQUESTS, request(N=1), pika.BasicProperties(reply_to="ANSWERS.IN", **{given_as: value})
+        )
+    returned = until(lambda: brokered.take("ANSWERS.IN"))[1]
+    assert (returned if isinstance(returned, bytes) else returned.encode()) == value
+
+
+def test_a_message_whose_headers_cannot_be_decoded_is_kept_as_a_rejection(brokered, monkeypatch):
+    headers = {}
+    for _ in range(40):
+        headers = {"deeper": headers}
+    brokered.rabbit.declare(REQUESTS)
+    with monkeypatch.context() as patch:
+        patch.setattr("pika.data._MAX_FIELD_NESTING_DEPTH", 100)  # Other publishers have no such limit.
+        brokered.send(request(N=1), headers=headers)
+    brokered.serve(JOB)
+    [rejection] = brokered.rejected()
+    assert ("headers are nested" in rejection["reason"], rejection["body"]) == (True, request(N=1).decode())
+
+
+def test_a_firing_that_vanishes_from_its_queue_still_runs_once(brokered, server, log, monkeypatch):
+    for module in (lost_firings, broker_intake):
+        monkeypatch.setattr(module, "RETURN_WITHIN", timedelta(seconds=1))
+    brokered.serve(JOB, TICK, only="autotrigger")
+    brokered.clock.jump(hours=1)
+    until(lambda: [entry for entry in log if entry["event"] == "timer.fired"] and not brokered.status()["queues"])
+    message_id, _, body = until(lambda: brokered.take(TIMERS))
+    brokered.serve(only="flows")
+    assert [run["state"] for run in brokered.ended()] == ["succeeded"]
+    assert "timer.recovered" in {entry["event"] for entry in log}
+    brokered.send(body, request(N=1), queue=TIMERS, ids=[message_id, "after it"])
+    assert [run["identifier"] for run in brokered.ended(2)] == ["TICK", "JOB"]
