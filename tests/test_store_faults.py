@@ -68,7 +68,7 @@ def test_a_failover_that_loses_commits_mixes_up_no_runs_and_sends_nothing_twice(
             database.make_standby()
             site.cli("resume", "JOB")
             send(site, [2])
-            until(lambda: numbers(server) == [1, 2])
+            until(lambda: numbers(server) == [1, 2] and site.runs("--state", "succeeded"))
             database.fail_over()
             assert "the runs 2 to 2" in on_hold(site)
             assert ([run["state"] for run in site.runs("JOB")], site.status()["ready"]) == (["unknown"] * 2, False)

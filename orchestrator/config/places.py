@@ -31,8 +31,9 @@ class _Link:
 
 def as_typed(path: str | os.PathLike[str]) -> str:
     """Absolute, and still through any link by which the shell came to the current folder."""
-    if _knows_how_it_came() and not str(path).startswith(".."):
-        return os.path.normpath(os.path.join(os.environ["PWD"], path))
+    with suppress(KeyError, OSError):
+        if not str(path).startswith("..") and os.path.samefile(os.environ["PWD"], "."):
+            return os.path.normpath(os.path.join(os.environ["PWD"], path))
     return os.path.abspath(path)
 
 
@@ -68,11 +69,7 @@ def check_new_store(store: str, given: str | os.PathLike[str], *, is_default: bo
     typed = Path(as_typed(given))
     own = Path(os.path.realpath(typed.parent), f"{_NAME}/{_STORE}" if is_default else typed.name)
     on_purpose = f"To start a new store on purpose, create the empty file {store}"
-    # A supervisor's working folder may have been reached through any link.
-    is_way_unknown = not os.path.isabs(given) and not _knows_how_it_came()
-    for each in _links(typed.parent):
-        if not (each.is_of_releases or is_way_unknown):
-            continue
+    for each in (each for each in _links(typed.parent) if each.is_of_releases):
         lasting = each.state_folder(Path(os.path.realpath(typed.parent))) / _STORE
         within = own.relative_to(each.release)
         of_releases = (release / within for release in _entries(each.release.parent))
@@ -83,7 +80,7 @@ def check_new_store(store: str, given: str | os.PathLike[str], *, is_default: bo
                     f"there is no store at {store}, but another release has one at {os.path.realpath(other)}; "
                     f"{move if other.resolve() != lasting else ''}name that with --db. {on_purpose}"
                 )
-        if is_default and each.is_current and each.is_of_releases and Path(store).is_relative_to(each.release):
+        if is_default and each.is_current and Path(store).is_relative_to(each.release):
             raise Refusal(
                 f"a store at {store} would be left behind when {each.link} is led to the next release; "
                 f"create the folder {lasting.parent} for this user, or name a lasting place with --db. {on_purpose}"
@@ -96,12 +93,6 @@ def point_to_state_folder(config: str) -> None:
     with suppress(OSError):
         if os.path.realpath(usual) != actual:
             usual.symlink_to(actual)
-
-
-def _knows_how_it_came() -> bool:
-    with suppress(KeyError, OSError):
-        return os.path.samefile(os.environ["PWD"], ".")
-    return False
 
 
 def _beside_links(config: str) -> dict[Path, bool]:
@@ -129,7 +120,15 @@ def _links(folder: Path) -> Iterator[_Link]:
     for release in (each for each in (real, *real.parents) if len(each.parts) > 3):
         for link in (each for place in release.parents[:2] if place.name for each in _entries(place, links=True)):
             if Path(os.path.realpath(link)).parent == release.parent and link.is_dir():
-                yield _Link(link, release, link.name == "current")
+                yield _Link(link, release, _looks_like_a_release(link, release))
+
+
+def _looks_like_a_release(link: Path, release: Path) -> bool:
+    """As in `current -> anything`, `live -> releases/2` or `jobs -> jobs-1.4`."""
+    is_numbered = any(map(str.isdigit, release.name)) and link.name != release.name
+    return link.name == "current" or (
+        is_numbered and (link.parent != release.parent or release.name.startswith(link.name))
+    )
 
 
 def _entries(folder: Path, *, links: bool = False) -> list[Path]:

@@ -132,9 +132,9 @@ class Writer:
             except OUTAGES as error:
                 if (getattr(error.orig, "sqlstate", None) or "").startswith(_PAST_A_LIMIT):
                     raise
-                self.outage = str(error.orig).strip()
-                if not pause:
-                    log.error("store.unavailable", cause=self.outage)
+                if (cause := str(error.orig).strip()) != self.outage:
+                    log.error("store.unavailable", cause=cause)
+                self.outage = cause
                 pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)
                 self._closing.wait(pause)
             else:
