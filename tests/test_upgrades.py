@@ -2,17 +2,20 @@
 
 import base64
 import json
+import os
+import time
 
 import pytest
-from sqlalchemy import MetaData, func, select
+from sqlalchemy import MetaData, func, select, text
 
 from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import migrate
 from tests.support.desk import Desk
-from tests.support.site import DATA, request
+from tests.support.site import DATA, REQUESTS, Site, orchestration, request, rest
+from tests.support.waiting import until
 
 
-def restore(location, version):
+def restore(location, version, then=None):
     """Returns what that release's commands printed of it."""
     saved = json.loads((DATA / f"store-{version}.json").read_text())
     engine, old = backend_for(location).engine, MetaData()
@@ -29,8 +32,15 @@ def restore(location, version):
                 connection.execute(table.insert(), values)
             if engine.name == "postgresql" and name in ("audit", "rejections"):
                 connection.execute(select(func.setval(func.pg_get_serial_sequence(name, "id"), len(rows))))
+        if then:
+            connection.execute(text(then))
     engine.dispose()
     return saved["seen"]
+
+
+def with_the_old_keys(now, seen):
+    pairs = zip(seen.values(), now, strict=True)
+    return [[{name: new[name] for name in old} for old, new in zip(*pair, strict=True)] for pair in pairs]
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgresql"])
@@ -42,11 +52,50 @@ def test_a_store_of_the_first_format(folder, store, shared_postgres):
     desk = Desk(folder, location, node=None)
     try:
         now = desk.runs(), desk.json("audit"), desk.json("rejected", "list"), desk.show(2)["history"]
-        for before, after in zip(seen.values(), now, strict=True):
-            assert [{name: new[name] for name in old} for old, new in zip(before, after, strict=True)] == before
+        assert with_the_old_keys(now, seen) == list(seen.values())
         desk.send(request(N=1), ids=["a"])
         assert [claim.run_id for claim in desk.tick(to="2027-01-04T12:00")] == [2]
         desk.cli("resume", "TIMED")
         assert [claim.identifier for claim in desk.claim()] == ["TIMED"]
     finally:
         desk.close()
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgresql"])
+def test_a_store_of_the_fifth_format_tracks_on_keeps_its_pause_and_knows_its_files(
+    folder, store, shared_postgres, server
+):
+    location = shared_postgres.new_database() if store == "postgresql" else str(folder / "old.db")
+    seen = restore(location, "0005")
+    site = Site(folder, server.url, db=location)
+    try:
+        now = site.runs(), site.json("audit"), site.json("rejected", "list"), site.show(1)["history"]
+        assert with_the_old_keys(now, seen) == list(seen.values())
+        os.utime(site.put("in/go.flag", "1"), (1e9, 1e9))
+        site.put("in/new.flag", "1")
+        watch = orchestration("FILE", '<on_file stable="PT0.2S">in/*.flag</on_file>', rest())
+        site.serve(watch, orchestration("HELD", rest(), attributes='tags="renamed"'))
+        until(lambda: site.count("true", "arrived_files") == 2)
+        assert [run["fields"]["File"].rpartition("/")[2] for run in site.ended(2, "FILE")] == ["go.flag", "new.flag"]
+        # Its revision has a calendar that a file may no longer have, and its server is not there.
+        until(lambda: "no connection" in site.show(1)["reason"])
+        assert [run["state"] for run in site.runs()[:2]] == ["running", "queued"]
+    finally:
+        site.close()
+
+
+def test_a_stream_that_the_last_release_has_read_is_read_on_from_when_that_stopped(brokered, server):
+    def publish(number):
+        with brokered.rabbit.channel() as channel:
+            channel.confirm_delivery()
+            channel.basic_publish("", REQUESTS, request(N=number))
+
+    brokered.rabbit.declare(REQUESTS, **{"x-queue-type": "stream"})
+    publish(1)
+    stopped = int(time.time()) + 1
+    brokered.db = str(brokered.folder / "old.db")
+    restore(brokered.db, "0005", then=f"UPDATE nodes SET state = 'stopped', heartbeat_at = {(stopped - 3) * 10**6}")
+    until(lambda: time.time() > stopped)
+    publish(2)
+    brokered.serve(orchestration("JOB", rest()))
+    assert [run["fields"] for run in until(lambda: brokered.runs("JOB", "--state", "succeeded"))] == [{"N": "2"}]

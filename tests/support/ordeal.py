@@ -166,10 +166,9 @@ class Ordeal:
         restore = snapshot(self._site.db)
         self._see_progress()
         self._publisher.join()
-        nodes = {node["id"] for node in self._site.status()["nodes"]}
-        went_back = self._site.log.count("store.went_back")
         restore()
-        until(lambda: self._site.log.count("store.went_back") >= went_back + len(nodes), seconds=60, pause=0.2)
+        until(lambda: "store" in self._problems(), seconds=60, pause=0.2)
+        time.sleep(3)  # Every node has beaten since, and so has seen the store.
         self._resume()
         sent, self._sent = self._sent, 0
         self._publish(sent)
@@ -257,9 +256,8 @@ class Ordeal:
 
     def _has_settled(self, messages):
         site = self._site
-        is_complete = site.count("identifier IN ('ONCE', 'IDEMPOTENT')") >= messages and not site.count(
-            "is_active", "timers"
-        )
+        has_all = site.count("identifier IN ('ONCE', 'IDEMPOTENT')") >= messages
+        is_complete = has_all and not site.count("is_active AND identifier = 'TICK'", "timers")
         is_busy = site.count("state IN ('queued', 'sending') OR errand_at IS NOT NULL") or site.count("true", "outbox")
         return is_complete and not is_busy and not site.count("run_id IS NULL", "keys")
 
