@@ -74,7 +74,8 @@ def test_a_store_of_the_fifth_format_tracks_on_keeps_its_pause_and_knows_its_fil
         os.utime(site.put("in/go.flag", "1"), (1e9, 1e9))
         site.put("in/new.flag", "1")
         watch = orchestration("FILE", '<on_file stable="PT0.2S">in/*.flag</on_file>', rest())
-        site.serve(watch, orchestration("HELD", rest(), attributes='tags="renamed"'))
+        held = orchestration("HELD", rest(), attributes='tags="renamed"')
+        site.serve(watch, held, attributes='timezone="UTC" keep_history="P9000D"')
         until(lambda: site.count("true", "arrived_files") == 2)
         assert [run["fields"]["File"].rpartition("/")[2] for run in site.ended(2, "FILE")] == ["go.flag", "new.flag"]
         # Its revision has a calendar that a file may no longer have, and its server is not there.

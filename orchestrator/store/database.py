@@ -87,6 +87,8 @@ class Store:
 
     def watched(self, recover: Callable[[Transaction, LastSeen], None]) -> "Store":
         """A view that notices when the store has gone back, and has `recover` run before it writes anything else."""
+        # Now, or it could later take the writer's only connection, which alone can save a deleted store.
+        self._generation.read()
         view = copy(self)
         view._rollbacks = RollbackWatch(recover)
         return view
