@@ -87,7 +87,7 @@ def test_a_request_that_lacks_or_misspells_a_field_is_refused_before_any_job_run
 
 
 def test_a_python_flow_gets_a_field_that_only_resembles_one_of_the_cycles_own(desk, floor):
-    desk.put("flows.py", "def go(context): ...")
+    desk.put("flows.py", "def go(context): return {'Store': 1}")
     graph = batch(cycle(job("A", starts="GO"), job("B", "A", starts="SHIP")))
     desk.deploy(SHIP, orchestration("GO", "<flow>flows.py:go</flow>"), graph)
     assert "BusinessDate" in floor.refused("start", "--field", "BusinesDate=2027-01-04")
