@@ -99,7 +99,8 @@ class Daemon:
             self._start(stack, node, working.tracker.run)
         carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
         sources = [self._start(stack, node, reloader.run), self._start(stack, node, partial(prune, node))]
-        sources.append(self._start(stack, node, HealthWatch(node, lease).run))
+        health = HealthWatch(node, lease)
+        sources += [self._start(stack, node, loop) for loop in (health.run, health.watch_shared)]
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, node, AutoTrigger(node).run))
             sources.append(self._start(stack, node, Lookout(node).run))

@@ -7,7 +7,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.operations.attention import attention
 from orchestrator.rules.advancing import advance
-from orchestrator.rules.errands import record_errands, take_errands
+from orchestrator.rules.errands import lanes_with_errands, record_errands, take_errands
 from orchestrator.rules.plans import rewind_timers
 from orchestrator.rules.rescue import declare_dead
 from orchestrator.rules.sweep import has_work_in_hand
@@ -148,7 +148,7 @@ def test_only_the_last_attempt_alerts(plain):
 def test_a_doubt_alerts_once_however_often_it_is_looked_into(plain):
     def look(state):
         plain.move(seconds=10)
-        [errand] = plain.do(lambda tx, _: take_errands(tx, "node", lambda lane: 1))
+        [errand] = plain.do(lambda tx, _: take_errands(tx, "node", lanes_with_errands(tx), lambda lane: 1))
         plain.do(record_errands, [(errand, Outcome(state, "still in doubt"))])
 
     deploy(plain, work(more="<idempotent>true</idempotent>"))

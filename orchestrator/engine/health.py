@@ -1,7 +1,6 @@
 """Raises an alert's event for each health problem that has lasted for a few seconds."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 
 from orchestrator.engine.lease import Lease
@@ -10,7 +9,7 @@ from orchestrator.model.alarms import Alarm
 from orchestrator.rules.health import Kind, problems_of, shared_problems
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.nodes import living_nodes
-from orchestrator.store.outages import OUTAGES
+from orchestrator.store.transaction import Transaction
 
 _LOOK_SECONDS = 1.0
 _LASTING_SECONDS = 5.0
@@ -23,7 +22,12 @@ class HealthWatch:
         self._since: dict[tuple[str, str], float | None] = {}
         """When each problem was first seen, or None once it has been reported."""
         self._shared: list[Incident] = []
-        self._shared_at = node.clock.monotonic()
+
+    async def watch_shared(self) -> None:
+        """Apart from `run`, since it waits while the store is away."""
+        while True:
+            await asyncio.sleep(_LASTING_SECONDS / 2)
+            self._shared = await self._node.writer.write(self._look)
 
     async def run(self) -> None:
         node = self._node
@@ -31,18 +35,14 @@ class HealthWatch:
             await asyncio.sleep(_LOOK_SECONDS)
             step = node.writer.failed_step
             node.set_trouble("dispatcher", step and f"an internal error, {step}, keeps runs waiting; the log has more")
-            if self._shared or node.clock.monotonic() - self._shared_at >= _LASTING_SECONDS / 2:
-                with suppress(*OUTAGES):
-                    self._shared, self._shared_at = await asyncio.to_thread(self._look), node.clock.monotonic()
             if lasting := self._lasting([*self._shared, *self._own()]):
                 # If it is the store that is away, this waits, and the alert follows its return.
                 await node.writer.write(partial(report, found=lasting))
 
-    def _look(self) -> list[Incident]:
+    def _look(self, tx: Transaction) -> list[Incident]:
         """The oldest node speaks for all."""
-        with self._node.store.read() as tx:
-            alive = living_nodes(tx)
-            problems = list(shared_problems(tx, alive)) if alive and alive[0].id == self._node.id else []
+        alive = living_nodes(tx)
+        problems = shared_problems(tx, alive) if alive and alive[0].id == self._node.id else ()
         return [
             Incident(
                 Alarm.UNHEALTHY,

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from orchestrator.model.runs import Claim
 from orchestrator.rules.catalog import Catalog
@@ -15,44 +16,57 @@ from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.rollbacks import LastSeen
 from orchestrator.store.transaction import Transaction
 
-_MOST_CLAIMS = 5000
-_MOST_BYTES = 4 * 1024 * 1024
+_MOST_CLAIMS = 2000
+_MOST_BYTES = 2 * 1024 * 1024
+
+
+class _Commit(NamedTuple):
+    generation: int
+    at: datetime
+    claims: list[Claim]
+    size: int
 
 
 class RecentClaims:
-    """The attempts that this node has begun last, each with the commit that began it."""
+    """The attempts that this node has begun last, by the commit that began them."""
 
     def __init__(self) -> None:
-        self._claims: OrderedDict[int, tuple[Claim, int, datetime]] = OrderedDict()
-        self._bytes = 0
+        self._commits: deque[_Commit] = deque()
+        self._count = self._size = 0
         self._lock = threading.Lock()
 
     def add(self, claims: Sequence[Claim], tx: Transaction) -> None:
+        size = sum([len(claim.fields_json) for claim in claims])
         with self._lock:
-            for claim in claims:
-                self._remove(claim.run_id)
-                self._claims[claim.run_id] = claim, tx.generation, tx.now
-                self._bytes += len(claim.fields_json)
-            while len(self._claims) > _MOST_CLAIMS or (self._bytes > _MOST_BYTES and len(self._claims) > len(claims)):
-                self._remove(next(iter(self._claims)))
+            while self._commits and (
+                self._count - len(self._commits[0].claims) > _MOST_CLAIMS or self._size > _MOST_BYTES
+            ):
+                oldest = self._commits.popleft()
+                self._count, self._size = self._count - len(oldest.claims), self._size - oldest.size
+            if claims:
+                self._commits.append(_Commit(tx.generation, tx.now, list(claims), size))
+                self._count, self._size = self._count + len(claims), self._size + size
 
     def forget(self, claim: Claim) -> None:
         """For one that is known to have started nothing."""
         with self._lock:
-            self._remove(claim.run_id)
+            if commit := next((each for each in reversed(self._commits) if claim in each.claims), None):
+                commit.claims.remove(claim)
+                self._count -= 1
+                if not commit.claims:
+                    self._commits.remove(commit)
+                    self._size -= commit.size
 
     def after(self, generation: int) -> list[tuple[Claim, datetime]]:
+        """The latest attempt of each run."""
         with self._lock:
-            return [(claim, at) for claim, committed, at in self._claims.values() if committed > generation]
+            lost = (commit for commit in self._commits if commit.generation > generation)
+            return list({claim.run_id: (claim, commit.at) for commit in lost for claim in commit.claims}.values())
 
     def clear(self) -> None:
         with self._lock:
-            self._claims.clear()
-            self._bytes = 0
-
-    def _remove(self, run_id: int) -> None:
-        if entry := self._claims.pop(run_id, None):
-            self._bytes -= len(entry[0].fields_json)
+            self._commits.clear()
+            self._count = self._size = 0
 
 
 def recover(

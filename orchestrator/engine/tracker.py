@@ -19,12 +19,14 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Errand, Job, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.claims import share_of_files
-from orchestrator.rules.errands import record_errands, take_errands
+from orchestrator.rules.errands import lanes_with_errands, record_errands, take_errands
 from orchestrator.rules.pauses import RESTORED, pause_covering
 from orchestrator.store.transaction import Transaction
 
 RESEND_LIMIT = 8
 _REVIEW_SECONDS = 1.0
+# While nothing is tracked, not every commit looks. The dispatcher's sweep makes one soon after a job has started.
+_IDLE_SECONDS = 0.05
 _USUAL_CONCURRENCY = 16
 # Each errand is a moment on the event loop and on the writer, so that this many keep no timer waiting.
 _MOST_AT_ONCE = 64
@@ -48,6 +50,7 @@ class Tracker:
         self._placed: Counter[str] = Counter()
         """The errands whose orchestration, and so whose server, has been found."""
         self._files = files
+        self._found_none_at = float("-inf")
         self._asking: Counter[tuple[str, str]] = Counter()
         """By lane and server. One that an endpoint has left may hang, and must not take the slots of the next."""
         node.close_each_commit_with(self._take)
@@ -70,7 +73,12 @@ class Tracker:
             busy = self._begun[name] - self._placed[name] + self._asking[name, server.origin if server else ""]
             return min(self.gates.usual_limit(lane), _MOST_AT_ONCE) - busy
 
-        if not self.is_draining and self._lease.is_held and (errands := take_errands(tx, self._node.id, room_in)):
+        now = self._node.clock.monotonic()
+        if self.is_draining or not self._lease.is_held or now - self._found_none_at < _IDLE_SECONDS:
+            return
+        if not (lanes := lanes_with_errands(tx)) and not self.crew.is_busy:
+            self._found_none_at = now
+        if errands := take_errands(tx, self._node.id, lanes, room_in):
             tx.on_commit.append(partial(self._begun.update, [errand.lane for errand in errands]))
             tx.after_commit.append(partial(self._launch, revision, tx.revision_id, errands))
 

@@ -48,8 +48,12 @@ _RELEASE = (
 )
 
 
-def take_errands(tx: Transaction, node: str, room_in: Callable[[str], int]) -> list[Errand]:
-    rooms = {row.value: room for row in tx.rows(_LANES) if (room := room_in(row.value)) > 0}
+def lanes_with_errands(tx: Transaction) -> list[str]:
+    return [row.value for row in tx.rows(_LANES)]
+
+
+def take_errands(tx: Transaction, node: str, lanes: Sequence[str], room_in: Callable[[str], int]) -> list[Errand]:
+    rooms = {lane: room for lane in lanes if (room := room_in(lane)) > 0}
     if not rooms or not is_alive(tx, node):
         return []
     return [

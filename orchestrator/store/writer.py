@@ -54,6 +54,7 @@ class Writer:
         self._waiting: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._generation = -1
+        self._known_alive: set[str] = set()
         self.id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
@@ -141,7 +142,7 @@ class Writer:
                 if pause:
                     log.info("store.available")
                 self.outage = None
-                self._generation = tx.generation
+                self._generation, self._known_alive = tx.generation, tx.known_alive
                 for step in tx.on_commit:
                     step()
                 self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
@@ -150,6 +151,8 @@ class Writer:
     def _perform(self, tx: Transaction, group: list[_Write], closing_steps: Sequence[_Step]) -> list[Any]:
         if tx.generation != self._generation:
             tx.topics.update(Topic)
+        else:
+            tx.known_alive |= self._known_alive  # Nobody else has written, so nobody has declared a node dead.
         results = [write.work(tx) for write in group]
         for step in closing_steps:
             step(tx)

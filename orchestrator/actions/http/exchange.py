@@ -79,7 +79,12 @@ class Reply:
     @property
     def is_envelope(self) -> bool:
         """Whether it is a whole message of SOAP 1.1 or 1.2."""
-        return self.xml is not None and self._root_tag in _ENVELOPES and self.xml.find("Body") is not None
+        return self.soap_body is not None and self._root_tag in _ENVELOPES
+
+    @property
+    def soap_body(self) -> etree._Element | None:
+        # Every reply to SOAP comes here, and `find` is several times slower.
+        return None if (root := self.xml) is None else next(root.iterchildren("Body"), None)
 
     @property
     def charset(self) -> str:

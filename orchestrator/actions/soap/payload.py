@@ -68,7 +68,7 @@ class SoapPayload:
         return template.fill([leaf[0] for leaf in found], [leaf[2] for leaf in found], extras)
 
     def fault_in(self, reply: Reply) -> str | None:
-        fault = None if reply.xml is None else reply.xml.find("Body/Fault")
+        fault = None if (body := reply.soap_body) is None else next(body.iterchildren("Fault"), None)
         if fault is None:
             return "its text is not readable" if reply.xml is None and b"faultcode" in reply.body else None
         said = fault.findtext("faultstring") or fault.findtext("Reason/Text") or "no text"

@@ -29,7 +29,7 @@ class Sqlite:
         path = os.path.realpath(path)
         self.engine = create_engine(URL.create("sqlite", database=path), connect_args=options, hide_parameters=True)
         self._files = files = StoreFiles(path)
-        event.listen(self.engine, "do_connect", lambda *_: files.check())
+        event.listen(self.engine, "do_connect", lambda *_: files.check(afresh=True))
         event.listen(self.engine.pool, "connect", _set_pragmas)
         event.listen(self.engine.pool, "connect", lambda connection, _: files.opened(connection))
         event.listen(self.engine.pool, "close", lambda connection, _: files.closed(connection))

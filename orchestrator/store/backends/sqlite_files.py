@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,8 @@ from orchestrator.store.outages import Unavailable
 
 LOG = "-wal"
 SIDE_FILES = (LOG, "-shm")
+# Each look lets go of the GIL, which slows a busy writer. What is committed between two looks is in the saved copy.
+_LOOK_SECONDS = 0.05
 
 
 class StoreFiles:
@@ -21,6 +24,8 @@ class StoreFiles:
         self._log = path + LOG
         self._connections: set[object] = set()
         self._identity: tuple[object, object] | None = None
+        self._seen_at = float("-inf")
+        self._missed_since: float | None = None
         self._saved: str | None = None
 
     def opened(self, connection: sqlite3.Connection) -> None:
@@ -34,28 +39,32 @@ class StoreFiles:
 
     def are_in_place(self) -> bool:
         """Commits to a deleted file succeed, and are gone."""
-        if not self._identity:
+        now = time.monotonic()
+        if not self._identity or now - self._seen_at < _LOOK_SECONDS:
             return True
-        now = self._identify()
+        found = self._identify()
         # The last connection to close removes the log.
-        if now == self._identity or (now[0] == self._identity[0] and not self._connections):
-            self._saved = None
+        if found == self._identity or (found[0] == self._identity[0] and not self._connections):
+            self._seen_at, self._missed_since, self._saved = now, None, None
             return True
+        self._missed_since = self._missed_since or now
         return False
 
-    def check(self) -> None:
+    def check(self, *, afresh: bool = False) -> None:
+        if afresh:
+            self._seen_at = float("-inf")
         if not self.are_in_place():
             raise self.gone()
 
     def gone(self) -> Unavailable:
-        way_out = f"What it held is saved as {self._saved}. Stop every node, and give that or a backup"
-        return Unavailable(
-            f"the store {self._path} has been deleted or replaced while in use, so nothing is accepted or started. "
-            f"{way_out if self._saved else 'Stop every node, and give a backup'} to `orchestrator store restore`"
-        )
+        what = f"the store {self._path} has been deleted or replaced while in use, so nothing is accepted or started"
+        way_out = "Stop every node, and give that copy to `orchestrator store restore`"
+        return Unavailable(f"{what}. What it held is saved as {self._saved}. {way_out}" if self._saved else what)
 
     def save_copy(self, source: sqlite3.Connection) -> None:
         """An open connection still has it all. The copy is not put in the store's folder, which is being deleted."""
+        if time.monotonic() - (self._missed_since or 0) < 2 * _LOOK_SECONDS:
+            return  # Another node may not have looked yet, and still commits.
         name = f"orchestrator-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.db"
         for target in (Path(self._path).parent.parent / name, Path(tempfile.gettempdir(), name)):
             with suppress(OSError, sqlite3.Error):
