@@ -85,3 +85,15 @@ def test_a_file_that_has_not_been_delivered_again_starts_nothing(local, server, 
             shutil.copytree(folder.rename(away), folder)
         serve(local)
     assert files_after_a_further_look(local, server, deliver) == ["go.flag"]
+
+
+def test_a_folder_that_is_watched_again_starts_nothing_for_its_old_files(local, server, deliver):
+    deliver()
+    local.put("other/go.flag", "other content")
+    serve(local)
+    local.ended()
+    for count, folder in ((2, "other"), (2, "in")):
+        watch = WATCH.format("PT0.2S").replace("in/", f"{folder}/")
+        local.edit(orchestration("JOB", watch, rest(parameter("file", "file_name", "context"))))
+        local.ended(count)
+    assert files_after_a_further_look(local, server, deliver) == ["go.flag"] * 2

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pika
 import pytest
 
-from orchestrator.engine import broker_intake
+from orchestrator.engine import broker_intake, queue_reader
 from orchestrator.rules import lost_firings
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
@@ -110,15 +110,57 @@ def test_a_stream_is_read_from_its_beginning_and_once_by_several_nodes_and_acros
     assert numbers(server) == list(range(720))
 
 
-def test_a_stream_that_was_declared_again_is_read_from_its_beginning(brokered, server):
-    for some in (range(20), range(20, 25)):
-        brokered.rabbit.delete(REQUESTS)
-        brokered.rabbit.declare(REQUESTS, **STREAM)
-        publish_confirmed(brokered, some)
+def declare_again(site, some, **arguments):
+    site.rabbit.delete(REQUESTS)
+    site.rabbit.declare(REQUESTS, **STREAM, **arguments)
+    publish_confirmed(site, some)
+
+
+@pytest.mark.parametrize("second", [[20, 21], [0, *range(20, 50)]], ids=["shorter", "with the same first Request"])
+def test_a_stream_that_was_declared_again_is_read_from_its_beginning(brokered, server, second):
+    sent = []
+    for some in (range(20), second):
+        declare_again(brokered, some)
         node = brokered.serve(JOB)
-        brokered.ended(some.stop)
+        brokered.ended(len(sent := [*sent, *some]))
         node.stop()
-    assert numbers(server) == list(range(25))
+    assert numbers(server) == sorted(sent)
+
+
+def test_a_stream_that_begins_as_before_and_is_shorter_is_shown_until_it_is_known_to_be_new(
+    brokered, server, monkeypatch
+):
+    monkeypatch.setattr(queue_reader, "_LAGGING_SECONDS", 0.2)
+    declare_again(brokered, range(5))
+    node = brokered.serve(JOB)
+    brokered.ended(5)
+    node.stop()
+    declare_again(brokered, [0, 10])
+    brokered.serve()
+    assert "lacks offset 4" in until(lambda: problems(brokered).get(f"queue {REQUESTS}"))
+    publish_confirmed(brokered, [11, 12, 13])
+    brokered.ended(10)
+    assert numbers(server) == [0, 0, 1, 2, 3, 4, 10, 11, 12, 13]
+    until(lambda: problems(brokered) == {})
+
+
+def test_a_stream_of_many_segments_raises_no_alarm(brokered, server):
+    declare_again(brokered, range(300), **{"x-stream-max-segment-size-bytes": 2000})
+    brokered.serve(JOB)
+    brokered.ended(300)
+    assert (numbers(server), brokered.json("rejected", "list")) == (list(range(300)), [])
+
+
+def test_what_a_stream_drops_while_it_is_being_read_is_shown(brokered, server):
+    declare_again(brokered, [0], **{"x-stream-max-segment-size-bytes": 2000, "x-max-length-bytes": 10_000})
+    brokered.serve(JOB)
+    brokered.ended()
+    with brokered.store.write():  # The node can acknowledge nothing meanwhile.
+        publish_confirmed(brokered, range(1, 1200))
+    until(lambda: numbers(server)[-1] == 1199)
+    brokered.ended()
+    assert len(set(numbers(server))) == len(numbers(server)) < 1200
+    assert "before they were read" in brokered.rejected()[0]["reason"]
 
 
 def publish_confirmed(site, some):
@@ -167,3 +209,15 @@ def test_a_firing_that_vanishes_from_its_queue_still_runs_once(brokered, server,
     assert "timer.recovered" in {entry["event"] for entry in log}
     brokered.send(body, request(N=1), queue=TIMERS, ids=[message_id, "after it"])
     assert [run["identifier"] for run in brokered.ended(2)] == ["TICK", "JOB"]
+
+
+def test_a_firing_that_vanished_does_not_run_after_a_newer_one(brokered, server, log, monkeypatch):
+    brokered.serve(JOB, TICK, only="autotrigger")
+    brokered.clock.jump(hours=1)
+    until(lambda: [entry for entry in log if entry["event"] == "timer.fired"] and not brokered.status()["queues"])
+    until(lambda: brokered.take(TIMERS))
+    brokered.serve(only="flows")
+    brokered.clock.jump(hours=1)
+    brokered.ended()
+    monkeypatch.setattr(broker_intake, "RETURN_WITHIN", timedelta(seconds=1))
+    assert [run["state"] for run in brokered.ended(2)] == ["succeeded", "skipped"]

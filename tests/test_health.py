@@ -62,9 +62,18 @@ def test_runs_of_a_removed_orchestration_are_shown(local, server):
     assert is_shown_everywhere(Api(local, ALERT), server, "orchestration", "bring it back")
 
 
-def test_a_missing_role_is_shown(local, server):
+@pytest.mark.parametrize("trigger", [scheduler(every="PT1H"), "<on_file>*.csv</on_file>"], ids=["timer", "file"])
+def test_autotrigger_is_missed_once_it_has_something_to_do(local, server, trigger):
     local.serve(ALERT, only="flows")
+    assert (local.status()["ready"], local.status()["problems"]) == (True, [])
+    local.edit(ALERT, orchestration("JOB", trigger, rest()))
     until(lambda: [each for each in server.received if "no node runs autotrigger" in each.json["text"]])
+    assert not local.status()["ready"]
+
+
+def test_a_node_that_sends_no_jobs_is_not_enough_to_be_ready(local):
+    local.serve(JOB, only="autotrigger")
+    assert not local.status()["ready"]
 
 
 def test_a_mail_server_that_is_away_is_shown(local, server):

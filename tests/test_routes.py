@@ -1,5 +1,6 @@
 """One dead route, or a server that an endpoint has left, starves no other."""
 
+import asyncio
 import base64
 import resource
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 
+from orchestrator.engine import gate
 from tests.support.job_server import DROP, HANG, JobServer
 from tests.support.site import endpoint, orchestration, request, rest
 from tests.support.waiting import until
@@ -143,3 +145,54 @@ def test_the_daemon_works_with_its_streams_closed(local, closing):
         finally:
             daemon.terminate()
     assert daemon.returncode == 0
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_polls_that_hang_starve_no_other_orchestration_and_are_shown(local, server, concurrency):
+    def answer(got):
+        return None if got.method == "POST" else HANG if got.path.startswith("/slow/") else {"done": True}
+
+    limits = f"<timeout>PT1S</timeout><concurrency>{concurrency}</concurrency>"
+    local.serve(endpoint(limits), job("SLOW", "/", TRACK.replace("/jobs/", "/slow/")), job("WELL", "/", TRACK))
+    local.send(*[request("SLOW")] * 100)
+    until(lambda: len(local.runs("--state", "running")) == 100)
+    server.answer = answer
+    assert "for SLOW: the last poll failed" in until(lambda: local.status()["problems"])[0]["reason"]
+    local.send(*[request("WELL")] * 10)
+    succeeded(local, "WELL", 10)
+    server.answer = lambda _: {"done": True}
+    until(lambda: local.status()["problems"] == [])
+
+
+def test_trials_of_many_hanging_paths_leave_the_slots_to_a_healthy_one(local, server):
+    at_once = [0, 0]
+
+    async def answer(got):
+        if got.path != "/well":
+            at_once[0] += 1
+            at_once[1] = max(at_once)
+            await asyncio.sleep(0.45)
+            at_once[0] -= 1
+            return 504
+        return None
+
+    server.answer = answer
+    dead = [f"DEAD{number}" for number in range(4)]
+    local.serve(endpoint(), *(job(name, f"/{name}") for name in dead), job("WELL", "/well"))
+    local.send(*[request(name) for name in dead] * 20, request("WELL"))
+    succeeded(local, "WELL", 1)
+    until(lambda: at_once[0] <= 1)
+    at_once[1], before = 0, len(server.received)
+    until(lambda: len(server.received) >= before + 4)
+    assert at_once[1] == 1
+
+
+def test_a_route_that_failed_is_no_problem_once_no_run_waits_for_it(local, server, monkeypatch):
+    monkeypatch.setattr(gate, "_UNWANTED_SECONDS", 1)
+    server.answer = lambda got: 502 if got.path == "/dead" else None
+    local.serve(endpoint("<timeout>PT1S</timeout>"), job("DEAD", "/dead"), job("WELL", "/well"))
+    local.send(request("DEAD"))
+    until(lambda: local.status()["problems"])
+    local.send(request("WELL"))
+    succeeded(local, "WELL", 1)
+    until(lambda: local.status()["problems"] == [], seconds=45)

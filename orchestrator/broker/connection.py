@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
-from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker
+from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker, NoFreeChannels
 
 from orchestrator.broker.address import Broker
 from orchestrator.broker.valve import Valve
@@ -134,6 +134,8 @@ class Connection:
     async def line(self) -> Line:
         try:
             line = Line(self, self._pika)
+        except NoFreeChannels:
+            raise BrokerError("the connection has no free channel; raise the broker's channel_max") from None
         except AMQPError as error:
             raise BrokerError(error) from None
         await line.until(line.opened)

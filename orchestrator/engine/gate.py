@@ -13,6 +13,7 @@ NEVER = float("-inf")
 _WAITS = {Trouble.UNAVAILABLE: (0.5, 15.0), Trouble.SILENT: (0.5, 900.0), Trouble.UNAUTHORISED: (30.0, 900.0)}
 _LONGEST_RETRY_AFTER = 3600.0
 _FIRST_CHOICE_SECONDS = 0.5
+_UNWANTED_SECONDS = 10.0
 
 
 @dataclass
@@ -45,6 +46,11 @@ class Gate:
 
     def is_shut(self, now: float) -> bool:
         return self.needs_probe or now < self.opens_at
+
+    def may_hold_runs(self, now: float) -> bool:
+        """False once a trial has been on offer for a while, and no run has come to take it."""
+        answered_by = self.used_at + self.server.lane.timeout.total_seconds()
+        return self.needs_probe or now < max(self.opens_at, self.suspects_at, answered_by) + _UNWANTED_SECONDS
 
     def suspects_on_trial(self, now: float) -> Set[str]:
         """They take turns, or the one with the oldest runs would get every trial."""

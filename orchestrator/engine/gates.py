@@ -25,6 +25,7 @@ _HEAD_START_SECONDS = 2.0
 _MOST_SUSPECTS = 10_000
 _MOST_FOLDERS_PROBED = 8
 _UNUSED_SECONDS = 60
+_LONG_OUTAGE_SETBACKS = 5
 
 log = structlog.get_logger()
 
@@ -54,8 +55,10 @@ class Gates:
 
     def allowance_of(self, lane: Lane) -> Allowance:
         now = self._node.clock.monotonic()
-        own = {name: gate for (endpoint, name), gate in self._own_gates.items() if endpoint == lane.name}
-        on_trial = {name for gate in _distinct(own.values()) for name in gate.suspects_on_trial(now)}
+        own = self._own_gates_of(lane.name)
+        # One trial at a time, since each may hang and would then keep a slot from the healthy orchestrations.
+        waiting = () if _has_trial(own.values(), now) else _distinct(own.values())
+        on_trial = {name for gate in waiting for name in gate.suspects_on_trial(now)}
         if gate := self._gates.get(lane.name):
             # A suspect's trial may hang, and so does not take the one slot that the others have.
             limit = 0 if gate.is_shut(now) else 1 + (now < gate.trial_until)
@@ -79,6 +82,10 @@ class Gates:
         for gate in gates:
             if gate.is_shut(now) or (identifier in gate.suspects and now < max(gate.suspects_at, gate.trial_until)):
                 return gate.reason
+        if (own := self._own_gates.get((key, identifier))) and _has_trial(self._own_gates_of(key).values(), now):
+            return own.reason
+        for gate in gates:
+            gate.used_at = now
         for gate in (each for each in gates if identifier in each.suspects):
             may_hang = Trouble.SILENT in gate.setbacks
             gate.trial_until = now + (server.lane.timeout.total_seconds() if may_hang else _HEAD_START_SECONDS)
@@ -105,7 +112,7 @@ class Gates:
                 self._shut_endpoint(key, gate or Gate(server), trouble, outcome, identifier if may_be_its_own else "")
         elif is_answered:
             if own:
-                self._own_gates = {each: other for each, other in self._own_gates.items() if other is not own}
+                self._open_own(key, own)
             if gate and not gate.is_shut(now):
                 self._open(key, gate, identifier)
         else:
@@ -126,6 +133,7 @@ class Gates:
             is_probing = gate.probe and not gate.probe.done()
             if gate.needs_probe and gate.opens_at <= now and not is_probing:
                 gate.probe = asyncio.create_task(self._probe(key, gate))
+        self._publish()
 
     def forget_removed(self, revision: Revision) -> None:
         """No run would come to open their gates. One that an earlier revision's runs still use stays."""
@@ -177,6 +185,16 @@ class Gates:
             self._set_apart(key, gate, [*by_url.values(), *at_a_working_url])
         log.info(f"{self._reported_as}.recovered", endpoint=gate.server.name)
 
+    def _open_own(self, key: str, own: Gate) -> None:
+        """Routes that were down together for long often come back together, so the others get their next trial."""
+        self._own_gates = {each: other for each, other in self._own_gates.items() if other is not own}
+        if own.setbacks.get(Trouble.SILENT, 0) >= _LONG_OUTAGE_SETBACKS:
+            for other in self._own_gates_of(key).values():
+                other.suspects_at = min(other.suspects_at, self._node.clock.monotonic())
+
+    def _own_gates_of(self, key: str) -> dict[str, Gate]:
+        return {name: gate for (endpoint, name), gate in self._own_gates.items() if endpoint == key}
+
     def _set_apart(self, key: str, gate: Gate, groups: Collection[Collection[str]]) -> None:
         """Gives each group of orchestrations a gate of its own."""
         own_gates: dict[tuple[str, str], Gate] = {}
@@ -226,9 +244,17 @@ class Gates:
         return f"HTTP {reply.status}" if reply.status in GATEWAY_STATUSES else None
 
     def _publish(self) -> None:
-        reasons = {key: gate.reason for key, gate in self._gates.items()}
-        reasons |= {f"{key} {identifier}": gate.reason for (key, identifier), gate in self._own_gates.items()}
-        self._node.tell(**{self._reported_as: reasons})
+        now = self._node.clock.monotonic()
+        gates = self._gates | {f"{key} {identifier}": gate for (key, identifier), gate in self._own_gates.items()}
+        has_trial = {key for (key, _), gate in self._own_gates.items() if now < gate.trial_until}
+        holding = (
+            name for name, gate in gates.items() if gate.may_hold_runs(now) or name.partition(" ")[0] in has_trial
+        )
+        self._node.tell(**{self._reported_as: {name: gates[name].reason for name in holding}})
+
+
+def _has_trial(gates: Collection[Gate], now: float) -> bool:
+    return any(now < gate.trial_until for gate in gates)
 
 
 def _distinct(gates: Collection[Gate]) -> Collection[Gate]:

@@ -55,7 +55,7 @@ class HealthWatch:
     def _own(self) -> list[Incident]:
         node = self._node
         found = [Incident(Alarm.UNHEALTHY, each.subject, each.reason) for each in problems_of(node.report)]
-        for subject, reason in node.report.polling.items():
+        for subject, reason in (node.report.unanswered | node.report.polling).items():
             found.append(Incident(Alarm.ENDPOINT_DOWN, subject.partition(" ")[0], reason))
         if node.writer.outage or not self._lease.is_held:
             cause = node.writer.outage or "it does not answer"

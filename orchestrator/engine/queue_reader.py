@@ -25,12 +25,9 @@ from orchestrator.store.transaction import Transaction
 
 _AGAIN_SECONDS = 0.5
 _IDLE_SECONDS = 60
+_LAGGING_SECONDS = 5
 
 log = structlog.get_logger()
-
-
-class _StreamChanged(Exception):
-    pass
 
 
 class QueueReader:
@@ -41,6 +38,7 @@ class QueueReader:
         self._queue = queue
         self._fence = Fence(-1)
         self._position: Position | None = None
+        self._is_position_outdated = False
 
     def stop(self) -> None:
         self.is_stopping = True
@@ -49,28 +47,45 @@ class QueueReader:
     async def read(self, consume: Callable[[StreamStart], Awaitable[Consumer]]) -> None:
         """Returns when it is stopped, or when the queue has to be looked for again."""
         self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
-        self._position = None
+        self._position, self._is_position_outdated = None, False
         consumer = await consume("first")
         try:
             while not (self.is_stopping or consumer.is_cancelled):
                 deliveries = consumer.take()
                 if deliveries.offsets and not self._position:
                     head = partial(find_position, head=deliveries.messages[0], offset=deliveries.offsets[0])
-                    self._position = await self._node.writer.write(head)
+                    position = self._position = await self._node.writer.write(head)
                     consumer.close()
-                    consumer = await consume(self._position.start)
+                    consumer = await consume(position.start)
+                    if position.last_read is not None:
+                        await self._pass_over(consumer, position.last_read)
                 elif deliveries.messages:
                     await self._take(consumer, deliveries)
                 else:
                     await wait_for(self.changed, _IDLE_SECONDS)
+                if self._is_position_outdated:
+                    return
             await consumer.cancel()
             if (last := consumer.take()).messages and not last.offsets:
                 await self._take(consumer, last)
             await consumer.confirm_alive()
-        except _StreamChanged:
-            return
         finally:
             consumer.close()
+
+    async def _pass_over(self, consumer: Consumer, last_read: int) -> None:
+        """A stream that ends before this offset is a new one, or a replica that lags. Only its arrival tells which."""
+        node, subject, began = self._node, f"queue {self._queue}", self._node.clock.monotonic()
+        while not (self.is_stopping or consumer.is_cancelled or self._is_position_outdated):
+            if (deliveries := consumer.take()).messages:
+                await self._take(consumer, deliveries)
+                if deliveries.offsets[-1] >= last_read:
+                    break
+                continue
+            if node.clock.monotonic() - began >= _LAGGING_SECONDS:
+                way_out = "if it was deleted and declared again, declare it under a new name instead"
+                node.set_trouble(subject, f"the stream lacks offset {last_read}, which was read from it; {way_out}")
+            await wait_for(self.changed, _LAGGING_SECONDS)
+        node.set_trouble(subject, None)
 
     async def _take(self, consumer: Consumer, deliveries: Deliveries) -> None:
         await self._commit(consumer, deliveries.messages, deliveries.offsets)
@@ -85,7 +100,7 @@ class QueueReader:
                 await consumer.confirm_alive()
                 self._fence = fence or self._fence
             self._fence = fence
-        except (BrokerError, _StreamChanged):
+        except BrokerError:
             raise
         except Exception as error:
             # Halving finds the message that broke its portion, so that it holds up no other.
@@ -110,8 +125,8 @@ class QueueReader:
     def _unread(self, tx: Transaction, messages: Sequence[Message], offsets: Sequence[int]) -> Sequence[Message]:
         if not (offsets and self._position):
             return messages
-        if (unread := take_unread(tx, self._position, messages, offsets)) is None:
-            raise _StreamChanged
+        unread, is_outdated = take_unread(tx, self._position, messages, offsets)
+        self._is_position_outdated |= is_outdated
         return unread
 
     async def _reject(self, messages: Sequence[Message], offsets: Sequence[int], reason: str) -> None:
@@ -122,7 +137,7 @@ class QueueReader:
                     lambda tx, _: [reject(tx, each, reason) for each in self._unread(tx, messages, offsets)]
                 )
                 return node.set_trouble(subject, None)
-            except (Refusal, _StreamChanged):
+            except Refusal:
                 raise
             except Exception as error:
                 node.set_trouble(subject, f"a message cannot be stored: {error!r:.300}")

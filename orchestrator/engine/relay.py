@@ -66,7 +66,7 @@ class Relay:
                 declared_for = node.revision_id
                 await self._declare(connection, publisher)
                 self.connecting.has_tried.set()
-            await self._look_for_readers(connection)
+            await self._review_queues(connection)
             owner = node.id
             if messages := await node.write(partial(self._reserve, owner=owner)):
                 await self._publish(publisher, messages, owner)
@@ -82,11 +82,10 @@ class Relay:
         for queue in await self._node.write(lambda _, revision: revision.external_queues | {revision.request_queue}):
             try:
                 await publisher.declare(queue)
-            except BrokerError as error:
-                connection.check()
-                self._node.set_trouble(f"publishing to {queue}", str(error))
+            except BrokerError:
+                connection.check()  # A refusal is reported once it holds up a message.
 
-    async def _look_for_readers(self, connection: Connection) -> None:
+    async def _review_queues(self, connection: Connection) -> None:
         node = self._node
         unread: dict[str, int] = {}
         if node.clock.monotonic() - self._looked_at < _LOOK_SECONDS:
@@ -99,6 +98,9 @@ class Relay:
             except BrokerError:
                 connection.check()
         node.tell(unread=unread)
+        # What could not be published may have expired since, or gone through another node.
+        for queue in self._resting_until.keys() - await node.writer.write(outbox.waiting_queues):
+            self._rest(queue, None)
 
     def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:
         if RESTORED in tx.pauses:

@@ -14,11 +14,11 @@ from orchestrator.engine.crew import Crew, log_internal_error
 from orchestrator.engine.gates import Gates
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
+from orchestrator.engine.poll_slots import Place, PollSlots
 from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Errand, Job, State
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.claims import share_of_files
 from orchestrator.rules.errands import lanes_with_errands, record_errands, take_errands
 from orchestrator.rules.pauses import RESTORED, pause_covering
 from orchestrator.store.transaction import Transaction
@@ -49,10 +49,8 @@ class Tracker:
         self._begun: Counter[str] = Counter()
         self._placed: Counter[str] = Counter()
         """The errands whose orchestration, and so whose server, has been found."""
-        self._files = files
+        self._slots = PollSlots(node, files)
         self._found_none_at = float("-inf")
-        self._asking: Counter[tuple[str, str]] = Counter()
-        """By lane and server. One that an endpoint has left may hang, and must not take the slots of the next."""
         node.close_each_commit_with(self._take)
 
     async def run(self) -> None:
@@ -60,6 +58,7 @@ class Tracker:
             if self._node.report.polling:
                 self.gates.review(await self._node.write(lambda _, revision: revision))
                 self.gates.forget_unused()
+            self._slots.report()
             await asyncio.sleep(_REVIEW_SECONDS)
 
     def _take(self, tx: Transaction, revision: Revision) -> None:
@@ -70,7 +69,7 @@ class Tracker:
                 return 0
             server = revision.endpoints.get(name)
             lane = server.lane if server else Lane(name, _USUAL_CONCURRENCY, timedelta())
-            busy = self._begun[name] - self._placed[name] + self._asking[name, server.origin if server else ""]
+            busy = self._begun[name] - self._placed[name] + self._slots.taken[name, server.origin if server else ""]
             return min(self.gates.usual_limit(lane), _MOST_AT_ONCE) - busy
 
         now = self._node.clock.monotonic()
@@ -95,8 +94,7 @@ class Tracker:
             finally:
                 self._placed[errand.lane] += 1
             action = compiled.steps[errand.claim.step]
-            place = errand.lane, action.server.origin if isinstance(action, HttpAction) else ""
-            outcome = self._put_off(errand, action, self._asking[place]) or await self._ask(errand, action, place)
+            outcome = self._put_off(errand, action) or await self._ask(errand, action)
             outcome = outcome.but(followers=compiled.followers_of(errand.claim.step))
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
@@ -105,34 +103,31 @@ class Tracker:
             outcome = _past_its_timeout(errand, Outcome(errand.state, reason, again_in=_AGAIN_SECONDS))
         self.crew.report(errand, outcome)
 
-    def _put_off(self, errand: Errand, action: Action, asking: int) -> Outcome | None:
+    def _put_off(self, errand: Errand, action: Action) -> Outcome | None:
         """None if it is the errand's turn. A last poll waits only for a free slot, or for a server that says so."""
         if not isinstance(action, HttpAction):
             return None
         gate, now = self.gates.gate_of(self.gates.key_of(action.server)), self._node.clock.monotonic()
-        is_last_poll = errand.is_overdue and errand.state is State.RUNNING
-        if gate and (gate.is_told_to_wait or not is_last_poll) and (gate.is_shut(now) or asking):
+        is_last_poll, place = errand.is_overdue and errand.state is State.RUNNING, _place_of(errand, action)
+        if gate and (gate.is_told_to_wait or not is_last_poll) and (gate.is_shut(now) or self._slots.taken[place]):
             wait = min(max(gate.opens_at - now, _REVIEW_SECONDS), _LONGEST_WAIT_SECONDS)
             reason = gate.reason if errand.state is State.RUNNING else ""
             return Outcome(errand.state, reason, again_in=wait)
-        has_files = share_of_files(self._files - self._asking.total(), asking) > 0
-        is_full = asking >= min(action.lane.concurrency, _MOST_AT_ONCE) or not has_files
-        return Outcome(errand.state, "", again_in=_REVIEW_SECONDS) if is_full else None
+        limit = min(action.lane.concurrency, _MOST_AT_ONCE)
+        has_room = self._slots.has_room(place, limit, None if errand.cancelled_by else errand.claim.identifier)
+        return None if has_room else Outcome(errand.state, "", again_in=_REVIEW_SECONDS)
 
-    async def _ask(self, errand: Errand, action: Action, place: tuple[str, str]) -> Outcome:
+    async def _ask(self, errand: Errand, action: Action) -> Outcome:
         job = errand.claim.job(lambda: True, errand.job_id)
-        self._asking[place] += 1
-        try:
+        with self._slots.slot(_place_of(errand, action), errand.claim.identifier):
             outcome = await (self._follow if errand.state is State.RUNNING else self._settle)(errand, action, job)
-        finally:
-            self._asking[place] -= 1
         return _past_its_timeout(errand, outcome)
 
     async def _follow(self, errand: Errand, action: Action, job: Job) -> Outcome:
         assert isinstance(action, HttpAction)
         by = errand.cancelled_by
         # The job may have ended by itself, which then stands, whatever was asked.
-        polled = self._learn(action, await action.poll(job, self._tools))
+        polled = self._learn(errand, action, await action.poll(job, self._tools))
         if not by or polled.state is not State.RUNNING:
             return polled
         if not action.cancel_call:
@@ -164,7 +159,7 @@ class Tracker:
             if action.is_idempotent and may_resend:
                 return Outcome(State.QUEUED, "the action is idempotent")
             return Outcome(State.UNKNOWN, errand.reason, is_final=True)
-        found, lookup = self._learn(action, await action.look_up(job, self._tools)), action.lookup.settings
+        found, lookup = self._learn(errand, action, await action.look_up(job, self._tools)), action.lookup.settings
         if found.job_id:
             return found
         if action.is_idempotent and may_resend:
@@ -183,13 +178,21 @@ class Tracker:
             return found.but(state=State.CANCELLED, reason=f"cancelled by {errand.cancelled_by}; {found.reason}")
         return found if may_resend else found.but(state=State.UNKNOWN, reason=f"{doubt} | a lookup does not find it")
 
-    def _learn(self, action: HttpAction, outcome: Outcome) -> Outcome:
+    def _learn(self, errand: Errand, action: HttpAction, outcome: Outcome) -> Outcome:
+        self._slots.learn(_place_of(errand, action), errand.claim.identifier, outcome)
+        if outcome.trouble is Trouble.SILENT:
+            # One lost answer says nothing against a server's other jobs, so only a refusal makes it back off.
+            outcome = outcome.but(trouble=None)
         # A follow-up on another server is still held back with the lane of its run.
         self.gates.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
         if outcome.trouble is Trouble.UNAUTHORISED and outcome.again_in:
             # The next trial goes to another run, in case it is only this job that the server will not show.
             return outcome.but(again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome
+
+
+def _place_of(errand: Errand, action: Action) -> Place:
+    return errand.lane, action.server.origin if isinstance(action, HttpAction) else ""
 
 
 def _past_its_timeout(errand: Errand, outcome: Outcome) -> Outcome:

@@ -54,7 +54,7 @@ class Pause:
 @dataclass(frozen=True)
 class Status:
     ready: bool
-    """A node is ready and reaches its broker, and the store is not on hold."""
+    """A node is ready and reaches its broker, no role is missing, and the store is not on hold."""
     problems: list[HealthProblem]
     revision: int | None
     loaded_at: datetime | None
@@ -87,7 +87,7 @@ def status(store: Store) -> Status:
     }
     troubles = endpoint_troubles(nodes)
     return Status(
-        ready=any(map(_can_work, nodes)) and all(each.kind is not Kind.STORE for each in problems),
+        ready=any(map(_can_work, nodes)) and all(each.kind not in (Kind.STORE, Kind.ROLE) for each in problems),
         problems=problems,
         revision=live.id if live else None,
         loaded_at=live.loaded_at if live else None,

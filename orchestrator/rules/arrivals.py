@@ -25,8 +25,13 @@ from orchestrator.store.transaction import Row, Transaction
 
 _ITS_OWN = arrived_files.c.identifier == bindparam("of")
 _NAMED = _ITS_OWN, among(arrived_files.c.name_digest)
-_FIND = select(arrived_files).where(*_NAMED)
-_PRESENT = select(arrived_files.c.name, arrived_files.c.version).where(_ITS_OWN, arrived_files.c.removed_at.is_(None))
+_IN_FOLDER = arrived_files.c.folder_digest == bindparam("within")
+_FIND = select(arrived_files).where(*_NAMED).order_by(arrived_files.c.noted_at)
+_PRESENT = (
+    select(arrived_files.c.name, arrived_files.c.version)
+    .where(_ITS_OWN, arrived_files.c.removed_at.is_(None))
+    .order_by(arrived_files.c.noted_at)
+)
 _RUN_TIMES = select(runs.c.id, runs.c.created_at).where(among(runs.c.id))
 
 
@@ -47,24 +52,32 @@ def admit_files(
     """Returns the names that are settled. The others have to be listed again."""
     compiled = revision.find_enabled(identifier)
     identifier = compiled.identifier
-    records = {row.name: row for row in tx.rows_among(_FIND, _digests(files), of=identifier)}
-    settled = {name: each for name, each in files.items() if _is_older(tx, records.get(name), listed_at)}
+    within, records = digest_of(folder.shown.encode()), dict[str, list[Row]]()
+    for row in tx.rows_among(_FIND, _digests(files), of=identifier):
+        # An edit may have changed the folder, and changed it back. What was seen elsewhere since then counts too.
+        records[row.name] = [row] if row.folder_digest == within else [*records.get(row.name, ()), row]
+    settled = {
+        name: each
+        for name, each in files.items()
+        if all(_is_older(tx, row, listed_at) for row in records.get(name, ()))
+    }
     known = _known_by_their_keys(tx, identifier, {name: each for name, each in settled.items() if name not in records})
     new = []
     for name, version in settled.items():
-        if record := records.get(name):
-            is_new = version.replaces(FileVersion(**record.version), was_removed=record.removed_at is not None)
-        else:
-            is_new = name not in known
+        is_new = name not in known and all(
+            version.replaces(FileVersion(**row.version), was_removed=row.removed_at is not None)
+            for row in records.get(name, ())
+        )
         if is_new:
             fields = to_json({"File": folder.shown + name}).decode()
             new.append(NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields))
             new[-1].context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
             tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=new[-1].id)
     create_runs(tx, revision, new)
-    tx.change_among(delete(arrived_files).where(*_NAMED), _digests(settled), of=identifier)
+    tx.change_among(delete(arrived_files).where(*_NAMED, _IN_FOLDER), _digests(settled), of=identifier, within=within)
+    common = {"identifier": identifier, "folder_digest": within, "noted_at": tx.now}
     rows = [
-        {"identifier": identifier, "name_digest": digest, "name": name, "version": asdict(version), "noted_at": tx.now}
+        {"name_digest": digest, "name": name, "version": asdict(version), **common}
         for digest, (name, version) in zip(_digests(settled), settled.items(), strict=True)
     ]
     tx.change_each(insert(arrived_files), rows)
@@ -76,15 +89,14 @@ def note_removed(
 ) -> list[str]:
     """Returns the names that are settled."""
     identifier = revision.find(identifier).identifier
-    records = tx.rows_among(_FIND, _digests(names), of=identifier)
-    newer = {row.name for row in records if not _is_older(tx, row, listed_at)}
     # One that was seen in another folder, before an edit, may still be there.
-    removed = [
-        row.name_digest
-        for row in records
-        if row.name not in newer and not row.removed_at and row.version["folder"] == folder.shown
-    ]
-    tx.change_among(update(arrived_files).where(*_NAMED), removed, of=identifier, removed_at=tx.now, noted_at=tx.now)
+    place = {"of": identifier, "within": digest_of(folder.shown.encode())}
+    records = tx.rows_among(_FIND.where(_IN_FOLDER), _digests(names), **place)
+    newer = {row.name for row in records if not _is_older(tx, row, listed_at)}
+    removed = [row.name_digest for row in records if row.name not in newer and not row.removed_at]
+    tx.change_among(
+        update(arrived_files).where(*_NAMED, _IN_FOLDER), removed, **place, removed_at=tx.now, noted_at=tx.now
+    )
     return [name for name in names if name not in newer]
 
 
@@ -93,9 +105,9 @@ def _digests(names: Collection[str]) -> list[bytes]:
     return [digest_of(name.encode()) for name in names]
 
 
-def _is_older(tx: Transaction, record: "Row | None", listed_at: datetime) -> bool:
+def _is_older(tx: Transaction, record: Row, listed_at: datetime) -> bool:
     # A time in the future was read from a wrong clock.
-    return record is None or not listed_at <= record.noted_at <= tx.now + SETBACK
+    return not listed_at <= record.noted_at <= tx.now + SETBACK
 
 
 def _known_by_their_keys(tx: Transaction, identifier: str, files: Mapping[str, FileVersion]) -> set[str]:

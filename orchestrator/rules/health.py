@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from orchestrator.rules.nodes import EMBEDDED, LivingNode, Report, Role
 from orchestrator.store.queries import distinct_values
-from orchestrator.store.records import live_record
+from orchestrator.store.records import NEXT_WAKINGS, live_record
 from orchestrator.store.tables import READY, outbox, retired_queues, runs
 from orchestrator.store.transaction import Transaction
 
@@ -62,7 +62,7 @@ def shared_problems(tx: Transaction, alive: Sequence[LivingNode]) -> Iterator[He
             way_out = "Settle the runs that are unknown or may have run, then `orchestrator resume backup`"
             yield HealthProblem(Kind.STORE, "the store", f"it is on hold, since {cause}. {way_out}")
     for role in Role:
-        if not any(role in node.roles for node in alive):
+        if not any(role in node.roles for node in alive) and (role is Role.FLOWS or _needs_autotrigger(tx)):
             way_out = f"start `orchestrator serve`, or one with --only {role}"
             yield HealthProblem(Kind.ROLE, f"no node runs {role}", way_out)
     for queue, count in _unread_queues(tx, alive).items():
@@ -77,10 +77,16 @@ def endpoint_troubles(nodes: Sequence[LivingNode]) -> dict[str, str]:
     troubles: dict[str, str] = {}
     for node in nodes:
         troubles |= node.report.unreachable
-        for subject, trouble in (node.report.polling | node.report.endpoints).items():
+        for subject, trouble in (node.report.unanswered | node.report.polling | node.report.endpoints).items():
             name, _, identifier = subject.partition(" ")
             troubles[name] = f"for {identifier}: {trouble}" if identifier else trouble
     return troubles
+
+
+def _needs_autotrigger(tx: Transaction) -> bool:
+    live = live_record(tx)
+    # A revision that was stored in format 0005 does not say whether it watches files.
+    return live is None or live.watches_files is not False or any(tx.first(NEXT_WAKINGS) or ())
 
 
 def _unread_queues(tx: Transaction, alive: Sequence[LivingNode]) -> dict[str, int]:

@@ -39,6 +39,8 @@ class Report:
     """Those that back off, and why."""
     polling: dict[str, str] = field(default_factory=dict)
     """Those whose polls back off, and why."""
+    unanswered: dict[str, str] = field(default_factory=dict)
+    """The orchestrations, each after its endpoint's name, whose polls keep getting no answer, and why."""
     unreachable: dict[str, str] = field(default_factory=dict)
     """Data actions and mails whose servers cannot be used, and why."""
     troubles: dict[str, str] = field(default_factory=dict)

@@ -90,7 +90,7 @@ def _some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> int:
 
 
 def _some_removed_files(tx: Transaction, cutoff: datetime) -> int:
-    key = arrived_files.c.identifier, arrived_files.c.name_digest
+    key = arrived_files.primary_key.columns
     chosen = select(*key).where(arrived_files.c.removed_at < cutoff).limit(_STEP)
     return tx.change(delete(arrived_files).where(tuple_(*key).in_(chosen.correlate(None))))
 

@@ -47,6 +47,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         zone=revision.zone.key,
         summary=summary,
         changes=changes,
+        watches_files=any(each.arrivals and each.settings.enabled for each in revision.orchestrations.values()),
         endpoints={name: server.lane.concurrency for name, server in revision.endpoints.items()},
         rates={
             name: f"{rate[0]} in {rate[1].total_seconds():g} s"

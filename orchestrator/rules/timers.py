@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, select, update
 
 from orchestrator.broker.formats import firing_message
 from orchestrator.model.messages import Firing
@@ -25,16 +25,14 @@ from orchestrator.rules.slices.loading import advance_loads
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.schedule.plans import Plan
 from orchestrator.store.queries import among
-from orchestrator.store.tables import deferrals, loads, message_timers, timers
+from orchestrator.store.records import NEXT_WAKINGS
+from orchestrator.store.tables import deferrals, timers
 from orchestrator.store.transaction import Transaction
 
 _PORTION = 1000
 _DUE = select(timers).where(timers.c.wake_at <= bindparam("now")).order_by(timers.c.wake_at).limit(_PORTION)
 _PARK = update(timers).where(among(timers.c.identifier)).values(wake_at=None)
 _DEFERRED = select(deferrals).where(deferrals.c.wake_at <= bindparam("now"))
-_NEXT = select(
-    *(select(func.min(table.c.wake_at)).scalar_subquery() for table in (timers, deferrals, message_timers, loads))
-)
 
 
 def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> datetime | None:
@@ -69,7 +67,7 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> 
     _fire_deferred(tx, revision)
     fire_message_timers(tx, revision, running_since)
     advance_loads(tx, revision)
-    next_due = min((each for each in tx.rows(_NEXT)[0] if each is not None), default=None)
+    next_due = min((each for each in tx.rows(NEXT_WAKINGS)[0] if each is not None), default=None)
     return None if next_due is None else instant_at(next_due)
 
 

@@ -204,18 +204,21 @@ stream_offsets = Table(
     "stream_offsets",
     metadata,
     Column("queue", Text, primary_key=True),
+    Column("generation", Integer, nullable=False),  # How often it was found to have been deleted and declared again.
     Column("last_offset", BigInteger),
+    Column("last_digest", LargeBinary),
     Column("read_until", Instant),  # Instead of the offset, for a stream that a release without offsets has read.
-    Column("head_offset", BigInteger),  # Its oldest message, by which a stream that was declared anew is recognised.
+    Column("head_offset", BigInteger),  # Of its oldest message.
     Column("head_digest", LargeBinary),
 )
 
-# The latest file of each name that has started a run.
+# The latest file of each name and folder that has started a run.
 arrived_files = Table(
     "arrived_files",
     metadata,
     Column("identifier", Text, primary_key=True),
     Column("name_digest", LargeBinary, primary_key=True),
+    Column("folder_digest", LargeBinary, primary_key=True),
     Column("name", Prose, nullable=False),
     Column("version", Document, nullable=False),
     Column("noted_at", Instant, nullable=False),
@@ -314,6 +317,7 @@ revisions = Table(
     Column("request_queue", Text, nullable=False),
     Column("changes", Document, nullable=False),
     Column("throttles", Document),
+    Column("watches_files", Boolean),
 )
 
 revision_sources = Table(

@@ -13,7 +13,7 @@ from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
 from orchestrator.actions.http.verdicts import lacks_envelope
 from orchestrator.actions.keeping import fit_to_keep
 from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
-from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Job, State
 
 _FIRST_POLL_SECONDS = 1.0
@@ -271,11 +271,9 @@ def _progress(tracking: Tracking, reply: Reply) -> str:
 
 
 def _setback(state: State, what: str, exchange: Exchange) -> Outcome:
-    """One lost answer says nothing against a server's other jobs, so only a refusal makes it back off."""
     assert exchange.objection
     refused = exchange.objection
-    trouble = None if refused.trouble is Trouble.SILENT else refused.trouble
-    return Outcome(state, f"{what}: {refused.reason}", trouble=trouble, retry_after=refused.retry_after)
+    return Outcome(state, f"{what}: {refused.reason}", trouble=refused.trouble, retry_after=refused.retry_after)
 
 
 def _overrules(test: Test | None, exchange: Exchange) -> bool:

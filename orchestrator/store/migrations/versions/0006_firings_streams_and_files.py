@@ -15,6 +15,7 @@ _AFTER_THE_LAST_HEARTBEAT = 3_000_000
 def upgrade() -> None:
     op.add_column("runs", sa.Column("is_cancel_refused", sa.Boolean()))
     op.add_column("rejections", sa.Column("is_outgoing", sa.Boolean()))
+    op.add_column("revisions", sa.Column("watches_files", sa.Boolean()))
     op.create_table(
         "sent_firings",
         sa.Column("identifier", sa.Text(), nullable=False),
@@ -26,11 +27,12 @@ def upgrade() -> None:
         "arrived_files",
         sa.Column("identifier", sa.Text(), nullable=False),
         sa.Column("name_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("folder_digest", sa.LargeBinary(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("noted_at", sa.BigInteger(), nullable=False),
         sa.Column("removed_at", sa.BigInteger()),
-        sa.PrimaryKeyConstraint("identifier", "name_digest"),
+        sa.PrimaryKeyConstraint("identifier", "name_digest", "folder_digest"),
     )
     op.create_index(
         "arrived_files_removed",
@@ -42,7 +44,9 @@ def upgrade() -> None:
     offsets = op.create_table(
         "stream_offsets",
         sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("last_offset", sa.BigInteger()),
+        sa.Column("last_digest", sa.LargeBinary()),
         sa.Column("read_until", sa.BigInteger()),
         sa.Column("head_offset", sa.BigInteger()),
         sa.Column("head_digest", sa.LargeBinary()),
@@ -57,4 +61,4 @@ def upgrade() -> None:
             name for each in connection.scalars(sa.text("SELECT queues FROM revisions")) for name in json.loads(each)
         }
         read_until = last_heartbeat + _AFTER_THE_LAST_HEARTBEAT
-        op.bulk_insert(offsets, [{"queue": name, "read_until": read_until} for name in names])
+        op.bulk_insert(offsets, [{"queue": name, "generation": 0, "read_until": read_until} for name in names])
