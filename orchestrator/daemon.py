@@ -98,9 +98,9 @@ class Daemon:
             self._start(stack, node, working.dispatcher.run)
             self._start(stack, node, working.tracker.run)
         carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
-        sources = [self._start(stack, node, reloader.run), self._start(stack, node, partial(prune, node))]
         health = HealthWatch(node, lease)
-        sources += [self._start(stack, node, loop) for loop in (health.run, health.watch_shared)]
+        loops = reloader.run, reloader.await_other_nodes, partial(prune, node), health.run, health.watch_shared
+        sources = [self._start(stack, node, loop) for loop in loops]
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, node, AutoTrigger(node).run))
             sources.append(self._start(stack, node, Lookout(node).run))

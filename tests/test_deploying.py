@@ -100,6 +100,35 @@ def test_a_store_in_an_earlier_release_is_not_passed_over(releases, link, has_pw
     assert stores(releases) == [f".orchestrator-{link}/store.db"]
 
 
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("prod", "app-1.{}"),
+        ("live", "v{}"),
+        ("live", "colour_{}x"),
+        ("current", "releases/{}/app"),
+        ("srv/app/current", "../../opt/releases/{}"),
+    ],
+)
+def test_no_layout_of_releases_gets_a_second_store(local, link, target):
+    path, said = local.folder / link, []
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for release in (1, 2):
+        local.put(os.path.normpath(path.parent / target.format(release) / "orchestration.xml"), local.text_of(REPORT))
+        path.unlink(missing_ok=True)
+        path.symlink_to(target.format(release))
+        said.append(serve_briefly(path, has_pwd=False))
+    assert ("node.ready" in said[0], "another release has one" in said[1], len(stores(local))) == (True, True, 1)
+
+
+def test_another_deployment_in_the_next_folder_gets_its_own_store(local):
+    for name in ("PAYROLL", "BILLING"):
+        local.put(f"data/{name}/orchestration.xml", local.text_of(orchestration(name, rest())))
+    assert "node.ready" in serve_briefly(local.folder / "data" / "PAYROLL")
+    (local.folder / "billing").symlink_to("data/BILLING")
+    assert "node.ready" in serve_briefly(local.folder / "billing")
+
+
 def test_a_release_that_is_served_before_the_link_is_swapped_makes_no_store(releases):
     lead(releases, 1)
     serve_briefly(releases.folder / "current")
@@ -152,6 +181,26 @@ def test_nodes_that_are_restarted_one_at_a_time_move_to_the_new_releases_program
             nodes[position].stop()
             nodes[position] = start(release)
             assert release_that_runs(releases) == f"release {expected}"
+
+
+def test_a_release_that_is_started_before_the_old_one_stops_goes_live_when_that_has_gone(releases):
+    nodes = []
+    for release in ("1", "2"):
+        releases.config = releases.folder / "releases" / release / "orchestration.xml"
+        nodes.append(releases.serve())
+    assert release_that_runs(releases) == "release 1"
+    with releases.reloading():
+        nodes[0].stop()
+    assert release_that_runs(releases) == "release 2"
+
+
+def test_a_restart_without_the_daemons_variables_is_refused(local, monkeypatch):
+    local.write(STAGE, orchestration("JOB", rest(parameter("stage", "${STAGE}"))))
+    with monkeypatch.context() as patch:
+        patch.setenv("STAGE", "live")
+        assert "node.ready" in serve_briefly(local.folder)
+    assert "took STAGE from its environment" in serve_briefly(local.folder)
+    assert "node.ready" in serve_briefly(local.folder, "--replace")
 
 
 def test_apply_moves_to_a_release_with_the_same_xml(releases):

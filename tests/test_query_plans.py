@@ -13,7 +13,8 @@ from tests.support.site import orchestration, request, rest, scheduler
 def test_no_step_of_the_usual_work_reads_the_whole_backlog_or_history(folder):
     desk, seen = Desk(folder), {}
     timed = [orchestration(each, scheduler(every="PT1M", missed=each), rest()) for each in ("all", "latest", "none")]
-    desk.deploy(orchestration("JOB", rest(), "<concurrency>2</concurrency>"), *timed)
+    job = orchestration("JOB", rest(), "<concurrency>2</concurrency><then>CHILD</then>")
+    desk.deploy(job, orchestration("CHILD", rest()), *timed)
 
     @event.listens_for(desk.store.backend.engine, "before_cursor_execute")
     def note(connection, cursor, statement, values, context, is_many):
@@ -32,4 +33,5 @@ def test_no_step_of_the_usual_work_reads_the_whole_backlog_or_history(folder):
     by_state = [sql for sql, plan in plans.items() if "runs_by_state" in plan and re.search("state = 'queued'", sql)]
     by_state += [sql for sql, plan in plans.items() if sql.startswith("WITH batch") and "rowid=?" not in plan]
     assert any(sql.startswith("WITH batch") for sql in plans)
+    assert any("runs_orphaned" in plan for plan in plans.values())
     assert by_state + [sql for sql, plan in plans.items() if re.search(r"SCAN (runs|other)'", plan)] == []

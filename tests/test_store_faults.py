@@ -1,5 +1,6 @@
 """A store that vanishes or goes back is noticed, and one that is restored runs nothing twice."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import postgres
+from tests.support.batches import batch, cycle, job
 from tests.support.installed import needs
 from tests.support.job_server import HANG
 from tests.support.site import REQUESTS, Site, endpoint, orchestration, parameter, request, rest, scheduler
@@ -47,11 +49,30 @@ def test_a_deleted_store_accepts_nothing_more_and_is_saved(brokered, server, del
     daemon.wait()
     until(lambda: brokered.rabbit.depth(REQUESTS) == 190)
     assert numbers(server) == list(range(10))
+    if deleted != "store.db-wal":
+        assert brokered.popen("serve").wait() == 1
+        assert "a node saved a deleted one" in brokered.log
     brokered.cli("store", "restore", saved)
     brokered.spawn()
     brokered.cli("resume", "backup")
     assert {run["state"] for run in brokered.ended(200)} == {"succeeded"}
     assert numbers(server) == list(range(200))
+
+
+def test_a_backup_that_is_copied_into_a_running_store_is_noticed_and_not_mixed_with_it(local, server, tmp_path):
+    local.write(JOB)
+    daemon = local.spawn()
+    local.cli("store", "backup", backup := tmp_path / "backup.db")
+    send(local, range(5))
+    local.ended(5)
+    local.close_store()
+    shutil.copyfile(backup, local.db)
+    until(lambda: "give the backup to `orchestrator store restore`" in local.log)
+    daemon.terminate()
+    daemon.wait(20)
+    assert (local.popen("serve").wait(), "has left its -wal file" in local.log) == (1, True)
+    local.cli("store", "restore", backup)
+    assert (local.runs(), "restored from a backup" in on_hold(local)) == ([], True)
 
 
 def test_a_failover_that_loses_commits_mixes_up_no_runs_and_sends_nothing_twice(folder, server):
@@ -112,6 +133,56 @@ def test_a_backup_that_is_restored_under_a_node_loses_no_pause_no_edit_and_no_fi
     assert [run["state"] for run in local.runs("HELD")] == ["queued"]
 
 
+def call(path):
+    return rest(url=f"${{SERVER}}/{path}", more='<output name="Id">jobId</output><track enabled="false"/>')
+
+
+STARTED_BY_OTHERS = {
+    "a child": (
+        orchestration("START", call("a"), "<then>B</then>") + orchestration("B", call("b"), "<then>C</then>"),
+        ["/a", "/b", "/c"],
+    ),
+    "a batch job": (
+        batch(cycle(job("ONE", starts="B"), job("TWO", "ONE", starts="C"))) + orchestration("B", call("b")),
+        ["/b", "/c"],
+    ),
+    "a slice": (
+        orchestration(
+            "START", '<slices start="2020-01-01" end="2020-01-03T00:00" duration="P1D" keep_pace="false"/>', call("a")
+        ),
+        ["/a", "/a"],
+    ),
+    "a file": (orchestration("START", '<on_file stable="PT0.1S" every="PT0.1S">*.flag</on_file>', call("a")), ["/a"]),
+}
+
+
+@pytest.mark.both_stores
+@pytest.mark.parametrize("kind", STARTED_BY_OTHERS)
+def test_what_the_store_asks_for_again_after_lost_commits_is_not_sent_twice(local, server, log, kind):
+    configuration, paths = STARTED_BY_OTHERS[kind]
+    node = local.serve(configuration, orchestration("C", call("c")))
+    node.stop()
+    if kind != "a file":
+        local.cli(*(["batch", "start", "RSP"] if kind == "a batch job" else ["start", "START"]))
+    restore = snapshot(local.db)
+    local.put("go.flag", "")
+    local.serve()
+    until(lambda: len(server.received) == len(paths))
+    count = len(local.ended())
+    restore()
+    on_hold(local)
+    until(lambda: kind != "a file" or [entry["event"] for entry in log].count("file.arrived") == 2)
+    local.cli("resume", "backup")
+
+    def is_settled():
+        for run in local.runs("--state", "unknown")[:1]:
+            local.cli("resolve", run["id"], "--as", "succeeded")
+        return {run["state"] for run in local.runs()} == {"succeeded"}
+
+    until(is_settled)
+    assert ([each.path for each in server.received], len(local.ended())) == (paths, count)
+
+
 def test_a_dump_that_is_restored_under_a_node_puts_the_store_on_hold(clustered, shared_postgres, server):
     name = clustered.db.rpartition("/")[2]
     clustered.write(JOB)
@@ -165,6 +236,13 @@ def test_restore_replaces_a_crashed_store_and_keeps_it(local, crashed):
     assert local.json("start", "JOB", "N=1")[0]["id"] == 51
     old = Site(local.folder, db=re.search(r"kept as (.*)\.", said)[1])
     assert len(old.runs()) == 50
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_store_that_root_restores_stays_its_owners(local, crashed):
+    os.chown(local.db, 4711, 4711)
+    local.cli("store", "restore", crashed)
+    assert os.stat(local.db).st_uid == 4711
 
 
 def test_a_backup_that_is_copied_beside_an_old_log_is_refused_and_not_corrupted(local, crashed):

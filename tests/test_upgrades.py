@@ -3,7 +3,10 @@
 import base64
 import json
 import os
+import sqlite3
+import threading
 import time
+from contextlib import closing
 
 import pytest
 from sqlalchemy import MetaData, func, select, text
@@ -100,3 +103,27 @@ def test_a_stream_that_the_last_release_has_read_is_read_on_from_when_that_stopp
     publish(2)
     brokered.serve(orchestration("JOB", rest()))
     assert [run["fields"] for run in until(lambda: brokered.runs("JOB", "--state", "succeeded"))] == [{"N": "2"}]
+
+
+def test_a_store_is_not_migrated_under_a_node_of_the_last_release(local):
+    local.db = str(local.folder / "old.db")
+    restore(local.db, "0005")
+    has_stopped = threading.Event()
+
+    def beat():
+        with closing(sqlite3.connect(local.db, isolation_level=None)) as store:
+            now = int(time.time() * 10**6)
+            store.execute("UPDATE nodes SET state = 'alive', beats = beats + 1, heartbeat_at = ?", [now])
+
+    def keep_beating():
+        while not has_stopped.wait(0.5):
+            beat()
+
+    beat()
+    (node := threading.Thread(target=keep_beating)).start()
+    try:
+        assert "stop every node before" in local.cli("status", exit_code=1).stderr
+    finally:
+        has_stopped.set()
+        node.join()
+    assert local.runs()

@@ -63,7 +63,7 @@ class Site:
         from orchestrator.store.database import Store
 
         if create and "://" not in (path := self.store_location.removeprefix("sqlite:///")):
-            check_new_store(path, path if self.db else self.config, is_default=not self.db)
+            check_new_store(path, self.config, is_default=not self.db)
         store = Store(self.store_location, self.clock, create=create)
         click.get_current_context().call_on_close(store.close)
         if create and not self.db:

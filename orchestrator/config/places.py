@@ -1,6 +1,7 @@
 """Where the store, the wallet and fetched WSDLs are kept by default. They have to outlive a release's folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from orchestrator.model.problems import Refusal
 
 _NAME = ".orchestrator"
 _STORE = "store.db"
+_IDENTIFIER = re.compile(rb"<Identifier>\s*([^<\s]+)")
 
 
 @dataclass(frozen=True)
@@ -62,29 +64,51 @@ def default_store(config: str) -> str:
     return str(store)
 
 
-def check_new_store(store: str, given: str | os.PathLike[str], *, is_default: bool) -> None:
-    """A second store would start every job a second time. `given` is the path of `--db`, or else of `--config`."""
+def check_new_store(store: str, config: str | os.PathLike[str], *, is_default: bool) -> None:
+    """A second store would start every job a second time."""
     if os.path.exists(store):
         return
-    typed = Path(as_typed(given))
-    own = Path(os.path.realpath(typed.parent), f"{_NAME}/{_STORE}" if is_default else typed.name)
+    typed = Path(as_typed(config if is_default else store))
+    folder, links = Path(os.path.realpath(typed.parent)), list(_links(typed.parent))
+    own = folder / (f"{_NAME}/{_STORE}" if is_default else typed.name)
+    releases = [each for each in links if each.is_of_releases]
+    lasting = [each.state_folder(folder) for each in releases or links if is_default]
     on_purpose = f"To start a new store on purpose, create the empty file {store}"
-    for each in (each for each in _links(typed.parent) if each.is_of_releases):
-        lasting = each.state_folder(Path(os.path.realpath(typed.parent))) / _STORE
-        within = own.relative_to(each.release)
-        of_releases = (release / within for release in _entries(each.release.parent))
-        for other in ([lasting] if is_default else []) + list(of_releases):
-            if os.path.isfile(other):
-                move = f"stop its nodes and move {other.parent} to {lasting.parent}, or " if is_default else ""
-                raise Refusal(
-                    f"there is no store at {store}, but another release has one at {os.path.realpath(other)}; "
-                    f"{move if other.resolve() != lasting else ''}name that with --db. {on_purpose}"
-                )
-        if is_default and each.is_current and Path(store).is_relative_to(each.release):
+    beside_links = [each / _STORE for each in lasting if releases]
+    for other in filter(os.path.isfile, [*beside_links, *_in_other_releases(own, links, Path(as_typed(config)))]):
+        is_movable = lasting and other.resolve().parent not in lasting
+        move = f"stop its nodes and move {other.parent} to {lasting[0]}, or " if is_movable else ""
+        raise Refusal(
+            f"there is no store at {store}, but what looks like another release has one at {os.path.realpath(other)}. "
+            f"If it is of the same deployment, {move}name that with --db. {on_purpose}"
+        )
+    for each in releases if is_default else ():
+        if each.is_current and Path(store).is_relative_to(each.release):
             raise Refusal(
-                f"a store at {store} would be left behind when {each.link} is led to the next release; "
-                f"create the folder {lasting.parent} for this user, or name a lasting place with --db. {on_purpose}"
+                f"a store at {store} would be left behind when {each.link} is led to the next release; create the "
+                f"folder {each.state_folder(folder)} for this user, or name a lasting place with --db. {on_purpose}"
             )
+
+
+def _in_other_releases(store: Path, links: list[_Link], config: Path) -> Iterator[Path]:
+    """The same path in each folder beside its release, unless the configuration there plainly is another one."""
+    config = Path(os.path.realpath(config.parent), config.name)
+    releases = [each.release for each in links if each.is_of_releases or each.is_current]
+    releases += [each for each in store.parents if each.parent.name == "releases"]
+    for release in dict.fromkeys(releases):
+        for other in _entries(release.parent):
+            if os.path.isfile(path := other / store.relative_to(release)) and not (
+                config.is_relative_to(release) and _are_unrelated(config, other / config.relative_to(release))
+            ):
+                yield path
+
+
+def _are_unrelated(*configs: Path) -> bool:
+    """Whether both name orchestrations, and none of the same name."""
+    with suppress(OSError):
+        one, other = (set(_IDENTIFIER.findall(each.read_bytes())) for each in configs)
+        return bool(one and other and one.isdisjoint(other))
+    return False
 
 
 def point_to_state_folder(config: str) -> None:
@@ -116,10 +140,14 @@ def _links(folder: Path) -> Iterator[_Link]:
     """The link in its path, and those beside or one level above each of the folders that hold it."""
     real = Path(os.path.realpath(folder))
     if (typed := _typed_link(folder)) and real.is_relative_to(typed.resolve()):
-        yield _Link(typed, typed.resolve(), True)
+        yield _Link(typed, typed.resolve(), _looks_like_a_release(typed, typed.resolve()))
     for release in (each for each in (real, *real.parents) if len(each.parts) > 3):
         for link in (each for place in release.parents[:2] if place.name for each in _entries(place, links=True)):
-            if Path(os.path.realpath(link)).parent == release.parent and link.is_dir():
+            if (
+                Path(os.path.realpath(link)).parent == release.parent
+                and link.is_dir()
+                and not _is_pytests(link, release)
+            ):
                 yield _Link(link, release, _looks_like_a_release(link, release))
 
 
@@ -129,6 +157,11 @@ def _looks_like_a_release(link: Path, release: Path) -> bool:
     return link.name == "current" or (
         is_numbered and (link.parent != release.parent or release.name.startswith(link.name))
     )
+
+
+def _is_pytests(link: Path, folder: Path) -> bool:
+    """It numbers its temporary folders, and links the latest."""
+    return link.name == f"{folder.name.rstrip('0123456789')}current" != "current"
 
 
 def _entries(folder: Path, *, links: bool = False) -> list[Path]:

@@ -44,7 +44,8 @@ class Crew(Generic[T]):
 
     async def drain(self) -> None:
         # A claim may be on its way from the writer; one more commit is sure to come after it.
-        await self._node.writer.write(lambda _: None)
+        if not self._node.writer.outage:
+            await self._node.writer.write(lambda _: None)
         while pending := self._at_work | ({self._recording} if self._recording else set()):
             await asyncio.wait(pending)
 

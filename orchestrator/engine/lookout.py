@@ -30,6 +30,8 @@ _PORTION = 500
 
 @dataclass
 class _Watched:
+    node: str
+    """The node's id changes when the store has gone back, and may then have forgotten some of the files."""
     settled: dict[str, FileVersion]
     """The files that have had their runs."""
     since: dict[tuple[str, FileVersion], float] = field(default_factory=dict)
@@ -74,7 +76,8 @@ class Lookout:
             trouble, wait = None, arrivals.every.total_seconds()
             try:
                 present = partial(present_files, identifier=name, pattern=arrivals.pattern)
-                watched = watched or _Watched(await self._node.writer.write(present))
+                if not watched or watched.node != self._node.id:
+                    watched = _Watched(self._node.id, await self._node.writer.write(present))
                 wait = max(wait, await self._look(name, arrivals, watched))
             except _Away as away:
                 trouble, wait = str(away), max(wait, away.seconds)

@@ -26,6 +26,7 @@ from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
 _SWITCH_SECONDS = 0.0002
+_AWAITING_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -91,6 +92,17 @@ class Reloader:
         elif (live := live_record(tx)) and live.fingerprint != revision.snapshot.fingerprint:
             way_out = "`orchestrator apply` makes it the live one"
             tx.note("config.superseded", logging.WARNING, file=revision.snapshot.root, by=live.id, way_out=way_out)
+
+    async def await_other_nodes(self) -> None:
+        """A node that starts on a new release beside nodes of the old one makes it live once those have gone."""
+        node, compilation = self._node, self._latest
+        own, live = compilation.snapshot, await node.writer.write(live_record)
+        if not (live and live.fingerprint == own.fingerprint and live.digest != own.digest):
+            return
+        while node.revision_id == live.id and self._latest is compilation:
+            if await node.writer.write(partial(should_take_own_paths, own=own, node=node.id)):
+                await self.apply(lambda tx, *about: tx.revision_id == live.id and should_take_own_paths(tx, *about))
+            await asyncio.sleep(_AWAITING_SECONDS)
 
     async def run(self) -> None:
         while True:

@@ -122,6 +122,7 @@ class Claim(Value, frozen=True):
     """For an errand or an automatic resend: the revision of the attempt that it concerns."""
     message_key: str | None = None
     """By which its Request is recognised again."""
+    parent_id: int | None = None
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
         about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key

@@ -18,9 +18,10 @@ from orchestrator.revision.schedule_settings import Overlap
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.keys import assign_firings, firings_between
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.overlap import release_firings
 from orchestrator.rules.plans import stored_plans
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.rules.timers import post_firings
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, seconds_of
 from orchestrator.schedule.timelines import Timeline

@@ -47,12 +47,14 @@ def restore(location: str, clock: Clock, actor: Actor, backup: Path) -> Path | N
     if target.exists() and target.samefile(backup):
         raise Refusal(f"{backup} is the store itself; name the backup, or move this file elsewhere first")
     last_run_id, pauses = _last_state(str(target), clock)
+    is_folder_new = not target.parent.exists()
     with _draft(backup, target) as draft:
         with closing(_open_backup(draft, backup, clock)) as copy, copy.write() as tx:
             tx.last_run_id, tx.pauses = max(tx.last_run_id, last_run_id), tx.pauses | pauses
             _hold_copy(tx)
             record(tx, actor, "restore", f"store from {backup.absolute()}")
         seal_backup(draft)
+        _give_to_the_daemons_user(draft, target if target.exists() else backup, is_folder_new)
         kept = target.with_name(f"{target.name}.replaced-{clock.now():%Y%m%dT%H%M%S}") if target.exists() else None
         for suffix in ("", *SIDE_FILES) if kept else ():
             with suppress(FileNotFoundError):
@@ -68,6 +70,14 @@ def hold(store: Store, catalog: Catalog, actor: Actor) -> None:
     with catalog.writing(store) as (tx, revision):
         put_on_hold(tx, revision, _RESTORED)
         record(tx, actor, "hold", "store")
+
+
+def _give_to_the_daemons_user(draft: Path, its_file: Path, is_folder_new: bool) -> None:
+    """Under `sudo`, the store would be left to root alone."""
+    owner = its_file.stat()
+    with suppress(PermissionError):
+        for path in (draft, draft.parent) if is_folder_new else (draft,):
+            os.chown(path, owner.st_uid, owner.st_gid)
 
 
 def _hold_copy(tx: Transaction) -> None:

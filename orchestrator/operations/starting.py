@@ -16,9 +16,10 @@ from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.firings import apply_overlap
 from orchestrator.rules.keys import find_keys, firing_key
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.plans import stored_plans
 from orchestrator.rules.posting import outgoing, post
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction

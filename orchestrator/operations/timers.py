@@ -17,9 +17,10 @@ from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.keys import assign_firings, firings_between
 from orchestrator.rules.missed import already_fired
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.plans import advance_plans, plan_under, replace_plans, stored_plans
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.schedule.plans import Plan, deploy
 from orchestrator.schedule.plans import replan as planned_afresh

@@ -12,8 +12,9 @@ from orchestrator.model.runs import Origin
 from orchestrator.revision.alert_settings import Alert
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.incidents import OF_AN_ALERT, Incident, take_incidents
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.nodes import living_nodes
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.tables import alerts
 from orchestrator.store.transaction import Row, Transaction
 

@@ -17,8 +17,9 @@ from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.keys import digest_of, find_keys, forget_keys
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.plans import SETBACK
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.queries import among
 from orchestrator.store.tables import arrived_files, runs
 from orchestrator.store.transaction import Row, Transaction
@@ -62,7 +63,7 @@ def admit_files(
         if all(_is_older(tx, row, listed_at) for row in records.get(name, ()))
     }
     known = _known_by_their_keys(tx, identifier, {name: each for name, each in settled.items() if name not in records})
-    new = []
+    new = {}
     for name, version in settled.items():
         is_new = name not in known and all(
             version.replaces(FileVersion(**row.version), was_removed=row.removed_at is not None)
@@ -70,10 +71,11 @@ def admit_files(
         )
         if is_new:
             fields = to_json({"File": folder.shown + name}).decode()
-            new.append(NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields))
-            new[-1].context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
-            tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=new[-1].id)
-    create_runs(tx, revision, new)
+            new[name] = NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields)
+            new[name].context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
+    create_runs(tx, revision, list(new.values()))
+    for name, run in new.items():
+        tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=run.id)
     tx.change_among(delete(arrived_files).where(*_NAMED, _IN_FOLDER), _digests(settled), of=identifier, within=within)
     common = {"identifier": identifier, "folder_digest": within, "noted_at": tx.now}
     rows = [

@@ -87,7 +87,7 @@ def _claiming(*conditions: ColumnElement[bool]) -> Update:
         .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
         .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
         .values(reason=None, status=None, request=None, reply=None)
-        .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key)
+        .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key, runs.c.parent_id)
     )
 
 
@@ -97,7 +97,7 @@ _CLAIM_OF = _claiming(runs.c.identifier.in_(bindparam("names", expanding=True)))
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
-    """From the columns `CLAIMED`, and then a revision and perhaps a key."""
+    """From the columns `CLAIMED`, and then a revision and perhaps a key and a parent."""
     return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + further])
 
 
@@ -218,4 +218,4 @@ def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowan
         rows = take(_CLAIM_OTHERS, room, names=list(allowance.avoided))
         if allowance.on_trial and len(rows) < room:
             rows += take(_CLAIM_OF, 1, names=list(allowance.on_trial))
-    return [claim_in(row, node, 2) for row in sorted(rows, key=lambda row: row[0])]
+    return [claim_in(row, node, 3) for row in sorted(rows, key=lambda row: row[0])]

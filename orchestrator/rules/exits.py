@@ -8,7 +8,8 @@ from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, Step
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 

@@ -15,6 +15,7 @@ from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.keys import assign_firings, find_keys, firing_key, has_overtaken
 from orchestrator.rules.missed import drop_firings
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.overlap import (
     a_run_under_way,
     busy_timers,
@@ -22,7 +23,7 @@ from orchestrator.rules.overlap import (
     release_firings,
     runs_under_way,
 )
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING

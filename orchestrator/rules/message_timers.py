@@ -14,9 +14,10 @@ from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.firings import GRACE
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.rules.missed import Gap, count_missed
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.pauses import why_paused
 from orchestrator.rules.posting import outgoing, post
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
 from orchestrator.schedule.local_time import instant_at, instant_of, seconds_of
 from orchestrator.store.tables import message_timers
 from orchestrator.store.transaction import Row, Topic, Transaction

@@ -14,7 +14,8 @@ from orchestrator.model.runs import Origin, State, Step
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.incidents import Incident, report
 from orchestrator.rules.keys import assign_firings
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.schedule.local_time import seconds_of, wall_time
 from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.tables import runs

@@ -20,17 +20,17 @@ def should_apply_at_start(tx: Transaction, own: Snapshot, node: str) -> bool:
     if live is None:
         return True
     others = [each for each in living_nodes(tx) if each.id != node]
-    if others and own.fingerprint != live.fingerprint:
-        _check_likeness(stored_snapshot(tx, live.id), own, others[0].id)
     if own.fingerprint == live.fingerprint:
         return should_take_own_paths(tx, own, node)
+    known = stored_snapshot(tx, live.id)
+    if others:
+        _check_likeness(known, own, others[0].id)
+    _check_nothing_is_unset(known, own)
     if (live.host, live.root) == (socket.gethostname(), own.root):
         return True  # It is the very file that the live revision came from, so it has changed since.
     was_live = tx.first(select(revisions.c.id).where(revisions.c.fingerprint == own.fingerprint).limit(1))
     # The same files with other values of their variables are a change too, whose time no file shows.
-    return not was_live and (
-        own.changed_at() >= live.changed_at or own.files_alone == stored_snapshot(tx, live.id).files_alone
-    )
+    return not was_live and (own.changed_at() >= live.changed_at or own.files_alone == known.files_alone)
 
 
 def should_apply_edit(tx: Transaction, own: Snapshot, node: str) -> bool:
@@ -70,6 +70,22 @@ def _differences(live: Snapshot, own: Snapshot) -> list[str]:
         for (source, name), answer in own.answers.items()
         if source in (Source.ENVIRONMENT, Source.HOST_ZONE) and live.answers.get((source, name), answer) != answer
     ]
+
+
+def _check_nothing_is_unset(live: Snapshot, own: Snapshot) -> None:
+    """As when a daemon that a supervisor started is started again from a shell."""
+    unset = [
+        name
+        for (source, name), answer in own.answers.items()
+        if source is Source.ENVIRONMENT
+        and isinstance(answer, str)
+        and isinstance(live.answers.get((source, name)), bytes)
+    ]
+    if unset:
+        raise Refusal(
+            f"the live revision took {', '.join(unset)} from its environment, and this one would use the default; "
+            "give this node the same environment, or add --replace to make the default the live value"
+        )
 
 
 def _check_likeness(live: Snapshot, own: Snapshot, other: str) -> None:

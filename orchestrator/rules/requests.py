@@ -11,7 +11,8 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.corrections import earlier_run_of
 from orchestrator.rules.incidents import about_run, report
 from orchestrator.rules.keys import INSERT_KEY, digest_of, find_keys, message_key
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.transaction import Row, Transaction
 
 DEPTH_LIMIT = 1000
@@ -58,9 +59,9 @@ def admit_requests(
         if key:
             # A flow may yield the same id for years, so that key is not pruned with its run.
             run.key, seen[key] = None if arrival.parent else key, (run.id, digest)
-            new_keys.append({"key": key, "run_id": run.id, "digest": digest})
+            new_keys.append((key, run, digest))
     create_runs(tx, revision, new_runs)
-    tx.change_each(INSERT_KEY, new_keys)
+    tx.change_each(INSERT_KEY, [{"key": key, "run_id": run.id, "digest": digest} for key, run, digest in new_keys])
     return results
 
 

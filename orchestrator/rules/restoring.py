@@ -12,8 +12,10 @@ from orchestrator.rules import pausing
 from orchestrator.rules.attempts import archive_attempts
 from orchestrator.rules.endings import standing_of
 from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key, forget_keys
+from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.pauses import RESTORED
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.runs import create_runs
+from orchestrator.store.queries import among
 from orchestrator.store.tables import outbox, runs
 from orchestrator.store.transaction import Transaction
 
@@ -39,8 +41,10 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
     known = find_keys(tx, key_of.values())
     # Another node may have taken the same message again since, under another number.
     numbers = {number: row.run_id for number, key in key_of.items() if (row := known.get(key)) and row.run_id}
-    stored = {run.id: run for run in standing_of(tx, {*numbers.values(), *(claim.run_id for claim, _ in lost)})}
+    sent, parents = {claim.run_id for claim, _ in lost}, {claim.parent_id for claim, _ in lost if claim.parent_id}
+    stored = {run.id: run for run in standing_of(tx, {*numbers.values(), *sent, *parents})}
     new, changes, earlier, new_keys = [], [], [], dict[str, int]()
+    orphans: list[int] = []
     for claim, began in lost:
         run_id = numbers.get(claim.run_id, claim.run_id)
         run, identifier = stored.get(run_id), revision.renamed.get(claim.identifier, claim.identifier)
@@ -50,6 +54,8 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
         else:
             run_id = tx.next_run_id() if run else run_id
             new.append(_run_of(claim, run_id, identifier, revision))
+            new[-1].parent_id = claim.parent_id if claim.parent_id in sent or claim.parent_id in stored else None
+            orphans += [run_id] if claim.run_id not in key_of else []
             new_keys |= {key_of[claim.run_id]: run_id} if claim.run_id in key_of else {}
         reason = f"node {claim.owner} sent it, and the store then lost that commit; the job may have run"
         attempt = {"attempts": claim.attempt, "owner": claim.owner, "submission_key": claim.submission_key}
@@ -59,6 +65,7 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
     archive_attempts(tx, earlier)
     create_runs(tx, revision, new)
     tx.change_each(_IN_DOUBT, changes)
+    tx.change_among(update(runs).where(among(runs.c.id)), orphans, is_orphan=True)
     forget_keys(tx, new_keys)
     tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in new_keys.items()])
 

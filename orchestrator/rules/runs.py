@@ -1,62 +1,27 @@
 """Brings runs into being."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from sqlalchemy import insert
 
-from orchestrator.model.runs import WAITING_STEPS, Hold, Origin, State, Step
+from orchestrator.model.runs import WAITING_STEPS, Origin, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.incidents import is_an_alert
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.orphans import adopt_orphans
 from orchestrator.rules.routing import route
 from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Row, Topic, Transaction
+from orchestrator.store.transaction import Topic, Transaction
 
 _INSERT = insert(runs)
 _URGENT = (Origin.TIMED, Origin.ONLINE)
 
 
-@dataclass
-class NewRun:
-    id: int
-    identifier: str
-    step: Step
-    origin: Origin
-    due_at: datetime
-    fields: str = "{}"
-    state: State = State.QUEUED
-    reason: str | None = None
-    user: str | None = None
-    parent_id: int | None = None
-    depth: int = 0
-    timer: str | None = None
-    hold: Hold | None = None
-    wake_at: datetime | None = None
-    expires_at: datetime | None = None
-    missed: int | None = None
-    missed_from: datetime | None = None
-    message_id: str | None = None
-    correlation_id: str | None = None
-    reply_to: str | None = None
-    result_type: str | None = None
-    retried_by: str | None = None
-    key: str | None = None
-    context: Mapping[str, str] | None = None
-    family: int | None = None
-    pool: str | None = None
-    overdue_at: datetime | None = None
-    overdue_since: datetime | None = None
-
-    def share_deadline_of(self, parent: Row) -> None:
-        """The steps of one orchestration have one deadline between them, and pass it once."""
-        if parent.identifier == self.identifier and parent.step != self.step:
-            self.overdue_at, self.overdue_since = parent.overdue_at, parent.overdue_since
-
-
 def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
-    rows = []
+    """A run that already exists as an orphan is not created, and gets the orphan's id."""
+    rows, new = [], adopt_orphans(tx, new)
     for run, key in zip(new, _submission_keys(len(new)), strict=True):
         is_queued = run.state is State.QUEUED
         rows.append(

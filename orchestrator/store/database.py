@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from datetime import timedelta
 
-from sqlalchemy import Connection, Engine, PoolProxiedConnection, inspect, select, text, update
+from sqlalchemy import Connection, Engine, PoolProxiedConnection, bindparam, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from orchestrator.model.clock import Clock
@@ -15,7 +16,7 @@ from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import VERSIONS, migrate
 from orchestrator.store.outages import Unavailable
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
-from orchestrator.store.tables import control, runs
+from orchestrator.store.tables import control, nodes, runs
 from orchestrator.store.transaction import Row, Transaction
 
 UNFINISHED_MOVE = "nowhere yet"
@@ -24,6 +25,8 @@ _LOCK_SECONDS = 30
 _LOCK_NOT_AVAILABLE = "55P03"
 _READ_ONLY = "25006"
 _UNDEFINED_TABLE = "42P01"
+_RECENTLY, _BETWEEN_BEATS_SECONDS = timedelta(seconds=10), 3
+_BEATS = select(nodes.c.id, nodes.c.beats).where(nodes.c.state == "alive", nodes.c.heartbeat_at > bindparam("since"))
 _CONTROL = select(control)
 _CONTROL_LOCKED = _CONTROL.with_for_update()
 _SAVE_CONTROL = update(control)
@@ -199,11 +202,29 @@ class Store:
             raise NoStore(f"there is no store at {self.name}; {ways_out}")
         if version is not None and version not in VERSIONS:
             raise Refusal(f"the store {self.name} was written by a newer release (format {version}); upgrade this one")
+        if version is not None:
+            self._check_no_node_runs(version)
         with self._engine.connect() as connection:
             self.backend.begin_migration(connection)
             self.was_created = _version(connection) is None
             migrate(connection)
             connection.commit()
+
+    def _check_no_node_runs(self, version: str) -> None:
+        """A node of the old release would go on writing by its own rules. One that was killed has stopped beating."""
+
+        def beats() -> set[tuple[str, int]]:
+            with self._engine.connect() as connection:
+                rows = connection.execute(_BEATS, {"since": self.clock.now() - _RECENTLY}).tuples().all()
+                return set(rows) if _version(connection) == version else set()
+
+        if before := beats():
+            time.sleep(_BETWEEN_BEATS_SECONDS)
+            if alive := beats() - before:
+                raise Refusal(
+                    f"node {min(alive)[0]} of an older release is using the store {self.name}; "
+                    "stop every node before this release migrates it"
+                )
 
 
 def _version(connection: Connection) -> str | None:

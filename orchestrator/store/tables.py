@@ -117,6 +117,7 @@ runs = Table(
     Column("overdue_since", Instant),
     Column("dismissed_by", Prose),
     Column("is_cancel_refused", Boolean),  # Its job went on although it was cancelled, and is still never retried.
+    Column("is_orphan", Boolean),  # It was restored after lost commits, and its cause has yet to ask for it again.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -132,6 +133,7 @@ runs = Table(
     _partial("runs_with_deadlines", "overdue_at", where="overdue_at IS NOT NULL"),
     _partial("runs_overdue", "id", where=OVERDUE.text),
     _partial("runs_failed", "id", where=FAILED_UNSEEN.text),
+    _partial("runs_orphaned", "identifier", where="is_orphan IS NOT NULL"),
     _partial("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
     _partial("runs_expiring", "expires_at", where="expires_at IS NOT NULL"),
 )

@@ -21,7 +21,8 @@ from orchestrator.rules.batches.asks import OWN_FIELDS, Ask
 from orchestrator.rules.batches.executions import EXECUTIONS
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.database import Store
 from orchestrator.store.records import STANDING
 from orchestrator.store.tables import runs

@@ -10,7 +10,8 @@ from orchestrator.revision.batch_settings import CallbackMode
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.executions import CHANGE_JOBS, parameters_of
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.transaction import Row, Transaction
 
 

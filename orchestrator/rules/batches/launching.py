@@ -11,7 +11,8 @@ from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.runs import Origin, Step
 from orchestrator.revision.revision import Compiled, Revision
 from orchestrator.rules.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, parameters_of, signal_of
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction

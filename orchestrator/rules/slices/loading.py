@@ -13,7 +13,8 @@ from orchestrator.revision.revision import CATCH_UPS, Revision
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.endings import end_runs
 from orchestrator.rules.families import families_of, members_in
-from orchestrator.rules.runs import NewRun, create_runs
+from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.runs import create_runs
 from orchestrator.rules.slices.coverage import (
     is_gap,
     last_sync,

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
-from orchestrator.store.backends.sqlite_files import StoreFiles
+from orchestrator.store.backends.sqlite_files import StoreFiles, check_not_deleted
 
 _BUSY_SECONDS = 30
 _MOST_ROWS = 64
@@ -43,6 +43,7 @@ class Sqlite:
             )
         try:
             if create:
+                check_not_deleted(os.path.realpath(self.name))
                 Path(self.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # For its owner alone, even in a folder that others can enter. SQLite's own files get the same mode.
                 with suppress(FileExistsError):

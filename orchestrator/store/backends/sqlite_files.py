@@ -4,6 +4,7 @@ import os
 import sqlite3
 import tempfile
 import time
+import zlib
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.store.outages import Unavailable
 
 LOG = "-wal"
+_OVERWRITTEN = ".overwritten"
 SIDE_FILES = (LOG, "-shm")
 # Each look lets go of the GIL, which slows a busy writer. What is committed between two looks is in the saved copy.
 _LOOK_SECONDS = 0.05
@@ -27,6 +29,7 @@ class StoreFiles:
         self._seen_at = float("-inf")
         self._missed_since: float | None = None
         self._saved: str | None = None
+        self._written_at: int | None = None
 
     def opened(self, connection: sqlite3.Connection) -> None:
         if not self._connections:
@@ -42,6 +45,7 @@ class StoreFiles:
         now = time.monotonic()
         if not self._identity or now - self._seen_at < _LOOK_SECONDS:
             return True
+        self._move_backup_aside()
         found = self._identify()
         # The last connection to close removes the log.
         if found == self._identity or (found[0] == self._identity[0] and not self._connections):
@@ -58,6 +62,8 @@ class StoreFiles:
 
     def gone(self) -> Unavailable:
         what = f"the store {self._path} has been deleted or replaced while in use, so nothing is accepted or started"
+        if self._is_overwritten():
+            return Unavailable(f"{what}. Stop every node, and give the backup to `orchestrator store restore`")
         way_out = "Stop every node, and give that copy to `orchestrator store restore`"
         return Unavailable(f"{what}. What it held is saved as {self._saved}. {way_out}" if self._saved else what)
 
@@ -65,8 +71,9 @@ class StoreFiles:
         """An open connection still has it all. The copy is not put in the store's folder, which is being deleted."""
         if time.monotonic() - (self._missed_since or 0) < 2 * _LOOK_SECONDS:
             return  # Another node may not have looked yet, and still commits.
-        name = f"orchestrator-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.db"
-        for target in (Path(self._path).parent.parent / name, Path(tempfile.gettempdir(), name)):
+        if self._is_overwritten():
+            return  # The connection sees a mixture of the store and the backup.
+        for target in _places_for_copy(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}"):
             with suppress(OSError, sqlite3.Error):
                 if not self._saved:
                     copy_database(source, target)
@@ -77,21 +84,60 @@ class StoreFiles:
         has_log = False
         with suppress(OSError):
             has_log = os.path.getsize(self._log) > 0
-        # An unreadable file is reported when it is opened.
-        with suppress(sqlite3.Error):
-            with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?immutable=1", uri=True)) as plain:
-                is_backup = plain.execute("PRAGMA user_version").fetchone()[0]
-            if is_backup and has_log:
-                raise Refusal(
-                    f"{self._path} is a backup, and the {LOG} file beside it belongs to the store that it replaced; "
-                    "give the backup to `orchestrator store restore` instead of copying it"
-                )
-            if is_backup:
-                with closing(sqlite3.connect(self._path, timeout=30)) as connection:
-                    connection.execute("PRAGMA user_version = 0")
+        if not _is_backup(self._path):
+            return
+        if has_log:
+            raise Refusal(
+                f"{self._path} is a backup, and the {LOG} file beside it belongs to the store that it replaced; "
+                "give the backup to `orchestrator store restore` instead of copying it"
+            )
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self._path, timeout=30)) as connection:
+            connection.execute("PRAGMA user_version = 0")
+
+    def _move_backup_aside(self) -> None:
+        """If one was copied into the open file. SQLite writes no log into a file that has been moved."""
+        with suppress(OSError):
+            found = os.stat(self._path)
+            is_changed, self._written_at = found.st_ctime_ns != self._written_at, found.st_ctime_ns
+            is_open = self._identity and self._identity[0] == (found.st_dev, found.st_ino) and self._connections
+            if is_changed and is_open and _is_backup(self._path):
+                os.replace(self._path, self._path + _OVERWRITTEN)
+
+    def _is_overwritten(self) -> bool:
+        return bool(self._identity and self._identity[0] == _inode(self._path + _OVERWRITTEN))
 
     def _identify(self) -> tuple[object, object]:
         return _inode(self._path), _inode(self._log)
+
+
+def check_not_deleted(path: str) -> None:
+    """A node that lost its store is often restarted before anyone has read its log."""
+    if os.path.exists(path):
+        return
+    saved = [each for place in _places_for_copy(path, "*") for each in sorted(place.parent.glob(place.name))]
+    on_purpose = f"To start a new store on purpose, create the empty file {path}"
+    if saved:
+        raise Refusal(
+            f"there is no store at {path}, but a node saved a deleted one as {saved[-1]}; "
+            f"give that to `orchestrator store restore`. {on_purpose}"
+        )
+    if os.path.exists(path + LOG):
+        raise Refusal(
+            f"the store {path} is gone, and has left its {LOG} file; "
+            f"give a backup to `orchestrator store restore`. {on_purpose}"
+        )
+
+
+def _places_for_copy(path: str, when: str) -> list[Path]:
+    name = f"orchestrator-{zlib.crc32(os.fsencode(path)):08x}-{when}.db"
+    return [Path(path).parent.parent / name, Path(tempfile.gettempdir(), name)]
+
+
+def _is_backup(path: str) -> bool:
+    # An unreadable file is reported when it is opened.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{Path(path).as_uri()}?immutable=1", uri=True)) as plain:
+        return bool(plain.execute("PRAGMA user_version").fetchone()[0])
+    return False
 
 
 def copy_database(source: sqlite3.Connection, target: Path) -> None:

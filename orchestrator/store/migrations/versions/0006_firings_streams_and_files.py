@@ -1,4 +1,4 @@
-"""Sent firings, the offsets of streams, arrived files, refused messages and refused cancellations."""
+"""Sent firings, the offsets of streams, arrived files, refused messages and cancellations, and orphaned runs."""
 
 import json
 
@@ -14,6 +14,9 @@ _AFTER_THE_LAST_HEARTBEAT = 3_000_000
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("is_cancel_refused", sa.Boolean()))
+    op.add_column("runs", sa.Column("is_orphan", sa.Boolean()))
+    is_orphan = sa.text("is_orphan IS NOT NULL")
+    op.create_index("runs_orphaned", "runs", ["identifier"], sqlite_where=is_orphan, postgresql_where=is_orphan)
     op.add_column("rejections", sa.Column("is_outgoing", sa.Boolean()))
     op.add_column("revisions", sa.Column("watches_files", sa.Boolean()))
     op.create_table(
