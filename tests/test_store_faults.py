@@ -177,6 +177,8 @@ def test_what_the_store_asks_for_again_after_lost_commits_is_not_sent_twice(loca
     def is_settled():
         for run in local.runs("--state", "unknown")[:1]:
             local.cli("resolve", run["id"], "--as", "succeeded")
+        for run in local.runs("--state", "failed"):
+            local.cli("retry", run["id"])  # A load stops catching up at a slice that is unknown.
         return {run["state"] for run in local.runs()} == {"succeeded"}
 
     until(is_settled)

@@ -215,8 +215,8 @@ class Store:
 
         def beats() -> set[tuple[str, int]]:
             with self._engine.connect() as connection:
-                rows = connection.execute(_BEATS, {"since": self.clock.now() - _RECENTLY}).tuples().all()
-                return set(rows) if _version(connection) == version else set()
+                rows = connection.execute(_BEATS, {"since": self.clock.now() - _RECENTLY}).all()
+                return {(row.id, row.beats) for row in rows} if _version(connection) == version else set()
 
         if before := beats():
             time.sleep(_BETWEEN_BEATS_SECONDS)
