@@ -224,3 +224,23 @@ def test_commands_and_flows_get_the_limit_on_open_files_that_the_daemon_was_star
     monkeypatch.setenv("ORCHESTRATOR_OPEN_FILES", "333")
     local.send(request(), request("FLOW"))
     assert [local.show(run["id"])["log"] for run in local.ended(2)] == ["333", "333"]
+
+
+@pytest.mark.parametrize("kinds", [1, 12])
+def test_commands_and_flows_wait_in_the_queue_while_the_node_has_too_few_open_files_for_them(local, kinds):
+    waiting = "<arg>sh</arg><arg>-c</arg><arg>until [ -e go ]; do sleep 0.1; done</arg>"
+    parts = [orchestration("J0", f'<command concurrency="64">{waiting}</command>')]
+    for number in range(1, kinds):
+        source = (
+            f"import os, time\ndef f(_):\n  while not os.path.exists({str(local.folder / 'go')!r}): time.sleep(0.1)"
+        )
+        local.put(f"f{number}.py", source)
+        parts.append(orchestration(f"J{number}", f"<flow>f{number}.py:f</flow>"))
+    local.write(*parts)
+    local.spawn(through=["prlimit", "--nofile=96:96"])
+    local.send(*(request(f"J{number % kinds}") for number in range(36)))
+    until(lambda: [each for each in local.status()["problems"] if each["subject"] == "open files"])
+    until(lambda: (local.count("state = 'sending'"), local.count("state = 'queued'")) == (4, 32))
+    local.put("go", "")
+    assert {(run["state"], run["attempts"]) for run in local.ended(36)} == {("succeeded", 1)}
+    assert ("Too many open files" in local.log, "store.unavailable" in local.log) == (False, False)

@@ -211,3 +211,53 @@ def test_a_returned_value_that_cannot_be_outputs_is_named_and_its_flow_is_not_re
     local.send(*(request(N=number) for number in range(len(cases))))
     for run, (state, said) in zip(local.ended(len(cases)), cases.values(), strict=True):
         assert (run["state"], run["attempts"], said in run["reason"]) == (state, 1, True), run["reason"]
+
+
+@pytest.mark.parametrize(
+    ("change", "printed"),
+    [
+        ("sys.stdout = io.TextIOWrapper(sys.stdout.buffer, 'utf-8'); print('new')", ["new"]),
+        ("sys.stderr = io.TextIOWrapper(sys.stderr.detach()); print('new', file=sys.stderr)", ["new"]),
+        ("sys.stdout = os.fdopen(sys.stdout.fileno(), 'w'); print('new')", ["new"]),
+        ("io.TextIOWrapper(sys.stdout.buffer).write('new ')", ["new"]),
+        ("sys.stdout.close(); print('new', file=sys.stderr)", ["new"]),
+        ("sys.stderr.close(); print('new')", ["new"]),
+        ("sys.stdout = sys.stderr = None", []),
+        ("del sys.stdout", []),
+        ("sys.stdout = io.StringIO()", []),
+        ("sys.stdout.reconfigure(encoding='ascii')", []),
+        ("os.close(1); os.close(2)", []),
+        ("os.dup2(os.open(os.devnull, os.O_WRONLY), 1); os.dup2(1, 2)", []),
+    ],
+)
+def test_a_flow_that_changes_its_standard_streams_ends_as_it_says_and_spoils_no_other(local, change, printed):
+    source = f"""
+        import io, os, sys
+        def work(context):
+            print("café")
+            print("error", file=sys.stderr)
+            {change}
+            context.log.info("logged")
+            if context.fields:
+                raise ValueError("no data")
+    """
+    local.serve(flow(local, source, attributes='concurrency="1"'))
+    local.send(request(), request(), request(Fails=1))
+    assert [run["state"] for run in local.ended(3)] == ["succeeded", "succeeded", "failed"]
+    for number in (1, 2):
+        assert sorted(local.show(number)["log"].split()) == ["café", "error", "info:", "logged", *printed]
+    assert "ValueError: no data" in local.show(3)["log"]
+
+
+def test_a_flow_that_leaves_its_standard_streams_as_they_were_keeps_its_worker(local):
+    source = """
+        import contextlib, os
+        def work(context):
+            with contextlib.redirect_stdout(None):
+                print("hidden")
+            print(os.getpid(), end="")
+    """
+    local.serve(flow(local, source, attributes='concurrency="1"'))
+    local.send(request(), request())
+    first, second = (int(local.show(run["id"])["log"]) for run in local.ended(2))
+    assert first == second

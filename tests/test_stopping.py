@@ -231,6 +231,43 @@ def test_a_cancelled_flow_tidies_up_and_is_neither_a_success_nor_retried(local, 
     assert "KILL" not in run["reason"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "with ThreadPoolExecutor(1) as pool: wait([pool.submit(task, number) for number in range(5)])",
+        "wait([POOL.submit(task, number) for number in range(5)])",
+        "signal.signal(signal.SIGTERM, lambda *_: exit(0)); wait([POOL.submit(task, number) for number in range(5)])",
+        "asyncio.run(in_threads())",
+    ],
+    ids=["in a with block", "never shut down", "with its own handler", "from asyncio"],
+)
+def test_a_cancelled_flow_starts_no_queued_task_of_a_thread_pool_and_still_tidies_up(local, body):
+    source = f"""
+        from concurrent.futures import ThreadPoolExecutor, wait
+        POOL = ThreadPoolExecutor(1)
+        def task(number):
+            try:
+                os.write(1, b"began-%d " % number)
+                subprocess.run(["sh", "-c", "touch ready; exec sleep 600"], cwd=HERE)
+            finally:
+                time.sleep(0.2)
+                os.write(1, b"ended-%d " % number)
+        async def in_threads():
+            loop = asyncio.get_running_loop()
+            await asyncio.gather(*(loop.run_in_executor(POOL, task, number) for number in range(5)))
+        def work(context):
+            try:
+                {body}
+            finally:
+                with ThreadPoolExecutor() as tidying:
+                    tidying.submit(os.write, 1, b"tidied ")
+    """
+    local.serve(flow(local, source))
+    run = cancel_when_ready(local)
+    assert (run["state"], sorted(run["log"].split())) == ("cancelled", ["began-0", "ended-0", "tidied"])
+    assert "KILL" not in run["reason"]
+
+
 def test_a_flow_that_is_stuck_in_c_is_killed_after_its_grace(local):
     source = "def work(context):\n  (HERE / 'ready').touch()\n  sum(range(10**15))"
     local.serve(flow(local, source, attributes='grace="PT0.5S"'))
@@ -284,6 +321,34 @@ def test_a_command_succeeds_while_what_it_left_floods_its_output(local, leftover
     assert local.ended()[0]["state"] == "succeeded"
 
 
+@pytest.mark.parametrize(
+    ("through", "ending"),
+    [
+        ("tee -a some.log", ""),
+        ("sleep 0.3; tee -a some.log", ""),
+        ("(sleep 0.3; cat) | tee -a some.log", ""),
+        ("sleep 0.3; tee -a some.log", "kill -KILL $$"),
+        ("sleep 0.3; tee -a some.log", "nohup sleep 60 & echo $! >> pids"),
+    ],
+)
+def test_output_that_is_still_in_a_filter_when_its_script_ends_is_kept(local, leftovers, through, ending):
+    local.put("job.sh", f"exec > >({through}) 2>&1\necho out; echo error >&2\n{ending}")
+    pids = local.put("pids", "")
+    local.serve(orchestration("JOB", '<command concurrency="2"><arg>bash</arg><arg>job.sh</arg></command>'))
+    local.send(*[request()] * 6)
+    runs = local.ended(6)
+    leftovers.extend(map(int, pids.read_text().split()))
+    assert [local.show(run["id"])["log"] for run in runs] == ["out\nerror"] * 6
+    assert all(map(is_running, leftovers))
+
+
+def test_a_filter_that_never_ends_lives_on_and_does_not_hold_its_run_open(local, leftovers):
+    local.serve(shell(local, "echo unread | sleep 600 & echo $! > pid"))
+    local.cli("start", "JOB")
+    leftovers.append(pid := pid_in(local, "pid"))
+    assert (local.ended()[0]["state"], is_running(pid)) == ("succeeded", True)
+
+
 def test_a_script_that_signals_its_own_process_group_ends_as_it_says(local):
     local.serve(shell(local, "sleep 600 & trap '' TERM; kill 0"))
     local.cli("start", "JOB", "--wait")
@@ -302,13 +367,67 @@ def test_no_process_of_the_daemons_stays_once_its_commands_and_what_they_left_ha
 
 
 def test_the_end_of_a_drain_stops_a_command_with_grace_before_the_daemon_exits(local):
-    local.write(shell(local, TIDY.format(status=0)))
+    local.write(shell(local, TIDY.format(status=0), '<retry on="failed timeout"/>'))
     daemon = local.spawn("--drain", "0")
     local.cli("start", "JOB")
     appears(local, "ready")
     daemon.terminate()
     assert daemon.wait() == 0
-    assert ((local.folder / "tidied").exists(), local.runs()[0]["state"]) == (True, "unknown")
+    run = local.show(1)
+    assert (local.folder / "tidied").exists()
+    assert (run["state"], run["attempts"], run["status"], run["log"]) == ("failed", 1, 0, "tidying")
+    assert run["reason"] == "its node was stopped; the command was stopped; it may be partly done"
+
+
+@pytest.mark.parametrize(("cause", "state"), [("cancel", "cancelled"), ("timeout", "failed")])
+def test_a_run_that_is_within_its_grace_when_the_drain_ends_keeps_its_outcome_and_its_log(local, cause, state):
+    # JOB tidies up until the end of the drain has stopped LAST.
+    text = "trap 'touch stopping; until [ -e tidied ]; do sleep 0.05; done; echo done; exit 3' TERM\n"
+    attributes = f'grace="PT1M" timeout="{"PT3S" if cause == "timeout" else "PT1H"}"'
+    job = shell(local, text + "touch begun; sleep 600 & wait", attributes=attributes)
+    local.write(job, shell(local, TIDY.format(status=0), name="LAST"))
+    daemon = local.spawn("--drain", "0")
+    local.send(request(), request("LAST"))
+    appears(local, "ready")
+    appears(local, "begun")
+    if cause == "cancel":
+        local.cli("cancel", 1)
+    appears(local, "stopping")
+    daemon.terminate()
+    assert daemon.wait() == 0
+    run = local.show(1)
+    assert (run["state"], run["status"], run["log"], cause in run["reason"]) == (state, 3, "done", True)
+
+
+def test_a_command_that_outlasts_the_drain_and_its_grace_is_killed_and_recorded(local):
+    local.write(shell(local, f"echo begun\n{STUBBORN}", attributes='grace="PT3S"'))
+    daemon = local.spawn("--drain", "0")
+    local.cli("start", "JOB")
+    pid = pid_in(local, "ready")
+    daemon.terminate()
+    assert (daemon.wait(), is_running(pid)) == (0, False)
+    run = local.show(1)
+    assert (run["state"], run["log"].split()[0], "KILL after its grace" in run["reason"]) == ("failed", "begun", True)
+
+
+def test_an_idempotent_flow_that_the_end_of_a_drain_stops_keeps_its_log_and_is_run_again(local):
+    source = """
+        def work(context):
+            if not (HERE / "ready").exists():
+                try:
+                    (HERE / "ready").touch()
+                    time.sleep(600)
+                finally:
+                    print("tidied")
+    """
+    local.write(flow(local, source, attributes='idempotent="true"'))
+    daemon = local.spawn("--drain", "0")
+    local.cli("start", "JOB")
+    appears(local, "ready")
+    daemon.terminate()
+    assert (daemon.wait(), local.show(1)["log"]) == (0, "tidied")
+    local.serve()
+    assert local.reaches(1, "succeeded")["attempts"] == 2
 
 
 def test_the_daemons_death_stops_commands_with_grace_but_before_another_node_could_repeat_them(local):

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.actions.action import Tools
+from orchestrator.actions.action import Lane, Tools
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.engine.cleaner import Cleaner
 from orchestrator.engine.crew import Crew, log_internal_error
@@ -17,7 +17,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import DATA_LANE, WORKER_LANES, Claim, State, Thread
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
-from orchestrator.rules.claims import Claimed, claim_runs
+from orchestrator.rules.claims import Allowance, Claimed, claim_runs
 from orchestrator.rules.incidents import Incident, is_an_alert, report
 from orchestrator.rules.outcomes import record_outcomes
 from orchestrator.rules.sweep import has_work_in_hand, runs_to_stop, sweep
@@ -83,11 +83,20 @@ class Dispatcher:
 
     def _claim(self, tx: Transaction, revision: Revision) -> None:
         if not self.is_draining and self._lease.is_held:
-            claimed = claim_runs(tx, revision, self._node.id, self.gates.allowance_of, self._files)
-            self._short_of_files = claimed.short_of_files
+            held_up: list[str] = []
+            claimed = claim_runs(tx, revision, self._node.id, partial(self._allowance_of, held_up), self._files)
+            self._short_of_files = claimed.short_of_files or min(held_up, default=None)
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
                 tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))
+
+    def _allowance_of(self, held_up: list[str], lane: Lane) -> Allowance:
+        workers = self._tools.workers
+        if workers.limit is None or not lane.name.startswith(WORKER_LANES):
+            return self.gates.allowance_of(lane)
+        if workers.is_full:
+            held_up.append(lane.name)
+        return Allowance(0 if workers.is_full else min(lane.concurrency, workers.limit))
 
     def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
         self._tools.follow(revision.secrets, revision.endpoints)

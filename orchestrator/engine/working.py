@@ -9,7 +9,7 @@ from orchestrator.actions.processes.workers import Workers
 from orchestrator.engine.dispatcher import Dispatcher
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.node import Node
-from orchestrator.engine.open_files import files_for_calls
+from orchestrator.engine.open_files import files_for_calls, worker_limit
 from orchestrator.engine.tracker import Tracker
 from orchestrator.secrets.vault import Vault
 
@@ -20,7 +20,7 @@ _ERRAND_SECONDS = 2
 class Working:
     def __init__(self, node: Node, lease: Lease) -> None:
         vault = Vault()
-        self._tools = Tools(vault, Sessions(vault, node.clock), Workers())
+        self._tools = Tools(vault, Sessions(vault, node.clock), Workers(worker_limit()))
         for_submissions, for_polls = files_for_calls()
         self.dispatcher = Dispatcher(node, lease, self._tools, for_submissions)
         self.tracker = Tracker(node, lease, self._tools, for_polls)
@@ -33,9 +33,9 @@ class Working:
 
     async def close(self) -> None:
         self.dispatcher.is_draining = self.tracker.is_draining = True
+        # Together, since the dispatcher's crew waits out the grace of commands and flows, and records their ends.
+        await asyncio.gather(*(each.crew.close() for each in (self.dispatcher, self.tracker, self.dispatcher.cleaner)))
         for half in (self.dispatcher, self.tracker):
-            await half.crew.close()
             half.gates.close()
-        await self.dispatcher.cleaner.crew.close()
         await self._tools.workers.close()
         await self._tools.sessions.close()

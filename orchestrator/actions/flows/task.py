@@ -4,10 +4,8 @@ import linecache
 import os
 import signal
 import sys
-import time
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import import_module
@@ -18,15 +16,11 @@ from types import ModuleType
 from typing import Any
 
 from orchestrator.actions.flows.results import Results
-from orchestrator.actions.processes.tree import has_living_children
+from orchestrator.actions.flows.stopping import Stopped, stopper_of
 from orchestrator.model.flows import Context, Log
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.model.tasks import Link
-
-
-class _Stopped(SystemExit):
-    """Raised in a flow at TERM. As a SystemExit, it passes `except Exception`, and ends an asyncio loop in order."""
 
 
 class _PinnedModules(MetaPathFinder, Loader):
@@ -67,9 +61,9 @@ class FlowTask:
         context = Context(self.identifier, self.run_id, self.due_at, self.parameters, self.fields, Log(link.log))
         results = Results()
         try:
-            with _stopped_by_term(link):
+            with stopper_of(link).watching():
                 results.take(getattr(self._load(), self.function)(context))
-        except _Stopped:
+        except Stopped:
             return Outcome(State.UNKNOWN, "the flow was ended by TERM", is_cut_off=True)
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
@@ -91,22 +85,3 @@ class FlowTask:
             # `multiprocessing` relies on TERM ending its forks at once, even in the middle of C code.
             os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         return import_module(modules.flow_name)
-
-
-@contextmanager
-def _stopped_by_term(link: Link) -> Iterator[None]:
-    def stop(*_: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)  # A second TERM must not cut the tidying short.
-        # Its children have had TERM too. They go first, since `subprocess.run` answers an exception with KILL.
-        deadline = time.monotonic() + link.grace / 2
-        while link.is_stopping and time.monotonic() < deadline and has_living_children():
-            time.sleep(0.02)
-        raise _Stopped(128 + signal.SIGTERM)
-
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        if link.is_stopping:
-            stop()
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -43,7 +43,10 @@ class ProcessTree:
         """For the worker: whether any process but itself is in the tree."""
         if children := self._children_of_root():
             return _has_children() or children != [os.getpid()]
-        return any(each.pid != os.getpid() for each in self._members())
+        return bool(self.others())
+
+    def others(self) -> "list[psutil.Process]":
+        return [each for each in self._members() if each.pid != os.getpid()]
 
     def is_empty(self) -> bool:
         """For the supervisor. The kernel's answer cannot miss a process that forks meanwhile, as a search could."""

@@ -6,12 +6,13 @@ import mmap
 import os
 import pickle
 import signal
-import sys
 import threading
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from orchestrator.actions.command_task import CommandTask
+from orchestrator.actions.processes.filters import wait_for_filters
+from orchestrator.actions.processes.streams import Streams, StreamsChanged
 from orchestrator.actions.processes.tree import ProcessTree
 from orchestrator.model import tasks
 
@@ -33,8 +34,7 @@ class Worker:
         self._orders = open(os.dup(0), "rb")  # noqa: SIM115
         self._reports = open(os.dup(0), "wb")  # noqa: SIM115
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-        self._log = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        self._streams = Streams()
         self._noting = threading.Lock()
 
     @property
@@ -43,7 +43,6 @@ class Worker:
 
     def serve(self) -> None:
         """Returns after a task that has left processes running, so that no later task's stop can reach them."""
-        sys.stdout = sys.stderr = self._log
         folder = os.getcwd()
         while (order := self._receive()) and not self.is_stopping:
             if self.grace:
@@ -51,25 +50,26 @@ class Worker:
             result = self._perform(order)
             is_cut_off = result.is_cut_off or (self.grace and self.is_stopping)
             os.chdir(folder)
-            os.set_blocking(2, True)  # Programs such as ssh and node switch that off, for all who share the pipe.
-            self._log.flush()
+            self._streams.flush()
+            has_left_processes = self._settle_others()
             if is_cut_off:
                 # The log stays open, for what the other processes say as they stop.
                 self._report(tasks.Finished(result, is_cut_off=True))
                 break
-            os.write(2, tasks.END_OF_LOG)
-            has_left_processes = self._tree.has_others()
+            self._streams.end_log()
+            if self._streams.are_changed:
+                self._report(StreamsChanged())
             self._report(tasks.Finished(result, has_left_processes=has_left_processes))
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if self.is_stopping:
+                break
             if has_left_processes:
                 self._receive()  # The daemon hangs up once it has told the supervisor to leave them alone.
                 return
-            if self.is_stopping:
-                break
         os._exit(0)
 
     def log(self, line: str) -> None:
-        print(line, file=self._log)
+        self._streams.write_line(line)
 
     def request(self, message: Message) -> None:
         self._report(message)
@@ -83,11 +83,18 @@ class Worker:
     def settle(self, outcome: Outcome) -> None:
         self._report(tasks.Settled(outcome))
 
+    def _settle_others(self) -> bool:
+        """Lets the task's other processes pass on its output. Returns whether any are left."""
+        if not self._tree.has_others():
+            return False
+        wait_for_filters(self._tree, self._streams.log.fileno(), lambda: self.is_stopping)
+        return self._tree.has_others()
+
     def _perform(self, order: bytes) -> Outcome | tasks.Exit:
         try:
             task: tasks.Task = pickle.loads(order)
             if not isinstance(task, CommandTask):
-                _set_up_logging()
+                _set_up_logging(self._streams.log)
             return task.perform(self)
         except Exception as error:
             import traceback
@@ -95,7 +102,7 @@ class Worker:
             from orchestrator.model.outcomes import Outcome
             from orchestrator.model.runs import State
 
-            traceback.print_exc(file=self._log)
+            traceback.print_exc(file=self._streams.log)
             return Outcome(State.UNKNOWN, f"an internal error ({type(error).__name__})", is_final=True, is_cut_off=True)
 
     def _receive(self) -> bytes | None:
@@ -115,8 +122,8 @@ class Worker:
 
 
 @cache
-def _set_up_logging() -> None:
+def _set_up_logging(log: TextIO) -> None:
     """A command has no use for it, and starts sooner without the import."""
     import logging
 
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
+    logging.basicConfig(stream=log, level=logging.INFO, format="%(levelname)s: %(message)s")

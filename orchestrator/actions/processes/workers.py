@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from orchestrator.actions.processes.connection import Connection
+from orchestrator.actions.processes.streams import StreamsChanged
 from orchestrator.actions.processes.transcript import Transcript
 from orchestrator.model import tasks
 from orchestrator.model.messages import Message
@@ -17,6 +18,7 @@ from orchestrator.secrets.scrubber import Scrubber
 
 _IDLE_LIMIT = 8
 _IDLE_SECONDS = 60
+_NODE_STOPPED = "its node was stopped"
 
 T = TypeVar("T")
 
@@ -48,11 +50,12 @@ class _Attempt:
         self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._settled: Outcome | None = None
         self._has_left_processes = False
+        self._may_be_shared = bool(order.kinship)
 
     def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
         """The first cause counts."""
         if not self._interruption.done():
-            said = f"{reason}; the {self.order.noun} was {self._verb}" if state is State.CANCELLED else reason
+            said = reason if is_timed_out else f"{reason}; the {self.order.noun} was {self._verb}"
             cut = Outcome(state, said, is_cut_off=True, is_timed_out=is_timed_out, is_final=is_timed_out)
             self._interruption.set_result(cut)
 
@@ -70,7 +73,7 @@ class _Attempt:
             else:
                 outcome = await self._stop(talk)
             await asyncio.wait([reading], timeout=1)
-            self.is_reusable = bool(self.order.kinship) and reading.done() and self.last_instruction is Instruction.KILL
+            self.is_reusable = self._may_be_shared and reading.done() and self.last_instruction is Instruction.KILL
             return outcome.but(log=log.text())
         finally:
             reading.cancel()
@@ -113,6 +116,8 @@ class _Attempt:
                     self.worker.send(tasks.NOTED)
                 case tasks.Settled(outcome):
                     self._settled = outcome
+                case StreamsChanged():
+                    self._may_be_shared = False
                 case tasks.Finished(result, is_cut_off, has_left_processes):
                     self._has_left_processes = has_left_processes
                     outcome = result if isinstance(result, Outcome) else _outcome_of(result)
@@ -132,30 +137,30 @@ def _outcome_of(end: tasks.Exit) -> Outcome:
 
 
 class Workers:
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = limit
+        """How many there may be, idle ones included, if the node is short of open files."""
         self.scrubber = Scrubber()
         self.resting: dict[Hashable, tuple[float, str]] = {}
         """Until when a database or a storage is left alone, and why."""
         self._idle: dict[Connection, tuple[Hashable, asyncio.TimerHandle]] = {}
         self._busy: set[_Attempt] = set()
         self._pending: set[asyncio.Task[Any]] = set()
+        self._orders = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.limit is not None and self._orders >= self.limit
 
     async def run(self, order: Order) -> Outcome:
+        """If it is cancelled, the worker is stopped. An order with a grace then still returns its outcome."""
+        if self.is_full:
+            return Outcome(State.QUEUED, "its node has too few open files for another worker process")
+        self._orders += 1
         try:
-            worker = self._take_idle(order) or await Connection.start(order.grace.total_seconds())
-        except OSError as error:
-            return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
-        if not order.may_send():
-            self._retire(worker)
-            return OUT_OF_TOUCH
-        attempt = _Attempt(order, worker)
-        self._busy.add(attempt)
-        try:
-            return await asyncio.shield(self._in_background(self._attend(attempt)))
-        except asyncio.CancelledError:
-            # The drain is over. The stop goes on, and `close` waits for it.
-            attempt.interrupt(State.UNKNOWN, "its node was stopped")
-            raise
+            return await self._run(order)
+        finally:
+            self._orders -= 1
 
     def cancel(self, run_id: int, by: str) -> None:
         """Stops the run's worker, if it is running here."""
@@ -170,6 +175,30 @@ class Workers:
                 self._retire(worker)
             await asyncio.wait(self._pending)
 
+    async def _run(self, order: Order) -> Outcome:
+        try:
+            worker = self._take_idle(order) or await self._start(order)
+        except OSError as error:
+            return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
+        except asyncio.CancelledError:
+            if not order.grace:
+                raise
+            return Outcome(State.QUEUED, _NODE_STOPPED)
+        if not order.may_send():
+            self._retire(worker)
+            return OUT_OF_TOUCH
+        attempt = _Attempt(order, worker)
+        self._busy.add(attempt)
+        attending = self._in_background(self._attend(attempt))
+        try:
+            return await asyncio.shield(attending)
+        except asyncio.CancelledError:
+            attempt.interrupt(State.FAILED, _NODE_STOPPED)
+            if not order.grace:
+                raise  # `close` waits for the kill, and the store knows whether a data action is rolled back.
+        # The drain is over. The node has to wait out the grace anyway, so it records how that ends.
+        return await asyncio.shield(attending)
+
     async def _attend(self, attempt: _Attempt) -> Outcome:
         try:
             return await attempt.attend()
@@ -179,6 +208,11 @@ class Workers:
                 self._keep_idle(attempt.order.kinship, attempt.worker)
             else:
                 self._retire(attempt.worker, attempt.last_instruction)
+
+    async def _start(self, order: Order) -> Connection:
+        while self._idle and self.limit is not None and self._orders + len(self._idle) > self.limit:
+            self._retire(next(iter(self._idle)))
+        return await Connection.start(order.grace.total_seconds())
 
     def _take_idle(self, order: Order) -> Connection | None:
         for worker, (loaded, expiry) in reversed(self._idle.items()):

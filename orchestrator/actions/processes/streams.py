@@ -1,0 +1,60 @@
+"""A worker's standard output and error, which a flow may close or replace as any script may."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any, TextIO
+
+from orchestrator.model import tasks
+
+
+class StreamsChanged:
+    """A worker's report that it must get no further task.
+
+    Putting the streams back would not do: a module sets up its own only once, and may keep the ones that it found.
+    """
+
+
+class Streams:
+    """Descriptors 1 and 2 lead to the run's log. The worker itself writes to a third, which no task knows of."""
+
+    def __init__(self) -> None:
+        os.dup2(2, 1)
+        self.log = _open(os.dup(2))
+        self._standard = sys.stdout, sys.stderr = _open(1), _open(2)
+        self._original = self._state()
+
+    @property
+    def are_changed(self) -> bool:
+        try:
+            return self._state() != self._original
+        except (AttributeError, OSError, ValueError):
+            return True
+
+    def write_line(self, line: str) -> None:
+        _flush(*self._standard)
+        self.log.write(f"{line}\n")
+
+    def flush(self) -> None:
+        # Programs such as ssh and node switch that off, for all who share the pipe.
+        os.set_blocking(self.log.fileno(), True)
+        in_use = (getattr(sys, name, None) for name in ("stdout", "stderr", "__stdout__", "__stderr__"))
+        _flush(*in_use, *self._standard, self.log)
+
+    def end_log(self) -> None:
+        os.set_blocking(self.log.fileno(), True)
+        os.write(self.log.fileno(), tasks.END_OF_LOG)
+
+    def _state(self) -> list[object]:
+        settings = [(each.closed, each.encoding, each.errors, each.line_buffering) for each in self._standard]
+        return [id(sys.stdout), id(sys.stderr), settings, os.fstat(1).st_ino, os.fstat(2).st_ino]
+
+
+def _open(descriptor: int) -> TextIO:
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
+def _flush(*streams: Any) -> None:
+    for each in streams:
+        with suppress(Exception):  # It may be closed, None, or any object of the flow's.
+            each.flush()
