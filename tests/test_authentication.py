@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
 import pytest
@@ -334,3 +336,77 @@ def test_a_cookie_that_is_not_for_the_job_is_named_as_the_cause_and_can_be_sent_
     token = '<token from="header" pattern="session=[^;]+">Set-Cookie</token>'
     local.edit(endpoint(f'<auth type="login" header="Cookie"><url>/login</url>{token}</auth>'), JOB)
     assert (local.ended()[0]["state"], cookies_sent(server)[-1]) == ("succeeded", "session=1")
+
+
+def test_an_attribute_that_is_not_understood_is_ignored_and_its_cookie_is_sent(local, server):
+    attributes = [
+        *("Domain=", "Domain", "Path=jobs", "Path", "Max-Age=", "Max-Age=soon", f"Max-Age={'9' * 5000}", "Version=2"),
+        *("Version=x", "Port=1", "Expires=", "Expires=Mon, 01 Jax 2020 00:00:00 GMT", "Path=/other; Path=/"),
+        "Max-Age=600; Expires=Thu, 01 Jan 1970 00:00:00 GMT",
+    ]
+    server.answer_in_turn(setting(*(f"c{number}=1; {each}" for number, each in enumerate(attributes))))
+    serve(local, LOGIN)
+    local.cli("start", "JOB", "--wait")
+    assert set(cookies_sent(server)[0].split("; ")) == {f"c{number}=1" for number in range(len(attributes))}
+
+
+@pytest.mark.parametrize("year", [2001, 2090])
+def test_a_cookie_expires_by_the_servers_own_date(local, server, year):
+    login = setting(
+        f"session=1; Expires=Mon, 01-Jan-{year} 13:00:00 GMT", f"old=1; Expires=Mon, 01 Jan {year} 11:00:00 GMT"
+    )
+    login.headers["Date"] = f"Mon, 01 Jan {year} 12:00:00 GMT"
+    server.answer_in_turn(login)
+    serve(local, LOGIN)
+    local.cli("start", "JOB")
+    assert until(lambda: cookies_sent(server), seconds=10) == ["session=1"]
+
+
+def test_cookies_that_are_not_ascii_fail_neither_the_login_nor_the_job(local):
+    sent = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            sent.append(self.headers.get("Cookie", "").encode("latin-1").decode())
+            self.send_response(204)
+            self.send_header("Job", "Müller")
+            for each in ("latin=Müller", "session=1; Comment=für", "far=1; Path=/ü", "utf=MÃ¼ller"):
+                self.send_header("Set-Cookie", each)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as latin:
+        threading.Thread(target=latin.serve_forever, daemon=True).start()
+        try:
+            job = rest(url="/jobs", attributes='endpoint="server"', more='<job_id from="header">Job</job_id>')
+            serve(local, LOGIN, job=orchestration("JOB", job), url=f"http://127.0.0.1:{latin.server_port}")
+            local.cli("start", "JOB")
+            [run] = local.ended(seconds=10)
+        finally:
+            latin.shutdown()
+    assert (run["state"], run["job_id"], sent) == ("succeeded", "Müller", ["", "session=1; utf=Müller"])
+
+
+def test_a_token_in_the_cookie_header_goes_with_the_other_cookies_of_its_login(local, server):
+    server.answer_in_turn(setting("route=a", "session=1", "last=z"))
+    token = '<token from="header" pattern="session=[^;]+">Set-Cookie</token>'
+    serve(local, f'<auth type="login" header="Cookie"><url>/login</url>{token}</auth>')
+    local.cli("start", "JOB")
+    assert sorted(until(lambda: cookies_sent(server), seconds=10)[0].split("; ")) == ["last=z", "route=a", "session=1"]
+
+
+@pytest.mark.parametrize(
+    ("cookies", "said"),
+    [
+        (["session=hunter2; Domain=example.com"], 'the cookie "session" has the Domain "example.com"'),
+        (["session=hunter2; Max-Age=0"], 'the cookie "session" has expired'),
+        (["session=hunter2; Secure"], 'the cookie "session" is Secure'),
+        (["route=a", "session=hunter2; Path=/login"], 'the cookie "session" has the Path "/login"'),
+    ],
+)
+def test_the_reason_names_a_cookie_that_was_set_but_does_not_apply(local, server, cookies, said):
+    server.answer = lambda got: setting(*cookies) if got.path == "/login" else 401
+    serve(local, LOGIN)
+    local.cli("start", "JOB")
+    [reason] = until(lambda: [run["reason"] for run in local.runs() if said in run["reason"]], seconds=10)
+    assert "hunter2" not in reason

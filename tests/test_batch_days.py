@@ -82,6 +82,7 @@ def test_dates_that_the_scheduler_leaves_out_are_passed_over_and_events_stay(des
         assert (floor.do("event", "FILE"), floor.step(to=f"{date}T22:00")) == ([], ["A"])
         assert floor.at_work["A"].context == {"business_date": date}
         floor.end("A")
+        desk.move(hours=7)
 
 
 def test_a_night_that_was_refused_is_not_lost_and_the_lag_is_shown(desk, floor):
@@ -118,7 +119,7 @@ def test_an_event_that_comes_while_a_repaired_day_is_still_open_counts_for_the_n
     floor.do("skip", "A")
     desk.move(hours=7)
     assert desk.json("batch", "event", "RSP", "FILE") == [
-        {"business_date": "2027-01-05", "jobs": ["A"], "not_counted_for": None}
+        {"business_date": "2027-01-05", "jobs": ["A"], "not_counted_for": []}
     ]
     floor.do("close")
     assert "days ahead" in floor.refused("open", "--date", "2072-01-05")

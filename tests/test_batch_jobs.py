@@ -292,7 +292,8 @@ def test_an_event_is_kept_for_the_next_night_although_an_hourly_job_listens_too(
     floor.do("event", "FILE")
     floor.end("A")
     floor.fail("B")
+    floor.do("skip", "B")
     desk.move(hours=7)
-    for command in (["skip", "B"], ["event", "FILE"], ["close"], ["open"]):
+    for command in (["event", "FILE"], ["close"], ["open"]):
         floor.do(*command)
     assert floor.do("start") == ["A"]

@@ -114,32 +114,13 @@ def test_an_hourly_request_that_was_accepted_waits_while_no_day_is_open(desk, fl
     assert (floor.end("A"), floor.do("open")) == ([], ["H"])
 
 
-def test_an_event_that_is_repeated_after_its_night_does_not_count_for_the_next(desk, floor):
-    desk.deploy(WORK, batch(cycle(job("A", external="FILE"))))
-    assert (floor.do("start"), floor.do("event", "FILE"), floor.end("A"), floor.step(hours=2)) == ([], ["A"], [], [])
-    repeat = desk.cli("batch", "event", "RSP", "FILE")
-    assert repeat.stdout == "It counts for 2027-01-04; it was known already.\n"
-    assert "give --date 2027-01-05" in repeat.stderr
-    assert "meant for 2027-01-04" in floor.refused("event", "FILE", "--date", "2027-01-04")
-    assert (floor.step(days=1), floor.do("start"), floor.do("event", "FILE"), floor.end("A")) == ([], [], ["A"], [])
-    assert (floor.do("event", "FILE", "--date", "2027-01-06"), floor.do("start")) == ([], ["A"])
-
-
-def test_repeats_of_an_event_reach_an_hourly_job_but_not_the_next_night(desk, floor):
-    desk.deploy(WORK, batch(cycle(job("A", external="FILE")), hourly(job("H", external="FILE"))))
-    assert (floor.do("event", "FILE"), floor.do("start"), floor.end("A")) == ([], ["A"], [])
-    for _ in range(2):
-        assert (floor.do("event", "FILE"), floor.do("start", "Hourly"), floor.end("H")) == ([], ["H"], [])
-    assert floor.do("start") == []
-
-
 def test_a_repeated_call_for_an_event_frees_no_job_of_the_next_night(local):
     api = Api(local, WORK, batch(cycle(job("A", external="FILE"))))
     first_day, pom = overview(local)["business_date"], f"{POM}/schedules/RSP/external/jobs/FILE/status/COMPLETED"
     api.post(pom)
     local.cli("batch", "start", "RSP", "--wait")
-    assert api.post(pom) == {"value": "true"}
-    assert api.post("batches/RSP/events/FILE")["business_date"] == first_day
+    assert api.post(pom) == {"value": "false"}
+    assert "taken as a repeat" in api.post("batches/RSP/events/FILE", status=409)
     api.post("batches/RSP/events/FILE", {"business_date": first_day}, status=409)
     assert api.get("batches/RSP/jobs/A")["awaited_events"] == ["FILE"]
     for path in ("jobs/A/actions/skip", "close"):

@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+from orchestrator.store.tables import batch_executions
 from tests.support.api import Api
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
+from tests.support.console import Console, serving
 from tests.support.site import scheduler
 
 APP = '<application name="APP" throttle="1"/>'
@@ -76,8 +78,95 @@ def test_a_switch_applies_to_the_next_pass_of_an_hourly_flow(desk, floor):
 
 def test_an_edit_of_enabled_applies_at_once_and_so_does_a_switch_after_a_rename(desk, floor):
     desk.deploy(WORK, batch(cycle(job("A"), job("B"), job("C"))))
+    desk.deploy(WORK, batch(cycle(job("A", enabled="false"), job("B"), job("C"))))
     desk.deploy(WORK, batch(cycle(job("A", enabled="false"), job("B"), job("C"), flow="RENAMED")))
     assert (floor.do("disable", "B"), floor.do("start")) == ([], ["C"])
+
+
+OFF = {"enabled": "false"}
+OLD, NEW, OTHER = job("OLD", application="APP"), job("NEW"), job("OTHER")
+APP_OFF = '<application name="APP" enabled="false"/>'
+REPLACEMENTS = {
+    "a job is added": ((APP, cycle(OLD, OTHER)), (APP, cycle(job("OLD", application="APP", **OFF), NEW, OTHER))),
+    "an application is disabled": ((APP, cycle(OLD, OTHER)), (APP_OFF, cycle(OLD, NEW, OTHER))),
+    "a job is removed": ((APP, cycle(OLD, job("NEW", **OFF), OTHER)), (APP, cycle(NEW, OTHER))),
+    "a flow is added": (
+        (APP, cycle(OLD, OTHER)),
+        (APP, cycle(job("OLD", application="APP", **OFF), OTHER, more=f'<job_flow name="More">{NEW}</job_flow>')),
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", REPLACEMENTS)
+def test_an_edit_that_replaces_a_job_waits_as_a_whole_whatever_else_is_switched(desk, floor, edit):
+    for parts in REPLACEMENTS[edit]:
+        desk.deploy(WORK, batch(*parts))
+    assert "from the next day" in said(desk, "status", "RSP")
+    assert (floor.do("disable", "OTHER"), floor.do("start"), floor.end("OLD")) == ([], ["OLD"], [])
+    assert (overview(desk)["waiting_switches"], floor.do("start")) == ([], ["NEW"])
+
+
+@pytest.mark.parametrize("edit", REPLACEMENTS)
+def test_a_refresh_applies_the_whole_of_an_edit_that_replaces_a_job(desk, floor, edit):
+    for parts in REPLACEMENTS[edit]:
+        desk.deploy(WORK, batch(*parts))
+    assert (floor.do("refresh"), sorted(floor.do("start"))) == ([], ["NEW", "OTHER"])
+
+
+def test_a_refresh_that_comes_too_late_for_a_new_job_does_not_disable_the_old_one(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("OLD", "A"))))
+    floor.do("start")
+    desk.deploy(WORK, batch(cycle(job("A"), job("OLD", "A", **OFF), job("NEW", "A"))))
+    assert said(desk, "refresh", "RSP").startswith("Nothing was changed; the edits of Nightly/Nightly wait")
+    found = overview(desk)
+    assert (found["disabled_jobs"], found["waiting_switches"]) == ([], ["disable the job Nightly/Nightly/OLD"])
+    assert floor.run_through() == ["A", "OLD"]
+
+
+@pytest.mark.parametrize("is_switched_first", [True, False])
+def test_a_person_can_disable_at_once_the_job_whose_edit_waits(desk, floor, is_switched_first):
+    desk.deploy(WORK, batch(cycle(job("OLD"), OTHER, job("LAST", "OTHER"))))
+    if is_switched_first:
+        floor.do("disable", "OLD")
+    desk.deploy(WORK, batch(cycle(job("OLD", **OFF), NEW, OTHER, job("LAST", "OTHER"))))
+    if not is_switched_first:
+        floor.do("disable", "OLD")
+    assert (floor.do("disable", "LAST"), floor.do("start")) == ([], ["OTHER"])
+    assert floor.do("enable", "OLD") == ["OLD"]
+
+
+def test_the_passes_of_an_hourly_flow_follow_a_lone_enabled_and_not_one_that_waits(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("OLD"), OTHER)))
+    floor.do("start", "Hourly")
+    desk.deploy(WORK, batch(hourly(job("OLD"), job("OTHER", **OFF))))
+    desk.deploy(WORK, batch(hourly(job("OLD", **OFF), job("OTHER", **OFF), NEW)))
+    floor.run_through()
+    for _ in range(2):
+        assert (floor.do("start", "Hourly"), floor.end("OLD")) == (["OLD"], [])
+    assert (floor.step(days=1), floor.do("start", "Hourly")) == ([], ["NEW"])
+
+
+def test_an_enabled_that_waits_applies_once_the_rest_of_the_edit_is_taken_back(desk, floor):
+    for jobs in ([job("OLD")], [job("OLD", **OFF), NEW], [job("OLD", **OFF)]):
+        desk.deploy(WORK, batch(cycle(*jobs, OTHER)))
+    assert floor.do("start") == ["OTHER"]
+
+
+def test_a_day_that_an_earlier_release_has_loaded_keeps_its_switches_while_an_edit_waits(desk, floor):
+    desk.deploy(WORK, batch(APP_OFF, cycle(OLD, job("OFF", **OFF), job("ON"), OTHER)))
+    with desk.store.write() as tx:
+        tx.change(batch_executions.update(), parameters=None)
+    desk.deploy(WORK, batch(APP, cycle(OLD, job("OFF"), job("ON", **OFF), OTHER, NEW)))
+    assert (floor.do("disable", "OTHER"), floor.do("start")) == ([], ["ON"])
+
+
+def test_the_console_names_an_enabled_that_waits_and_offers_to_disable_the_job_now(tmp_path):
+    with serving(tmp_path, WORK, batch(cycle(job("OLD")))) as (api, _):
+        api.site.edit(WORK, batch(cycle(job("OLD", **OFF), NEW)))
+        console, page = Console(api, "admin"), "/batches/RSP/administration"
+        assert "other edits: disable the job Nightly/Nightly/OLD" in console.text(page)
+        console.press(page, "Disable OLD")
+        assert (statuses(api.site), overview(api.site)["waiting_switches"]) == ({"OLD": "Disabled"}, [])
 
 
 def test_a_switch_that_was_set_while_the_day_was_closed_applies_when_it_is_opened_again(desk, floor):

@@ -24,6 +24,7 @@ def node(tmp_path_factory):
         ),
         batch(cycle(job("NIGHT", external="TILLS")), hourly(job("H")), name="WAITS"),
         batch(cycle(job("BAD", external="TILLS")), name="TOLD"),
+        batch(hourly(job("H", external="TILLS")), name="PASSES"),
         batch(cycle(job("A", starts="SHIP")), name="TURNS"),
         batch(cycle(job("A")), name="DAYS"),
         batch('<application name="APP"/>', cycle(job("A", application="APP")), name="SET"),
@@ -44,6 +45,16 @@ def test_an_hourly_flow_that_is_started_during_the_night_runs_when_the_day_has_t
     [run] = node.site.ended(1, "WAITS.Hourly")
     assert (run["state"], run["business_date"]) == ("succeeded", "2027-01-05")
     assert "it is waiting: the nightly flow" in answer
+
+
+def test_a_press_of_an_event_frees_the_pass_that_its_page_showed_and_no_other(node, console):
+    stale = []
+    for count in (1, 2):
+        node.site.cli("batch", "start", "PASSES", "Hourly")
+        assert all("has moved on" in each.refused() for each in stale)
+        first, *stale = (console.button("/batches/PASSES/jobs/H", "TILLS has happened") for _ in range(2))
+        first.done()
+        assert node.site.ended(count, "PASSES.Hourly")[-1]["state"] == "succeeded"
 
 
 def test_a_second_press_of_an_event_counts_for_no_other_night(node, console):

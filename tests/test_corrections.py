@@ -102,3 +102,43 @@ def test_a_correction_is_refused_once_the_publisher_has_sent_its_own(node, conso
     deliver(node.site, "overtaken", request("GREET") + b"\n")
     assert "has since become run" in corrected(console, number, "GRET", "GREET").refused()
     assert len(runs_of(node.site, "overtaken")) == 1
+
+
+def replay_with(site, number, body, **options):
+    (file := site.config.with_name("corrected.xml")).write_bytes(body)
+    return site.cli("rejected", "replay", number, "--with", file, **options)
+
+
+@pytest.mark.parametrize("saved_as", ["as it was", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_corrected_file_keeps_its_letters_however_the_editor_saved_it(node, form, saved_as):
+    (declared, mark, encoding), message_id = FORMS[form], f"{form}, saved {saved_as}"
+    wrong, right = (mark + document(name, "Müller", declared).encode(encoding) for name in ("GRET", "GREET"))
+    [number] = deliver(node.site, message_id, wrong)
+    edited = document("GREET", "Müller", declared, "\r\n")
+    replay_with(node.site, number, right if saved_as == "as it was" else edited.encode(saved_as))
+    assert deliver(node.site, message_id, right) == []
+    assert runs_of(node.site, message_id) == [{"Name": "Müller"}]
+
+
+@pytest.mark.parametrize("saved_as", ["gbk", "utf-8"])
+def test_a_corrected_file_is_not_taken_for_utf_8_because_its_bytes_happen_to_fit(node, saved_as):
+    [number] = deliver(node.site, f"GBK as {saved_as}", document("GRET", "毛毛", "GBK").encode("gbk"))
+    replay_with(node.site, number, document("GREET", "毛毛", "GBK").encode(saved_as))
+    assert runs_of(node.site, f"GBK as {saved_as}") == [{"Name": "毛毛"}]
+
+
+@pytest.mark.parametrize(
+    ("declared", "name", "saved_as", "said"),
+    [
+        ("UTF-8", "Müller", "latin-1", "save it as UTF-8"),
+        ("UTF-8", "MÃ¼ller", "utf-8", '"Ã¼"'),
+        ("ISO-8859-1", "Jörg MÃ¼ller", "latin-1", '"Ã¼"'),
+        ("ISO-8859-1", "M\ufffdller", "utf-8", '"\ufffd"'),
+    ],
+)
+def test_a_corrected_file_that_an_editor_has_garbled_is_refused(node, declared, name, saved_as, said):
+    message_id = str(uuid.uuid4())
+    [number] = deliver(node.site, message_id, document("GRET", "Müller", declared).encode(declared))
+    refusal = replay_with(node.site, number, document("GREET", name, declared).encode(saved_as), exit_code=1)
+    assert (said in refusal.stderr, runs_of(node.site, message_id)) == (True, [])

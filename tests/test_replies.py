@@ -129,10 +129,16 @@ def test_the_root_of_a_multipart_reply_is_the_part_that_start_names(local, serve
     done, failed = ("Content-ID: <done@x>", DONE.encode()), ("Content-ID: <failed@x>", FAULT.encode())
     latin = "Content-ID: <a@x>\r\nContent-Type: application/xop+xml; charset=ISO-8859-1", DONE.encode("latin-1")
     packed = "Content-ID: <a@x>\r\nContent-Transfer-Encoding: base64", base64.b64encode(FAULT.encode())
+    unnamed = "Content-Type: text/xml", DONE.encode()
     for answer, state, job_id in (
         (multipart('; start="<failed@x>"', done, failed), "failed", None),
         (multipart('; start="<done@x>"', failed, done), "succeeded", "Müller"),
         (multipart('; start="done@x"', failed, done), "succeeded", "Müller"),
+        (multipart('; start="cid:done@x"', failed, done), "succeeded", "Müller"),
+        (multipart('; start="<CID:done%40x>"', failed, done), "succeeded", "Müller"),
+        (multipart('; start="<root@x>"', unnamed), "succeeded", "Müller"),
+        (multipart('; start="<root@x>"', unnamed, failed), "succeeded", "Müller"),
+        (multipart('; start="<root@x>"', unnamed, unnamed), "unknown", None),
         (multipart("", done, failed), "succeeded", "Müller"),
         (multipart('; start="<other@x>"', done), "unknown", None),
         (multipart('; start="<a@x>"', failed, latin), "succeeded", "Müller"),
@@ -158,6 +164,10 @@ JSON, XML = '{"id": "Müller"}', '<?xml version="1.0" encoding="ISO-8859-1"?><id
         (codecs.BOM_UTF16_BE + XML.encode("utf-16-be"), "text/xml; charset=ISO-8859-1"),
         (XML.encode(), "text/xml; charset=utf-8"),
         (XML.encode("latin-1"), "text/xml"),
+        (XML.encode("latin-1"), "text/xml; charset=utf-8"),
+        (XML.replace("ISO-8859-1", "UTF-8").encode(), "text/xml; charset=ISO-8859-1"),
+        ("<id>Müller</id>".encode(), "text/xml; charset=us-ascii"),
+        (JSON.encode("latin-1"), "application/json; charset=ISO-8859-1"),
         (XML.encode("latin-1"), "text/xml; charset=nonsense"),
     ],
 )
@@ -165,6 +175,23 @@ def test_a_bom_decides_the_encoding_and_then_the_charset_which_json_does_not_hav
     server.answer_in_turn(reply(body, content_type))
     local.serve(json_job(f"<job_id>{'//id' if 'xml' in content_type else 'id'}</job_id>"))
     assert run(local)["job_id"] == "Müller"
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "selection"),
+    [
+        ("<r><id>{}</id><by>Jörg</by></r>", "text/xml; charset=utf-8", ">//id"),
+        ('{{"id": "{}", "by": "Jörg"}}', "application/json", ">id"),
+        ("id={} by Jörg", "text/plain", r' from="text" pattern="id=(\w+)">'),
+    ],
+)
+def test_a_value_whose_bytes_fit_no_named_encoding_is_not_passed_on(local, server, body, content_type, selection):
+    server.answer_in_turn(*(reply(body.format(each).encode("latin-1"), content_type) for each in ("Müller", "J7")))
+    track = '<track every="PT0.05S"><url>/j</url><succeeded from="status">200</succeeded></track>'
+    local.serve(json_job(f"<job_id{selection}</job_id>{track}"))
+    garbled, whole = run(local), run(local)
+    assert (garbled["state"], garbled["job_id"], "(it is not" in garbled["reason"]) == ("unknown", None, True)
+    assert (whole["state"], whole["job_id"]) == ("succeeded", "J7")
 
 
 @pytest.mark.parametrize("body", ["", FAULT], ids=["plain", "fault"])

@@ -37,7 +37,7 @@ def backfill(
     comment: str | None,
     as_json: bool,
 ) -> None:
-    """Run a timer's past firings, but for those that succeeded, are under way or are unknown."""
+    """Run a timer's past firings, but for those that succeeded, are under way, are unknown or were dismissed."""
     from orchestrator.operations import backfill as backfilling
     from orchestrator.operations.history import runs_numbered
 

@@ -62,6 +62,7 @@ def _print_overview(site: Site, found: "Overview") -> None:
             "ad hoc mode": "on" if found.adhoc_mode else "off",
             "to do": found.advice,
             "disabled": ", ".join(found.disabled_jobs),
+            "from the next day": ", ".join(found.waiting_switches),
         }
     )
     flows = [
@@ -136,17 +137,20 @@ def _goes_on(request: "CycleRequest") -> bool:
 @batch_argument
 @click.argument("event_name", metavar="EVENT")
 @date_option("The business date that it is for. It then counts for no other.")
+@click.option("--id", "event_id", metavar="TEXT", help="Names this occurrence, which then counts exactly once.")
 @acting
-def event(site: Site, name: str, event_name: str, on: date | None, comment: str | None, as_json: bool) -> None:
+def event(
+    site: Site, name: str, event_name: str, on: date | None, event_id: str | None, comment: str | None, as_json: bool
+) -> None:
     """Say that an outside event, a job's `external`, has happened."""
     from orchestrator.operations.batches.events import tell_of_event
 
-    told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name, on=on)
+    told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name, on=on, event_id=event_id)
     said = f"told {', '.join(told.jobs)}" if told.jobs else "it was known already"
     report(as_json, vars(told), f"It counts for {told.business_date}; {said}.")
     if told.not_counted_for:
-        way_out = f"if it is a new one, give --date {told.not_counted_for}"
-        click.echo(f"warning: it was taken as a repeat for the last night; {way_out}", err=True)
+        repeat = f"it was taken as a repeat, and did not count for {', '.join(told.not_counted_for)}"
+        click.echo(f"warning: {repeat}; if it is a new one, send it with an --id of its own", err=True)
 
 
 @batch.command()

@@ -61,7 +61,8 @@ def replay(
 
     if file and len(numbers) != 1:
         raise click.UsageError("--with goes with one ID")
-    failures, chosen, correction = [], _chosen(site, numbers, everything), message_from(file) if file else None
+    failures, chosen = [], _chosen(site, numbers, everything)
+    correction = rejections.correction_from_file(site.store, numbers[0], message_from(file)) if file else None
     for number, result in rejections.replay_all(site.store, site.catalog, actor(comment), chosen, correction):
         if isinstance(result, Refusal):
             failures.append(str(result))

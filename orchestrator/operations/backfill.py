@@ -168,6 +168,7 @@ def _why_left_out(family: list[Row]) -> str | None:
     if states & set(UNDER_WAY):
         return "under way"
     if State.SUCCEEDED not in states:
-        return None
+        # A person has dealt with it, perhaps by doing its work in another way.
+        return "dismissed (retry those by their numbers)" if any(run.dismissed_by for run in family) else None
     has_lost_child = any(run.parent_id and run.state != State.SUCCEEDED for run in family)
     return "succeeded, but with children that did not (retry those)" if has_lost_child else "already succeeded"

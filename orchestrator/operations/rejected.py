@@ -8,10 +8,11 @@ from datetime import datetime
 from sqlalchemy import bindparam, select, update
 
 from orchestrator.broker.formats import read_message
-from orchestrator.model.message_text import body_for, text_of
-from orchestrator.model.messages import Firing, Message, TimerControl, apparent_type
+from orchestrator.model.message_text import body_for, text_of, with_plain_line_ends
+from orchestrator.model.messages import JSON, Firing, Message, TimerControl, apparent_type
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations.audit import Actor, record
+from orchestrator.operations.corrected_files import text_of_correction
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.corrections import check_correction, earlier_run_of, remember_original
@@ -81,6 +82,11 @@ def body_of(store: Store, number: int) -> bytes:
 def correction_from(store: Store, number: int, text: str, content_type: str | None = None) -> Message:
     """The text that a person has edited, in the encoding and with the line ends of the rejected message."""
     return Message("", body_for(text, body_of(store, number)), content_type or apparent_type(text.encode()))
+
+
+def correction_from_file(store: Store, number: int, saved: Message) -> Message:
+    text = with_plain_line_ends(text_of_correction(saved.body, body_of(store, number)))
+    return correction_from(store, number, text, JSON if saved.is_json else None)
 
 
 def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int | str:

@@ -28,9 +28,14 @@ _MACROS = {
 }
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_WHOLE_NAMES = re.compile(
-    "SUNDAY|MONDAY|TUESDAY|WEDNESDAY|THURSDAY|FRIDAY|SATURDAY"
-    "|JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER"
+# Only a whole term or end of a range is rewritten, so that a refusal can quote anything else as it was typed.
+_MONTH_NAME = re.compile(
+    "(?ai)(?<![^,-])(JAN(UARY)?|FEB(RUARY)?|MAR(CH)?|APR(IL)?|MAY|JUNE?|JULY?|AUG(UST)?|SEP(TEMBER)?|OCT(OBER)?"
+    "|NOV(EMBER)?|DEC(EMBER)?)(?![^,/-])"
+)
+_WEEKDAY_NAME = re.compile(
+    r"(?ai)(?<![^,-])((?:SUN|MON|FRI)(?:DAY)?|TUE(?:SDAY)?|WED(?:NESDAY)?|THU(?:RSDAY)?|SAT(?:URDAY)?)"
+    "(L|#[1-5])?(?![^,/-])"
 )
 
 
@@ -84,7 +89,8 @@ class Cron:
         self._special_day = _special_day(fields[3], dialect)
         day = "*" if self._special_day else _plain(fields[3], _DAY, ("L", "LW"))
         times = [_plain(text, field) for text, field in zip(fields, (_SECOND, _MINUTE, _HOUR), strict=False)]
-        plain = [*times, day, _plain(fields[4], _MONTH), _weekdays(fields[5], dialect)]
+        months = _MONTH_NAME.sub(lambda name: name[0][:3].upper(), fields[4])
+        plain = [*times, day, _plain(months, _MONTH), _weekdays(fields[5], dialect)]
         try:
             self._sim = CronSim(" ".join(plain[1:] if plain[0] == "0" else plain), datetime.min)  # noqa: DTZ901
         except CronSimError:
@@ -135,7 +141,7 @@ def _fields(expression: str, dialect: Dialect) -> list[str]:
         return ["0", *_MACROS[expression.lower()].split(), "*"]
     if "TZ=" in expression.upper():
         raise ValueError("names a zone, which is not supported here; use <timezone>")
-    fields = _WHOLE_NAMES.sub(lambda name: name[0][:3], expression.upper()).split()
+    fields = expression.split()
     if dialect is Dialect.CRON:
         if len(fields) in (6, 7) and (len(fields) == 7 or "?" in fields):
             raise ValueError('looks like Quartz, whose weekdays count from Sunday = 1; if it is, add dialect="quartz"')
@@ -154,22 +160,22 @@ def _plain(text: str, field: _Field, also: tuple[str, ...] = ()) -> str:
     """Checked, and in the forms that cronsim reads as they are meant."""
     terms = []
     for term in text.split(","):
-        values = [] if term in also else field.values(term)
+        values = [] if term.upper() in also else field.values(term)
         ends = [field.number(each) for each in term.partition("/")[0].split("-")] if "-" in term else []
         is_plain = ends == sorted(ends) and not term.startswith("/")
-        terms.append(term if is_plain else ",".join(map(str, values)))
+        terms.append(term.upper() if is_plain else ",".join(map(str, values)))
     return ",".join(terms)
 
 
 def _weekdays(text: str, dialect: Dialect) -> str:
     field, terms = _WEEKDAY[dialect], []
-    for term in text.split(","):
-        if nth := re.fullmatch(r"(\w+?)(L|#[1-5])", term):
-            terms.append(f"{field.number(nth[1]) - field.low}{nth[2]}")
+    for term in _WEEKDAY_NAME.sub(lambda name: (name[1][:3] + (name[2] or "")).upper(), text).split(","):
+        if nth := re.fullmatch(rf"(?i)(\d+|{'|'.join(_WEEKDAYS)})(L|#[1-5])", term):
+            terms.append(f"{field.number(nth[1]) - field.low}{nth[2].upper()}")
         elif dialect is Dialect.CRON or term == "*":
             terms.append(_plain(term, field))
         else:
-            terms += [str(value - 1) for value in field.values("7" if term == "L" else term)]
+            terms += [str(value - 1) for value in field.values("7" if term.upper() == "L" else term)]
     return ",".join(terms)
 
 
@@ -199,7 +205,7 @@ class _SpecialDay:
 
 
 def _special_day(text: str, dialect: Dialect) -> _SpecialDay | None:
-    match = re.fullmatch(r"(L-)(\d+)(W?)|()(\d+)(W)", text)
+    match = re.fullmatch(r"(L-)(\d+)(W?)|()(\d+)(W)", text.upper())
     if not match:
         return None
     if dialect is not Dialect.QUARTZ:

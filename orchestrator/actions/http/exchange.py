@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from lxml import etree
 
-from orchestrator.actions.http.media import encoding_of, root_part
+from orchestrator.actions.http.media import encoding_of, fits, root_part
 from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.model.fields import is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
@@ -93,6 +93,15 @@ class Reply:
     @property
     def text(self) -> str:
         return self.body.decode(self.charset, "replace")
+
+    @property
+    def has_undecodable_bytes(self) -> bool:
+        """Its text has U+FFFD in their place."""
+        document, content_type = root_part(self.body, self.headers.get("Content-Type", ""))
+        return not fits(document, encoding_of(document, content_type) or "utf-8")
+
+    def header_values(self, name: str) -> list[str]:
+        return [value for each, value in self.headers.items() if each.lower() == name.lower()]
 
     @property
     def json(self) -> Any:

@@ -54,7 +54,7 @@ def login_from(
     token = signer.token.text_in(reply) if signer.token else None
     values = cookies.values if cookies else []
     if not (token if signer.token else values):
-        lack = f"nothing at {signer.token.expression}" if signer.token else "no cookie; add a <token>"
+        lack = f"nothing at {signer.token.expression}" if signer.token else _lack_of(cookies)
         reason = f"its reply ({reply.status_line}) has {lack}" if refused else f"its reply has {lack}"
         raise LoginFailed(Outcome(State.QUEUED, reason, trouble=Trouble.UNAUTHORISED))
     if len(token or "") + sum(map(len, values)) > LONGEST_SECRET:
@@ -64,6 +64,11 @@ def login_from(
     secrets = [*([token] if token else []), *(value for value in values if len(value) >= DISTINCT_LENGTH)]
     life = min(_lifetime(reply, signer), cookies.seconds_left) if cookies else _lifetime(reply, signer)
     return Login(token, headers, cookies, secrets, made_with, began + life * _USED_PART)
+
+
+def _lack_of(cookies: Cookies | None) -> str:
+    causes = cookies.why_not_for(None) if cookies else []
+    return f"only cookies that cannot be used: {'; '.join(causes)}" if causes else "no cookie; add a <token>"
 
 
 def _oauth_error(reply: Reply) -> str | None:

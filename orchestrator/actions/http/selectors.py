@@ -10,12 +10,15 @@ from lxml import etree
 
 from orchestrator.actions.http import json_queries
 from orchestrator.actions.http.exchange import Reply
+from orchestrator.actions.http.media import fits
 from orchestrator.config.elements import Element, attribute, text
 from orchestrator.config.values import TEXT, Kind, one_of
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Problems, quoted
 
 Finder = Callable[[Reply], Any]
+_GARBLED = object()
+"""What a Finder gives for a value that has bytes which are not in the reply's encoding."""
 
 
 class Part(StrEnum):
@@ -66,14 +69,21 @@ class Condition(Selection):
 class Selector:
     expression: str
     part: Part
-    find: Finder
-    """None where the reply has no such thing."""
+    finder: Finder
+
+    def find(self, reply: Reply) -> Any:
+        """None where the reply has no such thing, or has it garbled."""
+        found = self.finder(reply)
+        return None if found is _GARBLED else found
 
     def text_in(self, reply: Reply) -> str | None:
         found = self.find(reply)
         return None if found is None or isinstance(found, dict | list | bool) else str(as_text(found)).strip() or None
 
     def can_read(self, reply: Reply) -> bool:
+        return self._is_of_its_kind(reply) and self.finder(reply) is not _GARBLED
+
+    def _is_of_its_kind(self, reply: Reply) -> bool:
         if self.part is Part.XML:
             return reply.xml is not None and reply.xml.tag != "html"
         return self.part is not Part.JSON or reply.json is not None
@@ -85,6 +95,9 @@ class Selector:
 
 
 class Test(Selector):
+    def can_read(self, reply: Reply) -> bool:
+        return self._is_of_its_kind(reply)
+
     def holds(self, reply: Reply) -> bool:
         """Never for a reply of another kind, such as a sign-in page, which lacks whatever a test says is absent."""
         return self.can_read(reply) and self.matches(reply)
@@ -130,19 +143,35 @@ def _compile(selection: Selection | None, usual: Part, problems: Problems) -> tu
         problems.error(selection.at, f"{quoted(expression)} {error}")
         return None
     if selection.pattern:
-        return expression or selection.pattern.pattern, part, _narrowed(find, selection.pattern, selection)
-    return expression, part, find
+        texts_in = _headers_named(expression) if part is Part.HEADER else _as_texts(find)
+        return expression or selection.pattern.pattern, part, _narrowed(texts_in, selection.pattern, selection)
+    return expression, part, find if isinstance(selection, Condition) else _unless_garbled(find)
 
 
-def _narrowed(find: Finder, pattern: re.Pattern[str], selection: Selection) -> Finder:
+def _as_texts(find: Finder) -> Callable[[Reply], list[str]]:
+    return lambda reply: [] if (found := find(reply)) is None else [str(as_text(found))]
+
+
+def _narrowed(texts_in: Callable[[Reply], list[str]], pattern: re.Pattern[str], selection: Selection) -> Finder:
     def narrowed(reply: Reply) -> Any:
-        found = find(reply)
-        match = None if found is None else pattern.search(str(as_text(found)))
+        match = next(filter(None, map(pattern.search, texts_in(reply))), None)
         if isinstance(selection, Condition):
             return bool(match)
-        return match[min(1, pattern.groups)] if match else None
+        if not match:
+            return None
+        # A garbled letter next to the match may have cut it short.
+        start, end = match.span(group := min(1, pattern.groups))
+        return _GARBLED if _is_garbled(match.string[max(start - 1, 0) : end + 1], reply) else match[group]
 
     return narrowed
+
+
+def _unless_garbled(find: Finder) -> Finder:
+    return lambda reply: _GARBLED if _is_garbled(found := find(reply), reply) else found
+
+
+def _is_garbled(found: Any, reply: Reply) -> bool:
+    return "\ufffd" in str(found) and reply.has_undecodable_bytes
 
 
 def _in_json(expression: str, *, is_test: bool) -> Finder:
@@ -189,7 +218,18 @@ def _says_yes(node: Any) -> bool:
 def _in_header(name: str) -> Finder:
     if not name:
         raise ValueError("names no header; write one, such as Location")
-    return lambda reply: reply.headers.get(name)
+    values_in = _headers_named(name)
+    return lambda reply: next(iter(values_in(reply)), None)
+
+
+def _headers_named(name: str) -> Callable[[Reply], list[str]]:
+    """A header that is not UTF-8 is ISO-8859-1 (RFC 9110). The client keeps its bytes as surrogates."""
+
+    def values_in(reply: Reply) -> list[str]:
+        values = (each.encode(errors="surrogateescape") for each in reply.header_values(name))
+        return [each.decode("utf-8" if fits(each, "utf-8") else "latin-1") for each in values]
+
+    return values_in
 
 
 def _in_text(expression: str) -> Finder:

@@ -163,9 +163,8 @@ class Session:
             async with self._parsing:
                 await asyncio.to_thread(reply.parse)
         refused = self._objection(call, reply)
-        if refused and login and not login.token and not has_cookie(request):
-            cause = "no cookie of the login is for this URL (see its Path, Domain and Secure)"
-            refused = refused.but(reason=f"{refused.reason}; {cause}")
+        if refused and login and login.cookies and not login.token:
+            refused = _with_missing_cookies(refused, reply, request, login.cookies)
         # The longest first, or one that holds another would be left half visible.
         return Exchange(shown, reply, refused, passing[::-1])
 
@@ -213,3 +212,14 @@ class Session:
         exchange = await self._send(call, Job(0, "", self._clock.now(), {}, ""), headers, cookies=cookies)
         self._login = login_from(exchange, cookies, signer, made_with, began)
         return self._login
+
+
+def _with_missing_cookies(refused: Outcome, reply: Reply, request: HttpRequest, cookies: Cookies) -> Outcome:
+    causes = cookies.why_not_for(request.url)
+    if not has_cookie(request):
+        lack = "no cookie of the login is for this URL"
+    elif causes and (refused.trouble is Trouble.UNAUTHORISED or reply.status == 403 or reply.is_redirect):
+        lack = "not every cookie of the login is for this URL"
+    else:
+        return refused
+    return refused.but(reason=f"{refused.reason}; {lack}{': ' if causes else ''}{'; '.join(causes)}")

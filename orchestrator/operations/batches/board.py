@@ -13,6 +13,7 @@ from orchestrator.operations.history import Viewer
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import day_of, latest_day_of
 from orchestrator.rules.batches.executions import (
+    REPEATED,
     flow_path,
     jobs_in,
     latest_executions,
@@ -138,7 +139,7 @@ class Board:
         own = [f"held by {job.held_by}"] if job.held_by else []
         if job.phase != Phase.RUNNING:
             return Obstacles("; ".join([*own, self._why_unstarted(job)]), self._in_the_way(job))
-        own += [f"waiting for the outside event {name}" for name in missing_events(job)]
+        own += [_waiting_for_event(job, name) for name in missing_events(job)]
         needed = {signal: self._signalled_by(signal) for signal in signals_needed_by(job)}
         for business_date, path in (signal.split() for signal, other in needed.items() if other is None):
             batch = path.partition("/")[0]
@@ -213,6 +214,13 @@ class Board:
             what += f" (run {last.id} was {last.reason})"
         timer = next(iter(stored_plans(self._tx, [cycle_identifier(job.batch, job.cycle)]).values()), None)
         return f"{what}; its scheduler next fires at {in_words(timer.plan)}" if timer and timer.is_active else what
+
+
+def _waiting_for_event(job: Row, name: str) -> str:
+    said = f"waiting for the outside event {name}"
+    if REPEATED + name in (job.arrived or ()):
+        return f"{said} (one was taken as a repeat; if it was new, send it again with an --id of its own)"
+    return said
 
 
 def check_date(business_date: str, expected: date | None) -> None:

@@ -8,6 +8,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.board import Board, check_date
 from orchestrator.operations.batches.overview import latest_date
+from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches import days
 from orchestrator.rules.batches.enabling import apply_switches
@@ -19,6 +20,7 @@ from orchestrator.rules.batches.executions import (
     with_jobs_at_work,
 )
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.pending_switches import pending_switches, take_edited_switches
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.rules.endings import standing_of
@@ -34,7 +36,7 @@ class Refreshed:
     applied: list[str]
     """The flows that have changed, as `CYCLE/FLOW`."""
     not_applied: list[str]
-    """Those that are edited, but stay as they are because they have begun."""
+    """Those that are edited, but stay as they are because work has begun."""
 
     def in_words(self) -> str:
         on, left = self.business_date, ", ".join(self.not_applied)
@@ -94,16 +96,22 @@ def refresh_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, on:
         advance(tx, revision)
         day = _open_day(tx, revision.find_batch(batch).name)
         check_date(day.business_date, on)
-        switched = {flow_path(job) for job in apply_switches(tx, revision, batch, day)}
-        if edited := edited_flows(tx, revision, day):
+        if edited := _flows_behind(tx, revision, day):
             consider(tx, revision, load_executions(tx, revision, day, None))
-        left = edited and edited_flows(tx, revision, day)
+            take_edited_switches(tx, revision, day)
+        switched = {flow_path(job) for job in apply_switches(tx, revision, batch, day)}
+        left = edited and _flows_behind(tx, revision, day)
         record(tx, actor, "refresh", f"batch {batch}, {day.business_date}")
         advance(tx, revision)
         applied, not_applied = (
             sorted(path.partition("/")[2] for path in each) for each in (switched | edited - left, left)
         )
         return Refreshed(day.business_date, applied, not_applied)
+
+
+def _flows_behind(tx: Transaction, revision: Revision, day: Row) -> set[str]:
+    pending = {flow_path(each.execution) for each in pending_switches(tx, revision, day)}
+    return edited_flows(tx, revision, day) | pending
 
 
 def check_day(store: Store, batch: str, seen: date | None) -> None:

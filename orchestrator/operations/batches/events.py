@@ -1,7 +1,7 @@
 """Telling a batch of an outside event, and deciding which business date it counts for."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 from sqlalchemy import select
 
@@ -9,19 +9,25 @@ from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.operations.audit import Actor, record
 from orchestrator.operations.batches.board import Board
+from orchestrator.operations.batches.repeated_events import (
+    date_of_id,
+    repeats_last_night,
+    repeats_last_pass,
+    subject_of_event,
+)
+from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches.cycles import ready_for_use
 from orchestrator.rules.batches.days import day_after
-from orchestrator.rules.batches.executions import CHANGE_JOBS, EARLY, jobs_in
+from orchestrator.rules.batches.executions import CHANGE_JOBS, EARLY, REPEATED, is_over_for_now, jobs_in
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.tables import audit, batch_jobs
+from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
 
-REPEAT_WINDOW = timedelta(hours=6)
-"""Nights are a day apart. So soon after one night's event, the same event is a repeat and not the next night's."""
+_LONGEST_ID = 255
 _LISTENERS = select(batch_jobs.c.execution_id, batch_jobs.c.events).where(
     batch_jobs.c.events.is_not(None), among(batch_jobs.c.execution_id)
 )
@@ -33,38 +39,89 @@ class Told:
     """The day that it counts for."""
     jobs: list[str]
     """Those that were waiting for it, which are none if it was known already."""
-    not_counted_for: str | None = None
-    """The coming night, if the event was taken as a repeat of the last night's."""
+    not_counted_for: list[str]
+    """The jobs that still wait for it, since it was taken as a repeat of the one that their last pass had."""
 
 
 def tell_of_event(
-    store: Store, catalog: Catalog, actor: Actor, batch: str, event: str, *, on: date | None = None
+    store: Store,
+    catalog: Catalog,
+    actor: Actor,
+    batch: str,
+    event: str,
+    *,
+    on: date | None = None,
+    event_id: str | None = None,
+    job_id: int | None = None,
 ) -> Told:
-    """Without a date, one that comes when its nightly flow is through is kept for the next day, unless it repeats."""
+    """One that comes when its nightly flow is through is kept for the next day, unless it is taken as a repeat.
+
+    It is known to be new by an id that is new, by its date for a night, or by the job that a person saw waiting.
+    """
+    if event_id is not None and not (0 < len(event_id) <= _LONGEST_ID and event_id.isprintable()):
+        raise Refusal(f"an event's id must be one line of 1 to {_LONGEST_ID} characters")
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
-        listening, day = _listening(tx, batch, event), Board(tx).day(batch)
-        if day.closed_at and not all(map(_is_through, listening)):
-            raise Refusal(f"{batch} has no open day; {day.business_date} was closed by {day.closed_by}")
-        usual, last_night, coming_night = min(map(_date_for, listening)), None, None
-        if on:
-            listening = [each for each in listening if _date_for(each) == on.isoformat()]
-            if not listening:
-                raise Refusal(f"the event was meant for {on}, and would now count for {usual}; nothing was changed")
-        elif coming := [_date_for(each) for each in listening if _is_coming_night(each)]:
-            last_night = _told_lately(tx, batch, event, before=min(coming))
-            if last_night:
-                coming_night, listening = min(coming), [each for each in listening if not _is_coming_night(each)]
-        counts_for = min(map(_date_for, listening), default=last_night or usual)
-        early, told = {each.id for each in listening if _is_through(each)}, []
-        for job in jobs_in(tx, [ready_for_use(tx, revision, each).id for each in listening]):
-            mark = EARLY + event if job.execution_id in early else event
-            if event in (job.events or ()) and mark not in (job.arrived or ()):
-                tx.change_among(CHANGE_JOBS, [job.id], arrived=[*(job.arrived or ()), mark])
-                told.append(job)
+        if event_id and (counted_for := date_of_id(tx, batch, event, event_id)):
+            return Told(counted_for, [], [])
+        listening = _listening_on(tx, batch, event, on)
+        seen = _execution_seen(tx, listening, event, job_id) if job_id else None
+        repeats = [each for each in listening if not event_id and each != seen and _is_repeat(tx, each, event, on)]
+        new = [each for each in listening if each not in repeats]
+        not_told = _mark(tx, revision, repeats, event, is_repeat=True)
+        told = _mark(tx, revision, new, event, is_repeat=False)
         consider(tx, revision, [job.id for job in told])
-        record(tx, actor, "repeated event" if last_night else "event", f"batch {batch}, {counts_for}, event {event}")
-        return Told(counts_for, [job.name for job in told], coming_night)
+        counts_for = min(map(_date_for, new if told else repeats or new))
+        is_refused = bool(not_told and not told)
+        subject = subject_of_event(batch, counts_for, event, event_id)
+        record(tx, actor, "repeated event" if is_refused else "event", subject)
+    # After the commit, so that the jobs which go on waiting can say why.
+    if is_refused:
+        is_night = all(job.kind == CycleKind.NIGHTLY for job in not_told)
+        last, also = ("night", f", or with --date {counts_for}") if is_night else ("pass", "")
+        raise Refusal(
+            f"{event} was taken as a repeat of the last {last}'s event, and did not count; "
+            f"if it is a new one, send it with an --id of its own{also}"
+        )
+    return Told(counts_for, [job.name for job in told], [job.name for job in not_told])
+
+
+def _listening_on(tx: Transaction, batch: str, event: str, on: date | None) -> list[Row]:
+    listening, day = _listening(tx, batch, event), Board(tx).day(batch)
+    if day.closed_at and not all(map(_is_through, listening)):
+        raise Refusal(f"{batch} has no open day; {day.business_date} was closed by {day.closed_by}")
+    if not (chosen := [each for each in listening if not on or _date_for(each) == on.isoformat()]):
+        usual = min(map(_date_for, listening))
+        raise Refusal(f"the event was meant for {on}, and would now count for {usual}; nothing was changed")
+    return chosen
+
+
+def _execution_seen(tx: Transaction, listening: list[Row], event: str, job_id: int) -> Row:
+    """Checked under the lock, since two presses may both have found the job waiting."""
+    present = {each.id: each for each in listening if not (_is_through(each) or is_over_for_now(each))}
+    for job in jobs_in(tx, present):
+        if job.id == job_id and event not in (job.arrived or ()):
+            return present[job.execution_id]
+    raise Refusal(f"that job no longer waits for {event}; look at it again")
+
+
+def _is_repeat(tx: Transaction, execution: Row, event: str, on: date | None) -> bool:
+    """A date names one night, but any number of passes of another flow."""
+    if execution.kind == CycleKind.NIGHTLY:
+        return not on and repeats_last_night(tx, execution.batch, event, _date_for(execution))
+    return repeats_last_pass(tx, execution, event)
+
+
+def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str, *, is_repeat: bool) -> list[Row]:
+    """Returns the jobs that lacked the event."""
+    early, lacking = {each.id for each in executions if _is_through(each)}, []
+    for job in jobs_in(tx, [ready_for_use(tx, revision, each).id for each in executions]):
+        prefix, arrived = EARLY if job.execution_id in early else "", job.arrived or []
+        if event in (job.events or ()) and prefix + event not in arrived:
+            mark = prefix + (REPEATED if is_repeat else "") + event
+            tx.change_among(CHANGE_JOBS, [job.id], arrived=list(dict.fromkeys([*arrived, mark])))
+            lacking.append(job)
+    return lacking
 
 
 def _listening(tx: Transaction, batch: str, event: str) -> list[Row]:
@@ -81,21 +138,5 @@ def _is_through(execution: Row) -> bool:
     return bool(execution.kind == CycleKind.NIGHTLY and execution.phase == Phase.COMPLETED)
 
 
-def _is_coming_night(execution: Row) -> bool:
-    return _is_through(execution) or (execution.kind == CycleKind.NIGHTLY and not execution.started_at)
-
-
 def _date_for(execution: Row) -> str:
     return day_after(execution).isoformat() if _is_through(execution) else str(execution.business_date)
-
-
-def _told_lately(tx: Transaction, batch: str, event: str, before: str) -> str | None:
-    """The earlier date that the same event has lately counted for, unless it has since counted for this one."""
-    start, end = f"batch {batch}, ", f", event {event}"
-    lately = select(audit.c.subject).where(audit.c.at > tx.now - REPEAT_WINDOW, audit.c.action == "event")
-    subjects = [row.subject for row in tx.rows(lately)]
-    last = max(
-        (each[len(start) : -len(end)] for each in subjects if each.startswith(start) and each.endswith(end)),
-        default=None,
-    )
-    return last if last and last < before else None

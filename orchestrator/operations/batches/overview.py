@@ -14,7 +14,8 @@ from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.days import latest_day_of
 from orchestrator.rules.batches.nights import missed_night
-from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, configured, switches_of, throttles
+from orchestrator.rules.batches.pending_switches import pending_among
+from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, Switches, configured, switches_of, throttles
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
@@ -84,6 +85,8 @@ class Overview:
     waiting: list[Waiting]
     applications: list[Application]
     disabled_jobs: list[str]
+    waiting_switches: list[str]
+    """The edits of `enabled` that wait with the batch's other edits, for the next day or a refresh."""
 
 
 def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date | None = None) -> list[Overview]:
@@ -113,13 +116,16 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
     board, viewer, batch = Board(tx), Viewer(tx), revision.batches.get(name)
     day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
-    counts = {each.id: Counter[JobStatus]() for each in executions}
-    for job in board.jobs(list(counts)):
-        counts[job.execution_id][board.status(job)] += 1
-    flows = [_flow(each, counts[each.id]) for each in executions]
+    jobs: dict[int, list[Row]] = {each.id: [] for each in executions}
+    for job in board.jobs(list(jobs)):
+        jobs[job.execution_id].append(job)
+    flows = [_flow(each, Counter(map(board.status, jobs[each.id]))) for each in executions]
     if batch is None:
-        return Overview(name, day.business_date, day, False, _about_removal(flows), flows, [], [], [])
+        return Overview(name, day.business_date, day, False, _about_removal(flows), flows, [], [], [], [])
     settings = configured(batch) | {key: row.value for key, row in switches_of(tx, name).items()}
+    loaded = [] if day.closed_at else [(each, jobs[each.id]) for each in executions]
+    pending = {key: settings[key] for each in pending_among(Switches(tx, batch), loaded) for key in each.keys}
+    settings |= {key: not is_on for key, is_on in pending.items()}
     limits = throttles(tx)
     waiting = [(cycle, run) for cycle in batch.cycles for run in ([] if on else board.waiting_requests(name, cycle))]
     return Overview(
@@ -137,6 +143,10 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
             for each in batch.applications
         ],
         [job.path.partition("/")[2] for job in batch.jobs() if not settings[Switch.JOB, job.path]],
+        [
+            f"{'enable' if is_on else 'disable'} the {kind} {subject.removeprefix(f'{name}/')}"
+            for (kind, subject), is_on in pending.items()
+        ],
     )
 
 

@@ -12,6 +12,7 @@ from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import open_day_of
 from orchestrator.rules.batches.enabling import apply_switches
 from orchestrator.rules.batches.executions import is_over_for_now, path_of
+from orchestrator.rules.batches.pending_switches import take_switch
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, Switches, configured, set_switch
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
@@ -57,6 +58,7 @@ def set_enabled(
         set_switch(tx, plan, (what, subject), is_enabled, str(actor))
         named = subject.removeprefix(f"{batch}/")
         record(tx, actor, "enable" if is_enabled else "disable", f"batch {batch}, {what} {named}")
+        take_switch(tx, revision, Board(tx).day(batch), (what, subject))
         changed = apply_switches(tx, revision, batch, open_day_of(tx, batch))
         board, switches = Board(tx), Switches(tx, plan)
 

@@ -17,6 +17,7 @@ from orchestrator.rules.batches.executions import (
     remove_executions,
 )
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.pending_switches import take_edited_switches
 from orchestrator.schedule.local_time import DAY
 from orchestrator.store.tables import batch_days as days
 from orchestrator.store.tables import batch_executions as executions
@@ -64,6 +65,7 @@ def open_day(
     day = tx.rows(_OPEN, name=batch)[0]
     consider(tx, revision, load_executions(tx, revision, day, before, is_passed_over))
     if was_open:
+        take_edited_switches(tx, revision, day)
         apply_switches(tx, revision, batch, day)
     tx.note("batch.day_opened", batch=batch, business_date=on, by=by)
 
@@ -74,9 +76,10 @@ def close_day(tx: Transaction, day: Row, by: str) -> None:
 
 
 def follow_edited_batches(tx: Transaction, revision: Revision) -> None:
-    """Opens the first day of a new batch. In the others, an edit of `enabled` applies at once."""
+    """Opens the first day of a new batch. In the others, an edit of nothing but `enabled` applies at once."""
     for name, batch in revision.batches.items():
-        if latest_day_of(tx, name):
+        if day := latest_day_of(tx, name):
+            take_edited_switches(tx, revision, day)
             apply_switches(tx, revision, name, open_day_of(tx, name))
         else:
             first = batch.settings.first_day or tx.now.astimezone(batch.zone).date()

@@ -7,10 +7,16 @@ from sqlalchemy import bindparam, update
 from orchestrator.model.batches import Phase
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.announcing import announce_ends
-from orchestrator.rules.batches.executions import JOBS, jobs_in, path_of, resting_executions, running_executions
+from orchestrator.rules.batches.executions import (
+    JOBS,
+    jobs_by_execution,
+    path_of,
+    resting_executions,
+    running_executions,
+)
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.batches.reopening import Reopening, withdraw
-from orchestrator.rules.batches.switches import Switches, is_switched_off
+from orchestrator.rules.batches.switches import Switches, is_switched_off, switched_off_in
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs as jobs
@@ -30,8 +36,12 @@ def apply_switches_to(tx: Transaction, revision: Revision, batch: str, execution
     if batch not in revision.batches:
         return []
     switches = Switches(tx, revision.batches[batch])
-    found = jobs_in(tx, [each.id for each in executions])
-    reasons = {job.id: switches.why_disabled_now(path_of(job), job) for job in found}
+    found: list[Row] = []
+    reasons: dict[int, str | None] = {}
+    for execution, its_jobs in jobs_by_execution(tx, sorted(executions, key=lambda each: each.id)):
+        switched_off = switched_off_in(execution, its_jobs)
+        reasons |= {job.id: switches.why_disabled_now(path_of(job), job, switched_off) for job in its_jobs}
+        found += its_jobs
     changing = [job for job in found if reasons[job.id] != job.disabled]
     families = families_of(tx, [job.run_id for job in changing if job.run_id])
     unsent = {first for first, family in families.items() if family.can_be_withdrawn and not family.run.attempts}

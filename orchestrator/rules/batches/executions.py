@@ -9,7 +9,7 @@ from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.model.fields import to_json
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.switches import Switches, is_switched_off
+from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import batch_executions as executions
@@ -18,6 +18,8 @@ from orchestrator.store.transaction import Row, Transaction
 
 EARLY = "for the next day: "
 """Before an event that came once its nightly flow had completed."""
+REPEATED = "taken as a repeat: "
+"""Before an event that did not count, since it came so soon after the last pass."""
 ARGUMENTS_OF = "jobParams."
 REQUEST_FIELDS = "request fields"
 """Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
@@ -90,6 +92,13 @@ def complete_if_run_by_hand(tx: Transaction, passed: Sequence[Row]) -> None:
 
 def jobs_in(tx: Transaction, execution_ids: Collection[int]) -> list[Row]:
     return tx.rows_among(JOBS.where(among(jobs.c.execution_id)).order_by(jobs.c.id), execution_ids)
+
+
+def jobs_by_execution(tx: Transaction, chosen: Sequence[Row]) -> list[tuple[Row, list[Row]]]:
+    found: dict[int, tuple[Row, list[Row]]] = {each.id: (each, []) for each in chosen}
+    for job in jobs_in(tx, list(found)):
+        found[job.execution_id][1].append(job)
+    return list(found.values())
 
 
 def parameters_of(tx: Transaction, chosen: Sequence[Row]) -> dict[int, dict[str, Any]]:
@@ -189,7 +198,8 @@ class _Loader:
             for earlier in job.after:
                 followers[earlier].append(position)
         rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
-        return _insert(self._tx, self._about(cycle, flow), rows)
+        parameters = {SWITCHED_OFF: self._switches.switched_off(flow.jobs)}
+        return _insert(self._tx, self._about(cycle, flow) | {"parameters": parameters}, rows)
 
     def is_loaded_as(self, execution: Row, cycle: CyclePlan, flow: FlowPlan) -> bool:
         def settings(row: dict[str, Any]) -> bytes:
@@ -243,7 +253,9 @@ def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:
     """Another pass through the same graph, in which holds stay. Returns it, and the jobs that follow no other."""
     kept = (column for column in jobs.c if column.name not in _PROGRESS)
     rows = tx.rows(select(*kept).where(jobs.c.execution_id == execution.id).order_by(jobs.c.id))
-    firsts = _insert(tx, {name: getattr(execution, name) for name in _OF_FLOW}, [row._asdict() for row in rows])
+    about = {name: getattr(execution, name) for name in _OF_FLOW}
+    about["parameters"] = {name: value for name, value in (execution.parameters or {}).items() if name == SWITCHED_OFF}
+    firsts = _insert(tx, about, [row._asdict() for row in rows])
     return tx.rows(select(executions).order_by(executions.c.id.desc()).limit(1))[0], firsts
 
 

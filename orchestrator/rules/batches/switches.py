@@ -1,6 +1,7 @@
 """What people set over a batch's configuration. A later edit of the same setting in the file wins."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from datetime import date
 from enum import StrEnum
 
@@ -23,6 +24,11 @@ class Switch(StrEnum):
 
 Key = tuple[Switch, str]
 ADHOC_MODE: Key = Switch.ADHOC_MODE, ""
+SWITCHED_OFF = "switched off"
+"""Where an execution's parameters list the jobs and applications that are off for it, as in `job STOCK`.
+
+An `enabled` may have to wait with the rest of its edit, so the live revision cannot say this.
+"""
 _ONLY_ON = "it runs only on "
 _ALL = select(batch_switches)
 _CONFIGURED = select(revisions.c.throttles).where(revisions.c.id == bindparam("live"))
@@ -52,31 +58,64 @@ class Switches:
         counts = Counter(job.settings.name for job in batch.jobs())
         self._by_name = {job.settings.name: job for job in batch.jobs() if counts[job.settings.name] == 1}
 
-    def why_disabled(self, job: JobPlan, business_date: str) -> str | None:
-        return self._why_off(job.path, job.settings.application) or _why_not_on(job, business_date)
+    def is_on(self, key: Key) -> bool:
+        """For a flow that is loaded now."""
+        return bool(self._set[key].value if key in self._set else self._configured.get(key, True))
 
-    def why_disabled_now(self, path: str, job: Row) -> str | None:
+    def switched_off(self, jobs: Iterable[JobPlan]) -> list[str]:
+        found = (_labelled(job.path, job.settings.name, job.settings.application) for job in jobs)
+        return sorted({label for keys in found for label, key in keys.items() if not self.is_on(key)})
+
+    def why_disabled(self, job: JobPlan, business_date: str) -> str | None:
+        keys = _labelled(job.path, job.settings.name, job.settings.application).values()
+        return self._why_off([key for key in keys if not self.is_on(key)]) or _why_not_on(job, business_date)
+
+    def why_disabled_now(self, path: str, job: Row, switched_off: Collection[str]) -> str | None:
         """For a job that a day has loaded. An edit of its `days` waits for the next day."""
         planned = self.plan_of(path, job)
+        keys = _labelled(planned.path if planned else path, job.name, job.application)
+        is_on = {key: label not in switched_off for label, key in keys.items()}
+        if planned and planned.settings.application:
+            is_on.setdefault((Switch.APPLICATION, planned.settings.application), True)
+        why = self._why_off([key for key in is_on if not (self.is_on(key) if key in self._set else is_on[key])])
         if planned is None:
-            return job.disabled or self._why_off(path, job.application)
+            return job.disabled or why
         if job.disabled and not is_switched_off(job.disabled):
             return str(job.disabled)
-        why = self._why_off(planned.path, job.application, planned.settings.application)
         return why or (_why_not_on(planned, job.business_date) if job.disabled else None)
+
+    def keys_of(self, path: str, job: Row) -> dict[str, Key]:
+        """The switches that the file has for a loaded job, by their names in `SWITCHED_OFF`."""
+        planned = self.plan_of(path, job)
+        keys = _labelled(planned.path if planned else path, job.name, job.application)
+        return {label: key for label, key in keys.items() if key in self._configured}
 
     def plan_of(self, path: str, job: Row) -> JobPlan | None:
         """An edit may have renamed its flow since the day was loaded."""
         return self._by_path.get(path) or self._by_name.get(job.name)
 
-    def _why_off(self, path: str, *applications: str | None) -> str | None:
-        subjects: dict[Key, str] = {(Switch.JOB, path): ""}
-        subjects |= {(Switch.APPLICATION, name): f"its application {name} is " for name in applications if name}
-        for key, what in subjects.items():
-            switch = self._set.get(key)
-            if not (switch.value if switch else self._configured.get(key, True)):
-                return f"{what}disabled {f'by {switch.set_by}' if switch else 'in the configuration'}"
-        return None
+    def _why_off(self, off: list[Key]) -> str | None:
+        if not off:
+            return None
+        (kind, name), switch = off[0], self._set.get(off[0])
+        what = f"its application {name} is " if kind is Switch.APPLICATION else ""
+        return f"{what}disabled {f'by {switch.set_by}' if switch else 'in the configuration'}"
+
+
+def _labelled(path: str, name: str, application: str | None) -> dict[str, Key]:
+    own: dict[str, Key] = {f"job {name}": (Switch.JOB, path)}
+    return own | {f"application {application}": (Switch.APPLICATION, application)} if application else own
+
+
+def switched_off_in(execution: Row, jobs: Iterable[Row]) -> set[str]:
+    """An execution that version 0.2.0 has loaded has no such list, so the reasons of its jobs are read."""
+    if SWITCHED_OFF in (execution.parameters or {}):
+        return set(execution.parameters[SWITCHED_OFF])
+    return {
+        f"job {job.name}" if job.disabled.startswith("disabled") else f"application {job.application}"
+        for job in jobs
+        if job.disabled and job.disabled.startswith(("disabled", "its application"))
+    }
 
 
 def _why_not_on(job: JobPlan, business_date: str) -> str | None:

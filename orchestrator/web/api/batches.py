@@ -47,6 +47,7 @@ class DayChange(Forcible):
 
 class OutsideEvent(Commented):
     business_date: Annotated[Day | None, Field(description="With it, the event counts for no other date.")] = None
+    id: Annotated[str | None, Field(description="Names this occurrence, which then counts exactly once.")] = None
 
 
 class Opening(Commented):
@@ -139,7 +140,8 @@ def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleR
 @router.post("/{batch}/events/{event}")
 def tell_of_event(call: Operator, batch: str, event: str, body: OutsideEvent | None = None) -> events.Told:
     """Says that an outside event has happened."""
-    return call.act(body, events.tell_of_event, batch, event, on=body.business_date if body else None)
+    given = body or OutsideEvent()
+    return call.act(body, events.tell_of_event, batch, event, on=given.business_date, event_id=given.id)
 
 
 @router.post("/{batch}/close")

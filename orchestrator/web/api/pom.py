@@ -71,7 +71,7 @@ def pom_status(call: Viewer, schedule: str, request_id: IdInPath) -> ExecutionSt
 
 @router.post("/schedules/{schedule}/external/jobs/{name}/status/COMPLETED")
 def pom_event(call: Operator, schedule: str, name: str) -> Acknowledgement:
-    """`false` if no job has that `external`, or no day is open."""
+    """`false` if no job has that `external`, no day is open, or it is taken as a repeat of the last pass's."""
     _batch(call, schedule)
     try:
         call.act(None, events.tell_of_event, schedule, name.strip())

@@ -56,8 +56,9 @@ def event(v: Visit) -> Done:
     found, name = _job_as_shown(v), v.text("event")
     if name not in found.awaited_events:
         raise Refusal(f"{found.name} has been told of {name} since that page was shown")
-    told = events.tell_of_event(v.store, v.catalog, v.actor, found.batch, name, on=v.day("date"))
-    return Done(f"{name} has happened, for {told.business_date}")
+    told = events.tell_of_event(v.store, v.catalog, v.actor, found.batch, name, on=v.day("date"), job_id=found.id)
+    repeat = f"; it was taken as a repeat for {', '.join(told.not_counted_for)}" if told.not_counted_for else ""
+    return Done(f"{name} has happened, for {told.business_date}{repeat}")
 
 
 @form()
