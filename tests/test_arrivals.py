@@ -87,6 +87,17 @@ def test_a_file_that_has_not_been_delivered_again_starts_nothing(local, server, 
     assert files_after_a_further_look(local, server, deliver) == ["go.flag"]
 
 
+def test_a_wider_pattern_starts_nothing_for_a_file_that_has_run(local, server, deliver):
+    deliver()
+    serve(local)
+    local.ended()
+    local.put("other/new.flag", "")
+    watch = WATCH.format("PT0.2S").replace("in/", "*/")
+    local.edit(orchestration("JOB", watch, rest(parameter("file", "file_name", "context"))))
+    local.ended(2)
+    assert sorted(files_after_a_further_look(local, server, deliver)) == ["go.flag", "new.flag"]
+
+
 def test_a_folder_that_is_watched_again_starts_nothing_for_its_old_files(local, server, deliver):
     deliver()
     local.put("other/go.flag", "other content")

@@ -100,3 +100,27 @@ def test_the_api_takes_an_events_id(local):
     assert api.post("batches/RSP/events/FILE", {"id": "1"})["jobs"] == ["H"]
     local.cli("batch", "start", "RSP", "Hourly", "--wait")
     assert [api.post("batches/RSP/events/FILE", {"id": each})["jobs"] for each in "12"] == [[], ["H"]]
+
+
+@pytest.mark.parametrize(("part", "name", "waiter"), [(NIGHT, "Nightly", "A"), (HOUR, "Hourly", "H")])
+def test_an_id_that_frees_no_job_is_refused_and_stays_free(desk, floor, part, name, waiter):
+    desk.deploy(WORK, batch(part))
+    assert (floor.do("start", name), floor.do("event", "FILE", "--id", "1")) == ([], [waiter])
+    assert "did not count" in floor.refused("event", "FILE", "--id", "2")
+    assert "already counted for 2027-01-04" in floor.refused("event", "FILE", "--id", "1", "--date", "2027-01-05")
+    assert (floor.end(waiter), floor.do("start", name), floor.do("event", "FILE", "--id", "2")) == ([], [], [waiter])
+
+
+def test_an_event_can_be_sent_again_after_a_pass_that_was_cancelled_before_its_job(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("FIRST", external="OTHER"), job("H", "FIRST", external="FILE"))))
+    assert (floor.do("start", "Hourly"), floor.do("event", "FILE")) == ([], [])
+    desk.cli("cancel", 1)
+    assert (floor.step(), floor.do("start", "Hourly")) == ([], [])
+    assert desk.json("batch", "event", "RSP", "FILE")[0]["jobs"] == ["H"]
+
+
+def test_an_event_with_a_new_idempotency_key_is_a_new_one(local):
+    api = Api(local, WORK, batch(HOUR))
+    for key in "12":
+        assert api.post("batches/RSP/events/FILE", headers={"Idempotency-Key": key})["jobs"] == ["H"]
+        local.cli("batch", "start", "RSP", "Hourly", "--wait")

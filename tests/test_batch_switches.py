@@ -274,3 +274,16 @@ def test_a_removed_batch_is_listed_for_as_long_as_its_jobs_go_on(desk, floor):
     assert "let them end, or cancel run 1" in overview(desk)["advice"]
     assert [each["name"] for each in desk.json("batch", "status")] == ["RSP"]
     assert (floor.run_through(), desk.json("batch", "status")) == (["A", "B"], [])
+
+
+@pytest.mark.parametrize("renamed", [{"flow": "Night"}, {"name": "Night"}])
+def test_a_job_stays_disabled_or_held_when_its_flow_or_cycle_is_renamed(desk, floor, renamed):
+    jobs = job("OFF"), job("HELD"), job("TOLD", external="FILE")
+    desk.deploy(WORK, batch(cycle(*jobs)))
+    for step in (("disable", "OFF"), ("hold", "HELD"), ("event", "FILE")):
+        floor.do(*step)
+    desk.deploy(WORK, batch(cycle(*jobs, **renamed)))
+    floor.do("refresh")
+    assert (floor.do("start"), floor.end("TOLD"), floor.do("release", "HELD")) == (["TOLD"], [], ["HELD"])
+    assert (floor.end("HELD"), floor.do("start")) == ([], ["HELD"])
+    assert "disabled by" in floor.why("OFF")["reason"]

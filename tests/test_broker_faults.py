@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
 import pika
 import pytest
@@ -11,6 +12,7 @@ from orchestrator.rules import lost_firings
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.site import REQUESTS, Site, orchestration, parameter, request, rest, scheduler
+from tests.support.snapshots import on_hold, snapshot
 from tests.support.waiting import until
 
 TIMERS = "orchestrator.timers"
@@ -96,6 +98,21 @@ def test_a_queue_that_cannot_be_consumed_costs_the_others_no_delivery(brokered, 
     assert (numbers(server), len(brokered.runs())) == (list(range(1500)), 1500)
 
 
+def test_a_queue_that_may_not_be_read_costs_the_others_no_delivery(brokered, server):
+    rabbit = brokered.rabbit
+    rabbit.declare(REQUESTS, **{"x-queue-type": "quorum", "x-delivery-limit": 1})
+    send(brokered, range(500))
+    permit = partial(rabbit.control, "set_permissions", "-p", pika.URLParameters(rabbit.url).virtual_host, "guest")
+    permit(".*", ".*", f"^{REQUESTS}$")
+    try:
+        brokered.serve(JOB, TICK)
+        assert "ACCESS_REFUSED" in until(lambda: problems(brokered).get(f"queue {TIMERS}"))
+        brokered.ended(500)
+    finally:
+        permit(".*", ".*", ".*")
+    assert (numbers(server), len(brokered.runs())) == (list(range(500)), 500)
+
+
 def test_a_stream_is_read_from_its_beginning_and_once_by_several_nodes_and_across_restarts(brokered, server):
     brokered.rabbit.declare(REQUESTS, **STREAM)
     publish_confirmed(brokered, range(700))
@@ -161,6 +178,34 @@ def test_what_a_stream_drops_while_it_is_being_read_is_shown(brokered, server):
     brokered.ended()
     assert len(set(numbers(server))) == len(numbers(server)) < 1200
     assert "before they were read" in brokered.rejected()[0]["reason"]
+
+
+def test_what_a_stream_drops_before_its_first_message_is_read_is_shown(brokered, server):
+    declare_again(brokered, range(300), **{"x-stream-max-segment-size-bytes": 2000, "x-max-length-bytes": 10_000})
+    brokered.serve(JOB)
+    assert "the offsets 0 to" in until(lambda: brokered.json("rejected", "list"))[0]["reason"]
+
+
+def test_a_stream_is_read_again_when_the_store_goes_back_and_each_request_runs_once(brokered, server):
+    declare_again(brokered, [0])
+    node = brokered.serve(JOB)
+    brokered.ended(1)
+    restore = snapshot(brokered.db)
+    publish_confirmed(brokered, [1, 2])
+    brokered.ended(3)
+    brokered.cli("pause", "JOB")
+    publish_confirmed(brokered, [3])
+    until(lambda: brokered.runs("--state", "queued"))
+    restore()
+    on_hold(brokered)
+    for name in ("backup", "JOB"):
+        brokered.cli("resume", name)
+    until(lambda: len(server.received) == 4)
+    node.stop()
+    brokered.serve()
+    publish_confirmed(brokered, [4])
+    brokered.ended(5)
+    assert numbers(server) == [0, 1, 2, 3, 4]
 
 
 def publish_confirmed(site, some):

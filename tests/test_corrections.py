@@ -134,6 +134,8 @@ def test_a_corrected_file_is_not_taken_for_utf_8_because_its_bytes_happen_to_fit
         ("UTF-8", "Müller", "latin-1", "save it as UTF-8"),
         ("UTF-8", "MÃ¼ller", "utf-8", '"Ã¼"'),
         ("ISO-8859-1", "Jörg MÃ¼ller", "latin-1", '"Ã¼"'),
+        ("GBK", "郑伟", "gbk", "both as UTF-8 and"),
+        ("ISO-8859-1", "5€", "cp1252", "wrong encoding"),
         ("ISO-8859-1", "M\ufffdller", "utf-8", '"\ufffd"'),
     ],
 )

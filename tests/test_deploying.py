@@ -105,6 +105,7 @@ def test_a_store_in_an_earlier_release_is_not_passed_over(releases, link, has_pw
     [
         ("prod", "app-1.{}"),
         ("live", "v{}"),
+        ("payroll-current", "payroll-{}"),
         ("live", "colour_{}x"),
         ("current", "releases/{}/app"),
         ("srv/app/current", "../../opt/releases/{}"),
@@ -225,3 +226,40 @@ def test_apply_from_a_shell_without_the_daemons_variables_is_refused(local, serv
     local.cli("apply", "--replace")
     local.cli("start", "JOB", "--wait")
     assert [each.json["stage"] for each in server.received] == ["live", "other"]
+
+
+def test_two_links_to_one_release_never_share_a_store(releases):
+    for link in ("prod", "staging"):
+        lead(releases, 1, link)
+    assert "node.ready" in serve_briefly(releases.folder / "prod")
+    refusal = serve_briefly(releases.folder / "staging")
+    releases.put(re.search(r"create the empty file (.*)", refusal)[1], "")
+    for link in ("staging", "prod"):
+        assert "node.ready" in serve_briefly(releases.folder / link)
+    assert all((releases.folder / each).stat().st_size for each in stores(releases))
+    assert stores(releases) == [".orchestrator-prod/store.db", ".orchestrator-staging/store.db"]
+
+
+def test_a_shortcut_to_the_link_leads_to_the_same_store(releases):
+    lead(releases, 1)
+    serve_briefly(releases.folder / "current")
+    (releases.folder / "shortcut").symlink_to("current")
+    assert "node.ready" in serve_briefly(releases.folder / "shortcut")
+    assert stores(releases) == [".orchestrator-current/store.db"]
+
+
+def test_a_release_that_moves_its_configuration_gets_no_second_store(releases):
+    lead(releases, 1)
+    serve_briefly(releases.folder / "current")
+    releases.put("releases/3/config/orchestration.xml", releases.text_of(REPORT))
+    lead(releases, 3)
+    assert "another release has one" in serve_briefly(releases.folder / "current" / "config")
+    assert stores(releases) == [".orchestrator-current/store.db"]
+
+
+def test_a_link_to_another_program_does_not_make_its_neighbours_releases(local):
+    local.put("opt/jdk-21/release", "")
+    (local.folder / "opt" / "current").symlink_to("jdk-21")
+    for name in ("prod", "test"):
+        local.put(f"opt/{name}/orchestration.xml", local.text_of(orchestration("JOB", rest())))
+        assert "node.ready" in serve_briefly(local.folder / "opt" / name)

@@ -196,3 +196,30 @@ def test_a_route_that_failed_is_no_problem_once_no_run_waits_for_it(local, serve
     local.send(request("WELL"))
     succeeded(local, "WELL", 1)
     until(lambda: local.status()["problems"] == [], seconds=45)
+
+
+def test_a_healthy_path_that_has_failed_once_takes_turns_with_dead_ones_whose_runs_are_older(local, server):
+    def answer(got):
+        is_first = got.path == "/blip" and len(sent(server, "/blip")) == 1
+        return HANG if got.path.startswith("/dead") else DROP if is_first else None
+
+    server.answer, dead = answer, [f"DEAD{number}" for number in range(3)]
+    jobs = (job(name, f"/{name.lower()}") for name in (*dead, "WELL", "BLIP"))
+    local.serve(endpoint("<timeout>PT2S</timeout>"), *jobs)
+    local.send(*[request(name) for name in dead] * 40, request("WELL"))
+    succeeded(local, "WELL", 1)
+    local.send(request("BLIP"))
+    until(lambda: local.runs("BLIP", "--state", "unknown"))
+    local.send(request("WELL"))
+    succeeded(local, "WELL", 2)
+    before = len(server.received)
+    local.send(request("BLIP"))
+    until(lambda: local.runs("BLIP", "--state", "succeeded"), seconds=60)
+    assert len([each for each in server.received[before:] if each.path.startswith("/dead")]) <= len(dead) + 1
+
+
+def test_polls_that_keep_getting_a_servers_error_are_shown(local, server):
+    server.answer = lambda got: None if got.method == "POST" else 500
+    local.serve(endpoint(), job("JOB", "/", TRACK))
+    local.send(request())
+    assert "for JOB: the last poll failed" in until(lambda: local.status()["problems"])[0]["reason"]

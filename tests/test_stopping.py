@@ -12,6 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support.batches import batch, cycle, job, statuses
 from tests.support.site import orchestration, request
 from tests.support.waiting import is_running, until
 
@@ -375,7 +376,7 @@ def test_the_end_of_a_drain_stops_a_command_with_grace_before_the_daemon_exits(l
     assert daemon.wait() == 0
     run = local.show(1)
     assert (local.folder / "tidied").exists()
-    assert (run["state"], run["attempts"], run["status"], run["log"]) == ("failed", 1, 0, "tidying")
+    assert (run["state"], run["attempts"], run["status"], run["log"]) == ("unknown", 1, 0, "tidying")
     assert run["reason"] == "its node was stopped; the command was stopped; it may be partly done"
 
 
@@ -407,7 +408,7 @@ def test_a_command_that_outlasts_the_drain_and_its_grace_is_killed_and_recorded(
     daemon.terminate()
     assert (daemon.wait(), is_running(pid)) == (0, False)
     run = local.show(1)
-    assert (run["state"], run["log"].split()[0], "KILL after its grace" in run["reason"]) == ("failed", "begun", True)
+    assert (run["state"], run["log"].split()[0], "KILL after its grace" in run["reason"]) == ("unknown", "begun", True)
 
 
 def test_an_idempotent_flow_that_the_end_of_a_drain_stops_keeps_its_log_and_is_run_again(local):
@@ -444,3 +445,51 @@ def test_the_daemons_death_stops_commands_with_grace_but_before_another_node_cou
     until(lambda: not is_running(pid))
     assert time.monotonic() - died_at < 10
     until(lambda: not any(is_running(each.pid) for each in started))
+
+
+def test_an_idempotent_command_that_the_end_of_a_drain_stops_is_run_again(local):
+    local.write(shell(local, "[ -e ready ] || { touch ready; sleep 600; }", attributes='idempotent="true"'))
+    daemon = local.spawn("--drain", "0")
+    local.cli("start", "JOB")
+    appears(local, "ready")
+    daemon.terminate()
+    daemon.wait()
+    local.serve()
+    assert local.reaches(1, "succeeded")["attempts"] == 2
+
+
+@pytest.mark.parametrize("stop", ["a drain", "a kill within the grace of its timeout"])
+def test_skip_on_error_does_not_pass_a_job_that_was_stopped_from_outside(local, stop):
+    text = "trap 'touch stopping; until [ -e go ]; do sleep 0.05; done; exit' TERM\ntouch ready; sleep 600 & wait"
+    pay = shell(local, text, attributes="" if stop == "a drain" else 'timeout="PT2S"')
+    jobs = job("PAY", starts="JOB", skip_on_error="true"), job("BANK", "PAY", starts="JOB")
+    local.write(pay, batch(cycle(*jobs)))
+    daemon = local.spawn("--drain", "0")
+    local.cli("batch", "start", "RSP")
+    appears(local, "ready")
+    if stop == "a drain":
+        daemon.terminate()
+    appears(local, "stopping")
+    if stop != "a drain":
+        local.cli("batch", "kill", "RSP", "PAY")
+    local.put("go", "")
+    until(lambda: statuses(local)["PAY"] != "Running")
+    assert (statuses(local)["PAY"] != "Skipped", statuses(local)["BANK"]) == (True, "Pending")
+
+
+@pytest.mark.parametrize(
+    "first", ["sys.stdout.reconfigure(encoding='ascii')", "logging.root.handlers[0].stream.close()"]
+)
+def test_the_threads_that_a_flow_leaves_finish_their_work(local, first):
+    source = f"""
+        import logging, sys
+        from concurrent.futures import ThreadPoolExecutor
+        def work(context):
+            {first}
+            pool = ThreadPoolExecutor(1)
+            pool.submit(time.sleep, 0.5)
+            pool.submit((HERE / "done").touch)
+    """
+    local.serve(flow(local, source))
+    local.cli("start", "JOB", "--wait")
+    appears(local, "done")

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import postgres
-from tests.support.batches import batch, cycle, job
 from tests.support.installed import needs
 from tests.support.job_server import HANG
 from tests.support.site import REQUESTS, Site, endpoint, orchestration, parameter, request, rest, scheduler
-from tests.support.snapshots import snapshot
+from tests.support.snapshots import on_hold, snapshot
 from tests.support.waiting import until
 
 JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic")))
@@ -28,10 +27,6 @@ def numbers(server):
 
 def send(site, some):
     site.send(*(request(N=number) for number in some), ids=list(map(str, some)))
-
-
-def on_hold(site):
-    return until(lambda: [each["reason"] for each in site.status()["problems"] if each["kind"] == "store"])[0]
 
 
 @pytest.mark.parametrize("deleted", ["folder", "store.db", "store.db-wal"])
@@ -131,58 +126,6 @@ def test_a_backup_that_is_restored_under_a_node_loses_no_pause_no_edit_and_no_fi
     until(lambda: local.runs("TICK", "--state", "succeeded"))
     assert [each.path for each in server.received] == ["/new/tick"] * 2
     assert [run["state"] for run in local.runs("HELD")] == ["queued"]
-
-
-def call(path):
-    return rest(url=f"${{SERVER}}/{path}", more='<output name="Id">jobId</output><track enabled="false"/>')
-
-
-STARTED_BY_OTHERS = {
-    "a child": (
-        orchestration("START", call("a"), "<then>B</then>") + orchestration("B", call("b"), "<then>C</then>"),
-        ["/a", "/b", "/c"],
-    ),
-    "a batch job": (
-        batch(cycle(job("ONE", starts="B"), job("TWO", "ONE", starts="C"))) + orchestration("B", call("b")),
-        ["/b", "/c"],
-    ),
-    "a slice": (
-        orchestration(
-            "START", '<slices start="2020-01-01" end="2020-01-03T00:00" duration="P1D" keep_pace="false"/>', call("a")
-        ),
-        ["/a", "/a"],
-    ),
-    "a file": (orchestration("START", '<on_file stable="PT0.1S" every="PT0.1S">*.flag</on_file>', call("a")), ["/a"]),
-}
-
-
-@pytest.mark.both_stores
-@pytest.mark.parametrize("kind", STARTED_BY_OTHERS)
-def test_what_the_store_asks_for_again_after_lost_commits_is_not_sent_twice(local, server, log, kind):
-    configuration, paths = STARTED_BY_OTHERS[kind]
-    node = local.serve(configuration, orchestration("C", call("c")))
-    node.stop()
-    if kind != "a file":
-        local.cli(*(["batch", "start", "RSP"] if kind == "a batch job" else ["start", "START"]))
-    restore = snapshot(local.db)
-    local.put("go.flag", "")
-    local.serve()
-    until(lambda: len(server.received) == len(paths))
-    count = len(local.ended())
-    restore()
-    on_hold(local)
-    until(lambda: kind != "a file" or [entry["event"] for entry in log].count("file.arrived") == 2)
-    local.cli("resume", "backup")
-
-    def is_settled():
-        for run in local.runs("--state", "unknown")[:1]:
-            local.cli("resolve", run["id"], "--as", "succeeded")
-        for run in local.runs("--state", "failed"):
-            local.cli("retry", run["id"])  # A load stops catching up at a slice that is unknown.
-        return {run["state"] for run in local.runs()} == {"succeeded"}
-
-    until(is_settled)
-    assert ([each.path for each in server.received], len(local.ended())) == (paths, count)
 
 
 def test_a_dump_that_is_restored_under_a_node_puts_the_store_on_hold(clustered, shared_postgres, server):

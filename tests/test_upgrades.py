@@ -108,6 +108,7 @@ def test_a_stream_that_the_last_release_has_read_is_read_on_from_when_that_stopp
 def test_a_store_is_not_migrated_under_a_node_of_the_last_release(local):
     local.db = str(local.folder / "old.db")
     restore(local.db, "0005")
+    restore(backup := str(local.folder / "backup.db"), "0005")
     has_stopped = threading.Event()
 
     def beat():
@@ -122,7 +123,8 @@ def test_a_store_is_not_migrated_under_a_node_of_the_last_release(local):
     beat()
     (node := threading.Thread(target=keep_beating)).start()
     try:
-        assert "stop every node before" in local.cli("status", exit_code=1).stderr
+        for command in (["status"], ["store", "restore", backup]):
+            assert "stop every node before" in local.cli(*command, exit_code=1).stderr
     finally:
         has_stopped.set()
         node.join()

@@ -139,10 +139,7 @@ class LocalAction:
             return outcome.but(state=state, reason=reason, is_final=False)
         if is_cancelled and not self.lane.name.startswith(DATA_LANE):
             return outcome
-        outcome = outcome.but(reason=f"{outcome.reason}; it may be partly done")
-        if outcome.state is State.FAILED and not self.is_idempotent:
-            return outcome.but(is_final=True)  # The end of a drain has stopped it, and all its processes are gone.
-        outcome = outcome.but(state=State.UNKNOWN)
+        outcome = outcome.but(state=State.UNKNOWN, reason=f"{outcome.reason}; it may be partly done")
         if (outcome.is_timed_out and self.grace) or (outcome.is_final and self.is_idempotent):
             # It would only run into its timeout again, unless a retry policy thinks otherwise.
             return outcome.but(state=State.FAILED, is_final=False, is_unsafe_to_repeat=not self.is_idempotent)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,10 +41,11 @@ def as_typed(path: str | os.PathLike[str]) -> str:
 
 def state_folder(config: str) -> str:
     """Beside the configuration or, if it lies in a release that a link leads to, beside that link."""
-    usual = Path(config).parent / _NAME
-    if (usual / _STORE).exists():
+    usual, beside_links = Path(config).parent / _NAME, _beside_links(config)
+    if _points_to_another_link(usual, beside_links):
+        usual = next(iter(beside_links))
+    elif (usual / _STORE).exists():
         return os.path.realpath(usual)
-    beside_links = _beside_links(config)
     in_use = [each for each in beside_links if (each / _STORE).exists()] + [
         each for each in (usual, *beside_links) if each.exists()
     ]
@@ -69,13 +70,15 @@ def check_new_store(store: str, config: str | os.PathLike[str], *, is_default: b
     if os.path.exists(store):
         return
     typed = Path(as_typed(config if is_default else store))
-    folder, links = Path(os.path.realpath(typed.parent)), list(_links(typed.parent))
+    folder, file = Path(os.path.realpath(typed.parent)), _in_real_folder(Path(as_typed(config)))
+    links = [each for each in _links(typed.parent) if each.is_current or _leads_to_the_like_of(each, file)]
     own = folder / (f"{_NAME}/{_STORE}" if is_default else typed.name)
     releases = [each for each in links if each.is_of_releases]
     lasting = [each.state_folder(folder) for each in releases or links if is_default]
     on_purpose = f"To start a new store on purpose, create the empty file {store}"
     beside_links = [each / _STORE for each in lasting if releases]
-    for other in filter(os.path.isfile, [*beside_links, *_in_other_releases(own, links, Path(as_typed(config)))]):
+    left_behind = [store for each in releases if is_default and each.is_current for store in _left_behind(each)]
+    for other in filter(os.path.isfile, [*beside_links, *_in_other_releases(own, links, file), *left_behind]):
         is_movable = lasting and other.resolve().parent not in lasting
         move = f"stop its nodes and move {other.parent} to {lasting[0]}, or " if is_movable else ""
         raise Refusal(
@@ -90,9 +93,30 @@ def check_new_store(store: str, config: str | os.PathLike[str], *, is_default: b
             )
 
 
+def _in_real_folder(file: Path) -> Path:
+    return Path(os.path.realpath(file.parent), file.name)
+
+
+def _leads_to_the_like_of(link: _Link, config: Path) -> bool:
+    if not config.is_relative_to(link.release):
+        return True
+    other = link.link / config.relative_to(link.release)
+    return os.path.exists(other) and not _are_unrelated(config, other)
+
+
+def _left_behind(link: _Link) -> set[Path]:
+    """The stores beside the link whose folders no longer hold a configuration, as when a release has moved it."""
+    own = link.state_folder(link.release)
+    stores = {each / _STORE for each in _entries(own.parent) if f"{each.name}-".startswith(f"{own.name}-")}
+    for file in link.release.rglob("*.xml") if any(map(os.path.isfile, stores)) else ():
+        with suppress(OSError):
+            if b"<BatchOrchestration" in file.read_bytes():
+                stores.discard(link.state_folder(file.parent) / _STORE)
+    return stores
+
+
 def _in_other_releases(store: Path, links: list[_Link], config: Path) -> Iterator[Path]:
     """The same path in each folder beside its release, unless the configuration there plainly is another one."""
-    config = Path(os.path.realpath(config.parent), config.name)
     releases = [each.release for each in links if each.is_of_releases or each.is_current]
     releases += [each for each in store.parents if each.parent.name == "releases"]
     for release in dict.fromkeys(releases):
@@ -119,14 +143,25 @@ def point_to_state_folder(config: str) -> None:
             usual.symlink_to(actual)
 
 
+def _points_to_another_link(usual: Path, beside_links: Collection[Path]) -> bool:
+    """Two deployments may share a release, each through a link of its own."""
+    target, typed = Path(os.path.realpath(usual)), _typed_link(usual.parent)
+    if not (typed and target.name.startswith(f"{_NAME}-")) or any(each.resolve() == target for each in beside_links):
+        return False
+    return _looks_like_a_release(typed, typed.resolve()) or (next(iter(beside_links)) / _STORE).exists()
+
+
 def _beside_links(config: str) -> dict[Path, bool]:
-    """Each with whether a new store would belong there."""
-    folder = Path(config).parent
+    """Each with whether a new store would belong there. The links in its path come first."""
+    folder = followed = Path(config).parent
     real, folders = Path(os.path.realpath(folder)), dict[Path, bool]()
-    if link := _typed_link(folder):
-        folders[link.with_name("-".join([_NAME, *folder.relative_to(link.parent).parts]))] = True
+    typed = _typed_link(folder)
+    while (link := _typed_link(followed)) and link.exists():
+        below = followed.relative_to(link)
+        folders[link.with_name("-".join([_NAME, link.name, *below.parts]))] = link == typed
+        followed = Path(os.path.normpath(link.parent.resolve() / link.readlink() / below))
     for each in _links(folder):
-        if each.is_current:
+        if each.is_current and not (typed and typed.resolve() == each.release):
             folders.setdefault(each.state_folder(real), each.is_of_releases)
     return folders
 
@@ -161,7 +196,8 @@ def _looks_like_a_release(link: Path, release: Path) -> bool:
 
 def _is_pytests(link: Path, folder: Path) -> bool:
     """It numbers its temporary folders, and links the latest."""
-    return link.name == f"{folder.name.rstrip('0123456789')}current" != "current"
+    is_temporary = any(each.name.startswith("pytest-") for each in folder.parents[:2])
+    return is_temporary and link.name == f"{folder.name.rstrip('0123456789')}current" != "current"
 
 
 def _entries(folder: Path, *, links: bool = False) -> list[Path]:

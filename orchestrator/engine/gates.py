@@ -58,14 +58,14 @@ class Gates:
         own = self._own_gates_of(lane.name)
         # One trial at a time, since each may hang and would then keep a slot from the healthy orchestrations.
         waiting = () if _has_trial(own.values(), now) else _distinct(own.values())
-        on_trial = {name for gate in waiting for name in gate.suspects_on_trial(now)}
+        # They take turns, or the one with the oldest runs would get every trial.
+        on_trial = [each.suspects_on_trial(now) for each in sorted(waiting, key=lambda each: each.used_at)]
         if gate := self._gates.get(lane.name):
             # A suspect's trial may hang, and so does not take the one slot that the others have.
             limit = 0 if gate.is_shut(now) else 1 + (now < gate.trial_until)
-            return Allowance(
-                min(limit, lane.concurrency), gate.suspects | own.keys(), on_trial | gate.suspects_on_trial(now)
-            )
-        return Allowance(self.usual_limit(lane), own.keys(), on_trial)
+            on_trial.insert(0, gate.suspects_on_trial(now))
+            return Allowance(min(limit, lane.concurrency), gate.suspects | own.keys(), [*filter(None, on_trial)])
+        return Allowance(self.usual_limit(lane), own.keys(), [*filter(None, on_trial)])
 
     def usual_limit(self, lane: Lane) -> int:
         now = self._node.clock.monotonic()

@@ -25,6 +25,7 @@ from orchestrator.store.transaction import Transaction
 
 _AGAIN_SECONDS = 0.5
 _IDLE_SECONDS = 60
+_IDLE_STREAM_SECONDS = 2
 _LAGGING_SECONDS = 5
 
 log = structlog.get_logger()
@@ -38,7 +39,13 @@ class QueueReader:
         self._queue = queue
         self._fence = Fence(-1)
         self._position: Position | None = None
-        self._is_position_outdated = False
+        self._has_met_a_gap = False
+        self._read_as = node.id
+
+    @property
+    def _is_position_outdated(self) -> bool:
+        """The node's id changes when the store has gone back, and with it the stream's offset."""
+        return self._has_met_a_gap or bool(self._position and self._read_as != self._node.id)
 
     def stop(self) -> None:
         self.is_stopping = True
@@ -47,7 +54,7 @@ class QueueReader:
     async def read(self, consume: Callable[[StreamStart], Awaitable[Consumer]]) -> None:
         """Returns when it is stopped, or when the queue has to be looked for again."""
         self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
-        self._position, self._is_position_outdated = None, False
+        self._position, self._has_met_a_gap, self._read_as = None, False, self._node.id
         consumer = await consume("first")
         try:
             while not (self.is_stopping or consumer.is_cancelled):
@@ -62,7 +69,7 @@ class QueueReader:
                 elif deliveries.messages:
                     await self._take(consumer, deliveries)
                 else:
-                    await wait_for(self.changed, _IDLE_SECONDS)
+                    await wait_for(self.changed, _IDLE_STREAM_SECONDS if self._position else _IDLE_SECONDS)
                 if self._is_position_outdated:
                     return
             await consumer.cancel()
@@ -125,8 +132,10 @@ class QueueReader:
     def _unread(self, tx: Transaction, messages: Sequence[Message], offsets: Sequence[int]) -> Sequence[Message]:
         if not (offsets and self._position):
             return messages
+        if self._read_as != self._node.id:
+            return []
         unread, is_outdated = take_unread(tx, self._position, messages, offsets)
-        self._is_position_outdated |= is_outdated
+        self._has_met_a_gap |= is_outdated
         return unread
 
     async def _reject(self, messages: Sequence[Message], offsets: Sequence[int], reason: str) -> None:

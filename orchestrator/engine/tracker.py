@@ -147,7 +147,7 @@ class Tracker:
         return answer.but(state=State.RUNNING, again_in=again_in, is_final=is_refused, log=note)
 
     async def _settle(self, errand: Errand, action: Action, job: Job) -> Outcome:
-        was_accepted = errand.status is not None and errand.status < 300
+        was_accepted = isinstance(action, HttpAction) and errand.status is not None and errand.status < 300
         may_resend = not was_accepted and not errand.cancelled_by and errand.resends < RESEND_LIMIT
         # Without the key, a lookup could find the job of an earlier attempt.
         is_first = errand.claim.attempt - errand.resends == 1

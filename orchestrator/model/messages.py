@@ -48,6 +48,8 @@ class Message(Value, frozen=True):
     traceparent: str | None = None
     has_bad_headers: bool = False
     """Its headers could not be decoded, so all its properties are missing."""
+    place_in_stream: str | None = None
+    """Stands in for a missing `message_id`, should the store go back and the stream be read again."""
 
     @property
     def is_json(self) -> bool:

@@ -123,6 +123,8 @@ class Claim(Value, frozen=True):
     message_key: str | None = None
     """By which its Request is recognised again."""
     parent_id: int | None = None
+    message_id: str | None = None
+    """Only for a child, whose key is not kept with it."""
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
         about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key

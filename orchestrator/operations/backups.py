@@ -17,7 +17,7 @@ from orchestrator.rules.restoring import put_on_hold
 from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.sqlite import Sqlite
 from orchestrator.store.backends.sqlite_files import SIDE_FILES, copy_database, is_in_use, seal_backup
-from orchestrator.store.database import NoStore, Store
+from orchestrator.store.database import InUse, NoStore, Store
 from orchestrator.store.transaction import Transaction
 
 _RESTORED = "it was restored from a backup, which lacks what was accepted and sent after it was made"
@@ -54,7 +54,8 @@ def restore(location: str, clock: Clock, actor: Actor, backup: Path) -> Path | N
             _hold_copy(tx)
             record(tx, actor, "restore", f"store from {backup.absolute()}")
         seal_backup(draft)
-        _give_to_the_daemons_user(draft, target if target.exists() else backup, is_folder_new)
+        like = target if target.exists() else backup if is_folder_new else target.parent
+        _give_to_the_daemons_user(draft, like, is_folder_new)
         kept = target.with_name(f"{target.name}.replaced-{clock.now():%Y%m%dT%H%M%S}") if target.exists() else None
         for suffix in ("", *SIDE_FILES) if kept else ():
             with suppress(FileNotFoundError):
@@ -115,6 +116,8 @@ def _last_state(path: str, clock: Clock) -> tuple[int, dict[str, dict[str, objec
     try:
         with closing(Store(path, clock)) as old, old.read() as tx:
             alive = living_nodes(tx)
+    except InUse:
+        raise
     except (Refusal, DBAPIError):
         return 0, {}
     if tx.moved_to:

@@ -18,6 +18,7 @@ from orchestrator.model.runs import Origin
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.keys import digest_of, find_keys, forget_keys
 from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.orphans import CAUSE
 from orchestrator.rules.plans import SETBACK
 from orchestrator.rules.runs import create_runs
 from orchestrator.store.queries import among
@@ -28,6 +29,7 @@ _ITS_OWN = arrived_files.c.identifier == bindparam("of")
 _NAMED = _ITS_OWN, among(arrived_files.c.name_digest)
 _IN_FOLDER = arrived_files.c.folder_digest == bindparam("within")
 _FIND = select(arrived_files).where(*_NAMED).order_by(arrived_files.c.noted_at)
+_LOCATED = select(arrived_files).where(_ITS_OWN, among(arrived_files.c.location_digest))
 _PRESENT = (
     select(arrived_files.c.name, arrived_files.c.version)
     .where(_ITS_OWN, arrived_files.c.removed_at.is_(None))
@@ -53,10 +55,7 @@ def admit_files(
     """Returns the names that are settled. The others have to be listed again."""
     compiled = revision.find_enabled(identifier)
     identifier = compiled.identifier
-    within, records = digest_of(folder.shown.encode()), dict[str, list[Row]]()
-    for row in tx.rows_among(_FIND, _digests(files), of=identifier):
-        # An edit may have changed the folder, and changed it back. What was seen elsewhere since then counts too.
-        records[row.name] = [row] if row.folder_digest == within else [*records.get(row.name, ()), row]
+    within, records = digest_of(folder.shown.encode()), _records_of(tx, identifier, folder, files)
     settled = {
         name: each
         for name, each in files.items()
@@ -72,14 +71,19 @@ def admit_files(
         if is_new:
             fields = to_json({"File": folder.shown + name}).decode()
             new[name] = NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields)
-            new[name].context = {"file_name": posixpath.basename(name), "file_path": posixpath.join(folder.path, name)}
+            new[name].context = {
+                "file_name": posixpath.basename(name),
+                "file_path": posixpath.join(folder.path, name),
+                CAUSE: digest_of(to_json([fields, version.stamp, version.digest, version.created])).hex(),
+            }
     create_runs(tx, revision, list(new.values()))
     for name, run in new.items():
         tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=run.id)
     tx.change_among(delete(arrived_files).where(*_NAMED, _IN_FOLDER), _digests(settled), of=identifier, within=within)
     common = {"identifier": identifier, "folder_digest": within, "noted_at": tx.now}
     rows = [
-        {"name_digest": digest, "name": name, "version": asdict(version), **common}
+        {"name_digest": digest, "location_digest": _location_of(folder, name), "name": name, "version": asdict(version)}
+        | common
         for digest, (name, version) in zip(_digests(settled), settled.items(), strict=True)
     ]
     tx.change_each(insert(arrived_files), rows)
@@ -100,6 +104,22 @@ def note_removed(
         update(arrived_files).where(*_NAMED, _IN_FOLDER), removed, **place, removed_at=tx.now, noted_at=tx.now
     )
     return [name for name in names if name not in newer]
+
+
+def _records_of(tx: Transaction, identifier: str, folder: Folder, names: Collection[str]) -> dict[str, list[Row]]:
+    """An edit may have changed the folder, or how much of a path the pattern covers, and changed that back."""
+    within, by_location = digest_of(folder.shown.encode()), {_location_of(folder, name): name for name in names}
+    found = [(row.name, row) for row in tx.rows_among(_FIND, _digests(names), of=identifier)]
+    found += [(by_location[row.location_digest], row) for row in tx.rows_among(_LOCATED, by_location, of=identifier)]
+    records: dict[str, list[Row]] = {}
+    for name, row in sorted(found, key=lambda each: each[1].noted_at):
+        # What was seen elsewhere counts only since the last time here.
+        records[name] = [row] if row.folder_digest == within else [*records.get(name, ()), row]
+    return records
+
+
+def _location_of(folder: Folder, name: str) -> bytes:
+    return digest_of((folder.shown + name).encode())
 
 
 def _digests(names: Collection[str]) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -30,8 +30,8 @@ class Allowance:
     limit: int
     avoided: Collection[str] = ()
     """Orchestrations whose runs the server keeps refusing."""
-    on_trial: Collection[str] = ()
-    """Those of them that may send one run, if the others leave room."""
+    on_trial: Sequence[Collection[str]] = ()
+    """Groups of them. The first that has a run waiting may send one, if the others leave room."""
 
 
 @dataclass
@@ -63,6 +63,11 @@ _IN_ORDER = (
     .where(READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
     .order_by(runs.c.priority, runs.c.id)
 )
+_WAITING_OF = (
+    select(runs.c.identifier)
+    .where(READY, runs.c.line == bindparam("in_line"), runs.c.identifier.in_(bindparam("names", expanding=True)))
+    .distinct()
+)
 _HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)
 CLAIMED = (
     runs.c.id,
@@ -78,6 +83,9 @@ CLAIMED = (
 )
 
 
+_ID_OF_A_CHILD = case((runs.c.parent_id.is_not(None), runs.c.message_id))
+
+
 def _claiming(*conditions: ColumnElement[bool]) -> Update:
     chosen = _IN_ORDER.where(*conditions).limit(bindparam("room")).correlate(None)
     return (
@@ -87,7 +95,7 @@ def _claiming(*conditions: ColumnElement[bool]) -> Update:
         .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
         .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
         .values(reason=None, status=None, request=None, reply=None)
-        .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key, runs.c.parent_id)
+        .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key, runs.c.parent_id, _ID_OF_A_CHILD)
     )
 
 
@@ -97,7 +105,7 @@ _CLAIM_OF = _claiming(runs.c.identifier.in_(bindparam("names", expanding=True)))
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
-    """From the columns `CLAIMED`, and then a revision and perhaps a key and a parent."""
+    """From the columns `CLAIMED`, and then a revision and perhaps a key, a parent and a message's id."""
     return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + further])
 
 
@@ -217,5 +225,13 @@ def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowan
     else:
         rows = take(_CLAIM_OTHERS, room, names=list(allowance.avoided))
         if allowance.on_trial and len(rows) < room:
-            rows += take(_CLAIM_OF, 1, names=list(allowance.on_trial))
-    return [claim_in(row, node, 3) for row in sorted(rows, key=lambda row: row[0])]
+            rows += take(_CLAIM_OF, 1, names=list(_next_on_trial(tx, line, allowance.on_trial)))
+    return [claim_in(row, node, 4) for row in sorted(rows, key=lambda row: row[0])]
+
+
+def _next_on_trial(tx: Transaction, line: Line, groups: Sequence[Collection[str]]) -> Collection[str]:
+    if len(groups) == 1:
+        return groups[0]
+    names = [name for group in groups for name in group]
+    waiting = {row.identifier for row in tx.rows(_WAITING_OF, in_line=line.name, names=names)}
+    return next((group for group in groups if not waiting.isdisjoint(group)), ())

@@ -36,7 +36,7 @@ def firing_key(firing: Firing) -> str:
 
 
 def message_key(message: Message, identifier: str, kind: str = "request") -> str:
-    ids = to_json([message.queue, message.message_id])
+    ids = to_json([message.queue, message.message_id or [message.place_in_stream]])
     # PostgreSQL indexes no long text, and takes no NUL.
     name = identifier.replace("\0", "\\0")
     return f"{name} {kind} {ids.decode() if len(ids) <= _LONGEST_IDS else digest_of(ids).hex()}"

@@ -4,22 +4,24 @@ A node restores each attempt that it remembers as an orphan: a run that nothing 
 for again, the orphan takes its place, so that it is not sent twice.
 """
 
+from collections import deque
 from collections.abc import Sequence
 
 from sqlalchemy import select, update
 
-from orchestrator.model.fields import from_json
+from orchestrator.model.fields import Fields, from_json, to_json
 from orchestrator.model.runs import WAITING_STEPS, Origin, State
 from orchestrator.rules.new_run import NewRun
-from orchestrator.rules.pauses import RESTORED
 from orchestrator.rules.stirring import stir
 from orchestrator.store.queries import among
 from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
+CAUSE = "cause"
+"""In a run's context, for one that would be asked for again with another `due_at`. Its children inherit it."""
 _ORPHANS = (
     select(runs.c.id, runs.c.identifier, runs.c.step, runs.c.origin, runs.c.due_at, runs.c.parent_id)
-    .add_columns(runs.c.fields, runs.c.outputs)
+    .add_columns(runs.c.fields, runs.c.outputs, runs.c.context)
     .where(runs.c.is_orphan.is_not(None), among(runs.c.identifier + ""))
 )
 _CHANGE = update(runs).where(among(runs.c.id))
@@ -30,42 +32,66 @@ _OWN = ("parent_id", "depth", "message_id", "correlation_id", "reply_to", "resul
 
 def adopt_orphans(tx: Transaction, new: Sequence[NewRun]) -> Sequence[NewRun]:
     """Returns the runs that are still to be created."""
-    asked = [run for run in new if _may_be_asked_again(tx, run)]
-    orphans: dict[tuple[object, ...], list[Row]] = {}
-    for row in tx.rows_among(_ORPHANS, {run.identifier for run in asked}):
-        orphans.setdefault(_cause_of(row), []).append(row)
-    if not orphans:
+    asked = [run for run in new if _may_be_asked_again(run)]
+    if not (rows := tx.rows_among(_ORPHANS, {run.identifier for run in asked})):
         return new
+    orphans = _Orphans(rows)
+    wanted = [(run, _fields_to_match(run)) for run in asked if _cause_of(run) in orphans.causes]
     adopted = set()
-    for run in asked:
-        candidates = orphans.get(_cause_of(run), [])
-        if orphan := _best_match(run, candidates):
-            candidates.remove(orphan)
+    # Those with the most fields choose first, since they fit the fewest orphans.
+    for run, fields in sorted(wanted, key=lambda each: -len(each[1])):
+        if orphan := orphans.take(run, fields):
             _adopt(tx, run, orphan)
             adopted.add(run.id)
     return [run for run in new if run.id not in adopted]
 
 
-def _may_be_asked_again(tx: Transaction, run: NewRun) -> bool:
+def _may_be_asked_again(run: NewRun) -> bool:
     """Firings and Requests are recognised by their keys instead."""
-    if run.origin is Origin.MESSAGE:
-        # After the hold, a file of the same name is a new delivery.
-        return RESTORED in tx.pauses and "file_path" in (run.context or ())
-    is_derived = run.parent_id or run.family or (run.origin is Origin.TIMED and not run.timer)
-    return bool(is_derived and run.state is State.QUEUED and run.step not in WAITING_STEPS)
+    is_derived = run.parent_id or run.family or CAUSE in (run.context or ())
+    is_of_a_load = run.origin is Origin.TIMED and not run.timer
+    return bool((is_derived or is_of_a_load) and run.state is State.QUEUED and run.step not in WAITING_STEPS)
 
 
 def _cause_of(run: "NewRun | Row") -> tuple[object, ...]:
-    return run.identifier, str(run.step), None if run.origin == Origin.MESSAGE else run.due_at
+    return run.identifier, str(run.step), (run.context or {}).get(CAUSE, run.due_at)
 
 
-def _best_match(run: NewRun, candidates: Sequence[Row]) -> "Row | None":
-    """It may have fewer fields than its orphan, since the outputs of earlier runs were lost with their commits."""
-    related = [each for each in candidates if each.parent_id in (None, run.parent_id)]
-    if same := next((each for each in related if each.fields == run.fields), None):
-        return same
-    fields = from_json(run.fields).items()
-    return next((each for each in related if fields <= from_json(each.fields).items()), None)
+def _fields_to_match(run: NewRun) -> Fields:
+    """A batch's job is the same job, whatever fields its cycle is given this time."""
+    return {} if run.origin is Origin.SCHEDULED else from_json(run.fields)
+
+
+class _Orphans:
+    """A run may have fewer fields than its orphan, since the outputs of earlier runs were lost with their commits."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.causes: dict[tuple[object, ...], list[tuple[Row, Fields]]] = {}
+        for row, fields in sorted(((row, from_json(row.fields)) for row in rows), key=lambda each: len(each[1])):
+            self.causes.setdefault(_cause_of(row), []).append((row, fields))
+        self._indexes: dict[tuple[object, ...], dict[tuple[int | None, bytes], deque[Row]]] = {}
+        self._taken: set[int] = set()
+
+    def take(self, run: NewRun, fields: Fields) -> "Row | None":
+        names = sorted(fields)
+        index, values = self._index(_cause_of(run), names), to_json([fields[name] for name in names])
+        for parent_id in (run.parent_id, None):
+            fitting = index.get((parent_id, values))
+            while fitting:
+                if (orphan := fitting.popleft()).id not in self._taken:
+                    self._taken.add(orphan.id)
+                    return orphan
+        return None
+
+    def _index(self, cause: tuple[object, ...], names: list[str]) -> dict[tuple[int | None, bytes], deque[Row]]:
+        """By the parent and the values of those fields."""
+        if (index := self._indexes.get((cause, *names))) is None:
+            index = self._indexes[cause, *names] = {}
+            for row, fields in self.causes[cause]:
+                if fields.keys() >= set(names):
+                    parent_id = None if row.origin == Origin.SCHEDULED else row.parent_id
+                    index.setdefault((parent_id, to_json([fields[name] for name in names])), deque()).append(row)
+        return index
 
 
 def _adopt(tx: Transaction, run: NewRun, orphan: Row) -> None:

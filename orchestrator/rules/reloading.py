@@ -7,7 +7,7 @@ from sqlalchemy import delete, insert, select
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.alerts import follow_edited_alerts
 from orchestrator.rules.batches.days import follow_edited_batches
-from orchestrator.rules.batches.switches import end_edited_switches
+from orchestrator.rules.batches.switches import end_edited_switches, move_switches
 from orchestrator.rules.catalog import Catalog, store_sources
 from orchestrator.rules.deadlines import watch_timers
 from orchestrator.rules.foresight import Foresight, changes_in, foresee
@@ -69,6 +69,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
         rename(tx, former, name)
     replace_plans(tx, revision, foresight.plans, foresight.stored, "the timer was edited, disabled or removed first")
     _show_absences(tx, foresight)
+    move_switches(tx, live, revision)
     end_edited_switches(tx, revision)
     follow_edited_batches(tx, revision)
     watch_timers(tx, revision)

@@ -33,7 +33,7 @@ def admit_requests(
     names = revision.renamed
     keys = [
         message_key(each.message, names.get(each.request.identifier, each.request.identifier))
-        if each.message.message_id
+        if each.message.message_id or each.message.place_in_stream
         else ""
         for each in arrivals
     ]

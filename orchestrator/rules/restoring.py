@@ -5,13 +5,13 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, update
 
-from orchestrator.model.messages import Firing
+from orchestrator.model.messages import Firing, Message
 from orchestrator.model.runs import WAITING_STEPS, Claim, Origin, State
 from orchestrator.revision.revision import Revision
 from orchestrator.rules import pausing
 from orchestrator.rules.attempts import archive_attempts
 from orchestrator.rules.endings import standing_of
-from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key, forget_keys
+from orchestrator.rules.keys import INSERT_KEY, find_keys, firing_key, forget_keys, message_key
 from orchestrator.rules.new_run import NewRun
 from orchestrator.rules.pauses import RESTORED
 from orchestrator.rules.runs import create_runs
@@ -54,7 +54,8 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
         else:
             run_id = tx.next_run_id() if run else run_id
             new.append(_run_of(claim, run_id, identifier, revision))
-            new[-1].parent_id = claim.parent_id if claim.parent_id in sent or claim.parent_id in stored else None
+            numbers[claim.run_id], parent = run_id, claim.parent_id or 0
+            new[-1].parent_id = numbers.get(parent, parent) if parent in sent or parent in stored else None
             orphans += [run_id] if claim.run_id not in key_of else []
             new_keys |= {key_of[claim.run_id]: run_id} if claim.run_id in key_of else {}
         reason = f"node {claim.owner} sent it, and the store then lost that commit; the job may have run"
@@ -77,7 +78,11 @@ def _is_firing(revision: Revision, claim: Claim) -> bool:
 
 
 def _key_of(revision: Revision, claim: Claim) -> str | None:
-    return firing_key(Firing(claim.identifier, claim.due_at)) if _is_firing(revision, claim) else claim.message_key
+    if _is_firing(revision, claim):
+        return firing_key(Firing(claim.identifier, claim.due_at))
+    if claim.message_id:
+        return message_key(Message(revision.request_queue, b"", message_id=claim.message_id), claim.identifier)
+    return claim.message_key
 
 
 def _run_of(claim: Claim, run_id: int, identifier: str, revision: Revision) -> NewRun:

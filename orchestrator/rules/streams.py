@@ -47,9 +47,9 @@ def find_position(tx: Transaction, head: Message, offset: int) -> Position:
         _begin_again(tx, queue)
         return find_position(tx, head, offset)
     tx.change(_CHANGE, name=queue, head_offset=offset, head_digest=digest)
-    last = stored.last_offset
-    if last is None:
-        return Position(stored.generation, stored.read_until or offset)
+    if stored.last_offset is None and stored.read_until:
+        return Position(stored.generation, stored.read_until)
+    last = -1 if stored.last_offset is None else stored.last_offset
     if offset > last + _USUAL_STEP:
         dropped = f"the stream dropped the offsets {last + 1} to {offset - 1} before they were read"
         tx.note("queue.truncated", logging.ERROR, queue=queue, cause=dropped)
@@ -75,7 +75,7 @@ def take_unread(
         if is_outdated := last not in (None, position.last_read) and offset > last + _USUAL_STEP:
             break
         if last is None or offset > last:
-            unread.append(message)
+            unread.append(message.but(place_in_stream=f"{stored.generation} {offset}"))
             last = offset
     if unread:
         tx.change(_CHANGE, name=queue, last_offset=last, last_digest=_digest(unread[-1], last))

@@ -37,6 +37,10 @@ class NoStore(Refusal):
     pass
 
 
+class InUse(Refusal):
+    pass
+
+
 class _GenerationReader:
     """Asked many times a second, even when idle, so it goes straight to the driver."""
 
@@ -221,7 +225,7 @@ class Store:
         if before := beats():
             time.sleep(_BETWEEN_BEATS_SECONDS)
             if alive := beats() - before:
-                raise Refusal(
+                raise InUse(
                     f"node {min(alive)[0]} of an older release is using the store {self.name}; "
                     "stop every node before this release migrates it"
                 )

@@ -221,10 +221,12 @@ arrived_files = Table(
     Column("identifier", Text, primary_key=True),
     Column("name_digest", LargeBinary, primary_key=True),
     Column("folder_digest", LargeBinary, primary_key=True),
+    Column("location_digest", LargeBinary, nullable=False),
     Column("name", Prose, nullable=False),
     Column("version", Document, nullable=False),
     Column("noted_at", Instant, nullable=False),
     Column("removed_at", Instant),
+    Index("arrived_files_by_location", "identifier", "location_digest"),
     _partial("arrived_files_removed", "removed_at", where="removed_at IS NOT NULL"),
 )
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import psycopg
 
 from orchestrator.store.tables import metadata
+from tests.support.waiting import until
 
 
 def snapshot(db):
@@ -30,3 +31,7 @@ def _for_each_table(db, statement, before="", after=""):
     with psycopg.connect(db) as connection:
         connection.execute(f"LOCK control IN EXCLUSIVE MODE; {before}")
         connection.execute("; ".join([*map(statement.format, metadata.tables), after]))
+
+
+def on_hold(site):
+    return until(lambda: [each["reason"] for each in site.status()["problems"] if each["kind"] == "store"])[0]

@@ -13,7 +13,7 @@ from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
 from orchestrator.actions.http.verdicts import lacks_envelope
 from orchestrator.actions.keeping import fit_to_keep
 from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
-from orchestrator.model.outcomes import Outcome
+from orchestrator.model.outcomes import Outcome, Trouble
 from orchestrator.model.runs import Job, State
 
 _FIRST_POLL_SECONDS = 1.0
@@ -134,6 +134,8 @@ class HttpAction:
             outcome = Outcome(State.FAILED, f"the job failed: {refused.reason}")
         elif refused or not reply:
             outcome = _setback(State.RUNNING, "the last poll failed", exchange)
+            if reply and reply.status >= 500 and not outcome.trouble:
+                outcome = outcome.but(trouble=Trouble.SILENT)  # It says no more about the job than silence does.
         elif tracking.succeeded.holds(reply):
             outcome = self._success("the job succeeded", reply)
         elif tracking.failed and tracking.failed.holds(reply):

@@ -21,7 +21,9 @@ class Streams:
     def __init__(self) -> None:
         os.dup2(2, 1)
         self.log = _open(os.dup(2))
-        self._standard = sys.stdout, sys.stderr = _open(1), _open(2)
+        self.for_logging = _open(self.log.fileno())
+        sys.stdout, sys.stderr = _open(1), _open(2)
+        self._standard = sys.stdout, sys.stderr, self.for_logging
         self._original = self._state()
 
     @property

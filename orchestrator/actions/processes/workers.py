@@ -193,7 +193,7 @@ class Workers:
         try:
             return await asyncio.shield(attending)
         except asyncio.CancelledError:
-            attempt.interrupt(State.FAILED, _NODE_STOPPED)
+            attempt.interrupt(State.UNKNOWN, _NODE_STOPPED)
             if not order.grace:
                 raise  # `close` waits for the kill, and the store knows whether a data action is rolled back.
         # The drain is over. The node has to wait out the grace anyway, so it records how that ends.

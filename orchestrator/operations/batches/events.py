@@ -53,23 +53,33 @@ def tell_of_event(
     on: date | None = None,
     event_id: str | None = None,
     job_id: int | None = None,
+    is_new: bool = False,
 ) -> Told:
     """One that comes when its nightly flow is through is kept for the next day, unless it is taken as a repeat.
 
     It is known to be new by an id that is new, by its date for a night, or by the job that a person saw waiting.
+    `is_new` is for a caller that tells repeats apart by itself.
     """
     if event_id is not None and not (0 < len(event_id) <= _LONGEST_ID and event_id.isprintable()):
         raise Refusal(f"an event's id must be one line of 1 to {_LONGEST_ID} characters")
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         if event_id and (counted_for := date_of_id(tx, batch, event, event_id)):
+            if on and on.isoformat() != counted_for:
+                raise Refusal(f"the id {quoted(event_id)} has already counted for {counted_for}; nothing was changed")
             return Told(counted_for, [], [])
         listening = _listening_on(tx, batch, event, on)
         seen = _execution_seen(tx, listening, event, job_id) if job_id else None
-        repeats = [each for each in listening if not event_id and each != seen and _is_repeat(tx, each, event, on)]
+        doubtful = [] if event_id or is_new else [each for each in listening if each != seen]
+        repeats = [each for each in doubtful if _is_repeat(tx, each, event, on)]
         new = [each for each in listening if each not in repeats]
         not_told = _mark(tx, revision, repeats, event, is_repeat=True)
         told = _mark(tx, revision, new, event, is_repeat=False)
+        if event_id and not told:
+            raise Refusal(
+                f"{event} did not count, since every job that listens for it already has an earlier one; "
+                "send it again with the same id when their present pass is over"
+            )
         consider(tx, revision, [job.id for job in told])
         counts_for = min(map(_date_for, new if told else repeats or new))
         is_refused = bool(not_told and not told)

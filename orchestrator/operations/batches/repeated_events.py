@@ -42,7 +42,8 @@ def repeats_last_night(tx: Transaction, batch: str, event: str, business_date: s
         return False
     flows = [each for each in latest_executions(tx, day) if each.kind == CycleKind.NIGHTLY]
     ended_at: datetime = max(each.ended_at or day.closed_at or tx.now for each in flows)
-    return tx.now - ended_at < _AFTER_A_NIGHT and _has_had(tx, flows, event)
+    is_recent = tx.now - ended_at < _AFTER_A_NIGHT
+    return is_recent and any(event in (job.arrived or ()) for job in jobs_in(tx, [each.id for each in flows]))
 
 
 def repeats_last_pass(tx: Transaction, execution: Row, event: str) -> bool:
@@ -51,7 +52,9 @@ def repeats_last_pass(tx: Transaction, execution: Row, event: str) -> bool:
         executions.c.phase.in_([Phase.COMPLETED, Phase.ABANDONED]),
         executions.c.ended_at > tx.now - _window_for(tx, execution),
     )
-    return _has_had(tx, list(tx.rows(lately))[-1:], event)
+    last = [each.id for each in tx.rows(lately)][-1:]
+    # In a pass that was cancelled, the job may never have got to use it.
+    return any(event in (job.arrived or ()) and (job.run_id or job.passed_at) for job in jobs_in(tx, last))
 
 
 def _window_for(tx: Transaction, execution: Row) -> timedelta:
@@ -61,7 +64,3 @@ def _window_for(tx: Transaction, execution: Row) -> timedelta:
         if first and (second := timer.plan.timeline.after(first)):
             return min(_AFTER_A_PASS, timedelta(seconds=second - first) / 4)
     return _AFTER_A_PASS
-
-
-def _has_had(tx: Transaction, passes: list[Row], event: str) -> bool:
-    return any(event in (job.arrived or ()) for job in jobs_in(tx, [each.id for each in passes]))

@@ -9,8 +9,9 @@ from orchestrator.revision.batch_orchestrations import CALLBACK_FIELDS
 from orchestrator.revision.batch_settings import CallbackMode
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.batches.executions import CHANGE_JOBS, parameters_of
+from orchestrator.rules.batches.executions import CHANGE_JOBS, cause_of, parameters_of
 from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.orphans import CAUSE
 from orchestrator.rules.runs import create_runs
 from orchestrator.store.transaction import Row, Transaction
 
@@ -58,5 +59,6 @@ def _callback(tx: Transaction, revision: Revision, job: Row, status: str) -> lis
 
 def _run(tx: Transaction, job: Row, identifier: str, step: Step, fields: str) -> NewRun:
     run = NewRun(tx.next_run_id(), identifier, step, Origin.GENERATED, tx.now, fields, user=job.requested_by)
-    run.parent_id, run.context = job.run_id or job.request_id, {"business_date": job.business_date}
+    cause = cause_of(job, parameters_of(tx, [job])[job.execution_id])
+    run.parent_id, run.context = job.run_id or job.request_id, {"business_date": job.business_date, CAUSE: cause}
     return run

@@ -14,6 +14,7 @@ from orchestrator.rules.batches.announcing import announce_ends
 from orchestrator.rules.batches.days import close_day, day_after, open_day, open_day_of
 from orchestrator.rules.batches.enabling import apply_switches_to
 from orchestrator.rules.batches.executions import (
+    CAUSE_OF_PASS,
     CHANGE_EXECUTIONS,
     EXECUTIONS,
     IS_THROUGH,
@@ -26,6 +27,7 @@ from orchestrator.rules.batches.executions import (
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.batches.nights import pass_closed_days
 from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.rules.orphans import CAUSE
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING
 from orchestrator.store.tables import READY, runs
@@ -83,9 +85,10 @@ def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) ->
     begun = [ready_for_use(tx, revision, each) for each in admitted.executions]
     ids, on = [each.id for each in begun], begun[0].business_date
     request = {"request_id": run.id, "is_timed": run.origin == Origin.TIMED, "requested_by": run.user}
+    cause = run.message_id or (run.context or {}).get(CAUSE) or run.due_at.isoformat()
     for each in begun:
         # A nightly flow that goes on after a cancellation keeps the arguments and fields that it was given.
-        parameters: dict[str, Any] = (each.parameters or {}) | admitted.parameters
+        parameters: dict[str, Any] = (each.parameters or {}) | admitted.parameters | {CAUSE_OF_PASS: cause}
         if admitted.fields:
             parameters[REQUEST_FIELDS] = parameters.get(REQUEST_FIELDS, {}) | admitted.fields
         values = request | {"parameters": parameters, "due_at": run.due_at}

@@ -1,6 +1,6 @@
 """An execution is one pass through a flow. Its jobs are copied from the revision when its day opens."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, delete, exists, func, insert, select, update
@@ -9,7 +9,7 @@ from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.model.fields import to_json
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
+from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off, new_paths_of
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import batch_executions as executions
@@ -23,6 +23,7 @@ REPEATED = "taken as a repeat: "
 ARGUMENTS_OF = "jobParams."
 REQUEST_FIELDS = "request fields"
 """Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
+CAUSE_OF_PASS = "cause of the pass"
 _MARKS = ("held_by", "skipped_by", "arrived")
 _PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
 _SETTINGS = ("name", "application", "starts", "arguments", "skip_on_error", "after", "needs", "events", "then")
@@ -60,6 +61,13 @@ def signal_of(business_date: str, path: str) -> str:
 
 def path_of(job: Row) -> str:
     return str(job.signal.partition(" ")[2])
+
+
+def cause_of(job: Row, parameters: Mapping[str, Any]) -> str:
+    """Names this pass of the job in a way that holds even if the store loses the pass's commits."""
+    if job.kind == CycleKind.NIGHTLY:
+        return str(job.signal)
+    return f"{path_of(job)} {parameters.get(CAUSE_OF_PASS) or job.execution_id}"
 
 
 def subject_of(job: Row) -> str:
@@ -139,6 +147,7 @@ def load_executions(
     marks |= {path_of(job): {"held_by": job.held_by} for job in jobs_in(tx, resting)}
     for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)]):
         marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
+    marks |= _of_moved_jobs(tx, batch, marks, latest or earlier)
     remove_executions(tx, [each.id for each in fresh])
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
     loader = _Loader(tx, revision, batch, day.business_date, marks)
@@ -149,6 +158,14 @@ def load_executions(
         if flow.path not in begun and not (has_night_begun and cycle is batch.nightly)
         for job_id in loader.load(cycle, flow)
     ]
+
+
+def _of_moved_jobs(
+    tx: Transaction, batch: BatchPlan, marks: dict[str, dict[str, Any]], loaded: Sequence[Row]
+) -> dict[str, dict[str, Any]]:
+    gone = {path for path, marked in marks.items() if any(marked.values())} - {job.path for job in batch.jobs()}
+    earlier = {path_of(job) for job in jobs_in(tx, [each.id for each in loaded])} if gone else set()
+    return {moved: marks[path] for path in gone for moved in new_paths_of(path, batch, earlier)}
 
 
 def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:

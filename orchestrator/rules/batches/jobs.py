@@ -37,7 +37,7 @@ def note_endings(tx: Transaction, revision: Revision, stirred: Mapping[int, Fiel
         family = families[job.run_id]
         if family.state is State.SUCCEEDED:
             succeeded.append(job.id)
-        elif family.state is State.FAILED and job.skip_on_error:
+        elif family.state is State.FAILED and job.skip_on_error and not family.run.cancelled_by:
             skipped.append(job.id)
         elif not family.is_under_way:
             failed.append(job)

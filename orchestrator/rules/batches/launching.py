@@ -10,8 +10,9 @@ from orchestrator.model.batches import Phase, pool_of
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.runs import Origin, Step
 from orchestrator.revision.revision import Compiled, Revision
-from orchestrator.rules.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, parameters_of, signal_of
+from orchestrator.rules.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, cause_of, parameters_of, signal_of
 from orchestrator.rules.new_run import NewRun
+from orchestrator.rules.orphans import CAUSE
 from orchestrator.rules.runs import create_runs
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs as jobs
@@ -41,7 +42,7 @@ def launch(tx: Transaction, revision: Revision, chosen: Sequence[Row], user: str
         given = parameters[job.execution_id]
         fields = given.get(REQUEST_FIELDS, {}) | _passed_on(outputs[job.id], compiled) | _own_fields(job, given)
         run.fields = to_json(fields).decode()
-        run.context = {"business_date": job.business_date}
+        run.context = {"business_date": job.business_date, CAUSE: cause_of(job, given)}
         run.family, run.pool = run.id, job.application and pool_of(job.batch, job.application)
         new.append(run)
     create_runs(tx, revision, new)

@@ -149,6 +149,24 @@ def throttles(tx: Transaction) -> dict[str, int]:
     return {pool: limit for pool, limit in limits.items() if limit}
 
 
+def new_paths_of(path: str, batch: BatchPlan, earlier: Collection[str]) -> list[str]:
+    """Where a job that is gone from this path is now, if an edit has moved it or renamed its flow or cycle."""
+    name = path.rpartition("/")[2]
+    return [job.path for job in batch.jobs() if job.settings.name == name and job.path not in earlier]
+
+
+def move_switches(tx: Transaction, before: Revision | None, revision: Revision) -> None:
+    for name, batch in revision.batches.items():
+        paths, switches = {job.path for job in batch.jobs()}, switches_of(tx, name)
+        earlier = {job.path for job in before.batches[name].jobs()} if before and name in before.batches else None
+        for (kind, path), row in switches.items():
+            if kind is Switch.JOB and path not in paths and (earlier is None or path in earlier):
+                for moved in new_paths_of(path, batch, earlier or ()):
+                    tx.change(delete(batch_switches).filter_by(batch=name, switch=kind, subject=moved))
+                    tx.change(insert(batch_switches), **row._asdict() | {"subject": moved})
+                    tx.change(delete(batch_switches).filter_by(batch=name, switch=kind, subject=path))
+
+
 def end_edited_switches(tx: Transaction, revision: Revision) -> None:
     rows = [row for row in tx.rows(_ALL) if row.batch in revision.batches]
     values = {name: configured(revision.batches[name]) for name in {row.batch for row in rows}}

@@ -141,7 +141,8 @@ def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleR
 def tell_of_event(call: Operator, batch: str, event: str, body: OutsideEvent | None = None) -> events.Told:
     """Says that an outside event has happened."""
     given = body or OutsideEvent()
-    return call.act(body, events.tell_of_event, batch, event, on=given.business_date, event_id=given.id)
+    on, is_new = given.business_date, bool(call.key)
+    return call.act(body, events.tell_of_event, batch, event, on=on, event_id=given.id, is_new=is_new)
 
 
 @router.post("/{batch}/close")

@@ -74,7 +74,7 @@ def pom_event(call: Operator, schedule: str, name: str) -> Acknowledgement:
     """`false` if no job has that `external`, no day is open, or it is taken as a repeat of the last pass's."""
     _batch(call, schedule)
     try:
-        call.act(None, events.tell_of_event, schedule, name.strip())
+        call.act(None, events.tell_of_event, schedule, name.strip(), is_new=bool(call.key))
     except Refusal:
         return Acknowledgement("false")
     return Acknowledgement("true")

@@ -31,12 +31,14 @@ def upgrade() -> None:
         sa.Column("identifier", sa.Text(), nullable=False),
         sa.Column("name_digest", sa.LargeBinary(), nullable=False),
         sa.Column("folder_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("location_digest", sa.LargeBinary(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("noted_at", sa.BigInteger(), nullable=False),
         sa.Column("removed_at", sa.BigInteger()),
         sa.PrimaryKeyConstraint("identifier", "name_digest", "folder_digest"),
     )
+    op.create_index("arrived_files_by_location", "arrived_files", ["identifier", "location_digest"])
     op.create_index(
         "arrived_files_removed",
         "arrived_files",
