@@ -27,7 +27,7 @@ def test_the_first_day_opens_by_itself_and_each_successful_night_opens_the_next(
     desk.deploy(WORK, at_night())
     for date in ("2027-01-04", "2027-01-05", "2027-01-06"):
         assert (day(desk), floor.step(to=f"{date}T22:00")) == (date, ["A"])
-        assert floor.at_work["A"].context == {"business_date": date}
+        assert floor.at_work["A"].context["business_date"] == date
         floor.end("A")
 
 
@@ -72,7 +72,7 @@ def test_after_a_start_by_hand_at_noon_the_firing_in_the_small_hours_is_skipped(
         [],
         ["A"],
     )
-    assert floor.at_work["A"].context == {"business_date": "2027-01-05"}
+    assert floor.at_work["A"].context["business_date"] == "2027-01-05"
 
 
 def test_dates_that_the_scheduler_leaves_out_are_passed_over_and_events_stay(desk, floor):
@@ -80,7 +80,7 @@ def test_dates_that_the_scheduler_leaves_out_are_passed_over_and_events_stay(des
     desk.deploy(WORK, batch(cycle(job("A", external="FILE"), more=scheduler(cron="0 22 * * 1-5"))))
     for date in ("2027-01-08", "2027-01-11", "2027-01-12"):
         assert (floor.do("event", "FILE"), floor.step(to=f"{date}T22:00")) == ([], ["A"])
-        assert floor.at_work["A"].context == {"business_date": date}
+        assert floor.at_work["A"].context["business_date"] == date
         floor.end("A")
         desk.move(hours=7)
 
@@ -91,7 +91,7 @@ def test_a_night_that_was_refused_is_not_lost_and_the_lag_is_shown(desk, floor):
     floor.step(to="2027-01-04T22:00")
     floor.do("adhoc", "off")
     assert "ad hoc mode is on" in floor.why("A")["reason"]
-    assert (floor.step(days=1), floor.at_work["A"].context) == (["A"], {"business_date": "2027-01-04"})
+    assert (floor.step(days=1), floor.at_work["A"].context["business_date"]) == (["A"], "2027-01-04")
     floor.end("A")
     assert "the night of 2027-01-05 is past" in overview(desk)["advice"]
     assert (floor.do("start"), floor.end("A"), overview(desk)["advice"], floor.step(days=1)) == (["A"], [], None, ["A"])
@@ -145,7 +145,7 @@ def test_nightly_waits_for_hourly_flows_and_they_wait_for_it(desk, floor):
     assert [cause["chain"] for cause in floor.why("A")["causes"]] == [["A", "Hourly/H"]]
     assert "has already asked" in floor.refused("start")
     assert (floor.end("H"), floor.end("A")) == (["A"], ["H"])
-    assert floor.at_work["H"].context == {"business_date": "2027-01-05"}
+    assert floor.at_work["H"].context["business_date"] == "2027-01-05"
 
 
 def test_an_hourly_flow_that_the_nightly_cycle_needs_may_run_during_it(desk, floor):
@@ -172,7 +172,7 @@ def test_a_process_that_is_not_exclusive_runs_beside_nightly_and_past_its_day(de
     desk.deploy(WORK, batch(cycle(job("A")), adhoc(job("X"), job("Y", "X"), exclusive="false")))
     assert (floor.do("start", "Adhoc"), floor.do("start"), floor.end("A")) == (["X"], ["A"], [])
     assert (floor.fail("X"), floor.do("skip", "X"), day(desk)) == ([], ["Y"], "2027-01-05")
-    assert floor.at_work["Y"].context == {"business_date": "2027-01-04"}
+    assert floor.at_work["Y"].context["business_date"] == "2027-01-04"
 
 
 def test_an_edit_of_the_graph_applies_from_the_next_day_or_after_a_refresh(desk, floor):

@@ -123,4 +123,5 @@ def test_an_event_with_a_new_idempotency_key_is_a_new_one(local):
     api = Api(local, WORK, batch(HOUR))
     for key in "12":
         assert api.post("batches/RSP/events/FILE", headers={"Idempotency-Key": key})["jobs"] == ["H"]
+        api.post("batches/RSP/events/FILE", headers={"Idempotency-Key": "2" if key == "1" else "3"}, status=409)
         local.cli("batch", "start", "RSP", "Hourly", "--wait")

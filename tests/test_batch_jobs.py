@@ -163,7 +163,7 @@ def test_a_batch_that_is_started_by_another_waits_for_that_ones_date(desk, floor
         ["X"],
         ["X"],
     )
-    assert floor.at_work["X"].context == {"business_date": "2027-01-04"}
+    assert floor.at_work["X"].context["business_date"] == "2027-01-04"
 
 
 def test_every_job_says_why_and_the_most_urgent_root_cause_comes_first(desk, floor):
@@ -210,7 +210,7 @@ def test_a_job_is_over_only_when_all_that_it_started_has_succeeded(desk, floor):
     floor.do("start")
     yielded = tuple(Message("", to_json({"Identifier": name}), JSON) for name in ("LOAD", "LAOD"))
     assert (floor.end("A", requests=yielded), statuses(desk)["A"]) == ([], "Running")
-    assert floor.others[0].context == {"business_date": "2027-01-04"}
+    assert floor.others[0].context["business_date"] == "2027-01-04"
     desk.finish([floor.others.pop()], State.FAILED)
     assert (floor.step(), statuses(desk)["A"], floor.do("retry", "A")) == ([], "Failed", [])
     desk.finish([floor.others.pop()])

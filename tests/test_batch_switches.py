@@ -287,3 +287,42 @@ def test_a_job_stays_disabled_or_held_when_its_flow_or_cycle_is_renamed(desk, fl
     assert (floor.do("start"), floor.end("TOLD"), floor.do("release", "HELD")) == (["TOLD"], [], ["HELD"])
     assert (floor.end("HELD"), floor.do("start")) == ([], ["HELD"])
     assert "disabled by" in floor.why("OFF")["reason"]
+
+
+@pytest.mark.parametrize("renamed", [{"name": "Night", "flows": ("N", "S")}, {"name": "Nightly", "flows": ("A", "B")}])
+def test_jobs_of_one_name_keep_their_own_switches_across_a_rename(desk, floor, renamed):
+    def night(name, flows):
+        first = f'<job_flow name="{flows[0]}">{job("PAY", arguments="north")}</job_flow>'
+        return batch(cycle(job("PAY", arguments="south"), name=name, flow=flows[1], more=first))
+
+    desk.deploy(WORK, night("Nightly", ("N", "S")))
+    floor.do("disable", "N/PAY")
+    desk.deploy(WORK, night(**renamed))
+    floor.do("refresh")
+    assert floor.do("start") == ["PAY"]
+    assert [run["fields"]["Arguments"] for run in desk.runs("WORK")] == ["south"]
+
+
+def test_a_job_that_is_cut_in_one_edit_and_pasted_in_the_next_stays_disabled(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), job("OFF")), hourly(job("H"))))
+    floor.do("disable", "OFF")
+    for pasted in ("", job("OFF")):
+        desk.deploy(WORK, batch(cycle(job("A")), hourly(job("H"), pasted)))
+    floor.do("refresh")
+    assert floor.do("start", "Hourly") == ["H"]
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_an_hourly_flow_that_is_renamed_and_renamed_back_runs_once_a_pass_and_keeps_its_hold(desk, floor, is_running):
+    for flow in ("Hourly", "Renamed", "Hourly"):
+        desk.deploy(WORK, batch(hourly(job("PAY"), job("HELD"), flow=flow)))
+        floor.do("refresh")
+        if not (requests := desk.runs("RSP.Hourly")):
+            floor.do("hold", "HELD")
+        elif is_running:
+            desk.cli("cancel", max(each["id"] for each in requests))
+            floor.step()
+        assert (floor.do("start", "Hourly"), floor.end("PAY")) == (["PAY"], [])
+        if not is_running:
+            desk.cli("cancel", max(each["id"] for each in desk.runs("RSP.Hourly")))
+            floor.step()

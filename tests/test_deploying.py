@@ -240,12 +240,28 @@ def test_two_links_to_one_release_never_share_a_store(releases):
     assert stores(releases) == [".orchestrator-prod/store.db", ".orchestrator-staging/store.db"]
 
 
-def test_a_shortcut_to_the_link_leads_to_the_same_store(releases):
+@pytest.mark.parametrize("order", [("current", "shortcut"), ("shortcut", "current")])
+def test_a_shortcut_to_the_link_leads_to_the_same_store(releases, order):
     lead(releases, 1)
-    serve_briefly(releases.folder / "current")
     (releases.folder / "shortcut").symlink_to("current")
-    assert "node.ready" in serve_briefly(releases.folder / "shortcut")
-    assert stores(releases) == [".orchestrator-current/store.db"]
+    for link in order:
+        assert "node.ready" in serve_briefly(releases.folder / link)
+    assert stores(releases) == [f".orchestrator-{order[0]}/store.db"]
+
+
+def test_a_release_that_renames_its_file_gets_no_second_store_before_the_link_is_swapped(local):
+    for file in ("jobs-1.4/old.xml", "jobs-1.5/orchestration.xml"):
+        local.put(f"opt/{file}", local.text_of(REPORT))
+    (local.folder / "opt" / "jobs").symlink_to("jobs-1.4")
+    local.put("opt/.orchestrator-jobs/store.db", "")
+    assert "another release has one" in serve_briefly(local.folder / "opt" / "jobs-1.5")
+
+
+def test_a_link_whose_name_begins_like_another_has_its_own_store(local):
+    for name in ("payroll-reports", "payroll"):
+        local.put(f"opt/{name}-1.0/orchestration.xml", local.text_of(orchestration(name, rest())))
+        (local.folder / "opt" / name).symlink_to(f"{name}-1.0")
+        assert "node.ready" in serve_briefly(local.folder / "opt" / name)
 
 
 def test_a_release_that_moves_its_configuration_gets_no_second_store(releases):

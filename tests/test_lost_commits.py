@@ -153,3 +153,42 @@ def test_a_child_with_fewer_fields_does_not_take_the_place_of_its_sibling(local,
     local.cli("resume", "backup")
     local.ended(3)
     assert {len(run["fields"]): run["state"] for run in local.runs("B")} == {1: "succeeded", 2: "unknown"}
+
+
+def test_the_action_after_an_exit_is_not_sent_again(local, server):
+    local.put("exits.py", "def check(_): pass")
+    local.serve(orchestration("JOB", "<before>exits.py:check</before>", call("pay")))
+    restore = snapshot(local.db)
+    local.send(request())
+    local.ended(2)
+    go_back(local, restore)
+    assert (len(local.ended()), paths_at(server)) == (2, ["/pay"])
+
+
+def test_a_pass_that_a_flow_asks_for_with_other_fields_is_another_pass(local, server):
+    source = """import pathlib\nfrom orchestrator import Request\ndef work(_):
+    yield Request('RSP.Hourly', {'Store': pathlib.Path(__file__).with_name('next').read_text()})"""
+    local.put("work.py", source)
+    local.put("next", "Leeds")
+    flow = orchestration("JOB", "<flow>work.py:work</flow>")
+    local.serve(flow, batch(hourly(job("H", starts="B"))), orchestration("B", call("b")))
+    restore = snapshot(local.db)
+    local.cli("start", "JOB")
+    local.ended(3)
+    restore()
+    on_hold(local)
+    local.put("next", "York")
+    local.cli("retry", 1)
+    local.cli("resume", "backup")
+    assert [run["fields"]["Store"] for run in local.ended(2, "B")] == ["Leeds", "York"]
+
+
+def test_a_request_is_known_again_though_its_orchestration_was_renamed_in_the_lost_commits(local, server):
+    local.serve(orchestration("PAY", call("pay")))
+    restore = snapshot(local.db)
+    local.send(request("PAY"), ids=["once"])
+    local.ended(1)
+    local.edit(orchestration("WAGES", call("pay")).replace("<Identifier>", '<Identifier was="PAY">'))
+    go_back(local, restore)
+    local.send(request("PAY"), request("WAGES"), ids=["once", "another"])
+    assert (len(local.ended(2)), paths_at(server)) == (2, ["/pay", "/pay"])

@@ -35,6 +35,6 @@ def test_nothing_is_lost_or_doubled(folder, server, tmp_path, store, transport, 
         site = Site(folder, server.url, broker, database and database.new_database())
         stack.callback(site.close)
         ordeal = Ordeal(site, server, database, nodes, seed=f"{os.environ.get('SEED', 1)} {store} {transport} {nodes}")
-        result = ordeal.run(12_500, 30) if IS_LONG else ordeal.run(1500, len(ordeal.kinds))
+        result = ordeal.run(12_500, 34) if IS_LONG else ordeal.run(1500, len(ordeal.kinds))
     assert len(ordeal.faults) == len(ordeal.kinds)
     print(f"\n{store}, {transport}, {nodes} nodes: {result}")

@@ -100,19 +100,34 @@ def _in_real_folder(file: Path) -> Path:
 def _leads_to_the_like_of(link: _Link, config: Path) -> bool:
     if not config.is_relative_to(link.release):
         return True
-    other = link.link / config.relative_to(link.release)
-    return os.path.exists(other) and not _are_unrelated(config, other)
+    there = link.link / config.parent.relative_to(link.release)
+    return any(
+        _is_a_configuration(each) and not _are_unrelated(config, each)
+        for each in {there / config.name, *there.glob("*.xml")}
+    )
+
+
+def _is_a_configuration(file: Path) -> bool:
+    with suppress(OSError):
+        return b"<BatchOrchestration" in file.read_bytes()
+    return False
 
 
 def _left_behind(link: _Link) -> set[Path]:
     """The stores beside the link whose folders no longer hold a configuration, as when a release has moved it."""
-    own = link.state_folder(link.release)
-    stores = {each / _STORE for each in _entries(own.parent) if f"{each.name}-".startswith(f"{own.name}-")}
+    stores = {each / _STORE for each in _entries(link.link.parent) if _link_of(each) == link.link}
     for file in link.release.rglob("*.xml") if any(map(os.path.isfile, stores)) else ():
-        with suppress(OSError):
-            if b"<BatchOrchestration" in file.read_bytes():
-                stores.discard(link.state_folder(file.parent) / _STORE)
+        if _is_a_configuration(file):
+            stores.discard(link.state_folder(file.parent) / _STORE)
     return stores
+
+
+def _link_of(state: Path) -> Path | None:
+    """The link beside which this state folder was made."""
+    named = (
+        each for each in _entries(state.parent, links=True) if f"{state.name}-".startswith(f"{_NAME}-{each.name}-")
+    )
+    return max(named, key=lambda each: len(each.name), default=None)
 
 
 def _in_other_releases(store: Path, links: list[_Link], config: Path) -> Iterator[Path]:
@@ -146,24 +161,34 @@ def point_to_state_folder(config: str) -> None:
 def _points_to_another_link(usual: Path, beside_links: Collection[Path]) -> bool:
     """Two deployments may share a release, each through a link of its own."""
     target, typed = Path(os.path.realpath(usual)), _typed_link(usual.parent)
-    if not (typed and target.name.startswith(f"{_NAME}-")) or any(each.resolve() == target for each in beside_links):
+    other = _link_of(target) if usual.is_symlink() else None
+    if not (typed and other) or any(each.resolve() == target for each in beside_links):
         return False
-    return _looks_like_a_release(typed, typed.resolve()) or (next(iter(beside_links)) / _STORE).exists()
+    if (next(iter(beside_links)) / _STORE).exists():
+        return True
+    is_a_shortcut = any(os.path.samestat(link.lstat(), typed.lstat()) for link, _ in _links_in(other))
+    is_of_releases = typed.name == "current" or typed.resolve().parent.name == "releases"
+    return not is_a_shortcut and (is_of_releases or typed.parent.resolve() == other.parent)
 
 
 def _beside_links(config: str) -> dict[Path, bool]:
     """Each with whether a new store would belong there. The links in its path come first."""
-    folder = followed = Path(config).parent
-    real, folders = Path(os.path.realpath(folder)), dict[Path, bool]()
-    typed = _typed_link(folder)
-    while (link := _typed_link(followed)) and link.exists():
-        below = followed.relative_to(link)
-        folders[link.with_name("-".join([_NAME, link.name, *below.parts]))] = link == typed
-        followed = Path(os.path.normpath(link.parent.resolve() / link.readlink() / below))
+    folder = Path(config).parent
+    real, typed = Path(os.path.realpath(folder)), _typed_link(folder)
+    folders = {
+        link.with_name("-".join([_NAME, link.name, *below.parts])): link == typed for link, below in _links_in(folder)
+    }
     for each in _links(folder):
         if each.is_current and not (typed and typed.resolve() == each.release):
             folders.setdefault(each.state_folder(real), each.is_of_releases)
     return folders
+
+
+def _links_in(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """The link in its path and those that this leads through, each with the rest of the path."""
+    while (link := _typed_link(folder)) and link.exists():
+        yield link, (below := folder.relative_to(link))
+        folder = Path(os.path.normpath(link.parent.resolve() / link.readlink() / below))
 
 
 def _typed_link(folder: Path) -> Path | None:

@@ -19,7 +19,7 @@ def text_of_correction(saved: bytes, original: bytes) -> str:
     if garbled := next((each for each in _GARBLED.findall(text) if each not in before), None):
         raise Refusal(
             f"nothing was done: the file has {quoted(garbled)}, so it was probably opened in the wrong encoding; "
-            "type that letter again or, if it is meant, write it as an escape such as &#195;"
+            "type that letter again and save the file as UTF-8 or, if it is meant, write an escape such as &#195;"
         )
     return text
 

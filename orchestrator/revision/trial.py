@@ -107,8 +107,11 @@ def _serve() -> None:
     os.dup2(2, 1)
 
     def report(value: object) -> None:
-        reports.write(pickle.dumps(value))
-        reports.flush()
+        try:
+            reports.write(pickle.dumps(value))
+            reports.flush()
+        except BrokenPipeError:
+            os._exit(1)  # The daemon is gone.
 
     while True:
         try:

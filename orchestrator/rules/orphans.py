@@ -58,7 +58,7 @@ def _cause_of(run: "NewRun | Row") -> tuple[object, ...]:
 
 
 def _fields_to_match(run: NewRun) -> Fields:
-    """A batch's job is the same job, whatever fields its cycle is given this time."""
+    """A batch's job is known by its cause alone. A night is the same night, whatever fields it is given this time."""
     return {} if run.origin is Origin.SCHEDULED else from_json(run.fields)
 
 

@@ -37,6 +37,7 @@ def put_on_hold(tx: Transaction, revision: Revision | None, cause: str) -> None:
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:
     """Attempts that a node remembers having begun, and when. They become `unknown` runs, and so are not sent again."""
+    lost = [(claim.but(identifier=revision.renamed.get(claim.identifier, claim.identifier)), at) for claim, at in lost]
     key_of = {claim.run_id: key for claim, _ in lost if (key := _key_of(revision, claim))}
     known = find_keys(tx, key_of.values())
     # Another node may have taken the same message again since, under another number.
@@ -47,7 +48,7 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
     orphans: list[int] = []
     for claim, began in lost:
         run_id = numbers.get(claim.run_id, claim.run_id)
-        run, identifier = stored.get(run_id), revision.renamed.get(claim.identifier, claim.identifier)
+        run, identifier = stored.get(run_id), claim.identifier
         is_its_run = run and run.identifier == identifier and (claim.run_id in numbers or run.due_at == claim.due_at)
         if run and is_its_run and not run.missed:
             earlier += [run] if run.attempts < claim.attempt else []
@@ -80,16 +81,23 @@ def _is_firing(revision: Revision, claim: Claim) -> bool:
 def _key_of(revision: Revision, claim: Claim) -> str | None:
     if _is_firing(revision, claim):
         return firing_key(Firing(claim.identifier, claim.due_at))
-    if claim.message_id:
+    compiled = revision.orchestrations.get(claim.identifier)
+    # The steps after an exit only carry the id of the first.
+    if claim.message_id and compiled and compiled.steps and claim.step is compiled.work_of_request:
         return message_key(Message(revision.request_queue, b"", message_id=claim.message_id), claim.identifier)
-    return claim.message_key
+    return _own_key_of(claim)
+
+
+def _own_key_of(claim: Claim) -> str | None:
+    """Under the name that its orchestration has now."""
+    return claim.message_key and f"{claim.identifier} {claim.message_key.partition(' ')[2]}"
 
 
 def _run_of(claim: Claim, run_id: int, identifier: str, revision: Revision) -> NewRun:
     run = NewRun(run_id, identifier, claim.step, Origin(claim.origin), claim.due_at, claim.fields_json, State.UNKNOWN)
     run.context, run.key, run.timer = (
         claim.context,
-        claim.message_key,
+        _own_key_of(claim),
         identifier if _is_firing(revision, claim) else None,
     )
     return run

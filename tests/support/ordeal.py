@@ -21,7 +21,7 @@ from tests.support.clock import at
 from tests.support.job_server import DROP
 from tests.support.site import REQUESTS, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.snapshots import snapshot
-from tests.support.waiting import until
+from tests.support.waiting import free_port, until
 
 CONCURRENCY = 16
 _TIMEOUT = 8
@@ -29,7 +29,7 @@ _TIMERS, _OTHER_QUEUE = "orchestrator.timers", "OTHER.IN"
 _BAD_ADDRESS = "amq.rabbitmq.reply-to.abc.def"
 
 
-def configuration(version, *, with_timer=True, other_queue=_TIMERS):
+def configuration(version, *, with_timer=True, other_queue=_TIMERS, url="${SERVER}"):
     def job(name, *more, value=("N", "dynamic"), extra="", attributes=""):
         values = parameter("job", name), parameter("n", *value), parameter("version", version)
         return orchestration(
@@ -38,7 +38,7 @@ def configuration(version, *, with_timer=True, other_queue=_TIMERS):
 
     timer = scheduler(every="PT1S", missed="all", overlap="allow") if with_timer else ""
     return (
-        endpoint(f"<concurrency>{CONCURRENCY}</concurrency><timeout>PT{_TIMEOUT}S</timeout>"),
+        endpoint(f"<concurrency>{CONCURRENCY}</concurrency><timeout>PT{_TIMEOUT}S</timeout>", url=url),
         job("ONCE"),
         job("IDEMPOTENT", extra="<idempotent>true</idempotent>"),
         job("TICK", timer, value=("due_at", "context")),
@@ -64,6 +64,7 @@ class Ordeal:
         self.faults = Counter()
         self.kinds = [self.kill, self.freeze, self.terminate, self.fill_disk, self.refuse, self.hang, self.drop]
         self.kinds += [self.kill_route, self.lose_commits, self.restart_database if postgres else self.delete_store]
+        self.kinds += [self.rename_queue, self.move_endpoint]
         if self._rabbit:
             self.kinds += [self.restart_broker, self.alarm, self.refuse_result, self.lock_queue, self.steal_firings]
 
@@ -152,6 +153,20 @@ class Ordeal:
         with self._rabbit.channel() as channel:
             next(channel.consume(_TIMERS, auto_ack=True, arguments={"x-priority": 10}))
 
+    def rename_queue(self):
+        """Publishers go on using the old name."""
+        self._publisher.join()
+        self._edit(request_queue="RENAMED.IN")
+        time.sleep(12)
+        before = self._site.count("identifier = 'RARE'")
+        self._site.send(request("RARE"))
+        until(lambda: self._site.count("identifier = 'RARE'") > before, seconds=60)
+
+    def move_endpoint(self):
+        """An edit leads it to a server that is down, and the next one leads it back."""
+        self._edit(url=f"http://127.0.0.1:{free_port()}")
+        until(lambda: "endpoint" in self._problems(), seconds=60, pause=0.2)
+
     def kill_route(self):
         self._publisher.join()
         before = self._site.count("identifier = 'DEAD'")
@@ -192,9 +207,10 @@ class Ordeal:
         self._gone_back |= {run["id"] for run in runs if any(words in run["reason"] for words in in_doubt)}
         self._site.cli("resume", "backup")
 
-    def _edit(self, **options):
+    def _edit(self, request_queue=REQUESTS, **options):
         self._version += 1
-        text = self._site.text_of(*configuration(self._version, **options))
+        attributes = f'timezone="UTC" request_queue="{request_queue}"'
+        text = self._site.text_of(*configuration(self._version, **options), attributes=attributes)
         self._site.put("next.xml.tmp", text).replace(self._site.config)
 
     def _problems(self):

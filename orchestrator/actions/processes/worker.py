@@ -51,7 +51,7 @@ class Worker:
             is_cut_off = result.is_cut_off or (self.grace and self.is_stopping)
             os.chdir(folder)
             self._streams.flush()
-            has_left_processes = self._settle_others() or self._has_other_threads()
+            has_left_processes = self._settle_others()
             if is_cut_off:
                 # The log stays open, for what the other processes say as they stop.
                 self._report(tasks.Finished(result, is_cut_off=True))
@@ -89,10 +89,6 @@ class Worker:
             return False
         wait_for_filters(self._tree, self._streams.log.fileno(), lambda: self.is_stopping)
         return self._tree.has_others()
-
-    def _has_other_threads(self) -> bool:
-        """A script would not exit before them. They count as processes, so that nothing kills them."""
-        return bool(self.grace) and sum(not each.daemon for each in threading.enumerate()) > 1
 
     def _perform(self, order: bytes) -> Outcome | tasks.Exit:
         try:

@@ -45,12 +45,12 @@ class _Attempt:
         self.order = order
         self.worker = worker
         self.is_reusable = False
+        self.kinship = order.kinship
         self.last_instruction = Instruction.STOP
         self._verb = "stopped" if order.grace else "killed"
         self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._settled: Outcome | None = None
         self._has_left_processes = False
-        self._may_be_shared = bool(order.kinship)
 
     def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
         """The first cause counts."""
@@ -73,7 +73,7 @@ class _Attempt:
             else:
                 outcome = await self._stop(talk)
             await asyncio.wait([reading], timeout=1)
-            self.is_reusable = self._may_be_shared and reading.done() and self.last_instruction is Instruction.KILL
+            self.is_reusable = bool(self.kinship) and reading.done() and self.last_instruction is Instruction.KILL
             return outcome.but(log=log.text())
         finally:
             reading.cancel()
@@ -117,7 +117,8 @@ class _Attempt:
                 case tasks.Settled(outcome):
                     self._settled = outcome
                 case StreamsChanged():
-                    self._may_be_shared = False
+                    # It is like no other now. Threads that the flow has left still get the usual idle time.
+                    self.kinship = self.kinship and object()
                 case tasks.Finished(result, is_cut_off, has_left_processes):
                     self._has_left_processes = has_left_processes
                     outcome = result if isinstance(result, Outcome) else _outcome_of(result)
@@ -205,7 +206,7 @@ class Workers:
         finally:
             self._busy.remove(attempt)
             if attempt.is_reusable:
-                self._keep_idle(attempt.order.kinship, attempt.worker)
+                self._keep_idle(attempt.kinship, attempt.worker)
             else:
                 self._retire(attempt.worker, attempt.last_instruction)
 

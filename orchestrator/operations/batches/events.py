@@ -75,10 +75,10 @@ def tell_of_event(
         new = [each for each in listening if each not in repeats]
         not_told = _mark(tx, revision, repeats, event, is_repeat=True)
         told = _mark(tx, revision, new, event, is_repeat=False)
-        if event_id and not told:
+        if (event_id or is_new) and not told:
             raise Refusal(
                 f"{event} did not count, since every job that listens for it already has an earlier one; "
-                "send it again with the same id when their present pass is over"
+                "send it again with the same id or key when their present pass is over"
             )
         consider(tx, revision, [job.id for job in told])
         counts_for = min(map(_date_for, new if told else repeats or new))

@@ -13,6 +13,7 @@ from orchestrator.rules.batches.asks import Ask
 from orchestrator.rules.batches.days import open_day_of
 from orchestrator.rules.batches.executions import (
     flow_path,
+    is_removed,
     latest_executions,
     resting_executions,
     running_executions,
@@ -102,7 +103,7 @@ class Doorway:
     def _wanted(self, run: Row, cycle: str, ask: Ask, is_nightly: bool) -> list[Row]:
         # The nightly cycle is known by its kind: were a rename to wait for the next day, that would never come.
         own = (each for each in self.latest if (each.kind == CycleKind.NIGHTLY if is_nightly else each.cycle == cycle))
-        flows = {each.flow: each for each in own}
+        flows = {each.flow: each for each in own if not is_removed(each)}
         if not flows or (ask.flow and ask.flow not in flows):
             what = f"flow {quoted(ask.flow)} in the cycle {cycle}" if flows and ask.flow else f"cycle {cycle}"
             later = "an edit applies from the next day, or after `orchestrator batch refresh`"

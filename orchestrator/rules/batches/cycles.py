@@ -27,6 +27,7 @@ from orchestrator.rules.batches.executions import (
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.batches.nights import pass_closed_days
 from orchestrator.rules.endings import end_runs, standing_of
+from orchestrator.rules.keys import digest_of
 from orchestrator.rules.orphans import CAUSE
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.records import STANDING
@@ -38,7 +39,7 @@ from orchestrator.store.transaction import Row, Transaction
 WAITING_LIMIT = 1000
 """How many runs of cycles are looked at. Any beyond them wait their turn."""
 _ASKED_FOR = (
-    STANDING.add_columns(runs.c.fields)
+    STANDING.add_columns(runs.c.fields, runs.c.key)
     .where(READY, runs.c.line == CYCLES.name)
     .order_by(runs.c.priority, runs.c.id)
     .limit(WAITING_LIMIT)
@@ -85,7 +86,8 @@ def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) ->
     begun = [ready_for_use(tx, revision, each) for each in admitted.executions]
     ids, on = [each.id for each in begun], begun[0].business_date
     request = {"request_id": run.id, "is_timed": run.origin == Origin.TIMED, "requested_by": run.user}
-    cause = run.message_id or (run.context or {}).get(CAUSE) or run.due_at.isoformat()
+    asked_by = run.key or run.message_id or (run.context or {}).get(CAUSE) or run.due_at.isoformat()
+    cause = digest_of(f"{asked_by} {run.fields}".encode()).hex()
     for each in begun:
         # A nightly flow that goes on after a cancellation keeps the arguments and fields that it was given.
         parameters: dict[str, Any] = (each.parameters or {}) | admitted.parameters | {CAUSE_OF_PASS: cause}

@@ -9,7 +9,8 @@ from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.model.fields import to_json
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off, new_paths_of
+from orchestrator.rules.batches.moved_jobs import moved_jobs
+from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import batch_executions as executions
@@ -24,6 +25,7 @@ ARGUMENTS_OF = "jobParams."
 REQUEST_FIELDS = "request fields"
 """Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
 CAUSE_OF_PASS = "cause of the pass"
+_REMOVED = "removed from the day"
 _MARKS = ("held_by", "skipped_by", "arrived")
 _PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
 _SETTINGS = ("name", "application", "starts", "arguments", "skip_on_error", "after", "needs", "events", "then")
@@ -80,8 +82,9 @@ def flow_path(execution: Row) -> str:
 
 
 def latest_executions(tx: Transaction, day: Row) -> list[Row]:
-    """One for each flow of the day."""
-    return list(tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date))
+    """One for each flow of the day. One that a refresh has removed stays only while it runs."""
+    found = tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date)
+    return [each for each in found if each.phase == Phase.RUNNING or not is_removed(each)]
 
 
 def running_executions(tx: Transaction, batch: str) -> list[Row]:
@@ -149,6 +152,7 @@ def load_executions(
         marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
     marks |= _of_moved_jobs(tx, batch, marks, latest or earlier)
     remove_executions(tx, [each.id for each in fresh])
+    _mark_removed_flows(tx, batch, [each for each in latest if _repeats(each) and each not in fresh])
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
     loader = _Loader(tx, revision, batch, day.business_date, marks)
     return [
@@ -163,9 +167,22 @@ def load_executions(
 def _of_moved_jobs(
     tx: Transaction, batch: BatchPlan, marks: dict[str, dict[str, Any]], loaded: Sequence[Row]
 ) -> dict[str, dict[str, Any]]:
-    gone = {path for path, marked in marks.items() if any(marked.values())} - {job.path for job in batch.jobs()}
-    earlier = {path_of(job) for job in jobs_in(tx, [each.id for each in loaded])} if gone else set()
-    return {moved: marks[path] for path in gone for moved in new_paths_of(path, batch, earlier)}
+    found = jobs_in(tx, [each.id for each in loaded])
+    known = {path_of(job): {"held_by": job.held_by} for job in found if _repeats(job)} | marks
+    pairs = moved_jobs(map(path_of, found), batch)
+    return {new: known[old] for old, new in pairs if any(known.get(old, {}).values())}
+
+
+def _mark_removed_flows(tx: Transaction, batch: BatchPlan, begun: Sequence[Row]) -> None:
+    """Or the next pass of the cycle would run a renamed flow under both its names."""
+    planned = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values()}
+    for each in begun:
+        if (is_gone := flow_path(each) not in planned) != is_removed(each):
+            tx.change_among(CHANGE_EXECUTIONS, [each.id], parameters=(each.parameters or {}) | {_REMOVED: is_gone})
+
+
+def is_removed(execution: Row) -> bool:
+    return bool((execution.parameters or {}).get(_REMOVED))
 
 
 def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:

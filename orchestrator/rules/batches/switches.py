@@ -11,6 +11,7 @@ from orchestrator.config.values import WEEKDAY_NAMES
 from orchestrator.model.batches import pool_of
 from orchestrator.revision.batch_plans import BatchPlan, JobPlan
 from orchestrator.revision.revision import Revision
+from orchestrator.rules.batches.moved_jobs import moved_jobs
 from orchestrator.store.tables import batch_switches, revisions
 from orchestrator.store.transaction import Row, Transaction
 
@@ -149,22 +150,17 @@ def throttles(tx: Transaction) -> dict[str, int]:
     return {pool: limit for pool, limit in limits.items() if limit}
 
 
-def new_paths_of(path: str, batch: BatchPlan, earlier: Collection[str]) -> list[str]:
-    """Where a job that is gone from this path is now, if an edit has moved it or renamed its flow or cycle."""
-    name = path.rpartition("/")[2]
-    return [job.path for job in batch.jobs() if job.settings.name == name and job.path not in earlier]
-
-
 def move_switches(tx: Transaction, before: Revision | None, revision: Revision) -> None:
     for name, batch in revision.batches.items():
-        paths, switches = {job.path for job in batch.jobs()}, switches_of(tx, name)
-        earlier = {job.path for job in before.batches[name].jobs()} if before and name in before.batches else None
-        for (kind, path), row in switches.items():
-            if kind is Switch.JOB and path not in paths and (earlier is None or path in earlier):
-                for moved in new_paths_of(path, batch, earlier or ()):
-                    tx.change(delete(batch_switches).filter_by(batch=name, switch=kind, subject=moved))
-                    tx.change(insert(batch_switches), **row._asdict() | {"subject": moved})
-                    tx.change(delete(batch_switches).filter_by(batch=name, switch=kind, subject=path))
+        switches = {path: row for (kind, path), row in switches_of(tx, name).items() if kind is Switch.JOB}
+        if not (switches and before and name in before.batches):
+            continue
+        # A switch outlasts its job, which one edit may cut and the next paste elsewhere.
+        for old, new in moved_jobs([*(job.path for job in before.batches[name].jobs()), *switches], batch):
+            if old in switches:
+                for path in (old, new):
+                    tx.change(delete(batch_switches).filter_by(batch=name, switch=Switch.JOB, subject=path))
+                tx.change(insert(batch_switches), **switches[old]._asdict() | {"subject": new})
 
 
 def end_edited_switches(tx: Transaction, revision: Revision) -> None:
