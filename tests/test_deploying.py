@@ -240,6 +240,18 @@ def test_two_links_to_one_release_never_share_a_store(releases):
     assert stores(releases) == [".orchestrator-prod/store.db", ".orchestrator-staging/store.db"]
 
 
+def test_links_of_one_name_in_two_folders_never_share_a_store(local):
+    local.put("opt/jobs-1.4/orchestration.xml", local.text_of(REPORT))
+    prod, test = links = [local.folder / "srv" / stage / "jobs" for stage in ("prod", "test")]
+    for link in links:
+        link.parent.mkdir(parents=True)
+        link.symlink_to(local.folder / "opt" / "jobs-1.4")
+    assert "node.ready" in serve_briefly(prod)
+    local.put(re.search(r"create the empty file (.*)", serve_briefly(test))[1], "")
+    assert "node.ready" in serve_briefly(test)
+    assert all(link.with_name(".orchestrator-jobs").joinpath("store.db").stat().st_size for link in links)
+
+
 @pytest.mark.parametrize("order", [("current", "shortcut"), ("shortcut", "current")])
 def test_a_shortcut_to_the_link_leads_to_the_same_store(releases, order):
     lead(releases, 1)

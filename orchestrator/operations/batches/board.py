@@ -13,12 +13,15 @@ from orchestrator.operations.history import Viewer
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import day_of, latest_day_of
 from orchestrator.rules.batches.executions import (
+    EXECUTIONS,
     REPEATED,
     flow_path,
+    is_gone,
     jobs_in,
-    latest_executions,
     path_of,
+    recorded_executions,
     running_executions,
+    with_jobs_at_work,
 )
 from orchestrator.rules.batches.jobs import ON_ERROR, missing_events, signals_needed_by
 from orchestrator.rules.claims import IN_POOL
@@ -61,7 +64,7 @@ class Board:
 
     def executions(self, batch: str, business_date: date | None = None) -> list[Row]:
         """The latest of each flow. Without a date, one that is still running from an earlier day comes first."""
-        found = latest_executions(self._tx, self.day(batch, business_date))
+        found = recorded_executions(self._tx, self.day(batch, business_date))
         found += [] if business_date else running_executions(self._tx, batch)
         return list({flow_path(each): each for each in found}.values())
 
@@ -72,11 +75,18 @@ class Board:
         wanted = set(execution_ids)
         return [job for job in self._jobs.values() if job.execution_id in wanted]
 
+    def execution_of(self, job: Row) -> Row:
+        return self._tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
+
     def find(self, batch: str, names: Sequence[str], business_date: date | None = None) -> list[Row]:
-        jobs = {path_of(job): job for job in self.jobs([each.id for each in self.executions(batch, business_date)])}
-        return [
-            jobs[path] for path in dict.fromkeys(one_path(name, list(jobs), f"the day of {batch}") for name in names)
-        ]
+        """A name means a job of a removed flow only if that is still at work, or if it means no other."""
+        executions = self.executions(batch, business_date)
+        jobs = {path_of(job): job for job in self.jobs([each.id for each in executions])}
+        gone = [each for each in executions if is_gone(each)]
+        idle = {each.id for each in gone} - {each.id for each in with_jobs_at_work(self._tx, gone)}
+        likely = [path for path, job in jobs.items() if job.execution_id not in idle]
+        paths = (one_path(name, paths_named(name, likely) or list(jobs), f"the day of {batch}") for name in names)
+        return [jobs[path] for path in dict.fromkeys(paths)]
 
     def job(self, execution_id: int, job_id: int) -> Row:
         if job_id not in self._jobs:
@@ -170,7 +180,7 @@ class Board:
         """The open jobs of the flows that a request for its own is waiting for."""
         if job.execution_id not in self._blocking:
             is_asked_for = self.waiting_requests(job.batch, job.cycle)
-            others = Doorway(self._tx, job.batch).in_the_way_of(job) if is_asked_for else []
+            others = Doorway(self._tx, job.batch).in_the_way_of(self.execution_of(job)) if is_asked_for else []
             found = self.jobs([each.id for each in others if each.id != job.execution_id])
             self._blocking[job.execution_id] = [each for each in found if not each.passed_at and not each.blockers]
         return self._blocking[job.execution_id]
@@ -203,6 +213,8 @@ class Board:
     def _look_for_a_start(self, job: Row) -> str:
         if job.phase == Phase.ABANDONED:
             return "its flow was cancelled"
+        if is_gone(self.execution_of(job)):
+            return "its flow was removed from the day"
         if closed_by := self.day(job.batch, date.fromisoformat(job.business_date)).closed_by:
             return f"its day was closed by {closed_by}"
         if waiting := self.waiting_requests(job.batch, job.cycle):

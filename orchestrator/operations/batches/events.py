@@ -19,8 +19,17 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches.cycles import ready_for_use
 from orchestrator.rules.batches.days import day_after
-from orchestrator.rules.batches.executions import CHANGE_JOBS, EARLY, REPEATED, is_over_for_now, jobs_in
+from orchestrator.rules.batches.executions import (
+    CHANGE_JOBS,
+    EARLY,
+    REPEATED,
+    is_gone,
+    is_over_for_now,
+    jobs_in,
+    latest_executions,
+)
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.renamed_flows import under_former_names
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -135,13 +144,16 @@ def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str
 
 
 def _listening(tx: Transaction, batch: str, event: str) -> list[Row]:
-    """The executions in which a job waits for it."""
-    executions = {each.id: each for each in Board(tx).executions(batch)}
+    """The executions in which a job waits for it. A pass that runs under a flow's former name stands for the flow."""
+    executions = {each.id: each for each in Board(tx).executions(batch) if not is_gone(each)}
     listeners = tx.rows_among(_LISTENERS, executions)
     if not (concerned := {each.execution_id for each in listeners if event in each.events}):
         known = dict.fromkeys(name for each in listeners for name in each.events)
         raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
-    return [executions[each] for each in sorted(concerned)]
+    listening, latest = [executions[each] for each in sorted(concerned)], latest_executions(tx, Board(tx).day(batch))
+    return [
+        each for each in listening if each.phase == Phase.RUNNING or not under_former_names(tx, each, listening, latest)
+    ]
 
 
 def _is_through(execution: Row) -> bool:

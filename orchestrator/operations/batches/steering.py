@@ -16,7 +16,7 @@ from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.cycles import ready_for_use
-from orchestrator.rules.batches.executions import CHANGE_JOBS, EXECUTIONS, is_over_for_now, subject_of
+from orchestrator.rules.batches.executions import CHANGE_JOBS, is_gone, subject_of
 from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by
 from orchestrator.rules.batches.launching import launch
 from orchestrator.rules.batches.reopening import Reopening, withdraw
@@ -74,8 +74,14 @@ def _in_their_next_passes(
     tx: Transaction, revision: Revision, board: Board, jobs: list[Row], action: JobAction
 ) -> list[Row]:
     """Once an hourly or ad hoc flow is over, an action for Pending jobs applies to the next time that it runs."""
-    over = {job.execution_id for job in jobs if is_over_for_now(job) and action in ACTIONS_ON[JobStatus.PENDING]}
-    following = {each: ready_for_use(tx, revision, tx.rows(EXECUTIONS.filter_by(id=each))[0]).id for each in over}
+    concerned = {job.execution_id: job for job in jobs if action in ACTIONS_ON[JobStatus.PENDING]}
+    following = {}
+    for execution in map(board.execution_of, concerned.values()):
+        if is_gone(execution):
+            raise Refusal(
+                f"the flow {execution.cycle}/{execution.flow} was removed from the day, and will not run again"
+            )
+        following[execution.id] = ready_for_use(tx, revision, execution).id
     firsts = (following.get(job.execution_id, job.execution_id) for job in jobs)
     return [board.job(first, first + job.id - job.execution_id) for job, first in zip(jobs, firsts, strict=True)]
 
@@ -143,7 +149,7 @@ class _Steering:
         if job.run_id:
             raise Refusal(f"{job.name} already has run {job.run_id}: {self.board.reason(job)}")
         if job.phase != Phase.RUNNING:
-            doorway, execution = Doorway(tx, job.batch), tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
+            doorway, execution = Doorway(tx, job.batch), self.board.execution_of(job)
             doorway.check_mode(execution)
             if why := doorway.why_held_up(execution):
                 raise Refusal(f"{job.name} cannot run now: {why}")

@@ -81,10 +81,14 @@ def flow_path(execution: Row) -> str:
     return f"{execution.batch}/{execution.cycle}/{execution.flow}"
 
 
+def recorded_executions(tx: Transaction, day: Row) -> list[Row]:
+    """The latest of each flow that the day has had, even if a refresh has since removed it."""
+    return list(tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date))
+
+
 def latest_executions(tx: Transaction, day: Row) -> list[Row]:
     """One for each flow of the day. One that a refresh has removed stays only while it runs."""
-    found = tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date)
-    return [each for each in found if each.phase == Phase.RUNNING or not is_removed(each)]
+    return [each for each in recorded_executions(tx, day) if not is_gone(each)]
 
 
 def running_executions(tx: Transaction, batch: str) -> list[Row]:
@@ -152,7 +156,7 @@ def load_executions(
         marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
     marks |= _of_moved_jobs(tx, batch, marks, latest or earlier)
     remove_executions(tx, [each.id for each in fresh])
-    _mark_removed_flows(tx, batch, [each for each in latest if _repeats(each) and each not in fresh])
+    _mark_removed_flows(tx, batch, day)
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
     loader = _Loader(tx, revision, batch, day.business_date, marks)
     return [
@@ -173,16 +177,21 @@ def _of_moved_jobs(
     return {new: known[old] for old, new in pairs if any(known.get(old, {}).values())}
 
 
-def _mark_removed_flows(tx: Transaction, batch: BatchPlan, begun: Sequence[Row]) -> None:
+def _mark_removed_flows(tx: Transaction, batch: BatchPlan, day: Row) -> None:
     """Or the next pass of the cycle would run a renamed flow under both its names."""
     planned = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values()}
-    for each in begun:
-        if (is_gone := flow_path(each) not in planned) != is_removed(each):
-            tx.change_among(CHANGE_EXECUTIONS, [each.id], parameters=(each.parameters or {}) | {_REMOVED: is_gone})
+    for each in filter(_repeats, recorded_executions(tx, day)):
+        if (mark := flow_path(each) not in planned) != is_removed(each):
+            tx.change_among(CHANGE_EXECUTIONS, [each.id], parameters=(each.parameters or {}) | {_REMOVED: mark})
 
 
 def is_removed(execution: Row) -> bool:
     return bool((execution.parameters or {}).get(_REMOVED))
+
+
+def is_gone(execution: Row) -> bool:
+    """Whether its flow has been removed, and will start no more jobs."""
+    return is_removed(execution) and execution.phase != Phase.RUNNING
 
 
 def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:
