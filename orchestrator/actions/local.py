@@ -115,7 +115,7 @@ class LocalAction:
             secrets = {each.name: tools.vault.read(each) for each in wanted}
             for value in secrets.values():
                 tools.workers.scrubber.learn(value)
-            task = task_for(replace(job, secrets=secrets))
+            task = task_for(job.but(secrets=secrets))
         except Unreadable as refusal:
             return Outcome(State.QUEUED, str(refusal), again_in=_SECRET_WAIT_SECONDS)
         except Unmappable as refusal:

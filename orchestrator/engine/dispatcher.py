@@ -1,7 +1,6 @@
 """Claims queued runs, performs them, and has their outcomes recorded."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
 
 from orchestrator.actions.action import Lane, Tools
@@ -159,7 +158,7 @@ class Dispatcher:
             done = {} if claim.attempt == 1 else await self._node.writer.write(partial(earlier_threads, claim=claim))
             if done is None:
                 return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)
-            job = replace(job, done=done, note=partial(self._note, claim))
+            job = job.but(done=done, note=partial(self._note, claim))
         outcome = await action.submit(job, self._tools)
         if isinstance(action, HttpAction):
             self.gates.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)

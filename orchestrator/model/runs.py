@@ -1,7 +1,7 @@
 """A run, and the words for where it stands."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
@@ -76,8 +76,7 @@ class Thread:
     records: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Value, frozen=True):
     """All that an action may know about the run that it works for."""
 
     run_id: int
@@ -88,15 +87,19 @@ class Job:
     job_id: str | None = None
     may_send: Callable[[], bool] = lambda: True
     """Asked just before the first byte goes out."""
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    token: str | None = field(default=None, repr=False)
-    context: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = {}
+    token: str | None = None
+    context: Mapping[str, str] = {}
     """What it has from its batch or its parent, such as `business_date`."""
     rerun: int = 0
     attempt: int = 0
-    done: Mapping[str, Thread] = field(default_factory=dict)
+    done: Mapping[str, Thread] = {}
     """What its earlier attempts have committed, by name."""
     note: Callable[[Thread], Awaitable[bool]] | None = None
+
+    def __repr__(self) -> str:
+        """Without its secrets."""
+        return f"<Job of run {self.run_id}>"
 
     @property
     def mark(self) -> str:

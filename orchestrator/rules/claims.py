@@ -173,9 +173,9 @@ class _Room:
         self.allowances = {line.lane.name: allowance_of(line.lane) for line in lines}
         self._sending: Counter[str] = Counter()
         self._own: Counter[str] = Counter()
-        for row in tx.rows(_SENDING):
-            self._sending[row.lane] += row.number
-            self._own[_kind(row.lane)] += row.number if row.owner == node else 0
+        for lane, owner, number in tx.rows(_SENDING):
+            self._sending[lane] += number
+            self._own[_kind(lane)] += number if owner == node else 0
         self._free_files = files - self._own.total() + self._own[_WORKERS]
         self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
         pools = {line.pool for line in lines if line.pool}

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from datetime import timedelta
+from typing import cast
 
-from sqlalchemy import Connection, Engine, PoolProxiedConnection, bindparam, inspect, select, text, update
+from sqlalchemy import Connection, Engine, Executable, PoolProxiedConnection, bindparam, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from orchestrator.model.clock import Clock
@@ -29,6 +31,8 @@ _RECENTLY, _BETWEEN_BEATS_SECONDS = timedelta(seconds=10), 3
 _BEATS = select(nodes.c.id, nodes.c.beats).where(nodes.c.state == "alive", nodes.c.heartbeat_at > bindparam("since"))
 _CONTROL = select(control)
 _CONTROL_LOCKED = _CONTROL.with_for_update()
+# Every transaction reads all its values, which a named tuple gives ten times as fast as a row.
+_Control = namedtuple("_Control", control.c.keys())  # type: ignore[misc]
 _SAVE_CONTROL = update(control)
 _CONTROL_VALUES = [column.name for column in control.c if not column.primary_key]
 
@@ -119,7 +123,7 @@ class Store:
             return
         with self._engine.connect() as connection:
             self.backend.begin_read(connection)
-            yield Transaction(connection, self.backend, self.clock.now(), connection.execute(_CONTROL).one())
+            yield Transaction(connection, self.backend, self.clock.now(), _read(connection, _CONTROL))
 
     @contextmanager
     def write(self, *, is_moving: bool = False) -> Iterator[Transaction]:
@@ -178,7 +182,7 @@ class Store:
         while True:
             try:
                 self.backend.begin_write(connection)
-                return connection.execute(_CONTROL_LOCKED).one()
+                return _read(connection, _CONTROL_LOCKED)
             except NoResultFound:
                 raise self._not_whole() from None
             except DBAPIError as error:
@@ -229,6 +233,10 @@ class Store:
                     f"node {min(alive)[0]} of an older release is using the store {self.name}; "
                     "stop every node before this release migrates it"
                 )
+
+
+def _read(connection: Connection, query: Executable) -> Row:
+    return cast(Row, _Control._make(connection.execute(query).one()))
 
 
 def _version(connection: Connection) -> str | None:

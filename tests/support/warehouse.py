@@ -2,7 +2,6 @@
 
 import pickle
 import uuid
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from sqlalchemy import NullPool, create_engine, inspect, make_url
@@ -54,7 +53,7 @@ class Warehouse:
         compiled = compile_file(self.site.config).require().find("JOB").steps[Step.ACTION]
         secrets = {"password": (self.site.folder / "password").read_text()}
         job = Job(7, "JOB", datetime(2027, 1, 4, tzinfo=UTC), fields, str(uuid.uuid4()), secrets=secrets)
-        return pickle.loads(pickle.dumps(compiled.task(replace(job, attempt=1)))).perform(_Link())
+        return pickle.loads(pickle.dumps(compiled.task(job.but(attempt=1)))).perform(_Link())
 
 
 class _Link:

@@ -59,6 +59,7 @@ class Reply:
     phrase: str
     headers: Mapping[str, str]
     body: bytes
+    _charset: str | None = None
     _root_tag: str | None = None
     """With the namespace that `xml` takes off."""
     _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
@@ -88,7 +89,8 @@ class Reply:
 
     @property
     def charset(self) -> str:
-        return encoding_of(self.body, self.headers.get("Content-Type", "")) or "utf-8"
+        self._charset = self._charset or encoding_of(self.body, self.headers.get("Content-Type", "")) or "utf-8"
+        return self._charset
 
     @property
     def text(self) -> str:

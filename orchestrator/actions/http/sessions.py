@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
 from orchestrator.actions.http.client import HttpClient, Route
@@ -139,7 +139,7 @@ class Session:
             headers, cookies = headers | login.headers, login.cookies
         if call.secrets or login:
             secrets = {each.name: self._read(each) for each in call.secrets}
-            job = replace(job, secrets=secrets, token=login.token if login else None)
+            job = job.but(secrets=secrets, token=login.token if login else None)
         request = call.render(job, headers, security)
         passing = [digest] if digest else []
         if cookies:

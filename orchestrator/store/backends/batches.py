@@ -1,6 +1,7 @@
 """Prepares many rows at once. SQLAlchemy's own way costs more per row than the database does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from operator import is_, itemgetter
 from typing import Any, cast
@@ -22,11 +23,16 @@ def _of(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
 
 
 def column_of(rows: Sequence[Mapping[str, Any]], name: str, kind: TypeEngine[Any], dialect: Dialect) -> list[Any]:
-    values, process = _of(rows, name), kind.dialect_impl(dialect).bind_processor(dialect)
+    values, process = _of(rows, name), _processor_of(kind, dialect)
     if not process:
         return values
     is_constant = all(map(is_, values, repeat(values[0])))
     return [process(values[0])] * len(values) if is_constant else list(map(process, values))
+
+
+@lru_cache(maxsize=1024)
+def _processor_of(kind: TypeEngine[Any], dialect: Dialect) -> Callable[[Any], Any] | None:
+    return kind.dialect_impl(dialect).bind_processor(dialect)
 
 
 def _parameters(statement: Update) -> dict[str, TypeEngine[Any]]:
