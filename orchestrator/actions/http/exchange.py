@@ -59,7 +59,8 @@ class Reply:
     phrase: str
     headers: Mapping[str, str]
     body: bytes
-    _charset: str | None = None
+    _named_encoding: str | None = None
+    """Once it has been looked for. It is empty if nothing names one."""
     _root_tag: str | None = None
     """With the namespace that `xml` takes off."""
     _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
@@ -89,8 +90,13 @@ class Reply:
 
     @property
     def charset(self) -> str:
-        self._charset = self._charset or encoding_of(self.body, self.headers.get("Content-Type", "")) or "utf-8"
-        return self._charset
+        return self._encoding or "utf-8"
+
+    @property
+    def _encoding(self) -> str | None:
+        if self._named_encoding is None:
+            self._named_encoding = encoding_of(self.body, self.headers.get("Content-Type", "")) or ""
+        return self._named_encoding or None
 
     @property
     def text(self) -> str:
@@ -140,7 +146,7 @@ class Reply:
     def _xml(self) -> etree._Element | None:
         document, content_type = root_part(self.body, self.headers.get("Content-Type", ""))
         try:
-            root = parse_xml(document, encoding_of(document, content_type))
+            root = parse_xml(document, self._encoding if document is self.body else encoding_of(document, content_type))
         except BadXml:
             return None
         self._root_tag = str(root.tag)
