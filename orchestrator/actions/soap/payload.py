@@ -46,9 +46,11 @@ class SoapPayload:
         self._undescribed = [each for each in bindings if each.namespace]
         self._has_usual_shape = not any(each.source and XSI_TYPE in each.path for each in bindings)
         self._usual: dict[bool, Template] = {}
+        self._has_fixed_headers = not any(each.source for each in self._undescribed)
+        self._headers: str | None = None
 
     def write(self, job: Job, url: str, security: str) -> bytes:
-        extras = {"headers": security + "".join([_header(each, job) for each in self._undescribed])}
+        extras = {"headers": security + self._undescribed_headers(job)}
         if self._operation.is_addressed:
             extras |= {"address": escape_text(url), "uuid": str(uuid.uuid4())}
         has_headers = bool(extras["headers"])
@@ -66,6 +68,12 @@ class SoapPayload:
         if is_usual:
             self._usual[has_headers] = template
         return template.fill([leaf[0] for leaf in found], [leaf[2] for leaf in found], extras)
+
+    def _undescribed_headers(self, job: Job) -> str:
+        if (headers := self._headers) is None:
+            headers = "".join([_header(each, job) for each in self._undescribed])
+            self._headers = headers if self._has_fixed_headers else None
+        return headers
 
     def fault_in(self, reply: Reply) -> str | None:
         fault = None if (body := reply.soap_body) is None else next(body.iterchildren("Fault"), None)

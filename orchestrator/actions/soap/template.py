@@ -56,7 +56,7 @@ class Template:
             for number, write in self._typed:
                 if not isinstance(texts[number], Masked):
                     texts[number] = write(texts[number])
-            for hole in self._holes:
+            for hole in self._holes if NEEDS_ESCAPING("".join(texts)) else ():
                 if NEEDS_ESCAPING(texts[number := hole.number]):
                     texts[number] = (escape_attribute if hole.is_attribute else escape_text)(texts[number])
         except ValueError as error:
