@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.model.runs import State
-from tests.support.batches import WORK, Floor, batch, cycle, hourly, job
+from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview
 
 
 @pytest.fixture
@@ -70,3 +70,52 @@ def test_a_job_that_was_run_by_hand_can_be_seen_and_killed_after_its_flow_is_rem
     floor.do("kill", "PAY")
     floor.end("PAY", state=State.CANCELLED)
     assert floor.why("PAY")["reason"].startswith("killed")
+
+
+@pytest.mark.parametrize("kind", ["hourly", "nightly"])
+def test_a_removed_flow_is_not_taken_for_one_that_has_a_job_of_the_same_name(desk, floor, kind):
+    other = cycle(job("PAY", external="FILE"), name="Other", kind=kind)
+    desk.deploy(WORK, batch(hourly(job("PAY", external="FILE")), other))
+    assert floor.do("start", "Hourly") == []
+    desk.deploy(WORK, batch(other))
+    assert (floor.do("refresh"), floor.do("event", "FILE", "--id", "1"), floor.end("PAY")) == ([], ["PAY"], [])
+    assert floor.do("start", "Other") == ["PAY"]
+
+
+def test_a_job_that_has_moved_does_not_overlap_itself_when_its_flow_keeps_other_work(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("PAY"))))
+    assert floor.do("start", "Hourly") == ["PAY"]
+    desk.deploy(WORK, batch(hourly(job("NEW")), cycle(job("PAY"), name="Other", kind="hourly")))
+    assert (floor.do("refresh"), floor.do("start", "Other"), floor.end("PAY")) == ([], [], ["PAY"])
+
+
+def test_a_failed_job_of_a_removed_flow_is_not_retried_beside_its_successor(desk, floor):
+    desk.deploy(WORK, batch(hourly(job("PAY"))))
+    assert (floor.do("run", "PAY"), floor.fail("PAY")) == (["PAY"], [])
+    rename(desk, floor, job("PAY"))
+    assert "removed from the day" in floor.refused("retry", "Hourly/Hourly/PAY")
+    assert "removed from the day" in desk.cli("retry", desk.runs("WORK")[0]["id"], exit_code=1).stderr
+    floor.do("disable", "PAY")
+    status = overview(desk)
+    assert [each["flow"] for each in status["flows"]] == ["Renamed"]
+    assert (status["advice"], status["waiting_switches"]) == (None, [])
+
+
+def test_a_flow_that_is_renamed_back_goes_on_with_the_job_that_was_run_by_hand(desk, floor):
+    jobs = job("PAY"), job("LATER", "PAY")
+    desk.deploy(WORK, batch(hourly(*jobs)))
+    assert floor.do("run", "PAY") == ["PAY"]
+    rename(desk, floor, *jobs)
+    desk.deploy(WORK, batch(hourly(*jobs)))
+    assert (floor.do("refresh"), floor.end("PAY"), floor.do("start", "Hourly")) == ([], [], ["LATER"])
+
+
+@pytest.mark.parametrize("action", ["hold", "skip"])
+def test_a_job_that_was_stopped_under_the_new_name_does_not_run_once_renamed_back(desk, floor, action):
+    desk.deploy(WORK, batch(hourly(job("PAY"))))
+    assert floor.do("start", "Hourly") == ["PAY"]
+    rename(desk, floor, job("PAY"))
+    floor.do(action, "Renamed/PAY")
+    desk.deploy(WORK, batch(hourly(job("PAY"))))
+    assert (floor.do("refresh"), floor.end("PAY"), floor.do("start", "Hourly")) == ([], [], [])
+    assert floor.do("release", "PAY") == ["PAY"]

@@ -240,12 +240,13 @@ def test_two_links_to_one_release_never_share_a_store(releases):
     assert stores(releases) == [".orchestrator-prod/store.db", ".orchestrator-staging/store.db"]
 
 
-def test_links_of_one_name_in_two_folders_never_share_a_store(local):
-    local.put("opt/jobs-1.4/orchestration.xml", local.text_of(REPORT))
+@pytest.mark.parametrize("release", ["jobs-1.4", "jobs/1.4", "payroll-1.4"])
+def test_links_of_one_name_in_two_folders_never_share_a_store(local, release):
+    local.put(f"opt/{release}/orchestration.xml", local.text_of(REPORT))
     prod, test = links = [local.folder / "srv" / stage / "jobs" for stage in ("prod", "test")]
     for link in links:
         link.parent.mkdir(parents=True)
-        link.symlink_to(local.folder / "opt" / "jobs-1.4")
+        link.symlink_to(local.folder / "opt" / release)
     assert "node.ready" in serve_briefly(prod)
     local.put(re.search(r"create the empty file (.*)", serve_briefly(test))[1], "")
     assert "node.ready" in serve_briefly(test)

@@ -168,7 +168,7 @@ def _points_to_another_link(usual: Path, beside_links: Collection[Path]) -> bool
         return True
     is_a_shortcut = any(os.path.samestat(link.lstat(), typed.lstat()) for link, _ in _links_in(other))
     release = typed.resolve()
-    is_of_releases = typed.name == "current" or release.parent.name == "releases" or _is_a_version_of(typed, release)
+    is_of_releases = release.parent.name == "releases" or _looks_like_a_release(typed, release)
     return not is_a_shortcut and (is_of_releases or typed.parent.resolve() == other.parent)
 
 
@@ -214,16 +214,10 @@ def _links(folder: Path) -> Iterator[_Link]:
 
 def _looks_like_a_release(link: Path, release: Path) -> bool:
     """As in `current -> anything`, `live -> releases/2` or `jobs -> jobs-1.4`."""
-    is_elsewhere = link.parent != release.parent and _is_numbered(link, release)
-    return link.name == "current" or is_elsewhere or _is_a_version_of(link, release)
-
-
-def _is_a_version_of(link: Path, release: Path) -> bool:
-    return _is_numbered(link, release) and release.name.startswith(link.name)
-
-
-def _is_numbered(link: Path, release: Path) -> bool:
-    return any(map(str.isdigit, release.name)) and link.name != release.name
+    is_numbered = any(map(str.isdigit, release.name)) and link.name != release.name
+    return link.name == "current" or (
+        is_numbered and (link.parent != release.parent or release.name.startswith(link.name))
+    )
 
 
 def _is_pytests(link: Path, folder: Path) -> bool:

@@ -75,6 +75,11 @@ class Board:
         wanted = set(execution_ids)
         return [job for job in self._jobs.values() if job.execution_id in wanted]
 
+    def still_in_use(self, executions: Sequence[Row]) -> list[Row]:
+        """Without the removed flows in which no job is at work."""
+        at_work = with_jobs_at_work(self._tx, [each for each in executions if is_gone(each)])
+        return [each for each in executions if not is_gone(each) or each in at_work]
+
     def execution_of(self, job: Row) -> Row:
         return self._tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
 
@@ -82,9 +87,8 @@ class Board:
         """A name means a job of a removed flow only if that is still at work, or if it means no other."""
         executions = self.executions(batch, business_date)
         jobs = {path_of(job): job for job in self.jobs([each.id for each in executions])}
-        gone = [each for each in executions if is_gone(each)]
-        idle = {each.id for each in gone} - {each.id for each in with_jobs_at_work(self._tx, gone)}
-        likely = [path for path, job in jobs.items() if job.execution_id not in idle]
+        in_use = {each.id for each in self.still_in_use(executions)}
+        likely = [path for path, job in jobs.items() if job.execution_id in in_use]
         paths = (one_path(name, paths_named(name, likely) or list(jobs), f"the day of {batch}") for name in names)
         return [jobs[path] for path in dict.fromkeys(paths)]
 

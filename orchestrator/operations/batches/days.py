@@ -12,14 +12,9 @@ from orchestrator.revision.revision import Revision
 from orchestrator.rules.advancing import advance
 from orchestrator.rules.batches import days
 from orchestrator.rules.batches.enabling import apply_switches
-from orchestrator.rules.batches.executions import (
-    edited_flows,
-    flow_path,
-    latest_executions,
-    load_executions,
-    with_jobs_at_work,
-)
+from orchestrator.rules.batches.executions import flow_path, latest_executions, with_jobs_at_work
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.loading import edited_flows, load_executions
 from orchestrator.rules.batches.pending_switches import pending_switches, take_edited_switches
 from orchestrator.rules.cancelling import cancel_runs
 from orchestrator.rules.catalog import Catalog

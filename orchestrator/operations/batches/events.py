@@ -26,10 +26,9 @@ from orchestrator.rules.batches.executions import (
     is_gone,
     is_over_for_now,
     jobs_in,
-    latest_executions,
 )
 from orchestrator.rules.batches.jobs import consider
-from orchestrator.rules.batches.renamed_flows import under_former_names
+from orchestrator.rules.batches.renamed_flows import former_jobs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -144,16 +143,23 @@ def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str
 
 
 def _listening(tx: Transaction, batch: str, event: str) -> list[Row]:
-    """The executions in which a job waits for it. A pass that runs under a flow's former name stands for the flow."""
+    """The executions in which a job waits for it."""
     executions = {each.id: each for each in Board(tx).executions(batch) if not is_gone(each)}
     listeners = tx.rows_among(_LISTENERS, executions)
     if not (concerned := {each.execution_id for each in listeners if event in each.events}):
         known = dict.fromkeys(name for each in listeners for name in each.events)
         raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
-    listening, latest = [executions[each] for each in sorted(concerned)], latest_executions(tx, Board(tx).day(batch))
-    return [
-        each for each in listening if each.phase == Phase.RUNNING or not under_former_names(tx, each, listening, latest)
-    ]
+    listening = [executions[each] for each in sorted(concerned)]
+    return [each for each in listening if not _listens_under_former_name(tx, each, listening, event)]
+
+
+def _listens_under_former_name(tx: Transaction, execution: Row, listening: list[Row], event: str) -> bool:
+    """Then the event is for the pass that still runs under that name, and not for the next one too."""
+    running = [each for each in listening if each.phase == Phase.RUNNING]
+    former = {job.name for job in former_jobs(tx, execution, running) if event in (job.events or ())}
+    return bool(former) and all(
+        job.name in former for job in jobs_in(tx, [execution.id]) if event in (job.events or ())
+    )
 
 
 def _is_through(execution: Row) -> bool:

@@ -13,6 +13,7 @@ from orchestrator.operations.history import Viewer
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.days import latest_day_of
+from orchestrator.rules.batches.executions import is_gone
 from orchestrator.rules.batches.nights import missed_night
 from orchestrator.rules.batches.pending_switches import pending_among
 from orchestrator.rules.batches.switches import ADHOC_MODE, Switch, Switches, configured, switches_of, throttles
@@ -115,7 +116,7 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
 
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
     board, viewer, batch = Board(tx), Viewer(tx), revision.batches.get(name)
-    day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
+    day, executions = Day(*board.day(name, on)[1:]), board.still_in_use(board.executions(name, on))
     jobs: dict[int, list[Row]] = {each.id: [] for each in executions}
     for job in board.jobs(list(jobs)):
         jobs[job.execution_id].append(job)
@@ -123,7 +124,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
     if batch is None:
         return Overview(name, day.business_date, day, False, _about_removal(flows), flows, [], [], [], [])
     settings = configured(batch) | {key: row.value for key, row in switches_of(tx, name).items()}
-    loaded = [] if day.closed_at else [(each, jobs[each.id]) for each in executions]
+    loaded = [] if day.closed_at else [(each, jobs[each.id]) for each in executions if not is_gone(each)]
     pending = {key: settings[key] for each in pending_among(Switches(tx, batch), loaded) for key in each.keys}
     settings |= {key: not is_on for key, is_on in pending.items()}
     limits = throttles(tx)

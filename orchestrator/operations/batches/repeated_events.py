@@ -7,7 +7,7 @@ from sqlalchemy import select
 from orchestrator.model.batches import CycleKind, Phase, cycle_identifier
 from orchestrator.rules.batches.days import day_of
 from orchestrator.rules.batches.executions import EXECUTIONS, HAS_RUNS, flow_path, jobs_in, latest_executions
-from orchestrator.rules.batches.renamed_flows import under_former_names
+from orchestrator.rules.batches.renamed_flows import former_jobs
 from orchestrator.rules.plans import stored_plans
 from orchestrator.store.tables import ABOUT_A_BATCH, audit
 from orchestrator.store.tables import batch_executions as executions
@@ -52,8 +52,8 @@ def repeats_last_pass(tx: Transaction, execution: Row, event: str) -> bool:
     is_over = executions.c.phase.in_([Phase.COMPLETED, Phase.ABANDONED]), executions.c.kind != CycleKind.NIGHTLY
     is_recent = executions.c.ended_at > tx.now - _window_for(tx, execution)
     lately = tx.rows(EXECUTIONS.filter_by(batch=execution.batch).where(*is_over, is_recent))
-    renamed = under_former_names(tx, execution, lately, latest_executions(tx, execution))
-    last = [each.id for each in lately if flow_path(each) == flow_path(execution) or each in renamed][-1:]
+    renamed = {job.execution_id for job in former_jobs(tx, execution, lately) if event in (job.events or ())}
+    last = [each.id for each in lately if flow_path(each) == flow_path(execution) or each.id in renamed][-1:]
     # In a pass that was cancelled, the job may never have got to use it.
     return any(event in (job.arrived or ()) and (job.run_id or job.passed_at) for job in jobs_in(tx, last))
 

@@ -20,7 +20,7 @@ from orchestrator.rules.batches.executions import (
     with_jobs_at_work,
 )
 from orchestrator.rules.batches.nights import latest_date_for
-from orchestrator.rules.batches.renamed_flows import under_former_names
+from orchestrator.rules.batches.renamed_flows import former_jobs
 from orchestrator.rules.batches.request_checks import check_fields, check_parameters
 from orchestrator.rules.batches.switches import adhoc_mode_by
 from orchestrator.store.transaction import Row, Transaction
@@ -122,11 +122,11 @@ class Doorway:
             raise Refusal(f"{execution.flow} runs only in ad hoc mode, which is off; {command} on` sets it")
 
     def in_the_way_of(self, execution: Row) -> list[Row]:
-        renamed = under_former_names(self._tx, execution, self.under_way, self.latest)
+        renamed = {job.execution_id for job in former_jobs(self._tx, execution, self.under_way)}
         return [
             other
             for other in self.under_way
-            if (flow_path(other) == flow_path(execution) or other in renamed or _excludes(other, execution))
+            if (flow_path(other) == flow_path(execution) or other.id in renamed or _excludes(other, execution))
             and not (other.id == execution.id and other.phase == Phase.LOADED)
         ]
 

@@ -22,9 +22,9 @@ from orchestrator.rules.batches.executions import (
     REQUEST_FIELDS,
     is_over_for_now,
     latest_executions,
-    load_again,
 )
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.loading import load_again
 from orchestrator.rules.batches.nights import pass_closed_days
 from orchestrator.rules.endings import end_runs, standing_of
 from orchestrator.rules.keys import digest_of

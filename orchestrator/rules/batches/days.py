@@ -9,14 +9,9 @@ from orchestrator.model.batches import CycleKind, Phase
 from orchestrator.revision.batch_plans import BatchPlan
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.enabling import apply_switches
-from orchestrator.rules.batches.executions import (
-    HAS_RUNS,
-    jobs_in,
-    latest_executions,
-    load_executions,
-    remove_executions,
-)
+from orchestrator.rules.batches.executions import HAS_RUNS, jobs_in, latest_executions, remove_executions
 from orchestrator.rules.batches.jobs import consider
+from orchestrator.rules.batches.loading import load_executions
 from orchestrator.rules.batches.pending_switches import take_edited_switches
 from orchestrator.schedule.local_time import DAY
 from orchestrator.store.tables import batch_days as days

@@ -1,16 +1,11 @@
-"""An execution is one pass through a flow. Its jobs are copied from the revision when its day opens."""
+"""An execution is one pass through a flow."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from orchestrator.model.batches import CycleKind, Phase
-from orchestrator.model.fields import to_json
-from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
-from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.moved_jobs import moved_jobs
-from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
 from orchestrator.rules.families import families_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import batch_executions as executions
@@ -25,11 +20,9 @@ ARGUMENTS_OF = "jobParams."
 REQUEST_FIELDS = "request fields"
 """Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
 CAUSE_OF_PASS = "cause of the pass"
-_REMOVED = "removed from the day"
-_MARKS = ("held_by", "skipped_by", "arrived")
-_PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
-_SETTINGS = ("name", "application", "starts", "arguments", "skip_on_error", "after", "needs", "events", "then")
-_OF_FLOW = ("batch", "business_date", "cycle", "flow", "kind", "is_exclusive", "serves_nightly")
+REMOVED = "removed from the day"
+FORMER_PATHS = "former paths"
+"""Those that the jobs of an hourly or ad hoc flow had before an edit renamed or moved them."""
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
 JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
@@ -101,7 +94,7 @@ def resting_executions(tx: Transaction, day: Row) -> list[Row]:
 
 def complete_if_run_by_hand(tx: Transaction, passed: Sequence[Row]) -> None:
     """Or the next request for an hourly or ad hoc flow would find nothing left to run."""
-    loaded = {job.execution_id for job in passed if job.phase == Phase.LOADED and _repeats(job)}
+    loaded = {job.execution_id for job in passed if job.phase == Phase.LOADED and repeats(job)}
     tx.change_among(_COMPLETE_IF_RUN_BY_HAND, loaded, ended_at=tx.now)
 
 
@@ -129,64 +122,12 @@ def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
     return [each for each in chosen if each.id in busy]
 
 
-def load_executions(
-    tx: Transaction, revision: Revision, day: Row, before: "Row | None", is_passed_over: bool = False
-) -> list[int]:
-    """Loads each flow of the day that has not begun, by this revision. Returns the jobs that follow no other.
-
-    Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run,
-    or to all flows if it is only passed over. In those flows a hold outlasts any number of passes.
-    """
-    batch = revision.batches[day.batch]
-    latest = latest_executions(tx, day)
-    fresh = _untouched(tx, latest)
-    # Under another name, a nightly flow that has begun would be loaded as a new one, and run again.
-    has_night_begun = any(not _repeats(each) and each not in fresh for each in latest)
-    fresh = [each for each in fresh if _repeats(each) or not has_night_begun]
-    earlier = latest_executions(tx, before) if before else []
-    waiting = [each for each in _untouched(tx, earlier) if _repeats(each) or is_passed_over]
-    marks: dict[str, dict[str, Any]] = {
-        path_of(job): {"arrived": early}
-        for job in jobs_in(tx, [each.id for each in earlier if each.phase == Phase.COMPLETED and not _repeats(each)])
-        if (early := [name.removeprefix(EARLY) for name in job.arrived or () if name.startswith(EARLY)])
-    }
-    resting = [each.id for each in (*earlier, *latest) if _repeats(each) and each.phase != Phase.RUNNING]
-    marks |= {path_of(job): {"held_by": job.held_by} for job in jobs_in(tx, resting)}
-    for job in jobs_in(tx, [each.id for each in (*waiting, *fresh)]):
-        marks[path_of(job)] = {name: getattr(job, name) for name in _MARKS}
-    marks |= _of_moved_jobs(tx, batch, marks, latest or earlier)
-    remove_executions(tx, [each.id for each in fresh])
-    _mark_removed_flows(tx, batch, day)
-    begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
-    loader = _Loader(tx, revision, batch, day.business_date, marks)
-    return [
-        job_id
-        for cycle in batch.cycles.values()
-        for flow in cycle.flows.values()
-        if flow.path not in begun and not (has_night_begun and cycle is batch.nightly)
-        for job_id in loader.load(cycle, flow)
-    ]
-
-
-def _of_moved_jobs(
-    tx: Transaction, batch: BatchPlan, marks: dict[str, dict[str, Any]], loaded: Sequence[Row]
-) -> dict[str, dict[str, Any]]:
-    found = jobs_in(tx, [each.id for each in loaded])
-    known = {path_of(job): {"held_by": job.held_by} for job in found if _repeats(job)} | marks
-    pairs = moved_jobs(map(path_of, found), batch)
-    return {new: known[old] for old, new in pairs if any(known.get(old, {}).values())}
-
-
-def _mark_removed_flows(tx: Transaction, batch: BatchPlan, day: Row) -> None:
-    """Or the next pass of the cycle would run a renamed flow under both its names."""
-    planned = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values()}
-    for each in filter(_repeats, recorded_executions(tx, day)):
-        if (mark := flow_path(each) not in planned) != is_removed(each):
-            tx.change_among(CHANGE_EXECUTIONS, [each.id], parameters=(each.parameters or {}) | {_REMOVED: mark})
+def former_paths_of(execution: Row) -> Sequence[str]:
+    return cast(Sequence[str], (execution.parameters or {}).get(FORMER_PATHS, ()))
 
 
 def is_removed(execution: Row) -> bool:
-    return bool((execution.parameters or {}).get(_REMOVED))
+    return bool((execution.parameters or {}).get(REMOVED))
 
 
 def is_gone(execution: Row) -> bool:
@@ -194,112 +135,13 @@ def is_gone(execution: Row) -> bool:
     return is_removed(execution) and execution.phase != Phase.RUNNING
 
 
-def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:
-    """The paths of the flows that the revision adds to the day, removes from it, or would load differently."""
-    batch, latest = revision.batches[day.batch], {flow_path(each): each for each in latest_executions(tx, day)}
-    loader = _Loader(tx, revision, batch, day.business_date, {})
-    planned = {flow.path: (cycle, flow) for cycle in batch.cycles.values() for flow in cycle.flows.values()}
-    kept = {path for path in planned.keys() & latest.keys() if loader.is_loaded_as(latest[path], *planned[path])}
-    return (planned.keys() | latest.keys()) - kept
-
-
-def _repeats(execution: Row) -> bool:
+def repeats(execution: Row) -> bool:
     return bool(execution.kind != CycleKind.NIGHTLY)
 
 
 def is_over_for_now(execution: Row) -> bool:
     """Whether its flow can be run again on the same day, by another execution."""
-    return _repeats(execution) and execution.phase in (Phase.COMPLETED, Phase.ABANDONED)
-
-
-def _untouched(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
-    query = EXECUTIONS.where(among(executions.c.id), ~HAS_RUNS, executions.c.started_at.is_(None))
-    return tx.rows_among(query, [each.id for each in chosen])
-
-
-class _Loader:
-    def __init__(
-        self,
-        tx: Transaction,
-        revision: Revision,
-        batch: BatchPlan,
-        business_date: str,
-        marks: dict[str, dict[str, Any]],
-    ) -> None:
-        self._tx = tx
-        self._revision = revision
-        self._batch = batch
-        self._date = business_date
-        self._marks = marks
-        self._switches = Switches(tx, batch)
-        nightly = batch.nightly.flows.values() if batch.nightly else ()
-        self._served = {path.rpartition("/")[0] for flow in nightly for job in flow.jobs for path in job.needs}
-
-    def load(self, cycle: CyclePlan, flow: FlowPlan) -> list[int]:
-        followers: list[list[int]] = [[] for _ in flow.jobs]
-        for position, job in enumerate(flow.jobs):
-            for earlier in job.after:
-                followers[earlier].append(position)
-        rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
-        parameters = {SWITCHED_OFF: self._switches.switched_off(flow.jobs)}
-        return _insert(self._tx, self._about(cycle, flow) | {"parameters": parameters}, rows)
-
-    def is_loaded_as(self, execution: Row, cycle: CyclePlan, flow: FlowPlan) -> bool:
-        def settings(row: dict[str, Any]) -> bytes:
-            return to_json([row[name] for name in _SETTINGS])
-
-        def has_same_days(*reasons: str | None) -> bool:
-            return any(map(is_switched_off, reasons)) or len(set(reasons)) == 1
-
-        loaded, planned = jobs_in(self._tx, [execution.id]), list(map(self._row, flow.jobs))
-        return (
-            all(getattr(execution, name) == value for name, value in self._about(cycle, flow).items())
-            and [settings(job._asdict()) for job in loaded] == list(map(settings, planned))
-            and all(has_same_days(job.disabled, row["disabled"]) for job, row in zip(loaded, planned, strict=True))
-        )
-
-    def _about(self, cycle: CyclePlan, flow: FlowPlan) -> dict[str, Any]:
-        serves_nightly = flow.path in self._served
-        values = cycle.batch, self._date, cycle.name, flow.name, cycle.kind, flow.is_exclusive, serves_nightly
-        return dict(zip(_OF_FLOW, values, strict=True))
-
-    def _row(self, job: JobPlan) -> dict[str, Any]:
-        settings, marked = job.settings, self._marks.get(job.path, {})
-        return {
-            "name": settings.name,
-            "signal": signal_of(self._date, job.path),
-            "application": settings.application,
-            "starts": settings.starts,
-            "step": self._revision.orchestrations[settings.starts].step_of_request,
-            "arguments": settings.arguments,
-            "skip_on_error": settings.skip_on_error,
-            "disabled": self._switches.why_disabled(job, self._date),
-            "after": job.after,
-            "needs": job.needs or None,
-            "events": settings.external or None,
-            "then": job.then or None,
-        } | {name: marked.get(name) for name in _MARKS}
-
-
-def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any]]) -> list[int]:
-    first = (tx.scalar(select(func.max(jobs.c.id))) or 0) + 1
-    tx.change(insert(executions), id=first, phase=Phase.LOADED, **about)
-    placed = [
-        row | {"id": job_id, "execution_id": first, "blockers": len(row["after"])}
-        for job_id, row in enumerate(rows, first)
-    ]
-    tx.change_each(insert(jobs), placed)
-    return [row["id"] for row in placed if not row["after"]]
-
-
-def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:
-    """Another pass through the same graph, in which holds stay. Returns it, and the jobs that follow no other."""
-    kept = (column for column in jobs.c if column.name not in _PROGRESS)
-    rows = tx.rows(select(*kept).where(jobs.c.execution_id == execution.id).order_by(jobs.c.id))
-    about = {name: getattr(execution, name) for name in _OF_FLOW}
-    about["parameters"] = {name: value for name, value in (execution.parameters or {}).items() if name == SWITCHED_OFF}
-    firsts = _insert(tx, about, [row._asdict() for row in rows])
-    return tx.rows(select(executions).order_by(executions.c.id.desc()).limit(1))[0], firsts
+    return repeats(execution) and execution.phase in (Phase.COMPLETED, Phase.ABANDONED)
 
 
 def remove_executions(tx: Transaction, execution_ids: Collection[int]) -> None:
@@ -312,8 +154,8 @@ def stop_executions(tx: Transaction, request_ids: Collection[int]) -> list[int]:
     stopped = tx.rows_among(
         EXECUTIONS.where(among(executions.c.request_id), executions.c.phase == Phase.RUNNING), request_ids
     )
-    tx.change_among(CHANGE_EXECUTIONS, [each.id for each in stopped if not _repeats(each)], phase=Phase.LOADED)
-    abandoned = [each.id for each in stopped if _repeats(each)]
+    tx.change_among(CHANGE_EXECUTIONS, [each.id for each in stopped if not repeats(each)], phase=Phase.LOADED)
+    abandoned = [each.id for each in stopped if repeats(each)]
     tx.change_among(CHANGE_EXECUTIONS, abandoned, phase=Phase.ABANDONED, ended_at=tx.now)
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in stopped])
     families = families_of(tx, [job.run_id for job in started])

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from orchestrator.revision.revision import Revision
 from orchestrator.rules.batches.executions import (
     CHANGE_EXECUTIONS,
-    edited_flows,
     jobs_by_execution,
     latest_executions,
     path_of,
     running_executions,
 )
+from orchestrator.rules.batches.loading import edited_flows
 from orchestrator.rules.batches.switches import SWITCHED_OFF, Key, Switches, switched_off_in
 from orchestrator.store.transaction import Row, Transaction
 
