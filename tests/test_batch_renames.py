@@ -119,3 +119,32 @@ def test_a_job_that_was_stopped_under_the_new_name_does_not_run_once_renamed_bac
     desk.deploy(WORK, batch(hourly(job("PAY"))))
     assert (floor.do("refresh"), floor.end("PAY"), floor.do("start", "Hourly")) == ([], [], [])
     assert floor.do("release", "PAY") == ["PAY"]
+
+
+def test_a_flow_that_is_renamed_back_after_a_pass_under_its_new_name_waits_and_begins_anew(desk, floor):
+    jobs = job("A"), job("PAY", "A")
+    desk.deploy(WORK, batch(hourly(*jobs)))
+    assert (floor.do("run", "A"), floor.end("A")) == (["A"], [])
+    rename(desk, floor, *jobs)
+    assert (floor.do("start", "Hourly"), floor.end("A")) == (["A"], ["PAY"])
+    desk.deploy(WORK, batch(hourly(*jobs)))
+    assert (floor.do("refresh"), floor.do("start", "Hourly"), floor.end("PAY")) == ([], [], ["A"])
+
+
+@pytest.mark.parametrize("kind", ["hourly", "nightly"])
+def test_an_event_goes_to_the_running_pass_of_a_moved_job_and_to_a_new_job_beside_it(desk, floor, kind):
+    desk.deploy(WORK, batch(hourly(job("PAY", external="FILE"))))
+    assert floor.do("start", "Hourly") == []
+    desk.deploy(WORK, batch(cycle(job("PAY", external="FILE"), job("AUDIT", external="FILE"), name="New", kind=kind)))
+    assert (floor.do("refresh"), floor.do("event", "FILE", "--id", "1"), floor.end("PAY")) == ([], ["PAY"], [])
+    assert floor.do("start", "New") == ["AUDIT"]
+
+
+def test_a_second_rename_holds_nothing_in_the_running_pass(desk, floor):
+    jobs = job("A"), job("PAY", "A")
+    desk.deploy(WORK, batch(hourly(*jobs)))
+    assert floor.do("start", "Hourly") == ["A"]
+    rename(desk, floor, *jobs)
+    floor.do("skip", "Renamed/PAY")
+    desk.deploy(WORK, batch(hourly(*jobs, flow="Third")))
+    assert (floor.do("refresh"), floor.end("A")) == ([], ["PAY"])

@@ -26,6 +26,7 @@ from orchestrator.rules.batches.executions import (
     is_gone,
     is_over_for_now,
     jobs_in,
+    running_executions,
 )
 from orchestrator.rules.batches.jobs import consider
 from orchestrator.rules.batches.renamed_flows import former_jobs
@@ -133,9 +134,12 @@ def _is_repeat(tx: Transaction, execution: Row, event: str, on: date | None) -> 
 def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str, *, is_repeat: bool) -> list[Row]:
     """Returns the jobs that lacked the event."""
     early, lacking = {each.id for each in executions if _is_through(each)}, []
-    for job in jobs_in(tx, [ready_for_use(tx, revision, each).id for each in executions]):
+    ready = [ready_for_use(tx, revision, each) for each in executions]
+    left_out = {job for each in ready for job in _listening_under_former_names(tx, each, event)}
+    for job in jobs_in(tx, [each.id for each in ready]):
         prefix, arrived = EARLY if job.execution_id in early else "", job.arrived or []
-        if event in (job.events or ()) and prefix + event not in arrived:
+        is_listening = event in (job.events or ()) and (job.execution_id, job.name) not in left_out
+        if is_listening and prefix + event not in arrived:
             mark = prefix + (REPEATED if is_repeat else "") + event
             tx.change_among(CHANGE_JOBS, [job.id], arrived=list(dict.fromkeys([*arrived, mark])))
             lacking.append(job)
@@ -149,17 +153,13 @@ def _listening(tx: Transaction, batch: str, event: str) -> list[Row]:
     if not (concerned := {each.execution_id for each in listeners if event in each.events}):
         known = dict.fromkeys(name for each in listeners for name in each.events)
         raise NotFound(f"no job of {batch} waits for the event {quoted(event)}{hint(event, known)}")
-    listening = [executions[each] for each in sorted(concerned)]
-    return [each for each in listening if not _listens_under_former_name(tx, each, listening, event)]
+    return [executions[each] for each in sorted(concerned)]
 
 
-def _listens_under_former_name(tx: Transaction, execution: Row, listening: list[Row], event: str) -> bool:
-    """Then the event is for the pass that still runs under that name, and not for the next one too."""
-    running = [each for each in listening if each.phase == Phase.RUNNING]
-    former = {job.name for job in former_jobs(tx, execution, running) if event in (job.events or ())}
-    return bool(former) and all(
-        job.name in former for job in jobs_in(tx, [execution.id]) if event in (job.events or ())
-    )
+def _listening_under_former_names(tx: Transaction, execution: Row, event: str) -> set[tuple[int, str]]:
+    """Its jobs for which the event goes to a pass that still runs under another name, and not to the next one too."""
+    former = former_jobs(tx, execution, running_executions(tx, execution.batch))
+    return {(execution.id, job.name) for job in former if event in (job.events or ())}
 
 
 def _is_through(execution: Row) -> bool:

@@ -116,7 +116,8 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
 
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
     board, viewer, batch = Board(tx), Viewer(tx), revision.batches.get(name)
-    day, executions = Day(*board.day(name, on)[1:]), board.still_in_use(board.executions(name, on))
+    day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
+    executions = executions if day.closed_at else board.still_in_use(executions)
     jobs: dict[int, list[Row]] = {each.id: [] for each in executions}
     for job in board.jobs(list(jobs)):
         jobs[job.execution_id].append(job)

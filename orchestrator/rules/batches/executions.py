@@ -22,7 +22,7 @@ REQUEST_FIELDS = "request fields"
 CAUSE_OF_PASS = "cause of the pass"
 REMOVED = "removed from the day"
 FORMER_PATHS = "former paths"
-"""Those that the jobs of an hourly or ad hoc flow had before an edit renamed or moved them."""
+"""Those that the jobs of a flow had before an edit renamed or moved them."""
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
 JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(

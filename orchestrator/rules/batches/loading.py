@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import func, insert, select
 
-from orchestrator.model.batches import CycleKind, Phase
+from orchestrator.model.batches import Phase
 from orchestrator.model.fields import to_json
 from orchestrator.revision.batch_plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.revision.revision import Revision
@@ -30,6 +30,7 @@ from orchestrator.rules.batches.executions import (
     remove_executions,
     repeats,
     signal_of,
+    with_jobs_at_work,
 )
 from orchestrator.rules.batches.moved_jobs import moved_jobs
 from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
@@ -53,13 +54,11 @@ def load_executions(
     or to all flows if it is only passed over. In those flows a hold outlasts any number of passes.
     """
     batch = revision.batches[day.batch]
-    # A flow that is renamed back goes on with the pass in which a job was run by hand.
     planned = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values()}
-    latest = [
-        each
-        for each in recorded_executions(tx, day)
-        if not is_gone(each) or (flow_path(each) in planned and not is_over_for_now(each))
-    ]
+    recorded = recorded_executions(tx, day)
+    # A flow that is renamed back goes on with the pass in which a job that was run by hand is still at work.
+    back = with_jobs_at_work(tx, [each for each in recorded if is_gone(each) and flow_path(each) in planned])
+    latest = [each for each in recorded if not is_gone(each) or each in back]
     fresh = _untouched(tx, latest)
     # Under another name, a nightly flow that has begun would be loaded as a new one, and run again.
     has_night_begun = any(not repeats(each) and each not in fresh for each in latest)
@@ -78,7 +77,7 @@ def load_executions(
     found = jobs_in(tx, [each.id for each in latest or earlier])
     moved = moved_jobs(map(path_of, found), batch)
     marks |= _of_moved_jobs(marks, found, moved)
-    _hold_under_former_names(tx, [each for each in fresh if flow_path(each) not in planned], found)
+    _hand_marks_back(tx, planned, fresh, found)
     remove_executions(tx, [each.id for each in fresh])
     _mark_removed_flows(tx, planned, day)
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
@@ -99,12 +98,15 @@ def _of_moved_jobs(
     return {new: known[old] for old, new in moved if any(known.get(old, {}).values())}
 
 
-def _hold_under_former_names(tx: Transaction, unloaded: Sequence[Row], found: Sequence[Row]) -> None:
-    """For a flow that is renamed back while it runs. A skip becomes a hold, since only that outlasts the pass."""
-    for execution in unloaded:
-        marked = {job.name: job.held_by or job.skipped_by for job in found if job.execution_id == execution.id}
-        for job in found:
-            if path_of(job) in former_paths_of(execution) and (by := marked.get(job.name)):
+def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[Row], found: Sequence[Row]) -> None:
+    """For a flow that is renamed back in mid-pass. If it runs, a skip becomes a hold, which outlasts the pass."""
+    for execution in (each for each in fresh if flow_path(each) not in planned):
+        successors = {job.name: job for job in found if job.execution_id == execution.id}
+        for job in (job for job in found if flow_path(job) in planned and path_of(job) in former_paths_of(execution)):
+            marks = {name: value for name in _MARKS if (value := getattr(successors.get(job.name), name, None))}
+            if job.phase == Phase.LOADED and marks and not job.run_id:
+                tx.change_among(CHANGE_JOBS, [job.id], **marks)
+            elif by := marks.get("held_by") or marks.get("skipped_by"):
                 tx.change_among(CHANGE_JOBS, [job.id], held_by=by)
 
 
@@ -166,7 +168,7 @@ class _Loader:
                 followers[earlier].append(position)
         rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
         parameters = {SWITCHED_OFF: self._switches.switched_off(flow.jobs)}
-        if cycle.kind is not CycleKind.NIGHTLY and (former := self._former_paths.get(flow.path)):
+        if former := self._former_paths.get(flow.path):
             parameters[FORMER_PATHS] = former
         return _insert(self._tx, self._about(cycle, flow) | {"parameters": parameters}, rows)
 
