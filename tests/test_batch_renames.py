@@ -11,8 +11,8 @@ def floor(desk):
     return Floor(desk)
 
 
-def rename(desk, floor, *jobs, more=()):
-    desk.deploy(WORK, batch(hourly(*jobs, flow="Renamed"), *more))
+def rename(desk, floor, *jobs):
+    desk.deploy(WORK, batch(hourly(*jobs, flow="Renamed")))
     assert floor.do("refresh") == []
 
 
@@ -59,6 +59,8 @@ def test_the_day_keeps_what_ran_under_the_old_name_which_cannot_run_again(desk, 
     assert "removed from the day" in floor.refused("run", "Hourly/Hourly/PAY")
     floor.do("hold", "PAY")
     assert listed(desk) == [("Hourly", "PAY", "Completed"), ("Renamed", "PAY", "Hold")]
+    floor.do("close")
+    assert [each["flow"] for each in overview(desk)["flows"]] == ["Hourly", "Renamed"]
 
 
 def test_a_job_that_was_run_by_hand_can_be_seen_and_killed_after_its_flow_is_removed(desk, floor):

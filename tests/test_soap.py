@@ -106,6 +106,15 @@ def test_a_field_that_its_type_refuses_fails_the_run_before_anything_is_sent(loc
     assert 'parameter "mode": "HALF" is refused by the WSDL' in run["reason"]
 
 
+def test_a_header_that_the_wsdl_lacks_has_the_value_of_each_run(local, server):
+    header = {"in_": "soap_header", "namespace": "urn:extra"}
+    local.serve(job(NAME, DELAY, parameter("fixed", "f", **header), parameter("own", "Own", "dynamic", **header)))
+    local.send(request(Own="a"), request(Own="b"))
+    local.ended(2)
+    headers = (etree.XML(each.body).find("{*}Header") for each in server.received)
+    assert sorted([each.text for each in found] for found in headers) == [["f", "a"], ["f", "b"]]
+
+
 def test_scaffold_prints_an_orchestration_that_works(local):
     printed = local.cli("scaffold", DATA / "jobs.wsdl", "submit").stdout
     assert "optional: one of FULL, DELTA" in printed

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from orchestrator.model.batches import Phase
 from orchestrator.rules.batches.days import open_day_of
-from orchestrator.rules.batches.executions import EXECUTIONS, JOBS, is_removed
+from orchestrator.rules.batches.executions import JOBS, execution_of, is_removed, repeats
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_jobs, slices
 from orchestrator.store.transaction import Row, Transaction
@@ -40,7 +40,7 @@ def why_out_of_reach(tx: Transaction, job: Row) -> str | None:
         return None
     if job.phase != Phase.LOADED:
         return f"the flow of {job.name} is {job.phase}"
-    if is_removed(tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]):
+    if repeats(job) and is_removed(execution_of(tx, job)):
         return f"the flow of {job.name} was removed from the day"
     day = open_day_of(tx, job.batch)
     return None if day and day.business_date == job.business_date else f"the day {job.business_date} is closed"

@@ -13,8 +13,8 @@ from orchestrator.operations.history import Viewer
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.days import day_of, latest_day_of
 from orchestrator.rules.batches.executions import (
-    EXECUTIONS,
     REPEATED,
+    execution_of,
     flow_path,
     is_gone,
     jobs_in,
@@ -79,9 +79,6 @@ class Board:
         """Without the removed flows in which no job is at work."""
         at_work = with_jobs_at_work(self._tx, [each for each in executions if is_gone(each)])
         return [each for each in executions if not is_gone(each) or each in at_work]
-
-    def execution_of(self, job: Row) -> Row:
-        return self._tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
 
     def find(self, batch: str, names: Sequence[str], business_date: date | None = None) -> list[Row]:
         """A name means a job of a removed flow only if that is still at work, or if it means no other."""
@@ -184,7 +181,7 @@ class Board:
         """The open jobs of the flows that a request for its own is waiting for."""
         if job.execution_id not in self._blocking:
             is_asked_for = self.waiting_requests(job.batch, job.cycle)
-            others = Doorway(self._tx, job.batch).in_the_way_of(self.execution_of(job)) if is_asked_for else []
+            others = Doorway(self._tx, job.batch).in_the_way_of(execution_of(self._tx, job)) if is_asked_for else []
             found = self.jobs([each.id for each in others if each.id != job.execution_id])
             self._blocking[job.execution_id] = [each for each in found if not each.passed_at and not each.blockers]
         return self._blocking[job.execution_id]
@@ -217,7 +214,7 @@ class Board:
     def _look_for_a_start(self, job: Row) -> str:
         if job.phase == Phase.ABANDONED:
             return "its flow was cancelled"
-        if is_gone(self.execution_of(job)):
+        if is_gone(execution_of(self._tx, job)):
             return "its flow was removed from the day"
         if closed_by := self.day(job.batch, date.fromisoformat(job.business_date)).closed_by:
             return f"its day was closed by {closed_by}"

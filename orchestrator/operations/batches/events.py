@@ -29,7 +29,7 @@ from orchestrator.rules.batches.executions import (
     running_executions,
 )
 from orchestrator.rules.batches.jobs import consider
-from orchestrator.rules.batches.renamed_flows import former_jobs
+from orchestrator.rules.batches.moved_jobs import former_jobs
 from orchestrator.rules.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -135,7 +135,7 @@ def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str
     """Returns the jobs that lacked the event."""
     early, lacking = {each.id for each in executions if _is_through(each)}, []
     ready = [ready_for_use(tx, revision, each) for each in executions]
-    left_out = {job for each in ready for job in _listening_under_former_names(tx, each, event)}
+    left_out = _listening_under_former_names(tx, ready, event) if ready else set()
     for job in jobs_in(tx, [each.id for each in ready]):
         prefix, arrived = EARLY if job.execution_id in early else "", job.arrived or []
         is_listening = event in (job.events or ()) and (job.execution_id, job.name) not in left_out
@@ -156,10 +156,15 @@ def _listening(tx: Transaction, batch: str, event: str) -> list[Row]:
     return [executions[each] for each in sorted(concerned)]
 
 
-def _listening_under_former_names(tx: Transaction, execution: Row, event: str) -> set[tuple[int, str]]:
-    """Its jobs for which the event goes to a pass that still runs under another name, and not to the next one too."""
-    former = former_jobs(tx, execution, running_executions(tx, execution.batch))
-    return {(execution.id, job.name) for job in former if event in (job.events or ())}
+def _listening_under_former_names(tx: Transaction, executions: list[Row], event: str) -> set[tuple[int, str]]:
+    """Their jobs for which the event goes to a pass that still runs under another name, and not to the next one too."""
+    running = running_executions(tx, executions[0].batch)
+    return {
+        (each.id, job.name)
+        for each in executions
+        for job in former_jobs(tx, each, running)
+        if event in (job.events or ())
+    }
 
 
 def _is_through(execution: Row) -> bool:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from orchestrator.model.batches import CycleKind, Phase, cycle_identifier
 from orchestrator.rules.batches.days import day_of
 from orchestrator.rules.batches.executions import EXECUTIONS, HAS_RUNS, flow_path, jobs_in, latest_executions
-from orchestrator.rules.batches.renamed_flows import former_jobs
+from orchestrator.rules.batches.moved_jobs import former_jobs
 from orchestrator.rules.plans import stored_plans
 from orchestrator.store.tables import ABOUT_A_BATCH, audit
 from orchestrator.store.tables import batch_executions as executions

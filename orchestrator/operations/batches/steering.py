@@ -16,7 +16,7 @@ from orchestrator.rules.advancing import advance
 from orchestrator.rules.attempts import retry_runs
 from orchestrator.rules.batches.admission import Doorway
 from orchestrator.rules.batches.cycles import ready_for_use
-from orchestrator.rules.batches.executions import CHANGE_JOBS, is_gone, subject_of
+from orchestrator.rules.batches.executions import CHANGE_JOBS, execution_of, is_gone, subject_of
 from orchestrator.rules.batches.jobs import consider, missing_events, signals_given, signals_needed_by
 from orchestrator.rules.batches.launching import launch
 from orchestrator.rules.batches.reopening import Reopening, withdraw
@@ -76,7 +76,7 @@ def _in_their_next_passes(
     """Once an hourly or ad hoc flow is over, an action for Pending jobs applies to the next time that it runs."""
     concerned = {job.execution_id: job for job in jobs if action in ACTIONS_ON[JobStatus.PENDING]}
     following = {}
-    for execution in map(board.execution_of, concerned.values()):
+    for execution in (execution_of(tx, job) for job in concerned.values()):
         if is_gone(execution):
             raise Refusal(
                 f"the flow {execution.cycle}/{execution.flow} was removed from the day, and will not run again"
@@ -149,7 +149,7 @@ class _Steering:
         if job.run_id:
             raise Refusal(f"{job.name} already has run {job.run_id}: {self.board.reason(job)}")
         if job.phase != Phase.RUNNING:
-            doorway, execution = Doorway(tx, job.batch), self.board.execution_of(job)
+            doorway, execution = Doorway(tx, job.batch), execution_of(tx, job)
             doorway.check_mode(execution)
             if why := doorway.why_held_up(execution):
                 raise Refusal(f"{job.name} cannot run now: {why}")

@@ -19,8 +19,8 @@ from orchestrator.rules.batches.executions import (
     running_executions,
     with_jobs_at_work,
 )
+from orchestrator.rules.batches.moved_jobs import former_jobs
 from orchestrator.rules.batches.nights import latest_date_for
-from orchestrator.rules.batches.renamed_flows import former_jobs
 from orchestrator.rules.batches.request_checks import check_fields, check_parameters
 from orchestrator.rules.batches.switches import adhoc_mode_by
 from orchestrator.store.transaction import Row, Transaction

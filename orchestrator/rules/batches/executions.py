@@ -74,6 +74,10 @@ def flow_path(execution: Row) -> str:
     return f"{execution.batch}/{execution.cycle}/{execution.flow}"
 
 
+def execution_of(tx: Transaction, job: Row) -> Row:
+    return tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
+
+
 def recorded_executions(tx: Transaction, day: Row) -> list[Row]:
     """The latest of each flow that the day has had, even if a refresh has since removed it."""
     return list(tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date))

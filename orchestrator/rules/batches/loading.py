@@ -32,7 +32,7 @@ from orchestrator.rules.batches.executions import (
     signal_of,
     with_jobs_at_work,
 )
-from orchestrator.rules.batches.moved_jobs import moved_jobs
+from orchestrator.rules.batches.moved_jobs import former_jobs, moved_jobs
 from orchestrator.rules.batches.switches import SWITCHED_OFF, Switches, is_switched_off
 from orchestrator.store.queries import among
 from orchestrator.store.tables import batch_executions as executions
@@ -54,7 +54,7 @@ def load_executions(
     or to all flows if it is only passed over. In those flows a hold outlasts any number of passes.
     """
     batch = revision.batches[day.batch]
-    planned = {flow.path for cycle in batch.cycles.values() for flow in cycle.flows.values()}
+    planned = _flows_of(batch)
     recorded = recorded_executions(tx, day)
     # A flow that is renamed back goes on with the pass in which a job that was run by hand is still at work.
     back = with_jobs_at_work(tx, [each for each in recorded if is_gone(each) and flow_path(each) in planned])
@@ -77,18 +77,21 @@ def load_executions(
     found = jobs_in(tx, [each.id for each in latest or earlier])
     moved = moved_jobs(map(path_of, found), batch)
     marks |= _of_moved_jobs(marks, found, moved)
-    _hand_marks_back(tx, planned, fresh, found)
+    _hand_marks_back(tx, planned, fresh, latest)
     remove_executions(tx, [each.id for each in fresh])
     _mark_removed_flows(tx, planned, day)
     begun = {flow_path(each) for each in latest if each not in fresh and not is_over_for_now(each)}
     loader = _Loader(tx, revision, batch, day.business_date, marks, _former_paths(batch, latest or earlier, moved))
     return [
         job_id
-        for cycle in batch.cycles.values()
-        for flow in cycle.flows.values()
+        for cycle, flow in planned.values()
         if flow.path not in begun and not (has_night_begun and cycle is batch.nightly)
         for job_id in loader.load(cycle, flow)
     ]
+
+
+def _flows_of(batch: BatchPlan) -> dict[str, tuple[CyclePlan, FlowPlan]]:
+    return {flow.path: (cycle, flow) for cycle in batch.cycles.values() for flow in cycle.flows.values()}
 
 
 def _of_moved_jobs(
@@ -98,11 +101,12 @@ def _of_moved_jobs(
     return {new: known[old] for old, new in moved if any(known.get(old, {}).values())}
 
 
-def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[Row], found: Sequence[Row]) -> None:
+def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[Row], latest: Sequence[Row]) -> None:
     """For a flow that is renamed back in mid-pass. If it runs, a skip becomes a hold, which outlasts the pass."""
+    staying = [each for each in latest if flow_path(each) in planned]
     for execution in (each for each in fresh if flow_path(each) not in planned):
-        successors = {job.name: job for job in found if job.execution_id == execution.id}
-        for job in (job for job in found if flow_path(job) in planned and path_of(job) in former_paths_of(execution)):
+        successors = {job.name: job for job in jobs_in(tx, [execution.id])}
+        for job in former_jobs(tx, execution, staying):
             marks = {name: value for name in _MARKS if (value := getattr(successors.get(job.name), name, None))}
             if job.phase == Phase.LOADED and marks and not job.run_id:
                 tx.change_among(CHANGE_JOBS, [job.id], **marks)
@@ -112,12 +116,17 @@ def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[
 
 def _former_paths(batch: BatchPlan, loaded: Sequence[Row], moved: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
     """By flow."""
-    known = defaultdict(set, {flow_path(each): set(former_paths_of(each)) for each in loaded})
+    by_job: dict[str, set[str]] = defaultdict(set)
+    for execution in loaded:
+        for path in former_paths_of(execution):
+            by_job[f"{flow_path(execution)}/{path.rpartition('/')[2]}"].add(path)
     for old, new in moved:
-        flow, _, name = old.rpartition("/")
-        known[new.rpartition("/")[0]] |= {old, *(each for each in known[flow] if each.endswith(f"/{name}"))}
+        by_job[new] |= {old, *by_job[old]}
     present = {job.path for job in batch.jobs()}
-    return {flow: sorted(paths - present) for flow, paths in known.items()}
+    by_flow: dict[str, list[str]] = defaultdict(list)
+    for path, former in by_job.items():
+        by_flow[path.rpartition("/")[0]] += sorted(former - present)
+    return by_flow
 
 
 def _mark_removed_flows(tx: Transaction, planned: Collection[str], day: Row) -> None:
@@ -131,7 +140,7 @@ def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:
     """The paths of the flows that the revision adds to the day, removes from it, or would load differently."""
     batch, latest = revision.batches[day.batch], {flow_path(each): each for each in latest_executions(tx, day)}
     loader = _Loader(tx, revision, batch, day.business_date, {}, {})
-    planned = {flow.path: (cycle, flow) for cycle in batch.cycles.values() for flow in cycle.flows.values()}
+    planned = _flows_of(batch)
     kept = {path for path in planned.keys() & latest.keys() if loader.is_loaded_as(latest[path], *planned[path])}
     return (planned.keys() | latest.keys()) - kept
 

@@ -1,9 +1,11 @@
 """Follows a job that an edit has moved, or whose flow or cycle it has renamed. It is known by its own name."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from orchestrator.revision.batch_plans import BatchPlan
+from orchestrator.rules.batches.executions import former_paths_of, jobs_in, path_of
+from orchestrator.store.transaction import Row, Transaction
 
 
 def moved_jobs(earlier: Iterable[str], batch: BatchPlan) -> list[tuple[str, str]]:
@@ -27,3 +29,10 @@ def _by_ending(paths: Iterable[str], parts: int) -> dict[tuple[str, ...], list[s
     for path in paths:
         groups[tuple(path.split("/")[-parts:])].append(path)
     return groups
+
+
+def former_jobs(tx: Transaction, execution: Row, others: Sequence[Row]) -> list[Row]:
+    """The jobs of the other executions that have since become this one's."""
+    if not (paths := set(former_paths_of(execution))):
+        return []
+    return [job for job in jobs_in(tx, [each.id for each in others]) if path_of(job) in paths]
