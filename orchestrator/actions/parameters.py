@@ -121,8 +121,8 @@ class Binding:
     """A value that some run will give: a date in its format, or the default."""
     meaning: str | None = None
     """The context value, or `field` and the path, that it reads."""
-    is_instant: bool = False
-    """Whether it gives a time in ISO 8601 because it has no format."""
+    is_iso_time: bool = False
+    """Whether it gives a date or a time in ISO 8601 because it has no format."""
     namespace: str | None = None
     parts: tuple["Binding", ...] = ()
     """Those that are joined into this one's text."""
@@ -256,8 +256,8 @@ def _with_source(binding: Binding, parameter: Parameter, scope: Scope) -> Bindin
             sample = source(_ANY_JOB) if is_time else None
             if sample:
                 convert(sample, parameter.wanted)
-            is_instant = is_time and not parameter.format and not parameter.value.endswith("_date")
-            return replace(binding, source=source, sample=sample, meaning=parameter.value, is_instant=is_instant)
+            is_iso_time = is_time and not parameter.format
+            return replace(binding, source=source, sample=sample, meaning=parameter.value, is_iso_time=is_iso_time)
         case Type.SECRET:
             secret = scope.secret(parameter.value, parameter.position("value"))
             return replace(binding, source=lambda job: job.secrets[secret.name], secrets=(secret,))

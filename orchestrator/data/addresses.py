@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -13,13 +13,32 @@ class DatabaseAddress:
     url: str
     folder: str
     """Where the path of a SQLite file starts."""
+    zone: str
+    """The orchestration's, which is that of times without an offset."""
     password: str | None = field(default=None, repr=False)
+
+
+class Driver(NamedTuple):
+    module: str
+    extra: str
+
+
+DRIVERS = {"postgresql": Driver("psycopg", "postgres"), "mysql": Driver("pymysql", "mysql")}
+
+
+def kind_of_database(url: str) -> str:
+    """MariaDB counts as MySQL."""
+    return re.split("[+:]", url)[0].lower().replace("mariadb", "mysql")
 
 
 @dataclass(frozen=True)
 class Statement:
     text: str
     values: Mapping[str, Any] = field(repr=False)
+    verb: str
+    """Its first word, in capitals."""
+    has_several: bool = False
+    """A stored configuration may hold several statements in one."""
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,28 @@
 """`<extract>`: drafts are written out of sight, then published, and the manifest last."""
 
-import gzip
 import hashlib
-import io
 import posixpath
-import shutil
+import re
 import time
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from sqlalchemy import Connection
-
-from orchestrator.data.databases import connected, errors_of
-from orchestrator.data.failures import InDoubt, said_by
-from orchestrator.data.layouts import unpacked_name
+from orchestrator.data.backends import connected
+from orchestrator.data.backends.base import Backend, CsvLines
+from orchestrator.data.failures import InDoubt, outcome_of, said_by
+from orchestrator.data.formats import drafts
+from orchestrator.data.formats.writing import BadValue, Writer, writer_for
+from orchestrator.data.layouts import FileFormat, is_tsv
 from orchestrator.data.orders import THREAD_NUMBER, WriteExtract
-from orchestrator.data.querying import Stream, shares_of
-from orchestrator.data.storage import Files, opened, storage_errors
-from orchestrator.data.writing import Writer, writer_for
+from orchestrator.data.splitting import Split, split_of
+from orchestrator.data.storage import Files, opened, remove_drafts, storage_errors
 from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal, counted, quoted
+from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State, Thread, ThreadState
 from orchestrator.model.tasks import Link
 
@@ -41,7 +38,7 @@ def write_extract(order: WriteExtract, link: Link) -> Outcome:
     with opened(folder) as files, storage_errors(folder):
         threads = _Extract(order, link, files).run()
     link.settle(outcome := _success(folder.shown, threads))
-    return outcome.but(is_clean=order.drafts.perform(link).state is State.SUCCEEDED)
+    return outcome.but(is_clean=outcome_of(lambda: remove_drafts(folder, order.drafts.mark)).state is State.SUCCEEDED)
 
 
 def _success(shown: str, threads: list[Thread]) -> Outcome:
@@ -52,15 +49,10 @@ def _success(shown: str, threads: list[Thread]) -> Outcome:
     return Outcome(State.SUCCEEDED, f"wrote {counted(records, 'record')} to {where}", outputs=outputs)
 
 
-def _part(path: Path, mode: str = "w") -> IO[str]:
-    return open(path, mode, encoding="utf-8", newline="")
-
-
 class _Extract:
     def __init__(self, order: WriteExtract, link: Link, files: Files) -> None:
         self._order, self._link, self._files, self._mark = order, link, files, order.drafts.mark
-        is_tsv = unpacked_name(order.name).lower().endswith(".tsv")
-        self._layout = replace(order.layout, delimiter=order.layout.delimiter or ("\t" if is_tsv else ","))
+        self._layout = replace(order.layout, delimiter=order.layout.delimiter or ("\t" if is_tsv(order.name) else ","))
         count = order.threads[0] if order.threads else 1
         self._names = [order.name.replace(THREAD_NUMBER, str(number)) for number in range(1, count + 1)]
         self._is_joined = len(set(self._names)) < count
@@ -69,133 +61,163 @@ class _Extract:
     def run(self) -> list[Thread]:
         self._check_free()
         self._workshop = self._files.workshop(self._mark)
-        threads, writer = self._write_drafts()
-        drafts = {name: self._workshop / str(number) for number, name in enumerate(self._names, 1)}
-        records = {name: thread.records for name, thread in zip(self._names, threads, strict=True)}
-        if self._is_joined:
-            drafts, records = (
-                {self._names[0]: self._joined(writer)},
-                {self._names[0]: sum(each.records for each in threads)},
-            )
+        threads = self._write_drafts()
+        written, records = dict[str, Path](), dict.fromkeys(self._names, 0)
+        for name, thread in zip(self._names, threads, strict=True):
+            written.setdefault(name, self._workshop / str(thread.number))
+            records[name] += thread.records
         if self._order.manifest:
             name = posixpath.join(posixpath.dirname(self._names[0]), self._order.manifest)
-            drafts[name] = self._manifest(drafts, records, posixpath.dirname(name))
-        for name, draft in drafts.items():
+            written[name] = self._manifest(written, records, posixpath.dirname(name))
+        for name, draft in written.items():
             self._files.stage(draft, name, self._mark)
         self._check_free()
-        self._publish(drafts, threads)
+        self._publish(written, threads)
         return threads
 
     def _check_free(self) -> None:
         for name in () if self._order.may_overwrite else self._names:
-            if self._files.entry(name):
-                raise Refusal(f"{self._files.folder.shown}{name} is already there, and <overwrite> is false")
+            if self._files.is_taken(name):
+                raise self._taken(name)
 
-    def _write_drafts(self) -> tuple[list[Thread], Writer]:
-        with self._reading() as leader:
+    def _taken(self, name: str) -> Refusal:
+        return Refusal(f"{self._files.folder.shown}{name} is already there, and <overwrite> is false")
+
+    def _write_drafts(self) -> list[Thread]:
+        # It is put inside brackets, which a comment at its end would swallow.
+        statement = replace(self._order.query, text=f"{self._order.query.text}\n")
+        with self._reading() as backend:
             try:
-                shares = shares_of(leader, self._order.query, self._order.threads)
-                if len(shares) == 1:
-                    written = [self._write_share(leader, 1, shares[0])]
-                else:
-                    # Only PostgreSQL can show every thread the data as of one moment.
-                    is_postgres = leader.dialect.name == "postgresql"
-                    snapshot = leader.exec_driver_sql("SELECT pg_export_snapshot()").scalar() if is_postgres else None
-                    if not snapshot:
-                        leader.rollback()
-                    with ThreadPoolExecutor(len(shares)) as pool:
-                        written = list(pool.map(lambda each: self._follow(snapshot, *each), enumerate(shares, 1)))
-            except errors_of(leader) as error:
-                raise Refusal(f"the query failed: {said_by(error)}") from None
-        return [thread for thread, _ in written], written[0][1]
+                query = backend.bound(statement)
+                if not self._order.threads:
+                    return self._in_turns(backend, query, None)
+                split = split_of(backend, query, *self._order.threads)
+                can_be_joined = not self._is_joined or self._layout.format is not FileFormat.XLSX
+                if split.count > 1 and can_be_joined and (snapshot := backend.share_snapshot()):
+                    return self._at_once(split.ranges(backend), split.total, snapshot)
+                return self._in_turns(backend, split.in_order, split)
+            except backend.errors as error:
+                said = said_by(error)
+                way_out = "; an extract changes nothing, so do that in a <sql> step" * bool(
+                    re.search("(?i)read.?only", said)
+                )
+                raise Refusal(f"the query failed: {said}{way_out}") from None
 
     @contextmanager
-    def _reading(self) -> Iterator[Connection]:
-        with connected(self._order.database, only_reads=True) as connection:
-            is_postgres = connection.dialect.name == "postgresql"
-            yield connection.execution_options(isolation_level="REPEATABLE READ") if is_postgres else connection
+    def _reading(self) -> Iterator[Backend]:
+        with connected(self._order.database) as backend:
+            backend.only_read()
+            backend.sign(self._mark, 0)
+            yield backend
 
-    def _follow(self, snapshot: str | None, number: int, share: Any) -> tuple[Thread, Writer]:
-        with self._reading() as connection:
-            if snapshot:
-                connection.exec_driver_sql(f"SET TRANSACTION SNAPSHOT '{snapshot}'")
-            return self._write_share(connection, number, share)
+    def _in_turns(self, backend: Backend, query: Any, split: Split | None) -> list[Thread]:
+        """One query feeds all threads, which is the only way to give them one state of the data on most databases."""
+        threads = [self._begin(1)]
+        with self._noting_failure(threads), ExitStack() as stack:
+            names, batches = backend.query(query, self._layout, may_give_lines=not split)
+            writer, parts = self._writer(names), split.in_turns(batches) if split else [batches]
+            stack.callback(batches.close)
+            files = stack.enter_context(ExitStack())
+            for number, part in enumerate(parts, 1):
+                threads += [self._begin(number)] if number > 1 else []
+                if number == 1 or not self._is_joined:
+                    files.close()
+                    write = files.enter_context(self._draft(number, writer))
+                threads[-1] = self._write(threads[-1], part, write)
+        return threads
 
-    def _write_share(self, connection: Connection, number: int, share: Any) -> tuple[Thread, Writer]:
-        thread = Thread(number, f"{self._names[number - 1]} #{number}", ThreadState.RUNNING)
-        self._link.note(thread)
-        records, noted_at = 0, time.monotonic()
-        path = self._workshop / str(number)
+    def _at_once(self, ranges: list[Any], total: int, snapshot: str) -> list[Thread]:
+        with ThreadPoolExecutor(len(ranges)) as pool:
+            written = list(pool.map(lambda each: self._write_range(snapshot, *each), enumerate(ranges, 1)))
+        threads = [thread for thread, _ in written]
+        if (found := sum(thread.records for thread in threads)) != total:
+            cause = f"the threads found {counted(found, 'row')}, and the whole query has {total:,}"
+            raise Refusal(f"{cause}; it must give the same rows each time, so remove what is random, or <threads>")
+        if self._is_joined:
+            with self._draft(1, written[0][1]) as write:
+                for thread in threads:
+                    drafts.append_part(self._workshop / f"part {thread.number}", write)
+        return threads
+
+    def _write_range(self, snapshot: str, number: int, query: Any) -> tuple[Thread, Writer]:
+        thread = self._begin(number)
+        with self._noting_failure([thread]), self._reading() as backend:
+            backend.join_snapshot(snapshot)
+            backend.bound(self._order.query)  # It may set the session's zone.
+            names, batches = backend.query(query, self._layout, may_give_lines=True)
+            writer = self._writer(names)
+            file = (
+                drafts.part(self._workshop / f"part {number}", writer)
+                if self._is_joined
+                else self._draft(number, writer)
+            )
+            with closing(batches), file as write:
+                return self._write(thread, batches, write), writer
+
+    def _writer(self, names: list[str]) -> Writer:
+        return writer_for(self._layout, names, self._order.database.zone)
+
+    def _draft(self, number: int, writer: Writer) -> Any:
+        return drafts.draft(self._workshop / str(number), posixpath.basename(self._names[number - 1]), writer)
+
+    def _begin(self, number: int) -> Thread:
+        self._link.note(thread := Thread(number, f"{self._names[number - 1]} #{number}", ThreadState.RUNNING))
+        return thread
+
+    @contextmanager
+    def _noting_failure(self, threads: list[Thread]) -> Iterator[None]:
         try:
-            with ExitStack() as stack:
-                stream = stack.enter_context(closing(Stream(connection, share, self._order.query, self._layout)))
-                writer = writer_for(self._layout, stream.names)
-                file = stack.enter_context(_part(path) if self._is_joined else self._file(path, number, writer))
-                for text, count in stack.enter_context(closing(stream.texts(writer))):
-                    if self._has_failed:
-                        return thread, writer
-                    file.write(text)
-                    records += count
-                    if time.monotonic() - noted_at > _NOTE_SECONDS:
-                        self._link.note(replace(thread, records=records))
-                        noted_at = time.monotonic()
+            yield
         except Exception:
             self._has_failed = True
-            self._link.note(replace(thread, state=ThreadState.FAILED, records=records))
+            self._link.note(replace(threads[-1], state=ThreadState.FAILED))
             raise
-        self._link.note(thread := replace(thread, state=ThreadState.WRITTEN, records=records))
-        return thread, writer
 
-    @contextmanager
-    def _file(self, path: Path, number: int, writer: Writer) -> Iterator[IO[str]]:
-        name, encoding = posixpath.basename(self._names[number - 1]), self._layout.encoding
-        with ExitStack() as stack:
-            stored: Any = stack.enter_context(open(path, "wb"))
-            if name.lower().endswith(".gz"):
-                stored = stack.enter_context(gzip.GzipFile(unpacked_name(name), "wb", 6, stored))
-            elif name.lower().endswith(".zip"):
-                archive = stack.enter_context(zipfile.ZipFile(stored, "w"))
-                member = zipfile.ZipInfo(unpacked_name(name), time.localtime()[:6])
-                member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
-                stored = stack.enter_context(archive.open(member, "w", force_zip64=True))
-            file = stack.enter_context(io.TextIOWrapper(stored, encoding, newline=""))
+    def _write(self, thread: Thread, batches: Iterable[Any], write: drafts.Write) -> Thread:
+        records, noted_at = 0, time.monotonic()
+        for batch in batches:
+            if self._has_failed:
+                return thread
+            content, count = batch if isinstance(batch, CsvLines) else (batch, len(batch))
             try:
-                file.write(writer.head)
-                yield file
-                file.write(writer.tail)
-            except UnicodeEncodeError as error:
-                sign = quoted(error.object[error.start : error.end])
-                raise Refusal(f"the data holds {sign}, which {encoding} cannot carry; change <encoding>") from None
+                write(content)
+            except BadValue as error:
+                where = f"thread {thread.number}, " * bool(self._order.threads)
+                raise Refusal(f"{where}row {records + error.row + 1:,}, {error}") from None
+            records += count
+            if time.monotonic() - noted_at > _NOTE_SECONDS:
+                self._link.note(replace(thread, records=records))
+                noted_at = time.monotonic()
+        self._link.note(thread := replace(thread, state=ThreadState.WRITTEN, records=records))
+        return thread
 
-    def _joined(self, writer: Writer) -> Path:
-        with self._file(joined := self._workshop / "joined", 1, writer) as file:
-            for part in (self._workshop / str(number + 1) for number in range(len(self._names))):
-                with _part(part, "r") as text:
-                    shutil.copyfileobj(text, file, 1 << 20)
-                part.unlink()
-        return joined
-
-    def _manifest(self, drafts: dict[str, Path], records: dict[str, int], beside: str) -> Path:
+    def _manifest(self, written: dict[str, Path], records: dict[str, int], beside: str) -> Path:
         listed = []
-        for name, draft in drafts.items():
+        for name, draft in written.items():
             with open(draft, "rb") as file:
                 facts = {"bytes": draft.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
             listed.append({"name": posixpath.relpath(f"/{name}", f"/{beside}"), "records": records[name], **facts})
         (path := self._workshop / "manifest").write_bytes(to_json({"files": listed}) + b"\n")
         return path
 
-    def _publish(self, drafts: dict[str, Path], threads: list[Thread]) -> None:
+    def _publish(self, written: dict[str, Path], threads: list[Thread]) -> None:
         """Someone may collect a file as soon as it is there, so from here on nothing is repeated unasked."""
         for thread in threads:
             self._link.note(replace(thread, state=ThreadState.COMMITTING))
-        for position, (name, draft) in enumerate(drafts.items()):
+        for position, (name, draft) in enumerate(written.items()):
             try:
-                self._files.publish(draft, name, self._mark)
+                self._files.publish(
+                    draft, name, self._mark, replace=self._order.may_overwrite or name not in self._names
+                )
             except Exception as error:
-                if position or not isinstance(error, PermissionError | IsADirectoryError | FileNotFoundError):
+                if position or not isinstance(
+                    error, PermissionError | IsADirectoryError | FileNotFoundError | FileExistsError
+                ):
                     raise InDoubt(f"publishing {name} failed: {said_by(error)}; files may have appeared") from None
                 for thread in threads:
                     self._link.note(replace(thread, state=ThreadState.FAILED))
+                if isinstance(error, FileExistsError):
+                    raise self._taken(name) from None
                 raise
         for thread in threads:
             self._link.note(replace(thread, state=ThreadState.DONE))

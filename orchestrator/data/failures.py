@@ -19,6 +19,10 @@ class InDoubt(Exception):
     """It may have been committed."""
 
 
+class LostConnection(Exception):
+    """Nothing more can be done on it, not even for other files."""
+
+
 class BadLine(Exception):
     def __init__(self, line: int, text: str, column: str | None = None) -> None:
         super().__init__(f"line {line}{f', column {quoted(column)}' if column else ''}: {text}")
@@ -29,6 +33,8 @@ def said_by(error: BaseException) -> str:
     cause = getattr(error, "orig", None) or error
     if isinstance(cause, OSError) and cause.strerror:
         return f"{cause.filename}: {cause.strerror.lower()}" if cause.filename else cause.strerror.lower()
+    if type(cause).__module__.startswith("pymysql") and len(cause.args) == 2:
+        cause = f"{cause.args[1]} (error {cause.args[0]})"
     return " ".join(str(cause).split()) or type(cause).__name__
 
 

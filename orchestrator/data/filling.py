@@ -1,211 +1,197 @@
-"""Puts batches of a file into a table, by the fastest way that its database has."""
+"""Checks a file's batches against a table's columns, and hands them to its database."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from sqlalchemy import JSON, Column, Connection, MetaData, Table, inspect
-
-from orchestrator.data.cells import CellType, cell_type
-from orchestrator.data.databases import is_psycopg
+from orchestrator.data.backends.base import Backend, Table, TableColumn
+from orchestrator.data.column_names import ColumnNames
+from orchestrator.data.columns.base import ColumnType, NeedsSurvey, Notation, Point
+from orchestrator.data.columns.dates import day_orders_in
+from orchestrator.data.columns.numbers import NumberType
+from orchestrator.data.columns.numerals import decimal_signs_in
+from orchestrator.data.columns.texts import Text
+from orchestrator.data.columns.times import DateType, TimeAsText
 from orchestrator.data.failures import BadLine
+from orchestrator.data.formats.batches import Batch, PlainCsv
 from orchestrator.data.layouts import Layout
-from orchestrator.data.reading import Batch, PlainCsv
-from orchestrator.model.markup import local_name
-from orchestrator.model.problems import Refusal, hint, quoted
+from orchestrator.model.problems import hint
 
-_MOST_SQLITE_VALUES = 4000
-_COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", local_name(name).casefold())
-
-
-def find_table(connection: Connection, written: str) -> Table:
-    schema, _, name = written.replace('"', "").rpartition(".")
-    inspector = inspect(connection)
-    schema = "" if schema.lower() == (inspector.default_schema_name or "").lower() else schema
-    known = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
-    found = name if name in known else next((each for each in known if each.lower() == name.lower()), None)
-    if found is None:
-        raise Refusal(f"the database has no table {quoted(written)}{hint(name, known)}")
-    return Table(found, MetaData(), schema=schema or None, autoload_with=connection, resolve_fks=False)
+_MOST_REMARKS = 40
+_Plan = list[tuple[int, TableColumn]]
 
 
 class Filler:
-    def __init__(self, connection: Connection, table: Table, layout: Layout) -> None:
-        self._connection, self._table = connection, table
-        self._exact: dict[str, Column[Any] | None] = {column.name: column for column in table.columns}
-        self._loose = {_folded(name): column for name, column in self._exact.items()}
-        formats = {}
-        for each in layout.columns:
-            column = None if each.is_ignored else self._exact.get(each.name, self._loose.get(_folded(each.name)))
-            if column is None and not each.is_ignored:
-                raise Refusal(
-                    f"the table {table.name} has no column {quoted(each.name)}{hint(each.name, table.c.keys())}"
-                )
-            self._exact[each.header] = self._loose[_folded(each.header)] = column
-            formats[column.name if column is not None else ""] = each.format
-        type_of = partial(cell_type, is_sqlite=connection.dialect.name == "sqlite")
-        self._types = {each.name: type_of(each, layout.decimal, formats.get(each.name)) for each in table.columns}
-        self._plans: dict[tuple[str, ...], list[tuple[int, Column[Any]]]] = {}
-        self._stream: ExitStack | None = None
-        self._copying: tuple[str, Any] | None = None
+    """For one file."""
+
+    def __init__(self, backend: Backend, table: Table, names: ColumnNames, layout: Layout) -> None:
+        self._backend, self._table, self._names, self._layout = backend, table, names, layout
+        self._types: dict[TableColumn, ColumnType] = {
+            each: TimeAsText(each.type) if each in names.formats and each.type.is_text else each.type
+            for each in table.columns
+        }
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._notations: dict[tuple[str, TableColumn], Notation] = {}
+        self.member = ""
+        """The label of the one that is being read, since each file of an archive may have its own notation."""
+        self.remarks: dict[str, None] = {}
 
     def is_known(self, name: str) -> bool:
-        return _folded(name) in self._loose
+        return self._names.is_known(name)
+
+    def is_ignored(self, name: str) -> bool:
+        return self._names.is_known(name) and not self._names.column(name)
 
     def holds_json(self, name: str) -> bool:
-        """SQLite has only text, which may hold JSON or not."""
-        column = self._exact.get(name, self._loose.get(_folded(name)))
-        return column is not None and isinstance(column.type, JSON) and self._connection.dialect.name != "sqlite"
+        return bool((column := self._names.column(name)) and column.type.holds_json)
+
+    def fits(self, name: str, text: str) -> bool | None:
+        column = self._names.column(name)
+        if not column or not isinstance(column.type, NumberType | DateType):
+            return None
+        try:
+            column.type.convert(text, self._new_notation(column, Point.UNKNOWN))
+        except NeedsSurvey:
+            pass
+        except ValueError:
+            return False
+        return True
 
     def null_if_left_out(self, names: Collection[str]) -> dict[str, None]:
-        columns = {name: self._loose.get(_folded(name)) for name in names}
-        if len(set(map(_folded, names))) < len(names):
+        columns = {name: column for name in names if (column := self._names.column(name))}
+        if len(set(columns.values())) < len(columns):
             return {}
-        return dict.fromkeys(
-            name
-            for name, column in columns.items()
-            if column is not None and column.nullable and column.server_default is None and not column.primary_key
-        )
+        return dict.fromkeys(name for name, column in columns.items() if column.is_nullable and not column.has_default)
 
-    def prepared(self, batch: Batch) -> tuple[list[Column[Any]], list[list[Any]]]:
-        """The table's columns that it fills, and the values of each."""
-        if batch.names not in self._plans:
-            self._plans = {batch.names: self._plan(batch)}
-        plan, width = self._plans[batch.names], len(batch.names)
-        for position in (position for position, name in enumerate(batch.names) if not name.strip()):
-            for row, cell in enumerate(batch.cells[position::width]):
-                if cell and cell.strip():
-                    raise BadLine(batch.line_of(row), f"value {position + 1} stands in a column that has no header")
-        values = [self._values(batch, position, column) for position, column in plan]
-        return [column for _, column in plan], values
+    def left_out(self, what: str) -> None:
+        self._remark(f"left out {what}")
 
-    def _plan(self, batch: Batch) -> list[tuple[int, Column[Any]]]:
-        plan: dict[str, tuple[int, Column[Any]]] = {}
-        for position, name in enumerate(batch.names):
-            if name.strip() and not self.is_known(name):
-                fix = f'; map it with <column name="..." header="{local_name(name)[:60]}"/>, or give that ignore="true"'
-                known = hint(local_name(name), self._table.c.keys())
-                raise BadLine(batch.line_of(0), f"the table {self._table.name} has no such column{known}{fix}", name)
-            column = self._exact.get(name, self._loose.get(_folded(name)))
-            if column is not None and plan.setdefault(column.name, (position, column))[0] != position:
-                raise BadLine(batch.line_of(0), "this column is there twice", name)
-        return list(plan.values())
+    def _remark(self, text: str) -> None:
+        if len(self.remarks) < _MOST_REMARKS:
+            self.remarks[text] = None
 
-    def _values(self, batch: Batch, position: int, column: Column[Any]) -> list[Any]:
-        kind, values = self._types[column.name], batch.cells[position :: len(batch.names)]
-        is_full = all(values)
-        if not kind.is_ready(values if is_full else [each or "" for each in values]):
-            values, is_full = self._converted(batch, position, kind, values), False
-        keeps_empty = kind.is_text and (batch.has_nulls or not column.nullable)
-        return values if is_full or keeps_empty else [None if each == "" else each for each in values]
-
-    @staticmethod
-    def _converted(batch: Batch, position: int, kind: CellType, texts: list[Any]) -> list[Any]:
-        values: list[Any] = []
-        try:
-            for text in texts:
-                values.append(kind.convert(text) if text and (kind.is_text or text.strip()) else text and "")
-        except ValueError as error:
-            raise BadLine(batch.line_of(len(values)), str(error), local_name(batch.names[position])) from None
-        return values
-
-    @contextmanager
-    def streaming(self) -> Iterator[None]:
-        """Meanwhile PostgreSQL works on one batch while the next is read. An error then does not say in which."""
-        with ExitStack() as self._stream:
-            try:
-                yield
-            finally:
-                self._stream = self._copying = None
-
-    def plain_line(self, names: tuple[str, ...], delimiter: str) -> str | None:
+    def plain_line(self, names: tuple[str, ...], delimiter: str, point: Point) -> str | None:
         columns = [column for _, column in self._plan(Batch(names, [], lambda _: 1))]
-        if not self._stream or len(columns) < max(len(names), 2):
+        if not self._backend.takes_csv or len(columns) < max(len(names), 2) or delimiter in "+-: ":
             return None
         sign, cells = re.escape(delimiter), []
         for column in columns:
-            kind = self._types[column.name]
-            plain = rf'[^"{sign}\r\n\0]++|"(?:[^"\r\n\0]++|"")++"' if kind.is_text else kind.plain
-            if not plain or delimiter in "+-: ":
+            kind = self._types[column]
+            plain = kind.plain(self._notation(column, point))
+            if isinstance(kind, Text) and kind.length:
+                plain = rf'[^"{sign}\r\n\0]{{1,{kind.length}}}+|"(?:[^"\r\n\0]|""){{1,{kind.length}}}+"'
+            elif isinstance(kind, Text):
+                plain = rf'[^"{sign}\r\n\0]++|"(?:[^"\r\n\0]++|"")++"'
+            if not plain:
                 return None
-            cells.append(f"(?:{plain}){'?+' * bool(column.nullable)}")
-        return rf'(?![{sign}" \t]*+\r?\n){sign.join(cells)}'
+            cells.append(f"(?:{plain}){'?+' * column.is_nullable}")
+        return rf'(?![{sign}" \t\x1a]*+\r?\n){sign.join(cells)}'
 
-    def take(self, batch: Batch | PlainCsv) -> int:
-        """Returns the number of its rows."""
-        if isinstance(batch, Batch):
-            self.insert(*self.prepared(batch))
-            return len(batch.cells) // (len(batch.names) or 1)
-        columns = [column for _, column in self._plans[batch.names]]
-        self._copy(columns, f"(FORMAT csv, DELIMITER E'\\x{ord(batch.delimiter):02x}')", batch.text)
-        return batch.count
-
-    def insert(self, columns: Sequence[Column[Any]], values: list[list[Any]]) -> None:
-        if not values or not values[0]:
+    def take(self, batch: Batch | PlainCsv) -> None:
+        if isinstance(batch, PlainCsv):
+            columns = [column for _, column in self._plan(Batch(batch.names, [], lambda _: 1))]
+            self._backend.copy_csv(self._table, columns, batch.delimiter, batch.text)
             return
-        if is_psycopg(self._connection):
-            self._copy(columns, "", "\n".join(map("\t".join, zip(*map(_for_copy, values), strict=True))) + "\n")
-        elif self._connection.dialect.driver == "pysqlite":
-            self._insert_at_once(self._target(columns), values)
-        else:
-            self._insert_anywhere(columns, values)
+        plan = self._plan(batch)
+        self._check_unnamed(batch)
+        if batch.cells and not plan:
+            raise BadLine(batch.line_of(0), "every value of this row is ignored")
+        if batch.cells:
+            values = [self._values(batch, position, column) for position, column in plan]
+            self._backend.insert(self._table, [column for _, column in plan], values)
 
-    def _target(self, columns: Sequence[Column[Any]]) -> str:
-        preparer = self._connection.dialect.identifier_preparer
-        return f"{preparer.format_table(self._table)} ({', '.join(map(preparer.format_column, columns))})"
+    def _is_unnamed(self, name: str) -> bool:
+        """pandas calls a column so when it writes again what it has read."""
+        return not name.strip() or (name == "Unnamed: 0" and not self.is_known(name))
 
-    def _copy(self, columns: Sequence[Column[Any]], options: str, text: str) -> None:
-        command = f"COPY {self._target(columns).replace('%%', '%')} FROM STDIN {options}"
-        driver: Any = self._connection.connection.driver_connection
-        if not self._stream:
-            with driver.cursor() as cursor, cursor.copy(command) as copy:
-                copy.write(text)
-            return
-        if not self._copying or self._copying[0] != command:
-            self._stream.close()
-            self._copying = (
-                command,
-                self._stream.enter_context(self._stream.enter_context(driver.cursor()).copy(command)),
-            )
-        self._copying[1].write(text)
+    def _check_unnamed(self, batch: Batch) -> None:
+        for position in (position for position, name in enumerate(batch.names) if self._is_unnamed(name)):
+            filled = {row: cell for row, cell in enumerate(batch.column(position)) if cell and cell.strip()}
+            if filled and position == 0 and len(filled) == batch.count and all(map(str.isdigit, filled.values())):
+                self.left_out("the first column, which has no header and holds row numbers")
+            elif filled:
+                raise BadLine(
+                    batch.line_of(min(filled)),
+                    f"value {position + 1} stands in a column that has no header; give it one",
+                )
 
-    def _insert_at_once(self, target: str, values: list[list[Any]]) -> None:
-        """One statement with many rows, which SQLite takes at twice the rate of `executemany`."""
-        width = len(values)
-        cells: list[Any] = [None] * (width * len(values[0]))
-        for position, column in enumerate(values):
-            cells[position::width] = column
-        driver: Any = self._connection.connection.driver_connection
-        # Round numbers of rows divide a batch, so that every statement is the same and is prepared once.
-        step = max(_MOST_SQLITE_VALUES // width // 250 * 250, _MOST_SQLITE_VALUES // width % 250, 1) * width
-        for start in range(0, len(cells), step):
-            some = cells[start : start + step]
-            rows = ",".join([f"({','.join('?' * width)})"] * (len(some) // width))
-            driver.execute(f"INSERT INTO {target} VALUES {rows}", some)
+    def _plan(self, batch: Batch) -> _Plan:
+        if batch.names in self._plans:
+            return self._plans[batch.names]
+        plan: dict[TableColumn, int] = {}
+        for position, name in enumerate(batch.names):
+            if not self._is_unnamed(name) and not self.is_known(name):
+                fix = f'; map it with <column name="..." header="{name[:60]}"/>, or give that ignore="true"'
+                known = hint(name, [each.name for each in self._table.columns])
+                raise BadLine(batch.line_of(0), f"the table {self._table.name} has no such column{known}{fix}", name)
+            if (column := self._names.column(name)) and plan.setdefault(column, position) != position:
+                raise BadLine(batch.line_of(0), "this column is there twice", name)
+        self._plans = {batch.names: [(position, column) for column, position in plan.items()]}
+        return self._plans[batch.names]
 
-    def _insert_anywhere(self, columns: Sequence[Column[Any]], values: list[list[Any]]) -> None:
-        converted = (
-            [None if each is None else self._types[column.name].in_python(each) for each in some]
-            for column, some in zip(columns, values, strict=True)
+    def _new_notation(self, column: TableColumn, point: Point) -> Notation:
+        return Notation(
+            ZoneInfo(self._backend.address.zone), point, self._layout.decimal, self._names.formats.get(column)
         )
-        keys = [column.key for column in columns]
-        rows = [dict(zip(keys, row, strict=True)) for row in zip(*converted, strict=True)]
-        self._connection.execute(self._table.insert(), rows)
 
+    def _notation(self, column: TableColumn, point: Point) -> Notation:
+        if (self.member, column) not in self._notations:
+            self._notations[self.member, column] = self._new_notation(column, point)
+        return self._notations[self.member, column]
 
-def _for_copy(values: list[Any]) -> list[str]:
-    try:
-        if "\\" not in (joined := "".join(values)) and joined.isprintable():
+    def _values(self, batch: Batch, position: int, column: TableColumn) -> list[Any]:
+        kind, notation, cells = self._types[column], self._notation(column, batch.point), batch.column(position)
+        texts = cells if (is_full := all(cells)) else [each or "" for each in cells]
+        try:
+            values = kind.convert_all(texts, notation)
+        except ValueError:
+            values = None
+        if values is None:
+            values, is_full = self._converted(batch, position, kind, notation, texts), False
+        if is_full:
             return values
-    except TypeError:
-        pass
-    return [
-        "\\N" if each is None else f"\\\\x{each.hex()}" if isinstance(each, bytes) else each.translate(_COPY_ESCAPES)
-        for each in values
-    ]
+        if column.type.is_text and (batch.has_nulls or not column.is_nullable):
+            return [None if cell is None else value for cell, value in zip(cells, values, strict=True)]
+        return [None if each == "" else each for each in values]
+
+    @staticmethod
+    def _converted(batch: Batch, position: int, kind: ColumnType, notation: Notation, texts: list[str]) -> list[Any]:
+        """Each is converted once. A number of JSON is not the text with the same digits, so its class counts too."""
+        keys = list(zip(texts, map(type, texts), strict=True))
+        converted = dict.fromkeys(keys, "")
+        for key in converted:
+            if (text := key[0]) and (kind.is_text or text.strip()):
+                try:
+                    converted[key] = kind.convert(text, notation)
+                except ValueError as error:
+                    raise BadLine(batch.line_of(keys.index(key)), str(error), batch.names[position]) from None
+        return list(map(converted.__getitem__, keys))
+
+    def survey(self, batches: Iterable[Batch | PlainCsv]) -> None:
+        """Finds the decimal signs, and the order of day and month, that the member's unambiguous values prove."""
+        signs, orders, point = (
+            defaultdict[TableColumn, set[str]](set),
+            defaultdict[TableColumn, set[bool]](set),
+            Point.DECIMAL,
+        )
+        for batch in batches:
+            assert isinstance(batch, Batch)
+            point = batch.point
+            for position, column in self._plan(batch):
+                if isinstance(column.type, NumberType) and not self._layout.decimal:
+                    signs[column] |= decimal_signs_in(batch.column(position))
+                elif isinstance(column.type, DateType) and column not in self._names.formats:
+                    orders[column] |= day_orders_in(filter(None, set(batch.column(position))))
+        in_others = set[str]().union(*signs.values())
+        for column in self._table.columns:
+            notation = self._notation(column, point)
+            # Where the point is the usual sign, another column's comma is a reason to doubt it, but no proof.
+            doubt = {"."} if point is not Point.UNKNOWN and "," in in_others else set()
+            notation.is_surveyed, notation.decimal_signs = True, signs[column] or in_others | doubt
+            if signs[column] == {","}:
+                self._remark(f'read "{column.name}" with a decimal comma')
+            if len(orders[column]) == 1:
+                [notation.is_day_first] = orders[column]
+                self._remark(f'read "{column.name}" with the {"day" if notation.is_day_first else "month"} first')

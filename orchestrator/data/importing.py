@@ -1,23 +1,21 @@
 """`<import>`: a file's rows are committed together with a note of it in the database's own ledger."""
 
-import re
 import time
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection
-
-from orchestrator.data.addresses import Entry
-from orchestrator.data.archives import Content, content_of
-from orchestrator.data.databases import connected, errors_of, is_psycopg
-from orchestrator.data.failures import BadLine, said_by
-from orchestrator.data.filling import Filler, find_table
+from orchestrator.data.addresses import Entry, matches
+from orchestrator.data.backends import connected
+from orchestrator.data.backends.base import Backend
+from orchestrator.data.column_names import ColumnNames
+from orchestrator.data.content import Content, content_of
+from orchestrator.data.failures import LostConnection, said_by
+from orchestrator.data.file_loads import FileLoad
+from orchestrator.data.filling import Filler
 from orchestrator.data.ledger import Ledger
 from orchestrator.data.manifests import BadManifest, Manifests, check_fact, check_stored
 from orchestrator.data.orders import LoadFiles
-from orchestrator.data.reading import Batch, batches_in
-from orchestrator.data.storage import Files, data_files, opened, remove_drafts, storage_errors
+from orchestrator.data.storage import Files, Removal, data_files, opened, remove_drafts, storage_errors
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State, Thread, ThreadState
@@ -28,53 +26,77 @@ _MANIFEST_SECONDS = 5
 
 
 def load_files(order: LoadFiles, link: Link) -> Outcome:
-    with opened(order.folder) as files, storage_errors(order.folder), connected(order.database) as connection:
+    with opened(order.folder) as files, storage_errors(order.folder), connected(order.into.database) as backend:
         try:
-            outcome = _Import(order, link, files, connection).run()
-        except errors_of(connection) as error:
+            outcome = _Import(order, link, files, backend).run()
+        except LostConnection as error:
+            raise Refusal(
+                f"the connection to the database was lost: {error}; a retry loads only what is missing"
+            ) from None
+        except backend.errors as error:
             raise Refusal(f"the database refused: {said_by(error)}") from None
     remove_drafts(None, order.mark)
     return outcome.but(is_clean=True)
 
 
 class _Import:
-    def __init__(self, order: LoadFiles, link: Link, files: Files, connection: Connection) -> None:
-        self._order, self._link, self._files, self._connection = order, link, files, connection
-        table = find_table(connection, order.table)
-        self._filler = Filler(connection, table, order.layout)
-        self._ledger = Ledger(connection, order.ledger, table, order.mark)
+    def __init__(self, order: LoadFiles, link: Link, files: Files, backend: Backend) -> None:
+        self._order, self._link, self._files, self._backend = order, link, files, backend
+        self._table = backend.find_table(order.into.table)
+        self._names = ColumnNames(self._table, order.layout)
+        backend.prepare_to_load(self._table)
+        self._ledger = Ledger(backend, order.into.ledger, self._table, order.into.sheet)
+        self._ledger.create()
+        self._ledger.exists = True
         self._manifests = Manifests(files, order.mark)
+        self._removal = order.removal and Removal(files, order.removal.folder, order.removal.prefix, order.run_id)
+        self._failures: list[str] = []
+        self._repeats = 0
+        # An earlier attempt may have died between a commit and its note, so the ledger is asked.
+        earlier = self._ledger.entries(run_id=order.run_id) if order.is_repeated else ()
+        self._loaded = {
+            each.file: each.records or getattr(order.done.get(each.file), "records", 0)
+            for each in earlier
+            if each.has_rows and matches(each.file, order.name)
+        }
 
     def run(self) -> Outcome:
-        order, shown = self._order, self._order.folder.shown
+        order = self._order
+        if self._removal:
+            self._removal.recover(order.name)
         named = None if order.is_pattern else self._files.entry(order.name)
         if not order.is_pattern and not named:
-            raise Refusal(f"there is no file {shown}{order.name}")
+            return self._without_its_file()
         is_awaited = order.awaits_manifest_until and datetime.now(UTC) < order.awaits_manifest_until
         if named and is_awaited and order.needs_manifest and not self._is_listed(named):
             return Outcome(State.QUEUED, f"waiting for a manifest that lists {named.name}", again_in=_MANIFEST_SECONDS)
-        entries = [named] if named else data_files(self._files, order.name)
-        loaded, failures = {}, []
-        for number, entry in enumerate(entries, 1):
-            thread = Thread(number, entry.name, ThreadState.RUNNING)
-            try:
-                with storage_errors(order.folder):
-                    records = self._load_once(entry, thread)
-                if records is not None:
-                    loaded[shown + entry.name] = records
-            except Refusal as refusal:
-                self._connection.rollback()
-                self._link.note(replace(thread, state=ThreadState.FAILED))
-                self._link.log(f"error: {refusal}")
-                failures.append(f"{refusal}; nothing of that file was loaded")
-        said = [f"loaded {counted(sum(loaded.values()), 'record')} from {counted(len(loaded), 'file')}"] * bool(loaded)
-        if repeats := len(entries) - len(loaded) - len(failures):
-            said.append(f"left out {counted(repeats, 'file')} that had been loaded before")
-        if failures:
+        for number, entry in enumerate([named] if named else data_files(self._files, order.name), 1):
+            self._take(entry, Thread(number, entry.name, ThreadState.RUNNING))
+        if self._manifests.unlisted:
+            self._link.log("the folder cannot be listed, so no file was compared with a manifest")
+        return self._outcome()
+
+    def _without_its_file(self) -> Outcome:
+        order = self._order
+        # The run of an arrival may come after another run has taken all the files of the pattern.
+        is_taken = order.removal and order.awaits_manifest_until and self._ledger.entries(name=order.name)
+        if not self._loaded and not is_taken and order.name not in order.done:
+            raise Refusal(f"there is no file {order.folder.shown}{order.name}")
+        self._repeats = 0 if self._loaded else 1
+        return self._outcome()
+
+    def _outcome(self) -> Outcome:
+        shown, records = self._order.folder.shown, sum(self._loaded.values())
+        said = [f"loaded {counted(records, 'record')} from {counted(len(self._loaded), 'file')}"] * bool(self._loaded)
+        if self._repeats:
+            said.append(f"left out {counted(self._repeats, 'file')} that had been loaded before")
+        if failures := self._failures:
             more = [f"{len(failures) - 1:,} more failed, as the log says"] if failures[1:] else []
             return Outcome(State.FAILED, "; ".join([failures[0], *more, *said]))
-        outputs = {"Files": list(loaded), "Records": sum(loaded.values())}
-        return Outcome(State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{order.name}", outputs=outputs)
+        outputs = {"Files": [shown + name for name in self._loaded], "Records": records}
+        return Outcome(
+            State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{self._order.name}", outputs=outputs
+        )
 
     def _is_listed(self, entry: Entry) -> bool:
         try:
@@ -83,86 +105,102 @@ class _Import:
             self._link.log(f"{refusal}; it may still be on its way")
             return False
 
-    def _load_once(self, entry: Entry, thread: Thread) -> int | None:
-        """None if it was loaded before, as its name, size and time show without reading it, or else its content."""
+    def _take(self, entry: Entry, thread: Thread) -> None:
+        try:
+            with storage_errors(self._order.folder):
+                is_own = self._load_once(entry, thread)
+        except Refusal as refusal:
+            self._backend.roll_back()
+            if self._removal and not self._files.entry(entry.name) and self._ledger.entries(name=entry.name):
+                self._repeats += 1  # Another run has loaded and removed it meanwhile.
+                self._link.note(replace(thread, state=ThreadState.DONE))
+                return
+            self._link.note(replace(thread, state=ThreadState.FAILED))
+            kept = ", but a trigger's changes to a table without transactions stay" * self._backend.has_kept_changes()
+            self._fail(f"{refusal}; nothing of that file was loaded{kept}")
+            return
+        try:
+            with storage_errors(self._order.folder):
+                self._remove(entry, is_own=is_own)
+        except Refusal as refusal:
+            self._fail(f"{entry.name} is loaded, but could not be removed: {refusal}; a retry does only that")
+
+    def _fail(self, reason: str) -> None:
+        self._link.log(f"error: {reason}")
+        self._failures.append(reason)
+
+    def _remove(self, entry: Entry, *, is_own: bool) -> None:
+        if not self._removal or not (wanted := self._order.removal):
+            return
+        if not wanted.folder and not is_own:
+            self._link.log(f"{entry.name} is not deleted, since it was left out as a copy of another file")
+        elif (moved := self._removal.remove(entry)) is not None:
+            self._link.log(
+                f"moved {entry.name} to {wanted.folder.shown}{moved}" if wanted.folder else f"deleted {entry.name}"
+            )
+
+    def _load_once(self, entry: Entry, thread: Thread) -> bool:
+        """Returns whether its content was loaded under this name, now or before."""
         order, name, ledger = self._order, entry.name, self._ledger
         by_stamp = ledger.stamp_mark(order.folder.shown, entry)
-        if order.is_pattern and by_stamp and ledger.noted_as(by_stamp):
-            return None
+        # No file is removed on the word of its size and time alone.
+        if order.is_pattern and not order.removal and by_stamp and ledger.noted_as(by_stamp):
+            self._repeats += name not in self._loaded
+            return False
         listing = self._manifests.listing(entry)
         if order.needs_manifest and not listing:
             raise Refusal(f"no manifest beside {name} lists it")
-        path = self._files.fetched(name, order.mark)
-        with content_of(path, name, order.layout, order.max_size) as content:
-            by_content = ledger.mark(content.digest, name * order.loads_copies)
+        filler = Filler(self._backend, self._table, self._names, order.layout)
+        with content_of(
+            path := self._files.fetched(name, order.mark), name, order.layout, filler, order.max_size
+        ) as content:
             if listing:
                 check_stored(listing, name, path)
+            by_content = ledger.mark(content.digest, name * order.loads_copies)
             by_stamp = None if by_stamp and ledger.noted_as(by_stamp) else by_stamp
             self._link.note(thread)
-            if is_new := ledger.enter(by_content, name):
-                if ledger.has_grown(name, content):
-                    way_out = "put the new rows in another file, or remove the old ones and the file's ledger entries"
-                    raise Refusal(f"{name} has grown since it was loaded, so rows would be doubled; {way_out}")
-                thread = self._fill_quickly(content, thread) or self._fill(content, thread)
-                if thread.records:
-                    ledger.note_rows_of(by_content, content)
-            else:
-                self._link.log(f"{name} was loaded before, as {ledger.noted_as(by_content)}")
-        if listing and is_new:
-            check_fact(listing, name, "records", thread.records)
-        if self._files.entry(name) not in (entry, None):
-            raise Refusal(f"{name} changed while it was being read")
-        if not by_stamp or ledger.enter(by_stamp, name):
-            self._connection.commit()
+            load = FileLoad(self._backend, self._table, filler, content)
+
+            def transaction() -> int | None:
+                records = None
+                if ledger.enter(by_content, name, order.mark):
+                    records = self._fill(load, content, thread)
+                    if records:
+                        ledger.note_rows_of(by_content, content, records)
+                    if listing:
+                        check_fact(listing, name, "records", records)
+                self._commit(entry, by_stamp, is_new=records is not None)
+                return records
+
+            records = load.run(transaction)
+        self._link.note(replace(thread, state=ThreadState.DONE, records=records or 0))
+        if records is None:
+            self._repeats += name not in self._loaded
+            self._link.log(f"{name} was loaded before, as {(first_name := ledger.noted_as(by_content))}")
+            return first_name == name
+        self._loaded[name] = self._loaded.get(name, 0) + records
+        for remark in filler.remarks:
+            self._link.log(f"{name}: {remark}")
+        return True
+
+    def _fill(self, load: FileLoad, content: Content, thread: Thread) -> int:
+        if self._ledger.has_grown(thread.name, content):
+            way_out = "put the new rows in another file, or remove the old ones and run `orchestrator imports forget`"
+            raise Refusal(f"{thread.name} has grown since it was loaded, so rows would be doubled; {way_out}")
+        noted_at = time.monotonic()
+
+        def report(records: int) -> None:
+            nonlocal noted_at
+            if time.monotonic() - noted_at > _NOTE_SECONDS:
+                self._link.note(replace(thread, records=records))
+                noted_at = time.monotonic()
+
+        return load.fill(report)
+
+    def _commit(self, entry: Entry, by_stamp: str | None, *, is_new: bool) -> None:
+        if self._files.entry(entry.name) not in (entry, None):
+            raise Refusal(f"{entry.name} changed while it was being read")
+        if not by_stamp or self._ledger.enter(by_stamp, entry.name, self._order.mark):
+            self._backend.connection.commit()
         elif is_new:
-            raise Refusal(f"another import was loading {name} at the same time")
-        self._link.note(replace(thread, state=ThreadState.DONE))
-        return thread.records if is_new else None
-
-    def _fill_quickly(self, content: Content, thread: Thread) -> Thread | None:
-        """None if the database objects, which the careful way then traces to its row."""
-        if is_psycopg(self._connection):
-            with suppress(*errors_of(self._connection)), self._connection.begin_nested(), self._filler.streaming():
-                return self._fill(content, thread, doubted=0)
-        return None
-
-    def _fill(self, content: Content, thread: Thread, doubted: int | None = None) -> Thread:
-        """When the database refuses a batch, the file is loaded once more up to there, to find the row."""
-        records, blank, position, noted_at = 0, 0, 0, time.monotonic()
-        for member in content.members:
-            try:
-                for batch in batches_in(member, self._order.layout, self._filler):
-                    position += 1
-                    if position == doubted and isinstance(batch, Batch):
-                        self._find_the_row(batch)
-                    records += self._filler.take(batch)
-                    blank += batch.blank_rows if isinstance(batch, Batch) else 0
-                    if time.monotonic() - noted_at > _NOTE_SECONDS:
-                        self._link.note(replace(thread, records=records))
-                        noted_at = time.monotonic()
-            except BadLine as error:
-                raise Refusal(f"{member.label}, {error}") from None
-            except errors_of(self._connection) as error:
-                if doubted == 0:
-                    raise
-                self._connection.rollback()
-                if doubted is None:
-                    self._connection.begin()
-                    self._fill(content, thread, position)
-                raise Refusal(f"{member.label}: the database refused it: {said_by(error)}") from None
-        if blank:
-            self._link.log(f"{thread.name}: left out {counted(blank, 'row')} with no value at all")
-        return replace(thread, records=records)
-
-    def _find_the_row(self, batch: Batch) -> None:
-        columns, values = self._filler.prepared(batch)
-        for row in range(len(values[0])):
-            try:
-                self._filler.insert(columns, [each[row : row + 1] for each in values])
-            except errors_of(self._connection) as error:
-                said, _, context = said_by(error).partition(" CONTEXT: ")
-                about = f"{said.partition('DETAIL: Failing')[0]} {' '.join(re.findall(r'column [^:]+', context))}"
-                named = [
-                    each.name for each in columns if re.search(rf"(?<![^\W_]){re.escape(each.name)}(?![^\W_])", about)
-                ]
-                raise BadLine(batch.line_of(row), f"the database refused it: {said}", ", ".join(named)) from None
+            raise Refusal(f"another import was loading {entry.name} at the same time")

@@ -10,6 +10,13 @@ class FileFormat(StrEnum):
     XML = "xml"
     JSONL = "jsonl"
     FIXED = "fixed"
+    JSON = "json"
+    XLSX = "xlsx"
+    XLS = "xls"
+    ODS = "ods"
+
+
+WORKBOOKS = FileFormat.XLSX, FileFormat.XLS, FileFormat.ODS
 
 
 class Align(StrEnum):
@@ -23,9 +30,12 @@ class LineEnd(StrEnum):
     CRLF = "crlf"
 
 
-_BY_SUFFIX = {"csv": FileFormat.CSV, "tsv": FileFormat.CSV, "xml": FileFormat.XML} | dict.fromkeys(
-    ("jsonl", "ndjson"), FileFormat.JSONL
-)
+_BY_SUFFIX = {each.value: each for each in FileFormat if each is not FileFormat.FIXED} | {
+    "tsv": FileFormat.CSV,
+    "ndjson": FileFormat.JSONL,
+    "xlsm": FileFormat.XLSX,
+    "xlsb": FileFormat.XLSX,
+}
 
 
 @dataclass(frozen=True)
@@ -46,11 +56,17 @@ class Layout:
     has_header: bool
     columns: tuple[ColumnLayout, ...]
     root_name: str | None = None
-    row_name: str = "row"
+    row_name: str | None = None
     line_end: LineEnd = LineEnd.LF
     for_spreadsheet: bool = False
     skip_lines: int = 0
-    decimal: str = "."
+    skip_last_lines: int = 0
+    decimal: str | None = None
+    nulls: tuple[str, ...] = ()
+    is_quoted: bool | None = None
+    """None leaves it to the file."""
+    has_escapes: bool = False
+    sheet: str | None = None
 
 
 def unpacked_name(name: str) -> str:
@@ -59,6 +75,10 @@ def unpacked_name(name: str) -> str:
 
 def format_of(name: str) -> FileFormat | None:
     return _BY_SUFFIX.get(unpacked_name(name).rpartition(".")[2].lower())
+
+
+def is_tsv(name: str) -> bool:
+    return unpacked_name(name).lower().endswith(".tsv")
 
 
 def is_xml_name(name: str) -> bool:

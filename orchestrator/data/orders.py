@@ -8,7 +8,7 @@ from orchestrator.data.addresses import DatabaseAddress, Folder, Statement
 from orchestrator.data.failures import outcome_of
 from orchestrator.data.layouts import Layout
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Thread
+from orchestrator.model.runs import State, Thread
 from orchestrator.model.tasks import Link
 
 THREAD_NUMBER = "{threadNumber}"
@@ -18,6 +18,7 @@ THREAD_NUMBER = "{threadNumber}"
 class CleanUp:
     database: DatabaseAddress
     statements: tuple[Statement, ...]
+    mark: str
 
     def perform(self, link: Link) -> Outcome:
         from orchestrator.data.sql import clean_up
@@ -44,11 +45,14 @@ class RunSql:
 class RemoveDrafts:
     folder: Folder | None
     mark: str
+    sessions: CleanUp | None = None
+    """For a database whose queries outlive a killed worker."""
 
     def perform(self, link: Link) -> Outcome:
         from orchestrator.data.storage import remove_drafts
 
-        return outcome_of(lambda: remove_drafts(self.folder, self.mark))
+        removed = outcome_of(lambda: remove_drafts(self.folder, self.mark))
+        return self.sessions.perform(link) if self.sessions and removed.state is State.SUCCEEDED else removed
 
 
 @dataclass(frozen=True)
@@ -70,18 +74,35 @@ class WriteExtract:
 
 
 @dataclass(frozen=True)
-class LoadFiles:
+class ImportTarget:
     database: DatabaseAddress
+    table: str
+    ledger: str
+    sheet: str | None
+
+
+@dataclass(frozen=True)
+class RemoveLoaded:
+    folder: Folder | None
+    """Where they are moved to. Without one they are deleted."""
+    prefix: str = ""
+
+
+@dataclass(frozen=True)
+class LoadFiles:
+    into: ImportTarget
     folder: Folder
     name: str
     is_pattern: bool
     layout: Layout
-    table: str
-    ledger: str
     needs_manifest: bool
     awaits_manifest_until: datetime | None
     max_size: int | None
     loads_copies: bool
+    removal: RemoveLoaded | None
+    run_id: int
+    is_repeated: bool
+    done: Mapping[str, Thread]
     mark: str
 
     def perform(self, link: Link) -> Outcome:

@@ -37,7 +37,7 @@ def parse_xml(document: bytes, encoding: str | None = None, *, allow_doctype: bo
     if encoding:
         document = _DECLARATION.sub(rb"\1", document.decode(encoding, "replace").encode(), count=1)
     try:
-        root = etree.fromstring(_as_meant(document), _PARSER)
+        root = etree.fromstring(as_meant(document), _PARSER)
     except etree.XMLSyntaxError as error:
         fix = next((fix for name, fix in _FIXES.items() if getattr(etree.ErrorTypes, name) == error.code), None)
         cause = cause_of(error)
@@ -61,7 +61,7 @@ def _check_attributes(element: etree._Element) -> None:
         raise BadXml(element.sourceline or 1, f"an element has more than {ATTRIBUTE_LIMIT:,} attributes")
 
 
-def _as_meant(document: bytes) -> bytes:
+def as_meant(document: bytes) -> bytes:
     """Pasted text often has a blank line above `<?xml`, and .NET writes "utf-16" on text that it sends as UTF-8."""
     match = _DECLARATION.match(document)
     if not match or not (match[1] or b"utf-16" in match[2].lower()):

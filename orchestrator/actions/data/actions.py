@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+from orchestrator.actions.data.layouts import extract_layout, import_layout
 from orchestrator.actions.data.locations import Location, checked_name, compile_location
 from orchestrator.actions.data.places import database_address, find_database, secrets_of, user_of
-from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql, WithFile
+from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql
 from orchestrator.actions.data.statements import WORK_TABLE, CompiledStatement, compile_statement
 from orchestrator.actions.local import LocalAction, worker_lane
 from orchestrator.actions.parameters import Binding, Place, Type, Unmappable, compile_parameters, implied
@@ -16,12 +17,15 @@ from orchestrator.actions.templates import all_of, text_of
 from orchestrator.config.elements import by_name
 from orchestrator.config.values import truth
 from orchestrator.data import orders
-from orchestrator.data.addresses import matches
-from orchestrator.data.layouts import ColumnLayout, FileFormat, Layout, format_of, is_xml_name
+from orchestrator.data.addresses import DatabaseAddress, kind_of_database, matches
+from orchestrator.data.layouts import is_xml_name
 from orchestrator.model.problems import quoted
 from orchestrator.model.runs import DATA_LANE, Job
 from orchestrator.model.tasks import Task
 
+_IS_SWITCH_OF_KEYS = re.compile(r"(?i)PRAGMA\s+foreign_keys\s*[=(]\s*(OFF|FALSE|NO|0)")
+_WRITING_VERBS = "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"
+_ANY_NAME = "name"
 _MANIFEST_WAIT = timedelta(hours=1)
 
 
@@ -30,14 +34,16 @@ class _Parts:
 
     def __init__(self, settings: OnDatabase, scope: Scope) -> None:
         self.database = find_database(settings.database, settings.at, scope)
+        self.kind = kind_of_database(self.database.url) if self.database else ""
         self._settings, self._scope = settings, scope
         self._declared = compile_parameters(settings.parameters, scope, [Place.BODY, Place.PATH], flat=[Place.BODY])
         self._known = {each.name: each for each in self._declared}
         self._used: list[Binding] = []
-        self._location: Location | None = None
+        self._locations: list[Location] = []
 
     def statements(self, texts: Sequence[str], setting: str) -> list[CompiledStatement]:
-        found = [compile_statement(each, self._settings.position(setting), self._known, self._scope) for each in texts]
+        at = self._settings.position(setting)
+        found = [compile_statement(each, at, self._known, self._scope, self.kind) for each in texts]
         self._used += [binding for statement in found for binding in statement.bindings]
         return found
 
@@ -45,17 +51,27 @@ class _Parts:
         self._used.append(implied(name, name, Type.DYNAMIC, self._settings.at, self._scope, default=default))
         return self._used[-1]
 
-    def location(self, written: str, batch_code: str, **more: str) -> Location | None:
-        at, scope = self._settings.position("file"), self._scope
+    def location(self, written: str, batch_code: str, setting: str = "file", **more: str) -> Location | None:
+        at, scope = self._settings.position(setting), self._scope
         known = {
             name: implied(name, value, Type.STATIC, at, scope)
             for name, value in {"batchCode": batch_code, **more}.items()
         }
         for name, meaning in (("batchNumber", "run_id"), ("rerunNumber", "rerun_number")):
             known[name] = implied(name, meaning, Type.CONTEXT, at, scope)
-        self._location = compile_location(written, at, known | self._known, scope)
-        self._used += self._location.rest.bindings if self._location else ()
-        return self._location
+        if location := compile_location(written, at, known | self._known, scope):
+            self._locations.append(location)
+            self._used += location.rest.bindings
+        return location
+
+    def address(self, job: Job) -> DatabaseAddress:
+        assert self.database
+        return database_address(self.database, job.secrets, self._scope.zone)
+
+    @property
+    def outlives_workers(self) -> bool:
+        """Whether the database goes on with a statement whose client is gone, until a cleanup stops it."""
+        return self.kind == "mysql"
 
     def action(
         self, noun: str, task: Callable[[Job], Task], cleaning: Callable[[Job], Task] | None, *outputs: str
@@ -65,7 +81,7 @@ class _Parts:
         for each in self._declared:
             if each not in self._used:
                 scope.problems.warn(each.at, f'nothing uses the parameter "{each.name}"')
-        places = (self.database, *(self._location.places if self._location else ()))
+        places = (self.database, *(self._locations[0].places if self._locations else ()))
         lane = worker_lane(DATA_LANE + scope.identifier, settings, scope, user_of(self.database))
         common = lane, all_of(self._used), task, settings.idempotent, scope.inherited_secrets
         return LocalAction(noun, *common, DATA_LANE, secrets_of(places, scope), outputs, cleaning, places)
@@ -79,7 +95,12 @@ def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:
     where = "groups" if texts else "statements"
     groups = {name: parts.statements(each, where) for name, each in (texts or {where: settings.statements}).items()}
     cleanup = parts.statements(settings.cleanup, "cleanup")
-    if not (database := parts.database):
+    if not texts and "parallel" in settings.written:
+        problems.warn(settings.at, "parallel has no effect without <group>s; remove it")
+    if settings.transaction and any(_IS_SWITCH_OF_KEYS.match(each.text) for some in groups.values() for each in some):
+        way_out = "add ?foreign_keys=off to the <url> of a <Database> for this step"
+        problems.error_unless_stored(settings.at, f"SQLite ignores PRAGMA foreign_keys in a transaction; {way_out}")
+    if not parts.database:
         return None
     if not cleanup and any(WORK_TABLE in each.text for some in groups.values() for each in some):
         problems.warn(
@@ -87,7 +108,7 @@ def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:
         )
 
     def cleaning(job: Job) -> orders.CleanUp:
-        return orders.CleanUp(database_address(database, job.secrets), tuple(each.for_job(job) for each in cleanup))
+        return orders.CleanUp(parts.address(job), tuple(each.for_job(job) for each in cleanup), job.mark)
 
     def task(job: Job) -> orders.RunSql:
         filled = {name: tuple(each.for_job(job) for each in some) for name, some in groups.items()}
@@ -95,41 +116,26 @@ def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:
             cleaning(job), filled, job.done, settings.parallel, settings.transaction, settings.idempotent
         )
 
-    return parts.action("SQL step", task, cleaning if cleanup else None, "Rows")
-
-
-def _layout(settings: WithFile, scope: Scope) -> Layout:
-    columns = tuple(
-        ColumnLayout(each.name, each.header or each.name, each.width, each.align, each.format, each.ignore)
-        for each in by_name(settings.columns, "column", scope.problems).values()
-    )
-    chosen = settings.format or (FileFormat.FIXED if any(each.width for each in columns) else None)
-    if chosen is FileFormat.FIXED and not (columns and all(each.width for each in columns)):
-        scope.problems.error(settings.at, 'fixed width needs every column in order, as <column name="id" width="8"/>')
-    return Layout(chosen, settings.encoding, settings.delimiter, settings.header, columns)
+    return parts.action("SQL step", task, cleaning if cleanup or parts.outlives_workers else None, "Rows")
 
 
 def compile_extract(settings: Extract, scope: Scope) -> LocalAction | None:
     parts, problems, code = _Parts(settings, scope), scope.problems, settings.batch_code or scope.identifier
-    [query] = parts.statements([re.sub(r";\s*$", "", settings.query)], "query")
+    [query] = parts.statements([settings.query], "query")
+    if query.verb in _WRITING_VERBS:
+        problems.error_unless_stored(settings.position("query"), "an extract changes nothing; do that in a <sql> step")
     location = parts.location(settings.file, code, threadNumber=orders.THREAD_NUMBER)
-    layout = _layout(settings, scope)
-    if not (layout.format or format_of(settings.file)) or re.search(r"[*?]", settings.file):
-        problems.error(settings.position("file"), "name one file that ends in .csv, .xml or .jsonl, or add <format>")
-    for setting in ("root_name", "row_name"):
-        if not is_xml_name(getattr(settings, setting)):
-            problems.error(settings.position(setting), f"{quoted(getattr(settings, setting))} cannot be a name in XML")
+    layout = extract_layout(settings, problems)
     root, manifest = (
         parts.field("xmlRootName", settings.root_name),
         parts.field("manifestOption", str(settings.manifest)),
     )
-    if not (database := parts.database) or not location:
+    if not parts.database or not location:
         return None
-    layout = replace(layout, format=layout.format or format_of(settings.file), row_name=settings.row_name)
-    layout = replace(layout, line_end=settings.line_end, for_spreadsheet=settings.for_spreadsheet)
 
     def cleaning(job: Job) -> orders.RemoveDrafts:
-        return orders.RemoveDrafts(location.folder(job.secrets), job.mark)
+        sessions = orders.CleanUp(parts.address(job), (), job.mark) if parts.outlives_workers else None
+        return orders.RemoveDrafts(location.folder(job.secrets), job.mark, sessions)
 
     def task(job: Job) -> orders.WriteExtract:
         root_name = text_of(root, job).strip() or settings.root_name
@@ -141,7 +147,7 @@ def compile_extract(settings: Extract, scope: Scope) -> LocalAction | None:
             raise manifest.refusal("it is neither Y nor N") from None
         manifest_name = f"{code}_{job.run_id}{f'_{job.rerun}' if job.rerun else ''}.manifest.json"
         return orders.WriteExtract(
-            database_address(database, job.secrets),
+            parts.address(job),
             query.for_job(job),
             cleaning(job),
             location.name_for(job),
@@ -156,16 +162,19 @@ def compile_extract(settings: Extract, scope: Scope) -> LocalAction | None:
 
 
 def compile_import(settings: Import, scope: Scope) -> LocalAction | None:
-    parts, layout = _Parts(settings, scope), _layout(settings, scope)
+    parts, layout = _Parts(settings, scope), import_layout(settings, scope.problems)
     location, asked = parts.location(settings.file, scope.identifier), parts.field("File", "")
-    if not settings.header and not settings.columns:
-        scope.problems.error(settings.position("header"), "without a header, each <column> has to be listed in order")
-    if not (database := parts.database) or not location:
+    if not parts.database or not location:
         return None
-    layout = replace(layout, skip_lines=settings.skip_lines, decimal=settings.decimal)
+    moved = _moved_to(settings, location, parts, scope)
 
     def cleaning(job: Job) -> orders.RemoveDrafts:
         return orders.RemoveDrafts(None, job.mark)
+
+    def removal(job: Job) -> orders.RemoveLoaded | None:
+        if moved:
+            return orders.RemoveLoaded(moved.folder(job.secrets), moved.name_for(job).removesuffix(_ANY_NAME))
+        return orders.RemoveLoaded(None) if settings.delete else None
 
     def task(job: Job) -> orders.LoadFiles:
         pattern, named = location.name_for(job), text_of(asked, job).strip()
@@ -173,18 +182,39 @@ def compile_import(settings: Import, scope: Scope) -> LocalAction | None:
         if named and not matches(checked_name(name) if "://" not in name else "", pattern):
             raise Unmappable(f"the File {quoted(named)} is not one of {location.shown}{pattern}")
         return orders.LoadFiles(
-            database_address(database, job.secrets),
+            import_target(settings, parts.address(job)),
             location.folder(job.secrets),
             name or pattern,
             not named and bool(re.search(r"[*?]", pattern)),
             layout,
-            settings.table,
-            settings.ledger,
             settings.manifest,
             job.due_at + _MANIFEST_WAIT if "file_name" in job.context else None,
             settings.max_size,
             settings.same_content,
+            removal(job),
+            job.run_id,
+            job.attempt > 1,
+            job.done,
             job.mark,
         )
 
     return parts.action("import", task, cleaning, "Files", "Records")
+
+
+def import_target(settings: Import, database: DatabaseAddress) -> orders.ImportTarget:
+    return orders.ImportTarget(database, settings.table, settings.ledger, settings.sheet)
+
+
+def _moved_to(settings: Import, source: Location, parts: _Parts, scope: Scope) -> Location | None:
+    """A file keeps its path below the pattern's folder, so it cannot match the pattern again in a deeper folder."""
+    if not settings.move_to:
+        return None
+    at, folder = settings.position("move_to"), settings.move_to.rstrip("/\\")
+    moved = parts.location(f"{folder}/{_ANY_NAME}", scope.identifier, "move_to")
+    if settings.delete:
+        scope.problems.error(at, "a file is either moved or deleted; remove <move_to> or <delete>")
+    elif moved and moved.storage != source.storage:
+        scope.problems.error(at, "<move_to> has to be in the same storage as <file>")
+    elif re.search(r"[*?]", folder) or (moved and moved.shown == source.shown and not moved.rest.bindings):
+        scope.problems.error(at, "<move_to> has to name one folder, other than that of <file>")
+    return moved

@@ -4,17 +4,20 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 from orchestrator.actions.data.settings import Database, Place, Storage
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import by_name
 from orchestrator.config.sources import beside
-from orchestrator.data.addresses import DatabaseAddress, StorageAddress
+from orchestrator.data.addresses import DRIVERS, DatabaseAddress, Driver, StorageAddress, kind_of_database
 from orchestrator.model.problems import Position, hint
 from orchestrator.secrets.vault import Reference
 
 _NO_PASSWORD = 'holds a password, which would be stored; declare a <Secret>, and name it with secret="..."'
+_STORAGE_DRIVERS = {"s3": Driver("s3fs", "s3"), "sftp": Driver("sshfs", "sftp")}
 _SETTINGS_OF = {
     "s3": {"access_key", "endpoint", "region", "secret"},
     "sftp": {"key", "known_hosts", "secret"},
@@ -28,11 +31,29 @@ def with_places(databases: Sequence[Database], storages: Sequence[Storage], scop
         secrets_of([place], scope)
         if objection:
             scope.problems.error(place.position("url"), f'the <url> of "{place.name}" {objection}')
+        else:
+            _check_driver(place, scope)
     return replace(
         scope,
         databases=by_name(databases, "database", scope.problems),
         storages=by_name(storages, "storage", scope.problems),
     )
+
+
+def _check_driver(place: Database | Storage, scope: Scope) -> None:
+    """Only a warning, since the nodes may have what this host lacks."""
+    at, scheme = place.position("url"), place.url.partition("://")[0]
+    driver = (
+        DRIVERS.get(kind_of_database(place.url))
+        if isinstance(place, Database)
+        else _STORAGE_DRIVERS.get(_scheme(place))
+    )
+    if driver and scheme.partition("+")[2] not in ("", driver.module):
+        scope.problems.warn(
+            at, f'"{place.name}" is always reached through {driver.module}; remove the driver from its <url>'
+        )
+    if driver and not find_spec(driver.module):
+        scope.problems.warn(at, f'"{place.name}" needs this package\'s extra `{driver.extra}`; install it')
 
 
 def secrets_of(places: Sequence[Place], scope: Scope) -> tuple[Reference, ...]:
@@ -66,9 +87,9 @@ def user_of(database: Database) -> str | None:
     return unquote(match[1]) if match else None
 
 
-def database_address(database: Database, secrets: Mapping[str, str]) -> DatabaseAddress:
+def database_address(database: Database, secrets: Mapping[str, str], zone: ZoneInfo) -> DatabaseAddress:
     password = secrets[database.secret] if database.secret else None
-    return DatabaseAddress(database.name, database.url, os.path.dirname(database.at.file), password)
+    return DatabaseAddress(database.name, database.url, os.path.dirname(database.at.file), zone.key, password)
 
 
 def _scheme(storage: Storage) -> str:

@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import StrEnum
 
 from orchestrator.actions.local import InWorker
 from orchestrator.actions.parameters import Parameters, strftime_layout
@@ -32,6 +33,16 @@ def _decimal(written: str) -> str:
     if written not in (".", ","):
         raise ValueError("is neither . nor ,")
     return written
+
+
+class Quote(StrEnum):
+    DOUBLE = '"'
+    NONE = "none"
+
+
+class Escape(StrEnum):
+    BACKSLASH = "backslash"
+    NONE = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +113,7 @@ class Column(Element):
     width: int | None = attribute(whole_number(1, 1_000_000), "For fixed width, in characters.", None)
     align: Align = attribute(one_of(Align), "For fixed width.", Align.LEFT)
     format: str | None = attribute(
-        Kind("strftime format", strftime_layout), "For importing dates that are not ISO 8601.", None
+        Kind("strftime format", strftime_layout), "For dates and times that are not in ISO 8601.", None
     )
     ignore: bool = attribute(TRUTH, "An import leaves it out.", False)
 
@@ -111,11 +122,17 @@ class Column(Element):
 class WithFile(OnDatabase):
     file: str = child(WORDS, "`file-storage://alias/bucket/name`, or a path. `.gz` and `.zip` mean compression.")
     format: FileFormat | None = child(one_of(FileFormat), "By default as the name's suffix says.", None)
-    encoding: str = child(Kind("encoding", _encoding), "", "utf-8")
+    encoding: str = child(Kind("encoding", _encoding), "An XML file that declares its own is read in that.", "utf-8")
     delimiter: str | None = child(
         Kind("one sign, or `tab`", _delimiter), "For CSV. An import finds the usual ones.", None
     )
-    header: bool = child(TRUTH, "Whether a CSV file's first row names the columns.", True)
+    header: bool = child(TRUTH, "Whether a CSV file or a sheet has a row that names the columns.", True)
+    quote: Quote | None = child(one_of(Quote), "For CSV. With `none`, a quote is text like any other.", None)
+    decimal: str | None = child(
+        Kind("`.`, `,`", _decimal), "The sign before a fraction. By default a point, or what the file proves.", None
+    )
+    nulls: tuple[str, ...] = children(Kind("text", str.strip), "A word that stands for null, such as `\\N`.", "null")
+    sheet: str | None = child(WORDS, "For a workbook. By default an import takes the one with its columns.", None)
     columns: tuple[Column, ...] = children(Column, "", "column")
 
 
@@ -150,7 +167,13 @@ class Import(WithFile):
 
     table: str = child(WORDS, "It must exist. It may be written `schema.table`.")
     skip_lines: int = child(whole_number(0, 1_000_000), "Lines of a title, above the header or the first row.", 0)
-    decimal: str = child(Kind("`.`, `,`", _decimal), "The sign before the fraction of a number.", ".")
+    skip_last_lines: int = child(whole_number(0, 1000), "Lines of a footer, not counting blank ones.", 0)
+    escape: Escape = child(one_of(Escape), "For CSV. `backslash` reads `\\t`, `\\n` and `\\N`.", Escape.NONE)
+    row_name: str | None = child(
+        WORDS, "The records' element. By default the one with the columns.", None, "xmlRowName"
+    )
+    move_to: str | None = child(WORDS, "A folder of the same storage, to which each loaded file is moved.", None)
+    delete: bool = child(TRUTH, "`true` deletes each file once it is loaded.", False)
     manifest: bool = child(TRUTH, "`Y` refuses a file that no manifest lists.", False, "manifestOption")
     max_size: int | None = child(
         SIZE, "What an archive may unpack to. By default 4 GiB, and 500 times its own size.", None

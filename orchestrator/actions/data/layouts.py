@@ -1,0 +1,125 @@
+"""Turns the settings of an extract or an import into its file's layout, and refuses those that would have no effect."""
+
+import re
+from dataclasses import replace
+
+from orchestrator.actions.data.settings import Column, Escape, Extract, Import, Quote, WithFile
+from orchestrator.config.elements import Element, by_name, slots_of
+from orchestrator.data.layouts import WORKBOOKS, ColumnLayout, FileFormat, Layout, format_of, is_xml_name, unpacked_name
+from orchestrator.model.problems import Problems, quoted
+
+CSV, FIXED, XML, JSON, JSONL = FileFormat.CSV, FileFormat.FIXED, FileFormat.XML, FileFormat.JSON, FileFormat.JSONL
+_TEXT = CSV, FIXED, XML, JSON, JSONL
+_FORMATS_OF: dict[str, tuple[FileFormat, ...]] = {
+    "encoding": _TEXT,
+    "line_end": _TEXT,
+    "header": (CSV, *WORKBOOKS),
+    "nulls": (CSV, FIXED, *WORKBOOKS),
+    "sheet": WORKBOOKS,
+    **dict.fromkeys(("delimiter", "quote", "escape", "for_spreadsheet"), (CSV,)),
+    **dict.fromkeys(("skip_lines", "skip_last_lines"), (CSV, FIXED, JSONL, *WORKBOOKS)),
+    **dict.fromkeys(("root_name", "row_name"), (XML,)),
+}
+
+
+def _refuse(element: Element, setting: str, cause: str, problems: Problems) -> None:
+    if setting in element.written:
+        slot = next(each for each in slots_of(type(element)) if each.setting == setting)
+        name = f"<{slot.name}>" if slot.form == "child" else slot.name
+        problems.error_unless_stored(element.position(setting), f"{name} has no effect {cause}; remove it")
+
+
+def _layout(settings: WithFile, problems: Problems) -> Layout:
+    columns = tuple(
+        ColumnLayout(each.name, each.header or each.name, each.width, each.align, each.format, each.ignore)
+        for each in by_name(settings.columns, "column", problems).values()
+    )
+    chosen = settings.format or (FIXED if any(each.width for each in columns) else None)
+    if chosen is FIXED and not (columns and all(each.width for each in columns)):
+        problems.error(settings.at, 'fixed width needs every column in order, as <column name="id" width="8"/>')
+    # A zip's files may have other formats than its name says.
+    known = chosen or (
+        None if isinstance(settings, Import) and settings.file.lower().endswith(".zip") else format_of(settings.file)
+    )
+    for setting, formats in _FORMATS_OF.items():
+        if known and known not in formats and (setting != "header" or settings.header):
+            _refuse(settings, setting, f"on the format {known}", problems)
+    if known in (XML, JSON, JSONL) and not settings.header:
+        _refuse(settings, "header", f"on the format {known}", problems)
+    for column in settings.columns if chosen is not FIXED else ():
+        for setting in ("width", "align"):
+            _refuse(column, setting, "unless the format is fixed", problems)
+    is_quoted = settings.quote and settings.quote is Quote.DOUBLE
+    more = {"decimal": settings.decimal, "nulls": settings.nulls, "is_quoted": is_quoted, "sheet": settings.sheet}
+    return Layout(chosen, settings.encoding, settings.delimiter, settings.header, columns, **more)  # type: ignore[arg-type]
+
+
+def extract_layout(settings: Extract, problems: Problems) -> Layout:
+    layout = _layout(settings, problems)
+    chosen = layout.format or format_of(settings.file)
+    is_only_read = chosen in (FileFormat.XLS, FileFormat.ODS) or (
+        not layout.format and re.search(r"(?i)\.xls[mb]$", unpacked_name(settings.file))
+    )
+    if not chosen or is_only_read or re.search(r"[*?]", settings.file):
+        way_out = "name one file that ends in .csv, .xml, .jsonl, .json or .xlsx, or add <format>"
+        problems.error(settings.position("file"), way_out)
+    for setting in ("root_name", "row_name"):
+        if not is_xml_name(getattr(settings, setting)):
+            problems.error(settings.position(setting), f"{quoted(getattr(settings, setting))} cannot be a name in XML")
+    if settings.sheet and (len(settings.sheet) > 31 or re.search(r"[][:*?/\\]|^'|'$", settings.sheet)):
+        problems.error(settings.position("sheet"), "a sheet's name has up to 31 characters, and none of [ ] : * ? / \\")
+    if len(settings.nulls) > 1:
+        problems.error(settings.position("nulls"), "an extract writes one word for null; keep one <null>")
+    if chosen not in (CSV, FIXED):
+        _refuse(settings, "decimal", f"on an extract to {chosen}", problems)
+    for column in settings.columns:
+        if column.ignore:
+            _refuse(column, "ignore", "on an extract, whose query says what is written", problems)
+        if chosen is FIXED or not settings.header:
+            _refuse(column, "header", "on a file without a header", problems)
+    return replace(
+        layout,
+        format=chosen,
+        row_name=settings.row_name,
+        line_end=settings.line_end,
+        for_spreadsheet=settings.for_spreadsheet,
+    )
+
+
+def import_layout(settings: Import, problems: Problems) -> Layout:
+    layout = _layout(settings, problems)
+    if not settings.header and not settings.columns:
+        problems.error(settings.position("header"), "without a header, each <column> has to be listed in order")
+    if settings.row_name and not is_xml_name(settings.row_name):
+        problems.error(settings.position("row_name"), f"{quoted(settings.row_name)} cannot be a name in XML")
+    if (
+        format_of(settings.file) in _TEXT
+        and unpacked_name(settings.file) == settings.file
+        and layout.format not in WORKBOOKS
+    ):
+        _refuse(settings, "max_size", "on a file that is not compressed", problems)
+    headers: dict[str, Column] = {}
+    for column in settings.columns:
+        if (first := headers.setdefault(column.header or column.name, column)).name != column.name:
+            problems.error_unless_stored(column.at, f'the column "{first.name}" has this header already; keep one')
+        if column.ignore:
+            _refuse(column, "format", "on a column that is ignored", problems)
+        elif column.format and (lacking := _lacking_in(column.format)):
+            problems.error_unless_stored(
+                column.at, f"the format {column.format} has no {lacking}, so a wrong one would be loaded"
+            )
+    return replace(
+        layout,
+        skip_lines=settings.skip_lines,
+        skip_last_lines=settings.skip_last_lines,
+        has_escapes=settings.escape is Escape.BACKSLASH,
+        row_name=settings.row_name,
+    )
+
+
+def _lacking_in(layout: str) -> str | None:
+    """strptime would fill it in."""
+    directives = set(re.findall("%[-_]?(.)", layout))
+    if directives & set("dembBjUWV") and not directives & set("YyG"):
+        return "year"
+    return "%p for AM or PM" if "I" in directives and "p" not in directives else None

@@ -1,0 +1,154 @@
+"""MariaDB and MySQL, through PyMySQL."""
+
+import re
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from datetime import timedelta, timezone
+from typing import Any
+
+import pymysql
+from sqlalchemy import URL, Engine
+
+from orchestrator.data.addresses import DatabaseAddress, Statement
+from orchestrator.data.backends.base import Backend, Result, Rows, Table, TableColumn, Values
+from orchestrator.data.backends.mysql_results import Decoder
+from orchestrator.data.backends.mysql_types import Bits, columns_of
+from orchestrator.data.columns.texts import Binary
+from orchestrator.data.layouts import Layout
+from orchestrator.model.problems import Refusal
+
+_NEVER_COMMIT = "SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH"
+_PARTLY_ROLLED_BACK, _UNSAFE_FOR_BINLOG = 1196, 1592
+_MOST_THREADS = 64
+_STATEMENT_CHARACTERS = 1 << 20
+# The action's own timeout ends a wait for another import's lock.
+_WAIT_SECONDS = 86_400
+_WITHOUT_ROLLBACK = """
+SELECT table_schema, table_name, engine FROM information_schema.tables
+WHERE table_schema = :schema AND engine IN (SELECT engine FROM information_schema.engines WHERE transactions <> 'YES')
+"""
+_REACHED_THROUGH = """
+SELECT view_definition FROM information_schema.views WHERE table_schema = :schema AND table_name = :name UNION ALL
+SELECT action_statement FROM information_schema.triggers
+WHERE event_object_schema = :schema AND event_object_table = :name AND event_manipulation = 'INSERT'
+"""
+
+
+class Mysql(Backend):
+    _has_kept_changes = False
+
+    @classmethod
+    def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
+        return super().engine_for(url, address, connect_timeout=10, charset="utf8mb4")
+
+    def is_lost(self, error: Exception) -> bool:
+        return super().is_lost(error) or not self.driver.open
+
+    def roll_back(self) -> None:
+        with suppress(*self.errors), closing(self.driver.cursor()) as cursor:
+            cursor.execute("ROLLBACK")
+            self._has_kept_changes = any(code == _PARTLY_ROLLED_BACK for _, code, _ in self._warnings(cursor))
+        super().roll_back()
+
+    def has_kept_changes(self) -> bool:
+        return self._has_kept_changes
+
+    def _warnings(self, cursor: Any) -> Sequence[Any]:
+        return self.driver.show_warnings() if cursor.warning_count else ()
+
+    def rolls_back(self, statements: Sequence[Statement]) -> bool:
+        """A trigger or a view may reach any table, so none in the schemas concerned may be without transactions."""
+        if any(each.verb not in _NEVER_COMMIT for each in statements):
+            return False
+        return not self._without_rollback(None, " ".join(each.text for each in statements))
+
+    def _without_rollback(self, schema: str | None, sql: str) -> list[Any]:
+        """Such tables in that schema or the current one, and in those that the SQL names."""
+        own = schema or self.connection.dialect.default_schema_name
+        named = {own, *re.findall(r"([\w$-]+)`?\s*\.", sql)} - {"information_schema"}
+        schemas = [name for (name,) in self.fetch("SHOW SCHEMAS") if name in named]
+        return [row for name in schemas for row in self.fetch(_WITHOUT_ROLLBACK, schema=name)]
+
+    def check_rolls_back(self, schema: str | None, name: str) -> None:
+        own = schema or self.connection.dialect.default_schema_name
+        reached = " ".join(sql or "" for (sql,) in self.fetch(_REACHED_THROUGH, schema=own, name=name))
+        for its_schema, table, engine in self._without_rollback(own, reached):
+            if (its_schema, table) == (own, name) or re.search(rf"(?i)(?<![\w$]){re.escape(table)}(?![\w$])", reached):
+                raise Refusal(
+                    f"the table {table} has the engine {engine}, which cannot roll back, so a bad file would be loaded "
+                    f"in part; convert it with ALTER TABLE {table} ENGINE=InnoDB"
+                )
+
+    def sign(self, mark: str, thread: int) -> None:
+        self.fetch("SELECT GET_LOCK(:name, 0)", name=f"orchestrator_{mark}_{thread % _MOST_THREADS}")
+
+    def end_sessions(self, mark: str) -> None:
+        """The server does not notice that a client is gone until the statement has ended."""
+        names = {f"n{thread}": f"orchestrator_{mark}_{thread}" for thread in range(_MOST_THREADS)}
+        for session in filter(
+            None, self.fetch(f"SELECT {', '.join(f'IS_USED_LOCK(:{n})' for n in names)}", **names)[0]
+        ):
+            with suppress(*self.errors):
+                self.connection.exec_driver_sql(f"KILL {session:d}")
+
+    def only_read(self) -> None:
+        with self.connection.begin():
+            self.connection.exec_driver_sql("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            self.connection.exec_driver_sql("SET SESSION sql_select_limit = 18446744073709551615")
+
+    def query(self, clause: Any, layout: Layout, *, may_give_lines: bool) -> Result:
+        decoder = Decoder(self.connection, layout)
+        cursor = self.driver.cursor(pymysql.cursors.SSCursor)
+        with decoder.as_text():
+            cursor.execute(*self.compiled(clause))
+            names = self.names_in(cursor)
+        return Result(names, self._decoded(cursor, decoder))
+
+    def _decoded(self, cursor: Any, decoder: Decoder) -> Generator[Rows, None, None]:
+        try:
+            with closing(decoder):
+                yield from map(decoder.for_fields(cursor._result.fields), self.only_result(cursor))
+        except BaseException:
+            # The driver would read all the remaining rows before it let go.
+            if cursor._result:
+                cursor._result.unbuffered_active = False
+            cursor.connection = None
+            self.connection.invalidate()
+            raise
+
+    def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
+        # A fixed offset has no hour that comes twice. It is today's, so that NOW() in a default stays what it was.
+        seconds = self.fetch("SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), NOW())")[0][0]
+        self._offset = timezone(timedelta(seconds=seconds))
+        return columns_of(self, schema or self.connection.dialect.default_schema_name or "", name, self._offset)
+
+    def prepare_to_load(self, table: Table) -> None:
+        self.check_rolls_back(table.schema, table.name)
+        modes = set(self.fetch("SELECT @@sql_mode")[0][0].split(",")) - {"", "EMPTY_STRING_IS_NULL"}
+        self.connection.exec_driver_sql(
+            "SET SESSION sql_mode = %s, sql_notes = 1, time_zone = %s, innodb_lock_wait_timeout = %s",
+            (
+                ",".join(modes | {"STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO"}),
+                self._offset.tzname(None).removeprefix("UTC") or "+00:00",
+                _WAIT_SECONDS,
+            ),
+        )
+
+    def insert(self, table: Table, columns: Sequence[TableColumn], values: Values) -> None:
+        literals = (self._literals(column, some) for column, some in zip(columns, values, strict=True))
+        rows, start = list(map(",".join, zip(*literals, strict=True))), self.target(table, columns) % ()
+        step = max(_STATEMENT_CHARACTERS // max(map(len, rows)), 1)
+        with closing(self.driver.cursor()) as cursor:
+            for first in range(0, len(rows), step):
+                cursor.execute(f"INSERT INTO {start} VALUES ({'),('.join(rows[first : first + step])})")
+                # Even in strict mode, some changes of a value are only noted.
+                for _, code, said in self._warnings(cursor):
+                    if code != _UNSAFE_FOR_BINLOG:
+                        raise pymysql.DataError(code, said)
+
+    def _literals(self, column: TableColumn, values: list[Any]) -> list[str]:
+        if isinstance(column.type, Binary | Bits):
+            return ["NULL" if each is None else f"x'{each[2:]}'" if each[0] == "\\" else each for each in values]
+        if re.search(r"['\\]", "".join(filter(None, values))):
+            return [self.driver.escape(each if each is None else str(each)) for each in values]
+        return ["NULL" if each is None else f"'{each}'" for each in values]

@@ -1,0 +1,220 @@
+"""PostgreSQL, through psycopg. Rows go in and out by COPY wherever it can be used."""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import date, datetime
+from itertools import islice
+from select import select as wait_until_readable
+from typing import Any
+
+import psycopg
+from sqlalchemy import URL, Connection, Engine, TextClause
+
+from orchestrator.data.addresses import DatabaseAddress, Statement
+from orchestrator.data.backends.base import BATCH, Backend, CsvLines, Result, Table, TableColumn, Values
+from orchestrator.data.backends.postgresql_loaders import read_exactly
+from orchestrator.data.backends.postgresql_types import Catalog
+from orchestrator.data.layouts import FileFormat, Layout, LineEnd
+
+_COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_CAN_BE_EXPLAINED = "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "VALUES", "CREATE"
+# COPY refuses a view and row-level security, and passes over rules.
+_TAKES_COPY = """
+SELECT relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(oid) FROM pg_class WHERE oid = CAST(:name AS regclass)
+"""
+
+
+class Postgresql(Backend):
+    def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
+        super().__init__(connection, address)
+        self._catalog = Catalog(self)
+        self._stream: ExitStack | None = None
+        self._copying: tuple[str, Any] | None = None
+        self._takes_copy = True
+        self._zone_to_restore: str | None = None
+        # Or the statement of a killed worker would run on, and keep its locks. Older servers lack the setting.
+        with suppress(*self.errors), connection.begin():
+            connection.exec_driver_sql("SET client_connection_check_interval = 1000")
+
+    @classmethod
+    def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
+        return super().engine_for(url, address, connect_timeout=10, client_encoding="utf8")
+
+    def rolls_back(self, statements: Sequence[Statement]) -> bool:
+        return True
+
+    def value_for(self, value: Any) -> Any:
+        return value if isinstance(value, datetime) else super().value_for(value)
+
+    def bound(self, statement: Statement) -> TextClause:
+        """A date is bound as one, unless the statement wants text.
+
+        A time goes as text with its offset, which is right for columns both with a zone and without. Only where the
+        server cannot tell that it is a time is it bound as an instant, and the statement then runs in its zone.
+        """
+        untyped = _with_text_for(date, statement)
+        if untyped == statement or statement.verb not in _CAN_BE_EXPLAINED:
+            return super().bound(untyped)
+        dated = _with_text_for(datetime, statement)
+        if dated != untyped and self._is_valid(dated):
+            return super().bound(dated)
+        if dated == statement or self._is_valid(untyped) or not self._is_valid(statement):
+            return super().bound(untyped)
+        self._zone_to_restore = self._zone_to_restore or self.fetch("SHOW TimeZone")[0][0]
+        self._set_zone(self.address.zone)
+        return super().bound(statement)
+
+    def _is_valid(self, statement: Statement) -> bool:
+        query, values = self.compiled(super().bound(statement))
+        if statement.has_several:
+            return False
+        # Outside a transaction psycopg would begin one of its own, and end it.
+        self.connection.exec_driver_sql("SELECT")
+        try:
+            with self.driver.transaction():
+                self.driver.execute(f"EXPLAIN {query}", values)
+        except (psycopg.ProgrammingError, psycopg.DataError):
+            return False
+        return True
+
+    def _set_zone(self, zone: str) -> None:
+        self.fetch("SELECT set_config('TimeZone', :zone, false)", zone=zone)
+
+    def execute(self, statement: Statement) -> int:
+        changed = super().execute(statement)
+        if self._zone_to_restore:
+            self._set_zone(self._zone_to_restore)
+            self._zone_to_restore = None
+        return changed
+
+    def only_read(self) -> None:
+        # A server's own styles may write a date as 04.01.2027, or drop a double's last digits.
+        with self.connection.begin():
+            self.connection.exec_driver_sql(
+                "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex"
+            )
+        self.connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+
+    def share_snapshot(self) -> str | None:
+        return str(self.fetch("SELECT pg_export_snapshot()")[0][0])
+
+    def join_snapshot(self, name: str) -> None:
+        self.connection.exec_driver_sql(f"SET TRANSACTION SNAPSHOT '{name}'")
+
+    def query(self, clause: Any, layout: Layout, *, may_give_lines: bool) -> Result:
+        query, values = self.compiled(clause)
+        cursor = self.driver.cursor("extracted")
+        read_exactly(cursor, layout, self._catalog)
+        cursor.execute(query, values)
+        names = [each.name for each in cursor.description or ()]
+        # COPY writes a null that is alone in its row as a blank line, which readers skip.
+        if may_give_lines and _is_as_copy_writes(layout) and len(names) > 1:
+            cursor.close()
+            return Result(names, self._copied(query, values, layout))
+        return Result(names, _fetched(cursor))
+
+    def _copied(self, query: str, values: dict[str, Any], layout: Layout) -> Generator[CsvLines, None, None]:
+        command = f"COPY ({query}\n) TO STDOUT (FORMAT csv, DELIMITER E'\\x{ord(layout.delimiter or ','):02x}')"
+        with self.driver.cursor() as cursor, cursor.copy(command if values else command % (), values or None):
+            lines = _copy_lines(self.driver.pgconn)
+            while batch := list(islice(lines, BATCH)):
+                is_crlf = layout.line_end is LineEnd.CRLF
+                text = b"\r\n".join([*(line[:-1] for line in batch), b""]) if is_crlf else b"".join(batch)
+                yield CsvLines(text.decode(self.driver.info.encoding), len(batch))
+
+    def regclass(self, schema: str | None, name: str) -> str:
+        return self.quoted_name(schema, name) % ()
+
+    def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
+        return self._catalog.columns_of(self.regclass(schema, name))
+
+    def prepare_to_load(self, table: Table) -> None:
+        self._takes_copy = self.fetch(_TAKES_COPY, name=self.regclass(table.schema, table.name))[0][0]
+        # In the SQL standard's style, a leading minus applies to every part of an interval.
+        self.connection.exec_driver_sql(
+            "SET IntervalStyle = postgres; SET extra_float_digits = 3; SET array_nulls = on"
+        )
+
+    @contextmanager
+    def as_a_whole(self) -> Iterator[None]:
+        """One COPY takes all batches, so that the server works on one while the next is read."""
+        with ExitStack() as self._stream:
+            self.takes_csv = self._takes_copy
+            try:
+                yield
+            finally:
+                self.takes_csv, self._stream, self._copying = False, None, None
+
+    def end_copy(self) -> None:
+        """The connection can do nothing else while one is open."""
+        if self._stream:
+            self._copying = None
+            self._stream.close()
+
+    def insert(self, table: Table, columns: Sequence[TableColumn], values: Values) -> None:
+        if self._takes_copy:
+            lines = map("\t".join, zip(*map(_for_copy, values), strict=True))
+            self._copy(table, columns, "", "\n".join(lines) + "\n")
+            return
+        names = [f"c{number}" for number in range(len(columns))]
+        casts = (
+            f"CAST({name} AS {self._catalog.cast_of(column)})" for name, column in zip(names, columns, strict=True)
+        )
+        source = f"unnest({', '.join(['CAST(%b AS text[])'] * len(columns))}) AS given({', '.join(names)})"
+        self.driver.execute(
+            f"INSERT INTO {self.target(table, columns)} OVERRIDING SYSTEM VALUE SELECT {', '.join(casts)} FROM {source}",
+            [[each if each is None else str(each) for each in some] for some in values],
+        )
+
+    def copy_csv(self, table: Table, columns: Sequence[TableColumn], delimiter: str, lines: str) -> None:
+        self._copy(table, columns, f"(FORMAT csv, DELIMITER E'\\x{ord(delimiter):02x}')", lines)
+
+    def _copy(self, table: Table, columns: Sequence[TableColumn], options: str, text: str) -> None:
+        command = f"COPY {self.target(table, columns) % ()} FROM STDIN {options}"
+        if not self._stream:
+            with self.driver.cursor() as cursor, cursor.copy(command) as copy:
+                copy.write(text)
+            return
+        if not self._copying or self._copying[0] != command:
+            self.end_copy()
+            cursor = self._stream.enter_context(self.driver.cursor())
+            self._copying = command, self._stream.enter_context(cursor.copy(command))
+        self._copying[1].write(text)
+
+
+def _with_text_for(kind: type[date], statement: Statement) -> Statement:
+    values = {name: each.isoformat() if isinstance(each, kind) else each for name, each in statement.values.items()}
+    return replace(statement, values=values)
+
+
+def _is_as_copy_writes(layout: Layout) -> bool:
+    has_own_values = layout.for_spreadsheet or layout.decimal == "," or layout.nulls or layout.is_quoted is False
+    return layout.format is FileFormat.CSV and not has_own_values and not any(each.format for each in layout.columns)
+
+
+def _fetched(cursor: Any) -> Generator[Any, None, None]:
+    with cursor:
+        while rows := cursor.fetchmany(BATCH):
+            yield rows
+
+
+def _copy_lines(libpq: Any) -> Iterator[memoryview]:
+    """Straight from libpq, since psycopg's own iteration costs more for each row than the server does."""
+    while (taken := libpq.get_copy_data(1))[0] >= 0:
+        if taken[0]:
+            yield taken[1]
+        else:
+            wait_until_readable([libpq.socket], [], [])
+            libpq.consume_input()
+    for result in list(iter(libpq.get_result, None)):
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
+
+
+def _for_copy(values: list[Any]) -> list[str]:
+    texts = ["" if each is None else each for each in values] if None in values else values
+    if re.search(r"[\\\t\n\r]", "".join(texts)):
+        return ["\\N" if each is None else each.translate(_COPY_ESCAPES) for each in values]
+    return values if texts is values else ["\\N" if each is None else each for each in values]

@@ -1,0 +1,186 @@
+"""SQLite, where a column's declared type only suggests how its values are stored."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, event
+
+from orchestrator.data.addresses import DatabaseAddress, Statement
+from orchestrator.data.backends.base import Backend, Table, TableColumn, Values, in_python
+from orchestrator.data.columns.base import ColumnType, Notation, Number
+from orchestrator.data.columns.numbers import Floating, Integer
+from orchestrator.data.columns.texts import Binary, Text, Truth
+from orchestrator.data.columns.times import Date, TimeOfDay, Timestamp, Zoning
+from orchestrator.model.problems import quoted
+
+# The action's own timeout ends a wait for the file's lock.
+_WAIT_SECONDS = 86_400
+_VALUES_AT_ONCE = 500
+_INFINITIES = "Infinity", "-Infinity"
+_NUMERAL = r"\s*+[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?\s*+"
+
+
+class Sqlite(Backend):
+    def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
+        super().__init__(connection, address)
+        self._only_reads = False
+        self.driver.execute(f"PRAGMA foreign_keys = {connection.engine.get_execution_options()['foreign_keys']:d}")
+        event.listen(connection, "begin", self._begin)
+
+    @classmethod
+    def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
+        has_keys = str(url.query.get("foreign_keys")).lower() not in ("off", "false", "no", "0")
+        url = url.set(database=os.path.join(address.folder, url.database or "")).difference_update_query(
+            ["foreign_keys"]
+        )
+        engine = super().engine_for(url, address, isolation_level=None, timeout=_WAIT_SECONDS)
+        return engine.execution_options(foreign_keys=has_keys)
+
+    def _begin(self, connection: Connection) -> None:
+        """The driver would begin only before a change of rows. A writer that takes the lock late may never get it."""
+        if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
+            connection.exec_driver_sql("BEGIN" if self._only_reads else "BEGIN IMMEDIATE")
+
+    def rolls_back(self, statements: Sequence[Statement]) -> bool:
+        return True
+
+    def value_for(self, value: Any) -> Any:
+        """SQLite compares times as text, so midnight is the date alone, which sorts before its other spellings."""
+        if isinstance(value, datetime):
+            return f"{value:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+        if isinstance(value, date):
+            return value.isoformat()
+        return float(value) if isinstance(value, Decimal) else super().value_for(value)
+
+    def execute(self, statement: Statement) -> int:
+        before = self.driver.total_changes
+        changed = super().execute(statement)
+        # The driver counts only for a statement that starts with its verb.
+        if statement.verb == "WITH" and self.driver.total_changes > before:
+            return int(self.driver.execute("SELECT changes()").fetchone()[0])
+        return changed
+
+    def next_result(self, cursor: Any) -> bool:
+        return False
+
+    def only_read(self) -> None:
+        self._only_reads = True
+        self.driver.execute("PRAGMA query_only = ON")
+
+    def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
+        which = {"name": name, "schema": schema or "main"}
+        is_strict = any(row.strict for row in self._listed(which))
+        is_view = any(row.type == "view" for row in self._listed(which))
+        return [
+            TableColumn(
+                row.name,
+                _column_type("" if is_strict and row.type.upper() == "ANY" else row.type.upper()),
+                not row.notnull,
+                is_view or row.dflt_value is not None or bool(row.pk),
+            )
+            for row in self.fetch("SELECT * FROM pragma_table_info(:name, :schema)", **which)
+        ]
+
+    def _listed(self, which: dict[str, str]) -> Sequence[Any]:
+        query = f"SELECT type, upper(sql) GLOB '*)*STRICT*' AS strict FROM {self.quoted_name(which['schema'], 'sqlite_master')}"
+        return self.fetch(f"{query} WHERE name = :name", name=which["name"])
+
+    def columns_at_fault(self, table: Table, error: Exception) -> list[str]:
+        query = 'SELECT DISTINCT "from" FROM pragma_foreign_key_list(?, ?)'
+        is_orphan = "FOREIGN KEY" in str(error)
+        return [name for (name,) in self.driver.execute(query, (table.name, table.schema or "main")) if is_orphan]
+
+    @contextmanager
+    def as_a_whole(self) -> Iterator[None]:
+        """So that a row may refer to a later one. It lasts until the transaction ends."""
+        self.driver.execute("PRAGMA defer_foreign_keys = ON")
+        yield
+
+    def insert(self, table: Table, columns: Sequence[TableColumn], values: Values) -> None:
+        """Statements with many rows, which SQLite takes at twice the rate."""
+        width = len(values)
+        cells: list[Any] = [None] * (width * len(values[0]))
+        for position, (column, some) in enumerate(zip(columns, values, strict=True)):
+            # SQLite's own reading of a fraction may be off in its last bit.
+            cells[position::width] = in_python(column, some) if isinstance(column.type, Floating | Binary) else some
+        done, start = 0, f"INSERT INTO {self.target(table, columns)} VALUES "
+        for rows in (max(_VALUES_AT_ONCE // width, 1), 1):
+            step = rows * width
+            end = len(cells) - (len(cells) - done) % step
+            statement = start + ",".join([f"({','.join('?' * width)})"] * rows)
+            self.driver.executemany(statement, (cells[at : at + step] for at in range(done, end, step)))
+            done = end
+
+
+class _Numeric(Floating):
+    """It holds an integer of 64 bits, or else a double."""
+
+    def keeps(self, number: Decimal) -> bool:
+        return Integer().keeps(number) or super().keeps(number)
+
+    def written(self, number: Decimal, text: str) -> str:
+        if Integer().keeps(number):
+            return Integer().written(number, text)
+        return super().written(number, text)
+
+    def in_python(self, text: str) -> Any:
+        return float(text) if "." in text or not text.lstrip("-").isdigit() else int(text)
+
+
+class _TextUnlessNumeral(Text):
+    """A type that SQLite does not know, such as STRING or UUID. It stores what looks like a number as one."""
+
+    def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
+        return (
+            None if re.search(rf"\0{_NUMERAL}\0", "\0".join(["", *texts, ""])) else super().convert_all(texts, notation)
+        )
+
+    def convert(self, text: str, notation: Notation) -> str:
+        if re.fullmatch(_NUMERAL, text) and not re.fullmatch("0|-?[1-9][0-9]{0,17}", text):
+            if repr(float(text)) != text or float(text).is_integer():
+                raise ValueError(f"SQLite would store {quoted(text)} as a number; declare the column as TEXT")
+        return super().convert(text, notation)
+
+
+@dataclass(frozen=True)
+class _Untyped(Text):
+    """It keeps each value as it comes, so a number of JSON or of a workbook stays one."""
+
+    def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
+        return super().convert_all(texts, notation) if set(map(type, texts)) == {str} else None
+
+    def convert(self, text: str, notation: Notation) -> Any:
+        if isinstance(text, Number):
+            numeric = _Numeric()
+            return numeric.in_python(numeric.convert(text, notation))
+        return super().convert(text, notation)
+
+
+def _column_type(declared: str) -> ColumnType:
+    """In the order of SQLite's own rules of affinity."""
+    if "INT" in declared:
+        return (
+            Integer()
+            if re.search(r"INT(EGER|[0-9]*)\b", declared) and "POINT" not in declared
+            else _TextUnlessNumeral()
+        )
+    for pattern, kind in (
+        ("CHAR|CLOB|TEXT", Text()),
+        ("BLOB|BINARY|BYTEA", Binary()),
+        ("^$", _Untyped()),
+        ("REAL|FLOA|DOUB", Floating(not_finite=_INFINITIES)),
+        ("BOOL", Truth()),
+        ("DATETIME|TIMESTAMP", Timestamp(None, Zoning.AS_WRITTEN)),
+        (r"^DATE\b", Date()),
+        (r"^TIME(TZ)?\b", TimeOfDay(None, Zoning.AS_WRITTEN)),
+        ("^(NUM|DEC)|MONEY", _Numeric(not_finite=_INFINITIES)),
+    ):
+        if re.search(pattern, declared):
+            return kind
+    return _TextUnlessNumeral()

@@ -1,0 +1,145 @@
+"""Reads dates and times as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
+from typing import NamedTuple
+
+from orchestrator.data.columns.base import NeedsSurvey, Notation, SheetTime
+from orchestrator.model.problems import quoted
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: number for number, name in enumerate(_NAMES.split(), 1) for end in (3, None)} | {"sept": 9}
+_WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,?\s+)?"
+_DAY, _MONTH, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
+_CLOCK = (
+    r"(?P<hour>\d{1,2})(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d++))?)?)?"
+    r"\s*+(?:(?P<half>[ap])\.?m\.?)?\s*+(?P<offset>z|(?:utc|gmt)?[-+]\d\d(?::?[0-5]\d){0,2}|utc|gmt)?"
+)
+_EITHER_WAY = rf"(?P<first>\d{{1,2}})(?P<by>[-/])(?P<other>\d{{1,2}})(?P=by){_YEAR}"
+_FORMS = [
+    re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s++(?:at\s++)?){_CLOCK})?", re.ASCII | re.IGNORECASE)
+    for day in (
+        rf"{_YEAR}(?P<by>[-/.])(?P<month>\d{{1,2}}|[a-z]{{3,9}})(?P=by){_DAY}",
+        rf"{_DAY}\. ?(?P<month>\d{{1,2}})\. ?{_YEAR}",
+        _EITHER_WAY,
+        rf"{_DAY}(?:\.? |[-/.])?{_MONTH}(?:,? |[-/])?{_YEAR}",
+        rf"{_MONTH}[- /]{_DAY}(?:,? |[-/,]){_YEAR}",
+        r"(?P<year>(?:19|2\d|99)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+    )
+]
+_TIME = re.compile(rf"(?=\d{{1,2}}(?::|\s*[ap])){_CLOCK}", re.ASCII | re.IGNORECASE)
+_STARTS_EITHER_WAY = re.compile(rf"\s*{_WEEKDAY}{_EITHER_WAY}", re.ASCII | re.IGNORECASE)
+_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "e": "%d"}
+
+
+class Moment(NamedTuple):
+    wall: datetime
+    """In whole seconds, and without a zone."""
+    fraction: str
+    """The digits after the seconds, however many there are."""
+    offset: tzinfo | None
+
+
+def read_moment(text: str, notation: Notation) -> Moment:
+    if notation.format and not isinstance(text, SheetTime):
+        return _by_format(text, notation.format)
+    written = text.strip().replace("\u202f", " ").replace("\u00a0", " ")
+    found = next(filter(None, (form.fullmatch(written) for form in _FORMS)), None)
+    if not found:
+        raise ValueError(_no_date(text))
+    parts = found.groupdict()
+    day, month = _in_order(text, parts, notation) if "first" in parts else (parts["day"], parts["month"])
+    try:
+        wall = datetime(int(parts["year"]), _MONTHS.get(month.lower()) or int(month), int(day))  # noqa: DTZ001
+        return _at_its_time(wall, parts)
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is no date and time that exists; if it is, give its <column> a format"
+        ) from None
+
+
+def read_time(text: str, notation: Notation) -> Moment:
+    if notation.format and not isinstance(text, SheetTime):
+        return _by_format(text, notation.format)
+    try:
+        if found := _TIME.fullmatch(text.strip().replace("\u202f", " ")):
+            return _at_its_time(datetime.min, found.groupdict())  # noqa: DTZ901
+    except ValueError:
+        pass
+    raise ValueError(f"{quoted(text)} is no time of day such as 13:05:00; if it is one, give its <column> a format")
+
+
+def _no_date(text: str) -> str:
+    if re.fullmatch(r"\s*\d{5}([.,]\d+)?\s*", text):
+        return (
+            f"{quoted(text)} looks like a spreadsheet's count of days; give its cells a date format, and save it again"
+        )
+    cause = "has no year of four digits" if not re.search(r"\d{4}", text) else "is no date that is known here"
+    return f'{quoted(text)} {cause}; give its <column> a format, as in format="%d/%m/%y"'
+
+
+def _in_order(text: str, parts: dict[str, str], notation: Notation) -> tuple[str, str]:
+    """The day and the month."""
+    first, other = parts["first"], parts["other"]
+    if int(first) == int(other) or min(int(first), int(other)) > 12:
+        return first, other
+    if not notation.is_surveyed:
+        raise NeedsSurvey
+    if notation.is_day_first is None:
+        day_first, month_first = (parts["by"].join(each) for each in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")))
+        raise ValueError(
+            f"{quoted(text)} is ambiguous, since this column does not show whether the day or the month comes first; "
+            f'give its <column> a format, as in format="{day_first}" or format="{month_first}"'
+        )
+    return (first, other) if notation.is_day_first else (other, first)
+
+
+def day_orders_in(texts: Iterable[str]) -> set[bool]:
+    """Whether the day comes first, as far as a day after the 12th proves it."""
+    pairs = {(int(found["first"]), int(found["other"])) for found in map(_STARTS_EITHER_WAY.match, texts) if found}
+    return {first > 12 for first, other in pairs if (first > 12) != (other > 12)}
+
+
+def _at_its_time(day: datetime, parts: dict[str, str]) -> Moment:
+    hour, minute, second = (int(parts[each] or 0) for each in ("hour", "minute", "second"))
+    if half := parts["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + 12 * (half.lower() == "p")
+    elif parts["hour"] and not parts["minute"]:
+        raise ValueError
+    wall = day.replace(hour=hour, minute=minute, second=second)
+    return Moment(wall, parts["fraction"] or "", _offset(parts["offset"].lower()) if parts["offset"] else None)
+
+
+@lru_cache(maxsize=256)
+def _offset(written: str) -> tzinfo:
+    clock = time.fromisoformat(re.sub(r"\D", "", written) or "00")
+    length = timedelta(hours=clock.hour, minutes=clock.minute, seconds=clock.second)
+    return timezone(-length if "-" in written else length)
+
+
+@lru_cache(maxsize=256)
+def for_strptime(layout: str) -> str:
+    """It lacks strftime's shorthands and flags."""
+    return re.sub(r"%[-_]?(.)", lambda found: _SHORTHANDS.get(found[1], f"%{found[1]}"), layout)
+
+
+def _by_format(text: str, layout: str) -> Moment:
+    written, plain = text.strip(), for_strptime(layout)
+    try:
+        moment = datetime.strptime(written, plain)  # noqa: DTZ007
+        # Without a sign between them, 2026111 would pass for one of two days.
+        if re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[fzZ]", plain):
+            if len(re.sub(r"\D", "", moment.strftime(plain))) != len(re.sub(r"\D", "", written)):
+                raise ValueError
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not a date or time of the form {layout}") from None
+    offset = moment.tzinfo
+    if not offset and "%Z" in plain:
+        if not re.search("(?i)UTC|GMT", written):
+            raise ValueError(f"the name of the zone in {quoted(text)} does not tell its offset; write that, with %z")
+        offset = UTC
+    return Moment(moment.replace(microsecond=0, tzinfo=None), f"{moment.microsecond:06}".rstrip("0"), offset)

@@ -1,0 +1,111 @@
+"""Reads numbers as people and spreadsheets write them."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+
+from orchestrator.data.columns.base import NeedsSurvey, Notation, Number, Point
+from orchestrator.model.problems import quoted
+
+_LONGEST = 2000
+_SPACES = " \u00a0\u2009\u202f'\u2019"
+_CODES = "EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|Fr\\.|kr\\.?|zł|Kč|Ft"
+# The cent sign is left out, since it changes the amount.
+_SIGNS = "".join(each for each in map(chr, range(0x2100)) if unicodedata.category(each) == "Sc" and each != "¢")
+_CURRENCY = rf"(?:[A-Z]{{1,2}}\$|[{_SIGNS}\uffe5]|{_CODES})"
+_DRESSED = re.compile(
+    rf"(?:([-+(])\s*+)?(?:({_CURRENCY})\s*+)?([-+(])?"
+    rf"([0-9.,](?:[0-9.,]|[{_SPACES}](?=[0-9]))*+)([eE][-+]?[0-9]{{1,3}})?"
+    rf"\s*+([-+)])?\s*+({_CURRENCY})?(\))?"
+)
+_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
+_AS_NINES = str.maketrans("012345678", "9" * 9)
+
+
+def _digits_with(decimal: str, other: str) -> re.Pattern[str]:
+    """Thousands are grouped in threes, or as in India."""
+    whole = (
+        rf"[0-9]*+|[1-9][0-9]{{0,2}}(?P<by>[{other}{_SPACES}])(?:[0-9]{{2}}(?P=by))*[0-9]{{3}}(?:(?P=by)[0-9]{{3}})*"
+    )
+    return re.compile(rf"(?=.*[0-9])(?P<whole>{whole})(?:\{decimal}(?P<fraction>[0-9]*))?")
+
+
+_DIGITS = {".": _digits_with(".", ","), ",": _digits_with(",", ".")}
+
+
+def _read_with(decimal: str, digits: str) -> str | None:
+    if not (found := _DIGITS[decimal].fullmatch(digits)):
+        return None
+    whole = found["whole"].replace(found["by"] or " ", "") or "0"
+    return f"{whole}.{found['fraction']}" if found["fraction"] else whole
+
+
+def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> Decimal:
+    if len(text) > _LONGEST:
+        raise ValueError(f"{quoted(text)} is too long for a number")
+    if isinstance(text, Number):
+        return Decimal(text)
+    found = _DRESSED.fullmatch(text.strip().replace("\u2212", "-"))
+    signs = "".join(filter(None, found.group(1, 3, 6, 8))) if found else None
+    if not found or signs not in _NEGATIVE or (found[2] and found[7]):
+        way_out = "; save it as a plain number, such as 0.12 for 12%" if "%" in text else ""
+        raise ValueError(f"{quoted(text)} is not a number{way_out}")
+    if currency := found[2] or found[7]:
+        notation.currency = notation.currency or currency
+        if currency != notation.currency:
+            raise ValueError(
+                f"{quoted(text)} is not in {notation.currency}, as earlier values are; "
+                "give the currency a column of its own"
+            )
+    digits = _plain_digits(text, found[4], notation, keeps_thousandths or bool(found[5]))
+    return Decimal("-" * _NEGATIVE[signs] + digits + (found[5] or ""))
+
+
+def trusts_point(notation: Notation, *, keeps_thousandths: bool) -> bool:
+    """Whether `1.234` is known to be a fraction."""
+    if notation.decimal:
+        return notation.decimal == "."
+    if notation.decimal_signs:
+        return notation.decimal_signs == {"."}
+    return notation.point is Point.DECIMAL or (notation.point is Point.LIKELY_DECIMAL and keeps_thousandths)
+
+
+def decimal_sign(notation: Notation) -> str | None:
+    return notation.decimal or (min(notation.decimal_signs) if len(notation.decimal_signs) == 1 else None)
+
+
+def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths: bool) -> str:
+    sign = decimal_sign(notation)
+    if sign and (read := _read_with(sign, digits)):
+        return read
+    point, comma = _read_with(".", digits), _read_with(",", digits)
+    if not (point or comma):
+        raise ValueError(f"{quoted(text)} is not a number")
+    if sign:
+        other = "," if sign == "." else "."
+        raise ValueError(
+            f'{quoted(text)} is no number with "{sign}" before its fraction; '
+            f'if "{other}" starts it, set <decimal>{other}</decimal>'
+        )
+    is_trusted = "," not in digits and trusts_point(notation, keeps_thousandths=keeps_thousandths)
+    if point and (point == comma or not comma or is_trusted):
+        return point
+    if not notation.is_surveyed:
+        raise NeedsSurvey
+    cause = "the file has numbers with each decimal sign" if notation.decimal_signs else f"it may be {point} or {comma}"
+    raise ValueError(f"{quoted(text)} is ambiguous: {cause}; set <decimal>,</decimal> or <decimal>.</decimal>")
+
+
+def decimal_signs_in(texts: list[str]) -> set[str]:
+    """The signs that are proved by values which can be read in only one way."""
+    joined = "\0".join(text for text in texts if type(text) is str)
+    shapes = set(re.sub(r"(?<![0-9.,])0[0-9]*+(?=[.,])", "", joined).translate(_AS_NINES).split("\0"))
+    return {sign for shape in shapes if len(shape) <= _LONGEST and (sign := _proved_by(shape))}
+
+
+@lru_cache(maxsize=1024)
+def _proved_by(shape: str) -> str | None:
+    found = _DRESSED.fullmatch(shape.strip().replace("\u2212", "-"))
+    possible = [sign for sign in _DIGITS if found and _read_with(sign, found[4])]
+    return possible[0] if len(possible) == 1 else None
