@@ -23,6 +23,8 @@ class BadManifest(Refusal):
 class Manifests:
     def __init__(self, files: Files, mark: str) -> None:
         self._files, self._mark = files, mark
+        self.unlisted = False
+        """Whether a folder could not be listed, so that a manifest in it would not be found."""
         self._beside: dict[str, list[Entry]] = {}
         self._read: dict[str, dict[str, dict[str, Any]] | str] = {}
 
@@ -30,8 +32,7 @@ class Manifests:
         """The newest manifest that lists it, and what that says."""
         folder, name = posixpath.split(entry.name)
         if folder not in self._beside:
-            found = (each for each in self._files.matching(posixpath.join(folder, "*")) if is_manifest(each.name))
-            self._beside[folder] = sorted(found, key=lambda each: -each.changed)
+            self._beside[folder] = sorted(self._found_in(folder), key=lambda each: -each.changed)
         recent = [each for each in self._beside[folder] if each.changed >= entry.changed - _EARLIEST_SECONDS]
         for manifest in (each for each in recent if each.size <= _SIZE_LIMIT):
             listed = self._listed_in(manifest)
@@ -44,6 +45,13 @@ class Manifests:
         for manifest in (each for each in recent if each.size > _SIZE_LIMIT):
             raise Refusal(f"the manifest {manifest.name} may list it, but is larger than {_SIZE_LIMIT >> 20} MiB")
         return None
+
+    def _found_in(self, folder: str) -> list[Entry]:
+        try:
+            return [each for each in self._files.matching(posixpath.join(folder, "*")) if is_manifest(each.name)]
+        except PermissionError:
+            self.unlisted = True
+            return []
 
     def _listed_in(self, manifest: Entry) -> dict[str, dict[str, Any]] | str:
         """Or its text, if it cannot be read."""

@@ -1,0 +1,104 @@
+"""What the host and an SFTP server have in common, and S3 lacks: folders, links and renames."""
+
+import posixpath
+import stat
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from orchestrator.data.addresses import Entry
+from orchestrator.data.storage.files import Files
+from orchestrator.model.problems import Refusal, quoted
+
+
+@dataclass(frozen=True)
+class Status:
+    mode: int
+    size: int
+    changed: float
+
+
+class FileSystem(Files):
+    """A `name` is below the folder, and a `path` is the storage's own. Every error is an OSError."""
+
+    def entry(self, name: str) -> Entry | None:
+        found = self._status(self.path(name), follow=True)
+        return Entry(name, found.size, found.changed) if found else None
+
+    def is_taken(self, name: str) -> bool:
+        return bool(self.exists(self.path(name)))
+
+    def exists(self, path: str) -> bool | None:
+        """None if the storage does not say. A broken link exists."""
+        with suppress(PermissionError):
+            return self._status(path, follow=False) is not None
+        return None
+
+    def within(self, name: str) -> str:
+        """Its path, unless a link leads out of both the folder and the storage's root."""
+        real, bounds = self._real(self.path(name)), (self.path(""), self.folder.storage.root)
+        if not any(real.is_relative_to(self._real(each)) for each in bounds if each):
+            raise Refusal(f"{quoted(name)} is reached by a link that leads out of {self.folder.shown}")
+        return self.path(name)
+
+    def digest_when_read(self, entry: Entry) -> str:
+        """Of the content that was fetched, if the stamp may not tell it from the next version's. Else empty."""
+        return ""
+
+    def digest_now(self, name: str) -> str:
+        """To compare with `digest_when_read`."""
+        return ""
+
+    def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+        for base, listed in self.scan(folder).items():
+            name = posixpath.join(folder, base)
+            found = self._target_of(name) if stat.S_ISLNK(listed.mode) else listed
+            if found and (stat.S_ISREG(found.mode) or stat.S_ISDIR(found.mode)):
+                yield Entry(name, found.size, found.changed), stat.S_ISDIR(found.mode)
+
+    def _target_of(self, link: str) -> Status | None:
+        try:
+            return self._status(self.path(link), follow=True)
+        except OSError:
+            # A broken link is passed over, but a lost connection must not look like one.
+            self._status(self.path(link), follow=False)
+            return None
+
+    def scan(self, folder: str) -> dict[str, Status]:
+        """Everything in it, even if hidden. Links are not followed."""
+        try:
+            return self._scan(self.path(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except PermissionError:
+            raise PermissionError(f"there is no permission to list the folder {self.path(folder)}") from None
+
+    @abstractmethod
+    def _scan(self, path: str) -> dict[str, Status]: ...
+
+    @abstractmethod
+    def _status(self, path: str, *, follow: bool) -> Status | None: ...
+
+    @abstractmethod
+    def _real(self, path: str) -> PurePosixPath:
+        """With every link resolved. It need not exist."""
+
+    @abstractmethod
+    def make_folders(self, path: str) -> None: ...
+
+    @abstractmethod
+    def rename(self, path: str, unused: str) -> None:
+        """In one step, so that a file which a sender puts at `path` meanwhile is either renamed or left alone."""
+
+    @abstractmethod
+    def rename_if_free(self, path: str, new: str) -> None:
+        """Or raises FileExistsError."""
+
+    @abstractmethod
+    def unlink(self, path: str) -> None: ...
+
+
+def draft_folder(mark: str) -> str:
+    return f".partial_{mark}"

@@ -1,0 +1,28 @@
+"""Deletes or moves the files that an import has loaded, and never one that it has not."""
+
+from orchestrator.data.addresses import Entry, Folder
+from orchestrator.data.storage.files import Files
+from orchestrator.data.storage.filesystem import FileSystem
+from orchestrator.data.storage.removal_by_copy import RemovalByCopy
+from orchestrator.data.storage.removal_by_rename import RemovalByRename
+from orchestrator.data.storage.s3 import InS3
+
+
+class Removal:
+    """Without a target, files are deleted. Else `name` moves to `prefix + name` below it, on the same storage."""
+
+    def __init__(self, files: Files, target: Folder | None, prefix: str, run_id: int) -> None:
+        self._way: RemovalByCopy | RemovalByRename
+        if isinstance(files, InS3):
+            self._way = RemovalByCopy(files, files.at(target) if target else None, prefix, run_id)
+        else:
+            assert isinstance(files, FileSystem)
+            self._way = RemovalByRename(files, files.at(target) if target else None, prefix, run_id)
+
+    def remove(self, entry: Entry) -> str | None:
+        """The name that it has below the target, "" if it was deleted, or None if it was replaced or is gone."""
+        return self._way.remove(entry)
+
+    def recover(self, pattern: str) -> None:
+        """Finishes or undoes what killed processes left of these files. It is safe beside another import."""
+        self._way.recover(pattern)
