@@ -134,7 +134,7 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
         except Exception as error:  # zeep meets a malformed description with exceptions of every kind.
             return f"the WSDL does not load: it is not valid WSDL 1.1 and XSD 1.0 ({type(error).__name__}: {error})"
 
-    loaded = scope.once((Wsdl, location), load)
+    loaded = scope.once((Wsdl, location, scope.wsdl_folder), load)
     if isinstance(loaded, str):
         scope.problems.error(at, loaded)
         return None
