@@ -12,10 +12,11 @@ from orchestrator.actions.parameters import Parameters, Place, Type, compile_par
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import Template, all_of, compile_template
 from orchestrator.config.elements import attribute, child, children
+from orchestrator.config.ignored import no_effect, warn_of_ignored
 from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, TRUTH, WORDS
 from orchestrator.model.alarms import ALERT_FIELDS
-from orchestrator.model.problems import quoted
+from orchestrator.model.problems import Problems, quoted
 from orchestrator.model.runs import MAIL_LANE, Job
 
 _ATOM = r"[\w!#$%&'*+/=?^`|~-]+"
@@ -78,6 +79,17 @@ def _host_and_port(written: str) -> tuple[str, int] | None:
         return None
 
 
+def _check_server(settings: Email, is_wrapped: bool, needs_tls: bool, problems: Problems) -> None:
+    if is_wrapped and settings.tls is False:
+        warn_of_ignored(settings, ["tls"], "smtps:// always uses TLS", "write smtp://", problems)
+    if not (is_wrapped or needs_tls):
+        warn_of_ignored(settings, ["ca"], "this mail is sent without TLS", 'write tls="true"', problems)
+    url = urlsplit(settings.url)
+    if url.path.strip("/") or url.query or url.fragment:
+        because = "a mail server has only a host and a port"
+        problems.warn(settings.position("url"), no_effect("the path or query of this URL", because))
+
+
 def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
     problems, at = scope.problems, settings.at
     declared = compile_parameters(settings.parameters, scope, [Place.PATH], Place.PATH)
@@ -108,16 +120,22 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
         return None
     secrets = (scope.secret(settings.secret, at),) if settings.secret else ()
     needs_tls = place[0] not in ("localhost", "127.0.0.1", "::1") if settings.tls is None else settings.tls
+    is_wrapped = settings.url.lower().startswith("smtps")
     ca = settings.ca and beside(at.file, settings.ca)
 
     def task(job: Job) -> MailTask:
         login = (settings.user or "", job.secrets[settings.secret]) if settings.secret else None
-        server = MailServer(*place, settings.url.lower().startswith("smtps"), needs_tls, ca, login)
+        server = MailServer(*place, is_wrapped, needs_tls, ca, login)
         names = {_one_address(address, job): name.fill(job) for name, address in recipients}
         to = tuple(_mailbox(name, address) for address, name in names.items())
         one_line = " ".join(subject.fill(job).split())[:_LONGEST_SUBJECT]
         return MailTask(server, sender, to, one_line, body.fill(job), job.submission_key)
 
-    bindings = all_of(declared, *(each.bindings for each in chain((subject, body), *recipients)))
+    used = [binding for each in chain((subject, body), *recipients) for binding in each.bindings]
+    for unused in (each for each in declared if each not in used and not each.secrets):
+        because = f"no <to>, <subject> or <body> has {{{unused.name}}}"
+        problems.warn(unused.at, no_effect(f'parameter "{unused.name}"', because, "add that"))
+    _check_server(settings, is_wrapped, needs_tls, problems)
+    bindings = all_of(declared, used)
     lane = worker_lane(MAIL_LANE + scope.identifier, settings, scope, settings.user)
     return LocalAction("mail", lane, bindings, task, settings.idempotent, scope.inherited_secrets, MAIL_LANE, secrets)

@@ -18,6 +18,12 @@ class Element:
     at: Position = field(compare=False, repr=False)
     written: Mapping[str, Position] = field(compare=False, repr=False)
     """Where each setting stands, even one whose value was refused."""
+    supplied: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """Those of `written` that come from a preset or a named schedule."""
+
+    def is_own(self, setting: str) -> bool:
+        """Whether the user wrote it in this very element."""
+        return setting in self.written and setting not in self.supplied
 
     def position(self, setting: str) -> Position:
         return self.written.get(setting, self.at)

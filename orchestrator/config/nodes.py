@@ -19,6 +19,8 @@ class Node:
     is_nil: bool = False
     is_broken: bool = False
     """A problem with its text or attributes is already reported, so their values mean nothing."""
+    supplied: frozenset[str] = frozenset()
+    """The names of the attributes and children that a preset has added."""
 
     def named(self, name: str) -> list["Node"]:
         return [child for child in self.children if child.name == name]

@@ -21,7 +21,7 @@ def read_element(element: type[E], node: Node, problems: Problems) -> E | None:
     if not reading.is_complete():
         return None
     values = {name: tuple(value) if isinstance(value, list) else value for name, value in reading.values.items()}
-    return element(at=node.at, written=reading.written, **values)
+    return element(at=node.at, written=reading.written, supplied=reading.supplied(), **values)
 
 
 def read_value(kind: Kind, node: Node, problems: Problems) -> Any:
@@ -85,6 +85,10 @@ class _Reading:
                 self._keep(slot, read_value(slot.kind, node, self._problems), node.at)
             else:
                 self._keep(slot, read_element(slot.kind, node, self._problems), node.at)
+
+    def supplied(self) -> frozenset[str]:
+        names = self._node.supplied
+        return names and frozenset(slot.setting for slot in slots_of(self._element) if slot.name in names)
 
     def is_complete(self) -> bool:
         missing = [slot for slot in slots_of(self._element) if slot.is_required and slot.setting not in self.values]

@@ -23,6 +23,7 @@ from orchestrator.revision.batch_checks import check_batches
 from orchestrator.revision.batch_graphs import plan_batches
 from orchestrator.revision.batch_orchestrations import orchestrations_of
 from orchestrator.revision.chains import check_chains
+from orchestrator.revision.ignored_settings import check_ignored_in_revision
 from orchestrator.revision.instances import Instances
 from orchestrator.revision.orchestrations import compile_orchestration
 from orchestrator.revision.revision import Compiled, Revision
@@ -157,6 +158,7 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)
+    check_ignored_in_revision(revision, problems)
     return revision
 
 

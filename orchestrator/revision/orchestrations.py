@@ -16,6 +16,7 @@ from orchestrator.config.reader import read_element
 from orchestrator.model.problems import Problems
 from orchestrator.model.runs import Step
 from orchestrator.revision.chains import check_waiting
+from orchestrator.revision.ignored_settings import check_ignored_in_orchestration
 from orchestrator.revision.revision import Compiled
 from orchestrator.revision.settings import ACTIONS, Orchestration
 from orchestrator.revision.slicing import compile_slicing
@@ -23,8 +24,13 @@ from orchestrator.revision.timers import Schedules, check_supply
 
 
 def compile_orchestration(node: Node, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
+    errors = outer.problems.errors
     settings = read_element(Orchestration, node, outer.problems)
-    return compile_settings(settings, endpoints, schedules, outer) if settings else None
+    compiled = compile_settings(settings, endpoints, schedules, outer) if settings else None
+    # After an error, a default stands in for the refused value, and other settings would wrongly look ignored.
+    if compiled and outer.problems.errors == errors:
+        check_ignored_in_orchestration(compiled, outer.problems)
+    return compiled
 
 
 def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled:

@@ -50,7 +50,8 @@ class Schedules:
             return replace(scheduler, written=dict(scheduler.written) | {"broken": scheduler.at})
         taken = named.written.keys() - scheduler.written.keys() - {"name"}
         written = {name: named.written[name] for name in taken} | dict(scheduler.written)
-        return replace(scheduler, written=written, **{name: getattr(named, name) for name in taken})
+        values = {name: getattr(named, name) for name in taken}
+        return replace(scheduler, written=written, supplied=frozenset(taken), **values)
 
     def timer(self, settings: Orchestration, zone: ZoneInfo) -> Timer | None:
         scheduler = settings.scheduler

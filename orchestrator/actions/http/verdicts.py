@@ -39,6 +39,14 @@ def objection(reply: Reply, call: Call, clock: Clock) -> Outcome | None:
     return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", trouble=Trouble.SILENT)
 
 
+def can_be_judged(status: int, call: Call) -> bool:
+    """Whether a condition is ever asked about such a reply. It is asked where `objection` is None or `failed`."""
+    if status in (401, 407, *_NOT_PROCESSED, *(call.server.settings.not_started or ())):
+        return False
+    may_hold_a_fault = not isinstance(call.payload, RestPayload) and status not in (502, 504)
+    return status <= 501 or may_hold_a_fault
+
+
 def lacks_envelope(reply: Reply, call: Call) -> bool:
     """Whether something other than the service has answered a SOAP call. A one-way operation has an empty reply."""
     return not isinstance(call.payload, RestPayload) and not reply.is_empty and not reply.is_envelope

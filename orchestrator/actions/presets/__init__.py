@@ -1,17 +1,19 @@
 """A preset is a data file that is merged under the user's element. No vendor has a branch in the code."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from orchestrator.config.elements import REQUIRED, Form, Slot
+from orchestrator.config.ignored import no_effect
 from orchestrator.config.nodes import Node, node_of
 from orchestrator.config.reader import read_value
-from orchestrator.config.values import NAME, TEXT, TRUTH, WORDS
+from orchestrator.config.values import NAME, TEXT, TRUTH, WORDS, truth
 from orchestrator.config.variables import Variables
 from orchestrator.model.fields import as_text
 from orchestrator.model.markup import parse_xml
-from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.problems import Position, Problems, hint, quoted
 
 _KINDS = {"words": WORDS, "text": TEXT, "truth": TRUTH, "name": NAME}
 
@@ -65,20 +67,51 @@ def apply_preset(node: Node, problems: Problems) -> Node:
         values[slot.name] = _setting(slot, node, name, Variables({}, values), problems)
     under = _placed(preset.action, node.at, values)
     own = [_listed(child, preset) for child in node.children if child.name not in values]
-    base = _take_base(own, under)
+    base = _take_base(own, under, problems)
+    _check_settings_are_used(node, preset, _merged(replace(node, children=own), under), problems)
     Variables({}, values | {"base": base}).expand_tree(under, problems)
     return _merged(replace(node, children=own), under)
 
 
-def _take_base(own: list[Node], under: Node) -> str:
+def _check_settings_are_used(action: Node, preset: Preset, unexpanded: Node, problems: Problems) -> None:
+    for slot in (each for each in preset.settings if not each.is_required):
+        for given in action.named(slot.name):
+            if given.text and not _refers_to(slot.name, unexpanded):
+                because = f"the part of the preset {preset.name} that uses it is replaced or disabled here"
+                problems.warn(given.at, no_effect(f"<{slot.name}>", because))
+
+
+def _refers_to(setting: str, node: Node) -> bool:
+    with suppress(ValueError):
+        if not truth(node.attributes.get("enabled", "true")):
+            return False
+    return f"${{{setting}}}" in node.text or any(_refers_to(setting, child) for child in node.children)
+
+
+def _is_whole(url: Node, problems: Problems) -> bool:
+    """The reader never sees this `<url>` as it was written, so what else it holds is reported here."""
+    for name in url.attributes.keys() - {"whole"}:
+        problems.error_unless_stored(url.at, f'<url> has no attribute "{name}"{hint(name, ["whole"])}')
+    for inner in url.children:
+        problems.error_unless_stored(inner.at, f"<url> holds a value, not <{inner.name}>; remove that")
+    try:
+        return truth(written := url.attributes.get("whole", "false"))
+    except ValueError as error:
+        problems.error_unless_stored(url.at, f"whole {quoted(written)} {error}")
+        return False
+
+
+def _take_base(own: list[Node], under: Node, problems: Problems) -> str:
     """Where a preset has paths of its own, the user's URL is their `${base}`, unless it says `whole="true"`."""
     urls = [node for node in own if node.name == "url"]
     if not urls or not under.named("url"):
         return ""
     path = under.named("url")[0].text.removeprefix("${base}").rstrip("/")
-    if urls[0].attributes.get("whole", "").lower() == "true":
+    if _is_whole(urls[0], problems):
         own[own.index(urls[0])] = replace(urls[0], attributes={})
         return "/".join(urls[0].text.split("/")[:3]) if "://" in urls[0].text else ""
+    for extra in urls[1:]:
+        problems.error_unless_stored(extra.at, f"<url> is already on line {urls[0].at.line}; keep one")
     own.remove(urls[0])
     under.named("url")[0].at = urls[0].at
     return urls[0].text.rstrip("/").removesuffix(path)
@@ -99,13 +132,19 @@ def _placed(node: Node, at: Position, values: dict[str, str]) -> Node:
     """A copy whose problems are reported at the user's element, less each part whose `if` names an empty setting."""
     kept = [child for child in node.children if "if" not in child.attributes or values[child.attributes["if"]]]
     attributes = {name: value for name, value in node.attributes.items() if name != "if"}
-    return replace(node, at=at, attributes=attributes, children=[_placed(child, at, values) for child in kept])
+    children = [_placed(child, at, values) for child in kept]
+    return replace(node, at=at, attributes=attributes, children=children, supplied=_names_in(node))
+
+
+def _names_in(node: Node) -> frozenset[str]:
+    return frozenset((*node.attributes, *(child.name for child in node.children)))
 
 
 def _listed(node: Node, preset: Preset) -> Node:
     if node.name != "parameters" or "into" in node.attributes:
         return node
-    return replace(node, attributes=preset.parameter_list | node.attributes)
+    supplied = frozenset(preset.parameter_list.keys() - node.attributes.keys())
+    return replace(node, attributes=preset.parameter_list | node.attributes, supplied=supplied)
 
 
 def _merged(own: Node, under: Node) -> Node:
@@ -121,4 +160,5 @@ def _merged(own: Node, under: Node) -> Node:
             children.append(child)
         elif child.children:
             children[children.index(same[0])] = _merged(same[0], child)
-    return replace(own, attributes=under.attributes | own.attributes, children=children)
+    supplied = _names_in(under) - _names_in(own)
+    return replace(own, attributes=under.attributes | own.attributes, children=children, supplied=supplied)
