@@ -7,7 +7,7 @@ import structlog
 from hypothesis import settings
 from structlog.testing import LogCapture
 
-from tests.support import postgres
+from tests.support import mariadb, postgres
 from tests.support import rabbit as rabbitmq
 from tests.support.desk import Desk
 from tests.support.installed import needs
@@ -112,10 +112,17 @@ def desk(request, folder):
     desk.close()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(scope="session")
+def shared_mariadb():
+    needs(mariadb.program(), mariadb.INSTALL)
+    with mariadb.MariaDb() as database:
+        yield database
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
 def warehouse(request, local):
-    is_postgres = request.param == "postgresql"
-    return Warehouse(local, request.getfixturevalue("shared_postgres").new_database() if is_postgres else None)
+    server = {"postgresql": "shared_postgres", "mariadb": "shared_mariadb"}.get(request.param)
+    return Warehouse(local, server and request.getfixturevalue(server).new_database())
 
 
 @pytest.fixture(scope="session")

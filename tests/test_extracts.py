@@ -8,9 +8,9 @@ import pytest
 from lxml import etree
 
 from orchestrator.actions.parameters import Unmappable
-from orchestrator.data import storage
-from tests.support.site import parameter
-from tests.support.warehouse import OUT, extract, import_, numbers
+from orchestrator.data.storage import host
+from tests.support.site import orchestration, parameter
+from tests.support.warehouse import OUT, extract, import_, numbers, only_on
 
 ALL = "SELECT * FROM t ORDER BY id"
 COLUMNS = "(id integer, name text, amount numeric(12, 2), day date)"
@@ -61,13 +61,20 @@ def test_each_format_is_written_exactly_and_read_back(warehouse, name, options, 
 
 
 @pytest.mark.parametrize(
-    ("name", "root"), [("a.csv.gz", ""), ("a.jsonl.zip", ""), ("a.xml.gz", ""), ("a.xml", "suppress")]
+    ("name", "root"),
+    [
+        ("a.csv.gz", ""),
+        ("a.jsonl.zip", ""),
+        ("a.xml.gz", ""),
+        ("a.xml", "suppress"),
+        ("a.json", ""),
+        ("a.xlsx", ""),
+        ("a.xlsx.zip", ""),
+    ],
 )
 def test_any_text_survives_the_way_out_and_back(warehouse, name, root):
-    warehouse.do(
-        f"INSERT INTO t VALUES (3, '{HOSTILE.replace('%', '%%' if warehouse.is_postgres else '%')}', "
-        f"0, NULL), (4, 'a\rb', 1, NULL)"
-    )
+    literal = HOSTILE.replace("\\", "\\\\") if warehouse.kind == "mariadb" else HOSTILE
+    warehouse.do(f"INSERT INTO t VALUES (3, '{literal}', 0, NULL), (4, 'a\rb', 1, NULL)")
     assert warehouse.perform(extract(ALL, name, manifestOption="Y"), xmlRootName=root).state == "succeeded"
     assert warehouse.perform(import_("*", "copy", manifestOption="Y")).reason == "loaded 4 records from 1 file"
     assert warehouse.rows(ALL.replace(" t ", " copy ")) == warehouse.rows(ALL)
@@ -100,7 +107,7 @@ def test_a_request_overrides_the_root_and_the_manifest(warehouse):
 
 
 def test_threads_share_out_every_row_once_and_are_concatenated_in_order(warehouse):
-    query = f"SELECT CASE WHEN i &lt; 900 THEN i / 2 END AS k, i FROM ({numbers(1000)}) AS n WHERE i > :low -- all"
+    query = f"SELECT CASE WHEN i &lt; 900 THEN i - i % 2 END AS k, i FROM ({numbers(1000)}) AS n WHERE i > :low -- all"
     more = f'<threads by="K">3</threads><parameters>{parameter("low", "0", as_="integer")}</parameters>'
     assert warehouse.perform(extract(query, "all.csv.zip", more)).outputs["Records"] == 1000
     with zipfile.ZipFile(warehouse.folder / "all.csv.zip") as archive:
@@ -131,7 +138,7 @@ def test_a_failure_leaves_the_old_file_as_it_was(warehouse, query, name, options
     assert said in outcome.reason
 
 
-@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_a_query_that_fails_half_way_publishes_nothing(warehouse):
     outcome = warehouse.perform(extract("SELECT 1 / (9000 - i) AS a FROM generate_series(1, 10000) AS i", "a.csv"))
     assert (outcome.reason, "a.csv" in warehouse.names()) == ("the query failed: division by zero", False)
@@ -142,7 +149,7 @@ def test_for_a_spreadsheet_text_cannot_become_a_formula(warehouse):
     assert (warehouse.folder / "a.csv").read_text() == "\ufeffa,b,c\n'=1+1,-5,'@x\n"
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 @pytest.mark.parametrize("value", ["../x", "..", "/etc/x", "a\\b", ".hidden", "", "a\nb", "*"])
 def test_no_value_leads_out_of_the_alias(warehouse, value):
     named = f"<parameters>{parameter('name', 'Name', 'dynamic')}</parameters>"
@@ -153,7 +160,7 @@ def test_no_value_leads_out_of_the_alias(warehouse, value):
             warehouse.perform(import_("*.csv"), File=file)
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 def test_nor_does_a_link(warehouse, local):
     warehouse.put("a.txt", "")
     (warehouse.folder / "link").symlink_to(local.put("outside/a.csv", "id\n9\n").parent)
@@ -162,7 +169,7 @@ def test_nor_does_a_link(warehouse, local):
         assert "leads out of" in warehouse.perform(action, Name="link").reason
 
 
-@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_values_that_python_would_change_are_written_as_the_database_has_them(warehouse):
     query = "SELECT interval '1 month' AS i, '[0.12345678901234567890]'::jsonb AS j, 'NaN'::float AS f, true AS b"
     for name, settings in (("a.jsonl", {}), ("lf.csv", {}), ("crlf.csv", {"line_end": "crlf"})):
@@ -182,5 +189,88 @@ def test_a_file_in_a_folder_that_can_only_be_written_to_counts_as_delivered(ware
         if path.is_dir():
             raise PermissionError
 
-    monkeypatch.setattr(storage, "_sync", refusing_folders)
+    monkeypatch.setattr(host, "sync", refusing_folders)
     assert (warehouse.perform(extract(numbers(3), "a.csv")).state, warehouse.names()) == ("succeeded", ["a.csv"])
+
+
+def test_a_key_whose_sorting_is_its_own_gives_each_row_once_and_in_order(warehouse):
+    kinds = {
+        "sqlite": ["text COLLATE NOCASE"],
+        "mariadb": ["enum('D', 'c', 'B', 'a')"],
+        "postgresql": ["citext", "letter"],
+    }
+    if warehouse.is_postgres:
+        warehouse.do("CREATE EXTENSION citext", "CREATE TYPE letter AS ENUM ('D', 'c', 'B', 'a')")
+    values = ", ".join(f"({number}, '{'aBcD'[number % 4]}')" for number in range(400))
+    for declared in kinds[warehouse.kind]:
+        warehouse.do(
+            "DROP TABLE t", f"CREATE TABLE t (id integer, k {declared})", f"INSERT INTO t VALUES {values}, (400, NULL)"
+        )
+        for name in ("a.csv", "a.json", "a.xlsx"):
+            assert (
+                warehouse.perform(extract("SELECT * FROM t", name, '<threads by="k">4</threads>')).outputs["Records"]
+                == 401
+            )
+        rows = list(csv.reader((warehouse.folder / "a.csv").read_text().splitlines()[1:]))
+        assert sorted(int(row[0]) for row in rows) == list(range(401))
+        assert [key for _, key in rows if key] == [
+            key for (key,) in warehouse.rows("SELECT k FROM t ORDER BY k") if key
+        ]
+        assert len(json.loads((warehouse.folder / "a.json").read_text())) == 401
+
+
+def test_dates_and_numbers_are_written_as_the_settings_say(warehouse):
+    settings = {
+        "delimiter": ";",
+        "decimal": ",",
+        "null": "\\N",
+        "quote": "none",
+        "more": '<column name="day" format="%d.%m.%Y"/>',
+    }
+    warehouse.perform(extract(ALL, "a.csv", **settings))
+    assert (warehouse.folder / "a.csv").read_text() == "id;name;amount;day\n1;Zoë;-12,25;31.01.2027\n2;\\N;\\N;\\N\n"
+    for query, said in (("'a;b'", "needs quotes"), ("'N'", "would be read as null")):
+        assert (
+            said
+            in warehouse.perform(
+                extract(f"SELECT {query} AS a", "a.csv", **settings | {"null": "N", "more": ""})
+            ).reason
+        )
+    assert "is no date or time" in warehouse.perform(extract(ALL, "a.csv", '<column name="name" format="%Y"/>')).reason
+
+
+def test_an_extract_that_would_change_the_database_is_refused(warehouse, local):
+    [problem] = local.problems(warehouse.parts, orchestration("JOB", extract("DELETE FROM t RETURNING id", "a.csv")))
+    query = "WITH x AS (SELECT 1) DELETE FROM t RETURNING id"
+    if warehouse.is_postgres:
+        warehouse.do("CREATE FUNCTION f() RETURNS integer LANGUAGE sql AS 'DELETE FROM t RETURNING id'")
+    elif warehouse.kind == "mariadb":
+        warehouse.do("CREATE FUNCTION f() RETURNS integer BEGIN DELETE FROM t; RETURN 1; END")
+    outcome = warehouse.perform(extract(query if warehouse.kind == "sqlite" else "SELECT f()", "a.csv"))
+    assert all("an extract changes nothing" in each for each in (problem, outcome.reason))
+    assert ("a.csv" in warehouse.names(), len(warehouse.rows(ALL))) == (False, 2)
+
+
+@pytest.mark.parametrize("more", ["", '<threads by="id">2</threads>'])
+def test_a_query_may_end_in_a_semicolon_and_a_comment(warehouse, more):
+    query = "SELECT id, '100%;' AS a FROM t; -- it's all\n /* ; */"
+    assert warehouse.perform(extract(query, "a.csv", more)).outputs["Records"] == 2
+    assert "1,100%;\n" in (warehouse.folder / "a.csv").read_text()
+
+
+@only_on("mariadb")
+def test_values_that_the_driver_would_change_are_written_as_mariadb_has_them(warehouse):
+    warehouse.do(
+        "CREATE TABLE odd (t time, j json, b bit(3), s timestamp NULL)",
+        "INSERT INTO odd VALUES ('-01:00:00', '{\"a\":\n1}', 5, '2026-07-01 12:00:00')",
+        "CREATE PROCEDURE p() BEGIN SELECT 1 AS a; SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'late'; END",
+    )
+    for more in ("", '<threads by="b">2</threads>'):
+        warehouse.perform(extract("SELECT * FROM odd", "a.jsonl", more))
+        expected = '{"t":"-01:00:00","j":{"a": 1},"b":5,"s":"2026-07-01T12:00:00-04:00"}\n'
+        assert (warehouse.folder / "a.jsonl").read_text() == expected
+    assert "late" in warehouse.perform(extract("CALL p()", "a.csv")).reason
+    warehouse.do("UPDATE odd SET s = '2026-11-01 01:30:00'")
+    assert "comes twice in its zone" in warehouse.perform(extract("SELECT * FROM odd", "a.csv")).reason
+    warehouse.parts = warehouse.parts.replace("</url>", "?init_command=SET time_zone='%2B00:00'</url>", 1)
+    assert warehouse.perform(extract("SELECT * FROM odd", "a.csv")).state == "succeeded"

@@ -6,8 +6,9 @@ import zipfile
 
 import pytest
 
-from orchestrator.data.filling import Filler
-from tests.support.warehouse import OUT, import_
+from orchestrator.data import backends
+from orchestrator.data.backends.other import Other
+from tests.support.warehouse import OUT, import_, only_on
 
 CLEAN = "id,payer_name,amount,day,is_paid\n1,Zoë,1234.5,2027-01-31,true\n2,,,,\n"
 LOADED = [(1, "Zoë", 1234.5, "2027-01-31", True), (2, None, None, None, None)]
@@ -15,7 +16,9 @@ LOADED = [(1, "Zoë", 1234.5, "2027-01-31", True), (2, None, None, None, None)]
 
 @pytest.fixture(autouse=True)
 def tables(warehouse):
-    warehouse.do("CREATE TABLE t (id integer PRIMARY KEY, payer_name text, amount numeric, day date, is_paid boolean)")
+    warehouse.do(
+        "CREATE TABLE t (id integer PRIMARY KEY, payer_name text, amount numeric(12, 2), day date, is_paid boolean)"
+    )
 
 
 def loaded(warehouse):
@@ -81,7 +84,7 @@ def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(wareho
         (
             "a.csv",
             CLEAN + "3,,,01/02/2027,\n",
-            'line 4, column "day": "01/02/2027" is no ISO 8601 date; give its <column> a format',
+            'line 4, column "day": "01/02/2027" is ambiguous',
         ),
         ("a.csv", CLEAN + "3,,,2027-02-30,\n", 'line 4, column "day"'),
         ("a.csv", CLEAN + "1.23457E+12,,,,\n", "has lost its last digits"),
@@ -89,7 +92,7 @@ def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(wareho
         ("a.csv", CLEAN + "3,Bolt, Ltd,1,2027-01-01,Y\n", "line 4: 6 values for 5 columns"),
         ("a.csv", CLEAN + '3,"Bolt,,,\n', "line 4: unexpected end of data"),
         ("a.csv", CLEAN.encode("cp1252"), "line 2: it is not utf-8; set <encoding>"),
-        ("a.csv", f"Payments of May\n{CLEAN}", "for a title set <skip_lines>"),
+        ("a.csv", "Payments of May\n1,2\n", "for a title set <skip_lines>"),
         ("a.csv", "id,amout\n1,2\n", 'line 1, column "amout": the table t has no such column; did you mean "amount"?'),
         ("a.jsonl", '{"id":1}\n\n[2]\n', "a.jsonl, line 3: each line must be one JSON object"),
         ("a.xml", "<r><id>1</id></r>\n<r><id>x</id></r>", 'a.xml, line 2, column "id"'),
@@ -98,7 +101,7 @@ def test_a_bad_row_is_named_by_file_line_and_column_and_nothing_is_loaded(wareho
         ("a.xml", '<a><r key="1"/><r key="2"/></a>', 'column "key": the table t has no such column'),
         ("a.xml", '<a day="2027-01-01"><r id="1"/></a>', "<a> stands among"),
         ("a.xml", '<r id="1">Zoë</r><r id="2"/>', "holds text"),
-        ("a.xml", '<r><id>1</id><amount currency="EUR">2</amount></r>', 'column "amount": a value cannot have attr'),
+        ("a.xml", '<r><id>1</id><amount value="2"/></r>', 'column "amount": its only data is the attribute'),
         ("a.xml", CLEAN, "is the file XML?"),
         ("a.csv", "", "the file is empty"),
         ("a.xml", "<a><r><id>1</id></r>", "not well-formed"),
@@ -160,7 +163,7 @@ def test_a_file_is_held_to_its_manifest(warehouse, manifest, said):
     assert loaded(warehouse) == []
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 def test_an_archive_past_its_size_is_refused(warehouse):
     warehouse.put("a.csv.gz", gzip.compress(b"\n" * 2**24) * 1000)
     warehouse.put("b.zip", zipped(b=CLEAN * 100))
@@ -168,17 +171,16 @@ def test_an_archive_past_its_size_is_refused(warehouse):
         assert "unpacks to more than 1,024 bytes" in warehouse.perform(import_(name, max_size="1 KiB")).reason
 
 
+@only_on("postgresql")
 def test_the_way_for_other_databases_loads_the_same(warehouse, monkeypatch):
-    monkeypatch.setattr(
-        Filler, "insert", lambda self, columns, values: values[0] and self._insert_anywhere(columns, values)
-    )
+    monkeypatch.setattr(backends, "_backend_class", lambda _: Other)
     warehouse.put("a.csv", CLEAN)
     assert (warehouse.perform(import_("a.csv")).state, loaded(warehouse)) == ("succeeded", LOADED)
 
 
 def test_a_file_that_has_grown_is_refused_however_its_table_is_spelt(warehouse):
     warehouse.do("CREATE TABLE d (n integer)")
-    table = "public.d" if warehouse.is_postgres else "main.d"
+    table = {"postgresql": "public", "sqlite": "main"}.get(warehouse.kind, warehouse.engine.url.database) + ".d"
     for content, state in (("n\n", "succeeded"), ("n\n1\n", "succeeded"), ("n\n1\n2\n", "failed")):
         warehouse.put("a.csv", content)
         assert {warehouse.perform(import_("a.csv", each)).state for each in ("d", table)} == {state}
@@ -202,8 +204,12 @@ def test_a_line_that_is_cut_inside_a_number_is_refused(warehouse):
 
 
 def test_a_value_that_the_database_would_change_is_refused(warehouse):
-    warehouse.do("CREATE TABLE d (n numeric(22, 2), at timestamp)")
-    changed = ["1.239,", ",2027-01-01T10:00:00+05:00"] if warehouse.is_postgres else ["12345678901234567.89,"]
+    warehouse.do(
+        "CREATE TABLE d (n numeric(22, 2), at timestamp NULL)".replace(
+            "timestamp", "datetime", warehouse.kind == "mariadb"
+        )
+    )
+    changed = ["1.239,", ",2027-01-01T10:00:00+05:00"] if warehouse.kind != "sqlite" else ["12345678901234567.89,"]
     for row in changed:
         warehouse.put("a.csv", f"n,at\n{row}\n")
         assert "a.csv, line 2, column" in warehouse.perform(import_("a.csv", "d")).reason
@@ -225,6 +231,7 @@ def test_a_missing_folder_fails_and_a_broken_link_is_passed_over(warehouse):
     assert warehouse.perform(import_("*.csv")).outputs["Records"] == 2
 
 
+@only_on("sqlite", "postgresql")
 def test_times_with_a_t_sort_among_the_others(warehouse):
     warehouse.do("CREATE TABLE times (at timestamp)")
     warehouse.put("a.csv", "at\n2027-01-01T05:00:00\n")
@@ -269,7 +276,7 @@ def test_a_manifest_that_is_too_large_is_not_passed_over_and_anothers_broken_one
     assert warehouse.perform(import_("a.csv")).state == "succeeded"
 
 
-@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_a_json_column_gets_each_value_of_json_lines_as_it_is(warehouse):
     warehouse.do("CREATE TABLE documents (n serial, doc jsonb)")
     values = ['"123"', "123", "1.50", '"text"', "true", '{"a": ["1", 1]}']

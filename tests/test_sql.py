@@ -1,11 +1,16 @@
+from datetime import UTC, date, datetime
+
 import pytest
 
+from orchestrator.data.backends.other import Other
 from tests.support.site import REPOSITORY, orchestration, parameter, request
 from tests.support.waiting import free_port, until
-from tests.support.warehouse import numbers, sql
+from tests.support.warehouse import extract, numbers, only_on, sql
 
 DROP = "<cleanup>DROP TABLE IF EXISTS {work_table}</cleanup><cleanup>INSERT INTO cleaned VALUES (:run_id)</cleanup>"
-ENDLESS = f"SELECT count(*) FROM ({numbers(10**10)}) AS many"
+ENDLESS = (
+    f"SELECT count(*) FROM ({numbers(2000)}) AS a, ({numbers(2000)}) AS b, ({numbers(2000)}) AS c WHERE a.i + b.i > c.i"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +39,8 @@ def test_values_are_bound_and_colons_in_text_are_left_alone(warehouse):
 
 
 def test_a_failure_rolls_back_everything_and_is_cleaned_up(warehouse):
-    statements = "CREATE TABLE kept (i integer)", "INSERT INTO t VALUES (1, 'a')", "INSERT INTO t VALUES (1, 'b')"
+    first = "SELECT 1" if warehouse.kind == "mariadb" else "CREATE TABLE kept (i integer)"
+    statements = first, "INSERT INTO t VALUES (1, 'a')", "INSERT INTO t VALUES (1, 'b')"
     outcome = warehouse.perform(sql(*statements, more=DROP))
     assert (outcome.state, outcome.reason[:18], outcome.is_clean) == ("failed", "statement 3 failed", True)
     assert (warehouse.tables(), warehouse.rows("SELECT * FROM t"), warehouse.rows("SELECT * FROM cleaned")) == (
@@ -42,7 +48,12 @@ def test_a_failure_rolls_back_everything_and_is_cleaned_up(warehouse):
         [],
         [("7",)],
     )
-    assert warehouse.perform(sql("VACUUM", attributes='transaction="false"')).state == "succeeded"
+    assert (
+        warehouse.perform(
+            sql("OPTIMIZE TABLE t" if warehouse.kind == "mariadb" else "VACUUM", attributes='transaction="false"')
+        ).state
+        == "succeeded"
+    )
 
 
 def test_a_retry_leaves_out_the_groups_that_have_committed(warehouse, local):
@@ -60,7 +71,7 @@ def test_a_retry_leaves_out_the_groups_that_have_committed(warehouse, local):
     )
 
 
-@pytest.mark.parametrize("warehouse", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_groups_run_together_up_to_their_limit(warehouse):
     busy = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'"
     group = (
@@ -95,9 +106,11 @@ def test_cleanup_follows_a_cancellation_and_a_timeout_and_both_are_rolled_back(w
         [],
         ["stopped"] * 2,
     )
+    # No statement is left running, to keep the row's lock.
+    warehouse.do("INSERT INTO t VALUES (1, 'a')")
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 def test_a_database_that_is_away_keeps_its_runs_queued(warehouse, local):
     away = warehouse.parts.replace("sqlite:///warehouse.db", f"postgresql://loader@127.0.0.1:{free_port()}/none")
     local.serve(away, orchestration("JOB", sql("INSERT INTO t VALUES (1, 'a')")))
@@ -108,10 +121,13 @@ def test_a_database_that_is_away_keeps_its_runs_queued(warehouse, local):
     assert [(run["state"], run["attempts"]) for run in local.ended()] == [("succeeded", 1)]
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 @pytest.mark.parametrize(
     ("parts", "said"),
     [
+        (orchestration("JOB", sql("DELETE FROM t; DELETE FROM u")), "holds several statements"),
+        (orchestration("JOB", sql("CREATE TRIGGER a INSERT ON t BEGIN SELECT 1; END; SELECT 1")), "several statements"),
+        (orchestration("JOB", sql("PRAGMA foreign_keys = OFF")), "ignores PRAGMA foreign_keys"),
         (orchestration("JOB", sql("SELECT :low")), ":low is no parameter"),
         (orchestration("JOB", sql("SELECT * FROM {table}")), "nothing is pasted into SQL"),
         (orchestration("JOB", sql("DELETE FROM t; COMMIT")), "commits the transaction itself"),
@@ -125,7 +141,7 @@ def test_check_names_what_is_wrong_with_sql(warehouse, local, parts, said):
 
 
 def test_the_example_of_a_slowly_changing_dimension_gives_the_same_when_it_is_reloaded(warehouse, local, monkeypatch):
-    moment = "timestamp" if warehouse.is_postgres else "text"
+    moment = {"postgresql": "timestamp", "mariadb": "datetime", "sqlite": "text"}[warehouse.kind]
     changes = f"id integer, changed {moment}, name text, tier text, phone text"
     warehouse.do(
         f"CREATE TABLE account_changes ({changes})",
@@ -143,7 +159,7 @@ def test_the_example_of_a_slowly_changing_dimension_gives_the_same_when_it_is_re
         example.replace(
             '<Database name="warehouse">',
             '<Secret name="s" file="password"/><Database name="warehouse" secret="s">'
-            if warehouse.is_postgres
+            if warehouse.kind != "sqlite"
             else '<Database name="warehouse">',
         ),
     )
@@ -171,7 +187,7 @@ def test_a_time_is_bound_so_that_it_compares_with_a_column_of_times(warehouse):
     assert warehouse.perform(sql("DELETE FROM seen WHERE at >= :due_at RETURNING at")).outputs == {"Rows": 4}
 
 
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
+@only_on("sqlite")
 def test_a_step_that_has_committed_succeeds_though_its_cleanup_overstays(warehouse, local):
     step = sql("INSERT INTO t VALUES (1, 'a')", more=f"<cleanup>{ENDLESS}</cleanup>")
     local.serve(warehouse.parts, orchestration("JOB", step))
@@ -185,3 +201,61 @@ def test_statements_that_commit_by_themselves_are_retried_only_if_idempotent(war
     for more, is_final in (("", True), ('idempotent="true"', False)):
         outcome = warehouse.perform(sql("SELECT 1", "SELECT * FROM absent", attributes=f'transaction="false" {more}'))
         assert (outcome.state, outcome.is_final) == ("failed", is_final)
+
+
+@only_on("postgresql")
+def test_dates_and_times_take_part_in_arithmetic_in_the_orchestrations_zone(warehouse):
+    warehouse.zone = "Asia/Tokyo"
+    warehouse.do("CREATE TABLE d (day date, wall timestamp, instant timestamptz, code text)")
+    warehouse.do("INSERT INTO d VALUES ('2026-12-04', '2027-01-04 08:00', '2027-01-03 23:00Z', '2027-01-04')")
+    conditions = (
+        "day &lt; :business_date - interval '30 days'",
+        "day = :business_date - 31 AND extract(year FROM :due_date) = 2027",
+        "code = :business_date",
+        "wall = :due_at - interval '1 hour' AND instant = :due_at - interval '1 hour'",
+        "wall + interval '1 hour' = :due_at AND day &lt; :due_date - 1",
+    )
+    statements = [f"UPDATE d SET day = day WHERE {each}" for each in conditions]
+    in_its_own_zone = "UPDATE d SET day = day WHERE current_setting('TimeZone') &lt;> 'Asia/Tokyo'"
+    for attributes in ("", 'transaction="false"'):
+        assert warehouse.perform(sql(*statements, in_its_own_zone, attributes=attributes)).outputs == {"Rows": 6}
+    for each in conditions:
+        query = f"SELECT * FROM d WHERE {each}"
+        assert warehouse.perform(extract(query, "a.csv", '<threads by="day">2</threads>')).outputs["Records"] == 1
+
+
+def test_other_databases_are_given_real_dates_and_times():
+    backend = Other.__new__(Other)
+    values = [backend.value_for(each) for each in (date(2027, 1, 4), datetime(2027, 1, 4, 6, tzinfo=UTC))]
+    assert values == [date(2027, 1, 4), datetime(2027, 1, 4, 6)]  # noqa: DTZ001
+
+
+@only_on("mariadb")
+def test_an_error_that_follows_a_result_fails_the_step(warehouse):
+    body = "INSERT INTO t VALUES (1, 'it\\'s; :x'); SELECT 1; "
+    body += "IF 1 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'late'; END IF;"
+    assert warehouse.perform(sql(f"CREATE PROCEDURE p() BEGIN {body} END # :y")).state == "succeeded"
+    outcome = warehouse.perform(sql("CALL p()"))
+    assert (outcome.state, "late" in outcome.reason, warehouse.rows("SELECT * FROM t")) == ("failed", True, [])
+
+
+@only_on("mariadb")
+def test_a_step_claims_a_rollback_only_if_its_tables_have_one(warehouse):
+    statements = "INSERT INTO t VALUES (1, 'a')", "SELECT * FROM absent"
+    assert warehouse.perform(sql(*statements)).reason.endswith("all is rolled back")
+    warehouse.do("ALTER TABLE t ENGINE=MyISAM")
+    outcome = warehouse.perform(sql(*statements))
+    assert (outcome.reason.endswith("stays"), outcome.is_final) == (True, True)
+
+
+@only_on("sqlite")
+def test_sqlite_keeps_its_foreign_keys_and_counts_every_change(warehouse):
+    warehouse.do("CREATE TABLE child (id integer REFERENCES t ON DELETE CASCADE)")
+    statements = (
+        "WITH n AS (VALUES (1), (2)) INSERT INTO t (id) SELECT * FROM n",
+        "INSERT INTO child VALUES (1)",
+        "DELETE FROM t",
+    )
+    assert (warehouse.perform(sql(*statements)).outputs, warehouse.rows("SELECT * FROM child")) == ({"Rows": 5}, [])
+    warehouse.parts = warehouse.parts.replace("warehouse.db", "warehouse.db?foreign_keys=off")
+    assert warehouse.perform(sql(statements[1])).state == "succeeded"

@@ -50,9 +50,9 @@ class FileLoad:
         records = blank = self._position = 0
         try:
             with self._backend.as_a_whole() if self._is_first_pass else nullcontext():
-                for self._member in self._content.members:
-                    self._filler.member = self._member.label
-                    for batch in self._content.batches(self._member):
+                for member in self._content.members:
+                    self._member, self._filler.member = member, member.label
+                    for batch in self._content.batches(member):
                         self._position += 1
                         if self._position == self._doubted and isinstance(batch, Batch):
                             self._take_row_by_row(batch)
@@ -76,10 +76,14 @@ class FileLoad:
                     raise
                 said, _, context = said_by(error).partition(" CONTEXT: ")
                 about = f"{said.partition('DETAIL: Failing')[0]} {' '.join(re.findall(r'column [^:]+', context))}"
-                named = self._backend.columns_at_fault(self._table, error) or [
-                    each.name
-                    for each in self._table.columns
-                    if re.search(rf"(?<![^\W_]){re.escape(each.name)}(?![^\W_])", about)
-                ]
+                named = (
+                    self._filler.converting
+                    or self._backend.columns_at_fault(self._table, error)
+                    or [
+                        each.name
+                        for each in self._table.columns
+                        if re.search(rf"(?<![^\W_]){re.escape(each.name)}(?![^\W_])", about)
+                    ]
+                )
                 cause = f"the database refused it: {said}; correct the row, or change the table"
                 raise BadLine(batch.line_of(row), cause, ", ".join(named)) from None

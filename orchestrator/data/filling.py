@@ -36,6 +36,8 @@ class Filler:
         self._notations: dict[tuple[str, TableColumn], Notation] = {}
         self.member = ""
         """The label of the one that is being read, since each file of an archive may have its own notation."""
+        self.converting: list[str] = []
+        """The column whose values are being checked, if any. For some types the database takes part in that."""
         self.remarks: dict[str, None] = {}
 
     def is_known(self, name: str) -> bool:
@@ -100,6 +102,7 @@ class Filler:
             raise BadLine(batch.line_of(0), "every value of this row is ignored")
         if batch.cells:
             values = [self._values(batch, position, column) for position, column in plan]
+            self.converting = []
             self._backend.insert(self._table, [column for _, column in plan], values)
 
     def _is_unnamed(self, name: str) -> bool:
@@ -143,6 +146,7 @@ class Filler:
 
     def _values(self, batch: Batch, position: int, column: TableColumn) -> list[Any]:
         kind, notation, cells = self._types[column], self._notation(column, batch.point), batch.column(position)
+        self.converting = [column.name]
         texts = cells if (is_full := all(cells)) else [each or "" for each in cells]
         try:
             values = kind.convert_all(texts, notation)

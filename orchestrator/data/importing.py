@@ -47,7 +47,6 @@ class _Import:
         backend.prepare_to_load(self._table)
         self._ledger = Ledger(backend, order.into.ledger, self._table, order.into.sheet)
         self._ledger.create()
-        self._ledger.exists = True
         self._manifests = Manifests(files, order.mark)
         self._removal = order.removal and Removal(files, order.removal.folder, order.removal.prefix, order.run_id)
         self._failures: list[str] = []

@@ -59,6 +59,7 @@ class Ledger:
             self._table.create(self._connection, checkfirst=True)  # Another import may have created it just then.
         self._backend.check_rolls_back(self._table.schema, self._table.name)
         self._connection.commit()
+        self.exists = True
 
     def _stored(self, name: str) -> str:
         return ascii(name + self._sheet)[1:-1][-400:]
@@ -131,5 +132,6 @@ class Ledger:
         return list(found.values())
 
     def forget(self, name: str) -> None:
-        for row in self._rows_named(name):
+        """The row for its content goes last, so that a file which is forgotten in part is not left out by its time."""
+        for row in sorted(self._rows_named(name), key=lambda row: bool(row.bytes)):
             self._connection.execute(self._table.delete().filter_by(mark=row.mark))

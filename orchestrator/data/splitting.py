@@ -30,8 +30,9 @@ class Split:
         """
         key, as_text = self.key, select(func.format("%s", self.key))
         keys = as_text.where(key.is_not(None)).order_by(key).limit(1)
+        filled = backend.connection.scalar(select(func.count(key))) or 0
         found = (
-            backend.connection.scalar(keys.offset(self.total * number // self.count)) for number in range(1, self.count)
+            backend.connection.scalar(keys.offset(filled * number // self.count)) for number in range(1, self.count)
         )
         bounds = [bindparam(None, each, type_=NullType()) for each in found if each is not None]
         ranges, rest = [], self.in_order

@@ -12,7 +12,7 @@ import pymysql
 
 from tests.support.waiting import free_port, until
 
-INSTALL = "apt-get install mariadb-server-core"
+INSTALL = "apt-get install mariadb-server-core mariadb-client-core"
 
 
 def program():
@@ -37,6 +37,7 @@ class MariaDb:
         subprocess.run(["mariadb-install-db", *options, "--skip-test-db"], check=True, capture_output=True)
         options += [f"--port={self.port}", "--bind-address=127.0.0.1", "--skip-name-resolve", f"--init-file={first}"]
         options += [f"--socket={self._folder}/socket", "--sql-mode=", "--character-set-server=utf8mb4"]
+        options += ["--max-recursive-iterations=4294967295"]
         environment = os.environ | {"TZ": "America/New_York"}
         self._server = subprocess.Popen([program(), *options], stderr=subprocess.DEVNULL, env=environment)
         until(self._answers, seconds=60, pause=0.05)

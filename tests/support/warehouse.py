@@ -4,6 +4,7 @@ import pickle
 import uuid
 from datetime import UTC, datetime
 
+import pytest
 from sqlalchemy import NullPool, create_engine, inspect, make_url
 
 from orchestrator.model.runs import Job, Step
@@ -17,7 +18,9 @@ OUT = "file-storage://files/out/"
 class Warehouse:
     def __init__(self, site, url=None):
         self.site = site
-        self.is_postgres = bool(url)
+        self.kind = url.partition(":")[0].replace("mysql+pymysql", "mariadb") if url else "sqlite"
+        self.is_postgres = self.kind == "postgresql"
+        self.zone, self.log = "UTC", []
         address = make_url(url) if url else make_url("sqlite://").set(database=str(site.folder / "warehouse.db"))
         self.engine = create_engine(address, poolclass=NullPool, connect_args={} if url else {"timeout": 30})
         self.folder = site.folder / "files" / "test_out"
@@ -32,7 +35,7 @@ class Warehouse:
     def do(self, *statements):
         with self.engine.begin() as connection:
             for statement in statements:
-                connection.exec_driver_sql(statement)
+                connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
     def rows(self, query):
         with self.engine.connect() as connection:
@@ -41,30 +44,56 @@ class Warehouse:
     def tables(self):
         return sorted(inspect(self.engine).get_table_names())
 
+    def texts(self, table="t", column="v"):
+        """As the database itself writes them, with instants in UTC. They are ordered by the column id."""
+        shown = {
+            "postgresql": f"CASE WHEN {column} IS NOT NULL THEN format('%s', {column}) END",
+            "mariadb": f"CAST({column} AS char)",
+        }
+        with self.engine.connect().execution_options(no_parameters=True) as connection:
+            if self.kind != "sqlite":
+                connection.exec_driver_sql("SET TIME ZONE 'UTC'" if self.is_postgres else "SET time_zone = '+00:00'")
+            found = connection.exec_driver_sql(f"SELECT {shown.get(self.kind, column)} FROM {table} AS x ORDER BY x.id")
+            return [each if each is None or isinstance(each, bytes) else str(each) for (each,) in found]
+
     def put(self, name, content):
         return self.site.put(f"files/test_out/{name}", content)
 
     def names(self):
         return sorted(str(path.relative_to(self.folder)) for path in self.folder.rglob("*"))
 
-    def perform(self, action, **fields):
+    def perform(self, action, attempt=1, **fields):
         """What a worker does, but in this process."""
-        self.site.write(self.parts, orchestration("JOB", action))
+        self.site.write(self.parts, orchestration("JOB", action), attributes=f'timezone="{self.zone}"')
         compiled = compile_file(self.site.config).require().find("JOB").steps[Step.ACTION]
         secrets = {"password": (self.site.folder / "password").read_text()}
         job = Job(7, "JOB", datetime(2027, 1, 4, tzinfo=UTC), fields, str(uuid.uuid4()), secrets=secrets)
-        return pickle.loads(pickle.dumps(compiled.task(job.but(attempt=1)))).perform(_Link())
+        self.log.clear()
+        return pickle.loads(pickle.dumps(compiled.task(job.but(attempt=attempt)))).perform(_Link(self.log))
+
+    def load(self, content, name="a.csv", table="t", **settings):
+        """Into an empty table, with an empty ledger."""
+        self.do(f"DELETE FROM {table}", "DROP TABLE IF EXISTS orchestrator_imports")
+        self.put(name, content)
+        return self.perform(import_(name, table, **settings))
 
 
 class _Link:
-    def log(self, line):
+    def __init__(self, lines):
+        self.log = lines.append
+
+    def note(self, _):
         pass
 
-    note = settle = log
+    settle = note
+
+
+def only_on(*kinds):
+    return pytest.mark.parametrize("warehouse", kinds, indirect=True)
 
 
 def numbers(count):
-    """A query that both databases take."""
+    """A query that every database takes."""
     return f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i &lt; {count}) SELECT i FROM n"
 
 

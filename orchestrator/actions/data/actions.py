@@ -10,11 +10,13 @@ from orchestrator.actions.data.locations import Location, checked_name, compile_
 from orchestrator.actions.data.places import database_address, find_database, secrets_of, user_of
 from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql
 from orchestrator.actions.data.statements import WORK_TABLE, CompiledStatement, compile_statement
+from orchestrator.actions.ignored_settings import check_parameters
 from orchestrator.actions.local import LocalAction, worker_lane
 from orchestrator.actions.parameters import Binding, Place, Type, Unmappable, compile_parameters, implied
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import all_of, text_of
 from orchestrator.config.elements import by_name
+from orchestrator.config.ignored import refuse_ignored, warn_of_ignored
 from orchestrator.config.values import truth
 from orchestrator.data import orders
 from orchestrator.data.addresses import DatabaseAddress, kind_of_database, matches
@@ -37,6 +39,9 @@ class _Parts:
         self.kind = kind_of_database(self.database.url) if self.database else ""
         self._settings, self._scope = settings, scope
         self._declared = compile_parameters(settings.parameters, scope, [Place.BODY, Place.PATH], flat=[Place.BODY])
+        check_parameters(settings.parameters, Place.BODY, scope.problems)
+        for group in (each for each in settings.parameters if each.into and not each.joined_by):
+            refuse_ignored(group, ["into"], "SQL takes each parameter by its own name", "", scope.problems)
         self._known = {each.name: each for each in self._declared}
         self._used: list[Binding] = []
         self._locations: list[Location] = []
@@ -95,8 +100,8 @@ def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:
     where = "groups" if texts else "statements"
     groups = {name: parts.statements(each, where) for name, each in (texts or {where: settings.statements}).items()}
     cleanup = parts.statements(settings.cleanup, "cleanup")
-    if not texts and "parallel" in settings.written:
-        problems.warn(settings.at, "parallel has no effect without <group>s; remove it")
+    if not texts:
+        warn_of_ignored(settings, ["parallel"], "there are no <group>s", "", problems)
     if settings.transaction and any(_IS_SWITCH_OF_KEYS.match(each.text) for some in groups.values() for each in some):
         way_out = "add ?foreign_keys=off to the <url> of a <Database> for this step"
         problems.error_unless_stored(settings.at, f"SQLite ignores PRAGMA foreign_keys in a transaction; {way_out}")

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from orchestrator.actions.data.settings import Column, Escape, Extract, Import, Quote, WithFile
-from orchestrator.config.elements import Element, by_name, slots_of
+from orchestrator.config.elements import by_name
+from orchestrator.config.ignored import refuse_ignored, warn_of_ignored
 from orchestrator.data.layouts import WORKBOOKS, ColumnLayout, FileFormat, Layout, format_of, is_xml_name, unpacked_name
 from orchestrator.model.problems import Problems, quoted
 
@@ -22,13 +23,6 @@ _FORMATS_OF: dict[str, tuple[FileFormat, ...]] = {
 }
 
 
-def _refuse(element: Element, setting: str, cause: str, problems: Problems) -> None:
-    if setting in element.written:
-        slot = next(each for each in slots_of(type(element)) if each.setting == setting)
-        name = f"<{slot.name}>" if slot.form == "child" else slot.name
-        problems.error_unless_stored(element.position(setting), f"{name} has no effect {cause}; remove it")
-
-
 def _layout(settings: WithFile, problems: Problems) -> Layout:
     columns = tuple(
         ColumnLayout(each.name, each.header or each.name, each.width, each.align, each.format, each.ignore)
@@ -43,12 +37,12 @@ def _layout(settings: WithFile, problems: Problems) -> Layout:
     )
     for setting, formats in _FORMATS_OF.items():
         if known and known not in formats and (setting != "header" or settings.header):
-            _refuse(settings, setting, f"on the format {known}", problems)
+            refuse_ignored(settings, [setting], f"the format is {known}", "", problems)
     if known in (XML, JSON, JSONL) and not settings.header:
-        _refuse(settings, "header", f"on the format {known}", problems)
+        refuse_ignored(settings, ["header"], f"the format is {known}", "", problems)
     for column in settings.columns if chosen is not FIXED else ():
         for setting in ("width", "align"):
-            _refuse(column, setting, "unless the format is fixed", problems)
+            refuse_ignored(column, [setting], "the format is not fixed", "", problems)
     is_quoted = settings.quote and settings.quote is Quote.DOUBLE
     more = {"decimal": settings.decimal, "nulls": settings.nulls, "is_quoted": is_quoted, "sheet": settings.sheet}
     return Layout(chosen, settings.encoding, settings.delimiter, settings.header, columns, **more)  # type: ignore[arg-type]
@@ -71,12 +65,12 @@ def extract_layout(settings: Extract, problems: Problems) -> Layout:
     if len(settings.nulls) > 1:
         problems.error(settings.position("nulls"), "an extract writes one word for null; keep one <null>")
     if chosen not in (CSV, FIXED):
-        _refuse(settings, "decimal", f"on an extract to {chosen}", problems)
+        refuse_ignored(settings, ["decimal"], f"the format is {chosen}", "", problems)
     for column in settings.columns:
         if column.ignore:
-            _refuse(column, "ignore", "on an extract, whose query says what is written", problems)
+            refuse_ignored(column, ["ignore"], "an extract writes every column of its query", "", problems)
         if chosen is FIXED or not settings.header:
-            _refuse(column, "header", "on a file without a header", problems)
+            refuse_ignored(column, ["header"], "the file has no header", "", problems)
     return replace(
         layout,
         format=chosen,
@@ -97,13 +91,16 @@ def import_layout(settings: Import, problems: Problems) -> Layout:
         and unpacked_name(settings.file) == settings.file
         and layout.format not in WORKBOOKS
     ):
-        _refuse(settings, "max_size", "on a file that is not compressed", problems)
+        refuse_ignored(settings, ["max_size"], "the file is not compressed", "", problems)
+    warn_of_ignored(settings, ["idempotent"], "an import is always safe to repeat", "", problems)
     headers: dict[str, Column] = {}
     for column in settings.columns:
         if (first := headers.setdefault(column.header or column.name, column)).name != column.name:
             problems.error_unless_stored(column.at, f'the column "{first.name}" has this header already; keep one')
+        if layout.format is FIXED or not settings.header:
+            warn_of_ignored(column, ["header"], "the file has no header", "", problems)
         if column.ignore:
-            _refuse(column, "format", "on a column that is ignored", problems)
+            refuse_ignored(column, ["format"], "the column is ignored", "", problems)
         elif column.format and (lacking := _lacking_in(column.format)):
             problems.error_unless_stored(
                 column.at, f"the format {column.format} has no {lacking}, so a wrong one would be loaded"

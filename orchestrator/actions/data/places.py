@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from orchestrator.actions.data.settings import Database, Place, Storage
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import by_name
+from orchestrator.config.ignored import warn_of_ignored
 from orchestrator.config.sources import beside
 from orchestrator.data.addresses import DRIVERS, DatabaseAddress, Driver, StorageAddress, kind_of_database
 from orchestrator.model.problems import Position, hint
@@ -26,6 +27,7 @@ _SETTINGS_OF = {
 
 
 def with_places(databases: Sequence[Database], storages: Sequence[Storage], scope: Scope) -> Scope:
+    objections: list[tuple[Database | Storage, str | None]]
     objections = [(each, _against_database(each)) for each in databases if "url" in each.written]
     for place, objection in [*objections, *((each, _against_storage(each)) for each in storages)]:
         secrets_of([place], scope)
@@ -52,6 +54,8 @@ def _check_driver(place: Database | Storage, scope: Scope) -> None:
         scope.problems.warn(
             at, f'"{place.name}" is always reached through {driver.module}; remove the driver from its <url>'
         )
+    if kind_of_database(place.url) == "sqlite":
+        warn_of_ignored(place, ["secret"], "SQLite has no passwords", "", scope.problems)
     if driver and not find_spec(driver.module):
         scope.problems.warn(at, f'"{place.name}" needs this package\'s extra `{driver.extra}`; install it')
 

@@ -1,7 +1,7 @@
 """Connections to users' databases. What differs between them is in one class for each."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 
 from sqlalchemy import Engine, make_url
@@ -52,11 +52,7 @@ def connected(address: DatabaseAddress, *, autocommit: bool = False) -> Iterator
         connection = engine.connect()
     except DBAPIError as error:
         raise Unreachable(f'cannot connect to the database "{address.name}": {said_by(error)}') from None
-    try:
-        backend = backend_class(connection, address)
+    with closing(backend_class(connection, address)) as backend:
         if autocommit:
             connection.execution_options(isolation_level="AUTOCOMMIT")
         yield backend
-    finally:
-        with suppress(SQLAlchemyError):
-            connection.close()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -61,6 +61,7 @@ class Backend:
 
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
         self.connection, self.address = connection, address
+        self._cleanups = ExitStack()
         self.driver: Any = connection.connection.driver_connection
         self.errors: tuple[type[Exception], ...] = SQLAlchemyError, connection.dialect.loaded_dbapi.Error, OverflowError
 
@@ -69,6 +70,10 @@ class Backend:
         """Without a pool, so that no run finds another's temporary tables or settings."""
         options = {name: value for name, value in options.items() if name not in url.query}
         return create_engine(url, poolclass=NullPool, connect_args=options, hide_parameters=True)
+
+    def close(self) -> None:
+        with suppress(*self.errors), closing(self.connection):
+            self._cleanups.close()
 
     def is_lost(self, error: Exception) -> bool:
         cause: Any = getattr(error, "orig", None) or error
@@ -219,7 +224,7 @@ class Backend:
         raise NotImplementedError
 
 
-def batches_of(cursor: Any) -> Iterator[Rows]:
+def batches_of(cursor: Any) -> Generator[Rows, None, None]:
     while rows := cursor.fetchmany(BATCH):
         yield rows
 

@@ -1,7 +1,7 @@
 """MariaDB and MySQL, through PyMySQL."""
 
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from datetime import timedelta, timezone
 from typing import Any
@@ -10,7 +10,7 @@ import pymysql
 from sqlalchemy import URL, Engine
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
-from orchestrator.data.backends.base import Backend, Result, Rows, Table, TableColumn, Values
+from orchestrator.data.backends.base import Backend, Result, Table, TableColumn, Values
 from orchestrator.data.backends.mysql_results import Decoder
 from orchestrator.data.backends.mysql_types import Bits, columns_of
 from orchestrator.data.columns.texts import Binary
@@ -26,6 +26,10 @@ _WAIT_SECONDS = 86_400
 _WITHOUT_ROLLBACK = """
 SELECT table_schema, table_name, engine FROM information_schema.tables
 WHERE table_schema = :schema AND engine IN (SELECT engine FROM information_schema.engines WHERE transactions <> 'YES')
+"""
+_COLUMNS_OF_KEY = """
+SELECT column_name FROM information_schema.statistics
+WHERE table_schema = :schema AND table_name = :name AND index_name = :key ORDER BY seq_in_index
 """
 _REACHED_THROUGH = """
 SELECT view_definition FROM information_schema.views WHERE table_schema = :schema AND table_name = :name UNION ALL
@@ -97,24 +101,28 @@ class Mysql(Backend):
             self.connection.exec_driver_sql("SET SESSION sql_select_limit = 18446744073709551615")
 
     def query(self, clause: Any, layout: Layout, *, may_give_lines: bool) -> Result:
-        decoder = Decoder(self.connection, layout)
+        decoder = self._cleanups.enter_context(closing(Decoder(self.connection, layout)))
         cursor = self.driver.cursor(pymysql.cursors.SSCursor)
+        self._cleanups.callback(self._abandon, cursor)
         with decoder.as_text():
             cursor.execute(*self.compiled(clause))
             names = self.names_in(cursor)
-        return Result(names, self._decoded(cursor, decoder))
+        decoded = decoder.for_fields(cursor._result.fields)
+        return Result(names, (decoded(rows) for rows in self.only_result(cursor)))
 
-    def _decoded(self, cursor: Any, decoder: Decoder) -> Generator[Rows, None, None]:
-        try:
-            with closing(decoder):
-                yield from map(decoder.for_fields(cursor._result.fields), self.only_result(cursor))
-        except BaseException:
-            # The driver would read all the remaining rows before it let go.
+    def _abandon(self, cursor: Any) -> None:
+        """The driver would read all the remaining rows before it let go."""
+        if cursor.connection:
+            cursor.connection = None
             if cursor._result:
                 cursor._result.unbuffered_active = False
-            cursor.connection = None
             self.connection.invalidate()
-            raise
+
+    def columns_at_fault(self, table: Table, error: Exception) -> list[str]:
+        if not (key := re.search(r"for key '(?:.*\.)?(.*)'", str(error.args[-1]))):
+            return []
+        schema = table.schema or self.connection.dialect.default_schema_name
+        return [name for (name,) in self.fetch(_COLUMNS_OF_KEY, schema=schema, name=table.name, key=key[1])]
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         # A fixed offset has no hour that comes twice. It is today's, so that NOW() in a default stays what it was.

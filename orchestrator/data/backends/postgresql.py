@@ -13,7 +13,7 @@ import psycopg
 from sqlalchemy import URL, Connection, Engine, TextClause
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
-from orchestrator.data.backends.base import BATCH, Backend, CsvLines, Result, Table, TableColumn, Values
+from orchestrator.data.backends.base import BATCH, Backend, CsvLines, Result, Table, TableColumn, Values, batches_of
 from orchestrator.data.backends.postgresql_loaders import read_exactly
 from orchestrator.data.backends.postgresql_types import Catalog
 from orchestrator.data.layouts import FileFormat, Layout, LineEnd
@@ -22,7 +22,8 @@ _COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\
 _CAN_BE_EXPLAINED = "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "VALUES", "CREATE"
 # COPY refuses a view and row-level security, and passes over rules.
 _TAKES_COPY = """
-SELECT relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(oid) FROM pg_class WHERE oid = CAST(:name AS regclass)
+SELECT relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(oid)
+FROM pg_class WHERE oid = CAST(:name AS regclass)
 """
 
 
@@ -105,7 +106,7 @@ class Postgresql(Backend):
 
     def query(self, clause: Any, layout: Layout, *, may_give_lines: bool) -> Result:
         query, values = self.compiled(clause)
-        cursor = self.driver.cursor("extracted")
+        cursor = self._cleanups.enter_context(self.driver.cursor("extracted"))
         read_exactly(cursor, layout, self._catalog)
         cursor.execute(query, values)
         names = [each.name for each in cursor.description or ()]
@@ -113,7 +114,7 @@ class Postgresql(Backend):
         if may_give_lines and _is_as_copy_writes(layout) and len(names) > 1:
             cursor.close()
             return Result(names, self._copied(query, values, layout))
-        return Result(names, _fetched(cursor))
+        return Result(names, batches_of(cursor))
 
     def _copied(self, query: str, values: dict[str, Any], layout: Layout) -> Generator[CsvLines, None, None]:
         command = f"COPY ({query}\n) TO STDOUT (FORMAT csv, DELIMITER E'\\x{ord(layout.delimiter or ','):02x}')"
@@ -164,7 +165,8 @@ class Postgresql(Backend):
         )
         source = f"unnest({', '.join(['CAST(%b AS text[])'] * len(columns))}) AS given({', '.join(names)})"
         self.driver.execute(
-            f"INSERT INTO {self.target(table, columns)} OVERRIDING SYSTEM VALUE SELECT {', '.join(casts)} FROM {source}",
+            f"INSERT INTO {self.target(table, columns)} OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(casts)} FROM {source}",
             [[each if each is None else str(each) for each in some] for some in values],
         )
 
@@ -192,12 +194,6 @@ def _with_text_for(kind: type[date], statement: Statement) -> Statement:
 def _is_as_copy_writes(layout: Layout) -> bool:
     has_own_values = layout.for_spreadsheet or layout.decimal == "," or layout.nulls or layout.is_quoted is False
     return layout.format is FileFormat.CSV and not has_own_values and not any(each.format for each in layout.columns)
-
-
-def _fetched(cursor: Any) -> Generator[Any, None, None]:
-    with cursor:
-        while rows := cursor.fetchmany(BATCH):
-            yield rows
 
 
 def _copy_lines(libpq: Any) -> Iterator[memoryview]:

@@ -55,7 +55,8 @@ class _ReadBack(ColumnType):
     def convert(self, text: str, notation: Notation) -> str:
         for stored in self.changed([Text().convert(text, notation)]).values():
             raise ValueError(
-                f"the database would keep {quoted(text)} as {quoted(stored)}; write it so, or load it into a text column"
+                f"the database would keep {quoted(text)} as {quoted(stored)}; "
+                "write it so, or load it into a text column"
             )
         return str(text)
 

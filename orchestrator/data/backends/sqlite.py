@@ -39,7 +39,7 @@ class Sqlite(Backend):
         url = url.set(database=os.path.join(address.folder, url.database or "")).difference_update_query(
             ["foreign_keys"]
         )
-        engine = super().engine_for(url, address, isolation_level=None, timeout=_WAIT_SECONDS)
+        engine = super().engine_for(url._replace(password=None), address, isolation_level=None, timeout=_WAIT_SECONDS)
         return engine.execution_options(foreign_keys=has_keys)
 
     def _begin(self, connection: Connection) -> None:
@@ -75,8 +75,11 @@ class Sqlite(Backend):
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         which = {"name": name, "schema": schema or "main"}
-        is_strict = any(row.strict for row in self._listed(which))
-        is_view = any(row.type == "view" for row in self._listed(which))
+        catalog = self.quoted_name(which["schema"], "sqlite_master")
+        [(kind, definition)] = self.fetch(
+            f"SELECT type, sql FROM {catalog} WHERE name = :name AND type <> 'trigger'", name=name
+        )
+        is_strict, is_view = "STRICT" in definition.rpartition(")")[2].upper(), kind == "view"
         return [
             TableColumn(
                 row.name,
@@ -86,10 +89,6 @@ class Sqlite(Backend):
             )
             for row in self.fetch("SELECT * FROM pragma_table_info(:name, :schema)", **which)
         ]
-
-    def _listed(self, which: dict[str, str]) -> Sequence[Any]:
-        query = f"SELECT type, upper(sql) GLOB '*)*STRICT*' AS strict FROM {self.quoted_name(which['schema'], 'sqlite_master')}"
-        return self.fetch(f"{query} WHERE name = :name", name=which["name"])
 
     def columns_at_fault(self, table: Table, error: Exception) -> list[str]:
         query = 'SELECT DISTINCT "from" FROM pragma_foreign_key_list(?, ?)'
@@ -142,10 +141,14 @@ class _TextUnlessNumeral(Text):
         )
 
     def convert(self, text: str, notation: Notation) -> str:
-        if re.fullmatch(_NUMERAL, text) and not re.fullmatch("0|-?[1-9][0-9]{0,17}", text):
-            if repr(float(text)) != text or float(text).is_integer():
-                raise ValueError(f"SQLite would store {quoted(text)} as a number; declare the column as TEXT")
+        if re.fullmatch(_NUMERAL, text) and not _reads_back(text):
+            raise ValueError(f"SQLite would store {quoted(text)} as a number; declare the column as TEXT")
         return super().convert(text, notation)
+
+
+def _reads_back(numeral: str) -> bool:
+    is_integer = re.fullmatch("0|-?[1-9][0-9]{0,17}", numeral)
+    return bool(is_integer) or (repr(float(numeral)) == numeral and not float(numeral).is_integer())
 
 
 @dataclass(frozen=True)

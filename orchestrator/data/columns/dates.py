@@ -132,9 +132,9 @@ def _by_format(text: str, layout: str) -> Moment:
     try:
         moment = datetime.strptime(written, plain)  # noqa: DTZ007
         # Without a sign between them, 2026111 would pass for one of two days.
-        if re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[fzZ]", plain):
-            if len(re.sub(r"\D", "", moment.strftime(plain))) != len(re.sub(r"\D", "", written)):
-                raise ValueError
+        is_packed = re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[fzZ]", plain)
+        if is_packed and sum(map(str.isdigit, moment.strftime(plain))) > sum(map(str.isdigit, written)):
+            raise ValueError
     except ValueError:
         raise ValueError(f"{quoted(text)} is not a date or time of the form {layout}") from None
     offset = moment.tzinfo

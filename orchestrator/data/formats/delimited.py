@@ -155,8 +155,10 @@ def _rows_from(block: list[str], lines: Lines, dialect: _Dialect) -> list[list[s
         try:
             rows.append(next(reader))
         except csv.Error as error:
-            ways_out = 'a quote inside a value is written twice, as ""; else set <quote>none</quote> or <escape>backslash</escape>'
-            raise BadLine(start + done, f"{error}; {ways_out}") from None
+            cause = f'{error}; a quote inside a value is written twice, as ""'
+            raise BadLine(
+                start + done, f"{cause}; else set <quote>none</quote> or <escape>backslash</escape>"
+            ) from None
     return rows
 
 

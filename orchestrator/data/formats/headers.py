@@ -39,6 +39,8 @@ def find_header(rows: Sequence[Row], target: Target) -> Row:
     if not rows:
         raise BadLine(1, "the file is empty, without even a header")
     header = max(rows, key=lambda row: known_in(row, target))
+    if not known_in(header, target) and "\0" in "".join(header.cells):
+        raise BadLine(header.number, "it holds NUL characters; if the file is UTF-16, set <encoding>")
     if not known_in(header, target):
         raise BadLine(header.number, f"{header} names no column of the table; {_WAYS_OUT}")
     title, width = rows[: rows.index(header)], len(header.filled)

@@ -14,6 +14,7 @@ from orchestrator.data.formats.lines import filled_lines, text_of, without_bom
 from orchestrator.data.formats.members import LINE_LIMIT, Member
 from orchestrator.data.json_values import DECODER, TOO_DEEP, as_cell, as_json, check_json, read_json
 from orchestrator.data.layouts import Layout
+from orchestrator.model.fields import JSON_DEPTH_LIMIT
 
 _KEY_END = re.compile(r'"\s*:')
 _SPACE = re.compile(r"[ \t\r\n\x1a]*+")
@@ -33,10 +34,9 @@ def _flat_objects(lines: list[str]) -> list[dict[str, Any]] | None:
         objects = list(map(_decode_object, lines))
     except (ValueError, RecursionError):
         return None
-    is_flat = len(_KEY_END.findall(text := "".join(lines))) == sum(map(len, objects))
-    return (
-        objects if is_flat and "[[" not in text.replace(" ", "") and max(map(len, lines), default=0) < 10_000 else None
-    )
+    is_flat = len(_KEY_END.findall("".join(lines))) == sum(map(len, objects))
+    may_be_deep = any(line.count("[") >= JSON_DEPTH_LIMIT for line in lines if len(line) > 2 * JSON_DEPTH_LIMIT)
+    return objects if is_flat and not may_be_deep else None
 
 
 def _object_in(number: int, line: str) -> dict[str, Any]:
@@ -106,7 +106,8 @@ class _Scanner:
                 return self._text[self._at : self._at + 1]
 
     def _take(self, sign: str) -> bool:
-        self._at += (is_there := self._next_sign() == sign)
+        is_there = self._next_sign() == sign
+        self._at += is_there
         return is_there
 
     def _record(self) -> Record:

@@ -45,7 +45,7 @@ class _Error(str):
 def _number(value: float) -> str:
     if abs(value) >= 1e15:
         return SheetNumber(f"{value:.16e}")
-    return SheetNumber(int(value) if value == int(value) else f"{Decimal(repr(value)):f}")
+    return SheetNumber(f"{value:.0f}" if value == int(value) else f"{Decimal(repr(value)):f}")
 
 
 def _cell(value: Any) -> str:
@@ -69,7 +69,8 @@ def _rows_in(sheet: CalamineSheet, layout: Layout) -> Iterator[Row]:
     if sheet.start is None:
         return
     indent = [""] * sheet.start[1]
-    for number, values in islice(enumerate(sheet.iter_rows(preserve_errors=True), 1), layout.skip_lines, None):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for number, values in islice(enumerate(rows, 1), layout.skip_lines, None):
         if values.count("") < len(values) and "".join(cells := list(map(_cell, values))).strip():
             yield Row(number, indent + cells)
 

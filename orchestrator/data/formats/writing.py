@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -56,17 +57,15 @@ def as_duration(length: timedelta) -> str:
 
 def _in_format(layout: str, zone: ZoneInfo, value: Any) -> str:
     if isinstance(value, str):
-        try:
+        with suppress(ValueError):
             value = (time if value[2:3] == ":" else datetime).fromisoformat(value)
-        except ValueError:
-            pass
     if not isinstance(value, date | time):
         raise ValueError(f"{quoted(str(value))} is no date or time, so it cannot be written as {layout}")
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC if says_utc(layout) else zone)
     # The C library would not pad a year before 1000.
     year = f"{value.year:04}" if isinstance(value, date) else "%Y"
-    return value.strftime(re.sub("%.", lambda found: year if found[0] == "%Y" else found[0], layout))
+    return format(value, re.sub("%.", lambda found: year if found[0] == "%Y" else found[0], layout))
 
 
 def _with_comma(value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import IO, Any
 from xlsxwriter import Workbook
 
 from orchestrator.data.formats.writing import BadValue, Rows, as_written
+from orchestrator.model.problems import quoted
 
 _MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767
 # Spreadsheets disagree about the days before it, since Excel takes 1900 for a leap year.
@@ -57,10 +58,11 @@ class XlsxFile:
     def _write_text(self, column: int, text: str) -> None:
         if len(text.encode("utf-16-le")) > 2 * _MOST_CHARACTERS:
             raise ValueError(f"a cell holds {_MOST_CHARACTERS:,} characters, and this text is longer; write CSV")
-        # The library would take the first for its own markup, and escape only a part of the second.
-        if (text.startswith("<r>") and text.endswith("</r>")) or re.search("_x[0-9a-fA-F]{4}(_x|[\x00-\x1f])", text):
-            runs = filter(None, re.split("(?<=^<)|(?<=^<r)|(?<=_)|(?=[\x00-\x1f])", text))
-            self._sheet.write_rich_string(self._row, column, *runs)
+        if re.search("_x[0-9a-fA-F]{4}(_x[0-9a-fA-F]{4}_|[\x00-\x08\x0b-\x1f])", text):
+            raise ValueError(f"a spreadsheet would read a part of {quoted(text)} as an escape; write CSV")
+        if text.startswith("<r>") and text.endswith("</r>"):
+            # The library would take it for its own markup, unless it comes in pieces.
+            self._sheet.write_rich_string(self._row, column, text[0], text[1], text[2:])
         else:
             self._sheet.write_string(self._row, column, text)
 
@@ -71,7 +73,7 @@ class XlsxFile:
 def _fits_a_cell(number: int | float | Decimal) -> bool:
     if isinstance(number, Decimal) and not (number.is_finite() and Decimal(f"{float(number):.15g}") == number):
         return False
-    return abs(number) < 1e15 and (not number or abs(number) > 1e-307)
+    return not number or 1e-307 < abs(float(number)) < 1e15
 
 
 def _is_a_sheets_time(value: date | time) -> bool:

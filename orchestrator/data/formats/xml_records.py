@@ -47,19 +47,18 @@ class _Reading:
 
     def _record_tag(self) -> str:
         """That of the elements near the file's start which hold the most columns."""
-        known, unknown, last = Counter[str](), Counter[str](), dict[str, int]()
-        for position, element in enumerate(
-            islice(elements_in(self._member, self._layout.encoding, None), _SEARCHED_ELEMENTS)
-        ):
+        known, unknown = Counter[str](), Counter[str]()
+        for element in islice(elements_in(self._member, self._layout.encoding, None), _SEARCHED_ELEMENTS):
             if (parent := element.getparent()) is None or _is_filled(element.text) or self._is_ignored(element):
                 continue
             values = {_name(each) for each in element if not len(each) and self._is_value(each)}
             is_inner = parent.getparent() is not None or element.getprevious() is not None
             for name in values | own_attributes(element).keys():
                 if (is_known := self._target.is_known(name)) or values or is_inner:
-                    (known if is_known else unknown)[tag := str(element.tag)] += 1
-                    last[tag] = position
-        return max(last, key=lambda tag: (known[tag], -unknown[tag] * bool(known[tag]), last[tag]), default="no-record")
+                    (known if is_known else unknown)[str(element.tag)] += 1
+        if known:
+            return max(known, key=lambda tag: (known[tag], -unknown[tag]))
+        return max(unknown, key=unknown.__getitem__, default="no-record")
 
     def _is_value(self, leaf: Element) -> bool:
         return _is_filled(leaf.text) or (self._target.is_known(_name(leaf)) and not own_attributes(leaf))
@@ -133,7 +132,7 @@ class _Reading:
 
     def _attributes_of_value(self, element: Element) -> dict[str, str]:
         """`<amount currency="EUR">` fills a column amount_currency, or else currency."""
-        values, name = {}, _name(element)
+        values, name = dict[str, str](), _name(element)
         for key, value in own_attributes(element).items() if element.attrib else ():
             if column := next(filter(self._target.is_known, (f"{name}_{key}", key)), None):
                 values |= {} if self._target.is_ignored(column) else {column: value}
@@ -163,7 +162,7 @@ class _Reading:
                 )
                 name = _name(outer := [each, *above][-1])
                 place = "in no record" if self._tag == "no-record" else f"among the records <{local_name(self._tag)}>"
-                ways_out = f'to leave it out add <column name="{name[:60]}" ignore="true"/>, or name the records in <xmlRowName>'
+                ways_out = f'add <column name="{name[:60]}" ignore="true"/>, or name the records in <xmlRowName>'
                 raise BadLine(outer.sourceline or 1, f"<{name}> stands {place}; {ways_out}")
 
     def _is_column(self, name: str) -> bool:

@@ -1,0 +1,84 @@
+"""What an import's ledger remembers. It is in the import's own database, which this process has to reach."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+from orchestrator.actions.data.actions import import_target
+from orchestrator.actions.data.places import database_address
+from orchestrator.actions.data.settings import Database
+from orchestrator.actions.local import LocalAction
+from orchestrator.data.backends import connected
+from orchestrator.data.failures import Unreachable, said_by
+from orchestrator.data.ledger import Ledger
+from orchestrator.model.problems import NotFound, Refusal, hint, quoted
+from orchestrator.model.runs import Step
+from orchestrator.operations.audit import Actor, record
+from orchestrator.revision.revision import Compiled
+from orchestrator.rules.catalog import Catalog
+from orchestrator.secrets.vault import Vault
+from orchestrator.store.database import Store
+
+
+@dataclass(frozen=True)
+class ImportedFile:
+    identifier: str
+    file: str
+    loaded_at: datetime
+    run_id: int | None
+    records: int | None
+
+
+def _import(store: Store, catalog: Catalog, identifier: str) -> Compiled:
+    with store.read() as tx:
+        compiled = catalog.live(tx).find(identifier)
+    if not compiled.settings.import_:
+        raise Refusal(f'"{identifier}" has no <import>')
+    return compiled
+
+
+@contextmanager
+def _ledger_of(compiled: Compiled) -> Iterator[Ledger]:
+    settings, action = compiled.settings.import_, compiled.steps[Step.ACTION]
+    assert settings
+    assert isinstance(action, LocalAction)
+    database = action.places[0]
+    assert isinstance(database, Database)
+    secrets = {each.name: Vault().read(each) for each in action.secrets if each.name == database.secret}
+    into = import_target(settings, database_address(database, secrets, compiled.zone))
+    try:
+        with connected(into.database, autocommit=True) as backend:
+            try:
+                yield Ledger(backend, into.ledger, backend.find_table(into.table), into.sheet)
+            except backend.errors as error:
+                raise Refusal(f"the database refused: {said_by(error)}") from None
+    except Unreachable as error:
+        raise Refusal(str(error)) from None
+
+
+def list_imported(store: Store, catalog: Catalog, identifier: str, limit: int) -> list[ImportedFile]:
+    """The files that were loaded into its table, by whichever import, the newest first."""
+    with _ledger_of(compiled := _import(store, catalog, identifier)) as ledger:
+        entries = ledger.entries()[: limit or None]
+    return [ImportedFile(compiled.identifier, each.file, each.loaded_at, each.run_id, each.records) for each in entries]
+
+
+def forget_imported(store: Store, catalog: Catalog, actor: Actor, identifier: str, files: Sequence[str]) -> list[str]:
+    """A file is named as the ledger lists it, or by its whole location. None is forgotten if any is unknown."""
+    compiled = _import(store, catalog, identifier)
+    with _ledger_of(compiled) as ledger:
+        known = {each.file for each in ledger.entries()}
+        names = list(dict.fromkeys(_name_of(file, known, identifier) for file in files))
+        with store.write() as tx:
+            record(tx, actor, "forget import", *(f"{compiled.identifier}, file {name}" for name in names))
+        for name in names:
+            ledger.forget(name)
+    return names
+
+
+def _name_of(file: str, known: set[str], identifier: str) -> str:
+    is_location = file.startswith("/") or "://" in file
+    if not (fitting := [name for name in known if file == name or (is_location and file.endswith(f"/{name}"))]):
+        raise NotFound(f"the ledger of {identifier} has no file {quoted(file)}{hint(file, sorted(known))}")
+    return max(fitting, key=len)

@@ -1,0 +1,86 @@
+"""What becomes of a file once it is loaded: the ledger's commands, and moving or deleting it."""
+
+import sys
+
+import pytest
+
+from orchestrator.data import importing
+from tests.support.site import orchestration
+from tests.support.waiting import until
+from tests.support.warehouse import OUT, import_
+
+
+@pytest.fixture(autouse=True)
+def table(warehouse):
+    warehouse.do("CREATE TABLE t (id integer)")
+
+
+def test_a_file_that_is_forgotten_is_loaded_again(warehouse, local):
+    warehouse.put("é.csv", "id\n1\n2\n")
+    warehouse.put("b.csv", "id\n3\n")
+    local.serve(warehouse.parts, orchestration("IN", import_("*.csv")))
+    assert local.json("imports", "list", "IN") == []
+    local.cli("start", "IN", "--wait")
+    assert [(each["file"], each["run_id"], each["records"]) for each in local.json("imports", "list", "IN")] == [
+        ("é.csv", 1, 2),
+        ("b.csv", 1, 1),
+    ]
+    assert 'did you mean "b.csv"' in local.cli("imports", "forget", "IN", "é.csv", "B.csv", exit_code=1).stderr
+    local.cli("imports", "forget", "IN", f"{OUT}é.csv", "-m", "wrong rates")
+    assert local.json("start", "IN", "--wait")[0]["reason"].startswith("loaded 2 records from 1 file; left out 1")
+    assert ("forget import", "IN, file é.csv") in [(each["action"], each["subject"]) for each in local.json("audit")]
+
+
+def test_the_ledger_of_the_last_release_still_counts(warehouse):
+    warehouse.put("a.csv", "id\n1\n")
+    warehouse.perform(import_("a.csv"))
+    warehouse.do("ALTER TABLE orchestrator_imports DROP COLUMN records")
+    warehouse.put("b.csv", "id\n2\n")
+    assert warehouse.perform(import_("*.csv")).reason.startswith("loaded 1 record from 1 file; left out 1")
+
+
+def test_only_loaded_files_are_moved_and_none_is_overwritten(warehouse):
+    for name, content in {
+        "a.csv": "id\n1\n",
+        "bad.csv": "id\nx\n",
+        "copy.csv": "id\n1\n",
+        "done/2027/a.csv": "old",
+    }.items():
+        warehouse.put(name, content)
+    assert warehouse.perform(import_("*.csv", move_to=OUT + "done/{due_date:%Y}")).state == "failed"
+    assert warehouse.names() == [
+        "bad.csv",
+        "done",
+        "done/2027",
+        "done/2027/a.7.csv",
+        "done/2027/a.csv",
+        "done/2027/copy.csv",
+    ]
+
+
+def test_a_copy_that_was_left_out_is_not_deleted(warehouse):
+    for name in ("a.csv", "copy.csv"):
+        warehouse.put(name, "id\n1\n")
+    assert (warehouse.perform(import_("*.csv", delete="true")).state, warehouse.names()) == ("succeeded", ["copy.csv"])
+
+
+def test_a_death_between_the_commit_and_the_move_loads_nothing_twice(warehouse, monkeypatch):
+    warehouse.put("a.csv", "id\n1\n")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
+        patch.setattr(importing.Removal, "remove", lambda *_: sys.exit())
+        warehouse.perform(import_("a.csv", delete="true"))
+    for _ in ("the file is deleted", "only the run's end was lost"):
+        outcome = warehouse.perform(import_("a.csv", delete="true"), attempt=2)
+        assert (outcome.outputs, warehouse.names()) == ({"Files": [f"{OUT}a.csv"], "Records": 1}, [])
+    assert warehouse.rows("SELECT * FROM t") == [(1,)]
+    assert "there is no file" in warehouse.perform(import_("a.csv", delete="true")).reason
+
+
+def test_each_arrival_is_loaded_and_moved(warehouse, local):
+    warehouse.put("a.csv", "id\n1\n")
+    arrivals = f'<on_file stable="PT1S">{OUT}*.csv</on_file>'
+    local.serve(warehouse.parts, orchestration("IN", arrivals, import_("*.csv", move_to=f"{OUT}done")))
+    until(lambda: local.count("state = 'succeeded'") == 1)
+    warehouse.put("a.csv", "id\n2\n")
+    until(lambda: local.count("state = 'succeeded'") == 2)
+    assert (warehouse.names(), warehouse.texts(column="id")) == (["done", "done/a.2.csv", "done/a.csv"], ["1", "2"])
