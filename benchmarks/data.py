@@ -15,10 +15,12 @@ from typing import Any
 
 import psutil
 import psycopg
+import pymysql
 
 from benchmarks.drain import peak_memory
 from benchmarks.nginx import Nginx
 from benchmarks.servers import database_server
+from tests.support.mariadb import MariaDb
 from tests.support.site import Site, orchestration, rest, scheduler
 from tests.support.warehouse import Warehouse, extract, import_
 
@@ -27,16 +29,21 @@ _QUERY = "SELECT * FROM source"
 
 
 def _fill(warehouse: Warehouse, rows: int) -> None:
-    day = "DATE '2026-01-01' + mod(i, 365)" if warehouse.is_postgres else "date('2026-01-01', (i % 365) || ' days')"
+    day = {
+        "postgresql": "DATE '2026-01-01' + mod(i, 365)",
+        "mariadb": "DATE '2026-01-01' + INTERVAL mod(i, 365) DAY",
+        "sqlite": "date('2026-01-01', (i % 365) || ' days')",
+    }[warehouse.kind]
     numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})"
-    note = "CASE WHEN i / 10 * 10 = i THEN NULL ELSE 'invoice ' || i || ', paid' END"
+    note = "CASE WHEN i % 10 = 0 THEN NULL ELSE 'invoice ' || i || ', paid' END"
     warehouse.do(
         *(
             f"{verb} {name} {rest}"
             for name in ("source", "t")
             for verb, rest in (("DROP TABLE IF EXISTS", ""), ("CREATE TABLE", _COLUMNS))
         ),
-        f"{numbers} INSERT INTO source SELECT i, 'Payer ' || (i / 7), i / 100.0, {day}, {note} FROM n",
+        "SET sql_mode = 'PIPES_AS_CONCAT'" if warehouse.kind == "mariadb" else "SELECT 1",
+        f"INSERT INTO source {numbers} SELECT i, 'Payer ' || (i % 150000), i / 100.0, {day}, {note} FROM n",
     )
 
 
@@ -47,7 +54,8 @@ def _extract_by_hand(connection: Any, path: Path) -> None:
                 stored.write(line)
         return
     with open(path, "w", newline="") as file:
-        cursor, writer = connection.execute(_QUERY), csv.writer(file)
+        cursor, writer = connection.cursor(), csv.writer(file)
+        cursor.execute(_QUERY)
         writer.writerow(each[0] for each in cursor.description)
         writer.writerows(cursor)
 
@@ -59,6 +67,8 @@ def _import_by_hand(connection: Any, path: Path) -> None:
             with connection.cursor().copy("COPY t FROM STDIN") as copy:
                 for row in reader:
                     copy.write_row(row)
+        elif isinstance(connection, pymysql.Connection):
+            connection.cursor().executemany("INSERT INTO t VALUES (%s, %s, %s, %s, %s)", reader)
         else:
             connection.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", reader)
     connection.commit()
@@ -115,6 +125,9 @@ def measure(name: str, url: str | None, rows: int, rounds: int) -> None:
         _fill(warehouse, rows)
 
         def connect() -> Any:
+            if warehouse.kind == "mariadb":
+                login = warehouse.engine.url.translate_connect_args(username="user")
+                return pymysql.connect(**login, cursorclass=pymysql.cursors.SSCursor)
             return psycopg.connect(url) if url else sqlite3.connect(site.folder / "warehouse.db")
 
         times = [
@@ -143,6 +156,8 @@ def main() -> None:
     measure("SQLite", None, options.rows, options.rounds)
     with database_server() as postgres:
         measure("PostgreSQL", postgres.new_database(), options.rows, options.rounds)
+    with MariaDb() as mariadb:
+        measure("MariaDB", mariadb.new_database(), options.rows, options.rounds)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def types_of(kind, rng):
     )
 
 
-def check_round_trips(warehouse, declared, *, is_text):
+def check_round_trips(warehouse, declared, read, *, is_text):
     # Only a word for null tells it from empty text in CSV, and only <quote> settles a TSV's line breaks.
     files = {"a.csv": {}, "a.tsv": {"quote": '"'}, "a.jsonl": {}, "a.json": {}, "a.xml": {}, "a.xlsx": {}}
     files["b.csv"] = {"delimiter": ";", "decimal": ",", "null": "(null)"}
@@ -99,7 +99,8 @@ def check_round_trips(warehouse, declared, *, is_text):
             warehouse.perform(each).reason
             for each in (extract("SELECT * FROM t", name, **settings), import_(name, "copy", **settings))
         ]
-        assert warehouse.texts("copy") == warehouse.texts(), (declared, name, reasons)
+        copied, own = ([each and read(each) for each in warehouse.texts(table)] for table in ("copy", "t"))
+        assert copied == own, (declared, name, reasons)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -122,7 +123,7 @@ def test_a_value_is_refused_or_reads_back_equal_and_survives_every_format(wareho
                 assert (outcome.reason.startswith(f"{name}, line 2"), warehouse.texts()) == (True, before), (
                     outcome.reason
                 )
-        check_round_trips(warehouse, declared, is_text=make is a_text)
+        check_round_trips(warehouse, declared, read, is_text=make is a_text)
     assert loaded > refused / 2 > 0
 
 

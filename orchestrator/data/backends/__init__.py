@@ -1,11 +1,11 @@
 """Connections to users' databases. What differs between them is in one class for each."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import lru_cache
 
 from sqlalchemy import Engine, make_url
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError
 
 from orchestrator.data.addresses import DRIVERS, DatabaseAddress, kind_of_database
 from orchestrator.data.backends.base import Backend

@@ -49,8 +49,7 @@ def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> De
     found = _DRESSED.fullmatch(text.strip().replace("\u2212", "-"))
     signs = "".join(filter(None, found.group(1, 3, 6, 8))) if found else None
     if not found or signs not in _NEGATIVE or (found[2] and found[7]):
-        way_out = "; save it as a plain number, such as 0.12 for 12%" if "%" in text else ""
-        raise ValueError(f"{quoted(text)} is not a number{way_out}")
+        raise ValueError(_no_number(text))
     if currency := found[2] or found[7]:
         notation.currency = notation.currency or currency
         if currency != notation.currency:
@@ -60,6 +59,15 @@ def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> De
             )
     digits = _plain_digits(text, found[4], notation, keeps_thousandths or bool(found[5]))
     return Decimal("-" * _NEGATIVE[signs] + digits + (found[5] or ""))
+
+
+def _no_number(text: str) -> str:
+    way_out = "correct it"
+    if "%" in text:
+        way_out = "save it as a plain number, such as 0.12 for 12%"
+    elif not re.search(r"\d", text):
+        way_out = "name a word for no value in <null>, and leave out a footer with <skip_last_lines>"
+    return f"{quoted(text)} is not a number; {way_out}"
 
 
 def trusts_point(notation: Notation, *, keeps_thousandths: bool) -> bool:
@@ -81,7 +89,7 @@ def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths:
         return read
     point, comma = _read_with(".", digits), _read_with(",", digits)
     if not (point or comma):
-        raise ValueError(f"{quoted(text)} is not a number")
+        raise ValueError(_no_number(text))
     if sign:
         other = "," if sign == "." else "."
         raise ValueError(

@@ -40,15 +40,14 @@ def _flat_objects(lines: list[str]) -> list[dict[str, Any]] | None:
 
 
 def _object_in(number: int, line: str) -> dict[str, Any]:
+    if not line.lstrip().startswith("{"):
+        raise BadLine(number, "each line must be one JSON object; for an array of them, set <format>json</format>")
     try:
-        value = read_json(line)
+        return dict(read_json(line))
     except json.JSONDecodeError as error:
         raise BadLine(number, f"each line must be one JSON object: {error.msg}") from None
     except ValueError as error:
         raise BadLine(number, str(error)) from None
-    if not isinstance(value, dict):
-        raise BadLine(number, "each line must be one JSON object; for an array of them, set <format>json</format>")
-    return value
 
 
 def read_json_array(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
