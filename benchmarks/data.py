@@ -104,7 +104,7 @@ def _round(site: Site, warehouse: Warehouse, connect: Callable[[], Any], rows: i
 
 
 def _workers_peak(node: int) -> float:
-    return max(peak_memory(each.pid) for each in psutil.Process(node).children()) / 1e6
+    return max(peak_memory(each.pid) for each in psutil.Process(node).children(recursive=True)) / 1e6
 
 
 def measure(name: str, url: str | None, rows: int, rounds: int) -> None:

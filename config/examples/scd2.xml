@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- A type 2 slowly changing dimension, for SQLite or PostgreSQL. It expects these:
+<!-- A type 2 slowly changing dimension, for SQLite, PostgreSQL or MariaDB. It expects these:
        account_changes (id, changed, name, tier, phone)    one row for each change at the source
        account_staging (the same, and slice_end)
        dim_account     (id, name, tier, valid_from, valid_to) -->
