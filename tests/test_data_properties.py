@@ -5,7 +5,7 @@ import io
 import os
 import random
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -110,7 +110,9 @@ def test_a_value_is_refused_or_reads_back_equal_and_survives_every_format(wareho
         for table in ("t", "copy"):
             warehouse.do(f"DROP TABLE IF EXISTS {table}", f"CREATE TABLE {table} (id integer, v {declared})")
         warehouse.do("INSERT INTO t VALUES (0, NULL)", "DROP TABLE IF EXISTS orchestrator_imports")
-        for number in range(1, 11):
+        for number in range(1, 200):
+            if number > 10 and len(warehouse.texts()) > 1:
+                break
             text, value = make(rng)
             csv.writer(buffer := io.StringIO()).writerows([("id", "v"), (number, text)])
             warehouse.put(name := f"{number}.csv", buffer.getvalue())
@@ -123,8 +125,43 @@ def test_a_value_is_refused_or_reads_back_equal_and_survives_every_format(wareho
                 assert (outcome.reason.startswith(f"{name}, line 2"), warehouse.texts()) == (True, before), (
                     outcome.reason
                 )
+        assert len(warehouse.texts()) > 1, f"{declared} takes no value"
         check_round_trips(warehouse, declared, read, is_text=make is a_text)
     assert loaded > refused / 2 > 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_file_from_any_country_is_refused_or_reads_back_equal_with_no_setting(warehouse, seed):
+    """Spreadsheets with a decimal comma save semicolons."""
+    warehouse.do("CREATE TABLE t (id integer, n integer, v numeric(12, 2), w numeric(12, 3), day date)")
+    rng, states = random.Random(seed), set()
+    for _ in range(40):
+        delimiter, signs = rng.choice(((",", ",."), ("\t", ",."), (";", ",."), (";", ".,"), (";", " ,")))
+        grouping, day_format = rng.choice((",", "")), rng.choice(("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"))
+        rows = [
+            (
+                number,
+                *(Decimal(rng.randrange(10 ** rng.randint(1, 7))).scaleb(-scale) for scale in (0, 2, 3)),
+                date(2027, 1, 1) + timedelta(rng.randrange(365)),
+            )
+            for number in range(rng.choice((1, 2, 3, 3000)))
+        ]
+        spelt = [
+            [
+                *(f"{Decimal(each).normalize():{grouping}f}".translate(str.maketrans(",.", signs)) for each in row[:4]),
+                f"{row[4]:{day_format}}",
+            ]
+            for row in rows
+        ]
+        csv.writer(buffer := io.StringIO(), delimiter=delimiter).writerows([("id", "n", "v", "w", "day"), *spelt])
+        states.add(state := (outcome := warehouse.load(buffer.getvalue())).state)
+        found = [
+            (*(Decimal(str(each)) for each in row[:4]), date.fromisoformat(str(row[4])))
+            for row in warehouse.rows("SELECT * FROM t ORDER BY id")
+        ]
+        assert found == (rows if state == "succeeded" else []), spelt[:3]
+        assert state == "succeeded" or "is ambiguous" in outcome.reason
+    assert states == {"succeeded", "failed"}
 
 
 SAMPLES = {

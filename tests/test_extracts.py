@@ -274,3 +274,11 @@ def test_values_that_the_driver_would_change_are_written_as_mariadb_has_them(war
     assert "comes twice in its zone" in warehouse.perform(extract("SELECT * FROM odd", "a.csv")).reason
     warehouse.parts = warehouse.parts.replace("</url>", "?init_command=SET time_zone='%2B00:00'</url>", 1)
     assert warehouse.perform(extract("SELECT * FROM odd", "a.csv")).state == "succeeded"
+
+
+@only_on("postgresql")
+def test_threads_on_a_key_that_changes_give_each_row_once(warehouse):
+    query = "SELECT i, random() AS x FROM generate_series(1, 200) AS i"
+    warehouse.perform(extract(query, "a.jsonl", '<threads by="x">2</threads>'))
+    lines = (warehouse.folder / "a.jsonl").read_text().splitlines()
+    assert sorted(json.loads(line)["i"] for line in lines) == list(range(1, 201))

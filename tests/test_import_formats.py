@@ -103,10 +103,30 @@ LOADED = [
         {},
         ROWS,
     ),
-    ("xml", "<a><head><sender>X</sender></head></a>", {"xmlRowName": "r"}, []),
+    ("xml", "<a><head><sender>X</sender></head><rows/></a>", {}, []),
+    ("xml", f'<table name="staff">{RECORDS}</table>', {}, ROWS),
+    ("xml", f"<firm>{RECORDS.replace('</r>', '<firm>X</firm></r>')}</firm>", {"more": IGNORE("firm")}, ROWS),
+    ("xml", f"<a><old><l><id>8</id></l><l><id>9</id></l></old>{RECORDS}</a>", {"more": IGNORE("old")}, ROWS),
+    (
+        "xml",
+        '<?xml version="1.0" encoding="iso-8859-1"?><r><name>€</name></r>'.encode("cp1252"),
+        {"encoding": "cp1252"},
+        [(None, "€")],
+    ),
+    ("csv", f"Staff,May\n\n{CSV}", {}, ROWS),
+    ("csv", CSV.strip() + "\x1a\r\n", {}, ROWS),
+    ("csv", '"",";"\n', {"header": "false", "more": '<column name="id"/><column name="name"/>'}, [(None, ";")]),
+    (
+        "csv",
+        'id, name\n"N", "N"\n2, "a,"",b"\n3, ""\n',
+        {"more": "<null>N</null><null/>"},
+        [(None, "N"), (2, 'a,",b'), (3, None)],
+    ),
+    ("ods", ods(TABLE[0], (1, "-PT00H30M00S")), {}, [(1, "-00:30:00")]),
     ("xml", f"<a>{RECORDS}<sum><n>2</n></sum></a>", {"more": IGNORE("sum")}, ROWS),
     ("xml", RECORDS.replace("<name>", '<name lang="en">'), {}, ROWS),
-    ("xml", '<r><id name="Zoë">1</id></r>', {}, ROWS[:1]),
+    ("xml", '<r><id who="Zoë">1</id></r>', {"more": '<column name="name" header="who"/>'}, ROWS[:1]),
+    ("xml", '<r><name id="44">Zoë</name></r>', {}, [(None, "Zoë")]),
     (
         "xml",
         RECORDS.replace("</r>", "<lines><r><id>8</id></r><r><id>9</id></r></lines></r>"),
@@ -119,6 +139,14 @@ LOADED = [
     ("ods", ods(*TABLE), {}, ROWS),
 ]
 REFUSED = [
+    ("csv", ",name\n1007,Zoë\n2044,Bob\n", {}, "value 1 stands in a column that has no header"),
+    ("tsv", 'id\tname\n1\t"a\n\n2\tb\t\n3\tc"\n', {}, "line 2: a quote here may join 4 lines"),
+    ("xml", f"<a><old><l><id>9</id><who>x</who></l></old>{RECORDS}</a>", {}, "<old> stands among"),
+    ("xml", "<Error><Code>Denied</Code><Resource/></Error>", {"xmlRowName": "r"}, "no record was found"),
+    ("xlsx", workbook(Pay=[("No", "Who"), ROWS[0]], Sum=[["id"], [1]]), {}, "name one in <sheet>"),
+    ("xlsx", workbook(A=[TABLE[0], (1, "=2*21")]), {}, "line 2: a formula has no result"),
+    ("xlsx", workbook(A=[TABLE[0], (1, datetime(1899, 12, 30, 18))]), {}, "line 2: a date or time is negative"),  # noqa: DTZ001
+    ("xlsx", workbook(A=[TABLE[0], (123456789012345.6, "a")]), {}, "is not a whole number"),
     ("csv", "1,Zoë\nid,name\n2,Bob\n", {}, 'line 1: "1, Zoë" stands above the header'),
     ("csv", ",id,name\nx,1,Zoë\n", {}, "line 2: value 1 stands in a column that has no header"),
     ("csv", f"{CSV}Total\n", {}, "for a footer set <skip_last_lines>"),
@@ -182,6 +210,16 @@ def test_a_file_that_is_ambiguous_or_would_lose_data_is_refused(warehouse, table
     assert not wrong, "\n".join(wrong)
 
 
+def test_rows_of_text_above_the_header_are_no_title(warehouse):
+    warehouse.do("CREATE TABLE t (code text, name text, note text)")
+    assert "stands above the header" in warehouse.load("E1,Zoë,\ncode,name,note\n").reason
+
+
+@only_on("sqlite")
+def test_large_records_are_found(warehouse, table):
+    assert warehouse.load(f"<r><name>{'x' * 12_000}</name></r>" * 2000, "a.xml").outputs["Records"] == 2000
+
+
 def test_the_log_says_what_was_left_out(warehouse, table):
     warehouse.load(f"May\n{CSV}Total\n", skip_last_lines=1)
     assert warehouse.log == ['a.csv: left out line 5, "Total"', 'a.csv: left out line 1 above the header, "May"']
@@ -218,6 +256,8 @@ def test_a_cell_keeps_its_date_and_its_number(warehouse):
 def test_a_workbook_is_known_by_its_rows_and_each_sheet_by_itself(warehouse, table):
     warehouse.put("a.xlsx", workbook(A=TABLE[:2], B=TABLE[::2]))
     assert [warehouse.perform(import_("*.xlsx", sheet=each)).outputs["Records"] for each in "ABA"] == [1, 1, 0]
+    warehouse.put("a.xlsx", workbook(A=[["May"], *TABLE]))
+    assert [warehouse.perform(import_("a.xlsx", skip_lines=each)).outputs["Records"] for each in (0, 1)] == [2, 0]
     warehouse.put("a.xlsx", workbook(Notes=[["saved again"]], A=TABLE[:2], B=[*TABLE[::2], (3, "Cy")]))
     assert warehouse.perform(import_("*.xlsx", sheet="A")).outputs["Records"] == 0
     assert "has grown" in warehouse.perform(import_("*.xlsx", sheet="B")).reason

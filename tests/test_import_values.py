@@ -40,12 +40,19 @@ POSTGRESQL = {
     "smallint": {"40000": REFUSED, "1.5": REFUSED, "007": "7", "1e+02": "100"},
     "varchar(3)": {"abc ": REFUSED, " a ": " a "},
     "cents": {"1.239": REFUSED, "1.23": "1.23"},
+    "numeric[]": {'["1,250"]': REFUSED, "[1e200000000]": REFUSED},
     "cents[]": {"{1.239}": REFUSED, "[1.5, null]": "{1.50,NULL}"},
     "varchar(2)[]": {'["a,", "\\"", "NULL"]': REFUSED, '["a,", "\\""]': '{"a,","\\""}', '{"a  "}': REFUSED},
     "integer[]": {"[[1,2],[3,4]]": "{{1,2},{3,4}}", "{1, 2}": "{1,2}", "[]": "{}", "1": REFUSED, "[1.5]": REFUSED},
     "tstzrange": {"[2026-07-01 12:00,)": '["2026-07-01 10:00:00+00",)'},
     "daterange": {"[2026-07-01 12:00,)": REFUSED, "empty": "empty"},
-    "interval": {"P1DT2H": "1 day 02:00:00", "90 minutes": "01:30:00", "5": REFUSED, "0.0000001 s": REFUSED},
+    "interval": {
+        "P1DT2H": "1 day 02:00:00",
+        "90 minutes": "01:30:00",
+        "5": REFUSED,
+        "1.000000s " * 30 + "x": REFUSED,
+        "0.0000001 s": REFUSED,
+    },
     "interval year to month": {"1 year 2 days": REFUSED, "14 months": "1 year 2 mons"},
     "jsonb": {'{"a": 1, "a": 2}': REFUSED, '{"a":1.50}': '{"a": 1.50}', "text": REFUSED},
     "bytea": {"\\x00ff": "\\x00ff", "cafe": REFUSED},
@@ -74,8 +81,9 @@ MARIADB = {
         "2026-11-01T06:30:00Z": "2026-11-01 06:30:00",
         "1960-01-01 00:00:00": REFUSED,
     },
+    "timestamp NOT NULL": {"": REFUSED},
     "time": {"-01:00:00": "-01:00:00", "838:00:00": "838:00:00", "900:00:00": REFUSED, "1112": REFUSED},
-    "year": {"2026": "2026", "26": REFUSED, "1800": REFUSED},
+    "year": {"2026": "2026", "26": REFUSED, "0026": REFUSED, "1800": REFUSED},
     "varchar(3)": {"abcd": REFUSED, "abc ": REFUSED, "'\\": "'\\"},
     "tinytext": {"é" * 200: REFUSED, "a" * 255 + " ": REFUSED},
     "varchar(3) CHARACTER SET latin1": {"€": "€", "ł": REFUSED},
@@ -113,6 +121,12 @@ EVERYWHERE = {
             "31/01/2027",
             "1/31/2027",
             "20270131",
+            "31. Jänner 2027",
+            "31 de enero de 2027",
+            "2027. 01. 31.",
+            "2027年1月31日",
+            "2027-01-31+01:00",
+            "2027-W04-7",
         ),
         "2027-01-31",
     )
@@ -157,13 +171,17 @@ def test_each_type_takes_a_value_unchanged_or_refuses_it(warehouse):
         ("n;v\n1;12,5\n", {"decimal": "."}, "set <decimal>,</decimal>"),
         ("n;v\n1;$5\n2;€5\n", {}, "is not in $"),
         ("n;v\n2.000;12,50\n", {}, [(2000, "12.5")]),
-        ("n;v\n2.000;0.500\n", {}, [(2, "0.5")]),
+        ("n;v\n2.000;0.500\n", {}, "is ambiguous"),
+        ("n;v\n2.000;1.250\n0.000;1\n", {}, [(0, "1"), (2, "1.25")]),
+        ("n;v\n1;1.200,-\n2;€ 50,-\n", {}, [(1, "1200"), (2, "50")]),
+        ('n,v\n1,1.250\n2,"7,5"\n', {}, "is ambiguous"),
+        ("n;v\n7,0;1.125\n", {}, "is ambiguous"),
         ("n;v\n2.000;1\n", {"decimal": ","}, [(2000, "1")]),
         ('n,v\n"1,234",1.234\n', {"decimal": "."}, [(1234, "1.234")]),
         ("n,v\n1,1.234\n", {}, [(1, "1.234")]),
-        ("n\tv\n" + "1\t1.234\n" * 20_000 + "2\t1,5\n", {}, [(1, "1234"), (2, "1.5")]),
+        ("n\tv\n" + "1\t1.234\n" * 20_000 + "2\t1.001,5\n", {}, [(1, "1234"), (2, "1001.5")]),
     ],
-    ids=range(13),
+    ids=lambda each: repr(each)[:30],
 )
 def test_the_decimal_sign_is_the_one_that_the_file_proves(warehouse, rows, settings, expected):
     warehouse.do("CREATE TABLE t (n integer, v numeric(12, 3))")
@@ -201,6 +219,7 @@ def test_a_format_neither_guesses_nor_shifts(warehouse):
     ):
         warehouse.load(f"id,v\n1,{text}\n", more=f'<column name="v" format="{layout}"/>')
         assert warehouse.texts() == expected
+    assert "holds no dates" in warehouse.load("id\n1\n", more='<column name="v" format="%H:%M"/>').reason
     assert "holds no dates" in warehouse.load("id\n1\n", more='<column name="id" format="%Y"/>').reason
 
 
@@ -235,14 +254,52 @@ def test_a_table_that_cannot_roll_back_is_refused_however_it_is_reached(warehous
         "CREATE VIEW seen AS SELECT * FROM old",
         "CREATE TABLE t (id integer AUTO_INCREMENT PRIMARY KEY)",
         "CREATE TABLE copied (id integer)",
-        "CREATE TRIGGER copying AFTER INSERT ON copied FOR EACH ROW INSERT INTO old VALUES (NEW.id)",
+        "CREATE VIEW far AS SELECT * FROM seen",
+        "CREATE PROCEDURE keep(n integer) INSERT INTO old VALUES (n)",
+        "CREATE TRIGGER copying AFTER INSERT ON copied FOR EACH ROW CALL keep(NEW.id)",
     )
-    for table in ("old", "seen", "copied"):
+    for table in ("old", "far", "copied"):
         assert "old has the engine MyISAM, which cannot roll back" in warehouse.load("id\n1\nx\n", table=table).reason
     assert (warehouse.load("id\n0\n").state, warehouse.rows("SELECT * FROM t UNION ALL SELECT * FROM old")) == (
         "succeeded",
         [(0,)],
     )
+
+
+@only_on("mariadb")
+def test_such_a_table_that_the_user_cannot_see_gets_one_row_and_the_run_says_so(warehouse):
+    own = warehouse.engine.url.database
+    warehouse.do(
+        f"CREATE DATABASE {own}_hidden",
+        f"CREATE TABLE {own}_hidden.old (id integer) ENGINE=MyISAM",
+        f"CREATE VIEW t AS SELECT * FROM {own}_hidden.old",
+        f"CREATE USER {own} IDENTIFIED BY 'not-shown'",
+        f"GRANT SELECT, INSERT, UPDATE, CREATE, INDEX ON {own}.* TO {own}",
+    )
+    warehouse.parts = warehouse.parts.replace("//test@", f"//{own}@")
+    reason = warehouse.load("id\n1\n2\n").reason
+    assert (reason.endswith("in a table without transactions stays"), warehouse.texts(column="id")) == (True, ["1"])
+
+
+@only_on("postgresql", "mariadb")
+def test_a_url_can_turn_off_neither_rollbacks_nor_unicode(warehouse):
+    warehouse.do("CREATE TABLE t (id integer, v text)")
+    option = "client_encoding" if warehouse.is_postgres else "charset"
+    warehouse.parts = warehouse.parts.replace("</url>", f"?autocommit=true&amp;{option}=latin1</url>", 1)
+    assert (warehouse.load("id,v\n" + "1,a\n" * 30_000 + "x,b\n").state, warehouse.texts()) == ("failed", [])
+    assert (warehouse.load("id,v\n1,😀\n").state, warehouse.texts()) == ("succeeded", ["😀"])
+
+
+@only_on("sqlite", "postgresql")
+def test_the_log_counts_rows_that_the_table_itself_drops(warehouse):
+    if warehouse.is_postgres:
+        drop = "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'"
+        when = "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.v = 'b') EXECUTE FUNCTION f()"
+        warehouse.do("CREATE TABLE t (id integer, v text)", drop, when)
+    else:
+        warehouse.do("CREATE TABLE t (id integer UNIQUE ON CONFLICT IGNORE, v text)")
+    warehouse.load("id,v\n1,a\n1,b\n")
+    assert warehouse.log == ["a.csv: the table's own triggers or conflict rules took 1 of its 2 rows"]
 
 
 @only_on("postgresql")

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.data import importing
 from tests.support.site import orchestration
 from tests.support.waiting import until
-from tests.support.warehouse import OUT, import_
+from tests.support.warehouse import OUT, import_, only_on
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +34,30 @@ def test_a_file_that_is_forgotten_is_loaded_again(warehouse, local):
 def test_the_ledger_of_the_last_release_still_counts(warehouse):
     warehouse.put("a.csv", "id\n1\n")
     warehouse.perform(import_("a.csv"))
-    warehouse.do("ALTER TABLE orchestrator_imports DROP COLUMN records")
+    warehouse.do(*(f"ALTER TABLE orchestrator_imports DROP COLUMN {each}" for each in ("records", "folder")))
     warehouse.put("b.csv", "id\n2\n")
     assert warehouse.perform(import_("*.csv")).reason.startswith("loaded 1 record from 1 file; left out 1")
+    assert warehouse.rows("SELECT records, folder FROM orchestrator_imports WHERE records > 0") == [(1, OUT)]
+
+
+def test_a_namesake_in_another_folder_is_neither_forgotten_nor_deleted(warehouse, local):
+    for name, content in {"north/pay.csv": "id\n1\n", "south/pay.csv": "id\n2\n", "west/pay.csv": "id\n2\n"}.items():
+        warehouse.put(name, content)
+    for folder in ("north", "south", "west"):
+        warehouse.perform(import_(f"{folder}/*.csv", delete=folder == "west"))
+    local.serve(warehouse.parts, orchestration("NORTH", import_("north/*.csv")))
+    local.cli("imports", "forget", "NORTH", "pay.csv")
+    left = {each["file"] for each in local.json("imports", "list", "NORTH")}
+    assert (left, "west/pay.csv" in warehouse.names()) == ({f"{OUT}south/pay.csv", f"{OUT}west/pay.csv"}, True)
+
+
+@only_on("postgresql")
+def test_the_ledger_knows_a_table_however_it_is_written_and_tells_namesakes_apart(warehouse):
+    path = f"ALTER DATABASE {warehouse.engine.url.database} SET search_path = hr, public"
+    warehouse.do("CREATE SCHEMA hr", 'CREATE TABLE "T" (id integer)', 'CREATE TABLE hr."a.b" (id integer)', path)
+    warehouse.put("a.csv", "id\n1\n")
+    tables = "t", "public.t", "PUBLIC.t", '"T"', '"T"', 'HR."a.b"'
+    assert [warehouse.perform(import_("a.csv", each)).outputs["Records"] for each in tables] == [1, 0, 0, 1, 0, 1]
 
 
 def test_only_loaded_files_are_moved_and_none_is_overwritten(warehouse):

@@ -208,17 +208,19 @@ def test_dates_and_times_take_part_in_arithmetic_in_the_orchestrations_zone(ware
     warehouse.zone = "Asia/Tokyo"
     warehouse.do("CREATE TABLE d (day date, wall timestamp, instant timestamptz, code text)")
     warehouse.do("INSERT INTO d VALUES ('2026-12-04', '2027-01-04 08:00', '2027-01-03 23:00Z', '2027-01-04')")
+    warehouse.do(f"ALTER DATABASE {warehouse.engine.url.database} SET DateStyle = German")
     conditions = (
         "day &lt; :business_date - interval '30 days'",
         "day = :business_date - 31 AND extract(year FROM :due_date) = 2027",
-        "code = :business_date",
+        "code = :business_date AND day &lt; :business_date - interval '30 days'",
+        "code = :business_date::text /* a /* b */ ; c */",
         "wall = :due_at - interval '1 hour' AND instant = :due_at - interval '1 hour'",
         "wall + interval '1 hour' = :due_at AND day &lt; :due_date - 1",
     )
     statements = [f"UPDATE d SET day = day WHERE {each}" for each in conditions]
     in_its_own_zone = "UPDATE d SET day = day WHERE current_setting('TimeZone') &lt;> 'Asia/Tokyo'"
     for attributes in ("", 'transaction="false"'):
-        assert warehouse.perform(sql(*statements, in_its_own_zone, attributes=attributes)).outputs == {"Rows": 6}
+        assert warehouse.perform(sql(*statements, in_its_own_zone, attributes=attributes)).outputs == {"Rows": 7}
     for each in conditions:
         query = f"SELECT * FROM d WHERE {each}"
         assert warehouse.perform(extract(query, "a.csv", '<threads by="day">2</threads>')).outputs["Records"] == 1
@@ -259,3 +261,34 @@ def test_sqlite_keeps_its_foreign_keys_and_counts_every_change(warehouse):
     assert (warehouse.perform(sql(*statements)).outputs, warehouse.rows("SELECT * FROM child")) == ({"Rows": 5}, [])
     warehouse.parts = warehouse.parts.replace("warehouse.db", "warehouse.db?foreign_keys=off")
     assert warehouse.perform(sql(statements[1])).state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("statement", "count"),
+    [
+        ("ALTER EVENT e DO BEGIN SELECT 1; SELECT 2; END", 1),
+        (
+            "CREATE DEFINER=me PROCEDURE p() BEGIN BEGIN END; IF 1 THEN SELECT CASE WHEN 1 THEN 2 END; "
+            "END IF; COMMIT; END;",
+            1,
+        ),
+        ("CREATE TRIGGER a BEFORE INSERT ON t FOR EACH ROW IF 1 THEN SET NEW.a = 1; END IF", 1),
+        ("BEGIN NOT ATOMIC DECLARE a int; SELECT 1; END", 1),
+        ("SELECT concat('C:\\', :business_date, '\\;')", 1),
+        ("CREATE PROCEDURE a() BEGIN SELECT 1; END; CREATE PROCEDURE b() BEGIN SELECT 1; END", 2),
+        ("CREATE TABLE IF NOT EXISTS event (a int); SELECT CASE WHEN 1 THEN 2 END", 2),
+    ],
+)
+def test_check_counts_statements_by_their_nesting(local, statement, count):
+    found = local.problems(
+        '<Database name="db"><url>mysql://me@host/db</url></Database>', orchestration("JOB", sql(statement))
+    )
+    assert ["several statements" in each for each in found] == [True] * (count - 1)
+
+
+@only_on("mariadb")
+def test_a_result_that_the_server_cuts_short_is_a_failure(warehouse):
+    warehouse.parts = warehouse.parts.replace("</url>", "?init_command=SET max_recursive_iterations=1000</url>", 1)
+    for action in (extract(numbers(5000), "a.csv"), sql(f"INSERT INTO t (id) {numbers(5000)}")):
+        assert "max_recursive_iterations" in warehouse.perform(action).reason
+    assert ("a.csv" in warehouse.names(), warehouse.rows("SELECT * FROM t")) == (False, [])

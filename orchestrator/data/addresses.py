@@ -23,6 +23,8 @@ class Driver(NamedTuple):
     extra: str
 
 
+OWN_URL_OPTIONS = "autocommit", "isolation_level", "charset", "client_encoding", "use_unicode"
+"""These could turn off rollbacks or change text, so a URL's are not followed."""
 DRIVERS = {"postgresql": Driver("psycopg", "postgres"), "mysql": Driver("pymysql", "mysql")}
 
 

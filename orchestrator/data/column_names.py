@@ -42,8 +42,8 @@ class ColumnNames:
             if column is None and not each.is_ignored:
                 raise Refusal(f"the table {table.name} has no column {quoted(each.name)}{hint(each.name, columns)}")
             if column and each.format:
-                if not column.type.takes_format:
-                    raise Refusal(f'the column "{column.name}" holds no dates or times, so remove its format')
+                if not column.type.takes_format(each.format):
+                    raise Refusal(f'the column "{column.name}" holds no dates or times of the form {each.format}')
                 self.formats[column] = each.format
             mapped[each.header] = column
         taken = {_find(header, own) for header in mapped}

@@ -93,8 +93,9 @@ class _Extract:
                     return self._in_turns(backend, query, None)
                 split = split_of(backend, query, *self._order.threads)
                 can_be_joined = not self._is_joined or self._layout.format is not FileFormat.XLSX
-                if split.count > 1 and can_be_joined and (snapshot := backend.share_snapshot()):
-                    return self._at_once(split.ranges(backend), split.total, snapshot)
+                snapshot = backend.share_snapshot() if split.count > 1 and can_be_joined else None
+                if snapshot and (ranges := split.ranges(backend)):
+                    return self._at_once(*ranges, snapshot)
                 return self._in_turns(backend, split.in_order, split)
             except backend.errors as error:
                 said = said_by(error)
@@ -114,8 +115,9 @@ class _Extract:
         """One query feeds all threads, which is the only way to give them one state of the data on most databases."""
         threads = [self._begin(1)]
         with self._noting_failure(threads), ExitStack() as stack:
+            total = split.total(backend) if split else 0
             names, batches = backend.query(query, self._layout, may_give_lines=not split)
-            writer, parts = self._writer(names), split.in_turns(batches) if split else [batches]
+            writer, parts = self._writer(names), split.in_turns(batches, total) if split else [batches]
             stack.callback(batches.close)
             files = stack.enter_context(ExitStack())
             for number, part in enumerate(parts, 1):

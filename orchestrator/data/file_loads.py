@@ -31,12 +31,14 @@ class FileLoad:
                 return transaction()
             except NeedsSurvey:
                 self._backend.roll_back()
+                if self._backend.has_kept_changes:
+                    raise Refusal(f"{self._member.label} had to be read again, and could not be rolled back") from None
                 self._survey()
             except self._backend.errors as error:
                 if self._backend.is_lost(error):
                     raise LostConnection(said_by(error)) from None
                 self._backend.roll_back()
-                if self._doubted or self._backend.has_kept_changes():
+                if self._doubted or self._backend.has_kept_changes:
                     raise Refusal(f"{self._member.label}: the database refused it: {said_by(error)}") from None
                 self._is_first_pass, self._doubted = False, 0 if self._is_first_pass else self._position or -1
 
@@ -47,7 +49,7 @@ class FileLoad:
             raise Refusal(f"{self._member.label}, {error}") from None
 
     def fill(self, report: Callable[[int], None]) -> int:
-        records = blank = self._position = 0
+        records = blank = self._position = self._backend.rows_not_stored = 0
         try:
             with self._backend.as_a_whole() if self._is_first_pass else nullcontext():
                 for member in self._content.members:
@@ -63,6 +65,8 @@ class FileLoad:
         except BadLine as error:
             raise Refusal(f"{self._member.label}, {error}") from None
         self._position = 0
+        if missing := self._backend.rows_not_stored:
+            self._filler.remark(f"the table's own triggers or conflict rules took {missing:,} of its {records:,} rows")
         if blank:
             self._filler.left_out(f"{counted(blank, 'row')} with no value at all")
         return records

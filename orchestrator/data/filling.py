@@ -46,6 +46,9 @@ class Filler:
     def is_ignored(self, name: str) -> bool:
         return self._names.is_known(name) and not self._names.column(name)
 
+    def is_text(self, name: str) -> bool:
+        return bool((column := self._names.column(name)) and self._types[column].is_text)
+
     def holds_json(self, name: str) -> bool:
         return bool((column := self._names.column(name)) and column.type.holds_json)
 
@@ -68,9 +71,9 @@ class Filler:
         return dict.fromkeys(name for name, column in columns.items() if column.is_nullable and not column.has_default)
 
     def left_out(self, what: str) -> None:
-        self._remark(f"left out {what}")
+        self.remark(f"left out {what}")
 
-    def _remark(self, text: str) -> None:
+    def remark(self, text: str) -> None:
         if len(self.remarks) < _MOST_REMARKS:
             self.remarks[text] = None
 
@@ -112,13 +115,21 @@ class Filler:
     def _check_unnamed(self, batch: Batch) -> None:
         for position in (position for position, name in enumerate(batch.names) if self._is_unnamed(name)):
             filled = {row: cell for row, cell in enumerate(batch.column(position)) if cell and cell.strip()}
-            if filled and position == 0 and len(filled) == batch.count and all(map(str.isdigit, filled.values())):
+            if filled and position == 0 and len(filled) == batch.count and self._is_index(batch, list(filled.values())):
                 self.left_out("the first column, which has no header and holds row numbers")
             elif filled:
                 raise BadLine(
                     batch.line_of(min(filled)),
                     f"value {position + 1} stands in a column that has no header; give it one",
                 )
+
+    def _is_index(self, batch: Batch, texts: list[str]) -> bool:
+        """Numbers that do not count the rows may be a key, unless the file fills every column without them."""
+        if not all(text.isdecimal() and len(text) < 20 for text in texts):
+            return False
+        first = int(texts[0])
+        is_count = first < batch.line_of(0) and list(map(int, texts)) == list(range(first, first + len(texts)))
+        return is_count or len(self._plan(batch)) == len(self._table.columns)
 
     def _plan(self, batch: Batch) -> _Plan:
         if batch.names in self._plans:
@@ -175,27 +186,25 @@ class Filler:
 
     def survey(self, batches: Iterable[Batch | PlainCsv]) -> None:
         """Finds the decimal signs, and the order of day and month, that the member's unambiguous values prove."""
-        signs, orders, point = (
-            defaultdict[TableColumn, set[str]](set),
-            defaultdict[TableColumn, set[bool]](set),
-            Point.DECIMAL,
-        )
+        proofs: dict[TableColumn, set[tuple[str, bool]]] = defaultdict(set)
+        orders: dict[TableColumn, set[bool]] = defaultdict(set)
+        point = Point.DECIMAL
         for batch in batches:
             assert isinstance(batch, Batch)
             point = batch.point
             for position, column in self._plan(batch):
                 if isinstance(column.type, NumberType) and not self._layout.decimal:
-                    signs[column] |= decimal_signs_in(batch.column(position))
+                    proofs[column] |= decimal_signs_in(batch.column(position))
                 elif isinstance(column.type, DateType) and column not in self._names.formats:
                     orders[column] |= day_orders_in(filter(None, set(batch.column(position))))
-        in_others = set[str]().union(*signs.values())
+        of_file = {proof for some in proofs.values() for proof in some}
         for column in self._table.columns:
             notation = self._notation(column, point)
-            # Where the point is the usual sign, another column's comma is a reason to doubt it, but no proof.
-            doubt = {"."} if point is not Point.UNKNOWN and "," in in_others else set()
-            notation.is_surveyed, notation.decimal_signs = True, signs[column] or in_others | doubt
-            if signs[column] == {","}:
-                self._remark(f'read "{column.name}" with a decimal comma')
+            notation.is_surveyed, notation.has_own_proof = True, bool(proofs[column])
+            notation.decimal_signs = {sign for sign, _ in proofs[column] or of_file}
+            notation.groups_thousands = any((sign, True) in of_file for sign in notation.decimal_signs)
+            if notation.has_own_proof and notation.decimal_signs == {","}:
+                self.remark(f'read "{column.name}" with a decimal comma')
             if len(orders[column]) == 1:
                 [notation.is_day_first] = orders[column]
-                self._remark(f'read "{column.name}" with the {"day" if notation.is_day_first else "month"} first')
+                self.remark(f'read "{column.name}" with the {"day" if notation.is_day_first else "month"} first')

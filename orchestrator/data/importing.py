@@ -45,14 +45,14 @@ class _Import:
         self._table = backend.find_table(order.into.table)
         self._names = ColumnNames(self._table, order.layout)
         backend.prepare_to_load(self._table)
-        self._ledger = Ledger(backend, order.into.ledger, self._table, order.into.sheet)
+        self._ledger = Ledger(backend, order.into, self._table)
         self._ledger.create()
         self._manifests = Manifests(files, order.mark)
         self._removal = order.removal and Removal(files, order.removal.folder, order.removal.prefix, order.run_id)
         self._failures: list[str] = []
         self._repeats = 0
         # An earlier attempt may have died between a commit and its note, so the ledger is asked.
-        earlier = self._ledger.entries(run_id=order.run_id) if order.is_repeated else ()
+        earlier = self._ledger.entries(order.run_id) if order.is_repeated else ()
         self._loaded = {
             each.file: each.records or getattr(order.done.get(each.file), "records", 0)
             for each in earlier
@@ -78,7 +78,7 @@ class _Import:
     def _without_its_file(self) -> Outcome:
         order = self._order
         # The run of an arrival may come after another run has taken all the files of the pattern.
-        is_taken = order.removal and order.awaits_manifest_until and self._ledger.entries(name=order.name)
+        is_taken = order.removal and order.awaits_manifest_until and self._ledger.knows(order.name)
         if not self._loaded and not is_taken and order.name not in order.done:
             raise Refusal(f"there is no file {order.folder.shown}{order.name}")
         self._repeats = 0 if self._loaded else 1
@@ -110,13 +110,14 @@ class _Import:
                 is_own = self._load_once(entry, thread)
         except Refusal as refusal:
             self._backend.roll_back()
-            if self._removal and not self._files.entry(entry.name) and self._ledger.entries(name=entry.name):
+            if self._removal and not self._files.entry(entry.name) and self._ledger.knows(entry.name):
                 self._repeats += 1  # Another run has loaded and removed it meanwhile.
                 self._link.note(replace(thread, state=ThreadState.DONE))
                 return
             self._link.note(replace(thread, state=ThreadState.FAILED))
-            kept = ", but a trigger's changes to a table without transactions stay" * self._backend.has_kept_changes()
-            self._fail(f"{refusal}; nothing of that file was loaded{kept}")
+            if self._backend.has_kept_changes:
+                raise Refusal(f"{refusal}; what {entry.name} has put in a table without transactions stays") from None
+            self._fail(f"{refusal}; nothing of that file was loaded")
             return
         try:
             with storage_errors(self._order.folder):

@@ -1,52 +1,71 @@
 """The table in a user's database that remembers which files were loaded."""
 
 import hashlib
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, MetaData, String, Table, inspect, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.schema import CreateColumn
 
 from orchestrator.data.addresses import Entry
 from orchestrator.data.backends import base
 from orchestrator.data.content import Content
+from orchestrator.data.orders import ImportTarget
 
 _CLOCK_SKEW_SECONDS = 60
+_LATER_COLUMNS: dict[str, Any] = {"records": BigInteger, "folder": String(400)}
+"""A ledger of release 0.2.0 lacks them, and keeps lacking them if the import's user may not alter it."""
 
 
 @dataclass(frozen=True)
 class LedgerEntry:
     file: str
+    """Its name below the import's own folder, or else its whole location."""
     loaded_at: datetime
     run_id: int | None
     records: int | None
-    """None in a ledger that has no such column."""
     has_rows: bool
     """False for a copy of another file, and for an empty one."""
+
+
+def _storable(text: str) -> str:
+    return ascii(text)[1:-1][-400:]
+
+
+def _as_written(stored: str) -> str:
+    return stored.encode().decode("unicode_escape", "replace")
 
 
 class Ledger:
     """A file has one row for its content, and one for each name, size and time under which it was seen."""
 
-    def __init__(self, backend: base.Backend, written: str, target: base.Table, sheet: str | None) -> None:
+    def __init__(self, backend: base.Backend, into: ImportTarget, target: base.Table) -> None:
         self._backend, self._connection, self._target = backend, backend.connection, target
-        self._sheet = f" [{sheet.casefold()}]" if sheet else ""
-        schema, _, name = written.rpartition(".")
+        self._sheet = f" [{into.sheet.casefold()}]" if into.sheet else ""
+        self._folder = _storable(into.folder)
+        schema, _, self._name = into.ledger.rpartition(".")
+        self._schema = schema or None
+        self._schemas = [target.schema or "", *([] if target.other_schema is None else [target.other_schema])]
+        self._targets = [f"{each}.{target.name}" if each else target.name for each in self._schemas]
+        self._reflect()
+
+    def _reflect(self) -> None:
         inspector = inspect(self._connection)
-        self.exists = inspector.has_table(name, schema or None)
-        # An earlier release's ledger lacks this column, and its owner may be another user.
-        columns = inspector.get_columns(name, schema or None) if self.exists else ()
-        self._has_records = not self.exists or any(each["name"].lower() == "records" for each in columns)
+        self._exists = inspector.has_table(self._name, self._schema)
+        found = inspector.get_columns(self._name, self._schema) if self._exists else ()
+        self._lacking = _LATER_COLUMNS.keys() - {each["name"].lower() for each in found} if found else set()
         self._table = Table(
-            name,
+            self._name,
             MetaData(),
             Column("mark", String(64), primary_key=True),
             Column("file_name", String(400), index=True),
             *(Column(each, String(400)) for each in ("target", "attempt", "loaded_at", "sha256")),
-            *(Column(each, BigInteger) for each in ("bytes", "records")[: 1 + self._has_records]),
-            schema=schema or None,
+            Column("bytes", BigInteger),
+            *(Column(name, kind) for name, kind in _LATER_COLUMNS.items() if name not in self._lacking),
+            schema=self._schema,
             mysql_engine="InnoDB",
             mariadb_engine="InnoDB",
         )
@@ -57,16 +76,40 @@ class Ledger:
         except DBAPIError:
             self._connection.rollback()
             self._table.create(self._connection, checkfirst=True)  # Another import may have created it just then.
-        self._backend.check_rolls_back(self._table.schema, self._table.name)
+        self._backend.check_rolls_back(self._schema, self._name)
         self._connection.commit()
-        self.exists = True
+        self._exists = True
+        if self._lacking:
+            self._add_columns()
 
-    def _stored(self, name: str) -> str:
-        return ascii(name + self._sheet)[1:-1][-400:]
+    def _add_columns(self) -> None:
+        for name in self._lacking:
+            column = CreateColumn(Column(name, _LATER_COLUMNS[name])).compile(self._connection)
+            with suppress(DBAPIError), self._connection.begin():
+                self._connection.exec_driver_sql(
+                    f"ALTER TABLE {self._backend.quoted_name(self._schema, self._name)} ADD {column}"
+                )
+        self._reflect()
+        self._connection.rollback()
+
+    def _present(self, **values: Any) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in self._lacking}
+
+    def _row(self, mark: str) -> Any:
+        row = self._connection.execute(select(self._table).filter_by(mark=mark)).first()
+        self._connection.rollback()
+        return row
 
     def mark(self, *facts: str) -> str:
-        text = "\0".join([self._target.name.lower(), self._target.schema or "", *facts])
-        return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        """The table may have been written with another schema before, or share its usual mark with a namesake."""
+
+        def digest(*table: str) -> str:
+            return hashlib.sha256("\0".join([*table, *facts]).encode(errors="replace")).hexdigest()
+
+        marks = [digest(self._target.name.lower(), schema) for schema in self._schemas]
+        if self._target.has_namesake:
+            marks = [digest(self._target.name, schema, "exactly") for schema in self._schemas] + marks
+        return next((each for each in marks[1:] if (row := self._row(each)) and row.target in self._targets), marks[0])
 
     def stamp_mark(self, folder: str, entry: Entry) -> str | None:
         """None while the file could still be replaced within the second that its time tells."""
@@ -75,63 +118,63 @@ class Ledger:
         return None if is_vague and is_young else self.mark(folder, entry.name + self._sheet, entry.stamp)
 
     def noted_as(self, mark: str) -> str | None:
-        name: str | None = self._connection.scalar(select(self._table.c.file_name).filter_by(mark=mark))
-        self._connection.rollback()
-        return name and self._as_written(name)
+        return (row := self._row(mark)) and self._file_of(row)
 
-    def _as_written(self, stored: str) -> str:
-        return stored.encode().decode("unicode_escape", "replace").removesuffix(self._sheet)
+    def _file_of(self, row: Any) -> str:
+        folder = getattr(row, "folder", None)
+        return _as_written(("" if folder in (None, self._folder) else folder) + row.file_name).removesuffix(self._sheet)
 
     def enter(self, mark: str, name: str, attempt: str) -> bool:
         """It waits for another import that is loading the same file, and is False if that one commits."""
-        row = {"mark": mark, "target": self._target.full_name, "file_name": self._stored(name), "attempt": attempt}
+        row = self._present(mark=mark, target=self._targets[0], attempt=attempt, folder=self._folder)
+        row |= {"file_name": _storable(name + self._sheet), "loaded_at": datetime.now(UTC).isoformat()}
         try:
-            self._connection.execute(self._table.insert(), row | {"loaded_at": datetime.now(UTC).isoformat()})
+            self._connection.execute(self._table.insert(), row)
         except IntegrityError:
             self._connection.rollback()
             return False
         return True
 
     def note_rows_of(self, mark: str, content: Content, records: int) -> None:
-        facts = {"bytes": content.size, "sha256": content.digest} | ({"records": records} if self._has_records else {})
+        facts = self._present(bytes=content.size, sha256=content.digest, records=records)
         self._connection.execute(self._table.update().filter_by(mark=mark), facts)
 
-    def _rows(self, *conditions: Any) -> Sequence[Any]:
+    def _rows(self, *conditions: Any) -> list[Any]:
         """The newest first. MySQL compares without regard to case, so the table's name is compared again here."""
         own = self._table.c
-        query = select(self._table).where(own.target == self._target.full_name, *conditions)
-        rows = self._connection.execute(query.order_by(own.loaded_at.desc())) if self.exists else ()
-        return [row for row in rows if row.target == self._target.full_name]
+        query = select(self._table).where(own.target.in_(self._targets), *conditions).order_by(own.loaded_at.desc())
+        return [row for row in (self._connection.execute(query) if self._exists else ()) if row.target in self._targets]
 
-    def _rows_named(self, name: str) -> list[Any]:
-        stored = self._stored(name)
-        return [row for row in self._rows(self._table.c.file_name == stored) if row.file_name == stored]
+    def _is_named(self, name: str) -> Any:
+        return self._table.c.file_name == _storable(name + self._sheet)
 
     def has_grown(self, name: str, content: Content) -> bool:
-        """Whether it starts with the last file of its name that gave rows."""
-        last = next((row for row in self._rows_named(name) if row.bytes), None)
-        return last is not None and last.bytes < content.size and content.starts_with(last.bytes, last.sha256)
+        """Whether it starts with the last file of its name that gave rows, in any folder or in its own."""
+        loaded = self._rows(self._is_named(name), self._table.c.bytes > 0)
+        lasts = {*loaded[:1], *[row for row in loaded if self._file_of(row) == name][:1]}
+        return any(row.bytes < content.size and content.starts_with(row.bytes, row.sha256) for row in lasts)
 
-    def entries(self, *, name: str | None = None, run_id: int | None = None) -> list[LedgerEntry]:
+    def knows(self, name: str) -> bool:
+        return any(each.file == name for each in self._entries(self._is_named(name)))
+
+    def entries(self, run_id: int | None = None) -> list[LedgerEntry]:
         """One for each time that a file was met, the newest first."""
-        of_run = [self._table.c.attempt.startswith(f"{run_id}_", autoescape=True)] if run_id else []
+        return self._entries(*([self._table.c.attempt.startswith(f"{run_id}_", autoescape=True)] if run_id else []))
+
+    def _entries(self, *conditions: Any) -> list[LedgerEntry]:
         found: dict[tuple[str, str], LedgerEntry] = {}
-        for row in self._rows_named(name) if name else self._rows(*of_run):
-            if row.file_name.endswith(ascii(self._sheet)[1:-1]) and (
-                row.bytes or (row.file_name, row.attempt) not in found
-            ):
-                number = row.attempt.partition("_")[0]
-                found[row.file_name, row.attempt] = LedgerEntry(
-                    self._as_written(row.file_name),
-                    datetime.fromisoformat(row.loaded_at),
-                    int(number) if number.isdigit() else None,
-                    getattr(row, "records", None) if row.bytes else 0,
-                    bool(row.bytes),
+        for row in self._rows(*conditions):
+            if (key := (self._file_of(row), row.attempt)) not in found or row.bytes:
+                run, loaded_at = row.attempt.partition("_")[0], datetime.fromisoformat(row.loaded_at)
+                records = getattr(row, "records", None) if row.bytes else 0
+                found[key] = LedgerEntry(
+                    key[0], loaded_at, int(run) if run.isdigit() else None, records, bool(row.bytes)
                 )
         self._connection.rollback()
         return list(found.values())
 
-    def forget(self, name: str) -> None:
-        """The row for its content goes last, so that a file which is forgotten in part is not left out by its time."""
-        for row in sorted(self._rows_named(name), key=lambda row: bool(row.bytes)):
-            self._connection.execute(self._table.delete().filter_by(mark=row.mark))
+    def forget(self, files: list[str]) -> None:
+        """The rows for content go last, so that a file which is forgotten in part is not left out by its time."""
+        for row in sorted(self._rows(), key=lambda row: bool(row.bytes)):
+            if self._file_of(row) in files:
+                self._connection.execute(self._table.delete().filter_by(mark=row.mark))

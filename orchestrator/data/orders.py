@@ -79,6 +79,8 @@ class ImportTarget:
     table: str
     ledger: str
     sheet: str | None
+    folder: str
+    """Of its files, as the configuration writes it, which stays the same when a deployment moves."""
 
 
 @dataclass(frozen=True)

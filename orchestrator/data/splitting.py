@@ -20,17 +20,21 @@ class Split:
     key: Any
     position: int
     """Of the key among the columns."""
-    total: int
     count: int
 
-    def ranges(self, backend: Backend) -> list[Select[Any]]:
-        """For PostgreSQL. The bounds go as text without a type, so that they are read as the key's own type.
+    def ranges(self, backend: Backend) -> tuple[list[Select[Any]], int] | None:
+        """For PostgreSQL, with the number of all rows. None if the query gives other keys each time.
 
-        Each range leaves out all that an earlier one takes, whether or not comparing agrees with sorting.
+        The bounds go as text without a type, so that they are read as the key's own. Each range leaves out all that an
+        earlier one takes, whether or not comparing agrees with sorting.
         """
-        key, as_text = self.key, select(func.format("%s", self.key))
-        keys = as_text.where(key.is_not(None)).order_by(key).limit(1)
-        filled = backend.connection.scalar(select(func.count(key))) or 0
+        key, as_text = self.key, func.format("%s", self.key)
+        summary = select(func.count(), func.count(key), func.sum(func.hashtext(as_text)))
+        first, second = (backend.connection.execute(summary).one() for _ in range(2))
+        if first != second:
+            return None
+        total, filled, _ = first
+        keys = select(as_text).where(key.is_not(None)).order_by(key).limit(1)
         found = (
             backend.connection.scalar(keys.offset(filled * number // self.count)) for number in range(1, self.count)
         )
@@ -39,9 +43,12 @@ class Split:
         for number, bound in enumerate(bounds):
             ranges.append(rest.where((key < bound) if number else (key.is_(None) | (key < bound))))
             rest = rest.where(key >= bound)
-        return [*ranges, rest, *[rest.where(false())] * (self.count - len(ranges) - 1)]
+        return [*ranges, rest, *[rest.where(false())] * (self.count - len(ranges) - 1)], total
 
-    def in_turns(self, batches: Iterator[Rows]) -> Iterator[Iterator[Rows]]:
+    def total(self, backend: Backend) -> int:
+        return backend.connection.scalar(select(func.count()).select_from(self.key.table)) or 0
+
+    def in_turns(self, batches: Iterator[Rows], total: int) -> Iterator[Iterator[Rows]]:
         """Cuts the ordered rows where the key changes. Each part has to be used up before the next is taken."""
         done, left = 0, list[Rows]()
 
@@ -61,7 +68,7 @@ class Split:
                     return
 
         for number in range(1, self.count + 1):
-            yield until(self.total * number // self.count if number < self.count else None)
+            yield until(total * number // self.count if number < self.count else None)
 
 
 def split_of(backend: Backend, query: TextClause, count: int, by: str) -> Split:
@@ -72,5 +79,4 @@ def split_of(backend: Backend, query: TextClause, count: int, by: str) -> Split:
     if (name := by if by in names else next((each for each in names if each.lower() == by.lower()), None)) is None:
         raise Refusal(f'the query has no column "{by}" to split it by{hint(by, names)}')
     inner = query.columns(column(name, NullType())).subquery("extracted")
-    total = backend.connection.scalar(select(func.count()).select_from(inner)) or 0
-    return Split(_EVERYTHING.select_from(inner).order_by(inner.c[name]), inner.c[name], names.index(name), total, count)
+    return Split(_EVERYTHING.select_from(inner).order_by(inner.c[name]), inner.c[name], names.index(name), count)

@@ -64,7 +64,7 @@ def _run_group(order: RunSql, link: Link, number: int, name: str) -> Outcome:
                 raise InDoubt(f"the connection was lost during {doing}, which may have been committed") from None
             backend.roll_back()
             link.note(replace(thread, state=ThreadState.FAILED, records=0))
-            is_atomic = is_atomic and not backend.has_kept_changes()
+            is_atomic = is_atomic and not backend.has_kept_changes
             rest = "all is rolled back" if is_atomic else "what the database commits by itself stays"
             is_final = not is_atomic and not order.is_idempotent
             return Outcome(State.FAILED, f"{doing} failed: {said_by(error)}; {rest}", is_final=is_final)

@@ -1,14 +1,17 @@
 """What an import's ledger remembers. It is in the import's own database, which this process has to reach."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
 from orchestrator.actions.data.actions import import_target
+from orchestrator.actions.data.locations import fixed_folder
 from orchestrator.actions.data.places import database_address
 from orchestrator.actions.data.settings import Database
 from orchestrator.actions.local import LocalAction
+from orchestrator.config.sources import beside
 from orchestrator.data.backends import connected
 from orchestrator.data.failures import Unreachable, said_by
 from orchestrator.data.ledger import Ledger
@@ -50,7 +53,7 @@ def _ledger_of(compiled: Compiled) -> Iterator[Ledger]:
     try:
         with connected(into.database, autocommit=True) as backend:
             try:
-                yield Ledger(backend, into.ledger, backend.find_table(into.table), into.sheet)
+                yield Ledger(backend, into, backend.find_table(into.table))
             except backend.errors as error:
                 raise Refusal(f"the database refused: {said_by(error)}") from None
     except Unreachable as error:
@@ -69,16 +72,18 @@ def forget_imported(store: Store, catalog: Catalog, actor: Actor, identifier: st
     compiled = _import(store, catalog, identifier)
     with _ledger_of(compiled) as ledger:
         known = {each.file for each in ledger.entries()}
-        names = list(dict.fromkeys(_name_of(file, known, identifier) for file in files))
+        names = list(dict.fromkeys(_name_of(file, known, compiled) for file in files))
         with store.write() as tx:
             record(tx, actor, "forget import", *(f"{compiled.identifier}, file {name}" for name in names))
-        for name in names:
-            ledger.forget(name)
+        ledger.forget(names)
     return names
 
 
-def _name_of(file: str, known: set[str], identifier: str) -> str:
-    is_location = file.startswith("/") or "://" in file
-    if not (fitting := [name for name in known if file == name or (is_location and file.endswith(f"/{name}"))]):
-        raise NotFound(f"the ledger of {identifier} has no file {quoted(file)}{hint(file, sorted(known))}")
-    return max(fitting, key=len)
+def _name_of(file: str, known: set[str], compiled: Compiled) -> str:
+    settings = compiled.settings.import_
+    assert settings
+    folder = fixed_folder(settings.file)
+    folder = folder if "://" in folder else os.path.join(os.path.normpath(beside(settings.at.file, folder)), "")
+    if (name := file if file in known else file.removeprefix(folder)) not in known:
+        raise NotFound(f"the ledger of {compiled.identifier} has no file {quoted(file)}{hint(name, sorted(known))}")
+    return name

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from orchestrator.actions.data.layouts import extract_layout, import_layout
-from orchestrator.actions.data.locations import Location, checked_name, compile_location
+from orchestrator.actions.data.locations import Location, checked_name, compile_location, fixed_folder
 from orchestrator.actions.data.places import database_address, find_database, secrets_of, user_of
 from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql
 from orchestrator.actions.data.statements import WORK_TABLE, CompiledStatement, compile_statement
@@ -207,7 +207,7 @@ def compile_import(settings: Import, scope: Scope) -> LocalAction | None:
 
 
 def import_target(settings: Import, database: DatabaseAddress) -> orders.ImportTarget:
-    return orders.ImportTarget(database, settings.table, settings.ledger, settings.sheet)
+    return orders.ImportTarget(database, settings.table, settings.ledger, settings.sheet, fixed_folder(settings.file))
 
 
 def _moved_to(settings: Import, source: Location, parts: _Parts, scope: Scope) -> Location | None:

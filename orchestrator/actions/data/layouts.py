@@ -7,6 +7,7 @@ from orchestrator.actions.data.settings import Column, Escape, Extract, Import, 
 from orchestrator.config.elements import by_name
 from orchestrator.config.ignored import refuse_ignored, warn_of_ignored
 from orchestrator.data.layouts import WORKBOOKS, ColumnLayout, FileFormat, Layout, format_of, is_xml_name, unpacked_name
+from orchestrator.data.time_formats import flaw_in
 from orchestrator.model.problems import Problems, quoted
 
 CSV, FIXED, XML, JSON, JSONL = FileFormat.CSV, FileFormat.FIXED, FileFormat.XML, FileFormat.JSON, FileFormat.JSONL
@@ -101,9 +102,9 @@ def import_layout(settings: Import, problems: Problems) -> Layout:
             warn_of_ignored(column, ["header"], "the file has no header", "", problems)
         if column.ignore:
             refuse_ignored(column, ["format"], "the column is ignored", "", problems)
-        elif column.format and (lacking := _lacking_in(column.format)):
+        elif column.format and (flaw := flaw_in(column.format)):
             problems.error_unless_stored(
-                column.at, f"the format {column.format} has no {lacking}, so a wrong one would be loaded"
+                column.at, f"the format {column.format} {flaw}, so wrong times would be loaded"
             )
     return replace(
         layout,
@@ -112,11 +113,3 @@ def import_layout(settings: Import, problems: Problems) -> Layout:
         has_escapes=settings.escape is Escape.BACKSLASH,
         row_name=settings.row_name,
     )
-
-
-def _lacking_in(layout: str) -> str | None:
-    """strptime would fill it in."""
-    directives = set(re.findall("%[-_]?(.)", layout))
-    if directives & set("dembBjUWV") and not directives & set("YyG"):
-        return "year"
-    return "%p for AM or PM" if "I" in directives and "p" not in directives else None

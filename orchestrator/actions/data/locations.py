@@ -55,10 +55,14 @@ def checked_name(name: str) -> str:
     return name
 
 
+def fixed_folder(written: str) -> str:
+    """The folders that hold no placeholder and no wildcard."""
+    fixed = re.split(r"[{*?]", written.replace("\\", "/"), maxsplit=1)[0]
+    return fixed[: fixed.rfind("/") + 1]
+
+
 def compile_location(written: str, at: Position, known: Mapping[str, Binding], scope: Scope) -> Location | None:
-    text = written.replace("\\", "/")
-    fixed = re.split(r"[{*?]", text, maxsplit=1)[0]
-    head = fixed[: fixed.rfind("/") + 1]
+    text, head = written.replace("\\", "/"), fixed_folder(written)
     rest = compile_template(text[len(head) :], at, known, scope)
     for binding in rest.bindings:
         if binding.secrets:

@@ -11,9 +11,16 @@ from zoneinfo import ZoneInfo
 from orchestrator.actions.data.settings import Database, Place, Storage
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import by_name
-from orchestrator.config.ignored import warn_of_ignored
+from orchestrator.config.ignored import no_effect, warn_of_ignored
 from orchestrator.config.sources import beside
-from orchestrator.data.addresses import DRIVERS, DatabaseAddress, Driver, StorageAddress, kind_of_database
+from orchestrator.data.addresses import (
+    DRIVERS,
+    OWN_URL_OPTIONS,
+    DatabaseAddress,
+    Driver,
+    StorageAddress,
+    kind_of_database,
+)
 from orchestrator.model.problems import Position, hint
 from orchestrator.secrets.vault import Reference
 
@@ -56,6 +63,8 @@ def _check_driver(place: Database | Storage, scope: Scope) -> None:
         )
     if kind_of_database(place.url) == "sqlite":
         warn_of_ignored(place, ["secret"], "SQLite has no passwords", "", scope.problems)
+    for option in re.findall(rf"(?i)[?&]({'|'.join(OWN_URL_OPTIONS)})=", place.url):
+        scope.problems.warn(at, no_effect(f"{option} in the <url>", "data jobs always use transactions and Unicode"))
     if driver and not find_spec(driver.module):
         scope.problems.warn(at, f'"{place.name}" needs this package\'s extra `{driver.extra}`; install it')
 

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, TextClause, bindparam,
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.types import NullType
 
-from orchestrator.data.addresses import DatabaseAddress, Statement
+from orchestrator.data.addresses import OWN_URL_OPTIONS, DatabaseAddress, Statement
 from orchestrator.data.columns.base import ColumnType
 from orchestrator.data.layouts import Layout
 from orchestrator.model.fields import to_json
@@ -36,6 +36,10 @@ class Table:
     schema: str | None
     name: str
     columns: list[TableColumn]
+    other_schema: str | None = None
+    """If the same table can be written with another schema, or with none, which is the empty text."""
+    has_namesake: bool = False
+    """Whether another table's name differs from its own only in case."""
 
     @property
     def full_name(self) -> str:
@@ -58,6 +62,10 @@ class Result(NamedTuple):
 class Backend:
     takes_csv = False
     """Whether `copy_csv` can be used."""
+    has_kept_changes = False
+    """Whether a rollback has left something behind."""
+    rows_not_stored = 0
+    """Inserted rows that the database has not counted."""
 
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
         self.connection, self.address = connection, address
@@ -68,6 +76,7 @@ class Backend:
     @classmethod
     def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
         """Without a pool, so that no run finds another's temporary tables or settings."""
+        url = url.difference_update_query([name for name in url.query if name.lower() in OWN_URL_OPTIONS])
         options = {name: value for name, value in options.items() if name not in url.query}
         return create_engine(url, poolclass=NullPool, connect_args=options, hide_parameters=True)
 
@@ -87,10 +96,6 @@ class Backend:
 
     def rolls_back(self, statements: Sequence[Statement]) -> bool:
         """Many databases commit by themselves, around CREATE TABLE or inside a procedure."""
-        return False
-
-    def has_kept_changes(self) -> bool:
-        """Whether the last rollback has left something behind."""
         return False
 
     def sign(self, mark: str, thread: int) -> None:
@@ -182,14 +187,19 @@ class Backend:
         cursor.close()
 
     def find_table(self, written: str) -> Table:
-        schema, _, name = re.sub(r'["`\[\]]', "", written).rpartition(".")
-        inspector = inspect(self.connection)
+        parts = [each.strip('"`[]') for each in re.findall(r'"[^"]*"|`[^`]*`|\[[^]]*]|[^.]+', written)]
+        schema, name, inspector = ".".join(parts[:-1]), "".join(parts[-1:]), inspect(self.connection)
         schema = "" if schema.lower() == (inspector.default_schema_name or "").lower() else schema
+        if schema and (schemas := _alike(schema, inspector.get_schema_names())):
+            schema = schemas[0]
         known = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
-        found = name if name in known else next((each for each in known if each.lower() == name.lower()), None)
-        if found is None:
+        if not (found := _alike(name, known)):
             raise Refusal(f"the database has no table {quoted(written)}{hint(name, known)}")
-        return Table(schema or None, found, self.columns_of(schema or None, found))
+        columns, alias = self.columns_of(schema or None, found[0]), self.other_schema_of(schema or None, found[0])
+        return Table(schema or None, found[0], columns, alias, has_namesake=len(found) > 1)
+
+    def other_schema_of(self, schema: str | None, name: str) -> str | None:
+        return None
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         raise NotImplementedError
@@ -222,6 +232,11 @@ class Backend:
 
     def copy_csv(self, table: Table, columns: Sequence[TableColumn], delimiter: str, lines: str) -> None:
         raise NotImplementedError
+
+
+def _alike(name: str, known: list[str]) -> list[str]:
+    """Those that differ at most in case, with the exact one first."""
+    return sorted((each for each in known if each.lower() == name.lower()), key=lambda each: each != name)
 
 
 def batches_of(cursor: Any) -> Generator[Rows, None, None]:

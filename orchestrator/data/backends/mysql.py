@@ -7,39 +7,40 @@ from datetime import timedelta, timezone
 from typing import Any
 
 import pymysql
-from sqlalchemy import URL, Engine
+from sqlalchemy import URL, Connection, Engine
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
 from orchestrator.data.backends.base import Backend, Result, Table, TableColumn, Values
+from orchestrator.data.backends.mysql_engines import Engines
 from orchestrator.data.backends.mysql_results import Decoder
 from orchestrator.data.backends.mysql_types import Bits, columns_of
 from orchestrator.data.columns.texts import Binary
+from orchestrator.data.columns.times import Timestamp
 from orchestrator.data.layouts import Layout
 from orchestrator.model.problems import Refusal
 
 _NEVER_COMMIT = "SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH"
-_PARTLY_ROLLED_BACK, _UNSAFE_FOR_BINLOG = 1196, 1592
+_NOT_NULL, _PARTLY_ROLLED_BACK, _UNSAFE_FOR_BINLOG = 1048, 1196, 1592
 _MOST_THREADS = 64
 _STATEMENT_CHARACTERS = 1 << 20
 # The action's own timeout ends a wait for another import's lock.
 _WAIT_SECONDS = 86_400
-_WITHOUT_ROLLBACK = """
-SELECT table_schema, table_name, engine FROM information_schema.tables
-WHERE table_schema = :schema AND engine IN (SELECT engine FROM information_schema.engines WHERE transactions <> 'YES')
-"""
+# With these the server says that it has cut a result: GROUP_CONCAT, a long value, or rows of a recursive query.
+_CUT_SHORT = 1260, 1301, 1931
 _COLUMNS_OF_KEY = """
 SELECT column_name FROM information_schema.statistics
 WHERE table_schema = :schema AND table_name = :name AND index_name = :key ORDER BY seq_in_index
 """
-_REACHED_THROUGH = """
-SELECT view_definition FROM information_schema.views WHERE table_schema = :schema AND table_name = :name UNION ALL
-SELECT action_statement FROM information_schema.triggers
-WHERE event_object_schema = :schema AND event_object_table = :name AND event_manipulation = 'INSERT'
-"""
 
 
 class Mysql(Backend):
-    _has_kept_changes = False
+    _is_probed = False
+
+    def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
+        super().__init__(connection, address)
+        # So that a warning which matters is not lost among others. MySQL lets only some users do this.
+        with suppress(*self.errors):
+            self.driver.query("SET SESSION max_error_count = 65535")
 
     @classmethod
     def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
@@ -51,11 +52,19 @@ class Mysql(Backend):
     def roll_back(self) -> None:
         with suppress(*self.errors), closing(self.driver.cursor()) as cursor:
             cursor.execute("ROLLBACK")
-            self._has_kept_changes = any(code == _PARTLY_ROLLED_BACK for _, code, _ in self._warnings(cursor))
+            self._note_kept_changes(cursor)
         super().roll_back()
 
-    def has_kept_changes(self) -> bool:
-        return self._has_kept_changes
+    def _note_kept_changes(self, cursor: Any) -> None:
+        self.has_kept_changes |= any(code == _PARTLY_ROLLED_BACK for _, code, _ in self._warnings(cursor))
+
+    def next_result(self, cursor: Any) -> bool:
+        if super().next_result(cursor):
+            return True
+        for _, code, said in self._warnings(cursor):
+            if code in _CUT_SHORT:
+                raise pymysql.DataError(code, said)
+        return False
 
     def _warnings(self, cursor: Any) -> Sequence[Any]:
         return self.driver.show_warnings() if cursor.warning_count else ()
@@ -64,24 +73,13 @@ class Mysql(Backend):
         """A trigger or a view may reach any table, so none in the schemas concerned may be without transactions."""
         if any(each.verb not in _NEVER_COMMIT for each in statements):
             return False
-        return not self._without_rollback(None, " ".join(each.text for each in statements))
+        return not Engines(self).without_rollback(self._schema(None), " ".join(each.text for each in statements))
 
-    def _without_rollback(self, schema: str | None, sql: str) -> list[Any]:
-        """Such tables in that schema or the current one, and in those that the SQL names."""
-        own = schema or self.connection.dialect.default_schema_name
-        named = {own, *re.findall(r"([\w$-]+)`?\s*\.", sql)} - {"information_schema"}
-        schemas = [name for (name,) in self.fetch("SHOW SCHEMAS") if name in named]
-        return [row for name in schemas for row in self.fetch(_WITHOUT_ROLLBACK, schema=name)]
+    def _schema(self, written: str | None) -> str:
+        return written or self.connection.dialect.default_schema_name or ""
 
     def check_rolls_back(self, schema: str | None, name: str) -> None:
-        own = schema or self.connection.dialect.default_schema_name
-        reached = " ".join(sql or "" for (sql,) in self.fetch(_REACHED_THROUGH, schema=own, name=name))
-        for its_schema, table, engine in self._without_rollback(own, reached):
-            if (its_schema, table) == (own, name) or re.search(rf"(?i)(?<![\w$]){re.escape(table)}(?![\w$])", reached):
-                raise Refusal(
-                    f"the table {table} has the engine {engine}, which cannot roll back, so a bad file would be loaded "
-                    f"in part; convert it with ALTER TABLE {table} ENGINE=InnoDB"
-                )
+        Engines(self).check(self._schema(schema), name)
 
     def sign(self, mark: str, thread: int) -> None:
         self.fetch("SELECT GET_LOCK(:name, 0)", name=f"orchestrator_{mark}_{thread % _MOST_THREADS}")
@@ -89,9 +87,8 @@ class Mysql(Backend):
     def end_sessions(self, mark: str) -> None:
         """The server does not notice that a client is gone until the statement has ended."""
         names = {f"n{thread}": f"orchestrator_{mark}_{thread}" for thread in range(_MOST_THREADS)}
-        for session in filter(
-            None, self.fetch(f"SELECT {', '.join(f'IS_USED_LOCK(:{n})' for n in names)}", **names)[0]
-        ):
+        [sessions] = self.fetch(f"SELECT {', '.join(f'IS_USED_LOCK(:{name})' for name in names)}", **names)
+        for session in filter(None, sessions):
             with suppress(*self.errors):
                 self.connection.exec_driver_sql(f"KILL {session:d}")
 
@@ -121,23 +118,25 @@ class Mysql(Backend):
     def columns_at_fault(self, table: Table, error: Exception) -> list[str]:
         if not (key := re.search(r"for key '(?:.*\.)?(.*)'", str(error.args[-1]))):
             return []
-        schema = table.schema or self.connection.dialect.default_schema_name
+        schema = self._schema(table.schema)
         return [name for (name,) in self.fetch(_COLUMNS_OF_KEY, schema=schema, name=table.name, key=key[1])]
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         # A fixed offset has no hour that comes twice. It is today's, so that NOW() in a default stays what it was.
         seconds = self.fetch("SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), NOW())")[0][0]
         self._offset = timezone(timedelta(seconds=seconds))
-        return columns_of(self, schema or self.connection.dialect.default_schema_name or "", name, self._offset)
+        return columns_of(self, self._schema(schema), name, self._offset)
 
     def prepare_to_load(self, table: Table) -> None:
         self.check_rolls_back(table.schema, table.name)
         modes = set(self.fetch("SELECT @@sql_mode")[0][0].split(",")) - {"", "EMPTY_STRING_IS_NULL"}
+        has_instants = any(getattr(column.type, "session_offset", None) for column in table.columns)
+        own_zone = self._offset.tzname(None).removeprefix("UTC") or "+00:00"
         self.connection.exec_driver_sql(
             "SET SESSION sql_mode = %s, sql_notes = 1, time_zone = %s, innodb_lock_wait_timeout = %s",
             (
                 ",".join(modes | {"STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO"}),
-                self._offset.tzname(None).removeprefix("UTC") or "+00:00",
+                own_zone if has_instants else self.fetch("SELECT @@time_zone")[0][0],
                 _WAIT_SECONDS,
             ),
         )
@@ -147,14 +146,32 @@ class Mysql(Backend):
         rows, start = list(map(",".join, zip(*literals, strict=True))), self.target(table, columns) % ()
         step = max(_STATEMENT_CHARACTERS // max(map(len, rows)), 1)
         with closing(self.driver.cursor()) as cursor:
+            if not self._is_probed:
+                self._insert_rows(cursor, start, [rows.pop(0)])
+                self._probe(cursor)
             for first in range(0, len(rows), step):
-                cursor.execute(f"INSERT INTO {start} VALUES ({'),('.join(rows[first : first + step])})")
-                # Even in strict mode, some changes of a value are only noted.
-                for _, code, said in self._warnings(cursor):
-                    if code != _UNSAFE_FOR_BINLOG:
-                        raise pymysql.DataError(code, said)
+                self._insert_rows(cursor, start, rows[first : first + step])
+
+    def _insert_rows(self, cursor: Any, target: str, rows: list[str]) -> None:
+        cursor.execute(f"INSERT INTO {target} VALUES ({'),('.join(rows)})")
+        # Even in strict mode, some changes of a value are only noted.
+        for _, code, said in self._warnings(cursor):
+            if code != _UNSAFE_FOR_BINLOG:
+                raise pymysql.DataError(code, said)
+
+    def _probe(self, cursor: Any) -> None:
+        """A view or a trigger may reach a table that this user cannot see. After one row, the server knows."""
+        cursor.execute("SAVEPOINT probe")
+        cursor.execute("ROLLBACK TO probe")
+        self._note_kept_changes(cursor)
+        if self.has_kept_changes:
+            raise Refusal("a view or a trigger leads to a table that cannot roll back; convert it to InnoDB")
+        self._is_probed = True
 
     def _literals(self, column: TableColumn, values: list[Any]) -> list[str]:
+        if isinstance(column.type, Timestamp) and not column.is_nullable and None in values:
+            # The server would store the present time.
+            raise pymysql.IntegrityError(_NOT_NULL, f"Column '{column.name}' cannot be null")
         if isinstance(column.type, Binary | Bits):
             return ["NULL" if each is None else f"x'{each[2:]}'" if each[0] == "\\" else each for each in values]
         if re.search(r"['\\]", "".join(filter(None, values))):

@@ -91,7 +91,7 @@ def _column_type(row: Any, offset: tzinfo) -> ColumnType:
         case "time":
             return TimeOfDay(row.digits, own_spellings=r"-?[0-9]{1,3}:[0-5][0-9]:[0-5][0-9](\.[0-9]+)?")
         case "year" if row.declared != "year(2)":
-            return Matching("[0-9]{4}", "a year of four digits")
+            return Matching("0000|(?:19|2[01])[0-9]{2}", "a year from 1901 to 2155")
         case "json":
             return Json(is_parsed=True, has_doubles=True)
         case "uuid":

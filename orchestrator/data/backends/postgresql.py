@@ -25,6 +25,10 @@ _TAKES_COPY = """
 SELECT relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(oid)
 FROM pg_class WHERE oid = CAST(:name AS regclass)
 """
+_PLACE = """
+SELECT nspname, pg_table_is_visible(c.oid) FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE c.oid = CAST(:name AS regclass)
+"""
 
 
 class Postgresql(Backend):
@@ -50,27 +54,24 @@ class Postgresql(Backend):
         return value if isinstance(value, datetime) else super().value_for(value)
 
     def bound(self, statement: Statement) -> TextClause:
-        """A date is bound as one, unless the statement wants text.
+        """A date or a time goes as text, which the server reads as whatever it stands beside. With its offset, a time
+        is then right for columns both with a zone and without.
 
-        A time goes as text with its offset, which is right for columns both with a zone and without. Only where the
-        server cannot tell that it is a time is it bound as an instant, and the statement then runs in its zone.
+        Only where the server cannot tell what it is does it get a type, in as few places as will do. A statement with
+        such a time runs in that time's zone.
         """
         untyped = _with_text_for(date, statement)
-        if untyped == statement or statement.verb not in _CAN_BE_EXPLAINED:
+        if untyped == statement or statement.verb not in _CAN_BE_EXPLAINED or statement.has_several:
             return super().bound(untyped)
-        dated = _with_text_for(datetime, statement)
-        if dated != untyped and self._is_valid(dated):
-            return super().bound(dated)
-        if dated == statement or self._is_valid(untyped) or not self._is_valid(statement):
-            return super().bound(untyped)
-        self._zone_to_restore = self._zone_to_restore or self.fetch("SHOW TimeZone")[0][0]
-        self._set_zone(self.address.zone)
-        return super().bound(statement)
+        choices = untyped, _typed_in_sums(statement), _with_text_for(datetime, statement), statement
+        chosen = next(filter(self._is_valid, choices), untyped)
+        if any(isinstance(each, datetime) for each in chosen.values.values()):
+            self._zone_to_restore = self._zone_to_restore or self.fetch("SHOW TimeZone")[0][0]
+            self._set_zone(self.address.zone)
+        return super().bound(chosen)
 
     def _is_valid(self, statement: Statement) -> bool:
         query, values = self.compiled(super().bound(statement))
-        if statement.has_several:
-            return False
         # Outside a transaction psycopg would begin one of its own, and end it.
         self.connection.exec_driver_sql("SELECT")
         try:
@@ -131,6 +132,12 @@ class Postgresql(Backend):
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         return self._catalog.columns_of(self.regclass(schema, name))
 
+    def other_schema_of(self, schema: str | None, name: str) -> str | None:
+        [(own, is_visible)] = self.fetch(_PLACE, name=self.regclass(schema, name))
+        if schema:
+            return "" if is_visible else None
+        return None if own == self.connection.dialect.default_schema_name else str(own)
+
     def prepare_to_load(self, table: Table) -> None:
         self._takes_copy = self.fetch(_TAKES_COPY, name=self.regclass(table.schema, table.name))[0][0]
         # In the SQL standard's style, a leading minus applies to every part of an interval.
@@ -164,11 +171,12 @@ class Postgresql(Backend):
             f"CAST({name} AS {self._catalog.cast_of(column)})" for name, column in zip(names, columns, strict=True)
         )
         source = f"unnest({', '.join(['CAST(%b AS text[])'] * len(columns))}) AS given({', '.join(names)})"
-        self.driver.execute(
+        cursor = self.driver.execute(
             f"INSERT INTO {self.target(table, columns)} OVERRIDING SYSTEM VALUE "
             f"SELECT {', '.join(casts)} FROM {source}",
             [[each if each is None else str(each) for each in some] for some in values],
         )
+        self.rows_not_stored += len(values[0]) - cursor.rowcount
 
     def copy_csv(self, table: Table, columns: Sequence[TableColumn], delimiter: str, lines: str) -> None:
         self._copy(table, columns, f"(FORMAT csv, DELIMITER E'\\x{ord(delimiter):02x}')", lines)
@@ -176,19 +184,42 @@ class Postgresql(Backend):
     def _copy(self, table: Table, columns: Sequence[TableColumn], options: str, text: str) -> None:
         command = f"COPY {self.target(table, columns) % ()} FROM STDIN {options}"
         if not self._stream:
-            with self.driver.cursor() as cursor, cursor.copy(command) as copy:
+            with self._copying_by(command) as copy:
                 copy.write(text)
-            return
-        if not self._copying or self._copying[0] != command:
-            self.end_copy()
-            cursor = self._stream.enter_context(self.driver.cursor())
-            self._copying = command, self._stream.enter_context(cursor.copy(command))
-        self._copying[1].write(text)
+        else:
+            if not self._copying or self._copying[0] != command:
+                self.end_copy()
+                self._copying = command, self._stream.enter_context(self._copying_by(command))
+            self._copying[1].write(text)
+        self.rows_not_stored += text.count("\n")
+
+    @contextmanager
+    def _copying_by(self, command: str) -> Iterator[Any]:
+        with self.driver.cursor() as cursor:
+            with cursor.copy(command) as copy:
+                yield copy
+            self.rows_not_stored -= cursor.rowcount
 
 
 def _with_text_for(kind: type[date], statement: Statement) -> Statement:
     values = {name: each.isoformat() if isinstance(each, kind) else each for name, each in statement.values.items()}
     return replace(statement, values=values)
+
+
+def _typed_in_sums(statement: Statement) -> Statement:
+    """Each date or time beside a plus or a minus gets a parameter of its own, which keeps its type."""
+    text, values = statement.text, dict(_with_text_for(date, statement).values)
+    for name, value in statement.values.items():
+        own = rf"(?<![\w\\]):{name}\b"
+        text, count = (
+            re.subn(rf"{own}(?=\s*[-+](?!-))|(?<=[-+])\s*{own}", f" :{name}_typed", text)
+            if isinstance(value, date)
+            else (text, 0)
+        )
+        values |= {f"{name}_typed": value} if count else {}
+        if not re.search(own, text):
+            del values[name]
+    return replace(statement, text=text, values=values)
 
 
 def _is_as_copy_writes(layout: Layout) -> bool:

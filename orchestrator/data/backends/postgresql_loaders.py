@@ -47,7 +47,7 @@ _JSON_ON_ONE_LINE = _loader(lambda text: msgspec.Raw(re.sub("[\r\n]", " ", text)
 def read_exactly(cursor: Any, layout: Layout, catalog: Catalog) -> None:
     is_json = layout.format in (FileFormat.JSON, FileFormat.JSONL)
     loaders = _TIMES | dict.fromkeys(("json", "jsonb") if is_json else (), _JSON_ON_ONE_LINE)
-    if layout.decimal == "," or layout.format is FileFormat.XLSX:
+    if layout.decimal == "," or layout.for_spreadsheet or layout.format is FileFormat.XLSX:
         scale = catalog.money.scale or 0
         loaders["money"] = _loader(lambda text: Decimal(f"{_amount(text)}E-{scale}"))
     for kind in list(cursor.adapters.types):

@@ -33,12 +33,12 @@ FROM pg_type AS t WHERE t.oid = :type
 """
 _NOT_FINITE = frozenset(NOT_FINITE.values())
 _MAC = "[0-9a-fA-F]{2}(?:[-:.]?[0-9a-fA-F]{2})"
-_SECONDS = r"[-+]?\d+(?:\.\d{1,6}0*)?"
+_SECONDS = r"[-+]?\d+(?:\.\d{1,6}+0*+)?"
 _UNITS = "years?|yrs?|y|months?|mons?|weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m"
 # Not a bare number, which would be seconds, nor a fraction of a month, which would be rounded to days.
 _INTERVAL = re.compile(
     rf"P(?=.)(?:-?\d+[YMWD])*(?:T(?:-?\d+[HM])*(?:{_SECONDS}S)?)?|-?infinity|(?:@ )?(?:(?:[-+]?\d+ ?(?:{_UNITS})"
-    rf"|{_SECONDS} ?(?:seconds?|secs?|s)|[-+]?\d+:[0-5]\d(?::[0-5]\d(?:\.\d{{1,6}}0*)?)?)(?:,? |$))+(?:ago)?",
+    rf"|{_SECONDS} ?(?:seconds?|secs?|s)|[-+]?\d+:[0-5]\d(?::[0-5]\d(?:\.\d{{1,6}}+0*+)?)?)(?:,? |$))+(?:ago)?",
     re.ASCII | re.IGNORECASE,
 )
 

@@ -113,7 +113,8 @@ class Sqlite(Backend):
             step = rows * width
             end = len(cells) - (len(cells) - done) % step
             statement = start + ",".join([f"({','.join('?' * width)})"] * rows)
-            self.driver.executemany(statement, (cells[at : at + step] for at in range(done, end, step)))
+            cursor = self.driver.executemany(statement, (cells[at : at + step] for at in range(done, end, step)))
+            self.rows_not_stored += (end - done) // width - max(cursor.rowcount, 0)
             done = end
 
 

@@ -45,7 +45,10 @@ class Notation:
     format: str | None = None
     is_surveyed: bool = False
     decimal_signs: set[str] = field(default_factory=set)
-    """Those that the survey has found in use."""
+    """Those that the survey has found in this column, or else in the others."""
+    has_own_proof: bool = False
+    groups_thousands: bool = False
+    """Whether some value of the file shows the other sign between thousands."""
     is_day_first: bool | None = None
     currency: str | None = None
     """The first one that was met."""
@@ -55,7 +58,9 @@ class ColumnType:
     is_text = False
     """Whether empty text is one of its values."""
     holds_json = False
-    takes_format = False
+
+    def takes_format(self, layout: str) -> bool:
+        return False
 
     def plain(self, notation: Notation) -> str | None:
         """The pattern of values that the database reads as `convert` would, or else refuses."""

@@ -2,36 +2,51 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.data.columns.base import NeedsSurvey, Notation, SheetTime
+from orchestrator.data.time_formats import for_strptime
 from orchestrator.model.problems import quoted
 
-_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:end]: number for number, name in enumerate(_NAMES.split(), 1) for end in (3, None)} | {"sept": 9}
+# English, German, French, Spanish, Italian, Dutch and Portuguese. No name stands for two months.
+_NAMES = (
+    "jan january januar janv janvier ene enero gen gennaio januari janeiro jän jänner",
+    "feb february februar févr février febrero febbraio februari fev fevereiro",
+    "mar march mär märz mrz mars marzo mrt maart março",
+    "apr april avr avril abr abril aprile",
+    "may mai mayo mag maggio mei maio",
+    "jun june juni juin junio giu giugno junho",
+    "jul july juli juil juillet julio lug luglio julho",
+    "aug august août ago agosto augustus",
+    "sep sept september septembre septiembre set settembre setembro",
+    "oct october okt oktober octobre octubre ott ottobre out outubro",
+    "nov november novembre noviembre novembro",
+    "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
+)
+_MONTHS = {name: number for number, names in enumerate(_NAMES, 1) for name in names.split()}
 _WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,?\s+)?"
-_DAY, _MONTH, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
+_DAY, _MONTH, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", rf"(?P<month>{'|'.join(_MONTHS)})\.?", r"(?P<year>\d{4})"
 _CLOCK = (
     r"(?P<hour>\d{1,2})(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d++))?)?)?"
     r"\s*+(?:(?P<half>[ap])\.?m\.?)?\s*+(?P<offset>z|(?:utc|gmt)?[-+]\d\d(?::?[0-5]\d){0,2}|utc|gmt)?"
 )
 _EITHER_WAY = rf"(?P<first>\d{{1,2}})(?P<by>[-/])(?P<other>\d{{1,2}})(?P=by){_YEAR}"
 _FORMS = [
-    re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s++(?:at\s++)?){_CLOCK})?", re.ASCII | re.IGNORECASE)
+    re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s++(?:at\s++)?){_CLOCK})?", re.IGNORECASE)
     for day in (
-        rf"{_YEAR}(?P<by>[-/.])(?P<month>\d{{1,2}}|[a-z]{{3,9}})(?P=by){_DAY}",
+        rf"{_YEAR}(?P<by>[-/.]|\. )(?P<month>\d{{1,2}}|{'|'.join(_MONTHS)})(?P=by){_DAY}\.?",
+        rf"{_YEAR}[年년] ?(?P<month>\d{{1,2}})[月월] ?{_DAY}[日일]",
         rf"{_DAY}\. ?(?P<month>\d{{1,2}})\. ?{_YEAR}",
         _EITHER_WAY,
-        rf"{_DAY}(?:\.? |[-/.])?{_MONTH}(?:,? |[-/])?{_YEAR}",
+        rf"{_DAY}(?:\.? (?:de )?|[-/.])?{_MONTH}(?:,? (?:de )?|[-/])?{_YEAR}",
         rf"{_MONTH}[- /]{_DAY}(?:,? |[-/,]){_YEAR}",
         r"(?P<year>(?:19|2\d|99)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
     )
 ]
 _TIME = re.compile(rf"(?=\d{{1,2}}(?::|\s*[ap])){_CLOCK}", re.ASCII | re.IGNORECASE)
 _STARTS_EITHER_WAY = re.compile(rf"\s*{_WEEKDAY}{_EITHER_WAY}", re.ASCII | re.IGNORECASE)
-_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "e": "%d"}
 
 
 class Moment(NamedTuple):
@@ -46,6 +61,10 @@ def read_moment(text: str, notation: Notation) -> Moment:
     if notation.format and not isinstance(text, SheetTime):
         return _by_format(text, notation.format)
     written = text.strip().replace("\u202f", " ").replace("\u00a0", " ")
+    # XML Schema gives a day an offset, and no time.
+    written = re.sub(r"^(\d{4}-\d\d-\d\d)(?=Z$|[-+]\d\d:\d\d$)", r"\1T00:00", written)
+    if re.fullmatch(r"\d{4}-?W\d\d-?\d", written):
+        written = str(date.fromisoformat(written))
     found = next(filter(None, (form.fullmatch(written) for form in _FORMS)), None)
     if not found:
         raise ValueError(_no_date(text))
@@ -76,8 +95,10 @@ def _no_date(text: str) -> str:
         return (
             f"{quoted(text)} looks like a spreadsheet's count of days; give its cells a date format, and save it again"
         )
-    cause = "has no year of four digits" if not re.search(r"\d{4}", text) else "is no date that is known here"
-    return f'{quoted(text)} {cause}; give its <column> a format, as in format="%d/%m/%y"'
+    if short := re.fullmatch(r"\s*\d\d?([-/. ])(\d\d?|[A-Za-z]{3})\1\d\d\b.*", text):
+        example = short[1].join(("%d", "%m" if short[2].isdigit() else "%b", "%y"))
+        return f'{quoted(text)} has no year of four digits; give its <column> a format, as in format="{example}"'
+    return f"{quoted(text)} is no date of a known form; give its <column> a format, or name it in <null>"
 
 
 def _in_order(text: str, parts: dict[str, str], notation: Notation) -> tuple[str, str]:
@@ -121,12 +142,6 @@ def _offset(written: str) -> tzinfo:
     return timezone(-length if "-" in written else length)
 
 
-@lru_cache(maxsize=256)
-def for_strptime(layout: str) -> str:
-    """It lacks strftime's shorthands and flags."""
-    return re.sub(r"%[-_]?(.)", lambda found: _SHORTHANDS.get(found[1], f"%{found[1]}"), layout)
-
-
 def _by_format(text: str, layout: str) -> Moment:
     written, plain = text.strip(), for_strptime(layout)
     try:
@@ -135,7 +150,7 @@ def _by_format(text: str, layout: str) -> Moment:
         is_packed = re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[fzZ]", plain)
         if is_packed and sum(map(str.isdigit, moment.strftime(plain))) > sum(map(str.isdigit, written)):
             raise ValueError
-    except ValueError:
+    except (ValueError, re.error):
         raise ValueError(f"{quoted(text)} is not a date or time of the form {layout}") from None
     offset = moment.tzinfo
     if not offset and "%Z" in plain:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from orchestrator.data.columns.base import ColumnType, Notation
 from orchestrator.data.json_values import as_cell, as_json, read_json
@@ -18,9 +19,13 @@ def _unquoted(part: str) -> str:
     return re.sub(r'(?s)\\(.)|"(")', r"\1\2", part[1:-1]) if part.startswith('"') else part.strip()
 
 
-def _converted(kind: ColumnType, part: str, notation: Notation) -> str:
-    """Inside a literal the comma separates, so the point is the decimal sign."""
-    value = kind.convert(part, Notation(notation.zone, decimal=".", is_surveyed=True))
+def _from_literal(kind: ColumnType, part: str, notation: Notation) -> str:
+    """Outside quotes the comma separates, so there the point is the decimal sign."""
+    return _converted(kind, _unquoted(part), notation.zone, notation.decimal if part.startswith('"') else ".")
+
+
+def _converted(kind: ColumnType, part: str, zone: ZoneInfo, decimal: str | None) -> str:
+    value = kind.convert(part, Notation(zone, decimal=decimal, is_surveyed=True))
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
@@ -36,7 +41,7 @@ class Array(ColumnType):
                 return token[0]
             if not token["value"]:
                 raise no_list
-            return _converted(self.element, _unquoted(token["value"]), notation)
+            return _from_literal(self.element, token["value"], notation)
 
         if found := re.fullmatch(r"(?s)((?:\[-?[0-9]+:-?[0-9]+\])+=)?(\{.*\})", text.strip()):
             return (found[1] or "") + _ARRAY_TOKEN.sub(rewritten, found[2])
@@ -53,7 +58,8 @@ class Array(ColumnType):
             return "NULL"
         if isinstance(value, list) and not (is_inner and self.element.holds_json):
             return "{" + ",".join(self._literal(each, notation, is_inner=True) for each in value) + "}"
-        return _converted(self.element, as_json(value) if self.element.holds_json else as_cell(value) or "", notation)
+        text = as_json(value) if self.element.holds_json else as_cell(value) or ""
+        return _converted(self.element, text, notation.zone, notation.decimal)
 
 
 @dataclass(frozen=True)
@@ -65,5 +71,5 @@ class Range(ColumnType):
             return "empty"
         if not (found := _RANGE.fullmatch(text.strip())):
             raise ValueError(f"{quoted(text)} is no range such as [1,10)")
-        low, high = (part and _converted(self.bound, _unquoted(part), notation) for part in found.group(2, 3))
+        low, high = (part and _from_literal(self.bound, part, notation) for part in found.group(2, 3))
         return f"{found[1]}{low},{high}{found[4]}"

@@ -54,9 +54,8 @@ class NumberType(ColumnType):
                 return special
             raise ValueError(f"this column cannot keep {quoted(text)}; if it stands for no value, name it in <null>")
         number = read_number(text, notation, keeps_thousandths=self._keeps_thousandths)
-        if isinstance(text, SheetNumber) and not self.keeps(number):
-            # What a formula leaves beyond these digits is noise, which the spreadsheet never shows.
-            number = Decimal(f"{float(text):.15g}")
+        if isinstance(text, SheetNumber) and self.scale is not None and not self.keeps(number):
+            number = _without_noise(number, self.scale)
         if not self.keeps(number):
             raise ValueError(self.objection(text))
         return self.written(number, text)
@@ -76,6 +75,13 @@ class NumberType(ColumnType):
 
 def _cut_short(text: str) -> ValueError:
     return ValueError(f"{quoted(text)} has lost its last digits, as a spreadsheet shows long numbers; save it as text")
+
+
+def _without_noise(number: Decimal, scale: int) -> Decimal:
+    """Binary arithmetic leaves 0.1000000000000227 for 1000.1 - 1000, which no spreadsheet shows."""
+    rounded = round(held := float(number), scale)
+    is_noise = abs(held - rounded) <= max(10.0 ** -(scale + 7), 2 * math.ulp(held))
+    return Decimal(repr(rounded)) if is_noise and len(number.as_tuple().digits) >= 15 else number
 
 
 def _decimals_of(number: Decimal) -> int:

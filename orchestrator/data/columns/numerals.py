@@ -41,12 +41,17 @@ def _read_with(decimal: str, digits: str) -> str | None:
     return f"{whole}.{found['fraction']}" if found["fraction"] else whole
 
 
+def _parts_of(text: str) -> re.Match[str] | None:
+    """The dash in `50,-` stands for no cents, and is no minus."""
+    return _DRESSED.fullmatch(re.sub(r"(?<=[0-9][.,])[-\u2013\u2014]{1,2}", "00", text.strip().replace("\u2212", "-")))
+
+
 def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> Decimal:
     if len(text) > _LONGEST:
         raise ValueError(f"{quoted(text)} is too long for a number")
-    if isinstance(text, Number):
+    if isinstance(text, Number) and not re.search("[eE][-+]?[0-9]{4}", text):
         return Decimal(text)
-    found = _DRESSED.fullmatch(text.strip().replace("\u2212", "-"))
+    found = _parts_of(text)
     signs = "".join(filter(None, found.group(1, 3, 6, 8))) if found else None
     if not found or signs not in _NEGATIVE or (found[2] and found[7]):
         raise ValueError(_no_number(text))
@@ -75,8 +80,12 @@ def trusts_point(notation: Notation, *, keeps_thousandths: bool) -> bool:
     if notation.decimal:
         return notation.decimal == "."
     if notation.decimal_signs:
-        return notation.decimal_signs == {"."}
+        return notation.decimal_signs == {"."} and (keeps_thousandths or _is_proved(notation))
     return notation.point is Point.DECIMAL or (notation.point is Point.LIKELY_DECIMAL and keeps_thousandths)
+
+
+def _is_proved(notation: Notation) -> bool:
+    return notation.has_own_proof or notation.point is Point.DECIMAL
 
 
 def decimal_sign(notation: Notation) -> str | None:
@@ -84,13 +93,12 @@ def decimal_sign(notation: Notation) -> str | None:
 
 
 def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths: bool) -> str:
-    sign = decimal_sign(notation)
-    if sign and (read := _read_with(sign, digits)):
+    if notation.decimal and (read := _read_with(notation.decimal, digits)):
         return read
     point, comma = _read_with(".", digits), _read_with(",", digits)
     if not (point or comma):
         raise ValueError(_no_number(text))
-    if sign:
+    if sign := notation.decimal:
         other = "," if sign == "." else "."
         raise ValueError(
             f'{quoted(text)} is no number with "{sign}" before its fraction; '
@@ -101,19 +109,30 @@ def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths:
         return point
     if not notation.is_surveyed:
         raise NeedsSurvey
-    cause = "the file has numbers with each decimal sign" if notation.decimal_signs else f"it may be {point} or {comma}"
+    if (sign := decimal_sign(notation)) and (read := _read_with(sign, digits)):
+        # A value that may be either is read only as the kind of number that its column or its file is known to have.
+        is_fraction = sign in digits
+        is_likely = (
+            (keeps_thousandths or _is_proved(notation))
+            if is_fraction
+            else (notation.groups_thousands or not keeps_thousandths)
+        )
+        if is_likely or not point:
+            return read
+    cause = f"it may be {point} or {comma}" if point else "the file has numbers with each decimal sign"
     raise ValueError(f"{quoted(text)} is ambiguous: {cause}; set <decimal>,</decimal> or <decimal>.</decimal>")
 
 
-def decimal_signs_in(texts: list[str]) -> set[str]:
-    """The signs that are proved by values which can be read in only one way."""
+def decimal_signs_in(texts: list[str]) -> set[tuple[str, bool]]:
+    """The signs that are proved by values which can be read in only one way, and whether those have the other too."""
     joined = "\0".join(text for text in texts if type(text) is str)
-    shapes = set(re.sub(r"(?<![0-9.,])0[0-9]*+(?=[.,])", "", joined).translate(_AS_NINES).split("\0"))
-    return {sign for shape in shapes if len(shape) <= _LONGEST and (sign := _proved_by(shape))}
+    shapes = set(re.sub(r"(?<![0-9.,])0[0-9]*+(?=[.,][0-9])", "", joined).translate(_AS_NINES).split("\0"))
+    signs = ((_proved_by(shape), shape) for shape in shapes if len(shape) <= _LONGEST)
+    return {(sign, bool(re.search(f"9[{'.' if sign == ',' else ','}]9", shape))) for sign, shape in signs if sign}
 
 
 @lru_cache(maxsize=1024)
 def _proved_by(shape: str) -> str | None:
-    found = _DRESSED.fullmatch(shape.strip().replace("\u2212", "-"))
+    found = _parts_of(shape)
     possible = [sign for sign in _DIGITS if found and _read_with(sign, found[4])]
     return possible[0] if len(possible) == 1 else None

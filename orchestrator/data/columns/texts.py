@@ -32,7 +32,9 @@ class Text(ColumnType):
     encoding: str | None = None
     """Of a column that would store a question mark for any other character."""
     is_text = True
-    takes_format = True
+
+    def takes_format(self, layout: str) -> bool:
+        return True
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
         joined = "".join(texts)

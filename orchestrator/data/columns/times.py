@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from orchestrator.data.columns.base import ColumnType, Notation, all_match
 from orchestrator.data.columns.dates import Moment, read_moment, read_time
+from orchestrator.data.time_formats import OF_DAY, OF_TIME, directives_in
 from orchestrator.model.problems import quoted
 
 _ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -42,9 +43,11 @@ def _days_exist(texts: list[str]) -> bool:
 
 
 class DateType(ColumnType):
-    takes_format = True
     own_spellings: str | None = None
     """The pattern of what only this database has, such as `infinity`."""
+
+    def takes_format(self, layout: str) -> bool:
+        return not OF_DAY.isdisjoint(directives_in(layout))
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
         return texts if super().convert_all(texts, notation) and _days_exist(texts) else None
@@ -159,7 +162,9 @@ class TimeOfDay(ColumnType):
     digits: int | None = 6
     zoning: Zoning = Zoning.NONE
     own_spellings: str | None = None
-    takes_format = True
+
+    def takes_format(self, layout: str) -> bool:
+        return OF_DAY.isdisjoint(directives_in(layout))
 
     def plain(self, notation: Notation) -> str | None:
         is_usual = not notation.format and self.zoning is not Zoning.INSTANT
@@ -188,10 +193,10 @@ class TimeAsText(ColumnType):
     column: ColumnType
 
     def convert(self, text: str, notation: Notation) -> str:
-        directives = set(re.findall("%[-_]?(.)", notation.format or ""))
+        directives = set(directives_in(notation.format or ""))
         kind: ColumnType = Timestamp(None, Zoning.AS_WRITTEN)
-        if not directives & set("HIMSTR"):
+        if not directives & OF_TIME:
             kind = Date()
-        elif not directives & set("YyFD"):
+        elif not directives & OF_DAY:
             kind = TimeOfDay(None, Zoning.AS_WRITTEN)
         return self.column.convert(kind.convert(text, notation), notation)

@@ -17,6 +17,7 @@ from orchestrator.data.formats.members import LINE_LIMIT, Member
 from orchestrator.data.layouts import Layout, is_tsv
 
 _DELIMITERS = ",;\t|"
+_MOST_HEAD_LINES = 10_000
 _ESCAPE = re.compile(r"\\(\r\n|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0", "Z": "\x1a"}
 # No decoded text holds it. It marks a word for null that stands in quotes, and so is text.
@@ -31,12 +32,10 @@ class _Dialect:
     is_quoted: bool = True
 
     def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
-        if self.layout.nulls and self.is_quoted:
-            sign, words = re.escape(self.delimiter), "|".join(map(re.escape, self.layout.nulls))
-            in_quotes = re.compile(
-                rf'(?<![^{sign}])"({words})"(?![^{sign}\r\n])' if any(self.layout.nulls) else "(?!)()"
-            )
-            lines = (in_quotes.sub(rf'"\1{_IN_QUOTES}"', line) if '"' in line else line for line in lines)
+        if any(self.layout.nulls) and self.is_quoted:
+            sign, words = re.escape(self.delimiter), "|".join(map(re.escape, filter(None, self.layout.nulls)))
+            in_quotes = re.compile(rf'(?<![^{sign}])({" *" * self.is_spaced}"(?:{words}))"(?![^{sign}\r\n])')
+            lines = (in_quotes.sub(rf'\1{_IN_QUOTES}"', line) if '"' in line else line for line in lines)
         if self.layout.has_escapes:
             # The library drops a backslash, so each escape is escaped, and comes out as it stood.
             lines = (_ESCAPE.sub(lambda found: "".join(f"\\{each}" for each in found[0]), line) for line in lines)
@@ -49,11 +48,13 @@ class _Dialect:
             escapechar="\\" if self.layout.has_escapes else None,
         )
 
-    def decoded(self, batch: Batch) -> Batch:
+    def decoded(self, batch: Batch, target: Target) -> Batch:
         if not self.layout.nulls and not self.layout.has_escapes:
             return batch
         batch = with_nulls(batch, self.layout.nulls or ["\\N"])
-        cells = [cell and cell.removesuffix(_IN_QUOTES) for cell in batch.cells]
+        cells, width = batch.cells, len(batch.names)
+        for position in (position for position, cell in enumerate(cells) if cell and cell[-1] == _IN_QUOTES):
+            cells[position] = cells[position][:-1] if target.is_text(batch.names[position % width]) else None
         if self.layout.has_escapes:
             cells = [_ESCAPE.sub(_unescaped, cell) if cell and "\\" in cell else cell for cell in cells]
         return replace(batch, cells=cells, has_nulls=bool(self.layout.nulls) or self.layout.has_escapes)
@@ -74,7 +75,8 @@ def read_csv(member: Member, layout: Layout, target: Target) -> Iterator[Batch |
         if layout.is_quoted is None and dialect.delimiter in "\t|":
             with lines_of(member, layout, target) as again:
                 again.skip_to(number)
-                is_quoted = quoting.is_quoted(again, dialect.delimiter, len(names), has_escapes=layout.has_escapes)
+                width = sum(bool(name.strip()) for name in names)
+                is_quoted = quoting.is_quoted(again, dialect.delimiter, width, has_escapes=layout.has_escapes)
             dialect = replace(dialect, is_quoted=is_quoted)
         is_usual = not (dialect.is_spaced or layout.nulls or layout.has_escapes)
         line = target.plain_line(names, dialect.delimiter, point) if is_usual else None
@@ -85,19 +87,20 @@ def read_csv(member: Member, layout: Layout, target: Target) -> Iterator[Batch |
                 # COPY wants every line to end alike.
                 yield PlainCsv(names, dialect.delimiter, text.replace("\r\n", "\n"), len(block))
             else:
-                yield dialect.decoded(_parsed(block, lines, dialect, names, point))
+                yield dialect.decoded(_parsed(block, lines, dialect, names, point), target)
 
 
 def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> tuple[_Dialect, tuple[str, ...], int]:
     """With the number of the header's line, or else of the first row's."""
-    delimiters = layout.delimiter or ("\t" if is_tsv(member.label) else "") + _DELIMITERS
+    delimiters = layout.delimiter or ("\t" if is_tsv(member.label) else ";" * (layout.decimal == ",")) + _DELIMITERS
     rows: list[Row] = []
     dialects: dict[int, _Dialect] = {}
     taken: list[str] = []
     for line in lines:
-        if not rows and (said := re.fullmatch(r'(?i)"?sep=(.)"?[,;\s]*', line)):
-            delimiters = said[1]
-        elif line.strip(BLANK):
+        if not rows and (said := re.fullmatch(r'(?i)"?sep=([^\r\n])"?[,;\s]*', line)):
+            delimiters, taken = said[1], []
+            continue
+        if line.strip(BLANK):
             number, following = lines.next_number - 1, lines.block()
             lines.put_back(following)
             candidates = [_dialect_of(line, each, layout) for each in delimiters]
@@ -106,7 +109,9 @@ def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> 
             }
             dialects[number] = max(candidates, key=lambda each: _fitness(read[each], layout, target))
             rows.append(read[dialects[number]])
-        taken += [line] * bool(rows)
+        taken += [line] * (bool(rows) or not layout.has_header)
+        if not rows and len(taken) > _MOST_HEAD_LINES:
+            break
         if rows and (not layout.has_header or len(rows) == headers.SEARCHED_ROWS or _is_enough(rows, taken, target)):
             break
     lines.put_back(taken)
@@ -126,7 +131,7 @@ def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> 
 
 
 def _is_enough(rows: list[Row], taken: list[str], target: Target) -> bool:
-    return headers.is_surely_header(rows[-1], target) or len(taken) > 10_000 or len(taken[-1]) > 1 << 20
+    return headers.is_surely_header(rows[-1], target) or len(taken) > _MOST_HEAD_LINES or len(taken[-1]) > 1 << 20
 
 
 def _dialect_of(line: str, delimiter: str, layout: Layout) -> _Dialect:

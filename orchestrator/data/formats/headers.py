@@ -49,7 +49,12 @@ def find_header(rows: Sequence[Row], target: Target) -> Row:
     for row in title:
         fits = {target.fits(name, cell) for name, cell in zip(header.cells, row.cells, strict=False) if cell.strip()}
         is_full = len(row.filled) >= width
-        may_be_data = False not in fits and ((is_full and width > 1) if is_set_apart else (is_full or True in fits))
+        if is_set_apart or row.filled[0].rstrip().endswith(":"):
+            may_be_data = is_full and True in fits and False not in fits
+        elif False in fits:
+            may_be_data = is_full and True in fits and width > 2
+        else:
+            may_be_data = is_full or True in fits or len(row.filled) > 1
         if may_be_data or (is_table and is_full):
             cause = f"{row} stands above the header in line {header.number}, and may be data"
             raise BadLine(row.number, f"{cause}; if it is a title, set <skip_lines>{header.number - 1}</skip_lines>")

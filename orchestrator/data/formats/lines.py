@@ -42,6 +42,7 @@ class Lines:
     def __init__(self, file: IO[str], last: int | None) -> None:
         self._file, self._last, self._read = file, last, 0
         self._pending: deque[str] = deque()
+        self._ahead = file.readlines(_BLOCK_CHARACTERS)
 
     @property
     def next_number(self) -> int:
@@ -51,14 +52,15 @@ class Lines:
         if self._pending:
             lines, self._pending = list(self._pending), deque()
             return lines
-        lines = self._file.readlines(_BLOCK_CHARACTERS)
+        lines, self._ahead = self._ahead, self._file.readlines(_BLOCK_CHARACTERS)
+        is_at_end = not self._ahead and self._last is None
         if self._last is not None:
             del lines[self._last - self._read :]
         if lines and not self._read:
             lines[0] = without_bom(lines[0])
-        if lines:
-            # Only the file's very last line can end in the Ctrl-Z that DOS programs put there.
-            lines[-1] = lines[-1].rstrip("\x1a")
+        # DOS programs end a file with Ctrl-Z, and an editor may add a line end to that.
+        if lines and is_at_end and (found := re.search(r"(?<!\x1a)\x1a++(?=[\r\n]*+\Z)", lines[-1])):
+            lines[-1] = lines[-1][: found.start()] + lines[-1][found.end() :]
         self._read += len(lines)
         return lines
 

@@ -18,7 +18,7 @@ def is_quoted(lines: Lines, delimiter: str, width: int, *, has_escapes: bool) ->
     value = rf"(?:{in_quotes}|(?:[^{special}{sign}]++{escape})*+)"
     is_well_formed = re.compile(rf"(?:{value}(?:{sign}|\r\n?|\n))*+{value}").fullmatch
     has_quoted_value = re.compile(rf"(?:^|[{sign}\r\n]){in_quotes}(?![^{sign}\r\n])").search
-    quoted_at = stray_at = 0
+    quoted_at = stray_at = scanned_to = 0
     while block := lines.block():
         if '"' not in (text := "".join(block)) or (quoted_at and is_well_formed(text)):
             continue
@@ -31,16 +31,12 @@ def is_quoted(lines: Lines, delimiter: str, width: int, *, has_escapes: bool) ->
                 quoted_at = quoted_at or number
             if is_well_formed(line):
                 continue
-            record = _record_from(line, lines, delimiter, has_escapes)
-            if len(record) > 1 and all(each.count(delimiter) == width - 1 for each in record):
-                raise BadLine(
-                    number, f"a quote here may join {len(record):,} lines into one row, or be text; {_WAYS_OUT}"
-                )
-            if len(record) > 1 or (
-                not line.endswith(("\r", "\n"))
-                and line.rpartition(delimiter)[2].count('"') == 1
-                and line.rpartition(delimiter)[2][0] == '"'
-            ):
+            record, end_of_scan = ([], 0) if number < scanned_to else _record_from(line, lines, delimiter, has_escapes)
+            scanned_to = max(scanned_to, end_of_scan)
+            if len(record) > 1 and "".join(record).count(delimiter) >= 2 * (width - 1):
+                cause = f"a quote here may join {len(record):,} lines into one row, or be text"
+                raise BadLine(number, f"{cause}; {_WAYS_OUT}")
+            if len(record) > 1 or re.fullmatch('"[^"\r\n]*', line.rpartition(delimiter)[2]):
                 # The second is how a file ends that was cut off inside a value.
                 quoted_at = quoted_at or number
             else:
@@ -53,8 +49,8 @@ def is_quoted(lines: Lines, delimiter: str, width: int, *, has_escapes: bool) ->
     return not stray_at
 
 
-def _record_from(first: str, lines: Lines, delimiter: str, has_escapes: bool) -> list[str]:
-    """The lines of the row that starts there if quotes count, or none if it is not well-formed."""
+def _record_from(first: str, lines: Lines, delimiter: str, has_escapes: bool) -> tuple[list[str], int]:
+    """The lines of the row that starts there if quotes count, or else none and the line at which that fails."""
     record = [first]
 
     def taken() -> Iterator[str]:
@@ -70,5 +66,5 @@ def _record_from(first: str, lines: Lines, delimiter: str, has_escapes: bool) ->
         )
     except csv.Error:
         lines.put_back(record[1:])
-        return []
-    return record
+        return [], lines.next_number + len(record) - 2
+    return record, 0

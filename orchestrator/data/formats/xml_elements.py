@@ -21,7 +21,7 @@ _ROOT = "whole-file"
 
 
 def elements_in(member: Member, encoding: str, tag: str | None) -> Iterator[etree._Element]:
-    """Each once it has ended. With a tag, only those."""
+    """Each once it has ended. With a tag, only those; without one, only those near the file's start."""
     parser = etree.XMLPullParser(
         ("end",), tag=tag, resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
     )
@@ -35,13 +35,15 @@ def elements_in(member: Member, encoding: str, tag: str | None) -> Iterator[etre
                 if tag:
                     line, tags, size = element.sourceline or line, 0, 0
             if tags > _MOST_TAGS or size > LINE_LIMIT:
+                if not tag:
+                    return
                 raise BadLine(line, f"no record ends within the next {_MOST_TAGS:,} tags and {LINE_LIMIT >> 20} MiB")
         root = parser.close()
     except etree.XMLSyntaxError as error:
         cause = cause_of(error).replace(_ROOT, "the end of the file")
         if "encoding" in cause.lower():
             raise BadLine(
-                error.lineno or 1, f"{cause}; declare its true encoding in the file, or else set <encoding>"
+                error.lineno or 1, f"{cause}; declare the true one in the file, or declare none and set <encoding>"
             ) from None
         raise BadLine(error.lineno or 1, f"not well-formed XML, or it has a DOCTYPE: {cause}") from None
     yield from (element for _, element in parser.read_events() if element is not root)
@@ -54,11 +56,9 @@ def _blocks(member: Member, encoding: str) -> Iterator[Any]:
         first = as_meant(file.read(_BLOCK))
         markup = _UTF_16.get(first[:2], "utf-8")
         declaration = _DECLARATION.match(first[:1000].decode(markup, "replace"))[0]  # type: ignore[index]
-        if (
-            encoding == "utf-8"
-            or first.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
-            or "encoding" in declaration
-        ):
+        # Windows writes its own encoding under the name of the older one that it extends.
+        is_declared = "encoding" in declaration and not (encoding == "cp1252" and re.search(r"8859-1\b", declaration))
+        if encoding == "utf-8" or is_declared or first.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff")):
             end = len(declaration.encode(markup))
             yield first[:end] + f"<{_ROOT}>".encode(markup)
             yield from _without_end_mark(first[end:], iter(partial(file.read, _BLOCK), b""), "\x1a".encode(markup))

@@ -15,6 +15,9 @@ from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes
 
 Element = etree._Element
 _SEARCHED_ELEMENTS = 5000
+_NO_TAG = "no-record"
+# As attributes, these describe their own element, and not the record.
+_OF_THEIR_ELEMENT = "id", "name", "type", "code", "key", "ref"
 
 
 def read_xml(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
@@ -29,11 +32,20 @@ def _name(element: Element) -> str:
     return local_name(element.tag)
 
 
+def _blocks_before_an_empty_list(top: Element) -> list[Element]:
+    """As a day without records has them: `<file><header>...</header><rows/></file>`."""
+    *blocks, last = list(top[0]) if len(top) == 1 and len(top[0]) else [top]
+    is_empty_list = blocks and not len(last) and not _is_filled(last.text) and last.tag != blocks[-1].tag
+    return [each for each in blocks if len(each)] if is_empty_list else []
+
+
 class _Reading:
     def __init__(self, member: Member, layout: Layout, target: Target) -> None:
         self._member, self._layout, self._target = member, layout, target
         self._tag = ""
         self._names: dict[object, str] = {}
+        self._containers: set[object] = set()
+        self._first_names: set[str] = set()
 
     def records(self) -> Iterator[Record]:
         try:
@@ -43,22 +55,30 @@ class _Reading:
             raise BadLine(error.line, str(error)) from None
 
     def _is_ignored(self, element: Element) -> bool:
-        return any(self._target.is_ignored(_name(each)) for each in (element, *element.iterancestors()))
+        """An ignored column may share its name with an element that holds the records."""
+        around = (element, *element.iterancestors())
+        return any(self._target.is_ignored(_name(each)) and each.tag not in self._containers for each in around)
 
     def _record_tag(self) -> str:
         """That of the elements near the file's start which hold the most columns."""
-        known, unknown = Counter[str](), Counter[str]()
+        known, in_ignored, unknown = Counter[str](), Counter[str](), Counter[str]()
         for element in islice(elements_in(self._member, self._layout.encoding, None), _SEARCHED_ELEMENTS):
-            if (parent := element.getparent()) is None or _is_filled(element.text) or self._is_ignored(element):
+            if (parent := element.getparent()) is None and not known and _blocks_before_an_empty_list(element):
+                unknown.clear()
+            if parent is None or _is_filled(element.text):
                 continue
             values = {_name(each) for each in element if not len(each) and self._is_value(each)}
-            is_inner = parent.getparent() is not None or element.getprevious() is not None
+            is_inner, is_ignored = (
+                parent.getparent() is not None or element.getprevious() is not None,
+                self._is_ignored(element),
+            )
             for name in values | own_attributes(element).keys():
-                if (is_known := self._target.is_known(name)) or values or is_inner:
-                    (known if is_known else unknown)[str(element.tag)] += 1
-        if known:
-            return max(known, key=lambda tag: (known[tag], -unknown[tag]))
-        return max(unknown, key=unknown.__getitem__, default="no-record")
+                if self._is_column(name):
+                    (in_ignored if is_ignored else known)[str(element.tag)] += 1
+                elif (values or is_inner) and not is_ignored:
+                    unknown[str(element.tag)] += 1
+        found = known or in_ignored or unknown
+        return max(found, key=lambda tag: (found[tag], -unknown[tag]), default=_NO_TAG)
 
     def _is_value(self, leaf: Element) -> bool:
         return _is_filled(leaf.text) or (self._target.is_known(_name(leaf)) and not own_attributes(leaf))
@@ -67,36 +87,42 @@ class _Reading:
         is_first, container = True, None
         for element in elements_in(self._member, self._layout.encoding, self._tag):
             if (parent := element.getparent()) is None:
-                self._check_holds_nothing(element, is_header=is_first and bool(self._layout.row_name))
+                for block in _blocks_before_an_empty_list(element) if is_first else ():
+                    self._pass_over_header(block)
+                self._check_holds_nothing(element)
                 return
-            if parent is not container and (
-                next(element.iterancestors(self._tag), None) is not None or self._is_ignored(parent)
-            ):
+            if parent is not container and next(element.iterancestors(self._tag), None) is not None:
                 continue
-            values = self._values_of(element)
-            for each in [element] if parent is container else [element, *element.iterancestors()]:
-                self._remove_what_precedes(each, values if is_first else None)
+            values, around = self._values_of(element), [] if parent is container else list(element.iterancestors())
+            self._containers.update(each.tag for each in (element, *around))
+            self._first_names = set(values) if is_first else self._first_names
+            for each in (element, *around):
+                self._remove_what_precedes(each, may_be_header=is_first)
             yield element.sourceline or 1, values
             element.clear(keep_tail=True)
             is_first, container = False, parent
 
-    def _remove_what_precedes(self, element: Element, first_record: dict[str, str | None] | None) -> None:
+    def _remove_what_precedes(self, element: Element, *, may_be_header: bool) -> None:
         if (parent := element.getparent()) is None:
             return
         preceding = list(element.itersiblings(preceding=True))
+        tags = Counter(each.tag for each in preceding) if may_be_header else {}
         for each in reversed(preceding):
-            if first_record is not None and sum(other.tag == each.tag for other in preceding[:100]) == 1:
-                self._pass_over_header(each, first_record)
+            if tags.get(each.tag) == 1:
+                self._pass_over_header(each)
             if each.tag != element.tag or len(each) or _is_filled(each.tail) or each.attrib:
                 self._check_holds_nothing(each)
             parent.remove(each)
 
-    def _pass_over_header(self, block: Element, first_record: dict[str, str | None]) -> None:
-        """Not if it may be a record of another name, or holds a column that the records lack."""
-        names = [_name(each) for each in block.iter() if _is_filled(each.text) and not self._is_ignored(each)]
-        names += [name for each in block.iter() if not self._is_ignored(each) for name in own_attributes(each)]
-        known = [name for name in names if self._target.is_known(name)]
-        if names and 2 * len(known) <= len(names) and first_record.keys() >= set(known):
+    def _pass_over_header(self, block: Element) -> None:
+        """Not if it may be a record or a list of them, or holds a column that the records lack."""
+        kept = [each for each in block.iter() if not self._is_ignored(each)]
+        values = [(_name(each), each.getparent()) for each in kept if _is_filled(each.text)]
+        values += [(name, each) for each in kept for name in own_attributes(each)]
+        known = [(name, owner) for name, owner in values if self._is_column(name)]
+        groups = [(each.getparent(), each.tag) for each in kept if len(each) or each.attrib]
+        is_header = 2 * len(known) <= len(values) and len(set(groups)) == len(groups)
+        if values and is_header and all(owner is block and name in self._first_names for name, owner in known):
             self._target.left_out(f"<{_name(block)}> in line {block.sourceline}, above the records")
             block.clear(keep_tail=True)
 
@@ -124,8 +150,10 @@ class _Reading:
             if self._target.is_ignored(name):
                 continue
             found = {name: each.text or (None if is_nil(each) else "")} | self._attributes_of_value(each)
-            if len(each) or values.keys() & found.keys():
-                cause = "it has elements of its own" if len(each) else "this value is there twice"
+            if len(each) or (twice := values.keys() & found.keys()):
+                cause, name = (
+                    ("it has elements of its own", name) if len(each) else ("this value is there twice", min(twice))
+                )
                 raise BadLine(line, f'{cause}; to leave it out, add <column name="{name[:60]}" ignore="true"/>', name)
             values |= found
         return values
@@ -134,36 +162,39 @@ class _Reading:
         """`<amount currency="EUR">` fills a column amount_currency, or else currency."""
         values, name = dict[str, str](), _name(element)
         for key, value in own_attributes(element).items() if element.attrib else ():
-            if column := next(filter(self._target.is_known, (f"{name}_{key}", key)), None):
+            columns = [f"{name}_{key}", *[key] * (key.lower() not in _OF_THEIR_ELEMENT)]
+            if column := next(filter(self._target.is_known, columns), None):
                 values |= {} if self._target.is_ignored(column) else {column: value}
             elif _is_filled(element.text) or is_nil(element) or len(element):
-                self._target.left_out(f'the attribute "{key}" of <{name}>, for which the table has no column')
+                self._target.left_out(f'the attribute "{key}" of <{name}>, since there is no column {name}_{key}')
             else:
                 way_out = f'map it with <column name="..." header="{name}_{key}"/>, or give that ignore="true"'
                 raise BadLine(element.sourceline or 1, f'its only data is the attribute "{key}"; {way_out}', name)
         return values
 
-    def _check_holds_nothing(self, top: Element, *, is_header: bool = False) -> None:
-        """What is around the records may have attributes, such as a count, unless they are columns."""
-        for each in [block for root in top for block in root] * is_header:
-            if sum(other.tag == each.tag for other in islice(each.itersiblings(), 100)) == 0:
-                self._pass_over_header(each, {})
+    def _check_holds_nothing(self, top: Element) -> None:
+        """What is around the records may have attributes, such as a count, unless they are columns that those lack."""
         for each in top.iter():
             parent = each.getparent()
             if _is_filled(each.tail) or (parent is None and _is_filled(each.text)):
                 raise BadLine(each.sourceline or 1, "there is text outside the records; is the file XML?")
-            is_stray = not len(each) and parent is not None and parent.getparent() is not None
-            is_data = _is_filled(each.text) or any(is_stray or self._is_column(key) for key in own_attributes(each))
-            if is_data and not self._is_ignored(each):
-                above = (
-                    one
-                    for one in each.iterancestors()
-                    if one.getparent() is not None and one.find(f".//{self._tag}") is None
-                )
-                name = _name(outer := [each, *above][-1])
-                place = "in no record" if self._tag == "no-record" else f"among the records <{local_name(self._tag)}>"
-                ways_out = f'add <column name="{name[:60]}" ignore="true"/>, or name the records in <xmlRowName>'
-                raise BadLine(outer.sourceline or 1, f"<{name}> stands {place}; {ways_out}")
+            is_container, keys = each.tag in self._containers, own_attributes(each).keys()
+            is_stray = not len(each) and not is_container and parent is not None and parent.getparent() is not None
+            columns = set(filter(self._is_column, keys - self._first_names if is_container else keys))
+            if (_is_filled(each.text) or columns or (is_stray and keys)) and not self._is_ignored(each):
+                raise self._stray(each, min(columns) if is_container and columns else None)
+
+    def _stray(self, element: Element, column: str | None) -> BadLine:
+        # Neither the file's root nor our own is ever the one to ignore.
+        above = [each for each in list(element.iterancestors())[:-2] if each.tag not in self._containers]
+        name = _name(outer := element if column else [element, *above][-1])
+        place = "in no record" if self._tag == _NO_TAG else f"among the records <{local_name(self._tag)}>"
+        way_out = f'add <column name="{(column or name)[:60]}" ignore="true"/> to leave it out'
+        if column:
+            place += f', and has the column "{column}"'
+        elif not self._containers:
+            way_out = f"no record was found, so check <xmlRowName>, or else {way_out}"
+        return BadLine(outer.sourceline or 1, f"<{name}> stands {place}; {way_out}")
 
     def _is_column(self, name: str) -> bool:
         return self._target.is_known(name) and not self._target.is_ignored(name)
