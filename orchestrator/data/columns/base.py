@@ -67,7 +67,10 @@ class ColumnType:
         return None
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
-        """The quick way for a batch of usual values, of which some may be empty. None if any is not usual."""
+        """The quick way for a batch of usual values, of which some may be empty.
+
+        If any is not usual, it returns None or raises a ValueError.
+        """
         pattern = self.plain(notation)
         return texts if pattern and all_match(pattern, texts) else None
 

@@ -168,10 +168,13 @@ class Floating(NumberType):
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
         if (converted := super().convert_all(texts, notation)) or self.is_single or self.scale is not None:
             return converted
-        # Programs write their doubles with all the digits that they have.
-        filled = list(filter(None, texts))
-        is_usual = trusts_point(notation, keeps_thousandths=True) and all_match(r"-?[0-9]++\.[0-9]++", filled)
-        return texts if is_usual and list(map(repr, map(float, filled))) == filled else None
+        # Programs write their doubles with all the digits that they have. Up to 15 are sure to be kept.
+        if decimal_sign(notation) == "," and all_match("-?[0-9]++(?:,[0-9]++)?+", texts):
+            texts = "\0".join(texts).replace(",", ".").split("\0")
+        elif not trusts_point(notation, keeps_thousandths=True) or not all_match(r"-?[0-9]++(?:\.[0-9]++)?+", texts):
+            return None
+        long = [text for text in texts if len(text) > 15]
+        return texts if list(map(repr, map(float, long))) == long else None
 
     def keeps(self, number: Decimal) -> bool:
         return super().keeps(number) and self._read_back(float(number)) == number

@@ -59,7 +59,8 @@ class Truth(ColumnType):
         return "true|false|TRUE|FALSE|[01tf]"
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
-        return texts if set(texts) <= {"0", "1", ""} else None
+        found = {text: text and self.convert(text, notation) for text in set(texts)}
+        return list(map(found.__getitem__, texts))
 
     def convert(self, text: str, notation: Notation) -> str:
         if (found := TRUTHS.get(text.strip().lower())) is None:

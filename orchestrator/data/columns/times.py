@@ -16,6 +16,7 @@ from orchestrator.model.problems import quoted
 _ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ISO_CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
 _ISO_OFFSET = "(?:Z|[-+](?:0[0-9]|1[0-4])(?::[0-5][0-9])?+)"
+_DOTTED = re.compile(r"\0([0-9]{2})\.([0-9]{2})\.([0-9]{4})")
 
 
 class Zoning(Enum):
@@ -50,6 +51,11 @@ class DateType(ColumnType):
         return not OF_DAY.isdisjoint(directives_in(layout))
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
+        if not notation.format and _DOTTED.match("\0" + texts[0]) and "\0" not in "".join(texts):
+            texts = _DOTTED.sub(lambda day: f"\0{day[3]}-{day[2]}-{day[1]}", "\0".join(["", *texts])).split("\0")[1:]
+        return self._convert_iso(texts, notation)
+
+    def _convert_iso(self, texts: list[str], notation: Notation) -> list[str] | None:
         return texts if super().convert_all(texts, notation) and _days_exist(texts) else None
 
     def convert(self, text: str, notation: Notation) -> str:
@@ -95,8 +101,8 @@ class Timestamp(DateType):
         offset = {Zoning.NONE: "", Zoning.INSTANT: _ISO_OFFSET, Zoning.AS_WRITTEN: f"{_ISO_OFFSET}?+"}[self.zoning]
         return f"{_ISO_DAY}{between}{_ISO_CLOCK}{_fraction_pattern(self.digits)}{offset}"
 
-    def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
-        if converted := super().convert_all(texts, notation):
+    def _convert_iso(self, texts: list[str], notation: Notation) -> list[str] | None:
+        if converted := super()._convert_iso(texts, notation):
             return converted
         walls = f"{_ISO_DAY}[T ]{_ISO_CLOCK}{_fraction_pattern(self.digits)}"
         if notation.format or self.steps or not all_match(walls, texts) or not _days_exist(texts):

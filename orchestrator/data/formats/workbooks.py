@@ -45,7 +45,7 @@ def _number(value: float) -> str:
         return _Error("#NUM!")
     if abs(value) >= 1e15:
         return SheetNumber(f"{value:.16e}")
-    return SheetNumber(f"{value:.0f}" if value == int(value) else f"{Decimal(repr(value)):f}")
+    return SheetNumber(f"{Decimal(text):f}" if "e" in (text := repr(value)) else text.removesuffix(".0"))
 
 
 def _cell(value: Any) -> str:

@@ -22,7 +22,6 @@ from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.xml_text import NEEDS_ESCAPING, NIL, escape_text
 
 Rows = Sequence[Sequence[Any]]
-_PLAIN = {str, int, float, type(None)}
 _FORMULA = re.compile(r"\s*[=+@\t\r-](?![\d.]*$)")
 
 
@@ -63,17 +62,24 @@ def _in_format(layout: str, zone: ZoneInfo, value: Any) -> str:
         raise ValueError(f"{quoted(str(value))} is no date or time, so it cannot be written as {layout}")
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC if says_utc(layout) else zone)
-    # The C library would not pad a year before 1000.
-    year = f"{value.year:04}" if isinstance(value, date) else "%Y"
-    return format(value, re.sub("%.", lambda found: year if found[0] == "%Y" else found[0], layout))
+    if isinstance(value, date) and value.year < 1000:
+        # The C library would not pad it.
+        year = f"{value.year:04}"
+        layout = re.sub("%.", lambda found: year if found[0] == "%Y" else found[0], layout)
+    return format(value, layout)
 
 
 def _with_comma(value: Any) -> Any:
-    return _Numeral(str(as_written(value)).replace(".", ",")) if isinstance(value, float | Decimal) else value
+    if (kind := type(value)) is not float and kind is not Decimal:
+        return value
+    return _Numeral(format(value, "" if kind is float else "f").replace(".", ","))
 
 
 class _Numeral(str):
     """It cannot be taken for a formula."""
+
+
+_PLAIN = {str, _Numeral, int, float, type(None)}
 
 
 def _plain(rows: Rows) -> Rows:
@@ -113,7 +119,7 @@ class Writer:
         for position, name in enumerate(self.names):
             if position in self._formats:
                 columns[position] = _each(self._formats[position], columns[position], name)
-            if layout.decimal == ",":
+            if layout.decimal == "," and not {float, Decimal}.isdisjoint(map(type, columns[position])):
                 columns[position] = list(map(_with_comma, columns[position]))
             if layout.nulls:
                 texts = _each(self._unless_null_word, columns[position], name)
