@@ -176,8 +176,8 @@ def test_each_setting_changes_what_is_done_or_is_reported(local):
         (sql(QUERY, more=USED.replace("<parameters>", '<parameters into="a">')), "into has no effect"),
     ],
 )
-def test_check_refuses_a_setting_where_it_has_no_effect(local, action, said):
-    [problem] = local.problems(places(), orchestration("JOB", action))
+def test_check_reports_a_setting_where_it_has_no_effect(local, action, said):
+    [problem] = effect_of(local, places(), orchestration("JOB", action))
     assert said in problem
 
 

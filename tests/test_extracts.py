@@ -277,8 +277,16 @@ def test_values_that_the_driver_would_change_are_written_as_mariadb_has_them(war
 
 
 @only_on("postgresql")
-def test_threads_on_a_key_that_changes_give_each_row_once(warehouse):
-    query = "SELECT i, random() AS x FROM generate_series(1, 200) AS i"
+@pytest.mark.parametrize("key", ["random()", "row_number() OVER (ORDER BY random())"])
+def test_threads_on_a_key_that_changes_give_each_row_once(warehouse, key):
+    query = f"SELECT i, {key} AS x FROM generate_series(1, 200) AS i"
     warehouse.perform(extract(query, "a.jsonl", '<threads by="x">2</threads>'))
     lines = (warehouse.folder / "a.jsonl").read_text().splitlines()
     assert sorted(json.loads(line)["i"] for line in lines) == list(range(1, 201))
+
+
+def test_an_import_that_follows_an_extract_takes_all_its_parts(warehouse):
+    written = warehouse.perform(extract(ALL, "p{threadNumber}.csv", '<threads by="id">2</threads>')).outputs
+    assert warehouse.perform(import_("p*.csv", "copy"), **written).outputs["Records"] == 2
+    unrelated = warehouse.perform(extract(ALL, "backup.csv")).outputs
+    assert warehouse.perform(import_("p*.csv", "copy"), **unrelated).state == "succeeded"

@@ -48,6 +48,11 @@ def ods(*rows):
 
 TABLE = [("id", "name"), *ROWS]
 LOADED = [
+    ("xml", '<a><header><id>7</id><name>X</name></header><rows count="0"/></a>', {"more": IGNORE("header")}, []),
+    ("csv", CSV.strip() + "\x1a\r\n\r\n", {}, ROWS),
+    ("csv", 'id,name,"NA"\n\\N,NA,\n', {"null": "NA", "escape": "backslash", "more": IGNORE("NA")}, [(None, None)]),
+    ("xlsx", workbook(A=[*TABLE, ("Total", "=SUM(A2:A3)")]), {"skip_last_lines": 1}, ROWS),
+    ("xml", '<r><dept ref="4"/></r>', {"more": IGNORE("dept") + '<column name="id" header="dept_ref"/>'}, [(4, None)]),
     ("csv", f"Payments of May,\n,\n\n{CSV}", {}, ROWS),
     ("csv", f'"Payments, May"\nName\nCreated,2027-01-31\n{CSV}', {}, ROWS),
     ("csv", "SEP=;\r\n" + CSV.replace(",", ";"), {}, ROWS),
@@ -139,13 +144,17 @@ LOADED = [
     ("ods", ods(*TABLE), {}, ROWS),
 ]
 REFUSED = [
+    ("xml", "<a><emp><no>1</no></emp><errors/></a>", {}, "may be the only record"),
+    ("xml", "<a><sender><name>X</name></sender><rows/></a>", {}, "may be the only record"),
+    ("xml", f"<a>{RECORDS}<old>{RECORDS}</old></a>", {"more": IGNORE("old")}, "<old> is to be ignored, but"),
+    ("csv", f"7,Cy\n\n{CSV}", {}, "may be data"),
     ("csv", ",name\n1007,Zoë\n2044,Bob\n", {}, "value 1 stands in a column that has no header"),
     ("tsv", 'id\tname\n1\t"a\n\n2\tb\t\n3\tc"\n', {}, "line 2: a quote here may join 4 lines"),
     ("xml", f"<a><old><l><id>9</id><who>x</who></l></old>{RECORDS}</a>", {}, "<old> stands among"),
     ("xml", "<Error><Code>Denied</Code><Resource/></Error>", {"xmlRowName": "r"}, "no record was found"),
     ("xlsx", workbook(Pay=[("No", "Who"), ROWS[0]], Sum=[["id"], [1]]), {}, "name one in <sheet>"),
-    ("xlsx", workbook(A=[TABLE[0], (1, "=2*21")]), {}, "line 2: a formula has no result"),
-    ("xlsx", workbook(A=[TABLE[0], (1, datetime(1899, 12, 30, 18))]), {}, "line 2: a date or time is negative"),  # noqa: DTZ001
+    ("xlsx", workbook(A=[TABLE[0], (1, "=2*21")]), {}, 'line 2, column "name": a formula has no result'),
+    ("xlsx", workbook(A=[TABLE[0], (1, datetime(1899, 12, 30, 18))]), {}, "a date or time is negative"),  # noqa: DTZ001
     ("xlsx", workbook(A=[TABLE[0], (123456789012345.6, "a")]), {}, "is not a whole number"),
     ("csv", "1,Zoë\nid,name\n2,Bob\n", {}, 'line 1: "1, Zoë" stands above the header'),
     ("csv", ",id,name\nx,1,Zoë\n", {}, "line 2: value 1 stands in a column that has no header"),
@@ -180,7 +189,7 @@ REFUSED = [
         {},
         'line 2, column "name": the cell holds the error #DIV/0!',
     ),
-    ("xlsx", workbook(A=[TABLE[0], (1, ("=A2", None, ""))]), {}, "line 2: a formula has no result"),
+    ("xlsx", workbook(A=[TABLE[0], (1, ("=A2", None, ""))]), {}, 'line 2, column "name": a formula has no result'),
     ("xlsx", workbook(A=[TABLE[0], (1, 4111111111111110)]), {}, "may have lost its last digits"),
     ("xlsx", workbook(A=TABLE), {"max_size": "1 KiB"}, "unpacks to more than"),
     ("xls", CSV, {}, "cannot be read as a workbook"),

@@ -110,7 +110,7 @@ EVERYWHERE = {
     "numeric(12, 2)": dict.fromkeys(
         ("-1234.56", "1,234.56-", "($1,234.56)", "-1 234.56 €", "\u22121'234.56", "-1.234,56"), "-1234.56"
     )
-    | dict.fromkeys(("12%", "1.2.3", "50¢", "--1", "1,23,4", "#N/A", "1 2"), REFUSED),
+    | dict.fromkeys(("12%", "10.-12", "50, -", "1.2.3", "50¢", "--1", "1,23,4", "#N/A", "1 2"), REFUSED),
     "date": dict.fromkeys(
         (
             "31 Jan 2027",
@@ -216,6 +216,8 @@ def test_a_format_neither_guesses_nor_shifts(warehouse):
         ("%FT%TZ", "2026-07-01T12:00:00Z", ["2026-07-01 12:00:00+00"]),
         ("%-d.%-m.%y %R", "1.7.26 12:00", ["2026-07-01 10:00:00+00"]),
         ("%Y%m%d", "2026111", []),
+        ("%Y-%j", "2026-366", []),
+        ("%F %R UTC+1", "2026-01-01 10:00 UTC+1", []),
     ):
         warehouse.load(f"id,v\n1,{text}\n", more=f'<column name="v" format="{layout}"/>')
         assert warehouse.texts() == expected

@@ -1,5 +1,6 @@
 """What becomes of a file once it is loaded: the ledger's commands, and moving or deleting it."""
 
+import hashlib
 import sys
 
 import pytest
@@ -28,15 +29,27 @@ def test_a_file_that_is_forgotten_is_loaded_again(warehouse, local):
     assert 'did you mean "b.csv"' in local.cli("imports", "forget", "IN", "é.csv", "B.csv", exit_code=1).stderr
     local.cli("imports", "forget", "IN", f"{OUT}é.csv", "-m", "wrong rates")
     assert local.json("start", "IN", "--wait")[0]["reason"].startswith("loaded 2 records from 1 file; left out 1")
+    warehouse.put("b.csv", "id\n4\n")
+    local.cli("start", "IN", "--wait")
+    assert "choose one with --run" in local.cli("imports", "forget", "IN", "b.csv", exit_code=1).stderr
+    local.cli("imports", "forget", "IN", "b.csv", "--run", 3)
+    assert [each["run_id"] for each in local.json("imports", "list", "IN") if each["file"] == "b.csv"] == [1]
     assert ("forget import", "IN, file é.csv") in [(each["action"], each["subject"]) for each in local.json("audit")]
 
 
-def test_the_ledger_of_the_last_release_still_counts(warehouse):
-    warehouse.put("a.csv", "id\n1\n")
-    warehouse.perform(import_("a.csv"))
-    warehouse.do(*(f"ALTER TABLE orchestrator_imports DROP COLUMN {each}" for each in ("records", "folder")))
+@pytest.mark.parametrize("table", ["t", "Pay"])
+def test_the_ledger_of_the_last_release_still_counts(warehouse, table):
+    quoted = warehouse.engine.dialect.identifier_preparer.quote(table)
+    digest = hashlib.sha256(warehouse.put("a.csv", "id\n1\n").read_bytes()).hexdigest()
+    mark = hashlib.sha256("\0".join([table.lower(), "", digest, ""]).encode()).hexdigest()
+    texts = ", ".join(f"{each} varchar(400)" for each in ("file_name", "target", "attempt", "loaded_at", "sha256"))
+    warehouse.do(
+        f"CREATE TABLE IF NOT EXISTS {quoted} (id integer)",
+        f"CREATE TABLE orchestrator_imports (mark varchar(64) PRIMARY KEY, {texts}, bytes bigint)",
+        f"INSERT INTO orchestrator_imports VALUES ('{mark}', 'a.csv', '{table}', '1_1_a', '2026-12-01', '{digest}', 5)",
+    )
     warehouse.put("b.csv", "id\n2\n")
-    assert warehouse.perform(import_("*.csv")).reason.startswith("loaded 1 record from 1 file; left out 1")
+    assert warehouse.perform(import_("*.csv", table)).reason.startswith("loaded 1 record from 1 file; left out 1")
     assert warehouse.rows("SELECT records, folder FROM orchestrator_imports WHERE records > 0") == [(1, OUT)]
 
 
@@ -58,6 +71,19 @@ def test_the_ledger_knows_a_table_however_it_is_written_and_tells_namesakes_apar
     warehouse.put("a.csv", "id\n1\n")
     tables = "t", "public.t", "PUBLIC.t", '"T"', '"T"', 'HR."a.b"'
     assert [warehouse.perform(import_("a.csv", each)).outputs["Records"] for each in tables] == [1, 0, 0, 1, 0, 1]
+    warehouse.do('DROP TABLE "T"', "CREATE TABLE hr.t (id integer)")
+    assert [warehouse.perform(import_("a.csv", each)).outputs["Records"] for each in ("public.t", "t", "hr.t")] == [
+        0,
+        1,
+        0,
+    ]
+
+
+def test_a_file_that_has_grown_is_known_under_a_wider_pattern(warehouse):
+    warehouse.put("south/a.csv", "id\n1\n")
+    warehouse.perform(import_("south/*.csv"))
+    warehouse.put("south/a.csv", "id\n1\n2\n")
+    assert "has grown" in warehouse.perform(import_("*/*.csv")).reason
 
 
 def test_only_loaded_files_are_moved_and_none_is_overwritten(warehouse):

@@ -215,12 +215,14 @@ def test_dates_and_times_take_part_in_arithmetic_in_the_orchestrations_zone(ware
         "code = :business_date AND day &lt; :business_date - interval '30 days'",
         "code = :business_date::text /* a /* b */ ; c */",
         "wall = :due_at - interval '1 hour' AND instant = :due_at - interval '1 hour'",
+        "wall &lt; :due_at AND instant + interval '1 hour' = :due_at",
+        "(:due_date IS NULL OR day &lt; :due_date)",
         "wall + interval '1 hour' = :due_at AND day &lt; :due_date - 1",
     )
     statements = [f"UPDATE d SET day = day WHERE {each}" for each in conditions]
     in_its_own_zone = "UPDATE d SET day = day WHERE current_setting('TimeZone') &lt;> 'Asia/Tokyo'"
     for attributes in ("", 'transaction="false"'):
-        assert warehouse.perform(sql(*statements, in_its_own_zone, attributes=attributes)).outputs == {"Rows": 7}
+        assert warehouse.perform(sql(*statements, in_its_own_zone, attributes=attributes)).outputs == {"Rows": 9}
     for each in conditions:
         query = f"SELECT * FROM d WHERE {each}"
         assert warehouse.perform(extract(query, "a.csv", '<threads by="day">2</threads>')).outputs["Records"] == 1

@@ -209,7 +209,7 @@ def files(stage: Stage) -> None:
     warehouse = Warehouse(stage.site)
     query = f"SELECT i, 'Payer ' || i AS payer, i / 100.0 AS amount FROM ({numbers(stage.size)})"
     widths = "<format>fixed</format>" + "".join(f'<column name="{n}" width="14"/>' for n in ("i", "payer", "amount"))
-    formats = {"csv.gz": "", "jsonl": "", "xml.zip": "", "dat": widths}
+    formats = {"csv.gz": "", "jsonl": "", "json": "", "xlsx": "", "xml.zip": "", "dat": widths}
     warehouse.do("CREATE TABLE t (i integer, payer text, amount numeric)")
     stage.serve(
         warehouse.parts,

@@ -3,7 +3,7 @@
 import click
 
 from orchestrator.cli.history import limit_option
-from orchestrator.cli.options import Site, acting, actor, json_option, with_site
+from orchestrator.cli.options import RUN_ID, Site, acting, actor, json_option, with_site
 from orchestrator.cli.output import print_rows, report
 
 
@@ -29,12 +29,25 @@ def list_all(site: Site, identifier: str, limit: int, as_json: bool) -> None:
 @imports.command()
 @click.argument("identifier")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--run", "run_id", type=RUN_ID, metavar="RUN", help="Of several files of one name, the one that it loaded."
+)
+@click.option("--all", "every_load", is_flag=True, help="All files of that name.")
 @acting
-def forget(site: Site, identifier: str, files: tuple[str, ...], comment: str | None, as_json: bool) -> None:
+def forget(
+    site: Site,
+    identifier: str,
+    files: tuple[str, ...],
+    run_id: int | None,
+    every_load: bool,
+    comment: str | None,
+    as_json: bool,
+) -> None:
     """Remove files from an import's ledger, so that its next run loads them again. Delete their rows first."""
     from orchestrator.operations.imports import forget_imported
 
-    for name in forget_imported(site.store, site.catalog, actor(comment), identifier, files):
+    names = forget_imported(site.store, site.catalog, actor(comment), identifier, files, run_id, every_load=every_load)
+    for name in names:
         said = f"Forgot {name}. Its rows are still in the table unless you have deleted them."
         report(as_json, {"identifier": identifier, "file": name}, said)
 

@@ -218,7 +218,7 @@ class _Extract:
                     raise InDoubt(f"publishing {name} failed: {said_by(error)}; files may have appeared") from None
                 for thread in threads:
                     self._link.note(replace(thread, state=ThreadState.FAILED))
-                if isinstance(error, FileExistsError):
+                if isinstance(error, FileExistsError) and not self._order.may_overwrite:
                     raise self._taken(name) from None
                 raise
         for thread in threads:

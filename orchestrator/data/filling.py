@@ -12,7 +12,7 @@ from orchestrator.data.columns.base import ColumnType, NeedsSurvey, Notation, Po
 from orchestrator.data.columns.dates import day_orders_in
 from orchestrator.data.columns.numbers import NumberType
 from orchestrator.data.columns.numerals import decimal_signs_in
-from orchestrator.data.columns.texts import Text
+from orchestrator.data.columns.texts import Labels, Text
 from orchestrator.data.columns.times import DateType, TimeAsText
 from orchestrator.data.failures import BadLine
 from orchestrator.data.formats.batches import Batch, PlainCsv
@@ -47,7 +47,8 @@ class Filler:
         return self._names.is_known(name) and not self._names.column(name)
 
     def is_text(self, name: str) -> bool:
-        return bool((column := self._names.column(name)) and self._types[column].is_text)
+        kind = (column := self._names.column(name)) and self._types[column]
+        return bool(kind and (kind.is_text or isinstance(kind, Labels)))
 
     def holds_json(self, name: str) -> bool:
         return bool((column := self._names.column(name)) and column.type.holds_json)

@@ -31,6 +31,10 @@ class LedgerEntry:
     """False for a copy of another file, and for an empty one."""
 
 
+def _qualified(schema: str, name: str) -> str:
+    return f"{schema}.{name}" if schema else name
+
+
 def _storable(text: str) -> str:
     return ascii(text)[1:-1][-400:]
 
@@ -45,11 +49,17 @@ class Ledger:
     def __init__(self, backend: base.Backend, into: ImportTarget, target: base.Table) -> None:
         self._backend, self._connection, self._target = backend, backend.connection, target
         self._sheet = f" [{into.sheet.casefold()}]" if into.sheet else ""
-        self._folder = _storable(into.folder)
+        self._folder = _storable(into.folder or "./")
         schema, _, self._name = into.ledger.rpartition(".")
         self._schema = schema or None
-        self._schemas = [target.schema or "", *([] if target.other_schema is None else [target.other_schema])]
-        self._targets = [f"{each}.{target.name}" if each else target.name for each in self._schemas]
+        # The schema is left out where it is the ledger's own, so that both can be restored under another name.
+        place, own = backend.place_of(target.schema, target.name), backend.place_of(self._schema, self._name)
+        name = target.name.lower() if backend.connection.dialect.name == "sqlite" else target.name
+        self._spelling = name, "" if place.schema == own.schema else place.schema
+        # Release 0.2.0 went by how the configuration wrote the table, in small letters.
+        self._old_spellings = [(target.name.lower(), each) for each in (place.schema, *[""] * place.is_visible)]
+        self._own_target = _qualified(self._spelling[1], target.name)
+        self._old_targets = [_qualified(schema, target.name) for _, schema in self._old_spellings]
         self._reflect()
 
     def _reflect(self) -> None:
@@ -100,16 +110,17 @@ class Ledger:
         self._connection.rollback()
         return row
 
+    def _is_own(self, row: Any) -> bool:
+        return row.target == self._own_target or (
+            row.target in self._old_targets and getattr(row, "folder", None) is None
+        )
+
     def mark(self, *facts: str) -> str:
-        """The table may have been written with another schema before, or share its usual mark with a namesake."""
+        def digest(spelling: tuple[str, str]) -> str:
+            return hashlib.sha256("\0".join([*spelling, *facts]).encode(errors="replace")).hexdigest()
 
-        def digest(*table: str) -> str:
-            return hashlib.sha256("\0".join([*table, *facts]).encode(errors="replace")).hexdigest()
-
-        marks = [digest(self._target.name.lower(), schema) for schema in self._schemas]
-        if self._target.has_namesake:
-            marks = [digest(self._target.name, schema, "exactly") for schema in self._schemas] + marks
-        return next((each for each in marks[1:] if (row := self._row(each)) and row.target in self._targets), marks[0])
+        old = (digest(each) for each in self._old_spellings if each != self._spelling)
+        return next((each for each in old if (row := self._row(each)) and self._is_own(row)), digest(self._spelling))
 
     def stamp_mark(self, folder: str, entry: Entry) -> str | None:
         """None while the file could still be replaced within the second that its time tells."""
@@ -122,11 +133,12 @@ class Ledger:
 
     def _file_of(self, row: Any) -> str:
         folder = getattr(row, "folder", None)
-        return _as_written(("" if folder in (None, self._folder) else folder) + row.file_name).removesuffix(self._sheet)
+        name = row.file_name if folder is None else (folder + row.file_name).removeprefix(self._folder)
+        return _as_written(name).removesuffix(self._sheet)
 
     def enter(self, mark: str, name: str, attempt: str) -> bool:
         """It waits for another import that is loading the same file, and is False if that one commits."""
-        row = self._present(mark=mark, target=self._targets[0], attempt=attempt, folder=self._folder)
+        row = self._present(mark=mark, target=self._own_target, attempt=attempt, folder=self._folder)
         row |= {"file_name": _storable(name + self._sheet), "loaded_at": datetime.now(UTC).isoformat()}
         try:
             self._connection.execute(self._table.insert(), row)
@@ -142,16 +154,23 @@ class Ledger:
     def _rows(self, *conditions: Any) -> list[Any]:
         """The newest first. MySQL compares without regard to case, so the table's name is compared again here."""
         own = self._table.c
-        query = select(self._table).where(own.target.in_(self._targets), *conditions).order_by(own.loaded_at.desc())
-        return [row for row in (self._connection.execute(query) if self._exists else ()) if row.target in self._targets]
+        query = (
+            select(self._table)
+            .where(own.target.in_([self._own_target, *self._old_targets]), *conditions)
+            .order_by(own.loaded_at.desc())
+        )
+        return [row for row in (self._connection.execute(query) if self._exists else ()) if self._is_own(row)]
 
     def _is_named(self, name: str) -> Any:
-        return self._table.c.file_name == _storable(name + self._sheet)
+        """A wider or a narrower pattern has noted more or less of the same path."""
+        parts = (self._folder + _storable(name + self._sheet)).split("/")
+        return self._table.c.file_name.in_(["/".join(parts[start:]) for start in range(len(parts))])
 
     def has_grown(self, name: str, content: Content) -> bool:
         """Whether it starts with the last file of its name that gave rows, in any folder or in its own."""
         loaded = self._rows(self._is_named(name), self._table.c.bytes > 0)
-        lasts = {*loaded[:1], *[row for row in loaded if self._file_of(row) == name][:1]}
+        named_alike = [row for row in loaded if row.file_name == _storable(name + self._sheet)]
+        lasts = {*named_alike[:1], *[row for row in loaded if self._file_of(row) == name][:1]}
         return any(row.bytes < content.size and content.starts_with(row.bytes, row.sha256) for row in lasts)
 
     def knows(self, name: str) -> bool:
@@ -173,8 +192,8 @@ class Ledger:
         self._connection.rollback()
         return list(found.values())
 
-    def forget(self, files: list[str]) -> None:
+    def forget(self, files: list[str], run_id: int | None) -> None:
         """The rows for content go last, so that a file which is forgotten in part is not left out by its time."""
         for row in sorted(self._rows(), key=lambda row: bool(row.bytes)):
-            if self._file_of(row) in files:
+            if self._file_of(row) in files and not (run_id and row.bytes and not row.attempt.startswith(f"{run_id}_")):
                 self._connection.execute(self._table.delete().filter_by(mark=row.mark))

@@ -1,5 +1,6 @@
 """Shares out a query's rows among an extract's threads, so that each row goes to exactly one."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,6 +12,8 @@ from sqlalchemy.types import NullType
 from orchestrator.data.backends.base import Backend, Rows
 from orchestrator.model.problems import Refusal, hint
 
+# Steps of a plan that number or choose rows by an order, which ties or a parallel scan may change.
+_DEPENDS_ON_ORDER = re.compile(r"(^|->)\s*(WindowAgg|Limit|Unique|Sample Scan)\b")
 _EVERYTHING: Select[Any] = select(literal_column("*"))
 
 
@@ -23,11 +26,14 @@ class Split:
     count: int
 
     def ranges(self, backend: Backend) -> tuple[list[Select[Any]], int] | None:
-        """For PostgreSQL, with the number of all rows. None if the query gives other keys each time.
+        """For PostgreSQL, with the number of all rows. None if a row's key may differ from query to query.
 
         The bounds go as text without a type, so that they are read as the key's own. Each range leaves out all that an
         earlier one takes, whether or not comparing agrees with sorting.
         """
+        query, values = backend.compiled(self.in_order)
+        if any(_DEPENDS_ON_ORDER.search(line) for (line,) in backend.driver.execute(f"EXPLAIN {query}", values)):
+            return None
         key, as_text = self.key, func.format("%s", self.key)
         summary = select(func.count(), func.count(key), func.sum(func.hashtext(as_text)))
         first, second = (backend.connection.execute(summary).one() for _ in range(2))

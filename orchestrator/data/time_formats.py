@@ -24,6 +24,7 @@ def flaw_in(layout: str) -> str | None:
     for given, needed, name in (
         (OF_DAY, "YyG", "year"),
         ("d", "mbB", "month, which is %m"),
+        ("UWV", "aAuw", "day of the week"),
         ("M", "HI", "hour"),
         ("I", "p", "%p for AM or PM"),
         ("p", "I", "%I, which is the hour that goes with %p"),

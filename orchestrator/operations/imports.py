@@ -1,6 +1,7 @@
 """What an import's ledger remembers. It is in the import's own database, which this process has to reach."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -67,15 +68,30 @@ def list_imported(store: Store, catalog: Catalog, identifier: str, limit: int) -
     return [ImportedFile(compiled.identifier, each.file, each.loaded_at, each.run_id, each.records) for each in entries]
 
 
-def forget_imported(store: Store, catalog: Catalog, actor: Actor, identifier: str, files: Sequence[str]) -> list[str]:
-    """A file is named as the ledger lists it, or by its whole location. None is forgotten if any is unknown."""
+def forget_imported(
+    store: Store,
+    catalog: Catalog,
+    actor: Actor,
+    identifier: str,
+    files: Sequence[str],
+    run_id: int | None,
+    *,
+    every_load: bool,
+) -> list[str]:
+    """A file is named as the ledger lists it, or by its whole location. None is forgotten if any is unclear."""
     compiled = _import(store, catalog, identifier)
     with _ledger_of(compiled) as ledger:
-        known = {each.file for each in ledger.entries()}
+        entries = ledger.entries(run_id)
+        known = {each.file for each in entries}
         names = list(dict.fromkeys(_name_of(file, known, compiled) for file in files))
+        loads = Counter(each.file for each in entries if each.has_rows)
+        for name in (name for name in names if loads[name] > 1 and not every_load):
+            raise Refusal(
+                f"{loads[name]:,} files named {quoted(name)} were loaded; choose one with --run, or give --all"
+            )
         with store.write() as tx:
             record(tx, actor, "forget import", *(f"{compiled.identifier}, file {name}" for name in names))
-        ledger.forget(names)
+        ledger.forget(names, run_id)
     return names
 
 

@@ -184,6 +184,10 @@ def compile_import(settings: Import, scope: Scope) -> LocalAction | None:
     def task(job: Job) -> orders.LoadFiles:
         pattern, named = location.name_for(job), text_of(asked, job).strip()
         name = named.removeprefix(location.shown)
+        # An extract before it gives the first of its Files as File, which must not keep this from the others.
+        written = files if isinstance(files := job.fields.get("Files"), list) else [files]
+        if named in written and (written[1:] or not matches(name, pattern)):
+            named = name = ""
         if named and not matches(checked_name(name) if "://" not in name else "", pattern):
             raise Unmappable(f"the File {quoted(named)} is not one of {location.shown}{pattern}")
         return orders.LoadFiles(

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from orchestrator.actions.data.settings import Column, Escape, Extract, Import, Quote, WithFile
-from orchestrator.config.elements import by_name
+from orchestrator.config.elements import Element, by_name, slots_of
 from orchestrator.config.ignored import refuse_ignored, warn_of_ignored
 from orchestrator.data.layouts import WORKBOOKS, ColumnLayout, FileFormat, Layout, format_of, is_xml_name, unpacked_name
 from orchestrator.data.time_formats import flaw_in
@@ -24,6 +24,14 @@ _FORMATS_OF: dict[str, tuple[FileFormat, ...]] = {
 }
 
 
+def _report(element: Element, setting: str, because: str, problems: Problems) -> None:
+    """One that only repeats its default does no harm."""
+    declared: type = type(element)
+    defaults = {slot.setting: slot.default for slot in slots_of(declared)}
+    report = warn_of_ignored if getattr(element, setting, None) == defaults.get(setting) else refuse_ignored
+    report(element, [setting], because, "", problems)
+
+
 def _layout(settings: WithFile, problems: Problems) -> Layout:
     columns = tuple(
         ColumnLayout(each.name, each.header or each.name, each.width, each.align, each.format, each.ignore)
@@ -38,12 +46,12 @@ def _layout(settings: WithFile, problems: Problems) -> Layout:
     )
     for setting, formats in _FORMATS_OF.items():
         if known and known not in formats and (setting != "header" or settings.header):
-            refuse_ignored(settings, [setting], f"the format is {known}", "", problems)
+            _report(settings, setting, f"the format is {known}", problems)
     if known in (XML, JSON, JSONL) and not settings.header:
-        refuse_ignored(settings, ["header"], f"the format is {known}", "", problems)
+        _report(settings, "header", f"the format is {known}", problems)
     for column in settings.columns if chosen is not FIXED else ():
         for setting in ("width", "align"):
-            refuse_ignored(column, [setting], "the format is not fixed", "", problems)
+            _report(column, setting, "the format is not fixed", problems)
     is_quoted = settings.quote and settings.quote is Quote.DOUBLE
     more = {"decimal": settings.decimal, "nulls": settings.nulls, "is_quoted": is_quoted, "sheet": settings.sheet}
     return Layout(chosen, settings.encoding, settings.delimiter, settings.header, columns, **more)  # type: ignore[arg-type]
@@ -66,12 +74,12 @@ def extract_layout(settings: Extract, problems: Problems) -> Layout:
     if len(settings.nulls) > 1:
         problems.error(settings.position("nulls"), "an extract writes one word for null; keep one <null>")
     if chosen not in (CSV, FIXED):
-        refuse_ignored(settings, ["decimal"], f"the format is {chosen}", "", problems)
+        _report(settings, "decimal", f"the format is {chosen}", problems)
     for column in settings.columns:
         if column.ignore:
-            refuse_ignored(column, ["ignore"], "an extract writes every column of its query", "", problems)
+            _report(column, "ignore", "an extract writes every column of its query", problems)
         if chosen is FIXED or not settings.header:
-            refuse_ignored(column, ["header"], "the file has no header", "", problems)
+            _report(column, "header", "the file has no header", problems)
     return replace(
         layout,
         format=chosen,
@@ -92,7 +100,7 @@ def import_layout(settings: Import, problems: Problems) -> Layout:
         and unpacked_name(settings.file) == settings.file
         and layout.format not in WORKBOOKS
     ):
-        refuse_ignored(settings, ["max_size"], "the file is not compressed", "", problems)
+        warn_of_ignored(settings, ["max_size"], "the file is not compressed", "", problems)
     warn_of_ignored(settings, ["idempotent"], "an import is always safe to repeat", "", problems)
     headers: dict[str, Column] = {}
     for column in settings.columns:
@@ -101,7 +109,7 @@ def import_layout(settings: Import, problems: Problems) -> Layout:
         if layout.format is FIXED or not settings.header:
             warn_of_ignored(column, ["header"], "the file has no header", "", problems)
         if column.ignore:
-            refuse_ignored(column, ["format"], "the column is ignored", "", problems)
+            _report(column, "format", "the column is ignored", problems)
         elif column.format and (flaw := flaw_in(column.format)):
             problems.error_unless_stored(
                 column.at, f"the format {column.format} {flaw}, so wrong times would be loaded"

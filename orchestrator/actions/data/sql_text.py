@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 _BLOCK_COMMENT = r"/\*.*?\*/"
-_DOLLARS = r"\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"
+_DOLLARS = r"(?<![\w$])\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"
 _COMMENTS = {
     "mysql": r"(?:--(?=\s|$)|\#)[^\n]*|/\*(?!M?!).*?\*/",
     "postgresql": rf"--[^\n]*|/\*(?:(?>{_BLOCK_COMMENT})|(?!\*/).)*+\*/",
@@ -55,7 +55,7 @@ def has_several(code: str) -> bool:
     elif found[0].upper().endswith("PACKAGE"):
         return False
     elif not re.search(r"(?i)\bBEGIN\b", code) or found.re is _COMPOUND:
-        code = re.sub(r"(?is).*\bEND\b", "", code)
+        code = re.sub(r"(?is)^.*;\s*(UNTIL\b[^;]*)?END\b", "", code)
     depth = 0
     for token in _NESTING.finditer(code):
         if token[0] == ";" and depth <= 0:

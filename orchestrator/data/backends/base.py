@@ -36,14 +36,12 @@ class Table:
     schema: str | None
     name: str
     columns: list[TableColumn]
-    other_schema: str | None = None
-    """If the same table can be written with another schema, or with none, which is the empty text."""
-    has_namesake: bool = False
-    """Whether another table's name differs from its own only in case."""
 
-    @property
-    def full_name(self) -> str:
-        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+class Place(NamedTuple):
+    schema: str
+    is_visible: bool
+    """Whether the table is found without it."""
 
 
 class CsvLines(NamedTuple):
@@ -195,11 +193,12 @@ class Backend:
         known = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
         if not (found := _alike(name, known)):
             raise Refusal(f"the database has no table {quoted(written)}{hint(name, known)}")
-        columns, alias = self.columns_of(schema or None, found[0]), self.other_schema_of(schema or None, found[0])
-        return Table(schema or None, found[0], columns, alias, has_namesake=len(found) > 1)
+        return Table(schema or None, found[0], self.columns_of(schema or None, found[0]))
 
-    def other_schema_of(self, schema: str | None, name: str) -> str | None:
-        return None
+    def place_of(self, schema: str | None, name: str) -> Place:
+        """Where a table really is, or would be created."""
+        default = self.connection.dialect.default_schema_name or ""
+        return Place(schema or default, schema in (None, default))
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         raise NotImplementedError

@@ -151,6 +151,7 @@ class Mysql(Backend):
                 self._probe(cursor)
             for first in range(0, len(rows), step):
                 self._insert_rows(cursor, start, rows[first : first + step])
+                self._probe(cursor)
 
     def _insert_rows(self, cursor: Any, target: str, rows: list[str]) -> None:
         cursor.execute(f"INSERT INTO {target} VALUES ({'),('.join(rows)})")
@@ -160,7 +161,7 @@ class Mysql(Backend):
                 raise pymysql.DataError(code, said)
 
     def _probe(self, cursor: Any) -> None:
-        """A view or a trigger may reach a table that this user cannot see. After one row, the server knows."""
+        """A view or a trigger may reach a table that this user cannot see. The server knows once it writes there."""
         cursor.execute("SAVEPOINT probe")
         cursor.execute("ROLLBACK TO probe")
         self._note_kept_changes(cursor)

@@ -19,7 +19,7 @@ UNION ALL SELECT routine_name, routine_definition, 0 FROM information_schema.rou
 
 
 def _mentions(sql: str, name: str) -> bool:
-    return bool(re.search(rf"(?i)(?<![\w$]){re.escape(name)}(?![\w$])", sql))
+    return bool(re.search(rf"(?i)(?<![\w$])(?<!new\.)(?<!old\.){re.escape(name)}(?![\w$])", sql))
 
 
 class Engines:

@@ -13,7 +13,17 @@ import psycopg
 from sqlalchemy import URL, Connection, Engine, TextClause
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
-from orchestrator.data.backends.base import BATCH, Backend, CsvLines, Result, Table, TableColumn, Values, batches_of
+from orchestrator.data.backends.base import (
+    BATCH,
+    Backend,
+    CsvLines,
+    Place,
+    Result,
+    Table,
+    TableColumn,
+    Values,
+    batches_of,
+)
 from orchestrator.data.backends.postgresql_loaders import read_exactly
 from orchestrator.data.backends.postgresql_types import Catalog
 from orchestrator.data.layouts import FileFormat, Layout, LineEnd
@@ -27,7 +37,7 @@ FROM pg_class WHERE oid = CAST(:name AS regclass)
 """
 _PLACE = """
 SELECT nspname, pg_table_is_visible(c.oid) FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
-WHERE c.oid = CAST(:name AS regclass)
+WHERE c.oid = to_regclass(:name)
 """
 
 
@@ -63,7 +73,13 @@ class Postgresql(Backend):
         untyped = _with_text_for(date, statement)
         if untyped == statement or statement.verb not in _CAN_BE_EXPLAINED or statement.has_several:
             return super().bound(untyped)
-        choices = untyped, _typed_in_sums(statement), _with_text_for(datetime, statement), statement
+        choices = (
+            _apart(statement, in_sums=False),
+            untyped,
+            _apart(statement, in_sums=True),
+            _with_text_for(datetime, statement),
+            statement,
+        )
         chosen = next(filter(self._is_valid, choices), untyped)
         if any(isinstance(each, datetime) for each in chosen.values.values()):
             self._zone_to_restore = self._zone_to_restore or self.fetch("SHOW TimeZone")[0][0]
@@ -132,11 +148,9 @@ class Postgresql(Backend):
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         return self._catalog.columns_of(self.regclass(schema, name))
 
-    def other_schema_of(self, schema: str | None, name: str) -> str | None:
-        [(own, is_visible)] = self.fetch(_PLACE, name=self.regclass(schema, name))
-        if schema:
-            return "" if is_visible else None
-        return None if own == self.connection.dialect.default_schema_name else str(own)
+    def place_of(self, schema: str | None, name: str) -> Place:
+        found = self.fetch(_PLACE, name=self.regclass(schema, name))
+        return Place(*found[0]) if found else super().place_of(schema, name)
 
     def prepare_to_load(self, table: Table) -> None:
         self._takes_copy = self.fetch(_TAKES_COPY, name=self.regclass(table.schema, table.name))[0][0]
@@ -206,20 +220,23 @@ def _with_text_for(kind: type[date], statement: Statement) -> Statement:
     return replace(statement, values=values)
 
 
-def _typed_in_sums(statement: Statement) -> Statement:
-    """Each date or time beside a plus or a minus gets a parameter of its own, which keeps its type."""
-    text, values = statement.text, dict(_with_text_for(date, statement).values)
-    for name, value in statement.values.items():
-        own = rf"(?<![\w\\]):{name}\b"
-        text, count = (
-            re.subn(rf"{own}(?=\s*[-+](?!-))|(?<=[-+])\s*{own}", f" :{name}_typed", text)
-            if isinstance(value, date)
-            else (text, 0)
-        )
-        values |= {f"{name}_typed": value} if count else {}
-        if not re.search(own, text):
-            del values[name]
-    return replace(statement, text=text, values=values)
+def _apart(statement: Statement, *, in_sums: bool) -> Statement:
+    """Each use of a date or a time gets a parameter of its own, or the first would decide the type of all.
+
+    They are text, except before IS NULL, which tells no type, and with `in_sums` beside a plus or a minus.
+    """
+    values = {name: each for name, each in statement.values.items() if not isinstance(each, date)}
+
+    def renamed(use: re.Match[str]) -> str:
+        if not isinstance(value := statement.values.get(use["name"]), date):
+            return use[0]
+        is_typed = use["alone"] or (in_sums and (use["before"] or use["after"]))
+        as_typed = value.date() if use["alone"] and isinstance(value, datetime) else value
+        values[name := f"{use['name']}__{len(values)}"] = as_typed if is_typed else value.isoformat()
+        return f"{use['before'] or ''}:{name}"
+
+    uses = r"(?P<before>[-+]\s*)?(?<![\w\\]):(?P<name>\w+)(?=(?P<after>\s*[-+](?!-))|(?P<alone>(?i:\s+IS\s+(NOT\s+)?NULL))|)"
+    return replace(statement, text=re.sub(uses, renamed, statement.text), values=values)
 
 
 def _is_as_copy_writes(layout: Layout) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,7 +28,11 @@ _NAMES = (
 )
 _MONTHS = {name: number for number, names in enumerate(_NAMES, 1) for name in names.split()}
 _WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,?\s+)?"
-_DAY, _MONTH, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", rf"(?P<month>{'|'.join(_MONTHS)})\.?", r"(?P<year>\d{4})"
+_DAY, _MONTH, _YEAR = (
+    r"(?P<day>\d{1,2})(?:st|nd|rd|th|er|º)?",
+    rf"(?P<month>{'|'.join(_MONTHS)})\.?",
+    r"(?P<year>\d{4})",
+)
 _CLOCK = (
     r"(?P<hour>\d{1,2})(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d++))?)?)?"
     r"\s*+(?:(?P<half>[ap])\.?m\.?)?\s*+(?P<offset>z|(?:utc|gmt)?[-+]\d\d(?::?[0-5]\d){0,2}|utc|gmt)?"
@@ -64,7 +69,8 @@ def read_moment(text: str, notation: Notation) -> Moment:
     # XML Schema gives a day an offset, and no time.
     written = re.sub(r"^(\d{4}-\d\d-\d\d)(?=Z$|[-+]\d\d:\d\d$)", r"\1T00:00", written)
     if re.fullmatch(r"\d{4}-?W\d\d-?\d", written):
-        written = str(date.fromisoformat(written))
+        with suppress(ValueError):
+            written = str(date.fromisoformat(written))
     found = next(filter(None, (form.fullmatch(written) for form in _FORMS)), None)
     if not found:
         raise ValueError(_no_date(text))
@@ -147,7 +153,9 @@ def _by_format(text: str, layout: str) -> Moment:
     try:
         moment = datetime.strptime(written, plain)  # noqa: DTZ007
         # Without a sign between them, 2026111 would pass for one of two days.
-        is_packed = re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[fzZ]", plain)
+        is_packed = re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[-_fzZ]", layout)
+        if "%j" in plain and f"{moment:%y}" not in written:
+            raise ValueError  # The 366th day of a common year.
         if is_packed and sum(map(str.isdigit, moment.strftime(plain))) > sum(map(str.isdigit, written)):
             raise ValueError
     except (ValueError, re.error):

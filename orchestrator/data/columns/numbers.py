@@ -81,7 +81,7 @@ def _without_noise(number: Decimal, scale: int) -> Decimal:
     """Binary arithmetic leaves 0.1000000000000227 for 1000.1 - 1000, which no spreadsheet shows."""
     rounded = round(held := float(number), scale)
     is_noise = abs(held - rounded) <= max(10.0 ** -(scale + 7), 2 * math.ulp(held))
-    return Decimal(repr(rounded)) if is_noise and len(number.as_tuple().digits) >= 15 else number
+    return Decimal(repr(rounded)) if is_noise and len(number.as_tuple().digits) >= 12 else number
 
 
 def _decimals_of(number: Decimal) -> int:

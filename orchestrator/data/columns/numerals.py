@@ -43,7 +43,9 @@ def _read_with(decimal: str, digits: str) -> str | None:
 
 def _parts_of(text: str) -> re.Match[str] | None:
     """The dash in `50,-` stands for no cents, and is no minus."""
-    return _DRESSED.fullmatch(re.sub(r"(?<=[0-9][.,])[-\u2013\u2014]{1,2}", "00", text.strip().replace("\u2212", "-")))
+    return _DRESSED.fullmatch(
+        re.sub(r"(?<=[0-9][.,])[-\u2013\u2014]{1,2}(?![-0-9\u2013\u2014])", "00", text.strip().replace("\u2212", "-"))
+    )
 
 
 def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> Decimal:
@@ -53,7 +55,7 @@ def read_number(text: str, notation: Notation, *, keeps_thousandths: bool) -> De
         return Decimal(text)
     found = _parts_of(text)
     signs = "".join(filter(None, found.group(1, 3, 6, 8))) if found else None
-    if not found or signs not in _NEGATIVE or (found[2] and found[7]):
+    if not found or signs not in _NEGATIVE or (found[2] and found[7]) or (found[6] == "-" and found[4][-1] in ".,"):
         raise ValueError(_no_number(text))
     if currency := found[2] or found[7]:
         notation.currency = notation.currency or currency

@@ -128,6 +128,10 @@ class Timestamp(DateType):
             way_out = 'give the column a time zone, or its <column> a format, as in format="%Y-%m-%dT%H:%M:%SZ"'
             raise ValueError(f"{quoted(text)} has an offset, which this column would drop; {way_out}")
         if not offset and self.zoning is Zoning.INSTANT:
+            if re.search(r"(%[SMTRf]|UTC|GMT) ?[-+][0-9]", notation.format or ""):
+                raise ValueError(
+                    f"the format {notation.format} would drop the offset of {quoted(text)}; read that with %z"
+                )
             offset = UTC if says_utc(notation.format) else _zone_of(text, wall, notation.zone)
         spelt = wall.replace(tzinfo=offset).isoformat(" ")
         spelt = spelt[:19] + fraction + spelt[19:]

@@ -31,6 +31,10 @@ class _Dialect:
     is_spaced: bool = False
     is_quoted: bool = True
 
+    @property
+    def for_header(self) -> "_Dialect":
+        return replace(self, layout=replace(self.layout, nulls=()))
+
     def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
         if any(self.layout.nulls) and self.is_quoted:
             sign, words = re.escape(self.delimiter), "|".join(map(re.escape, filter(None, self.layout.nulls)))
@@ -51,7 +55,7 @@ class _Dialect:
     def decoded(self, batch: Batch, target: Target) -> Batch:
         if not self.layout.nulls and not self.layout.has_escapes:
             return batch
-        batch = with_nulls(batch, self.layout.nulls or ["\\N"])
+        batch = with_nulls(batch, [*self.layout.nulls, *["\\N"] * self.layout.has_escapes])
         cells, width = batch.cells, len(batch.names)
         for position in (position for position, cell in enumerate(cells) if cell and cell[-1] == _IN_QUOTES):
             cells[position] = cells[position][:-1] if target.is_text(batch.names[position % width]) else None
@@ -105,7 +109,8 @@ def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> 
             lines.put_back(following)
             candidates = [_dialect_of(line, each, layout) for each in delimiters]
             read = {
-                each: Row(number, next(each.reader(chain([line], following[:20]), strict=False))) for each in candidates
+                each: Row(number, next(each.for_header.reader(chain([line], following[:20]), strict=False)))
+                for each in candidates
             }
             dialects[number] = max(candidates, key=lambda each: _fitness(read[each], layout, target))
             rows.append(read[dialects[number]])
@@ -121,12 +126,12 @@ def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> 
     if rows:
         dialect = dialects[max(rows, key=lambda row: headers.known_in(row, target)).number]
         rows = [
-            Row(row.number, next(dialect.reader(taken[row.number - rows[0].number :][:20], strict=False)))
+            Row(row.number, next(dialect.for_header.reader(taken[row.number - rows[0].number :][:20], strict=False)))
             for row in rows
         ]
     number = headers.find_header(rows, target).number
     lines.skip_to(number)
-    [cells] = _rows_from([next(lines)], lines, dialect)
+    [cells] = _rows_from([next(lines)], lines, dialect.for_header)
     return dialect, headers.names_in(Row(number, cells)), number
 
 

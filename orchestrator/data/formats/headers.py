@@ -36,6 +36,7 @@ def is_surely_header(row: Row, target: Target) -> bool:
 
 def find_header(rows: Sequence[Row], target: Target) -> Row:
     """The first of those that name the most columns. What stands above it must not look like data."""
+    rows = [row for row in rows if row.filled]
     if not rows:
         raise BadLine(1, "the file is empty, without even a header")
     header = max(rows, key=lambda row: known_in(row, target))
@@ -49,8 +50,10 @@ def find_header(rows: Sequence[Row], target: Target) -> Row:
     for row in title:
         fits = {target.fits(name, cell) for name, cell in zip(header.cells, row.cells, strict=False) if cell.strip()}
         is_full = len(row.filled) >= width
-        if is_set_apart or row.filled[0].rstrip().endswith(":"):
-            may_be_data = is_full and True in fits and False not in fits
+        if row.filled[0].rstrip().endswith(":") and len(row.filled) <= 2:
+            may_be_data = False
+        elif is_set_apart and False not in fits:
+            may_be_data = (True in fits and len(row.filled) > 1) or (is_full and width > 2)
         elif False in fits:
             may_be_data = is_full and True in fits and width > 2
         else:

@@ -59,8 +59,9 @@ class Lines:
         if lines and not self._read:
             lines[0] = without_bom(lines[0])
         # DOS programs end a file with Ctrl-Z, and an editor may add a line end to that.
-        if lines and is_at_end and (found := re.search(r"(?<!\x1a)\x1a++(?=[\r\n]*+\Z)", lines[-1])):
-            lines[-1] = lines[-1][: found.start()] + lines[-1][found.end() :]
+        end = max((at for at, line in enumerate(lines) if line.strip()), default=None) if is_at_end else None
+        if end is not None:
+            lines[end] = re.sub(r"(?<!\x1a)\x1a++(?=[\r\n]*+\Z)", "", lines[end])
         self._read += len(lines)
         return lines
 

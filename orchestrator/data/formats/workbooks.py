@@ -29,10 +29,12 @@ from orchestrator.data.formats.batches import BATCH, Batch, Target, batch_of_row
 from orchestrator.data.formats.headers import Row
 from orchestrator.data.formats.members import Member
 from orchestrator.data.formats.writing import as_duration
-from orchestrator.data.formats.xlsx_checks import check_cells
+from orchestrator.data.formats.xlsx_checks import DoubtfulCells, doubtful_cells
 from orchestrator.data.layouts import FileFormat, Layout
 from orchestrator.model.problems import Refusal, hint, quoted
 
+_NOT_CALCULATED = "a formula has no result; recalculate the file in a spreadsheet, and save it"
+_NEGATIVE = "a date or time is negative; give a duration the format [h]:mm"
 _ODS_DURATION = re.compile(r"(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S")
 
 
@@ -75,7 +77,7 @@ class Sheet:
     """The library holds a whole sheet in memory."""
 
     def __init__(self, member: Member, layout: Layout, target: Target, size_limit: int) -> None:
-        self._member, self._layout = member, layout
+        self._member, self._layout, self._doubtful = member, layout, DoubtfulCells()
         with member.open() as file:
             stored = io.BytesIO(file.read())
         with self._unreadable():
@@ -87,7 +89,7 @@ class Sheet:
             stored.seek(0)
             self._sheet = self._chosen(CalamineWorkbook.from_filelike(stored), target)
             if archive:
-                check_cells(archive, self._sheet, member.label)
+                self._doubtful = doubtful_cells(archive, self._sheet.name)
 
     @contextmanager
     def _unreadable(self) -> Iterator[None]:
@@ -111,7 +113,8 @@ class Sheet:
         rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
         with self._unreadable():
             for number, values in islice(enumerate(rows, 1), after, None):
-                if values.count("") < len(values) and "".join(cells := list(map(as_cell, values))).strip():
+                cells = list(map(as_cell, values)) if values.count("") < len(values) else []
+                if "".join(cells).strip() or number in self._doubtful.without_result:
                     yield Row(number, indent + cells)
 
     def _head_of(self, sheet: CalamineSheet) -> list[Row]:
@@ -160,9 +163,19 @@ class Sheet:
             cells = [row.cells + [""] * (len(names) - len(row.cells)) for row in some]
             batch = with_nulls(batch_of_rows(names, cells, numbers.__getitem__, Point.UNKNOWN), layout.nulls)
             batch, last = replace(batch, blank_rows=numbers[-1] - last - batch.count), numbers[-1]
+            self._check_doubtful(some, names, target)
             if _Error in set(map(type, batch.cells)):
                 _check_for_errors(batch, target)
             yield batch
+
+    def _check_doubtful(self, rows: list[Row], names: tuple[str, ...], target: Target) -> None:
+        for number, cells in rows:
+            causes = dict.fromkeys(self._doubtful.without_result.get(number, ()), _NOT_CALCULATED)
+            negative = self._doubtful.negative.get(number, ())
+            causes |= {at: _NEGATIVE for at in negative if isinstance(cells[at], SheetTime) and cells[at][0] != "-"}
+            for at, cause in causes.items():
+                if at < len(names) and not target.is_ignored(names[at]):
+                    raise BadLine(number, cause, names[at])
 
     def _without_footer(self, rows: Iterator[Row], target: Target) -> Iterator[Row]:
         held = deque(islice(rows, self._layout.skip_last_lines))

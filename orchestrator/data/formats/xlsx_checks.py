@@ -4,53 +4,52 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
-from datetime import date, time
+from dataclasses import dataclass, field
 from typing import Any
 
-from python_calamine import CalamineSheet
-
 from orchestrator.model.markup import BadXml, parse_xml
-from orchestrator.model.problems import Refusal
 
-_CELL = rb'<c r="(?P<column>[A-Z]+)(?P<row>[0-9]+)"(?P<rest>[^>]*+)>'
-_FORMULA = rb"<f\b[^>]*+>(?:[^<]*+</f>)?"
-_CALCULATED = re.compile(_CELL + _FORMULA + rb"(?:<v>(?P<result>[^<]*+)</v>|<v ?/>)?</c>")
-_NEGATIVE = re.compile(_CELL + rb"(?:" + _FORMULA + rb")?<v>-")
+_TAG = rb"(?:\w+:)?"
+_CELL = rb'<%bc r="(?P<column>[A-Z]+)(?P<row>[0-9]+)"(?P<rest>[^>]*+)>' % _TAG
+_FORMULA = rb"<%bf\b[^>]*+>(?:[^<]*+</%bf>)?" % (_TAG, _TAG)
+_CALCULATED = re.compile(_CELL + _FORMULA + rb"(?P<value><%bv ?/?>(?P<result>[^<]*+))?" % _TAG)
+_NEGATIVE = re.compile(rb"%b(?:%b)?<%bv>-" % (_CELL, _FORMULA, _TAG))
 
 
-def check_cells(archive: zipfile.ZipFile, sheet: CalamineSheet, label: str) -> None:
+@dataclass
+class DoubtfulCells:
+    """For each row, from 1, its columns, from 0."""
+
+    without_result: dict[int, set[int]] = field(default_factory=dict)
+    negative: dict[int, set[int]] = field(default_factory=dict)
+    """Under a format such as hh:mm, minus six hours is read as 18:00."""
+
+
+def doubtful_cells(archive: zipfile.ZipFile, sheet: str) -> DoubtfulCells:
+    cells, zeros, has_results = DoubtfulCells(), dict[int, set[int]](), False
     try:
         book, links = (parse_xml(archive.read(name)) for name in ("xl/workbook.xml", "xl/_rels/workbook.xml.rels"))
     except (KeyError, BadXml):
-        return
-    first_formula, has_results, negatives = 0, False, dict[bytes, tuple[int, int]]()
-    for text in _blocks(archive, _part_of(sheet.name, book, links)):
-        for found in _CALCULATED.finditer(text) if b"<f" in text else ():
-            if not found["result"] and b't="str"' not in found["rest"]:
-                raise _not_calculated(label, int(found["row"]))
-            first_formula, has_results = first_formula or int(found["row"]), has_results or found["result"] != b"0"
-        for found in _NEGATIVE.finditer(text) if b"<v>-" in text else ():
-            negatives.setdefault(found["rest"], (int(found["row"]), _column_number(found["column"])))
+        return cells
+    for text in _blocks(archive, _part_of(sheet, book, links)):
+        for found in _CALCULATED.finditer(text) if re.search(rb"[<:]f[ >]", text) else ():
+            if found["result"] == b"0":
+                _add(zeros, found)
+            elif found["result"] or (found["value"] and b't="str"' in found["rest"]):
+                has_results = True
+            else:
+                _add(cells.without_result, found)
+        for found in _NEGATIVE.finditer(text) if b"v>-" in text else ():
+            _add(cells.negative, found)
     # A program that cannot calculate stores 0 for every formula, and asks the spreadsheet to.
-    if first_formula and not has_results and any(each.get("fullCalcOnLoad") for each in book.iter("{*}calcPr")):
-        raise _not_calculated(label, first_formula)
-    _check_negatives(sheet, set(negatives.values()), label)
+    if not has_results and any(each.get("fullCalcOnLoad") for each in book.iter("{*}calcPr")):
+        for row, columns in zeros.items():
+            cells.without_result.setdefault(row, set()).update(columns)
+    return cells
 
 
-def _not_calculated(label: str, row: int) -> Refusal:
-    return Refusal(f"{label}, line {row}: a formula has no result; recalculate the file in a spreadsheet, and save it")
-
-
-def _check_negatives(sheet: CalamineSheet, cells: set[tuple[int, int]], label: str) -> None:
-    """One of each style. Under a format such as hh:mm, minus six hours would be read as 18:00."""
-    rows: Iterator[Any] = sheet.iter_rows() if cells else iter(())
-    for number, values in zip(range(1, max(cells, default=(0, 0))[0] + 1), rows, strict=False):
-        if any(
-            isinstance(values[column - (sheet.start or (0, 0))[1]], date | time)
-            for row, column in cells
-            if row == number
-        ):
-            raise Refusal(f"{label}, line {number}: a date or time is negative; give a duration the format [h]:mm")
+def _add(cells: dict[int, set[int]], found: re.Match[bytes]) -> None:
+    cells.setdefault(int(found["row"]), set()).add(_column_number(found["column"]))
 
 
 def _column_number(letters: bytes) -> int:
@@ -65,9 +64,10 @@ def _part_of(sheet: str, book: Any, links: Any) -> str:
 
 
 def _blocks(archive: zipfile.ZipFile, part: str) -> Iterator[bytes]:
-    """They overlap, so that no cell is cut in all of them."""
+    """Each ends with a row, so that no cell is cut."""
     if part in archive.namelist():
         with archive.open(part) as file:
-            text = b""
+            rest = b""
             while block := file.read(1 << 20):
-                yield (text := text[-10_000:] + block)
+                rows, _, rest = (rest + block).rpartition(b"row>")
+                yield rows

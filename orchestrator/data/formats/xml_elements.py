@@ -75,4 +75,5 @@ def _without_end_mark(block: Any, following: Iterator[Any], ctrl_z: Any) -> Iter
     for later in following:
         yield block
         block = later
-    yield block.removesuffix(ctrl_z)
+    text, found, rest = block.rpartition(ctrl_z)
+    yield text if found and not rest.strip() else block

@@ -1,5 +1,6 @@
 """The records of an XML file. Whatever else holds data is refused, unless it is a header block or is to be ignored."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -32,11 +33,15 @@ def _name(element: Element) -> str:
     return local_name(element.tag)
 
 
-def _blocks_before_an_empty_list(top: Element) -> list[Element]:
-    """As a day without records has them: `<file><header>...</header><rows/></file>`."""
-    *blocks, last = list(top[0]) if len(top) == 1 and len(top[0]) else [top]
-    is_empty_list = blocks and not len(last) and not _is_filled(last.text) and last.tag != blocks[-1].tag
-    return [each for each in blocks if len(each)] if is_empty_list else []
+def _is_empty_list(element: Element) -> bool:
+    return not len(element) and not _is_filled(element.text) and set(own_attributes(element).values()) <= {"0"}
+
+
+def _header_blocks(top: Element) -> list[Element]:
+    """In a file without records only its name tells a header from a record whose names are all unknown."""
+    blocks = list(top[0]) if len(top) == 1 else []
+    tags = Counter(each.tag for each in blocks)
+    return [each for each in blocks if tags[each.tag] == 1 and re.search("(?i)head|hdr", _name(each))]
 
 
 class _Reading:
@@ -59,48 +64,71 @@ class _Reading:
         around = (element, *element.iterancestors())
         return any(self._target.is_ignored(_name(each)) and each.tag not in self._containers for each in around)
 
+    def _ignored_around(self, record: Element) -> Element | None:
+        """Not the file's root, nor one that only shares its name with a value of the record."""
+        own = {name.casefold() for name in (*map(_name, record), *own_attributes(record))}
+        around = [record, *record.iterancestors()][:-2]
+        return next(
+            (each for each in around if self._target.is_ignored(_name(each)) and _name(each).casefold() not in own),
+            None,
+        )
+
     def _record_tag(self) -> str:
         """That of the elements near the file's start which hold the most columns."""
-        known, in_ignored, unknown = Counter[str](), Counter[str](), Counter[str]()
+        known, unknown = Counter[str](), Counter[str]()
         for element in islice(elements_in(self._member, self._layout.encoding, None), _SEARCHED_ELEMENTS):
-            if (parent := element.getparent()) is None and not known and _blocks_before_an_empty_list(element):
-                unknown.clear()
-            if parent is None or _is_filled(element.text):
-                continue
-            values = {_name(each) for each in element if not len(each) and self._is_value(each)}
-            is_inner, is_ignored = (
-                parent.getparent() is not None or element.getprevious() is not None,
-                self._is_ignored(element),
-            )
-            for name in values | own_attributes(element).keys():
-                if self._is_column(name):
-                    (in_ignored if is_ignored else known)[str(element.tag)] += 1
-                elif (values or is_inner) and not is_ignored:
-                    unknown[str(element.tag)] += 1
-        found = known or in_ignored or unknown
+            if (parent := element.getparent()) is None:
+                for each in (inner for block in _header_blocks(element) for inner in block.iter() if not known):
+                    unknown.pop(str(each.tag), None)
+            elif not _is_filled(element.text) and self._ignored_around(element) is None:
+                values = {_name(each) for each in element if not len(each) and self._is_value(each)}
+                values.update(
+                    filter(
+                        self._is_column, (f"{_name(each)}_{key}" for each in element for key in own_attributes(each))
+                    )
+                )
+                is_inner = parent.getparent() is not None or element.getprevious() is not None
+                for name in values | own_attributes(element).keys():
+                    if self._is_column(name):
+                        known[str(element.tag)] += 1
+                    elif (values or (is_inner and not _is_empty_list(element))) and not self._target.is_ignored(name):
+                        unknown[str(element.tag)] += 1
+        found = known or unknown
         return max(found, key=lambda tag: (found[tag], -unknown[tag]), default=_NO_TAG)
 
     def _is_value(self, leaf: Element) -> bool:
         return _is_filled(leaf.text) or (self._target.is_known(_name(leaf)) and not own_attributes(leaf))
 
     def _records(self) -> Iterator[Record]:
-        is_first, container = True, None
+        count, container, is_beside_empty_list = 0, None, False
         for element in elements_in(self._member, self._layout.encoding, self._tag):
             if (parent := element.getparent()) is None:
-                for block in _blocks_before_an_empty_list(element) if is_first else ():
-                    self._pass_over_header(block)
-                self._check_holds_nothing(element)
-                return
+                break
             if parent is not container and next(element.iterancestors(self._tag), None) is not None:
                 continue
             values, around = self._values_of(element), [] if parent is container else list(element.iterancestors())
+            if parent.tag not in self._containers and (ignored := self._ignored_around(element)) is not None:
+                cause = f"<{_name(ignored)}> is to be ignored, but it has records <{_name(element)}>"
+                raise BadLine(ignored.sourceline or 1, f"{cause}; remove it from the file, or do not ignore it")
+            if not count:
+                self._first_names = set(values)
+                is_beside_empty_list = any(map(_is_empty_list, element.itersiblings(preceding=True)))
             self._containers.update(each.tag for each in (element, *around))
-            self._first_names = set(values) if is_first else self._first_names
             for each in (element, *around):
-                self._remove_what_precedes(each, may_be_header=is_first)
+                self._remove_what_precedes(each, may_be_header=not count)
             yield element.sourceline or 1, values
             element.clear(keep_tail=True)
-            is_first, container = False, parent
+            count, container, last = count + 1, parent, element
+        if (
+            count == 1
+            and not self._layout.row_name
+            and (is_beside_empty_list or any(map(_is_empty_list, last.itersiblings())))
+        ):
+            cause = f"<{_name(last)}> may be the only record, or describe the empty list beside it"
+            raise BadLine(last.sourceline or 1, f"{cause}; name the records in <xmlRowName>")
+        for block in () if count else _header_blocks(element):
+            self._pass_over_header(block)
+        self._check_holds_nothing(element)
 
     def _remove_what_precedes(self, element: Element, *, may_be_header: bool) -> None:
         if (parent := element.getparent()) is None:
@@ -148,6 +176,8 @@ class _Reading:
         for each in record:
             name, line = _name(each), each.sourceline or 1
             if self._target.is_ignored(name):
+                attributes = {f"{name}_{key}": value for key, value in own_attributes(each).items()}
+                values |= {key: value for key, value in attributes.items() if self._is_column(key)}
                 continue
             found = {name: each.text or (None if is_nil(each) else "")} | self._attributes_of_value(each)
             if len(each) or (twice := values.keys() & found.keys()):
@@ -179,7 +209,13 @@ class _Reading:
             if _is_filled(each.tail) or (parent is None and _is_filled(each.text)):
                 raise BadLine(each.sourceline or 1, "there is text outside the records; is the file XML?")
             is_container, keys = each.tag in self._containers, own_attributes(each).keys()
-            is_stray = not len(each) and not is_container and parent is not None and parent.getparent() is not None
+            is_stray = (
+                not len(each)
+                and not is_container
+                and not _is_empty_list(each)
+                and parent is not None
+                and parent.getparent() is not None
+            )
             columns = set(filter(self._is_column, keys - self._first_names if is_container else keys))
             if (_is_filled(each.text) or columns or (is_stray and keys)) and not self._is_ignored(each):
                 raise self._stray(each, min(columns) if is_container and columns else None)

@@ -148,16 +148,20 @@ class InS3(Files):
 
     def _upload(self, draft: Path, name: str, mode: str) -> None:
         metadata = {TOKEN: uuid.uuid4().hex}
+        # If s3fs repeated a request that may only create, the repeat would find the name taken by the first.
+        retries, self._system.retries = self._system.retries, 1 if mode == "create" else self._system.retries
         try:
             self._system.put_file(str(draft), self.path(name), mode=mode, Metadata=metadata)
         except OSError as error:
-            # s3fs repeats a request whose answer was lost, and the repeat may fail because the first one did not.
+            # The object may be there although the answer was lost.
             if self.head(name).get("Metadata", {}).get(TOKEN) == metadata[TOKEN]:
                 return
             # It also aborts a failed upload of several parts, and an error of that hides the one that counts.
             if getattr(error.__cause__, "operation_name", "") == "AbortMultipartUpload" and error.__context__:
                 raise error.__context__ from error.__context__.__cause__
             raise
+        finally:
+            self._system.retries = retries
 
     def remove_drafts(self, mark: str) -> None:
         """They are all on this host."""
