@@ -48,6 +48,8 @@ def ods(*rows):
 
 TABLE = [("id", "name"), *ROWS]
 LOADED = [
+    ("xml", "<a><b><meta><name>X</name><at>now</at></meta><rows/></b></a>", {}, []),
+    ("xml", "<a><header/><r><id>1</id></r><end/></a>", {"more": IGNORE("end")}, [(1, None)]),
     ("xml", '<a><header><id>7</id><name>X</name></header><rows count="0"/></a>', {"more": IGNORE("header")}, []),
     ("csv", CSV.strip() + "\x1a\r\n\r\n", {}, ROWS),
     ("csv", 'id,name,"NA"\n\\N,NA,\n', {"null": "NA", "escape": "backslash", "more": IGNORE("NA")}, [(None, None)]),
@@ -144,6 +146,10 @@ LOADED = [
     ("ods", ods(*TABLE), {}, ROWS),
 ]
 REFUSED = [
+    ("xml", f"<a><dept>{RECORDS}</dept></a>", {"more": IGNORE("dept")}, "<dept> is to be ignored, but"),
+    ("xml", "<a><header><name>X</name></header></a>", {}, "<header> stands in no record"),
+    ("xml", "<a><headcount><no>1</no></headcount></a>", {}, "no such column"),
+    ("xlsx", workbook(A=[*TABLE, (("=A2", None, ""),) * 2]), {}, 'line 4, column "id": a formula has no result'),
     ("xml", "<a><emp><no>1</no></emp><errors/></a>", {}, "may be the only record"),
     ("xml", "<a><sender><name>X</name></sender><rows/></a>", {}, "may be the only record"),
     ("xml", f"<a>{RECORDS}<old>{RECORDS}</old></a>", {"more": IGNORE("old")}, "<old> is to be ignored, but"),

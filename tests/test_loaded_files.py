@@ -79,6 +79,18 @@ def test_the_ledger_knows_a_table_however_it_is_written_and_tells_namesakes_apar
     ]
 
 
+@only_on("postgresql")
+def test_a_table_beside_the_ledger_is_not_taken_for_an_older_one_of_its_name(warehouse):
+    warehouse.do("CREATE SCHEMA hr", "CREATE TABLE hr.t (id integer)", "CREATE TABLE u (id integer)")
+    digest = hashlib.sha256(warehouse.put("a.csv", "id\n1\n").read_bytes()).hexdigest()
+    mark = hashlib.sha256("\0".join(["t", "", digest, ""]).encode()).hexdigest()
+    warehouse.perform(import_("a.csv", "u", ledger="hr.led"))
+    warehouse.do(f"INSERT INTO hr.led (mark, file_name, target) VALUES ('{mark}', 'a.csv', 't')")
+    assert [
+        warehouse.perform(import_("a.csv", each, ledger="hr.led")).outputs["Records"] for each in ("hr.t", "t")
+    ] == [1, 0]
+
+
 def test_a_file_that_has_grown_is_known_under_a_wider_pattern(warehouse):
     warehouse.put("south/a.csv", "id\n1\n")
     warehouse.perform(import_("south/*.csv"))

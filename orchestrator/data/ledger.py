@@ -4,6 +4,7 @@ import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, MetaData, String, Table, inspect, select
@@ -55,11 +56,11 @@ class Ledger:
         # The schema is left out where it is the ledger's own, so that both can be restored under another name.
         place, own = backend.place_of(target.schema, target.name), backend.place_of(self._schema, self._name)
         name = target.name.lower() if backend.connection.dialect.name == "sqlite" else target.name
-        self._spelling = name, "" if place.schema == own.schema else place.schema
+        schema = "" if place.schema == own.schema else place.schema
+        self._spelling, self._own_target = (name, f"{schema}."), _qualified(schema, target.name)
         # Release 0.2.0 went by how the configuration wrote the table, in small letters.
         self._old_spellings = [(target.name.lower(), each) for each in (place.schema, *[""] * place.is_visible)]
-        self._own_target = _qualified(self._spelling[1], target.name)
-        self._old_targets = [_qualified(schema, target.name) for _, schema in self._old_spellings]
+        self._old_targets = [_qualified(each, target.name) for _, each in self._old_spellings]
         self._reflect()
 
     def _reflect(self) -> None:
@@ -119,8 +120,16 @@ class Ledger:
         def digest(spelling: tuple[str, str]) -> str:
             return hashlib.sha256("\0".join([*spelling, *facts]).encode(errors="replace")).hexdigest()
 
-        old = (digest(each) for each in self._old_spellings if each != self._spelling)
+        old = (digest(each) for each in self._old_spellings if self._has_old_rows)
         return next((each for each in old if (row := self._row(each)) and self._is_own(row)), digest(self._spelling))
+
+    @cached_property
+    def _has_old_rows(self) -> bool:
+        own = self._table.c
+        query = select(own.mark).where(own.target.in_(self._old_targets)).limit(1)
+        found = self._connection.scalar(query if "folder" in self._lacking else query.where(own.folder.is_(None)))
+        self._connection.rollback()
+        return found is not None
 
     def stamp_mark(self, folder: str, entry: Entry) -> str | None:
         """None while the file could still be replaced within the second that its time tells."""

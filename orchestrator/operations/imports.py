@@ -85,6 +85,8 @@ def forget_imported(
         known = {each.file for each in entries}
         names = list(dict.fromkeys(_name_of(file, known, compiled) for file in files))
         loads = Counter(each.file for each in entries if each.has_rows)
+        for name in (name for name in names if not loads[name]):
+            raise Refusal(f"{quoted(name)} gave no rows there, being empty or a copy; forget the load that gave them")
         for name in (name for name in names if loads[name] > 1 and not every_load):
             raise Refusal(
                 f"{loads[name]:,} files named {quoted(name)} were loaded; choose one with --run, or give --all"

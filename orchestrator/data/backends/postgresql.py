@@ -235,7 +235,8 @@ def _apart(statement: Statement, *, in_sums: bool) -> Statement:
         values[name := f"{use['name']}__{len(values)}"] = as_typed if is_typed else value.isoformat()
         return f"{use['before'] or ''}:{name}"
 
-    uses = r"(?P<before>[-+]\s*)?(?<![\w\\]):(?P<name>\w+)(?=(?P<after>\s*[-+](?!-))|(?P<alone>(?i:\s+IS\s+(NOT\s+)?NULL))|)"
+    following = r"(?P<after>\s*[-+](?!-))|(?P<alone>(?i:\s+IS\s+(NOT\s+)?NULL))|"
+    uses = rf"(?P<before>[-+]\s*)?(?<![\w\\]):(?P<name>\w+)(?={following})"
     return replace(statement, text=re.sub(uses, renamed, statement.text), values=values)
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from python_calamine import (
@@ -111,6 +111,9 @@ class Sheet:
             return
         indent, as_cell = [""] * sheet.start[1], _ods_cell if self._member.format is FileFormat.ODS else _cell
         rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+        # Formulas without results may stand below the last cell that the library knows.
+        below = max(self._doubtful.without_result, default=0) - (sheet.end or sheet.start)[0] - 1
+        rows = chain(rows, repeat([], below))
         with self._unreadable():
             for number, values in islice(enumerate(rows, 1), after, None):
                 cells = list(map(as_cell, values)) if values.count("") < len(values) else []
@@ -156,6 +159,7 @@ class Sheet:
         if layout.has_header:
             header = headers.find_header(self._head_of(self._sheet), target)
             names, above = headers.names_in(header), header.number
+            self._check_doubtful([header], (), target)
         yield Batch(names, [], lambda _: above or 1, Point.UNKNOWN)
         rows, last = self._without_footer(self._rows_in(self._sheet, above), target), above
         while some := list(islice(rows, BATCH)):
@@ -174,8 +178,8 @@ class Sheet:
             negative = self._doubtful.negative.get(number, ())
             causes |= {at: _NEGATIVE for at in negative if isinstance(cells[at], SheetTime) and cells[at][0] != "-"}
             for at, cause in causes.items():
-                if at < len(names) and not target.is_ignored(names[at]):
-                    raise BadLine(number, cause, names[at])
+                if not target.is_ignored(name := "".join(names[at : at + 1])):
+                    raise BadLine(number, cause, name)
 
     def _without_footer(self, rows: Iterator[Row], target: Target) -> Iterator[Row]:
         held = deque(islice(rows, self._layout.skip_last_lines))

@@ -10,9 +10,9 @@ from typing import Any
 from orchestrator.model.markup import BadXml, parse_xml
 
 _TAG = rb"(?:\w+:)?"
-_CELL = rb'<%bc r="(?P<column>[A-Z]+)(?P<row>[0-9]+)"(?P<rest>[^>]*+)>' % _TAG
-_FORMULA = rb"<%bf\b[^>]*+>(?:[^<]*+</%bf>)?" % (_TAG, _TAG)
-_CALCULATED = re.compile(_CELL + _FORMULA + rb"(?P<value><%bv ?/?>(?P<result>[^<]*+))?" % _TAG)
+_CELL = rb'<%bc r="(?P<column>[A-Z]+)(?P<row>[0-9]+)"(?P<rest>[^>]*+)>\s*+' % _TAG
+_FORMULA = rb"<%bf\b[^>]*+>(?:[^<]*+</%bf>)?\s*+" % (_TAG, _TAG)
+_CALCULATED = re.compile(_CELL + _FORMULA + rb"(?P<value><%b(?:v|is)\b[^>]*+>(?P<result>[^<\s]*+))?" % _TAG)
 _NEGATIVE = re.compile(rb"%b(?:%b)?<%bv>-" % (_CELL, _FORMULA, _TAG))
 
 
@@ -35,14 +35,14 @@ def doubtful_cells(archive: zipfile.ZipFile, sheet: str) -> DoubtfulCells:
         for found in _CALCULATED.finditer(text) if re.search(rb"[<:]f[ >]", text) else ():
             if found["result"] == b"0":
                 _add(zeros, found)
-            elif found["result"] or (found["value"] and b't="str"' in found["rest"]):
+            elif found["result"] or (found["value"] and re.search(rb't="(str|inlineStr)"', found["rest"])):
                 has_results = True
             else:
                 _add(cells.without_result, found)
         for found in _NEGATIVE.finditer(text) if b"v>-" in text else ():
             _add(cells.negative, found)
     # A program that cannot calculate stores 0 for every formula, and asks the spreadsheet to.
-    if not has_results and any(each.get("fullCalcOnLoad") for each in book.iter("{*}calcPr")):
+    if not has_results and any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iter("{*}calcPr")):
         for row, columns in zeros.items():
             cells.without_result.setdefault(row, set()).update(columns)
     return cells
