@@ -151,7 +151,7 @@ REFUSED = [
     ("xml", "<a><headcount><no>1</no></headcount></a>", {}, "no such column"),
     ("xlsx", workbook(A=[*TABLE, (("=A2", None, ""),) * 2]), {}, 'line 4, column "id": a formula has no result'),
     ("xml", "<a><emp><no>1</no></emp><errors/></a>", {}, "may be the only record"),
-    ("xml", "<a><sender><name>X</name></sender><rows/></a>", {}, "may be the only record"),
+    ("xml", "<a><sender><name>X</name></sender><body><rows/></body></a>", {}, "may be the only record"),
     ("xml", f"<a>{RECORDS}<old>{RECORDS}</old></a>", {"more": IGNORE("old")}, "<old> is to be ignored, but"),
     ("csv", f"7,Cy\n\n{CSV}", {}, "may be data"),
     ("csv", ",name\n1007,Zoë\n2044,Bob\n", {}, "value 1 stands in a column that has no header"),

@@ -33,7 +33,7 @@ def is_named_like_a_header(element: Element) -> bool:
 
 def is_empty(element: Element) -> bool:
     """It may say that it has 0 records."""
-    return not len(element) and not is_filled(element.text) and set(own_attributes(element).values()) <= {"0"}
+    return not any(is_filled(each.text) or set(own_attributes(each).values()) - {"0"} for each in element.iter())
 
 
 def ignored_around(record: Element, target: Target) -> Element | None:
