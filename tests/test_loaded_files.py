@@ -135,6 +135,23 @@ def test_a_death_between_the_commit_and_the_move_loads_nothing_twice(warehouse, 
     assert "there is no file" in warehouse.perform(import_("a.csv", delete="true")).reason
 
 
+def test_a_file_that_another_run_takes_meanwhile_is_no_failure(warehouse, monkeypatch):
+    action, listed = import_("*.csv", delete="true"), importing.data_files
+
+    def overtaken(*arguments):
+        entries = listed(*arguments)
+        monkeypatch.setattr(importing, "data_files", listed)
+        warehouse.perform(action)
+        return entries
+
+    warehouse.put("a.csv", "id\n1\n")
+    monkeypatch.setattr(importing, "data_files", overtaken)
+    assert (warehouse.perform(action).reason, warehouse.rows("SELECT * FROM t")) == (
+        "left out 1 file that had been loaded before",
+        [(1,)],
+    )
+
+
 def test_each_arrival_is_loaded_and_moved(warehouse, local):
     warehouse.put("a.csv", "id\n1\n")
     arrivals = f'<on_file stable="PT1S">{OUT}*.csv</on_file>'

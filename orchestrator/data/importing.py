@@ -107,13 +107,9 @@ class _Import:
     def _take(self, entry: Entry, thread: Thread) -> None:
         try:
             with storage_errors(self._order.folder):
-                is_own = self._load_once(entry, thread)
+                is_own = self._load_unless_taken(entry, thread)
         except Refusal as refusal:
             self._backend.roll_back()
-            if self._removal and not self._files.entry(entry.name) and self._ledger.knows(entry.name):
-                self._repeats += 1  # Another run has loaded and removed it meanwhile.
-                self._link.note(replace(thread, state=ThreadState.DONE))
-                return
             self._link.note(replace(thread, state=ThreadState.FAILED))
             if self._backend.has_kept_changes:
                 raise Refusal(f"{refusal}; what {entry.name} has put in a table without transactions stays") from None
@@ -121,9 +117,22 @@ class _Import:
             return
         try:
             with storage_errors(self._order.folder):
-                self._remove(entry, is_own=is_own)
+                if is_own is not None:
+                    self._remove(entry, is_own=is_own)
         except Refusal as refusal:
             self._fail(f"{entry.name} is loaded, but could not be removed: {refusal}; a retry does only that")
+
+    def _load_unless_taken(self, entry: Entry, thread: Thread) -> bool | None:
+        """None if another run has loaded and removed it since it was listed."""
+        try:
+            return self._load_once(entry, thread)
+        except FileNotFoundError:
+            self._backend.roll_back()
+            if not self._removal or not self._ledger.knows(entry.name):
+                raise
+        self._repeats += 1
+        self._link.note(replace(thread, state=ThreadState.DONE))
+        return None
 
     def _fail(self, reason: str) -> None:
         self._link.log(f"error: {reason}")
@@ -151,9 +160,8 @@ class _Import:
         if order.needs_manifest and not listing:
             raise Refusal(f"no manifest beside {name} lists it")
         filler = Filler(self._backend, self._table, self._names, order.layout)
-        with content_of(
-            path := self._files.fetched(name, order.mark), name, order.layout, filler, order.max_size
-        ) as content:
+        path = self._files.fetched(name, order.mark)
+        with content_of(path, name, order.layout, filler, order.max_size) as content:
             if listing:
                 check_stored(listing, name, path)
             by_content = ledger.mark(content.digest, name * order.loads_copies)

@@ -48,7 +48,7 @@ class Ledger:
     """A file has one row for its content, and one for each name, size and time under which it was seen."""
 
     def __init__(self, backend: base.Backend, into: ImportTarget, target: base.Table) -> None:
-        self._backend, self._connection, self._target = backend, backend.connection, target
+        self._backend, self._connection = backend, backend.connection
         self._sheet = f" [{into.sheet.casefold()}]" if into.sheet else ""
         self._folder = _storable(into.folder or "./")
         schema, _, self._name = into.ledger.rpartition(".")

@@ -52,9 +52,17 @@ def _layout(settings: WithFile, problems: Problems) -> Layout:
     for column in settings.columns if chosen is not FIXED else ():
         for setting in ("width", "align"):
             _report(column, setting, "the format is not fixed", problems)
-    is_quoted = settings.quote and settings.quote is Quote.DOUBLE
-    more = {"decimal": settings.decimal, "nulls": settings.nulls, "is_quoted": is_quoted, "sheet": settings.sheet}
-    return Layout(chosen, settings.encoding, settings.delimiter, settings.header, columns, **more)  # type: ignore[arg-type]
+    return Layout(
+        chosen,
+        settings.encoding,
+        settings.delimiter,
+        settings.header,
+        columns,
+        decimal=settings.decimal,
+        nulls=settings.nulls,
+        is_quoted=None if settings.quote is None else settings.quote is Quote.DOUBLE,
+        sheet=settings.sheet,
+    )
 
 
 def extract_layout(settings: Extract, problems: Problems) -> Layout:
