@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,7 @@ def test_a_deleted_store_accepts_nothing_more_and_is_saved(brokered, server, del
     brokered.close_store()
     folder = Path(brokered.db).parent
     shutil.rmtree(folder) if deleted == "folder" else (folder / deleted).unlink()
+    time.sleep(0.06)  # A node trusts its last look at the files for 50 ms.
     send(brokered, range(10, 200))
     saved = until(lambda: re.search(r"has been deleted or replaced .* saved as (.*?\.db)\.", brokered.log))[1]
     daemon.kill()
