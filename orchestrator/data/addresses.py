@@ -85,3 +85,8 @@ def matches(name: str, pattern: str) -> bool:
     return len(parts) == len(wanted) and all(
         fnmatchcase(part, each) and part[:1] not in ("", ".") for part, each in zip(parts, wanted, strict=True)
     )
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether the name stands there with no letter or digit beside it."""
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))

@@ -33,8 +33,8 @@ def _spellings(names: Iterable[str]) -> dict[str, list[str]]:
 
 class ColumnNames:
     def __init__(self, table: Table, layout: Layout) -> None:
-        self._by_header: dict[str, TableColumn | None] = {column.name: column for column in table.columns}
-        own, columns = _spellings(self._by_header), dict(self._by_header)
+        columns = {column.name: column for column in table.columns}
+        own = _spellings(columns)
         self.formats: dict[TableColumn, str] = {}
         mapped: dict[str, TableColumn | None] = {}
         for each in layout.columns:

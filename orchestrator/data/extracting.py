@@ -3,7 +3,6 @@
 import hashlib
 import posixpath
 import re
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -18,6 +17,7 @@ from orchestrator.data.formats import drafts
 from orchestrator.data.formats.writing import BadValue, Writer, writer_for
 from orchestrator.data.layouts import FileFormat, is_tsv
 from orchestrator.data.orders import THREAD_NUMBER, WriteExtract
+from orchestrator.data.progress import progress_reporter
 from orchestrator.data.splitting import Split, split_of
 from orchestrator.data.storage import Files, opened, remove_drafts, storage_errors
 from orchestrator.model.fields import to_json
@@ -25,8 +25,6 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State, Thread, ThreadState
 from orchestrator.model.tasks import Link
-
-_NOTE_SECONDS = 0.5
 
 
 def write_extract(order: WriteExtract, link: Link) -> Outcome:
@@ -176,7 +174,7 @@ class _Extract:
             raise
 
     def _write(self, thread: Thread, batches: Iterable[Any], write: drafts.Write) -> Thread:
-        records, noted_at = 0, time.monotonic()
+        records, report = 0, progress_reporter(self._link, thread)
         for batch in batches:
             if self._has_failed:
                 return thread
@@ -187,9 +185,7 @@ class _Extract:
                 where = f"thread {thread.number}, " * bool(self._order.threads)
                 raise Refusal(f"{where}row {records + error.row + 1:,}, {error}") from None
             records += count
-            if time.monotonic() - noted_at > _NOTE_SECONDS:
-                self._link.note(replace(thread, records=records))
-                noted_at = time.monotonic()
+            report(records)
         self._link.note(thread := replace(thread, state=ThreadState.WRITTEN, records=records))
         return thread
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
+from orchestrator.data.addresses import mentions
 from orchestrator.data.backends.base import Backend, Table
 from orchestrator.data.columns.base import NeedsSurvey
 from orchestrator.data.content import Content
@@ -83,11 +84,7 @@ class FileLoad:
                 named = (
                     self._filler.converting
                     or self._backend.columns_at_fault(self._table, error)
-                    or [
-                        each.name
-                        for each in self._table.columns
-                        if re.search(rf"(?<![^\W_]){re.escape(each.name)}(?![^\W_])", about)
-                    ]
+                    or [each.name for each in self._table.columns if mentions(about, each.name)]
                 )
                 cause = f"the database refused it: {said}; correct the row, or change the table"
                 raise BadLine(batch.line_of(row), cause, ", ".join(named)) from None

@@ -1,6 +1,5 @@
 """`<import>`: a file's rows are committed together with a note of it in the database's own ledger."""
 
-import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -15,13 +14,13 @@ from orchestrator.data.filling import Filler
 from orchestrator.data.ledger import Ledger
 from orchestrator.data.manifests import BadManifest, Manifests, check_fact, check_stored
 from orchestrator.data.orders import LoadFiles
+from orchestrator.data.progress import progress_reporter
 from orchestrator.data.storage import Files, Removal, data_files, opened, remove_drafts, storage_errors
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State, Thread, ThreadState
 from orchestrator.model.tasks import Link
 
-_NOTE_SECONDS = 0.5
 _MANIFEST_SECONDS = 5
 
 
@@ -195,15 +194,7 @@ class _Import:
         if self._ledger.has_grown(thread.name, content):
             way_out = "put the new rows in another file, or remove the old ones and run `orchestrator imports forget`"
             raise Refusal(f"{thread.name} has grown since it was loaded, so rows would be doubled; {way_out}")
-        noted_at = time.monotonic()
-
-        def report(records: int) -> None:
-            nonlocal noted_at
-            if time.monotonic() - noted_at > _NOTE_SECONDS:
-                self._link.note(replace(thread, records=records))
-                noted_at = time.monotonic()
-
-        return load.fill(report)
+        return load.fill(progress_reporter(self._link, thread))
 
     def _commit(self, entry: Entry, by_stamp: str | None, *, is_new: bool) -> None:
         if self._files.entry(entry.name) not in (entry, None):

@@ -3,11 +3,10 @@
 import hashlib
 import json
 import posixpath
-import re
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.addresses import Entry
+from orchestrator.data.addresses import Entry, mentions
 from orchestrator.data.storage import Files, is_manifest
 from orchestrator.model.problems import Refusal
 
@@ -39,7 +38,7 @@ class Manifests:
             if isinstance(listed, dict) and name in listed:
                 return manifest.name, listed[name]
             if isinstance(listed, str) and (
-                _mentions(listed, name) or _mentions(posixpath.basename(manifest.name), name.partition(".")[0])
+                mentions(listed, name) or mentions(posixpath.basename(manifest.name), name.partition(".")[0])
             ):
                 raise BadManifest(f'{manifest.name} is not JSON of the form {{"files": [{{"name": ...}}]}}')
         for manifest in (each for each in recent if each.size > _SIZE_LIMIT):
@@ -62,10 +61,6 @@ class Manifests:
             except (ValueError, LookupError, TypeError, RecursionError):
                 self._read[manifest.name] = content.decode(errors="replace")
         return self._read[manifest.name]
-
-
-def _mentions(text: str, word: str) -> bool:
-    return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))
 
 
 def check_stored(listing: tuple[str, dict[str, Any]], name: str, path: Path) -> None:

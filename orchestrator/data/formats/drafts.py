@@ -35,7 +35,7 @@ def draft(path: Path, name: str, writer: Writer) -> Iterator[Write]:
 
             def write(rows: Rows | str) -> None:
                 nonlocal is_first
-                text = rows if isinstance(rows, str) else writer.text_of(writer.formatted(rows))
+                text = _as_text(rows, writer)
                 file.write(text.removeprefix(writer.separator) if is_first else text)
                 is_first = is_first and not text
 
@@ -56,9 +56,13 @@ def part(path: Path, writer: Writer) -> Iterator[Write]:
     with open(path, "w", encoding="utf-8", newline="") as file:
 
         def write(rows: Rows | str) -> None:
-            file.write(rows if isinstance(rows, str) else writer.text_of(writer.formatted(rows)))
+            file.write(_as_text(rows, writer))
 
         yield write
+
+
+def _as_text(rows: Rows | str, writer: Writer) -> str:
+    return rows if isinstance(rows, str) else writer.text_of(writer.formatted(rows))
 
 
 def append_part(path: Path, write: Write) -> None:
