@@ -39,7 +39,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.scale
 
 generated: $(VENV)/.installed
-	$(BIN)/python -m orchestrator.revision.reference
+	$(BIN)/python -m orchestrator.compiler.reference
 	$(BIN)/python -m orchestrator.cli.reference
 
 setup: $(VENV)/.installed

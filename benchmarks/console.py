@@ -18,10 +18,10 @@ from benchmarks.history import multiply_history
 from benchmarks.nginx import Nginx
 from benchmarks.servers import broker_and_job_server, database_server
 from benchmarks.workers import CONFIGURATION, Orchestrator
-from orchestrator.model.access import AccountRole
+from orchestrator.accounts import accounts, tokens
+from orchestrator.accounts.roles import AccountRole
 from orchestrator.model.clock import Clock
-from orchestrator.operations import accounts, tokens
-from orchestrator.operations.audit import Actor
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from tests.support.batches import batch, cycle
 from tests.support.rabbit import Rabbit

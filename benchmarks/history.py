@@ -16,7 +16,7 @@ from benchmarks.servers import broker_and_job_server, database_server
 from benchmarks.workers import Orchestrator
 from orchestrator.model.clock import Clock
 from orchestrator.model.runs import State
-from orchestrator.operations.history import RunFilter, list_runs
+from orchestrator.runs.history import RunFilter, list_runs
 from orchestrator.store.database import Store
 from orchestrator.store.tables import keys, runs
 

@@ -5,12 +5,12 @@ import pytest
 from orchestrator.model.fields import from_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
-from orchestrator.operations.attention import attention
-from orchestrator.rules.advancing import advance
-from orchestrator.rules.errands import lanes_with_errands, record_errands, take_errands
-from orchestrator.rules.plans import rewind_timers
-from orchestrator.rules.rescue import declare_dead
-from orchestrator.rules.sweep import has_work_in_hand
+from orchestrator.monitoring.attention import attention
+from orchestrator.node.rescue import declare_dead
+from orchestrator.node.sweep import has_work_in_hand
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.polls import groups_with_polls, record_polls, take_polls
+from orchestrator.timers.plans import rewind_timers
 from tests.support.batches import WORK, Floor, batch, cycle, job
 from tests.support.desk import Desk
 from tests.support.job_server import HANG
@@ -148,8 +148,8 @@ def test_only_the_last_attempt_alerts(plain):
 def test_a_doubt_alerts_once_however_often_it_is_looked_into(plain):
     def look(state):
         plain.move(seconds=10)
-        [errand] = plain.do(lambda tx, _: take_errands(tx, "node", lanes_with_errands(tx), lambda lane: 1))
-        plain.do(record_errands, [(errand, Outcome(state, "still in doubt"))])
+        [poll] = plain.do(lambda tx, _: take_polls(tx, "node", groups_with_polls(tx), lambda group: 1))
+        plain.do(record_polls, [(poll, Outcome(state, "still in doubt"))])
 
     deploy(plain, work(more="<idempotent>true</idempotent>"))
     plain.finish(start(plain), State.UNKNOWN, "no answer")

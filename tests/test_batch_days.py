@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.model.runs import State
-from orchestrator.rules.pruning import prune_runs, prune_the_rest
+from orchestrator.runs.retention import prune_runs, prune_the_rest
 from tests.support.batches import WORK, Floor, adhoc, batch, cycle, hourly, job, overview, statuses
 from tests.support.site import request, scheduler
 

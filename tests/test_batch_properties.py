@@ -8,15 +8,15 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.model.batches import JobAction
+from orchestrator.batches.operations import events, jobs, steering
+from orchestrator.batches.states import JobAction
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.fields import from_json
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
-from orchestrator.operations import repairs
-from orchestrator.operations.audit import Actor
-from orchestrator.operations.batches import events, jobs, steering
-from orchestrator.rules import rescue
-from orchestrator.rules.catalog import Catalog
+from orchestrator.node import rescue
+from orchestrator.runs import repairs
+from orchestrator.store.audit import Actor
 from tests.support.batches import WORK, batch, cycle, job, overview
 from tests.support.job_server import DROP
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ from functools import partial
 import pika
 import pytest
 
-from orchestrator.engine import broker_intake, queue_reader
-from orchestrator.rules import lost_firings
+from orchestrator.node.transport import broker_intake, queue_reader
+from orchestrator.timers import lost_firings
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.site import REQUESTS, Site, orchestration, parameter, request, rest, scheduler

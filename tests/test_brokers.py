@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
-from orchestrator.broker.address import Broker
+from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.problems import Refusal
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs

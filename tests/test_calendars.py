@@ -5,8 +5,8 @@ import re
 import holidays
 import pytest
 
-from orchestrator.revision.compiler import compile_file, compile_snapshot
-from orchestrator.rules.reloading import apply_revision
+from orchestrator.compiler.compiler import compile_file, compile_snapshot
+from orchestrator.reloading.applying import apply_revision
 from orchestrator.schedule.calendars import BusinessDays, Holidays
 from orchestrator.store.tables import timers
 from tests.support.clock import at

@@ -5,7 +5,7 @@ import re
 import pytest
 from lxml import etree
 
-from orchestrator.revision.reference import generated_files
+from orchestrator.compiler.reference import generated_files
 from tests.support.site import REPOSITORY, endpoint, orchestration, parameter, request, rest, scheduler
 
 CLEAN = """<?xml version="1.0" encoding="UTF-8"?>

@@ -5,10 +5,10 @@ from urllib.parse import urlencode
 import pytest
 import requests
 
-from orchestrator.model.batches import JobStatus
+from orchestrator.batches.operations.overview import Progress
+from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State, ThreadState
-from orchestrator.operations.batches.overview import Progress
-from orchestrator.rules import nodes
+from orchestrator.store import nodes
 from orchestrator.web.console import batch_forms, batch_pages, pages, rendering, run_forms
 from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job, overview, statuses

@@ -5,8 +5,8 @@ from datetime import timedelta
 from operator import itemgetter
 
 from orchestrator.model.runs import Thread, ThreadState
-from orchestrator.rules import rescue
-from orchestrator.rules.threads import note_thread
+from orchestrator.node import rescue
+from orchestrator.runs.threads import note_thread
 from tests.support.api import Api
 from tests.support.site import orchestration
 from tests.support.waiting import until

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from orchestrator.actions.data import settings
+from orchestrator.compiler.compiler import compile_file
 from orchestrator.config.elements import Element, slots_of
 from orchestrator.model.runs import Job, Step
-from orchestrator.revision.compiler import compile_file
 from tests.support.site import orchestration, parameter
 from tests.support.warehouse import OUT, extract, import_, only_on, sql
 
@@ -113,7 +113,7 @@ def effect_of(site, *parts):
     action, arrivals = compiled.steps[Step.ACTION], compiled.arrivals
     job = Job(7, "JOB", datetime(2027, 1, 4, tzinfo=UTC), {}, "key", secrets={"a": "1", "b": "2"})
     watched = arrivals and (arrivals.pattern, arrivals.stable, arrivals.every)
-    return pickle.loads(pickle.dumps(action.task(job))), action.lane, action.is_idempotent, watched
+    return pickle.loads(pickle.dumps(action.task(job))), action.group, action.is_idempotent, watched
 
 
 def test_each_setting_changes_what_is_done_or_is_reported(local):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.rules import outbox
-from orchestrator.rules.intake import accept
+from orchestrator.messaging import outbox
+from orchestrator.messaging.intake import accept
 from tests.support.clock import at
 from tests.support.site import orchestration, rest, scheduler
 

@@ -8,12 +8,12 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.engine import autotrigger
+from orchestrator.messaging.receipts import Fence, accept_deliveries
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
-from orchestrator.rules import nodes, rescue
-from orchestrator.rules.receipts import Fence, accept_deliveries
+from orchestrator.node import autotrigger, rescue
+from orchestrator.store import nodes
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.job_server import HANG

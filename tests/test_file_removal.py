@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.data.storage import Removal, host, opened, removal_by_copy, remove_drafts, storage_errors
+from orchestrator.data.storage import host, removal_by_copy
+from orchestrator.data.storage.connecting import opened, remove_drafts, storage_errors
+from orchestrator.data.storage.removal import Removal
 from orchestrator.data.storage.removal_names import names_for
 from orchestrator.model.problems import Refusal
 from tests.support.storages import Disk, before_step, s3_gateway, sshd

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from orchestrator.rules.pruning import prune_runs
+from orchestrator.runs.retention import prune_runs
 from tests.support.site import orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import is_running, until
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.engine import dispatcher, health
+from orchestrator.node import dispatcher, health
 from tests.support import rabbit as rabbitmq
 from tests.support.api import Api
 from tests.support.installed import needs

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
 from orchestrator.model.runs import State
-from orchestrator.operations.history import RunFilter, list_runs
-from orchestrator.rules import pruning
+from orchestrator.runs import retention as pruning
+from orchestrator.runs.history import RunFilter, list_runs
 from tests.support.site import Site, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -163,7 +163,7 @@ def test_a_backup_shows_a_person_all_that_may_have_run_since(brokered, server, t
         restored.clock.jump(minutes=61)
         restored.serve()
         until(lambda: [run["state"] for run in restored.runs()] == ["unknown", "queued"])
-        assert restored.count("errand_at IS NOT NULL") + restored.count("true", "outbox") == 0
+        assert restored.count("poll_at IS NOT NULL") + restored.count("true", "outbox") == 0
     finally:
         restored.close()
 

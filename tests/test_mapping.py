@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from orchestrator.actions.parameters import Unmappable
-from orchestrator.broker.formats import read_message
+from orchestrator.compiler.compiler import compile_file
+from orchestrator.messaging.formats import read_message
 from orchestrator.model.messages import JSON, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.operations.preview import preview
-from orchestrator.revision.compiler import compile_file
 from tests.support.clock import at
 from tests.support.site import REPOSITORY, endpoint, orchestration, parameter, request, rest
 

@@ -10,9 +10,9 @@ from itertools import product
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.runs import State
-from orchestrator.operations.attention import attention
-from orchestrator.rules.catalog import Catalog
+from orchestrator.monitoring.attention import attention
 from tests.support.api import Api
 from tests.support.clock import at
 from tests.support.job_server import HANG

@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from datetime import timedelta
 
-from orchestrator.revision.compiler import compile_file
+from orchestrator.compiler.compiler import compile_file
 from tests.support.clock import at
 from tests.support.site import REPOSITORY, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from orchestrator.revision import watch
+from orchestrator.compiler import watch
 from tests.support.job_server import HANG
 from tests.support.site import REPOSITORY, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until

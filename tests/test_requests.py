@@ -7,8 +7,8 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from orchestrator.engine import queues
-from orchestrator.rules import intake
+from orchestrator.messaging import intake
+from orchestrator.node.transport import queues
 from tests.support.site import endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from orchestrator.engine import gate
+from orchestrator.node import circuit_breaker as gate
 from tests.support.job_server import DROP, HANG, JobServer
 from tests.support.site import endpoint, orchestration, request, rest
 from tests.support.waiting import until

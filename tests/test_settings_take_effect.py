@@ -23,17 +23,17 @@ from orchestrator.actions.http.exchange import Reply
 from orchestrator.actions.http.selectors import Selector
 from orchestrator.actions.http.servers import Call, Server
 from orchestrator.actions.local import LocalAction
+from orchestrator.batches.configuration.orchestrations import CALLBACK_FIELDS
+from orchestrator.compiler.compiler import compile_file, compile_snapshot
+from orchestrator.compiler.request_schema import RequestSchema
+from orchestrator.compiler.revision import Compiled
+from orchestrator.compiler.settings import Root
 from orchestrator.config.elements import Element, Form, slots_of
 from orchestrator.config.sources import Snapshot
 from orchestrator.model.problems import Position
 from orchestrator.model.runs import Job, Step
+from orchestrator.monitoring.schedules import matching_names
 from orchestrator.operations.preview import preview
-from orchestrator.operations.schedules import matching_names
-from orchestrator.revision.batch_orchestrations import CALLBACK_FIELDS
-from orchestrator.revision.compiler import compile_file, compile_snapshot
-from orchestrator.revision.request_schema import RequestSchema
-from orchestrator.revision.revision import Compiled
-from orchestrator.revision.settings import Root
 from tests.support.clock import at
 from tests.support.job_server import DROP, envelope
 from tests.support.site import DATA, REPOSITORY, endpoint, orchestration, parameter, rest, scheduler
@@ -110,11 +110,11 @@ def observed(thing):
             return [thing.find(reply) for reply in REPLIES], thing.expression
         case LocalAction():
             task = thing.task(JOB) if thing.noun in ("flow", "command", "mail") else thing.noun
-            return observed([task, thing.lane, thing.is_idempotent, thing.grace, thing.secrets])
+            return observed([task, thing.group, thing.is_idempotent, thing.grace, thing.secrets])
         case HttpAction():
             return observed(vars(thing) | {"can_settle_doubt": thing.can_settle_doubt, "repeats": thing.is_idempotent})
         case Server():
-            return observed([thing.lane, thing.probe_url, thing.certificates, thing.proxy_secret, thing.credentials])
+            return observed([thing.group, thing.probe_url, thing.certificates, thing.proxy_secret, thing.credentials])
         case Compiled():
             # A callback's <retry> becomes that of the orchestration which stands for it.
             callback_retries = thing.identifier == "B.callback" and bool(thing.settings.retry)

@@ -8,7 +8,7 @@ import requests
 from aiohttp import web
 
 from orchestrator.config import sources
-from orchestrator.operations.history import RunFilter, list_runs
+from orchestrator.runs.history import RunFilter, list_runs
 from tests.support.console import serving
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until

@@ -10,8 +10,8 @@ from orchestrator.actions.context_values import context_reader
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import Job, State
-from orchestrator.rules.plans import rewind_timers
-from orchestrator.rules.pruning import age_history
+from orchestrator.runs.retention import age_history
+from orchestrator.timers.plans import rewind_timers
 from tests.support.batches import batch, cycle, job, statuses
 from tests.support.clock import at
 from tests.support.site import orchestration, parameter, rest, scheduler

@@ -12,8 +12,9 @@ import pytest
 from orchestrator.data.addresses import Folder, StorageAddress
 from orchestrator.data.failures import Unreachable
 from orchestrator.data.manifests import Manifests
-from orchestrator.data.storage import data_files, host, opened, remove_drafts
-from orchestrator.data.storage.files import spool
+from orchestrator.data.storage import host
+from orchestrator.data.storage.connecting import opened, remove_drafts
+from orchestrator.data.storage.files import data_files, spool
 from orchestrator.data.storage.sftp_session import Failure
 from orchestrator.model.problems import Refusal
 from tests.support.site import orchestration

@@ -5,10 +5,10 @@ import pytest
 from sqlalchemy import insert, inspect, select, text
 from sqlalchemy.exc import OperationalError
 
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.audit import Actor, record
-from orchestrator.rules.catalog import Catalog
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends import backend_for
 from orchestrator.store.database import Store
 from orchestrator.store.tables import metadata, retired_queues

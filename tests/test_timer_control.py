@@ -3,7 +3,7 @@
 import pytest
 from lxml import etree
 
-from orchestrator.rules.timers import fire_due_timers
+from orchestrator.timers.firing import fire_due_timers
 from tests.support.clock import at
 from tests.support.site import orchestration, parameter, request, rest, scheduler
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator.model.outcomes import Trouble
+from orchestrator.model.outcomes import EndpointFault
 from orchestrator.model.runs import State
-from orchestrator.rules.pausing import end_timed_pauses
+from orchestrator.timers.pausing import end_timed_pauses
 from tests.support.clock import at
 from tests.support.site import endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
@@ -60,7 +60,7 @@ def test_an_edit_of_a_daily_cron_does_not_run_the_day_again(desk):
 def test_start_within_skips_a_run_that_could_not_start_and_says_why(desk):
     deploy(desk, job("<start_within>PT4H</start_within>", scheduled_time="11:00"))
     desk.send(request())
-    desk.finish(desk.tick("2027-01-04T12:00"), State.QUEUED, "no connection", trouble=Trouble.UNAVAILABLE)
+    desk.finish(desk.tick("2027-01-04T12:00"), State.QUEUED, "no connection", trouble=EndpointFault.UNAVAILABLE)
     assert len(desk.run_through("2027-01-04T15:01")) == 1
     [late] = desk.runs("--state", "skipped")
     assert (late["origin"], "start_within" in late["reason"], "no connection" in late["reason"]) == (

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.actions.soap.scaffold import scaffold
+from orchestrator.compiler.compiler import compile_file
 from orchestrator.operations.preview import preview
-from orchestrator.revision.compiler import compile_file
 from tests.support.clock import at
 from tests.support.samples import Filler, canonical, loaded
 from tests.support.site import SHARED, orchestration, parameter

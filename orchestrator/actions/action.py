@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from orchestrator.actions.parameters import Binding
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import ActionKind, Job
 from orchestrator.secrets.vault import Reference, Vault
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Lane:
+class ConcurrencyGroup:
     """Runs that share limits: those of an endpoint, or of one flow."""
 
     name: str
@@ -27,6 +27,7 @@ class Lane:
     has_credentials: bool = False
     account: str | None = None
     """Whom its jobs run as."""
+    kind: ActionKind = ActionKind.REMOTE
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Tools:
 
 class Action(Protocol):
     @property
-    def lane(self) -> Lane: ...
+    def group(self) -> ConcurrencyGroup: ...
 
     @property
     def bindings(self) -> tuple[Binding, ...]: ...

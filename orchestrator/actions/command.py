@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.actions.command_task import CommandTask
-from orchestrator.actions.local import LocalAction, Stoppable, worker_lane
+from orchestrator.actions.local import LocalAction, Stoppable, worker_group
 from orchestrator.actions.parameters import Parameters, Place, compile_parameters
 from orchestrator.actions.programs import Program
 from orchestrator.actions.scope import Scope
@@ -14,7 +14,7 @@ from orchestrator.config.elements import attribute, child, children
 from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, WORDS, Kind, listed
 from orchestrator.model.problems import Problem
-from orchestrator.model.runs import COMMAND_LANE, Job
+from orchestrator.model.runs import COMMAND_GROUP, Job
 
 
 def _exit_statuses(text: str) -> tuple[int, ...]:
@@ -62,11 +62,11 @@ def compile_command(settings: Command, scope: Scope) -> LocalAction | None:
         arguments = tuple(template.fill(job) for template in templates)
         return CommandTask(arguments, os.path.abspath(directory), environment, hidden, settings.succeeds_on or (0,))
 
-    lane = worker_lane(COMMAND_LANE + scope.identifier, settings, scope)
+    group = worker_group(COMMAND_GROUP + scope.identifier, settings, scope)
     bindings = all_of(declared, used)
     return LocalAction(
         "command",
-        lane,
+        group,
         bindings,
         task,
         settings.idempotent,

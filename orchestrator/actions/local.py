@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from orchestrator.actions.action import Lane, Tools
+from orchestrator.actions.action import ConcurrencyGroup, Tools
 from orchestrator.actions.keeping import KEPT_LIMIT, fit_to_keep
 from orchestrator.actions.parameters import Binding, Unmappable
 from orchestrator.actions.processes.workers import Order
@@ -16,7 +16,7 @@ from orchestrator.config.elements import Element, attribute
 from orchestrator.config.values import DURATION, TRUTH, whole_number
 from orchestrator.model.host import system_user
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import DATA_LANE, Job, State, Thread, ThreadState
+from orchestrator.model.runs import DATA_GROUP, ActionKind, Job, State, Thread, ThreadState
 from orchestrator.model.tasks import Task
 from orchestrator.secrets.vault import Reference, Unreadable
 
@@ -47,15 +47,16 @@ class Stoppable(InWorker):
     )
 
 
-def worker_lane(name: str, settings: InWorker, scope: Scope, account: str | None = None) -> Lane:
+def worker_group(name: str, settings: InWorker, scope: Scope, account: str | None = None) -> ConcurrencyGroup:
     at_once = max(settings.concurrency, 0 if "concurrency" in settings.written else scope.slices_at_once)
-    return Lane(name, at_once, settings.timeout, account=account or system_user())
+    kind = ActionKind.TRANSACTION if name.startswith(DATA_GROUP) else ActionKind.PROCESS
+    return ConcurrencyGroup(name, at_once, settings.timeout, account=account or system_user(), kind=kind)
 
 
 @dataclass(frozen=True)
 class LocalAction:
     noun: str
-    lane: Lane
+    group: ConcurrencyGroup
     bindings: tuple[Binding, ...]
     task: Callable[[Job], Task]
     is_idempotent: bool
@@ -74,7 +75,7 @@ class LocalAction:
 
     @property
     def longest_run(self) -> timedelta:
-        return self.lane.timeout
+        return self.group.timeout
 
     @property
     def can_settle_doubt(self) -> bool:
@@ -121,11 +122,11 @@ class LocalAction:
         except Unmappable as refusal:
             return Outcome(State.FAILED, str(refusal), is_final=True, is_clean=True)
         # All runs spare a server that refuses, or a backlog could lock the account. A new password ends that.
-        servers = self.places or self.lane.name, tuple(secrets[each.name] for each in self.secrets)
+        servers = self.places or self.group.name, tuple(secrets[each.name] for each in self.secrets)
         until, why = tools.workers.resting.get(servers, (0.0, ""))
         if (left := until - time.monotonic()) > 0:
             return Outcome(State.QUEUED, why, again_in=min(left, _SECRET_WAIT_SECONDS))
-        order = Order(task, self.lane.timeout, self.noun, self.kinship, self.grace, **of_a_run)
+        order = Order(task, self.group.timeout, self.noun, self.kinship, self.grace, **of_a_run)
         outcome = await tools.workers.run(order)
         if outcome.retry_after:
             tools.workers.resting[servers] = time.monotonic() + outcome.retry_after, outcome.reason
@@ -137,7 +138,7 @@ class LocalAction:
             state = State.CANCELLED if is_cancelled else State.FAILED
             reason = f"{outcome.reason}; what it had not committed is rolled back"
             return outcome.but(state=state, reason=reason, is_final=False)
-        if is_cancelled and not self.lane.name.startswith(DATA_LANE):
+        if is_cancelled and not self.group.name.startswith(DATA_GROUP):
             return outcome
         outcome = outcome.but(state=State.UNKNOWN, reason=f"{outcome.reason}; it may be partly done")
         if (outcome.is_timed_out and self.grace) or (outcome.is_final and self.is_idempotent):

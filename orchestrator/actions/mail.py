@@ -6,7 +6,7 @@ from email.utils import unquote
 from itertools import chain
 from urllib.parse import urlsplit
 
-from orchestrator.actions.local import InWorker, LocalAction, worker_lane
+from orchestrator.actions.local import InWorker, LocalAction, worker_group
 from orchestrator.actions.mail_task import Mailbox, MailServer, MailTask
 from orchestrator.actions.parameters import Parameters, Place, Type, compile_parameters, implied
 from orchestrator.actions.scope import Scope
@@ -17,7 +17,7 @@ from orchestrator.config.sources import beside
 from orchestrator.config.values import TEXT, TRUTH, WORDS
 from orchestrator.model.alarms import ALERT_FIELDS
 from orchestrator.model.problems import Problems, quoted
-from orchestrator.model.runs import MAIL_LANE, Job
+from orchestrator.model.runs import MAIL_GROUP, Job
 
 _ATOM = r"[\w!#$%&'*+/=?^`|~-]+"
 # `=?` would begin an encoded word, which can hold anything.
@@ -137,5 +137,5 @@ def compile_email(settings: Email, scope: Scope) -> LocalAction | None:
         problems.warn(unused.at, no_effect(f'parameter "{unused.name}"', because, "add that"))
     _check_server(settings, is_wrapped, needs_tls, problems)
     bindings = all_of(declared, used)
-    lane = worker_lane(MAIL_LANE + scope.identifier, settings, scope, settings.user)
-    return LocalAction("mail", lane, bindings, task, settings.idempotent, scope.inherited_secrets, MAIL_LANE, secrets)
+    group = worker_group(MAIL_GROUP + scope.identifier, settings, scope, settings.user)
+    return LocalAction("mail", group, bindings, task, settings.idempotent, scope.inherited_secrets, MAIL_GROUP, secrets)

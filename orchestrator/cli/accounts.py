@@ -4,10 +4,10 @@ import sys
 
 import click
 
+from orchestrator.accounts.roles import AccountRole
 from orchestrator.cli.inputs import secret_from_stdin
 from orchestrator.cli.options import Site, actor, comment_option, duration, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_rows
-from orchestrator.model.access import AccountRole
 
 _ROLES = click.Choice([role.value for role in AccountRole], case_sensitive=False)
 _from_stdin = click.option("--password-stdin", "from_stdin", is_flag=True, help="Read the password from stdin.")
@@ -34,7 +34,7 @@ def user() -> None:
 @with_site
 def add_user(site: Site, name: str, role: str, from_stdin: bool, comment: str | None) -> None:
     """Add an account."""
-    from orchestrator.operations.accounts import add_account
+    from orchestrator.accounts.accounts import add_account
 
     add_account(site.store, actor(comment), name, AccountRole(role), _password(from_stdin))
     click.echo(f"Added the {role} {name}.", err=True)
@@ -48,7 +48,7 @@ def add_user(site: Site, name: str, role: str, from_stdin: bool, comment: str | 
 @with_site
 def set_user(site: Site, name: str, role: str | None, from_stdin: bool, comment: str | None) -> None:
     """Change an account's role or, without --role, its password. It applies at once, and its tokens stay."""
-    from orchestrator.operations.accounts import change_account
+    from orchestrator.accounts.accounts import change_account
 
     password = _password(from_stdin) if from_stdin or not role else None
     change_account(site.store, actor(comment), name, AccountRole(role) if role else None, password)
@@ -61,7 +61,7 @@ def set_user(site: Site, name: str, role: str | None, from_stdin: bool, comment:
 @with_site
 def remove_user(site: Site, name: str, comment: str | None) -> None:
     """Remove an account, with its tokens."""
-    from orchestrator.operations.accounts import remove_account
+    from orchestrator.accounts.accounts import remove_account
 
     remove_account(site.store, actor(comment), name)
     click.echo(f"Removed {name}.", err=True)
@@ -72,7 +72,7 @@ def remove_user(site: Site, name: str, comment: str | None) -> None:
 @with_site
 def list_users(site: Site, as_json: bool) -> None:
     """List the accounts."""
-    from orchestrator.operations.accounts import list_accounts
+    from orchestrator.accounts.accounts import list_accounts
 
     columns = {"name": "name", "role": "role", "since": "created_at"}
     print_rows(list_accounts(site.store), columns, site.zone, as_json, "There are no accounts.")
@@ -92,7 +92,7 @@ def token() -> None:
 @with_site
 def add_token(site: Site, account: str, label: str, length: str | None, comment: str | None, as_json: bool) -> None:
     """Print a new token, which has the account's role. It is not shown again."""
-    from orchestrator.operations.tokens import issue_token
+    from orchestrator.accounts.tokens import issue_token
 
     lifetime = None if length is None else duration(length, "--for")
     issued = issue_token(site.store, actor(comment), account, label, lifetime)
@@ -109,7 +109,7 @@ def add_token(site: Site, account: str, label: str, length: str | None, comment:
 @with_site
 def list_all_tokens(site: Site, as_json: bool) -> None:
     """List the tokens' ids."""
-    from orchestrator.operations.tokens import list_tokens
+    from orchestrator.accounts.tokens import list_tokens
 
     columns = {"id": "id", "account": "account", "since": "created_at", "until": "expires_at", "label": "label"}
     print_rows(list_tokens(site.store), columns, site.zone, as_json, "There are no tokens.")
@@ -121,7 +121,7 @@ def list_all_tokens(site: Site, as_json: bool) -> None:
 @with_site
 def revoke(site: Site, token_id: str, comment: str | None) -> None:
     """End a token at once, on every node."""
-    from orchestrator.operations.tokens import revoke_token
+    from orchestrator.accounts.tokens import revoke_token
 
     revoked = revoke_token(site.store, actor(comment), token_id)
     click.echo(f"Revoked the token {revoked.id} of {revoked.account}.", err=True)

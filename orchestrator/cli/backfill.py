@@ -9,7 +9,7 @@ from orchestrator.cli.history import print_runs
 from orchestrator.cli.options import Site, actor, comment_option, instant, json_option, with_site
 from orchestrator.cli.output import local, print_json
 from orchestrator.model.problems import Refusal, counted
-from orchestrator.model.runs import UNDER_WAY, State
+from orchestrator.model.runs import ACTIVE_STATES, State
 
 
 @click.command()
@@ -38,8 +38,8 @@ def backfill(
     as_json: bool,
 ) -> None:
     """Run a timer's past firings, but for those that succeeded, are under way, are unknown or were dismissed."""
-    from orchestrator.operations import backfill as backfilling
-    from orchestrator.operations.history import runs_numbered
+    from orchestrator.runs.history import runs_numbered
+    from orchestrator.timers import backfill as backfilling
 
     zone = site.zone_of(identifier)
     start, end = instant(first, zone, "--from"), instant(last, zone, "--to") or site.clock.now()
@@ -80,13 +80,13 @@ def _is_confirmed() -> bool:
 
 def _watch(site: Site, run_ids: list[int]) -> bool:
     """Whether none has gone wrong, by the time that all have ended or no node is left to run them."""
-    from orchestrator.operations.backfill import progress
-    from orchestrator.operations.status import nodes_alive
+    from orchestrator.monitoring.status import nodes_alive
+    from orchestrator.timers.backfill import progress
 
     shown = None
     while True:
         counts = progress(site.store, run_ids)
-        left = sum(counts[state] for state in UNDER_WAY)
+        left = sum(counts[state] for state in ACTIVE_STATES)
         if counts != shown and run_ids:
             states = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
             click.echo(f"{len(run_ids) - left:,} of {len(run_ids):,} ended: {states}", err=True)

@@ -4,10 +4,10 @@ from datetime import date
 
 import click
 
+from orchestrator.batches.states import JobAction, JobStatus
 from orchestrator.cli.batches import batch_argument, open_day_option
 from orchestrator.cli.options import Site, acting, actor, date_option, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_table
-from orchestrator.model.batches import JobAction, JobStatus
 
 _STATUSES = {status.lower().replace(" ", "-"): status for status in JobStatus}
 _HELP = {
@@ -31,7 +31,7 @@ _FORCES = {JobAction.RETRY: "Even one that is System Held, and may have run.", J
 @with_site
 def jobs(site: Site, name: str, cycle: str | None, statuses: tuple[str, ...], on: date | None, as_json: bool) -> None:
     """List the day's jobs, each with its status and the reason."""
-    from orchestrator.operations.batches.jobs import list_jobs
+    from orchestrator.batches.operations.jobs import list_jobs
 
     found = list_jobs(site.store, name, on, cycle, [_STATUSES[each] for each in statuses])
     if as_json:
@@ -57,7 +57,7 @@ def jobs(site: Site, name: str, cycle: str | None, statuses: tuple[str, ...], on
 @with_site
 def why(site: Site, name: str, job_name: str, on: date | None, as_json: bool) -> None:
     """Say why a job waits, down to the root causes, or why it failed, with the reply."""
-    from orchestrator.operations.batches.jobs import explain
+    from orchestrator.batches.operations.jobs import explain
 
     job = explain(site.store, name, job_name, on)
     if as_json:
@@ -100,7 +100,7 @@ def _action(action: JobAction) -> click.Command:
         as_json: bool,
         force: bool = False,
     ) -> None:
-        from orchestrator.operations.batches.steering import act_on_jobs
+        from orchestrator.batches.operations.steering import act_on_jobs
 
         for job in act_on_jobs(site.store, site.catalog, actor(comment), name, job_names, action, force=force, on=on):
             if as_json:

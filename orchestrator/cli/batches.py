@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from orchestrator.batches.states import LARGEST_THROTTLE, JobStatus
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.inputs import fields_from
 from orchestrator.cli.options import Command, Site, acting, actor, date_option, json_option, with_site
@@ -17,12 +18,11 @@ from orchestrator.cli.output import (
     print_rows,
     report,
 )
-from orchestrator.model.batches import LARGEST_THROTTLE, JobStatus
 from orchestrator.model.problems import Refusal
 
 if TYPE_CHECKING:
-    from orchestrator.operations.batches.cycles import CycleRequest
-    from orchestrator.operations.batches.overview import Overview
+    from orchestrator.batches.operations.cycles import CycleProgress
+    from orchestrator.batches.operations.overview import Overview
 
 batch_argument = click.argument("name", metavar="BATCH")
 open_day_option = date_option("Refuse unless this is the open day.")
@@ -40,7 +40,7 @@ def batch() -> None:
 @with_site
 def status(site: Site, name: str | None, on: date | None, as_json: bool) -> None:
     """Show the day, the flows and the applications of a batch, or of all."""
-    from orchestrator.operations.batches.overview import overviews
+    from orchestrator.batches.operations.overview import overviews
 
     found = overviews(site.store, site.catalog, name, on)
     for each in found:
@@ -87,7 +87,7 @@ def _print_overview(site: Site, found: "Overview") -> None:
 @with_site
 def days(site: Site, name: str, limit: int, as_json: bool) -> None:
     """List the scheduler days, newest first."""
-    from orchestrator.operations.batches.overview import days_of
+    from orchestrator.batches.operations.overview import days_of
 
     columns = {"date": "business_date", "opened": "opened_at", "closed": "closed_at", "closed by": "closed_by"}
     print_rows(days_of(site.store, name, limit), columns, site.zone, as_json)
@@ -115,10 +115,10 @@ def start(
     as_json: bool,
 ) -> None:
     """Start a cycle, by default the nightly one, or one flow or process of it."""
-    from orchestrator.operations.batches.cycles import cycle_request, start_cycle
-    from orchestrator.rules.batches.asks import Ask
+    from orchestrator.batches.cycle_request import CycleRequest
+    from orchestrator.batches.operations.cycles import cycle_request, start_cycle
 
-    ask = Ask(flow, parameters, on.isoformat() if on else None, fields_from(assignments))
+    ask = CycleRequest(flow, parameters, on.isoformat() if on else None, fields_from(assignments))
     request_id = start_cycle(site.store, site.catalog, actor(comment), name, cycle, ask)
     site.warn_if_idle()
     pause = 0.05
@@ -129,7 +129,7 @@ def start(
         raise Refusal(f"Its jobs: {_counts(request.jobs) or 'none began'}")
 
 
-def _goes_on(request: "CycleRequest") -> bool:
+def _goes_on(request: "CycleProgress") -> bool:
     return request.status in ("QUEUED", "RUNNING") or JobStatus.RUNNING in request.jobs
 
 
@@ -143,7 +143,7 @@ def event(
     site: Site, name: str, event_name: str, on: date | None, event_id: str | None, comment: str | None, as_json: bool
 ) -> None:
     """Say that an outside event, a job's `external`, has happened."""
-    from orchestrator.operations.batches.events import tell_of_event
+    from orchestrator.batches.operations.events import tell_of_event
 
     told = tell_of_event(site.store, site.catalog, actor(comment), name, event_name, on=on, event_id=event_id)
     said = f"told {', '.join(told.jobs)}" if told.jobs else "it was known already"
@@ -160,7 +160,7 @@ def event(
 @acting
 def close(site: Site, name: str, force: bool, on: date | None, comment: str | None, as_json: bool) -> None:
     """Close the scheduler day."""
-    from orchestrator.operations.batches.days import close_day
+    from orchestrator.batches.operations.days import close_day
 
     day = close_day(site.store, site.catalog, actor(comment), name, force=force, on=on)
     report(as_json, {"batch": name, "business_date": day}, f"{day} is closed; `batch open {name}` opens the next day.")
@@ -172,7 +172,7 @@ def close(site: Site, name: str, force: bool, on: date | None, comment: str | No
 @acting
 def open_next(site: Site, name: str, on: date | None, comment: str | None, as_json: bool) -> None:
     """Open the next scheduler day. A firing that has been waiting for it then starts."""
-    from orchestrator.operations.batches.days import open_day
+    from orchestrator.batches.operations.days import open_day
 
     opened = open_day(site.store, site.catalog, actor(comment), name, on)
     report(as_json, {"batch": name, "business_date": opened}, f"{opened} is open.")
@@ -183,7 +183,7 @@ def open_next(site: Site, name: str, on: date | None, comment: str | None, as_js
 @acting
 def refresh(site: Site, name: str, comment: str | None, as_json: bool) -> None:
     """Apply edits today, to the flows that have not begun."""
-    from orchestrator.operations.batches.days import refresh_day
+    from orchestrator.batches.operations.days import refresh_day
 
     done = refresh_day(site.store, site.catalog, actor(comment), name)
     report(as_json, {"batch": name} | vars(done), f"{done.in_words()}.")
@@ -195,7 +195,7 @@ def refresh(site: Site, name: str, comment: str | None, as_json: bool) -> None:
 @acting
 def adhoc(site: Site, name: str, mode: str, comment: str | None, as_json: bool) -> None:
     """Set ad hoc mode. While it is on, ad hoc processes may run and the nightly cycle refuses to start."""
-    from orchestrator.operations.batches.switching import set_adhoc_mode
+    from orchestrator.batches.operations.switching import set_adhoc_mode
 
     set_adhoc_mode(site.store, site.catalog, actor(comment), name, mode == "on")
     report(as_json, {"batch": name, "adhoc_mode": mode == "on"}, f"Ad hoc mode is {mode}.")
@@ -210,8 +210,8 @@ def _switching(verb: str) -> Command:
     @click.option("--application", is_flag=True, help="NAME is that of an application.")
     @acting
     def switch(site: Site, name: str, subject: str, application: bool, comment: str | None, as_json: bool) -> None:
-        from orchestrator.operations.batches.switching import set_enabled
-        from orchestrator.rules.batches.switches import Switch
+        from orchestrator.batches.operations.switching import set_enabled
+        from orchestrator.batches.switches import Switch
 
         what = Switch.APPLICATION if application else Switch.JOB
         done = set_enabled(site.store, site.catalog, actor(comment), name, what, subject, is_on := verb == "enable")
@@ -243,7 +243,7 @@ def throttle(
     as_json: bool,
 ) -> None:
     """Set how many jobs of an application may run at a time. It applies at once."""
-    from orchestrator.operations.batches.switching import set_throttle
+    from orchestrator.batches.operations.switching import set_throttle
 
     if bool(limit) + lifted + reset != 1:
         raise click.UsageError("give one of LIMIT, --none and --reset")

@@ -31,7 +31,7 @@ def check(site: Site, refetch: bool, as_json: bool) -> None:
 
     It works offline and without secrets. Only a WSDL from a URL, of which there is no copy yet, is fetched.
     """
-    from orchestrator.revision.programs import check_programs
+    from orchestrator.compiler.programs import check_programs
 
     compilation = site.compile(refetch=refetch)
     for problem in (*compilation.problems, *check_programs(compilation.revision)):

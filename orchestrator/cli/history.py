@@ -11,7 +11,7 @@ from orchestrator.cli.output import local, print_facts, print_json, print_rows, 
 from orchestrator.model.runs import State
 
 if TYPE_CHECKING:
-    from orchestrator.operations.history import Attempt, Run, RunFilter
+    from orchestrator.runs.history import Attempt, RunFilter, RunView
 
 _MOST_CHILDREN_SHOWN = 50
 _STATES = click.Choice([state.value for state in State], case_sensitive=False)
@@ -28,15 +28,15 @@ def filter_options(command: Command) -> Command:
 def run_filter(
     site: Site, identifier: str | None, states: Iterable[str], since: str | None, until: str | None
 ) -> "RunFilter":
-    from orchestrator.operations.history import RunFilter
+    from orchestrator.runs.history import RunFilter
 
     period = instant(since, site.zone, "--since"), instant(until, site.zone, "--until")
     return RunFilter(identifier, [State(state) for state in states], *period)
 
 
-def print_runs(site: Site, found: Iterable["Run"], as_json: bool) -> None:
+def print_runs(site: Site, found: Iterable["RunView"], as_json: bool) -> None:
     if as_json:
-        from orchestrator.operations.history import made_whole
+        from orchestrator.runs.history import made_whole
 
         for run in found:
             print_json(made_whole(site.store, run), site.zone)
@@ -48,7 +48,7 @@ def print_runs(site: Site, found: Iterable["Run"], as_json: bool) -> None:
     print_table(("run", "identifier", "state", "due", "origin", "job", "reason"), rows, "No runs match.")
 
 
-def _reason(run: "Run") -> str | None:
+def _reason(run: "RunView") -> str | None:
     return f"dismissed by {run.dismissed_by}: {run.reason}" if run.dismissed_by else run.reason
 
 
@@ -68,7 +68,7 @@ def runs(
     as_json: bool,
 ) -> None:
     """List runs, newest first; with --since or --until, latest due first."""
-    from orchestrator.operations.history import list_runs
+    from orchestrator.runs.history import list_runs
 
     print_runs(site, list_runs(site.store, run_filter(site, identifier, states, since, until), limit), as_json)
 
@@ -79,7 +79,7 @@ def runs(
 @with_site
 def show(site: Site, run_id: int, as_json: bool) -> None:
     """Show one run: its attempts, requests, replies, log and children."""
-    from orchestrator.operations.history import story_of
+    from orchestrator.runs.history import story_of
 
     story = story_of(site.store, run_id)
     run = story.run
@@ -141,7 +141,7 @@ def _print_attempt(site: Site, title: str, attempt: "Attempt") -> None:
 @with_site
 def audit(site: Site, limit: int, as_json: bool) -> None:
     """List what people have done, newest first."""
-    from orchestrator.operations.audit import latest_entries
+    from orchestrator.store.audit import latest_entries
 
     columns = {name: name for name in ("at", "user", "via", "origin", "action", "subject", "comment")}
     print_rows(latest_entries(site.store, limit), columns, site.zone, as_json, "Nobody has done anything yet.")

@@ -29,7 +29,7 @@ def slices() -> None:
 @with_site
 def status(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
     """Show each load's last sync, its lag and its failed slices."""
-    from orchestrator.operations.slices import sliced_loads
+    from orchestrator.loads.operations import sliced_loads
 
     found = sliced_loads(site.store, site.catalog, identifiers)
     if as_json:
@@ -55,7 +55,7 @@ def status(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
 @with_site
 def list_all(site: Site, identifier: str, limit: int, as_json: bool) -> None:
     """List a load's slices, newest first."""
-    from orchestrator.operations.slices import list_slices
+    from orchestrator.loads.operations import list_slices
 
     found = list_slices(site.store, site.catalog, identifier, limit)
     columns = {"from": "start", "to": "end", "state": "state", "run": "run_id", "reason": "reason"}
@@ -68,7 +68,7 @@ def list_all(site: Site, identifier: str, limit: int, as_json: bool) -> None:
 @with_site
 def verify(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
     """Prove that the slices have no gap and no overlap, or exit 1."""
-    from orchestrator.operations.slices import prove
+    from orchestrator.loads.operations import prove
 
     proofs = prove(site.store, site.catalog, identifiers)
     for proof in proofs:
@@ -87,7 +87,7 @@ def reload(
     site: Site, identifier: str, first: str, last: str | None, dry_run: bool, comment: str | None, as_json: bool
 ) -> None:
     """Load again every slice that a range touches. The last sync goes back until they have succeeded."""
-    from orchestrator.operations.slices import reload_slices
+    from orchestrator.loads.operations import reload_slices
 
     zone = site.zone_of(identifier)
     start, end = instant(first, zone, "--from"), instant(last, zone, "--to")
@@ -111,7 +111,7 @@ def threads(
     site: Site, run_id: int | None, identifier: str | None, in_progress: bool, limit: int, as_json: bool
 ) -> None:
     """List the threads of extracts, imports and SQL steps, with their states and counts."""
-    from orchestrator.operations.threads import list_threads
+    from orchestrator.runs.thread_history import list_threads
 
     found = list_threads(site.store, run_id, identifier, in_progress=in_progress, limit=limit)
     columns = {"identifier": "identifier", "run": "run_id"} | {

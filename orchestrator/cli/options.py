@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator.accounts.roles import LONGEST_COMMENT
 from orchestrator.config.places import as_typed, check_new_store, default_store, point_to_state_folder
-from orchestrator.model.access import LONGEST_COMMENT
 from orchestrator.model.clock import Clock
 from orchestrator.model.host import system_user
 from orchestrator.model.problems import Refusal
 
 if TYPE_CHECKING:
-    from orchestrator.operations.audit import Actor
-    from orchestrator.revision.compiler import Compilation
-    from orchestrator.rules.catalog import Catalog
+    from orchestrator.compiler.catalog import Catalog
+    from orchestrator.compiler.compiler import Compilation
+    from orchestrator.store.audit import Actor
     from orchestrator.store.database import Store
 
 Command = Callable[..., None]
@@ -92,13 +92,13 @@ class Site:
 
     @cached_property
     def catalog(self) -> "Catalog":
-        from orchestrator.rules.catalog import Catalog
+        from orchestrator.compiler.catalog import Catalog
 
         return Catalog()
 
     @cached_property
     def zone(self) -> tzinfo:
-        from orchestrator.operations.status import home_zone
+        from orchestrator.monitoring.status import home_zone
 
         return home_zone(self.store)
 
@@ -107,12 +107,12 @@ class Site:
             return self.catalog.live(tx).find(identifier).zone
 
     def compile(self, *, refetch: bool = False) -> "Compilation":
-        from orchestrator.revision.compiler import compile_file
+        from orchestrator.compiler.compiler import compile_file
 
         return compile_file(self.existing_config, refetch=refetch)
 
     def warn_if_idle(self, role: str = "flows") -> None:
-        from orchestrator.operations.status import nodes_alive
+        from orchestrator.monitoring.status import nodes_alive
 
         if not any(role in node.roles for node in nodes_alive(self.store)):
             click.echo(f"warning: no node that runs {role} is alive, so this waits for `orchestrator serve`", err=True)
@@ -170,7 +170,7 @@ def date_option(help: str) -> Callable[[Command], Command]:
 
 
 def actor(comment: str | None = None) -> "Actor":
-    from orchestrator.operations.audit import Actor
+    from orchestrator.store.audit import Actor
 
     return Actor(system_user(), "cli", comment, socket.gethostname())
 

@@ -18,8 +18,8 @@ _HEAD = ("identifier", "change", "detail")
 @with_site
 def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
     """Show what FILE would change if it replaced the live revision now. It changes nothing."""
-    from orchestrator.operations import planning
-    from orchestrator.revision.compiler import compile_file
+    from orchestrator.compiler.compiler import compile_file
+    from orchestrator.reloading import operations as planning
 
     if (length := duration(period, "--period")) > planning.LONGEST_PERIOD:
         raise click.BadParameter("it may be at most P366D", param_hint="--period")
@@ -38,7 +38,7 @@ def plan(site: Site, file: Path, period: str, as_json: bool) -> None:
 @with_site
 def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None:
     """List the reloads, newest first, or show what one changed."""
-    from orchestrator.operations.planning import reload_numbered, reloads
+    from orchestrator.reloading.operations import reload_numbered, reloads
 
     found = [reload_numbered(site.store, number)] if number else reloads(site.store, limit)
     if as_json:
@@ -59,7 +59,7 @@ def revisions(site: Site, number: int | None, limit: int, as_json: bool) -> None
 @with_site
 def apply(site: Site, replace: bool, comment: str | None) -> None:
     """Make the --config file the live revision, even if it was superseded. Every node follows it."""
-    from orchestrator.operations import planning
+    from orchestrator.reloading import operations as planning
 
     number = planning.apply(site.store, site.catalog, actor(comment), site.compile().require(), replace)
     click.echo(f"{site.config} is {f'now revision {number}' if number else 'the live revision already'}.")

@@ -24,7 +24,7 @@ def rejected() -> None:
 @with_site
 def list_rejected(site: Site, as_json: bool) -> None:
     """List those that are neither replayed nor discarded, oldest first."""
-    from orchestrator.operations.rejected import open_rejections, whole_rejection
+    from orchestrator.messaging.rejected import open_rejections, whole_rejection
 
     found = open_rejections(site.store)
     if as_json:
@@ -41,7 +41,7 @@ def list_rejected(site: Site, as_json: bool) -> None:
 @with_site
 def body(site: Site, number: int) -> None:
     """Print one's body, byte for byte."""
-    from orchestrator.operations.rejected import body_of
+    from orchestrator.messaging.rejected import body_of
 
     click.echo(body_of(site.store, number), nl=False)
 
@@ -57,7 +57,7 @@ def replay(
     site: Site, numbers: tuple[int, ...], everything: bool, file: Path | None, comment: str | None, as_json: bool
 ) -> None:
     """Try them again under the live revision. Those that still cannot be used stay."""
-    from orchestrator.operations import rejected as rejections
+    from orchestrator.messaging import rejected as rejections
 
     if file and len(numbers) != 1:
         raise click.UsageError("--with goes with one ID")
@@ -82,7 +82,7 @@ def replay(
 @with_site
 def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str | None) -> None:
     """Take them off the list. Their bodies stay in the store."""
-    from orchestrator.operations import rejected as rejections
+    from orchestrator.messaging import rejected as rejections
 
     for number in _chosen(site, numbers, everything):
         rejections.discard(site.store, actor(comment), number)
@@ -90,7 +90,7 @@ def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str
 
 
 def _chosen(site: Site, numbers: tuple[int, ...], everything: bool) -> Sequence[int]:
-    from orchestrator.operations.rejected import open_rejections
+    from orchestrator.messaging.rejected import open_rejections
 
     if bool(numbers) == everything:
         raise click.UsageError("give either IDs or --all")

@@ -11,7 +11,7 @@ from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 
 if TYPE_CHECKING:
-    from orchestrator.operations.repairs import Repair
+    from orchestrator.runs.repairs import Repair
 
 
 def _choosing_runs(command: Command) -> Command:
@@ -31,7 +31,7 @@ def _choosing_runs(command: Command) -> Command:
 def _repair(
     site: Site, repair: "Repair", run_ids: tuple[int, ...], yes: bool, comment: str | None, as_json: bool, **chosen: Any
 ) -> None:
-    from orchestrator.operations import history, repairs
+    from orchestrator.runs import history, repairs
 
     if bool(run_ids) == any(value not in (None, ()) for value in chosen.values()):
         raise click.UsageError("give either the numbers of runs, or a filter: --identifier, --state, --since, --until")
@@ -59,7 +59,7 @@ def retry(site: Site, /, **options: Any) -> None:
     A filter takes failed runs, unless --state names others, and never a dismissed run.
     Retrying an unknown run may start its job twice.
     """
-    from orchestrator.operations.repairs import RETRY
+    from orchestrator.runs.repairs import RETRY
 
     _repair(site, RETRY, **options)
 
@@ -72,7 +72,7 @@ def cancel(site: Site, /, **options: Any) -> None:
     A command or a flow is stopped, and a tracked job is cancelled on its server.
     A request that is already on its way cannot be called back, and its answer stands.
     """
-    from orchestrator.operations.repairs import CANCEL
+    from orchestrator.runs.repairs import CANCEL
 
     _repair(site, CANCEL, **options)
 
@@ -88,7 +88,7 @@ def cancel(site: Site, /, **options: Any) -> None:
 @_choosing_runs
 def resolve(site: Site, /, state: str, **options: Any) -> None:
     """Settle unknown runs, once you know what became of their jobs."""
-    from orchestrator.operations.repairs import resolution
+    from orchestrator.runs.repairs import resolution
 
     _repair(site, resolution(State(state)), **options)
 
@@ -100,7 +100,7 @@ def dismiss(site: Site, /, **options: Any) -> None:
 
     They stay failed, and only a retry by number takes them.
     """
-    from orchestrator.operations.repairs import DISMISS
+    from orchestrator.runs.repairs import DISMISS
 
     _repair(site, DISMISS, **options)
 

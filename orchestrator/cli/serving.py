@@ -9,7 +9,7 @@ from orchestrator.cli.options import Site, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_further_tables, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.operations.status import NodeStatus, Status
+    from orchestrator.monitoring.status import NodeStatus, Status
 
 _PEM = click.Path(exists=True, dir_okay=False)
 
@@ -62,11 +62,11 @@ def serve(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import uvloop
 
-    from orchestrator.broker.address import Broker
     from orchestrator.cli.logs import configure_logs
-    from orchestrator.daemon import Daemon
-    from orchestrator.engine.open_files import raise_limit
-    from orchestrator.rules.nodes import Role
+    from orchestrator.messaging.rabbitmq.address import Broker
+    from orchestrator.node.daemon import Daemon
+    from orchestrator.node.open_files import raise_limit
+    from orchestrator.store.nodes import Role
     from orchestrator.web.listener import listen
 
     raise_limit()
@@ -96,9 +96,9 @@ def demo(seconds: float | None, folder: Path | None, broker: str | None) -> None
     """Run a copy of the example against a simulated job server."""
     import uvloop
 
-    from orchestrator.broker.address import Broker
     from orchestrator.cli.logs import configure_logs
     from orchestrator.demo.tour import run_demo
+    from orchestrator.messaging.rabbitmq.address import Broker
 
     configure_logs()
     uvloop.run(run_demo(folder, Broker(broker) if broker else None, seconds, click.echo))
@@ -109,7 +109,7 @@ def demo(seconds: float | None, folder: Path | None, broker: str | None) -> None
 @with_site
 def status(site: Site, as_json: bool) -> None:
     """Show the nodes, the revision, the backlog and the endpoints."""
-    from orchestrator.operations import status as seeing
+    from orchestrator.monitoring import status as seeing
 
     found = seeing.status(site.store)
     if as_json:

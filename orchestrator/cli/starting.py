@@ -35,7 +35,8 @@ def start(
     as_json: bool,
 ) -> None:
     """Do now what the timer does or, given fields, what a Request does."""
-    from orchestrator.operations import history, starting
+    from orchestrator.operations import starting
+    from orchestrator.runs import history
 
     fields = fields_from(assignments) if assignments or as_request else None
     zone = site.zone_of(identifier)
@@ -57,7 +58,7 @@ def start(
         print_runs(site, [history.story_of(site.store, started.id).run], as_json)
         return
     pause = 0.02
-    while (family := history.ended_family(site.store, started.id)) is None:
+    while (family := history.ended_tree(site.store, started.id)) is None:
         time.sleep(pause := min(pause * 1.2, 0.5))
     print_runs(site, family, as_json)
     if any(run.state is not State.SUCCEEDED for run in family) or history.has_rejected_children(site.store, family):
@@ -79,8 +80,8 @@ def publish(
     They go through the store, from which a node relays them. With --broker they go straight to RabbitMQ.
     """
     from orchestrator.config.values import queue_name
-    from orchestrator.operations import publishing
-    from orchestrator.operations.status import nodes_alive
+    from orchestrator.messaging import publishing
+    from orchestrator.monitoring.status import nodes_alive
 
     if message_id is not None and (len(files) > 1 or not 0 < len(message_id.encode(errors="replace")) < 256):
         raise click.UsageError("--message-id takes up to 255 bytes, and goes with one file")
@@ -111,7 +112,7 @@ def publish(
 
 def _request_queue(site: Site) -> str:
     """The live revision's, since a broken edit of the file must not stop publishers."""
-    from orchestrator.operations.publishing import live_request_queue
+    from orchestrator.messaging.publishing import live_request_queue
 
     live = live_request_queue(site.store_if_any) if site.store_if_any else None
     return live or site.compile().require().request_queue

@@ -18,7 +18,7 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import in_own_zone, local, print_json, print_table, report
 
 if TYPE_CHECKING:
-    from orchestrator.revision.revision import Revision
+    from orchestrator.compiler.revision import Revision
 
 
 @click.command("next")
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @with_site
 def next_firings(site: Site, identifiers: tuple[str, ...], after: str | None, count: int, as_json: bool) -> None:
     """Show the coming firings: by the store's phases, or without a store as if deployed then."""
-    from orchestrator.operations.timers import coming_firings
+    from orchestrator.timers.operations import coming_firings
 
     revision = _file_or_live(site)
     start = instant(after, revision.zone, "--from") or site.clock.now()
@@ -64,7 +64,7 @@ def _file_or_live(site: Site) -> "Revision":
 @acting
 def replan(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
     """Plan a timer afresh, as on deployment."""
-    from orchestrator.operations import timers
+    from orchestrator.timers import operations as timers
 
     was, due_at = timers.replan(site.store, site.catalog, actor(comment), identifier)
     values: dict[str, object] = {"identifier": identifier, "due_at": due_at, "was": was}
@@ -77,7 +77,7 @@ def replan(site: Site, identifier: str, comment: str | None, as_json: bool) -> N
 @acting
 def skip(site: Site, identifier: str, comment: str | None, as_json: bool) -> None:
     """Skip a timer's next firing, and that one alone."""
-    from orchestrator.operations import timers
+    from orchestrator.timers import operations as timers
 
     due_at, run_id = timers.skip_next(site.store, site.catalog, actor(comment), identifier)
     values = {"identifier": identifier, "due_at": due_at, "run_id": run_id}
@@ -99,7 +99,7 @@ def defer(
     site: Site, identifier: str, length: str | None, until: str | None, comment: str | None, as_json: bool
 ) -> None:
     """Send a timer's next firing later. It keeps its due date, and no other firing moves."""
-    from orchestrator.operations import timers
+    from orchestrator.timers import operations as timers
 
     if not (how_far := _how_long(length, until, site.zone_of(identifier), "--by")):
         raise click.UsageError("say how far, with --by or --until")

@@ -19,7 +19,8 @@ from orchestrator.data.layouts import FileFormat, is_tsv
 from orchestrator.data.orders import THREAD_NUMBER, WriteExtract
 from orchestrator.data.progress import progress_reporter
 from orchestrator.data.splitting import Split, split_of
-from orchestrator.data.storage import Files, opened, remove_drafts, storage_errors
+from orchestrator.data.storage.connecting import opened, remove_drafts, storage_errors
+from orchestrator.data.storage.files import Files
 from orchestrator.model.fields import to_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted

@@ -15,7 +15,9 @@ from orchestrator.data.ledger import Ledger
 from orchestrator.data.manifests import BadManifest, Manifests, check_fact, check_stored
 from orchestrator.data.orders import LoadFiles
 from orchestrator.data.progress import progress_reporter
-from orchestrator.data.storage import Files, Removal, data_files, opened, remove_drafts, storage_errors
+from orchestrator.data.storage.connecting import opened, remove_drafts, storage_errors
+from orchestrator.data.storage.files import Files, data_files
+from orchestrator.data.storage.removal import Removal
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State, Thread, ThreadState

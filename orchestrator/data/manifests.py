@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.data.addresses import Entry, mentions
-from orchestrator.data.storage import Files, is_manifest
+from orchestrator.data.storage.files import Files, is_manifest
 from orchestrator.model.problems import Refusal
 
 _SIZE_LIMIT = 16 << 20

@@ -49,7 +49,7 @@ class RemoveDrafts:
     """For a database whose queries outlive a killed worker."""
 
     def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.storage import remove_drafts
+        from orchestrator.data.storage.connecting import remove_drafts
 
         removed = outcome_of(lambda: remove_drafts(self.folder, self.mark))
         return self.sessions.perform(link) if self.sessions and removed.state is State.SUCCEEDED else removed

@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterable
 
 from orchestrator.data.addresses import Folder
-from orchestrator.data.storage import data_files, opened, storage_errors
+from orchestrator.data.storage.connecting import opened, storage_errors
+from orchestrator.data.storage.files import data_files
 from orchestrator.data.versions import FileVersion, digest_of_file, times_of
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State

@@ -4,14 +4,16 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from orchestrator.model.access import AccountRole
+from orchestrator.accounts import accounts, tokens
+from orchestrator.accounts.roles import AccountRole
+from orchestrator.batches.cycle_request import CycleRequest
+from orchestrator.batches.operations.cycles import start_cycle
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
+from orchestrator.messaging import publishing
 from orchestrator.model.messages import XML, Message
-from orchestrator.operations import accounts, planning, publishing, tokens
-from orchestrator.operations.audit import Actor
-from orchestrator.operations.batches.cycles import start_cycle
-from orchestrator.revision.revision import Revision
-from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.catalog import Catalog
+from orchestrator.reloading import operations as planning
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 
 _DEMO = Actor("demo", "demo")
@@ -37,5 +39,5 @@ def set_the_scene(store: Store, revision: Revision) -> str:
             store, _DEMO, publishing.with_ids([Message(revision.request_queue, _MISSPELT, XML)])
         )
         if "RETAIL" in revision.batches:
-            start_cycle(store, catalog, _DEMO, "RETAIL", None, Ask())
+            start_cycle(store, catalog, _DEMO, "RETAIL", None, CycleRequest())
     return tokens.issue_token(store, _DEMO, _DEMO.user, tokens.SIGN_IN_LINK, timedelta(days=1)).token

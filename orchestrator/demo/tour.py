@@ -10,14 +10,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from orchestrator.broker.address import Broker
 from orchestrator.bundled import FOLDER
-from orchestrator.daemon import Daemon
+from orchestrator.compiler.compiler import compile_file
 from orchestrator.demo.job_server import JobServer
 from orchestrator.demo.showcase import add_showcase, set_the_scene
+from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
-from orchestrator.revision.compiler import compile_file
+from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
 from orchestrator.web.listener import listen
 from orchestrator.web.sessions import SIGN_IN

@@ -9,7 +9,7 @@ from orchestrator.model.runs import State
 from orchestrator.model.values import Value
 
 
-class Trouble(Enum):
+class EndpointFault(Enum):
     """What an attempt found out about its endpoint as a whole."""
 
     UNAVAILABLE = auto()
@@ -28,7 +28,7 @@ class Outcome(Value, frozen=True):
     job_id: str | None = None
     log: str | None = None
     requests: tuple[Message, ...] = ()
-    trouble: Trouble | None = None
+    trouble: EndpointFault | None = None
     retry_after: float | None = None
     """The seconds for which the server has asked to be left alone."""
     again_in: float | None = None

@@ -20,9 +20,20 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
-FLOW_LANE, COMMAND_LANE, MAIL_LANE, DATA_LANE = WORKER_LANES = "flow ", "command ", "mail ", "job "
-"""How the name of a lane starts whose runs a worker process performs."""
-UNDER_WAY = (State.QUEUED, State.SENDING, State.RUNNING)
+FLOW_GROUP, COMMAND_GROUP, MAIL_GROUP, DATA_GROUP = WORKER_GROUPS = "flow ", "command ", "mail ", "job "
+"""How the name of a group starts whose runs a worker process performs."""
+ACTIVE_STATES = (State.QUEUED, State.SENDING, State.RUNNING)
+
+
+class ActionKind(StrEnum):
+    """Where an action does its work. It decides what a crash or a timeout means for a run."""
+
+    REMOTE = "remote"
+    """A server does the work. The node sends a call, and may poll the job afterwards."""
+    PROCESS = "process"
+    """A worker process of the node does the work, which may be partly done after a crash."""
+    TRANSACTION = "transaction"
+    """A worker process does the work, and records each commit first. So a crash is known to be rolled back."""
 
 
 class Origin(StrEnum):
@@ -122,7 +133,7 @@ class Claim(Value, frozen=True):
     rerun: int
     origin: str
     pinned_revision: int | None
-    """For an errand or an automatic resend: the revision of the attempt that it concerns."""
+    """For an poll or an automatic resend: the revision of the attempt that it concerns."""
     message_key: str | None = None
     """By which its Request is recognised again."""
     parent_id: int | None = None
@@ -135,11 +146,11 @@ class Claim(Value, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class Poll:
     """One look after a job that is `running`, or `unknown` with a way to find out."""
 
     claim: Claim
-    lane: str
+    group: str
     state: State
     reason: str
     job_id: str | None

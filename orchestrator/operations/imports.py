@@ -12,16 +12,16 @@ from orchestrator.actions.data.locations import fixed_folder
 from orchestrator.actions.data.places import database_address
 from orchestrator.actions.data.settings import Database
 from orchestrator.actions.local import LocalAction
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Compiled
 from orchestrator.config.sources import beside
 from orchestrator.data.backends import connected
 from orchestrator.data.failures import Unreachable, said_by
 from orchestrator.data.ledger import Ledger
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
-from orchestrator.operations.audit import Actor, record
-from orchestrator.revision.revision import Compiled
-from orchestrator.rules.catalog import Catalog
 from orchestrator.secrets.vault import Vault
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 
 

@@ -6,10 +6,10 @@ from contextlib import closing
 from sqlalchemy import Table, func, insert, select
 
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.audit import Actor, record
-from orchestrator.rules.nodes import living_nodes
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends.sqlite import Sqlite
 from orchestrator.store.database import UNFINISHED_MOVE, Store
+from orchestrator.store.nodes import living_nodes
 from orchestrator.store.tables import control, metadata
 from orchestrator.store.transaction import Transaction
 

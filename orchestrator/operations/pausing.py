@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.problems import NotFound, Refusal, hint
-from orchestrator.operations.audit import Actor, record
-from orchestrator.rules import pausing
-from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.pauses import all_subjects
+from orchestrator.runs.pauses import all_subjects
 from orchestrator.schedule.local_time import seconds_of
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
+from orchestrator.timers import pausing
 
 
 def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | None, until: datetime | None) -> str:

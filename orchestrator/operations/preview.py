@@ -7,12 +7,12 @@ from orchestrator.actions.http.credentials import header_for, masked_security_he
 from orchestrator.actions.http.endpoint_settings import Scheme
 from orchestrator.actions.http.exchange import HttpRequest
 from orchestrator.actions.parameters import Masked
-from orchestrator.broker.formats import read_message
+from orchestrator.compiler.revision import Revision
+from orchestrator.messaging.formats import read_message
 from orchestrator.model.fields import Fields
 from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Job, Step
-from orchestrator.revision.revision import Revision
 from orchestrator.secrets.scrubber import MASK
 
 _NO_KEY = "00000000-0000-4000-a000-000000000000"

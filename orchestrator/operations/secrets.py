@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.compiler.secrets import secrets_of_file
 from orchestrator.config.values import NAME
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.audit import Actor, record
-from orchestrator.revision.secrets import secrets_of_file
 from orchestrator.secrets.scrubber import check_length
 from orchestrator.secrets.vault import Keeper, Reference, Unreadable, Vault
 from orchestrator.secrets.wallet import Wallet
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 
 

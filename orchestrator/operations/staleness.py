@@ -6,7 +6,7 @@ A page carries the number of the last audit entry. Unlike a state, that also sho
 from sqlalchemy import ColumnElement, func, select
 
 from orchestrator.model.problems import Refusal
-from orchestrator.rules.endings import standing_of
+from orchestrator.runs.endings import runs_by_id
 from orchestrator.store.database import Store
 from orchestrator.store.tables import audit
 from orchestrator.store.transaction import Row, Transaction
@@ -30,7 +30,7 @@ def check_not_started(store: Store, seen: int, identifier: str) -> None:
     with store.read() as tx:
         for entry in _entries_after(tx, seen, audit.c.action == "start"):
             kind, _, name = entry.subject.rpartition(", ")[2].partition(" ")
-            started = [run.identifier for run in standing_of(tx, [int(name)])] if kind == "run" else [name]
+            started = [run.identifier for run in runs_by_id(tx, [int(name)])] if kind == "run" else [name]
             if identifier in started:
                 raise _out_of_date(entry)
 

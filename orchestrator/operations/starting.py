@@ -3,26 +3,26 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from orchestrator.broker.formats import firing_message
+from orchestrator.batches.cycle_request import CycleRequest
+from orchestrator.batches.operations.cycles import ask_for_cycle
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Compiled
+from orchestrator.messaging.formats import firing_message
+from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import Firing, JobRequest
 from orchestrator.model.problems import Refusal, nearest
 from orchestrator.model.runs import Hold, Origin, Step
-from orchestrator.operations.audit import Actor, record
-from orchestrator.operations.batches.cycles import ask_for_cycle
-from orchestrator.revision.revision import Compiled
-from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.endings import standing_of
-from orchestrator.rules.firings import apply_overlap
-from orchestrator.rules.keys import find_keys, firing_key
-from orchestrator.rules.new_run import NewRun
-from orchestrator.rules.plans import stored_plans
-from orchestrator.rules.posting import outgoing, post
-from orchestrator.rules.runs import create_runs
+from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.enqueue import create_runs
+from orchestrator.runs.idempotency import find_keys, firing_key
+from orchestrator.runs.new_run import NewRun
 from orchestrator.schedule.local_time import seconds_of
+from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
+from orchestrator.timers.firings import apply_overlap
+from orchestrator.timers.plans import stored_plans
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def start(
         compiled = revision.find_enabled(identifier)
         identifier = compiled.identifier
         if compiled.cycle:
-            ask = Ask.from_json(to_json(fields or {}).decode())
+            ask = CycleRequest.from_json(to_json(fields or {}).decode())
             return Started(ask_for_cycle(tx, revision, actor, compiled.cycle, ask, due_at), [])
         timer = compiled.timer if fields is None else None
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
@@ -65,7 +65,7 @@ def start(
         run.hold = Hold.OVERLAP if timer and not may_overlap else None
         create_runs(tx, revision, [run])
         if run.hold:
-            apply_overlap(tx, revision, standing_of(tx, [run.id]))
+            apply_overlap(tx, revision, runs_by_id(tx, [run.id]))
         record(tx, actor, "start", f"run {run.id}")
         return Started(run.id, warnings)
 

@@ -7,7 +7,7 @@ from orchestrator.store.transaction import Row, Transaction
 
 _BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs", "key")
 
-STANDING = select(*(column for column in runs.c if column.name not in _BULKY))
+RUNS = select(*(column for column in runs.c if column.name not in _BULKY))
 """The rows that the rules take as runs."""
 
 NEXT_WAKINGS = select(

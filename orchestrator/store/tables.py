@@ -82,15 +82,15 @@ runs = Table(
     Column("timer", Text),  # Whose firing this run is, or descends from.
     Column("due_at", Instant, nullable=False),
     Column("created_at", Instant, nullable=False),
-    Column("lane", Text),  # Null, like the line, while its orchestration is removed or disabled.
+    Column("group", Text),  # Null, like the line, while its orchestration is removed or disabled.
     Column("line", Text),
     Column("priority", Integer, nullable=False),
     Column("hold", Text),
     Column("wake_at", Instant),
     Column("expires_at", Instant),
-    Column("deadline_at", Instant),
-    Column("errand_at", Instant),  # When its job is next polled or looked up.
-    Column("errand_owner", Text),
+    Column("timeout_at", Instant),
+    Column("poll_at", Instant),  # When its job is next polled or looked up.
+    Column("poll_owner", Text),
     Column("in_doubt", Boolean),  # It repeats an attempt that may have started the job.
     Column("pinned_revision", Integer),
     Column("resends", Integer, nullable=False),
@@ -111,7 +111,7 @@ runs = Table(
     Column("fields", Text, nullable=False),
     Column("account", Prose),
     Column("context", Document),
-    Column("family", BigInteger),  # The run that it is or descends from, if something waits for all of those.
+    Column("tree", BigInteger),  # The run that it is or descends from, if something waits for all of those.
     Column("pool", Text),  # The batch and the application whose throttle counts it.
     Column("overdue_at", Instant),  # Null once it has been looked at.
     Column("overdue_since", Instant),
@@ -125,9 +125,9 @@ runs = Table(
     _partial("runs_ready", "line", "priority", "id", where=READY.text),
     _partial("runs_by_timer", "timer", "state", "hold", "due_at", where="timer IS NOT NULL"),
     _partial("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
-    _partial("runs_by_family", "family", "state", where="family IS NOT NULL"),
+    _partial("runs_by_tree", "tree", "state", where="tree IS NOT NULL"),
     _partial("runs_by_pool", "pool", "state", where="pool IS NOT NULL"),
-    _partial("runs_with_errands", "lane", "errand_at", where="errand_at IS NOT NULL"),
+    _partial("runs_with_polls", "group", "poll_at", where="poll_at IS NOT NULL"),
     _partial("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
     _partial("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
     _partial("runs_with_deadlines", "overdue_at", where="overdue_at IS NOT NULL"),
@@ -150,8 +150,8 @@ attempts = Table(
     Column("account", Prose),
 )
 
-# Families in which a run has ended, until what waits for them has been told.
-stirred = Table("stirred", metadata, Column("family", BigInteger, nullable=False), Column("outputs", Document))
+# Trees in which a run has ended, until what waits for them has been told.
+stirred = Table("stirred", metadata, Column("tree", BigInteger, nullable=False), Column("outputs", Document))
 
 # Apart from the runs, so that a key can outlive its run, and many missed firings can share one.
 keys = Table(
@@ -292,10 +292,10 @@ message_timers = Table(
 rate_marks = Table(
     "rate_marks",
     metadata,
-    Column("lane", Text, nullable=False),
+    Column("group", Text, nullable=False),
     Column("at", Instant, nullable=False),
     Column("count", Integer, nullable=False),
-    Index("rate_marks_by_lane", "lane", "at", "count"),
+    Index("rate_marks_by_group", "group", "at", "count"),
 )
 
 retired_queues = Table("retired_queues", metadata, Column("name", Text, primary_key=True))

@@ -27,7 +27,7 @@ class Topic(Enum):
     OUTBOX = auto()
     TIMERS = auto()
     REVISION = auto()
-    FAMILIES = auto()
+    PROGRESS = auto()
 
 
 class Transaction:

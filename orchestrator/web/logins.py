@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from orchestrator.model.access import AccountRole, Identity
-from orchestrator.operations.accounts import LONGEST_PASSWORD, account_named, hash_of, is_password
-from orchestrator.operations.tokens import bearer_of
+from orchestrator.accounts.accounts import LONGEST_PASSWORD, account_named, hash_of, is_password
+from orchestrator.accounts.roles import AccountRole, Identity
+from orchestrator.accounts.tokens import bearer_of
 from orchestrator.store.database import Store
 from orchestrator.web.problems import HttpProblem
 

@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 from starlette.routing import Route, Router
 
-from orchestrator.engine.tally import LATENESS_BOUNDS
 from orchestrator.model.runs import State
-from orchestrator.operations.gauges import gauges
-from orchestrator.rules.health import Kind
+from orchestrator.monitoring.gauges import gauges
+from orchestrator.monitoring.health import Kind
+from orchestrator.node.counters import LATENESS_BOUNDS
 from orchestrator.web.services import Services
 
 # They start at 0, or `increase` would miss an orchestration's first failure.
@@ -59,20 +59,20 @@ class _Metrics(Collector):
         yield _gauge("load_lag_seconds", "How far a sliced load's last sync is behind.", lags, "identifier")
 
     def _of_this_node(self, identifiers: Mapping[str, object]) -> Iterator[Metric]:
-        tally = self._services.tally
+        counters = self._services.counters
         ended = CounterMetricFamily(
             "orchestrator_runs_ended", "Runs that this node has ended.", labels=["identifier", "state"]
         )
         for name in identifiers:
             for state in (*_ALWAYS_COUNTED, State.CANCELLED):
-                if (count := tally.endings[name, state]) or state in _ALWAYS_COUNTED:
+                if (count := counters.endings[name, state]) or state in _ALWAYS_COUNTED:
                     ended.add_metric([name, state], count)
         yield ended
         about = "From when a run was due to when this node began it."
         lateness = HistogramMetricFamily("orchestrator_run_lateness_seconds", about, labels=["origin"])
-        for origin, counts in tally.lateness.items():
+        for origin, counts in counters.lateness.items():
             buckets = zip([*map(str, map(float, LATENESS_BOUNDS)), "+Inf"], accumulate(counts), strict=True)
-            lateness.add_metric([origin], list(buckets), tally.seconds_late[origin])
+            lateness.add_metric([origin], list(buckets), counters.seconds_late[origin])
         yield lateness
 
 

@@ -10,10 +10,10 @@ import structlog
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from orchestrator.engine.lease import Lease
-from orchestrator.engine.node import Node
-from orchestrator.engine.reloader import Reloader
-from orchestrator.rules.catalog import Catalog
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.node.heartbeat import Lease
+from orchestrator.node.node import Node
+from orchestrator.node.reloader import Reloader
 from orchestrator.store.transaction import Transaction
 from orchestrator.web.front import Front
 from orchestrator.web.listener import Listener
@@ -69,7 +69,12 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
 
     reload = partial(loop.call_soon_threadsafe, reloader.watcher.force)
     services = Services(
-        node.store.telling(committed), Catalog(node.catalog), reloader.file, reloader.trial.compile, node.tally, reload
+        node.store.telling(committed),
+        Catalog(node.catalog),
+        reloader.file,
+        reloader.trial.compile,
+        node.counters,
+        reload,
     )
     front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)
     # It would log each malformed request, which anyone can send. Our own errors are logged where they happen.

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.engine.tally import Tally
-from orchestrator.revision.compiler import Compilation
-from orchestrator.rules.catalog import Catalog
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.compiler import Compilation
+from orchestrator.node.counters import Counters
 from orchestrator.store.database import Store
 
 
@@ -16,6 +16,6 @@ class Services:
     configuration: str
     """The path of the node's own file."""
     compile: Callable[[str], Compilation]
-    tally: Tally
+    counters: Counters
     reload: Callable[[], object]
     """Does what HUP does. Any thread may call it."""

@@ -2,18 +2,19 @@
 
 from datetime import timedelta
 
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.compiler import compile_file
+from orchestrator.messaging import outbox
+from orchestrator.messaging.intake import accept
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
-from orchestrator.revision.compiler import compile_file
-from orchestrator.rules import nodes, outbox
-from orchestrator.rules.advancing import advance
-from orchestrator.rules.catalog import Catalog
-from orchestrator.rules.claims import Allowance, claim_runs
-from orchestrator.rules.intake import accept
-from orchestrator.rules.outcomes import record_outcomes
-from orchestrator.rules.reloading import apply_revision
-from orchestrator.rules.sweep import sweep
-from orchestrator.rules.timers import fire_due_timers
+from orchestrator.node.sweep import sweep
+from orchestrator.reloading.applying import apply_revision
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.claims import Allowance, claim_runs
+from orchestrator.runs.outcomes import record_outcomes
+from orchestrator.store import nodes
+from orchestrator.timers.firing import fire_due_timers
 from tests.support.clock import StillClock, at
 from tests.support.site import Site
 
@@ -62,7 +63,7 @@ class Desk(Site):
     def claim(self, node="node"):
         self.do(sweep)
         self.do(advance)
-        return self.do(claim_runs, node, lambda lane: Allowance(lane.concurrency)).claims
+        return self.do(claim_runs, node, lambda group: Allowance(group.concurrency)).claims
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
         self.do(record_outcomes, [(claim, Outcome(state, reason, **more)) for claim in claims])

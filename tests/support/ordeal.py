@@ -16,7 +16,7 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.problems import Refusal
-from orchestrator.rules.nodes import LEASE
+from orchestrator.store.nodes import LEASE
 from tests.support.clock import at
 from tests.support.job_server import DROP
 from tests.support.site import REQUESTS, endpoint, orchestration, parameter, request, rest, scheduler
@@ -274,7 +274,7 @@ class Ordeal:
         site = self._site
         has_all = site.count("identifier IN ('ONCE', 'IDEMPOTENT')") >= messages
         is_complete = has_all and not site.count("is_active AND identifier = 'TICK'", "timers")
-        is_busy = site.count("state IN ('queued', 'sending') OR errand_at IS NOT NULL") or site.count("true", "outbox")
+        is_busy = site.count("state IN ('queued', 'sending') OR poll_at IS NOT NULL") or site.count("true", "outbox")
         return is_complete and not is_busy and not site.count("run_id IS NULL", "keys")
 
     def _judge(self, messages):

@@ -13,15 +13,15 @@ from pathlib import Path
 from click.testing import CliRunner
 from sqlalchemy import text
 
-from orchestrator.broker.address import Broker
 from orchestrator.cli import main
-from orchestrator.daemon import Daemon
+from orchestrator.compiler.compiler import compile_file
+from orchestrator.messaging import outbox
+from orchestrator.messaging.posting import outgoing, post
+from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.messages import Message
-from orchestrator.revision.compiler import compile_file
-from orchestrator.rules import outbox
-from orchestrator.rules.nodes import Role
-from orchestrator.rules.posting import outgoing, post
+from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
+from orchestrator.store.nodes import Role
 from orchestrator.store.tables import metadata
 from tests.support.clock import MovableClock
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import NullPool, create_engine, inspect, make_url
 
+from orchestrator.compiler.compiler import compile_file
 from orchestrator.model.runs import Job, Step
-from orchestrator.revision.compiler import compile_file
 from tests.support.site import orchestration
 
 FILES = '<Storage name="files"><url>files</url><bucket_prefix>test_</bucket_prefix></Storage>'

@@ -11,7 +11,7 @@ from orchestrator.actions.data.places import database_address, find_database, se
 from orchestrator.actions.data.settings import Extract, Import, OnDatabase, Sql
 from orchestrator.actions.data.statements import WORK_TABLE, CompiledStatement, compile_statement
 from orchestrator.actions.ignored_settings import check_parameters
-from orchestrator.actions.local import LocalAction, worker_lane
+from orchestrator.actions.local import LocalAction, worker_group
 from orchestrator.actions.parameters import Binding, Place, Type, Unmappable, compile_parameters, implied
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.templates import all_of, text_of
@@ -22,7 +22,7 @@ from orchestrator.data import orders
 from orchestrator.data.addresses import DatabaseAddress, kind_of_database, matches
 from orchestrator.data.layouts import is_xml_name
 from orchestrator.model.problems import quoted
-from orchestrator.model.runs import DATA_LANE, Job
+from orchestrator.model.runs import DATA_GROUP, Job
 from orchestrator.model.tasks import Task
 
 _IS_SWITCH_OF_KEYS = re.compile(r"(?i)PRAGMA\s+foreign_keys\s*[=(]\s*(OFF|FALSE|NO|0)")
@@ -87,9 +87,9 @@ class _Parts:
             if each not in self._used:
                 scope.problems.warn(each.at, f'nothing uses the parameter "{each.name}"')
         places = (self.database, *(self._locations[0].places if self._locations else ()))
-        lane = worker_lane(DATA_LANE + scope.identifier, settings, scope, user_of(self.database))
-        common = lane, all_of(self._used), task, settings.idempotent, scope.inherited_secrets
-        return LocalAction(noun, *common, DATA_LANE, secrets_of(places, scope), outputs, cleaning, places)
+        group = worker_group(DATA_GROUP + scope.identifier, settings, scope, user_of(self.database))
+        common = group, all_of(self._used), task, settings.idempotent, scope.inherited_secrets
+        return LocalAction(noun, *common, DATA_GROUP, secrets_of(places, scope), outputs, cleaning, places)
 
 
 def compile_sql(settings: Sql, scope: Scope) -> LocalAction | None:

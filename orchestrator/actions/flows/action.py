@@ -10,7 +10,7 @@ from importlib.util import decode_source
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.flows.task import FlowTask
-from orchestrator.actions.local import LocalAction, Stoppable, worker_lane
+from orchestrator.actions.local import LocalAction, Stoppable, worker_group
 from orchestrator.actions.parameters import Binding, Parameters, Place, compile_parameters
 from orchestrator.actions.paths import nest
 from orchestrator.actions.scope import Scope
@@ -19,7 +19,7 @@ from orchestrator.config.sources import beside
 from orchestrator.config.values import Kind
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position, Refusal, hint
-from orchestrator.model.runs import FLOW_LANE, Job
+from orchestrator.model.runs import FLOW_GROUP, Job
 
 
 def _reference(written: str) -> tuple[str, str]:
@@ -78,10 +78,10 @@ def compile_flow(flow: Flow, parameters: Sequence[Parameters], scope: Scope, suf
     if module.names is not None and function not in module.names:
         scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
     work = _FlowWork(module, function, bindings, scope.zone)
-    lane = worker_lane(f"{FLOW_LANE}{scope.identifier}{suffix}", flow, scope)
+    group = worker_group(f"{FLOW_GROUP}{scope.identifier}{suffix}", flow, scope)
     return LocalAction(
         "flow",
-        lane,
+        group,
         bindings,
         work.task,
         flow.idempotent,

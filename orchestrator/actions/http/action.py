@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
-from orchestrator.actions.action import Lane, Tools
+from orchestrator.actions.action import ConcurrencyGroup, Tools
 from orchestrator.actions.http.exchange import Exchange, Reply
 from orchestrator.actions.http.selectors import Part, Selector, Test
 from orchestrator.actions.http.servers import Call, Server
@@ -13,7 +13,7 @@ from orchestrator.actions.http.settings import HttpSettings, Lookup, Track
 from orchestrator.actions.http.verdicts import lacks_envelope
 from orchestrator.actions.keeping import fit_to_keep
 from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
-from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.model.runs import Job, State
 
 _FIRST_POLL_SECONDS = 1.0
@@ -64,8 +64,8 @@ class HttpAction:
         return self.call.server
 
     @property
-    def lane(self) -> Lane:
-        return self.call.server.lane
+    def group(self) -> ConcurrencyGroup:
+        return self.call.server.group
 
     @property
     def calls(self) -> list[Call]:
@@ -82,7 +82,7 @@ class HttpAction:
 
     @property
     def longest_run(self) -> timedelta:
-        return self.tracking.settings.timeout if self.tracking else self.lane.timeout
+        return self.tracking.settings.timeout if self.tracking else self.group.timeout
 
     @property
     def is_idempotent(self) -> bool:
@@ -135,7 +135,7 @@ class HttpAction:
         elif refused or not reply:
             outcome = _setback(State.RUNNING, "the last poll failed", exchange)
             if reply and reply.status >= 500 and not outcome.trouble:
-                outcome = outcome.but(trouble=Trouble.SILENT)  # It says no more about the job than silence does.
+                outcome = outcome.but(trouble=EndpointFault.SILENT)  # It says no more about the job than silence does.
         elif tracking.succeeded.holds(reply):
             outcome = self._success("the job succeeded", reply)
         elif tracking.failed and tracking.failed.holds(reply):

@@ -12,7 +12,7 @@ from orchestrator.actions.http.media import encoding_of, fits, root_part
 from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.model.fields import is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
-from orchestrator.model.outcomes import Outcome, Trouble
+from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.secrets.scrubber import MASK
 
 REPLY_LIMIT = 16 * 1024 * 1024
@@ -191,7 +191,7 @@ class Exchange:
     def is_unauthorised(self) -> bool:
         """By the server. A proxy's refusal says nothing against the login."""
         return self.status not in (None, 407) and bool(
-            self.objection and self.objection.trouble is Trouble.UNAUTHORISED
+            self.objection and self.objection.trouble is EndpointFault.UNAUTHORISED
         )
 
     @property

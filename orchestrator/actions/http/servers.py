@@ -7,7 +7,7 @@ from typing import Protocol
 
 from yarl import URL
 
-from orchestrator.actions.action import Lane
+from orchestrator.actions.action import ConcurrencyGroup
 from orchestrator.actions.http.addresses import origin_of, under
 from orchestrator.actions.http.endpoint_settings import Auth, Endpoint, Scheme
 from orchestrator.actions.http.exchange import HttpRequest, Reply
@@ -95,12 +95,12 @@ class Server:
         return self.settings.name
 
     @cached_property
-    def lane(self) -> Lane:
+    def group(self) -> ConcurrencyGroup:
         settings = self.settings
         rate = (settings.rate.count, settings.rate.per) if settings.rate else None
         has_credentials = bool(settings.auth or self.proxy_secret)
         account = ", ".join(dict.fromkeys(_account(auth) for auth in settings.auth)) or None
-        return Lane(settings.name, settings.concurrency, settings.timeout, rate, has_credentials, account)
+        return ConcurrencyGroup(settings.name, settings.concurrency, settings.timeout, rate, has_credentials, account)
 
     @cached_property
     def origin(self) -> str:

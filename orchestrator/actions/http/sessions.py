@@ -18,7 +18,7 @@ from orchestrator.actions.http.verdicts import objection
 from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.actions.parameters import Unmappable
 from orchestrator.model.clock import Clock
-from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome, Trouble
+from orchestrator.model.outcomes import OUT_OF_TOUCH, EndpointFault, Outcome
 from orchestrator.model.runs import Job, State
 from orchestrator.secrets.scrubber import DISTINCT_LENGTH, Scrubber
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
@@ -87,7 +87,7 @@ class Session:
             known = self._login
             began = self._clock.monotonic()
             login = await self._current_login(self._signer)
-            if self._server.lane.rate and job.job_id is None and self._clock.monotonic() - began > _SLOW_LOGIN_SECONDS:
+            if self._server.group.rate and job.job_id is None and self._clock.monotonic() - began > _SLOW_LOGIN_SECONDS:
                 # Or all that waited for the login would go at once, faster than the rate.
                 if login is self._overtaken:
                     return Exchange(objection=Outcome(State.QUEUED, "it waited for a login, and takes a new turn"))
@@ -100,7 +100,7 @@ class Session:
                     return await self._send(call, job, headers, await self._current_login(self._signer))
             return exchange
         except Unreadable as refusal:
-            return Exchange(objection=Outcome(State.QUEUED, str(refusal), trouble=Trouble.UNAUTHORISED))
+            return Exchange(objection=Outcome(State.QUEUED, str(refusal), trouble=EndpointFault.UNAUTHORISED))
         except LoginFailed as failure:
             return Exchange(objection=failure.outcome)
         except Unmappable as refusal:
@@ -152,10 +152,10 @@ class Session:
         except Withheld:
             return Exchange(objection=OUT_OF_TOUCH)
         except NotSent as error:
-            trouble = Trouble.UNAUTHORISED if error.is_unauthorised else Trouble.UNAVAILABLE
+            trouble = EndpointFault.UNAUTHORISED if error.is_unauthorised else EndpointFault.UNAVAILABLE
             return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
         except NoAnswer as error:
-            return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=Trouble.SILENT))
+            return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=EndpointFault.SILENT))
         if cookies:
             cookies.take_from(reply, request.url)
             passing = sorted((each for each in {*passing, *cookies.values} if len(each) >= DISTINCT_LENGTH), key=len)
@@ -172,7 +172,7 @@ class Session:
         for credential in self._server.credentials:
             if credential.expired and credential.expired.matches(reply):
                 said = call.payload.fault_in(reply) or reply.status_line
-                return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=Trouble.UNAUTHORISED)
+                return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=EndpointFault.UNAUTHORISED)
         return objection(reply, call, self._clock)
 
     def _read(self, secret: Reference) -> str:
@@ -218,7 +218,7 @@ def _with_missing_cookies(refused: Outcome, reply: Reply, request: HttpRequest, 
     causes = cookies.why_not_for(request.url)
     if not has_cookie(request):
         lack = "no cookie of the login is for this URL"
-    elif causes and (refused.trouble is Trouble.UNAUTHORISED or reply.status == 403 or reply.is_redirect):
+    elif causes and (refused.trouble is EndpointFault.UNAUTHORISED or reply.status == 403 or reply.is_redirect):
         lack = "not every cookie of the login is for this URL"
     else:
         return refused

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from orchestrator.model.access import AccountRole, Identity
-from orchestrator.operations import accounts, tokens
+from orchestrator.accounts import accounts, tokens
+from orchestrator.accounts.roles import AccountRole, Identity
 from orchestrator.web.api.calls import Call, KeylessAdmin, Viewer, router_for
 from orchestrator.web.api.shapes import Commented, Length, Name
 from orchestrator.web.problems import HttpProblem

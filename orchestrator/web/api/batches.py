@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import Field
 
-from orchestrator.model.batches import LARGEST_THROTTLE, JobAction, JobStatus
-from orchestrator.operations.batches import cycles, days, events, jobs, overview, steering, switching
-from orchestrator.operations.batches.overview import Overview
-from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.batches.switches import Switch
+from orchestrator.batches.cycle_request import CycleRequest
+from orchestrator.batches.operations import cycles, days, events, jobs, overview, steering, switching
+from orchestrator.batches.operations.overview import Overview
+from orchestrator.batches.states import LARGEST_THROTTLE, JobAction, JobStatus
+from orchestrator.batches.switches import Switch
 from orchestrator.web.api.calls import Admin, Call, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
     WHOLE,
@@ -125,15 +125,15 @@ def act_on_job(
 
 
 @router.post("/{batch}/requests", status_code=201)
-def start_cycle(call: Operator, batch: str, body: CycleStart) -> cycles.CycleRequest:
+def start_cycle(call: Operator, batch: str, body: CycleStart) -> cycles.CycleProgress:
     """Starts a cycle, or one flow or process of it."""
     on = body.business_date.isoformat() if body.business_date else None
-    ask = Ask(body.flow, body.parameters, on, body.fields or {})
+    ask = CycleRequest(body.flow, body.parameters, on, body.fields or {})
     return get_request(call, batch, call.act(body, cycles.start_cycle, batch, body.cycle, ask))
 
 
 @router.get("/{batch}/requests/{request_id}")
-def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleRequest:
+def get_request(call: Viewer, batch: str, request_id: IdInPath) -> cycles.CycleProgress:
     return cycles.cycle_request(call.store, call.catalog, batch, request_id)
 
 

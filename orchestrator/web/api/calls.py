@@ -9,13 +9,13 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
-from orchestrator.broker.formats import json_fields
-from orchestrator.model.access import AccountRole, Identity
+from orchestrator.accounts.roles import AccountRole, Identity
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.messaging.formats import json_fields
 from orchestrator.model.messages import traceparent_in
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.audit import Actor
-from orchestrator.operations.repeats import once
-from orchestrator.rules.catalog import Catalog
+from orchestrator.operations.idempotency import once
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.shapes import Commented
 from orchestrator.web.problems import HttpProblem

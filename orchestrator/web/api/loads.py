@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
-from orchestrator.operations import slices, threads
+from orchestrator.loads import operations as slices
+from orchestrator.runs import thread_history as threads
 from orchestrator.web.api.calls import Operator, Viewer, router_for
 from orchestrator.web.api.shapes import LARGEST_ID, Commented, Instant, Limit, Name, Page, page_of
 

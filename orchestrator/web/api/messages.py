@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.config.values import queue_name
+from orchestrator.messaging import publishing, rejected
 from orchestrator.model.message_text import body_for
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
-from orchestrator.operations import publishing, rejected
-from orchestrator.operations.audit import Actor
-from orchestrator.rules.catalog import Catalog
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.calls import Operator, Viewer, router_for
 from orchestrator.web.api.shapes import Commented, Cursor, IdInPath, Limit, Name, Page, number_in, page_of

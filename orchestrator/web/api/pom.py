@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from orchestrator.model.batches import CycleKind
+from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.cycle_request import CycleRequest
+from orchestrator.batches.operations import cycles, events
+from orchestrator.batches.states import CycleKind
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.batches import cycles, events
-from orchestrator.revision.batch_plans import BatchPlan
-from orchestrator.rules.batches.asks import Ask
 from orchestrator.web.api.calls import Call, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import IdInPath
 
@@ -56,7 +56,7 @@ def pom_start(call: Operator, schedule: str, body: Execution) -> ExecutionStarte
     is_adhoc = plan is not None and plan.kind is CycleKind.ADHOC
     if plan and is_adhoc == (process in ("", _ALL)):
         raise Refusal("an ad hoc cycle needs a processName, and no other cycle takes one")
-    ask = Ask((process if is_adhoc else flow) or None, body.requestParameters)
+    ask = CycleRequest((process if is_adhoc else flow) or None, body.requestParameters)
     return ExecutionStarted(**dict(body), value=str(call.act(None, cycles.start_cycle, schedule, cycle, ask)))
 
 

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import Field
 
+from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
-from orchestrator.operations import history, repairs, starting
-from orchestrator.operations.audit import Actor
-from orchestrator.operations.history import Attempt, Run, RunFilter
-from orchestrator.rules.catalog import Catalog
+from orchestrator.operations import starting
+from orchestrator.runs import history, repairs
+from orchestrator.runs.history import Attempt, RunFilter, RunView
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.calls import Call, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
@@ -43,7 +44,7 @@ class Start(Commented):
 
 
 @dataclass(frozen=True)
-class RunDetail(Run):
+class RunDetail(RunView):
     latest: Attempt
     history: list[Attempt]
     children: int
@@ -94,7 +95,7 @@ def list_runs(
     parent_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID)] = None,
     limit: Limit = 50,
     cursor: Cursor = "",
-) -> Page[Run]:
+) -> Page[RunView]:
     """Newest first; with `since` or `until`, latest due first."""
     after = (_EPOCH + _MICROSECOND * int(cursor.partition("_")[2] or 0), number_in(cursor)) if cursor else None
     found = history.list_runs(call.store, RunFilter(identifier, state or (), since, until, parent_id), limit + 1, after)

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Generic, TypeVar
 from fastapi import Path, Query
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from orchestrator.accounts.roles import LONGEST_COMMENT
 from orchestrator.config.values import DATE, DURATION
-from orchestrator.model.access import LONGEST_COMMENT
 from orchestrator.model.problems import Refusal
 
 T = TypeVar("T")

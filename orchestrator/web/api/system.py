@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from orchestrator.operations import attention, planning, status
-from orchestrator.operations.audit import Entry, latest_entries
-from orchestrator.rules.foresight import USUAL_PERIOD, Change
+from orchestrator.monitoring import attention, status
+from orchestrator.reloading import operations as planning
+from orchestrator.reloading.plan import USUAL_PERIOD, Change
+from orchestrator.store.audit import Entry, latest_entries
 from orchestrator.web.api.calls import Admin, Viewer, router_for
 from orchestrator.web.api.shapes import Commented, Cursor, IdInPath, Length, Limit, Page, number_in, page_of
 

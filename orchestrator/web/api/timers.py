@@ -6,10 +6,12 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
-from orchestrator.operations import backfill, pausing, timers
-from orchestrator.operations.audit import Actor
-from orchestrator.rules.catalog import Catalog
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.operations import pausing
+from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
+from orchestrator.timers import backfill
+from orchestrator.timers import operations as timers
 from orchestrator.web.api.calls import Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
     Commented,

@@ -10,11 +10,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 
+from orchestrator.accounts import tokens
+from orchestrator.accounts.accounts import SESSION
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
-from orchestrator.operations import staleness, tokens
-from orchestrator.operations.accounts import SESSION
-from orchestrator.operations.repeats import once
+from orchestrator.operations import staleness
+from orchestrator.operations.idempotency import once
 from orchestrator.store.database import Store
 from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
 from orchestrator.web.console.forms import Done, Form, required

@@ -1,12 +1,12 @@
 """The forms that steer a batch. Each is refused if what its page showed has changed."""
 
-from orchestrator.model.access import AccountRole
-from orchestrator.model.batches import CycleKind, JobAction
+from orchestrator.accounts.roles import AccountRole
+from orchestrator.batches.cycle_request import CycleRequest
+from orchestrator.batches.operations import cycles, days, events, jobs, overview, steering, switching
+from orchestrator.batches.operations.board import check_date
+from orchestrator.batches.states import CycleKind, JobAction
+from orchestrator.batches.switches import Switch
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.batches import cycles, days, events, jobs, overview, steering, switching
-from orchestrator.operations.batches.board import check_date
-from orchestrator.rules.batches.asks import Ask
-from orchestrator.rules.batches.switches import Switch
 from orchestrator.web.console.forms import Done, Forms, required
 from orchestrator.web.console.visits import Visit
 
@@ -44,7 +44,7 @@ def start_cycle(v: Visit) -> Done:
             raise Refusal(f"{each.cycle} has been asked for already, as run {each.request_id}; look at it again")
     # Any other flow may have to wait for the night, and then runs on the day that follows it.
     on = batch.business_date if flow and flow.kind is CycleKind.NIGHTLY else None
-    ask = Ask(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=on)
+    ask = CycleRequest(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=on)
     request_id = cycles.start_cycle(v.store, v.catalog, v.actor, batch.name, v.text("cycle"), ask)
     request = cycles.cycle_request(v.store, v.catalog, batch.name, request_id)
     waiting = f"; it is {request.reason}" if request.status is overview.Progress.QUEUED else ""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from orchestrator.model.batches import CycleKind, JobStatus
-from orchestrator.operations import audit
-from orchestrator.operations.batches import jobs, overview
-from orchestrator.operations.batches.steering import ACTIONS_ON
+from orchestrator.batches.operations import jobs, overview
+from orchestrator.batches.operations.steering import ACTIONS_ON
+from orchestrator.batches.states import CycleKind, JobStatus
+from orchestrator.store import audit
 from orchestrator.web.console import charts
 from orchestrator.web.console.pages import Values, paged
 from orchestrator.web.console.visits import Visit

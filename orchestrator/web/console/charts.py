@@ -9,11 +9,11 @@ from itertools import accumulate, islice
 from statistics import fmean
 from typing import TypeVar
 
-from orchestrator.model.batches import JobStatus
+from orchestrator.batches.operations.jobs import Job
+from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State
-from orchestrator.operations.batches.jobs import Job
-from orchestrator.operations.schedules import Past
-from orchestrator.operations.timers import Coming
+from orchestrator.monitoring.schedules import Past
+from orchestrator.timers.operations import Coming
 
 BOX_WIDTH, BOX_HEIGHT = 190, 28
 _COLUMN, _ROW = BOX_WIDTH + 50, BOX_HEIGHT + 10
@@ -118,8 +118,8 @@ def _curve(start: tuple[int, int], end: tuple[int, int]) -> str:
     if to_x - x == (gap := _COLUMN - BOX_WIDTH):
         return f"M{x} {y}{_bend(x, y, to_x, to_y)}"
     # It keeps between two rows, or it would seem to end at each box that it passed behind.
-    lane = y + _ROW // 2
-    return f"M{x} {y}{_bend(x, y, x + gap, lane)}H{to_x - gap}{_bend(to_x - gap, lane, to_x, to_y)}"
+    group = y + _ROW // 2
+    return f"M{x} {y}{_bend(x, y, x + gap, group)}H{to_x - gap}{_bend(to_x - gap, group, to_x, to_y)}"
 
 
 def _bend(x: int, y: int, to_x: int, to_y: int) -> str:

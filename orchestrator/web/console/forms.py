@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from orchestrator.model.access import AccountRole
+from orchestrator.accounts.roles import AccountRole
 from orchestrator.model.problems import Refusal
 from orchestrator.web.console.visits import Visit
 

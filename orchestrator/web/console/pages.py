@@ -5,15 +5,21 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from orchestrator.batches.operations.cycles import job_fields
+from orchestrator.batches.operations.overview import latest_date
+from orchestrator.loads import operations as slices
+from orchestrator.messaging import rejected
 from orchestrator.model.message_text import text_of
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
-from orchestrator.operations import audit, backfill, history, planning, rejected, repairs, schedules, slices, status
-from orchestrator.operations.attention import attention
-from orchestrator.operations.batches.cycles import job_fields
-from orchestrator.operations.batches.overview import latest_date
-from orchestrator.operations.history import RunFilter
-from orchestrator.operations.threads import list_threads
+from orchestrator.monitoring import schedules, status
+from orchestrator.monitoring.attention import attention
+from orchestrator.reloading import operations as planning
+from orchestrator.runs import history, repairs
+from orchestrator.runs.history import RunFilter
+from orchestrator.runs.thread_history import list_threads
+from orchestrator.store import audit
+from orchestrator.timers import backfill
 from orchestrator.web.console.visits import Visit
 
 Values = dict[str, Any]

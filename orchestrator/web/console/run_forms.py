@@ -2,27 +2,22 @@
 
 from datetime import datetime
 
+from orchestrator.accounts.roles import AccountRole
 from orchestrator.actions.paths import fields_from_paths
+from orchestrator.batches.operations.days import check_day
 from orchestrator.config.values import DURATION
-from orchestrator.model.access import AccountRole
+from orchestrator.loads import operations as slices
+from orchestrator.messaging import rejected
 from orchestrator.model.message_text import with_plain_line_ends
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
-from orchestrator.operations import (
-    attention,
-    backfill,
-    history,
-    pausing,
-    rejected,
-    repairs,
-    slices,
-    staleness,
-    starting,
-    timers,
-)
-from orchestrator.operations.audit import record
-from orchestrator.operations.batches.days import check_day
+from orchestrator.monitoring import attention
+from orchestrator.operations import pausing, staleness, starting
+from orchestrator.runs import history, repairs
 from orchestrator.schedule.local_time import wall_time
+from orchestrator.store.audit import record
+from orchestrator.timers import backfill
+from orchestrator.timers import operations as timers
 from orchestrator.web.console.forms import Done, Forms, required
 from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
 from orchestrator.web.console.rendering import address

@@ -9,14 +9,14 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 
+from orchestrator.accounts.roles import LONGEST_COMMENT, AccountRole, Identity
+from orchestrator.compiler.revision import Revision
 from orchestrator.config.values import DATE
-from orchestrator.model.access import LONGEST_COMMENT, AccountRole, Identity
 from orchestrator.model.problems import Refusal, quoted
+from orchestrator.monitoring.status import home_zone
 from orchestrator.operations import staleness
-from orchestrator.operations.audit import Actor
-from orchestrator.operations.status import home_zone
-from orchestrator.revision.revision import Revision
 from orchestrator.schedule.local_time import read_instant
+from orchestrator.store.audit import Actor
 from orchestrator.web.services import Services
 
 T = TypeVar("T")

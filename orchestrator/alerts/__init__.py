@@ -1,0 +1,1 @@
+"""Alerts: an incident starts an orchestration that tells a person."""

@@ -1,0 +1,1 @@
+"""`<Batch>`, from its XML to its checked plan."""

@@ -1,0 +1,167 @@
+"""An execution is one pass through a flow."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, cast
+
+from sqlalchemy import bindparam, delete, exists, func, select, update
+
+from orchestrator.batches.states import CycleKind, Phase
+from orchestrator.runs.trees import trees_of
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.tables import batch_executions as executions
+from orchestrator.store.tables import batch_jobs as jobs
+from orchestrator.store.transaction import Row, Transaction
+
+EARLY = "for the next day: "
+"""Before an event that came once its nightly flow had completed."""
+REPEATED = "taken as a repeat: "
+"""Before an event that did not count, since it came so soon after the last pass."""
+ARGUMENTS_OF = "jobParams."
+REQUEST_FIELDS = "request fields"
+"""Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
+CAUSE_OF_PASS = "cause of the pass"
+REMOVED = "removed from the day"
+FORMER_PATHS = "former paths"
+"""Those that the jobs of a flow had before an edit renamed or moved them."""
+HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
+EXECUTIONS = select(executions).order_by(executions.c.id)
+JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
+    executions, executions.c.id == jobs.c.execution_id
+)
+"""The rows that the rules take as jobs. A request's fields may be large, so `parameters_of` reads them once."""
+CHANGE_JOBS = update(jobs).where(among(jobs.c.id))
+CHANGE_EXECUTIONS = update(executions).where(among(executions.c.id))
+_OF_DAY = executions.c.batch == bindparam("of_batch"), executions.c.business_date == bindparam("of_date")
+_LATEST = EXECUTIONS.where(
+    executions.c.id.in_(
+        select(func.max(executions.c.id))
+        .where(*_OF_DAY)
+        .group_by(executions.c.cycle, executions.c.flow)
+        .correlate(None)
+    )
+)
+_RUNNING = EXECUTIONS.where(executions.c.phase == fixed(Phase.RUNNING), executions.c.batch == bindparam("of_batch"))
+_RESTING = EXECUTIONS.where(*_OF_DAY, (executions.c.phase + "").in_([Phase.LOADED, Phase.ABANDONED]))
+IS_THROUGH = ~exists().where(jobs.c.execution_id == executions.c.id, jobs.c.passed_at.is_(None))
+_COMPLETE_IF_RUN_BY_HAND = CHANGE_EXECUTIONS.where(HAS_RUNS, IS_THROUGH).values(phase=Phase.COMPLETED)
+_OPEN_JOBS = select(jobs.c.id, jobs.c.execution_id, jobs.c.run_id).where(
+    among(jobs.c.execution_id), jobs.c.passed_at.is_(None), jobs.c.run_id.is_not(None)
+)
+_PARAMETERS = select(executions.c.id, executions.c.parameters).where(among(executions.c.id))
+
+
+def signal_of(business_date: str, path: str) -> str:
+    return f"{business_date} {path}"
+
+
+def path_of(job: Row) -> str:
+    return str(job.signal.partition(" ")[2])
+
+
+def cause_of(job: Row, parameters: Mapping[str, Any]) -> str:
+    """Names this pass of the job in a way that holds even if the store loses the pass's commits."""
+    if job.kind == CycleKind.NIGHTLY:
+        return str(job.signal)
+    return f"{path_of(job)} {parameters.get(CAUSE_OF_PASS) or job.execution_id}"
+
+
+def subject_of(job: Row) -> str:
+    """For the audit log."""
+    return f"batch {job.batch}, {job.business_date}, job {path_of(job).partition('/')[2]}"
+
+
+def flow_path(execution: Row) -> str:
+    return f"{execution.batch}/{execution.cycle}/{execution.flow}"
+
+
+def execution_of(tx: Transaction, job: Row) -> Row:
+    return tx.rows(EXECUTIONS.filter_by(id=job.execution_id))[0]
+
+
+def recorded_executions(tx: Transaction, day: Row) -> list[Row]:
+    """The latest of each flow that the day has had, even if a refresh has since removed it."""
+    return list(tx.rows(_LATEST, of_batch=day.batch, of_date=day.business_date))
+
+
+def latest_executions(tx: Transaction, day: Row) -> list[Row]:
+    """One for each flow of the day. One that a refresh has removed stays only while it runs."""
+    return [each for each in recorded_executions(tx, day) if not is_gone(each)]
+
+
+def running_executions(tx: Transaction, batch: str) -> list[Row]:
+    return list(tx.rows(_RUNNING, of_batch=batch))
+
+
+def resting_executions(tx: Transaction, day: Row) -> list[Row]:
+    return list(tx.rows(_RESTING, of_batch=day.batch, of_date=day.business_date))
+
+
+def complete_if_run_by_hand(tx: Transaction, passed: Sequence[Row]) -> None:
+    """Or the next request for an hourly or ad hoc flow would find nothing left to run."""
+    loaded = {job.execution_id for job in passed if job.phase == Phase.LOADED and repeats(job)}
+    tx.change_among(_COMPLETE_IF_RUN_BY_HAND, loaded, ended_at=tx.now)
+
+
+def jobs_in(tx: Transaction, execution_ids: Collection[int]) -> list[Row]:
+    return tx.rows_among(JOBS.where(among(jobs.c.execution_id)).order_by(jobs.c.id), execution_ids)
+
+
+def jobs_by_execution(tx: Transaction, chosen: Sequence[Row]) -> list[tuple[Row, list[Row]]]:
+    found: dict[int, tuple[Row, list[Row]]] = {each.id: (each, []) for each in chosen}
+    for job in jobs_in(tx, list(found)):
+        found[job.execution_id][1].append(job)
+    return list(found.values())
+
+
+def parameters_of(tx: Transaction, chosen: Sequence[Row]) -> dict[int, dict[str, Any]]:
+    """What the requests for these jobs gave, by execution."""
+    return {row.id: row.parameters or {} for row in tx.rows_among(_PARAMETERS, {job.execution_id for job in chosen})}
+
+
+def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
+    """A job may be at work though its flow is not: it was run alone, or is being cancelled."""
+    started = tx.rows_among(_OPEN_JOBS, [each.id for each in chosen])
+    trees = trees_of(tx, [job.run_id for job in started])
+    busy = {job.execution_id for job in started if trees[job.run_id].is_under_way}
+    return [each for each in chosen if each.id in busy]
+
+
+def former_paths_of(execution: Row) -> Sequence[str]:
+    return cast(Sequence[str], (execution.parameters or {}).get(FORMER_PATHS, ()))
+
+
+def is_removed(execution: Row) -> bool:
+    return bool((execution.parameters or {}).get(REMOVED))
+
+
+def is_gone(execution: Row) -> bool:
+    """Whether its flow has been removed, and will start no more jobs."""
+    return is_removed(execution) and execution.phase != Phase.RUNNING
+
+
+def repeats(execution: Row) -> bool:
+    return bool(execution.kind != CycleKind.NIGHTLY)
+
+
+def is_over_for_now(execution: Row) -> bool:
+    """Whether its flow can be run again on the same day, by another execution."""
+    return repeats(execution) and execution.phase in (Phase.COMPLETED, Phase.ABANDONED)
+
+
+def remove_executions(tx: Transaction, execution_ids: Collection[int]) -> None:
+    tx.change_among(delete(jobs).where(among(jobs.c.execution_id)), execution_ids)
+    tx.change_among(delete(executions).where(among(executions.c.id)), execution_ids)
+
+
+def stop_executions(tx: Transaction, request_ids: Collection[int]) -> list[int]:
+    """Returns the trees of their open jobs. A nightly flow goes on from there when it is next started."""
+    stopped = tx.rows_among(
+        EXECUTIONS.where(among(executions.c.request_id), executions.c.phase == Phase.RUNNING), request_ids
+    )
+    tx.change_among(CHANGE_EXECUTIONS, [each.id for each in stopped if not repeats(each)], phase=Phase.LOADED)
+    abandoned = [each.id for each in stopped if repeats(each)]
+    tx.change_among(CHANGE_EXECUTIONS, abandoned, phase=Phase.ABANDONED, ended_at=tx.now)
+    started = tx.rows_among(_OPEN_JOBS, [each.id for each in stopped])
+    trees = trees_of(tx, [job.run_id for job in started])
+    tx.change_among(CHANGE_JOBS, [job.id for job in started if trees[job.run_id].can_be_withdrawn], run_id=None)
+    return list(trees)

@@ -1,0 +1,251 @@
+"""The jobs of batches as one transaction sees them: each one's status, and what it waits for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from sqlalchemy import select
+
+from orchestrator.batches.admission import AdmissionCheck
+from orchestrator.batches.days import day_of, latest_day_of
+from orchestrator.batches.executions import (
+    REPEATED,
+    execution_of,
+    flow_path,
+    is_gone,
+    jobs_in,
+    path_of,
+    recorded_executions,
+    running_executions,
+    with_jobs_at_work,
+)
+from orchestrator.batches.jobs import ON_ERROR, missing_events, signals_needed_by
+from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, paths_named
+from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
+from orchestrator.model.runs import ACTIVE_STATES, WORKER_GROUPS, State
+from orchestrator.runs.claims import IN_POOL
+from orchestrator.runs.history import Viewer
+from orchestrator.runs.trees import RunTree, trees_of
+from orchestrator.store.queries import among
+from orchestrator.store.records import RUNS
+from orchestrator.store.tables import batch_jobs, runs
+from orchestrator.store.transaction import Row, Transaction
+from orchestrator.timers.plans import in_words, stored_plans
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    own: str | None
+    """What stands in its way, or what became of it, apart from other jobs."""
+    jobs: list[Row]
+
+
+class Board:
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._viewer = Viewer(tx)
+        self._jobs: dict[int, Row] = {}
+        self._trees: dict[int, RunTree] = {}
+        self._by_signal: dict[str, Row | None] = {}
+        self._in_pool: dict[str, list[Row]] = {}
+        self._unstarted: dict[int, str] = {}
+        self._blocking: dict[int, list[Row]] = {}
+
+    def day(self, batch: str, business_date: date | None = None) -> Row:
+        latest = latest_day_of(self._tx, batch)
+        if latest is None:
+            raise NotFound(f"there is no batch {quoted(batch)}; `orchestrator batch status` lists them")
+        day = day_of(self._tx, batch, business_date.isoformat()) if business_date else latest
+        if day is None:
+            raise NotFound(f"{batch} has no day {business_date}; its latest is {latest.business_date}")
+        return day
+
+    def executions(self, batch: str, business_date: date | None = None) -> list[Row]:
+        """The latest of each flow. Without a date, one that is still running from an earlier day comes first."""
+        found = recorded_executions(self._tx, self.day(batch, business_date))
+        found += [] if business_date else running_executions(self._tx, batch)
+        return list({flow_path(each): each for each in found}.values())
+
+    def jobs(self, execution_ids: Sequence[int]) -> list[Row]:
+        loaded = jobs_in(self._tx, [each for each in execution_ids if each not in self._jobs])
+        self._jobs |= {job.id: job for job in loaded}
+        self._trees |= trees_of(self._tx, [job.run_id for job in loaded if job.run_id])
+        wanted = set(execution_ids)
+        return [job for job in self._jobs.values() if job.execution_id in wanted]
+
+    def still_in_use(self, executions: Sequence[Row]) -> list[Row]:
+        """Without the removed flows in which no job is at work."""
+        at_work = with_jobs_at_work(self._tx, [each for each in executions if is_gone(each)])
+        return [each for each in executions if not is_gone(each) or each in at_work]
+
+    def find(self, batch: str, names: Sequence[str], business_date: date | None = None) -> list[Row]:
+        """A name means a job of a removed flow only if that is still at work, or if it means no other."""
+        executions = self.executions(batch, business_date)
+        jobs = {path_of(job): job for job in self.jobs([each.id for each in executions])}
+        in_use = {each.id for each in self.still_in_use(executions)}
+        likely = [path for path, job in jobs.items() if job.execution_id in in_use]
+        paths = (one_path(name, paths_named(name, likely) or list(jobs), f"the day of {batch}") for name in names)
+        return [jobs[path] for path in dict.fromkeys(paths)]
+
+    def job(self, execution_id: int, job_id: int) -> Row:
+        if job_id not in self._jobs:
+            self.jobs([execution_id])
+        return self._jobs[job_id]
+
+    def tree(self, job: Row) -> RunTree | None:
+        return self._trees.get(job.run_id)
+
+    def status(self, job: Row) -> JobStatus:
+        tree = self.tree(job)
+        if job.disabled or job.skipped_by:
+            return JobStatus.DISABLED if job.disabled else JobStatus.SKIPPED
+        if tree is None or tree.is_unsent:
+            return JobStatus.HOLD if job.held_by else JobStatus.PENDING
+        if tree.state in ACTIVE_STATES:
+            return JobStatus.RUNNING
+        endings = {State.SUCCEEDED: JobStatus.COMPLETED, State.UNKNOWN: JobStatus.SYSTEM_HELD}
+        return endings.get(tree.state, JobStatus.FAILED)
+
+    def failure(self, job: Row) -> str | None:
+        """`job`, `connection` or `killed`."""
+        tree = self.tree(job)
+        if tree is None or tree.state in (*ACTIVE_STATES, State.SUCCEEDED):
+            return None
+        if tree.run.cancelled_by:
+            return "killed"
+        has_verdict = tree.state is State.FAILED or (tree.run.group or "").startswith(WORKER_GROUPS)
+        return "job" if has_verdict else "connection"
+
+    def reason(self, job: Row) -> str:
+        obstacles = self.obstacles(job)
+        names = [self.name_from(job, other) for other in obstacles.jobs[:_MOST_NAMED]]
+        more = len(obstacles.jobs) - len(names)
+        others = f"waiting for {', '.join(names)}{f' and {more:,} more' if more else ''}" if names else None
+        return "; ".join(filter(None, [obstacles.own, others]))
+
+    @staticmethod
+    def name_from(viewpoint: Row, job: Row) -> str:
+        if job.batch != viewpoint.batch:
+            return f"{job.batch}/{job.name}"
+        return str(job.name if job.execution_id == viewpoint.execution_id else f"{job.cycle}/{job.name}")
+
+    def obstacles(self, job: Row) -> Obstacles:
+        tree = self.tree(job)
+        if job.disabled:
+            return Obstacles(job.disabled, self._before(job) + self._outside(job))
+        if job.skipped_by:
+            is_on_error = tree and job.skipped_by == ON_ERROR
+            said = (
+                f"skipped on error: {self._ending(job, tree)}"
+                if tree and is_on_error
+                else f"skipped by {job.skipped_by}"
+            )
+            return Obstacles(said, self._before(job))
+        if tree and tree.is_unsent and self._viewer.is_throttled(tree.run.pool):
+            return Obstacles(f"the throttle of {job.application} is reached", self._in_slots(tree.run.pool))
+        if tree:
+            return Obstacles(self._ending(job, tree), self._before(job) if tree.state is State.SUCCEEDED else [])
+        own = [f"held by {job.held_by}"] if job.held_by else []
+        if job.phase != Phase.RUNNING:
+            return Obstacles("; ".join([*own, self._why_unstarted(job)]), self._in_the_way(job))
+        own += [_waiting_for_event(job, name) for name in missing_events(job)]
+        needed = {signal: self._signalled_by(signal) for signal in signals_needed_by(job)}
+        for business_date, path in (signal.split() for signal, other in needed.items() if other is None):
+            batch = path.partition("/")[0]
+            latest = latest_day_of(self._tx, batch)
+            state = f"whose latest day is {latest.business_date}" if latest else "which is removed"
+            own.append(f"waiting for {path} of {business_date}, which is not loaded in {batch}, {state}")
+        return Obstacles("; ".join(own) or None, self._before(job) + self._outside(job))
+
+    def _ending(self, job: Row, tree: RunTree) -> str:
+        if tree.rejection:
+            return f"a Request that it made was rejected; replay or discard rejection {tree.rejection}"
+        what = {"job": "the job failed: ", "connection": "the connection failed: ", "killed": "killed: "}
+        child = "" if tree.run.id == job.run_id else f"run {tree.run.id} of {tree.run.identifier}, "
+        said = what.get(self.failure(job) or "", "") + child + self._viewer.reason_of(tree.run)
+        said = said.replace("the job failed: the job failed", "the job failed")
+        if tree.state is State.UNKNOWN and not tree.is_under_way:
+            return f"{said}; find out, then `orchestrator resolve {tree.run.id} --as ...`"
+        return said
+
+    def _before(self, job: Row) -> list[Row]:
+        before = (self._jobs[job.execution_id + position] for position in job.after) if job.blockers else ()
+        return [other for other in before if not other.passed_at]
+
+    def _outside(self, job: Row) -> list[Row]:
+        return [other for other in map(self._signalled_by, signals_needed_by(job)) if other and not other.passed_at]
+
+    def _in_the_way(self, job: Row) -> list[Row]:
+        """The open jobs of the flows that a request for its own is waiting for."""
+        if job.execution_id not in self._blocking:
+            is_asked_for = self.waiting_requests(job.batch, job.cycle)
+            others = (
+                AdmissionCheck(self._tx, job.batch).in_the_way_of(execution_of(self._tx, job)) if is_asked_for else []
+            )
+            found = self.jobs([each.id for each in others if each.id != job.execution_id])
+            self._blocking[job.execution_id] = [each for each in found if not each.passed_at and not each.blockers]
+        return self._blocking[job.execution_id]
+
+    def _signalled_by(self, signal: str) -> "Row | None":
+        if signal not in self._by_signal:
+            query = select(batch_jobs.c.execution_id, batch_jobs.c.id).where(batch_jobs.c.signal == signal)
+            found = self._tx.first(query.order_by(batch_jobs.c.passed_at.is_(None), batch_jobs.c.id.desc()).limit(1))
+            self._by_signal[signal] = found and self.job(*found)
+        return self._by_signal[signal]
+
+    def _in_slots(self, pool: str) -> list[Row]:
+        if pool not in self._in_pool:
+            trees = {row.tree for row in self._tx.rows(IN_POOL, pool=pool, now=self._tx.now)}
+            query = select(batch_jobs.c.execution_id, batch_jobs.c.id).where(among(batch_jobs.c.run_id))
+            self._in_pool[pool] = [self.job(*row) for row in self._tx.rows_among(query, trees)]
+        return self._in_pool[pool]
+
+    def waiting_requests(self, batch: str, cycle: str) -> list[Row]:
+        is_waiting = runs.c.identifier == cycle_identifier(batch, cycle), runs.c.state + "" == State.QUEUED
+        return list(self._tx.rows(RUNS.add_columns(runs.c.fields).where(*is_waiting).order_by(runs.c.id).limit(100)))
+
+    def _why_unstarted(self, job: Row) -> str:
+        if job.execution_id not in self._unstarted:
+            self._unstarted[job.execution_id] = self._look_for_a_start(job)
+        return self._unstarted[job.execution_id]
+
+    def _look_for_a_start(self, job: Row) -> str:
+        if job.phase == Phase.ABANDONED:
+            return "its flow was cancelled"
+        if is_gone(execution_of(self._tx, job)):
+            return "its flow was removed from the day"
+        if closed_by := self.day(job.batch, date.fromisoformat(job.business_date)).closed_by:
+            return f"its day was closed by {closed_by}"
+        if waiting := self.waiting_requests(job.batch, job.cycle):
+            asked = f"its cycle has {counted(len(waiting), 'request')}"
+            return f"{asked}; run {waiting[0].id} is {self._viewer.reason_of(waiting[0])}"
+        what = "its cycle was cancelled" if job.started_at else "its cycle has not been started"
+        latest = RUNS.where(runs.c.identifier == cycle_identifier(job.batch, job.cycle)).order_by(runs.c.id.desc())
+        if (last := self._tx.first(latest.limit(1))) and last.state in (State.FAILED, State.SKIPPED):
+            what += f" (run {last.id} was {last.reason})"
+        timer = next(iter(stored_plans(self._tx, [cycle_identifier(job.batch, job.cycle)]).values()), None)
+        return f"{what}; its scheduler next fires at {in_words(timer.plan)}" if timer and timer.is_active else what
+
+
+def _waiting_for_event(job: Row, name: str) -> str:
+    said = f"waiting for the outside event {name}"
+    if REPEATED + name in (job.arrived or ()):
+        return f"{said} (one was taken as a repeat; if it was new, send it again with an --id of its own)"
+    return said
+
+
+def check_date(business_date: str, expected: date | None) -> None:
+    """The day may have turned since a person looked, or since a call was first sent."""
+    if expected and expected.isoformat() != business_date:
+        raise Refusal(f"that was meant for {expected}, and the day is now {business_date}; nothing was changed")
+
+
+def one_path(name: str, paths: Sequence[str], where: str) -> str:
+    found = paths_named(name, paths)
+    if not found:
+        raise NotFound(f"{where} has no job {quoted(name)}{hint(name, (path.rpartition('/')[2] for path in paths))}")
+    if len(found) > 1:
+        raise Refusal(f"{quoted(name)} is in several flows; write as in {found[0].partition('/')[2]}")
+    return found[0]

@@ -1,0 +1,117 @@
+"""Starting a cycle, and following the request."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from orchestrator.actions.paths import show_path
+from orchestrator.batches.configuration.fields import fields_read_in
+from orchestrator.batches.configuration.plans import CyclePlan
+from orchestrator.batches.cycle_request import OWN_FIELDS, CycleRequest
+from orchestrator.batches.executions import EXECUTIONS
+from orchestrator.batches.operations.board import Board
+from orchestrator.batches.operations.overview import Progress, progress_of
+from orchestrator.batches.states import CycleKind, JobStatus
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.problems import NotFound, Refusal, hint, quoted
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.monitoring.schedules import FormField
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.enqueue import create_runs
+from orchestrator.runs.history import Viewer
+from orchestrator.runs.new_run import NewRun
+from orchestrator.store.audit import Actor, record
+from orchestrator.store.database import Store
+from orchestrator.store.records import RUNS
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class CycleProgress:
+    id: int
+    """That of its run."""
+    batch: str
+    cycle: str
+    kind: CycleKind | None
+    flows: list[str]
+    parameters: str | None
+    business_date: str | None
+    status: Progress
+    reason: str
+    jobs: dict[str, int]
+
+
+def start_cycle(store: Store, catalog: Catalog, actor: Actor, batch: str, cycle: str | None, ask: CycleRequest) -> int:
+    """By default the nightly one. Returns the request's id."""
+    with catalog.writing(store) as (tx, revision):
+        plan = revision.find_batch(batch)
+        found = plan.nightly if cycle is None else plan.cycles.get(cycle)
+        if found is None:
+            what = "nightly cycle" if cycle is None else f"cycle {quoted(cycle)}"
+            raise NotFound(f"{batch} has no {what}{hint(cycle or '', plan.cycles)}")
+        return ask_for_cycle(tx, revision, actor, found, ask)
+
+
+def ask_for_cycle(
+    tx: Transaction,
+    revision: Revision,
+    actor: Actor,
+    cycle: CyclePlan,
+    ask: CycleRequest,
+    due_at: datetime | None = None,
+) -> int:
+    """It is judged as any run of a cycle is. One that is refused leaves no trace, since the person is told."""
+    run = NewRun(tx.next_run_id(), cycle.identifier, Step.CYCLE, Origin.ONLINE, due_at or tx.now, ask.as_json())
+    run.user = actor.user
+    create_runs(tx, revision, [run])
+    advance(tx, revision)
+    if (judged := runs_by_id(tx, [run.id])[0]).state in (State.FAILED, State.SKIPPED):
+        raise Refusal(f"{cycle.identifier} was {judged.reason}")
+    record(
+        tx, actor, "start", f"batch {cycle.batch}, cycle {'/'.join(filter(None, [cycle.name, ask.flow]))}, run {run.id}"
+    )
+    return run.id
+
+
+def job_fields(revision: Revision, cycle: CyclePlan) -> list[FormField]:
+    """What a request may give to the cycle's jobs. Which are required depends on the flow that it names."""
+    reads = (each for each in fields_read_in(revision, list(cycle.flows.values())) if not each.givers)
+    defaults = {
+        show_path(each.binding.field or ()): each.binding.sample
+        for each in reads
+        if each.name not in (*OWN_FIELDS, "Arguments")
+    }
+    return [FormField(name, False, default) for name, default in defaults.items()]
+
+
+def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -> CycleProgress:
+    with store.read() as tx:
+        plan = catalog.live(tx).batches.get(batch)
+        run = tx.first(RUNS.add_columns(runs.c.fields).where(runs.c.id == request_id, runs.c.step == Step.CYCLE))
+        if run is None or not run.identifier.startswith(f"{batch}."):
+            raise NotFound(f"{batch} has no request {request_id}")
+        board, executions = Board(tx), tx.rows(EXECUTIONS.filter_by(request_id=request_id))
+        counts = Counter(map(board.status, board.jobs([each.id for each in executions])))
+        reason = Viewer(tx).reason_of(run)
+    cycle = run.identifier.removeprefix(f"{batch}.")
+    statuses = {State.QUEUED: Progress.QUEUED, State.RUNNING: progress_of(counts), State.SUCCEEDED: Progress.COMPLETED}
+    try:
+        ask = CycleRequest.from_json(run.fields)
+    except Refusal:
+        ask = CycleRequest()  # The run's reason says what is wrong with its fields.
+    known = plan.cycles.get(cycle) if plan else None
+    return CycleProgress(
+        run.id,
+        batch,
+        cycle,
+        known.kind if known else None,
+        [each.flow for each in executions] or ([ask.flow] if ask.flow else list(known.flows if known else ())),
+        ask.parameters,
+        (run.context or {}).get("business_date"),
+        statuses.get(run.state, Progress.ERROR),
+        reason,
+        {each.value: counts[each] for each in JobStatus if counts[each]},
+    )

@@ -1,0 +1,142 @@
+"""A day's jobs as a person sees them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from orchestrator.batches.jobs import is_over, missing_events
+from orchestrator.batches.operations.board import Board
+from orchestrator.batches.operations.causes import Causes
+from orchestrator.batches.states import JobStatus
+from orchestrator.model.problems import NotFound, hint, quoted
+from orchestrator.store.database import Store
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Row, Transaction
+
+_MOST_CAUSES = 50
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    name: str
+    batch: str
+    business_date: str
+    cycle: str
+    flow: str
+    application: str | None
+    status: JobStatus
+    reason: str
+    root_cause: str | None
+    """The most urgent, if it lies with another job."""
+    failure: str | None
+    """`job`, `connection` or `killed`."""
+    run_id: int | None
+    telling_run_id: int | None
+    """That run, or the one that it started which gives the job its status."""
+    rerun: int | None
+    after: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Cause:
+    chain: list[str]
+    """From the job that was asked about to the one at which the waiting ends."""
+    status: JobStatus
+    reason: str
+    run_id: int | None
+    batch: str
+    cycle: str
+    flow: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Explanation(Job):
+    causes: list[Cause]
+    awaited_events: list[str]
+    http_status: int | None
+    reply: str | None
+    log: str | None
+
+
+def list_jobs(
+    store: Store,
+    batch: str,
+    business_date: date | None = None,
+    cycle: str | None = None,
+    statuses: Sequence[JobStatus] = (),
+) -> list[Job]:
+    with store.read() as tx:
+        board = Board(tx)
+        executions, causes = board.executions(batch, business_date), Causes(board)
+        if cycle is not None and cycle not in (known := [each.cycle for each in executions]):
+            raise NotFound(f"that day of {batch} has no cycle {quoted(cycle)}{hint(cycle, dict.fromkeys(known))}")
+        rows = board.jobs([each.id for each in executions if cycle in (None, each.cycle)])
+        return [Job(**_facts(board, causes, job)) for job in rows if not statuses or board.status(job) in statuses]
+
+
+def explain(store: Store, batch: str, name: str, business_date: date | None = None) -> Explanation:
+    with store.read() as tx:
+        board = Board(tx)
+        return explanation_of(tx, board, board.find(batch, [name], business_date)[0])
+
+
+def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:
+    causes, tree = Causes(board), board.tree(job)
+    found = [
+        Cause(
+            [board.name_from(job, each) for each in chain],
+            board.status(root),
+            _own(board, root),
+            root.run_id,
+            root.batch,
+            root.cycle,
+            root.flow,
+            root.name,
+        )
+        for chain in causes.chains(job, _MOST_CAUSES)
+        for root in chain[-1:]
+    ]
+    texts = select(runs.c.status, runs.c.last_reply, runs.c.reply, runs.c.log)
+    status, last_reply, reply, log = tx.rows(texts.where(runs.c.id == tree.run.id))[0] if tree else [None] * 4
+    return Explanation(
+        **_facts(board, causes, job),
+        causes=found,
+        awaited_events=[] if is_over(job) or job.run_id else missing_events(job),
+        http_status=status,
+        reply=last_reply or reply,
+        log=log,
+    )
+
+
+def _own(board: Board, job: Row) -> str:
+    return board.obstacles(job).own or ""
+
+
+def _facts(board: Board, causes: Causes, job: Row) -> dict[str, Any]:
+    tree, root = board.tree(job), causes.worst(job)
+    root_cause = None
+    if root and root.id != job.id:
+        root_cause = f"{board.name_from(job, root)} is {board.status(root)}: {_own(board, root)}"
+    return {name: getattr(job, name) for name in ("id", "name", "batch", "business_date", "cycle", "flow")} | {
+        "application": job.application,
+        "status": board.status(job),
+        "reason": board.reason(job),
+        "root_cause": root_cause,
+        "failure": board.failure(job),
+        "run_id": job.run_id,
+        "telling_run_id": tree and tree.run.id,
+        "rerun": tree and max(tree.run.attempts - tree.run.resends - (not tree.is_unsent), 0),
+        "after": [
+            *(board.job(job.execution_id, job.execution_id + each).name for each in job.after),
+            *(job.needs or ()),
+        ],
+        "started_at": tree and tree.run.started_at,
+        "ended_at": job.succeeded_at or (tree and tree.run.ended_at),
+    }

@@ -1,0 +1,174 @@
+"""What a person can do to one job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from orchestrator.batches.admission import AdmissionCheck
+from orchestrator.batches.cycles import ready_for_use
+from orchestrator.batches.executions import CHANGE_JOBS, execution_of, is_gone, subject_of
+from orchestrator.batches.jobs import consider, missing_events, signals_given, signals_needed_by
+from orchestrator.batches.launching import launch
+from orchestrator.batches.operations.board import Board, check_date
+from orchestrator.batches.operations.jobs import Explanation, explanation_of
+from orchestrator.batches.reopening import Reopening, withdraw
+from orchestrator.batches.retry_guard import why_out_of_reach
+from orchestrator.batches.states import JobAction, JobStatus, Phase
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import ACTIVE_STATES
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.attempts import retry_runs
+from orchestrator.runs.cancelling import cancel_runs
+from orchestrator.runs.repairs import RETRY
+from orchestrator.runs.trees import members_in
+from orchestrator.store.audit import Actor, record
+from orchestrator.store.database import Store
+from orchestrator.store.transaction import Row, Transaction
+
+ACTIONS_ON: dict[JobStatus, tuple[JobAction, ...]] = {
+    JobStatus.PENDING: (JobAction.HOLD, JobAction.SKIP, JobAction.RUN),
+    JobStatus.HOLD: (JobAction.RELEASE, JobAction.SKIP),
+    JobStatus.RUNNING: (JobAction.KILL,),
+    JobStatus.FAILED: (JobAction.RETRY, JobAction.SKIP),
+    JobStatus.SYSTEM_HELD: (JobAction.RETRY,),
+    JobStatus.SKIPPED: (JobAction.RELEASE_SKIP,),
+    JobStatus.COMPLETED: (),
+    JobStatus.DISABLED: (),
+}
+
+
+def act_on_jobs(
+    store: Store,
+    catalog: Catalog,
+    actor: Actor,
+    batch: str,
+    names: Sequence[str],
+    action: JobAction,
+    *,
+    force: bool = False,
+    on: date | None = None,
+) -> list[Explanation]:
+    """All of them or none. Returns each as it then stands. With `on`, they must be of that business date."""
+    with catalog.writing(store) as (tx, revision):
+        advance(tx, revision)
+        board = Board(tx)
+        found = board.find(batch, names)
+        for job in found:
+            check_date(job.business_date, on)
+        done = _in_their_next_passes(tx, revision, board, found, action)
+        for job in done:
+            if action is JobAction.RELEASE_SKIP:
+                job = (board := Board(tx)).job(job.execution_id, job.id)  # Each changes what the next will find.
+            _Steering(tx, revision, board, job, actor, force).do(action)
+            record(tx, actor, f"{action}{' by force' if force else ''}", subject_of(job))
+        # Only now, or skipping one job could start another that is to be skipped too.
+        consider(tx, revision, [job.id for job in done])
+        advance(tx, revision)
+        board = Board(tx)
+        return [explanation_of(tx, board, board.job(job.execution_id, job.id)) for job in done]
+
+
+def _in_their_next_passes(
+    tx: Transaction, revision: Revision, board: Board, jobs: list[Row], action: JobAction
+) -> list[Row]:
+    """Once an hourly or ad hoc flow is over, an action for Pending jobs applies to the next time that it runs."""
+    concerned = {job.execution_id: job for job in jobs if action in ACTIONS_ON[JobStatus.PENDING]}
+    following = {}
+    for execution in (execution_of(tx, job) for job in concerned.values()):
+        if is_gone(execution):
+            raise Refusal(
+                f"the flow {execution.cycle}/{execution.flow} was removed from the day, and will not run again"
+            )
+        following[execution.id] = ready_for_use(tx, revision, execution).id
+    firsts = (following.get(job.execution_id, job.execution_id) for job in jobs)
+    return [board.job(first, first + job.id - job.execution_id) for job, first in zip(jobs, firsts, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Steering:
+    tx: Transaction
+    revision: Revision
+    board: Board
+    job: Row
+    actor: Actor
+    force: bool
+
+    def do(self, action: JobAction) -> None:
+        job, status = self.job, self.board.status(self.job)
+        if action not in ACTIONS_ON[status]:
+            possible = " or ".join(ACTIONS_ON[status]) or "nothing"
+            raise Refusal(f"{job.name} is {status} ({self.board.reason(job)}); {possible} can be done to it")
+        if action is not JobAction.KILL and (why := why_out_of_reach(self.tx, job)):
+            raise Refusal(f"nothing can be done to {job.name}: {why}")
+        match action:
+            case JobAction.HOLD:
+                self._withdraw_own("held")
+                self._change(held_by=str(self.actor))
+            case JobAction.RELEASE:
+                self._change(held_by=None)
+            case JobAction.SKIP:
+                self._withdraw_own("skipped")
+                self._change(skipped_by=str(self.actor))
+            case JobAction.RELEASE_SKIP:
+                self._release_skip()
+            case JobAction.RETRY:
+                self._retry(status)
+            case JobAction.KILL:
+                cancel_runs(self.tx, self.revision, members_in(self.tx, [job.run_id], ACTIVE_STATES), str(self.actor))
+            case JobAction.RUN:
+                self._run()
+
+    def _change(self, **values: object) -> None:
+        self.tx.change_among(CHANGE_JOBS, [self.job.id], **values)
+
+    def _withdraw_own(self, why: str) -> None:
+        tree = self.board.tree(self.job)
+        if tree and tree.can_be_withdrawn:
+            withdraw(self.tx, self.revision, [(self.job, tree)], f"{self.actor} {why} {self.job.name}")
+        elif tree and tree.is_unsent:
+            cause = f"run {tree.run.id} is queued to finish what an earlier attempt may have committed in part"
+            raise Refusal(f"{self.job.name} cannot be {why}: {cause}; cancel that run, and the job is Failed")
+
+    def _retry(self, status: JobStatus) -> None:
+        if status is JobStatus.SYSTEM_HELD and not self.force:
+            raise Refusal(f"{self.job.name} may have run: {self.board.reason(self.job)}, or retry it by force")
+        if not (members := members_in(self.tx, [self.job.run_id], RETRY.states)):
+            raise Refusal(f"{self.job.name} has no run to retry: {self.board.reason(self.job)}")
+        # Naming the job names its own run, but none of those that its run has started.
+        if not (wanted := [run for run in members if run.id == self.job.run_id or not run.dismissed_by]):
+            dismissed = f"run {members[0].id} was dismissed by {members[0].dismissed_by}"
+            raise Refusal(
+                f"{self.job.name} was not retried: {dismissed}; `retry` that run by its number, or skip the job"
+            )
+        retry_runs(self.tx, self.revision, wanted, str(self.actor))
+
+    def _run(self) -> None:
+        job, tx = self.job, self.tx
+        if job.run_id:
+            raise Refusal(f"{job.name} already has run {job.run_id}: {self.board.reason(job)}")
+        if job.phase != Phase.RUNNING:
+            admission, execution = AdmissionCheck(tx, job.batch), execution_of(tx, job)
+            admission.check_mode(execution)
+            if why := admission.why_held_up(execution):
+                raise Refusal(f"{job.name} cannot run now: {why}")
+        before = (self.board.job(job.execution_id, job.execution_id + position) for position in job.after)
+        lacks = [other.name for other in before if not other.passed_at]
+        given = signals_given(tx, signals_needed_by(job))
+        lacks += [each.split()[1] for each in signals_needed_by(job) if each not in given]
+        lacks += [f"the outside event {name}" for name in missing_events(job)]
+        if lacks and not self.force:
+            raise Refusal(f"{job.name} still waits for {', '.join(lacks[:10])}; only force runs it out of order")
+        launch(tx, self.revision, [job], self.actor.user)
+
+    def _release_skip(self) -> None:
+        """It is refused once anything has gone ahead on the strength of the skip, which would then be out of order."""
+        reopening = Reopening(self.tx, [self.job])
+        if why := reopening.too_late.get(self.job.id):
+            raise Refusal(f"the skip cannot be released: {why}")
+        affected = reopening.put_back(
+            self.revision, [self.job.id], f"{self.actor} released the skip of {self.job.name}"
+        )
+        self._change(skipped_by=None)
+        consider(self.tx, self.revision, set(affected) - {self.job.id})

@@ -1,1 +1,0 @@
-"""The formats of messages, and RabbitMQ."""

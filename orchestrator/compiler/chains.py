@@ -1,0 +1,96 @@
+"""Checks `<then>`, and whatever else waits for a job to end."""
+
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.paths import show_path
+from orchestrator.compiler.revision import Compiled, Revision
+from orchestrator.compiler.schedule_settings import Overlap
+from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.runs import Step
+
+
+def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, int]) -> None:
+    """`shifts` says how many lines each orchestration has moved since it was read."""
+    everyone = revision.orchestrations
+    for compiled in everyone.values():
+        for name in compiled.followers:
+            with problems.collecting() as found:
+                if name in everyone:
+                    _check_follower(compiled, everyone[name], problems)
+                else:
+                    at = compiled.settings.position("then")
+                    problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
+            problems.add_shifted(found, shifts[compiled.identifier])
+    graph = {name: each.followers for name, each in everyone.items() if each.followers}
+    _check_slices(revision, problems)
+    while loop := a_loop(graph):
+        at = everyone[loop[0]].settings.position("then")
+        problems.error(at, f"<then> makes an endless loop: {' > '.join(loop)}; remove one of them")
+        del graph[loop[0]]
+
+
+def _check_slices(revision: Revision, problems: Problems) -> None:
+    graph = {name: slicing.settings.after for name, slicing in revision.sliced.items()}
+    for name, earlier in graph.items():
+        for other in (each for each in earlier if each not in graph):
+            lack = "has no <slices>" if other in revision.orchestrations else f"is no orchestration{hint(other, graph)}"
+            problems.error(revision.sliced[name].settings.at, f'after names "{other}", which {lack}')
+    while loop := a_loop(graph):
+        at = revision.sliced[loop[0]].settings.at
+        problems.error(at, f"these loads wait for each other: {' after '.join(loop)}; break this cycle")
+        del graph[loop[0]]
+
+
+def a_loop(graph: Mapping[str, Iterable[str]]) -> list[str]:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) -> None:
+    at, name = leader.settings.position("then"), follower.identifier
+    if not follower.settings.has_work:
+        problems.error(at, f'<then> names "{name}", which has neither a flow nor an action to start')
+    if not follower.settings.enabled and leader.settings.enabled:
+        problems.warn(at, f'"{name}" is disabled, so its Requests will be kept as rejected')
+    if leader.has_undeclared_outputs:
+        return
+    outputs = leader.output_names
+    for binding in follower.fields_of_request:
+        if binding.field and not binding.has_default and binding.field[0] not in outputs:
+            fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
+            problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
+    for field in follower.request_schema.required_fields() if follower.request_schema else ():
+        if field not in outputs:
+            problems.error(at, f'the request_schema of "{name}" requires the field "{field}", which no output gives')
+
+
+def check_waiting(compiled: Compiled, problems: Problems) -> None:
+    action, settings = compiled.steps.get(Step.ACTION), compiled.settings
+    if not isinstance(action, HttpAction):
+        return
+    waiters = {
+        setting: settings.position(setting)
+        for setting in ("then", "concurrency", "slices", "after")
+        if setting in settings.written
+    }
+    if (scheduler := settings.scheduler) and "overlap" in scheduler.written and scheduler.overlap is not Overlap.ALLOW:
+        waiters["overlap"] = scheduler.position("overlap")
+        if scheduler.overlap is Overlap.CANCEL and action.tracking and not action.cancel_call:
+            problems.error(waiters["overlap"], "the earlier job could not be cancelled; add <cancel> to the action")
+    for setting, at in waiters.items():
+        warn_if_untracked(compiled, f"<{setting}>", at, problems)
+
+
+def warn_if_untracked(compiled: Compiled, waiter: str, at: Position, problems: Problems) -> None:
+    action = compiled.steps.get(Step.ACTION)
+    if isinstance(action, HttpAction) and not action.knows_the_end:
+        problems.warn(
+            at,
+            f'{waiter} waits for "{compiled.identifier}", which succeeds as soon as the server accepts it; '
+            'add <track>, or <track enabled="false"/> if the server answers only when the job is done',
+        )

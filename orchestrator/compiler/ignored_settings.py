@@ -1,0 +1,169 @@
+"""Finds the settings of orchestrations, batches and the root that have no effect where they stand."""
+
+from datetime import timedelta
+
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.ignored_settings import (
+    check_endpoint,
+    check_http_action,
+    check_parameters,
+    check_use_of_endpoints,
+)
+from orchestrator.actions.parameters import Place
+from orchestrator.alerts.settings import Alert
+from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.states import CycleKind
+from orchestrator.compiler.retry_settings import Retry, RetryOn
+from orchestrator.compiler.revision import Compiled, Revision, Timer
+from orchestrator.compiler.schedule_settings import Consumer, Overlap, Scheduler, When
+from orchestrator.config.ignored import no_effect, warn_of_ignored
+from orchestrator.model.alarms import Alarm
+from orchestrator.model.problems import Problems, hint
+from orchestrator.model.runs import Step
+
+_OF_RUNS = ("retry", "then", "concurrency", "history", "start_within", "request_schema")
+
+
+def check_ignored_in_orchestration(compiled: Compiled, problems: Problems) -> None:
+    settings = compiled.settings
+    check_parameters(settings.parameters, Place.BODY, problems)
+    if program_or_mail := settings.command or settings.email:
+        check_parameters(program_or_mail.parameters, Place.PATH, problems)
+    if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction):
+        check_http_action(action, problems)
+    if settings.scheduler and compiled.timer:
+        _check_timer(settings.scheduler, compiled.timer, compiled, problems)
+    if not settings.has_work:
+        because = "this orchestration only publishes firings, and runs nothing"
+        warn_of_ignored(settings, _OF_RUNS, because, "add an action or a <flow>", problems)
+    elif settings.retry:
+        _check_retry(settings.retry, compiled, problems)
+
+
+def _check_timer(scheduler: Scheduler, timer: Timer, compiled: Compiled, problems: Problems) -> None:
+    _check_schedule(scheduler, problems)
+    if not timer.is_external:
+        return
+    if scheduler.overlap is not Overlap.ALLOW:
+        warn_of_ignored(scheduler, ["overlap"], "these firings are for another program, and make no runs", "", problems)
+    if scheduler.queue_name and scheduler.queue_name.consumer is Consumer.INTERNAL:
+        because = "an orchestration with nothing to run leaves its firings to another program"
+        warn_of_ignored(scheduler.queue_name, ["consumer"], because, "add an action or a <flow>", problems)
+    if Step.ACTION in compiled.steps and not compiled.slicing:
+        because = "the firings are for another program, and a Request starts the action"
+        warn_of_ignored(compiled.settings, ["flow"], because, 'write consumer="internal"', problems)
+
+
+def _check_schedule(when: When, problems: Problems) -> None:
+    if when.jitter and when.jitter < timedelta(seconds=1):
+        warn_of_ignored(when, ["jitter"], "firings are sent at whole seconds", "write PT1S or more", problems)
+    if when.business_day:
+        warn_of_ignored(when, ["duration_in_days"], "<business_day> picks the day by itself", "", problems)
+
+
+def _check_retry(retry: Retry, compiled: Compiled, problems: Problems) -> None:
+    if retry.attempts == 1:
+        warn_of_ignored(retry, ("backoff", "max_backoff", "on"), 'attempts="1" allows no retry', "", problems)
+        return
+    if retry.max_backoff < retry.backoff:
+        because = "backoff is longer, and no wait is shorter than that"
+        warn_of_ignored(retry, ["max_backoff"], because, "shorten backoff", problems)
+    action = compiled.steps.get(Step.ACTION)
+    has_worker = any(not isinstance(each, HttpAction) for each in compiled.steps.values())
+    is_tracked = isinstance(action, HttpAction) and action.tracking is not None
+    can_time_out = any(_can_fail_by_timeout(compiled, step) for step in compiled.steps)
+    reasons = {
+        RetryOn.SUBMISSION: not isinstance(action, HttpAction) and "only <rest> and <webservice> make a submission",
+        RetryOn.JOB: not (has_worker or is_tracked) and "a call without tracking can fail only as a submission",
+        RetryOn.TIMEOUT: not can_time_out and "a timeout leaves this run unknown, and no policy retries such a run",
+    }
+    for kind in retry.on:
+        if reason := reasons.get(kind):
+            problems.warn(retry.at, no_effect(f'on="{kind}"', reason, 'write on="failed"'))
+
+
+def _can_fail_by_timeout(compiled: Compiled, step: Step) -> bool:
+    action = compiled.steps[step]
+    is_mail = step is Step.ACTION and compiled.settings.email is not None
+    return not isinstance(action, HttpAction) and (action.is_idempotent or not is_mail)
+
+
+def check_ignored_in_revision(revision: Revision, problems: Problems) -> None:
+    """All but the `<Orchestration>` elements, each of which is checked when it is compiled."""
+    root = revision.root
+    # An orchestration with an error may be missing, and what it uses would then look unused.
+    if not problems.errors:
+        _check_uses(revision, problems)
+    for server in revision.endpoints.values():
+        check_endpoint(server, problems)
+    for schedule in root.schedules:
+        _check_schedule(schedule, problems)
+    for calendar in (each for each in root.calendars if "holidays" not in each.written):
+        warn_of_ignored(calendar, ["complete_through"], "this calendar has no <holidays>", "", problems)
+    if "alerts" not in root.written:
+        warn_of_ignored(
+            root, ["console_url"], "it is for the links in alerts, and there is no alert", "add an <Alert>", problems
+        )
+
+
+def _check_uses(revision: Revision, problems: Problems) -> None:
+    everyone = revision.orchestrations.values()
+    if declared := [each for each in revision.endpoints.values() if each.is_declared]:
+        actions = [action for each in everyone if isinstance(action := each.steps.get(Step.ACTION), HttpAction)]
+        check_use_of_endpoints(declared, actions, problems)
+    products = {each.settings.for_each for each in everyone if each.settings.for_each}
+    for instance in (each for each in revision.root.instances if each.product not in products):
+        because = f'no orchestration has for_each="{instance.product}"'
+        fix = hint(instance.product, sorted(products)) or "; add one, or remove the instance"
+        problems.warn(instance.at, f'instance "{instance.name}" has no effect, because {because}{fix}')
+    for alert in (each for each in revision.root.alerts if each.about):
+        _check_alert(alert, revision, problems)
+    for batch in revision.batches.values():
+        _check_cycles(batch, revision, problems)
+        _check_jobs(batch, revision, problems)
+
+
+def _check_alert(alert: Alert, revision: Revision, problems: Problems) -> None:
+    def is_named(compiled: Compiled) -> bool:
+        groups = (action.group.name for action in compiled.steps.values())
+        return not {compiled.identifier, *compiled.tags, *groups}.isdisjoint(alert.about)
+
+    named = {name for name, each in revision.orchestrations.items() if is_named(each)}
+    if named == {alert.starts} and {Alarm.ENDPOINT_DOWN, Alarm.UNHEALTHY}.isdisjoint(alert.on):
+        because = f'it is only for "{alert.starts}", which it starts and so never reports on'
+        problems.warn(alert.at, no_effect("this alert", because, "name other orchestrations in for"))
+    elif Alarm.OVERDUE in alert.on and revision.deadlines and named.isdisjoint(revision.deadlines):
+        because = "none of the orchestrations that this alert is for has a <deadline>"
+        problems.warn(alert.at, no_effect('on="overdue"', because, "add a <deadline>"))
+
+
+def _check_cycles(batch: BatchPlan, revision: Revision, problems: Problems) -> None:
+    if not batch.nightly:
+        warn_of_ignored(batch.settings, ["advance_once_repaired"], "this batch has no nightly cycle", "", problems)
+    if batch.settings.callback and (callback := revision.orchestrations.get(batch.callback_identifier)):
+        check_ignored_in_orchestration(callback, problems)
+    for cycle in batch.cycles.values():
+        compiled = revision.orchestrations[cycle.identifier]
+        check_ignored_in_orchestration(compiled, problems)
+        if not (cycle.kind is CycleKind.NIGHTLY and compiled.timer and compiled.timer.schedule.is_once_a_day):
+            because = "it is only for a nightly cycle whose scheduler fires at most once a day"
+            warn_of_ignored(cycle.settings, ["for_day"], because, "", problems)
+
+
+def _check_jobs(batch: BatchPlan, revision: Revision, problems: Problems) -> None:
+    jobs = [each.settings for each in batch.jobs()]
+    for name in batch.applications.keys() - {job.application for job in jobs}:
+        because = f'no job has application="{name}"'
+        warn_of_ignored(batch.applications[name], ("throttle", "enabled"), because, "give it its jobs", problems)
+    for job in jobs:
+        if job.arguments and not _may_read_arguments(revision.orchestrations[job.starts]):
+            because = f'"{job.starts}" does not read the field Arguments'
+            warn_of_ignored(job, ["arguments"], because, "give its action a dynamic parameter for that", problems)
+
+
+def _may_read_arguments(compiled: Compiled) -> bool:
+    """Python code does not name the fields that it reads, and a slice gets no fields."""
+    if compiled.slicing:
+        return False
+    runs_python = compiled.step_of_request is not Step.ACTION or Step.AFTER in compiled.steps
+    return runs_python or any(each.field in ((), ("Arguments",)) for each in compiled.fields_of_request)

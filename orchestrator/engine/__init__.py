@@ -1,1 +1,0 @@
-"""The loops of a node, and their I/O. What they decide is in `rules`."""

@@ -1,0 +1,1 @@
+"""`<on_file>`: a file that arrives starts a run."""

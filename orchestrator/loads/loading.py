@@ -1,0 +1,207 @@
+"""Starts the slices that are due, and ends the runs that asked a load to catch up."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from functools import cache
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from orchestrator.compiler.revision import CATCH_UPS, Revision
+from orchestrator.loads.coverage import (
+    is_gap,
+    last_sync,
+    note_gap,
+    note_later_start,
+    planned_through,
+    unloaded_slices,
+    wake_at,
+    wake_loads,
+)
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.runs.attempts import retry_runs
+from orchestrator.runs.endings import end_runs
+from orchestrator.runs.enqueue import create_runs
+from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.trees import members_in, trees_of
+from orchestrator.schedule.local_time import wall_time
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.records import RUNS
+from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
+from orchestrator.store.transaction import Row, Transaction
+
+_OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
+_MARK_LOADED = update(slices).where(among(slices.c.run_id))
+_CHANGE_SLICE = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
+_TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
+_ASKED_FOR = RUNS.where(READY, runs.c.line == CATCH_UPS.name).order_by(runs.c.priority, runs.c.id).limit(1000)
+_CATCHING_UP = RUNS.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
+_OPEN_CATCH_UPS = RUNS.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), runs.c.step == Step.CATCH_UP)
+_CHANGE_RUNS = update(runs).where(among(runs.c.id))
+_RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
+
+
+def note_loaded(tx: Transaction, stirred: Collection[int]) -> None:
+    open_slices = tx.rows_among(_OPEN_OF_RUNS, stirred)
+    trees = trees_of(tx, [each.run_id for each in open_slices])
+    tx.change_among(
+        _MARK_LOADED, [key for key, each in trees.items() if each.state is State.SUCCEEDED], loaded_at=tx.now
+    )
+    wake_loads(tx, {each.identifier for each in open_slices})
+
+
+def advance_loads(tx: Transaction, revision: Revision) -> None:
+    due = {row.identifier for row in tx.rows(_TAKE_DUE, now=tx.second)}
+    if not revision.sliced:
+        return
+    due |= _begin_catching_up(tx, revision)
+    due |= {name for name, slicing in revision.sliced.items() if not due.isdisjoint(slicing.settings.after)}
+    enabled = (name for name in sorted(due & revision.sliced.keys()) if revision.orchestrations[name].settings.enabled)
+    wake_at(tx, {name: second for name in enabled if (second := Load(tx, revision, name).advance())})
+
+
+def end_needless_catch_ups(tx: Transaction, revision: Revision) -> None:
+    """Nothing else would end them once `<slices>` is gone, and they would hold up the later firings."""
+    unsliced = revision.orchestrations.keys() - revision.sliced.keys()
+    outcome = Outcome(State.CANCELLED, "its orchestration is no longer sliced")
+    end_runs(tx, revision, [(run, outcome) for run in tx.rows(_OPEN_CATCH_UPS) if run.identifier in unsliced])
+
+
+def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
+    asked = tx.rows(_ASKED_FOR)
+    attempt = {"started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None, "state": State.RUNNING}
+    tx.change_among(_CHANGE_RUNS.values(attempts=runs.c.attempts + 1), [run.id for run in asked], **attempt)
+    for run in asked:
+        if run.attempts and run.retried_by:
+            failed = [each.run_id for each in Load(tx, revision, run.identifier).open_slices() if each.run_id]
+            retry_runs(tx, revision, members_in(tx, failed, _RETRIED), run.retried_by)
+    return {run.identifier for run in asked}
+
+
+class Load:
+    def __init__(self, tx: Transaction, revision: Revision, name: str) -> None:
+        self._tx, self._revision, self._name = tx, revision, name
+        self._slicing = revision.sliced[name]
+        self._settings = self._slicing.settings
+
+    def open_slices(self) -> list[Row]:
+        """The first that are not loaded. A reload may leave any number of them waiting for a run."""
+        return unloaded_slices(self._tx, self._name, self._slicing, self._settings.parallel * 4 + 100)
+
+    def limits(self) -> dict[str, datetime]:
+        """How far each load that it follows has come."""
+        sliced = self._revision.sliced
+        return {name: last_sync(self._tx, name, sliced[name]) or self._slicing.start for name in self._settings.after}
+
+    def advance(self) -> int | None:
+        """Returns the second at which time alone will give it more to do."""
+        tx, slicing, lag = self._tx, self._slicing, self._settings.lag
+        self._cut_gaps()
+        asked = tx.rows(_CATCHING_UP, name=self._name)
+        horizon = (
+            tx.now if slicing.keeps_pace else max((min(run.due_at, run.started_at) for run in asked), default=None)
+        )
+        limit, unloaded = min([tx.now, *self.limits().values()]), self.open_slices()
+        again = [each for each in unloaded if not each.run_id and each.ends_at <= limit]
+        # A later slice that is open must not keep an earlier one from being reloaded.
+        at_work = sum(
+            each.is_under_way for each in trees_of(tx, [each.run_id for each in unloaded if each.run_id]).values()
+        )
+        window = unloaded[: self._settings.parallel]
+        self._reload([each for each in again if each in window][: max(self._settings.parallel - at_work, 0)])
+        spans = self._spans(min(horizon - lag, limit), self._settings.parallel - len(unloaded)) if horizon else ()
+        self._load(list(spans))
+        if asked:
+            end_runs(tx, self._revision, list(self._verdicts_on(asked)))
+        following = slicing.end_of(planned_through(tx, self._name, slicing)) if slicing.keeps_pace else None
+        return math.ceil((following + lag).timestamp()) if following and following + lag > tx.now else None
+
+    def _cut_gaps(self) -> None:
+        tx, slicing = self._tx, self._slicing
+        while long := [
+            (row, cut)
+            for row in unloaded_slices(tx, self._name, slicing, self._settings.parallel)
+            if is_gap(row) and (cut := max(slicing.around(row.starts_at)[1], slicing.start)) < row.ends_at
+        ]:
+            for row, cut in long:
+                tx.change(_CHANGE_SLICE, name=self._name, from_=row.starts_at, ends_at=cut)
+                note_gap(tx, self._name, cut, row.ends_at)
+
+    def _spans(self, through: datetime, most: int) -> Iterator[tuple[datetime, datetime]]:
+        starts_at = planned_through(self._tx, self._name, self._slicing)
+        for _ in range(most):
+            if (ends_at := self._slicing.end_of(starts_at)) is None or ends_at > through:
+                return
+            yield starts_at, ends_at
+            starts_at = ends_at
+
+    def _run_for(self, starts_at: datetime, ends_at: datetime, user: str | None = None) -> NewRun:
+        step = self._revision.orchestrations[self._name].work_of_firing
+        run = NewRun(
+            self._tx.next_run_id(), self._name, step, Origin.ONLINE if user else Origin.TIMED, ends_at, user=user
+        )
+        run.tree, run.context = run.id, self._slicing.context_of(starts_at, ends_at)
+        return run
+
+    def _load(self, spans: list[tuple[datetime, datetime]]) -> None:
+        if spans and spans[0][0] == self._slicing.start:
+            note_later_start(self._tx, self._name, self._slicing)
+        create_runs(self._tx, self._revision, new := [self._run_for(*span) for span in spans])
+        rows = [
+            {"identifier": self._name, "starts_at": starts_at, "ends_at": ends_at, "run_id": run.id}
+            for (starts_at, ends_at), run in zip(spans, new, strict=True)
+        ]
+        self._tx.change_each(insert(slices), rows)
+
+    def _reload(self, chosen: list[Row]) -> None:
+        for each in chosen:
+            create_runs(self._tx, self._revision, [run := self._run_for(each.starts_at, each.ends_at, each.asked_by)])
+            self._tx.change(_CHANGE_SLICE, name=self._name, from_=each.starts_at, run_id=run.id)
+
+    def _reach(self, name: str, horizon: datetime) -> datetime:
+        """The furthest that a load can come by then, with those that it follows."""
+        slicing = self._revision.sliced[name]
+        ends = [horizon - slicing.settings.lag, *(self._reach(other, horizon) for other in slicing.settings.after)]
+        return slicing.last_end_by(min(ends))
+
+    def _verdicts_on(self, asked: Sequence[Row]) -> Iterator[tuple[Row, Outcome]]:
+        reached, why_behind = last_sync(self._tx, self._name, self._slicing), cache(self.why_behind)
+        for run in asked:
+            goal = self._reach(self._name, min(run.due_at, run.started_at))
+            if (reached or self._slicing.start) >= goal:
+                yield run, Outcome(State.SUCCEEDED, f"loaded through {self.in_words(goal)}")
+                continue
+            why, is_stuck = why_behind()
+            if is_stuck:
+                yield run, Outcome(State.FAILED, why, is_final=True)
+            elif (reason := f"catching up to {self.in_words(goal)}: {why}") != run.reason:
+                self._tx.change_among(_CHANGE_RUNS, [run.id], reason=reason)
+
+    def why_behind(self) -> tuple[str, bool]:
+        """And whether it takes a person to get it going."""
+        unloaded = self.open_slices()
+        trees = trees_of(self._tx, [each.run_id for each in unloaded if each.run_id])
+        if at_work := [each for each in unloaded if each.run_id and trees[each.run_id].is_under_way]:
+            return (
+                f"the slice from {self.in_words(at_work[0].starts_at)} is under way, as run {at_work[0].run_id}",
+                False,
+            )
+        for each in (each for each in unloaded if each.run_id):
+            tree = trees[each.run_id]
+            return f"the slice from {self.in_words(each.starts_at)} is {tree.state}, as run {tree.run.id}", True
+        ends_at = (
+            unloaded[0].ends_at
+            if unloaded
+            else self._slicing.end_of(planned_through(self._tx, self._name, self._slicing))
+        )
+        if ends_at is None:
+            return "it has reached its end", False
+        if ends_at + self._settings.lag > self._tx.now:
+            return f"up to date; the next slice is due at {self.in_words(ends_at + self._settings.lag)}", False
+        if behind := [name for name, limit in self.limits().items() if limit < ends_at]:
+            return f"waiting for {', '.join(behind)} to load through {self.in_words(ends_at)}", False
+        return "waiting for a node" if self._slicing.keeps_pace else "waiting for its scheduler, or a request", False
+
+    def in_words(self, instant: datetime) -> str:
+        return wall_time(instant, self._slicing.zone)

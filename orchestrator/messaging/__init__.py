@@ -1,0 +1,1 @@
+"""Messages: their formats, their intake, the outbox, rejections and results."""

@@ -1,0 +1,1 @@
+"""The state of the whole system, across all features."""

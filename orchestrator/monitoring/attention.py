@@ -1,0 +1,173 @@
+"""What needs a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+
+from sqlalchemy import func, select, update
+
+from orchestrator.batches.operations.jobs import Job, list_jobs
+from orchestrator.batches.operations.overview import Overview, Progress, overviews
+from orchestrator.batches.retry_guard import jobs_of_trees, why_not_retried
+from orchestrator.batches.states import JobStatus
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
+from orchestrator.messaging.rejected import Rejection, open_rejections
+from orchestrator.model.problems import NotFound
+from orchestrator.model.runs import State
+from orchestrator.monitoring.health import Kind, health_problems
+from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.history import Viewer
+from orchestrator.runs.trees import trees_of
+from orchestrator.schedule.local_time import instant_at, wall_time
+from orchestrator.store.audit import Actor, record
+from orchestrator.store.database import Store
+from orchestrator.store.nodes import Life, living_nodes
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, rejections, runs, slices, watches
+from orchestrator.store.transaction import Row, Transaction
+from orchestrator.timers.deadlines import has_run_since
+
+MOST_RUNS = 1000
+"""Of each kind, the newest that are looked at."""
+_MOST_SHOWN = 20
+_SEEN = select(runs.c.id, runs.c.identifier, runs.c.tree).order_by(runs.c.id.desc()).limit(MOST_RUNS)
+
+
+@dataclass(frozen=True)
+class RunGroup:
+    identifier: str
+    count: int
+    latest_id: int
+    latest_attempts: int
+    latest_due_at: datetime
+    latest_reason: str
+
+
+@dataclass(frozen=True)
+class Concern:
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Attention:
+    batches: list[Concern]
+    batch_jobs: list[Job]
+    loads: list[Concern]
+    unknown: list[RunGroup]
+    failed: list[RunGroup]
+    overdue: list[RunGroup]
+    is_cut: bool
+    """Whether there are older runs than those that were counted."""
+    never_started: list[Concern]
+    rejections: list[Rejection]
+    rejected: int
+    refused_edits: list[str]
+    dead_nodes: list[Concern]
+    endpoints: list[Concern]
+    unread_queues: list[Concern]
+    others: list[Concern]
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+
+def attention(store: Store, catalog: Catalog) -> Attention:
+    stuck = [Concern(each.name, advice) for each in overviews(store, catalog) if (advice := _advice(each))]
+    jobs = [
+        job
+        for each in stuck
+        for job in list_jobs(store, each.subject, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
+    ]
+    with store.read() as tx:
+        revision, alive = catalog.live(tx), living_nodes(tx)
+        unknown, failed, overdue = (
+            tx.rows(_SEEN.where(condition))
+            for condition in (runs.c.state == fixed(State.UNKNOWN), FAILED_UNSEEN, OVERDUE)
+        )
+        # Those of batches are shown as their jobs, and what a batch or a load has gone past needs nobody.
+        of_batches = jobs_of_trees(tx, {run.tree for run in failed if run.tree}).keys()
+        past = why_not_retried(tx, [run for run in failed if run.tree not in of_batches])
+        shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
+        dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
+        by_kind: dict[Kind, list[Concern]] = {}
+        for problem in health_problems(tx, alive):
+            by_kind.setdefault(problem.kind, []).append(Concern(problem.subject, problem.reason))
+        return Attention(
+            stuck,
+            jobs[:_MOST_SHOWN],
+            _stuck_loads(tx, revision),
+            _grouped(tx, [run for run in unknown if run.id not in shown]),
+            _grouped(tx, [run for run in failed if run.tree not in of_batches and run.id not in past]),
+            _grouped(tx, overdue),
+            MOST_RUNS in map(len, (unknown, failed, overdue)),
+            _never_started(tx, revision),
+            list(islice(open_rejections(store), _MOST_SHOWN)),
+            tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None))),
+            list(
+                dict.fromkeys(
+                    line for node in alive for line in (node.report.config_error or "").splitlines()[:_MOST_SHOWN]
+                )
+            ),
+            [
+                Concern(row.id, f"last heard of at {wall_time(row.heartbeat_at, revision.zone)}")
+                for row in tx.rows(dead.limit(_MOST_SHOWN))
+            ],
+            by_kind.pop(Kind.ENDPOINT, []),
+            by_kind.pop(Kind.UNREAD_QUEUE, []),
+            [each for others in by_kind.values() for each in others],
+        )
+
+
+def _advice(batch: Overview) -> str | None:
+    """A job that was run by hand can fail before its flow has begun."""
+    has_failure = any(flow.status is Progress.LOADED and JobStatus.FAILED in flow.jobs for flow in batch.flows)
+    return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
+
+
+def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
+    ids: dict[str, list[int]] = {}
+    for run in found:
+        ids.setdefault(run.identifier, []).append(run.id)
+    viewer, latest = Viewer(tx), runs_by_id(tx, [each[0] for each in ids.values()])
+    groups = (
+        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.attempts, run.due_at, viewer.reason_of(run))
+        for run in latest
+    )
+    return sorted(groups, key=lambda group: -group.latest_id)
+
+
+def _stuck_loads(tx: Transaction, revision: Revision) -> list[Concern]:
+    """A slice whose run was cancelled or dismissed is among no failed runs, but its load still stops before it."""
+    # Adding nothing keeps out the index by run, which holds every slice.
+    begun = select(slices).where(slices.c.loaded_at.is_(None), slices.c.run_id + 0 > 0)
+    rows = [
+        row
+        for row in tx.rows(begun.order_by(slices.c.identifier, slices.c.starts_at).limit(MOST_RUNS))
+        if row.identifier in revision.sliced and row.starts_at >= revision.sliced[row.identifier].start
+    ]
+    trees, found = trees_of(tx, [row.run_id for row in rows]), dict[str, Concern]()
+    for row in rows:
+        run = trees[row.run_id].run if row.run_id in trees else None
+        if run and (run.state in (State.CANCELLED, State.SKIPPED) or (run.state == State.FAILED and run.dismissed_by)):
+            reason = f"its slice from {wall_time(row.starts_at, revision.zone)} is {run.state}, as run {run.id}"
+            found.setdefault(row.identifier, Concern(row.identifier, reason))
+    return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled][:_MOST_SHOWN]
+
+
+def _never_started(tx: Transaction, revision: Revision) -> list[Concern]:
+    return [
+        Concern(row.identifier, f"its firing of {wall_time(instant_at(row.lacking), revision.zone)} never started")
+        for row in tx.rows(select(watches).where(watches.c.lacking.is_not(None)))
+        if not has_run_since(tx, row.identifier, row.lacking)
+    ]
+
+
+def forget_node(store: Store, actor: Actor, node: str) -> None:
+    with store.write() as tx:
+        if not tx.change(update(nodes).filter_by(id=node, state=Life.DEAD).values(state=Life.STOPPED)):
+            raise NotFound("no such node is dead")
+        record(tx, actor, "dismiss", f"node {node}")

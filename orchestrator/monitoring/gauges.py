@@ -1,0 +1,29 @@
+"""What `/metrics` reads from the store, and so is the same on every node."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.loads.operations import SlicedLoad, sliced_loads
+from orchestrator.monitoring.status import Status, status
+from orchestrator.store.database import Store
+from orchestrator.store.tables import OVERDUE, runs, successes
+
+
+@dataclass(frozen=True)
+class Gauges:
+    status: Status
+    overdue: int
+    last_successes: dict[str, datetime | None]
+    """Of every orchestration of the live revision."""
+    loads: list[SlicedLoad]
+
+
+def gauges(store: Store, catalog: Catalog) -> Gauges:
+    with store.read() as tx:
+        names = catalog.live(tx).orchestrations
+        known = {row.identifier: row.at for row in tx.rows(select(successes))}
+        overdue = tx.scalar(select(func.count()).select_from(runs).where(OVERDUE))
+    return Gauges(status(store), overdue, {name: known.get(name) for name in names}, sliced_loads(store, catalog))

@@ -1,0 +1,1 @@
+"""One process of the daemon: its loops and their I/O."""

@@ -1,0 +1,165 @@
+"""Claims queued runs, performs them, and has their outcomes recorded."""
+
+import asyncio
+from functools import partial
+
+from orchestrator.actions.action import ConcurrencyGroup, Tools
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.alarms import Alarm
+from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import DATA_GROUP, WORKER_GROUPS, Claim, State, Thread
+from orchestrator.node.circuit_breakers import CircuitBreakers
+from orchestrator.node.cleaner import Cleaner
+from orchestrator.node.heartbeat import Lease
+from orchestrator.node.node import Node, wait_for
+from orchestrator.node.sweep import has_work_in_hand, runs_to_stop, sweep
+from orchestrator.node.task_group import TaskGroup, log_internal_error
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.claims import Allowance, Claimed, claim_runs
+from orchestrator.runs.incidents import Incident, is_an_alert, report
+from orchestrator.runs.outcomes import record_outcomes
+from orchestrator.runs.threads import earlier_threads, note_thread
+from orchestrator.store.transaction import Topic, Transaction
+
+_SWEEP_SECONDS = 0.2
+_IDLE_SECONDS = 30
+_STILL_DOWN_SECONDS = 15
+# A resend may go to a server that the live revision no longer has, whose breaker no claim consults.
+_RESEND_WAIT_SECONDS = 2.0
+
+
+class Dispatcher:
+    def __init__(self, node: Node, lease: Lease, tools: Tools, files: int) -> None:
+        self.tasks: TaskGroup[Claim] = TaskGroup(node, record_outcomes)
+        self.breakers = CircuitBreakers(node, tools, "endpoints")
+        self.cleaner = Cleaner(node, tools)
+        self.is_draining = False
+        self._down: set[str] = set()
+        self._unreachable: dict[str, tuple[str, float]] = {}
+        """For the groups of data actions and mails, which have no breakers: why, and until when that counts as news."""
+        self._files = files
+        self._short_of_files: str | None = None
+        self._node = node
+        self._lease = lease
+        self._tools = tools
+        self._changed = node.listen(Topic.ANYTHING)
+        self._nudged = asyncio.Event()
+        self._nudge: asyncio.TimerHandle | None = None
+        node.close_each_commit_with(self._advance)
+        node.close_each_commit_with(self._claim)
+
+    async def run(self) -> None:
+        """Claims need no loop of their own: every commit ends with one, this sweep's too."""
+        while True:
+            revision, to_stop, is_busy = await self._node.write(self._sweep)
+            for run_id, by in to_stop.items():
+                self._tools.workers.cancel(run_id, by)
+            self.breakers.forget_removed(revision)
+            self.breakers.review(revision)
+            self._report()
+            await wait_for(self._nudged, _SWEEP_SECONDS)
+            if not is_busy:
+                await wait_for(self._changed, _IDLE_SECONDS)
+
+    def _report(self) -> None:
+        node, now = self._node, self._node.clock.monotonic()
+        self._unreachable = {group: each for group, each in self._unreachable.items() if each[1] > now}
+        node.tell(unreachable={group: why for group, (why, _) in self._unreachable.items()})
+        lack = f"runs for {self._short_of_files} wait for a free file; raise this process's limit on open files"
+        node.set_problem("open files", lack if self._short_of_files else None)
+
+    def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
+        sweep(tx, revision)
+        tx.topics.add(Topic.PROGRESS)
+        self.cleaner.take(tx, revision)
+        return revision, runs_to_stop(tx, self._node.id) if self.tasks.is_busy else {}, has_work_in_hand(tx)
+
+    def _advance(self, tx: Transaction, revision: Revision) -> None:
+        if Topic.PROGRESS in tx.topics:
+            advance(tx, revision)
+
+    def _claim(self, tx: Transaction, revision: Revision) -> None:
+        if not self.is_draining and self._lease.is_held:
+            held_up: list[str] = []
+            claimed = claim_runs(tx, revision, self._node.id, partial(self._allowance_of, held_up), self._files)
+            self._short_of_files = claimed.short_of_files or min(held_up, default=None)
+            if claimed.claims or claimed.again_in:
+                tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
+                tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))
+
+    def _allowance_of(self, held_up: list[str], group: ConcurrencyGroup) -> Allowance:
+        workers = self._tools.workers
+        if workers.limit is None or not group.name.startswith(WORKER_GROUPS):
+            return self.breakers.allowance_of(group)
+        if workers.is_full:
+            held_up.append(group.name)
+        return Allowance(0 if workers.is_full else min(group.concurrency, workers.limit))
+
+    def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
+        self._tools.follow(revision.secrets, revision.endpoints)
+        self._node.counters.count_starts(claimed.claims, self._node.clock.now())
+        for claim in claimed.claims:
+            self.tasks.start(self._perform(claim, revision, revision_id))
+        if claimed.again_in:
+            if self._nudge:
+                self._nudge.cancel()
+            self._nudge = asyncio.get_running_loop().call_later(
+                claimed.again_in.total_seconds() + 0.001, self._nudged.set
+            )
+
+    async def _perform(self, claim: Claim, revision: Revision, revision_id: int | None) -> None:
+        try:
+            outcome = await self._attempt(claim, revision, revision_id)
+        except Exception as error:
+            reason = f"{log_internal_error(claim.run_id, error)}; the job may have started"
+            outcome = Outcome(State.UNKNOWN, reason, is_final=True)
+        if outcome.state is State.QUEUED:
+            self._node.recent_claims.forget(claim)
+            outcome = outcome.but(again_in=_RESEND_WAIT_SECONDS) if claim.pinned_revision else outcome
+        self.tasks.report(claim, outcome)
+        if self._down or self._unreachable or outcome.trouble or outcome.retry_after:
+            await self._note_outage(claim, outcome, revision)
+
+    async def _note_outage(self, claim: Claim, outcome: Outcome, revision: Revision) -> None:
+        """Once for each outage. An alert that cannot be delivered is no news to deliver."""
+        action = revision.action(claim.identifier, claim.step)
+        name = action.group.name if action else ""
+        if not (outcome.trouble or outcome.retry_after):
+            if outcome.state is not State.QUEUED:
+                self._down.discard(name)
+                self._unreachable.pop(name, None)
+            return
+        if name.startswith(WORKER_GROUPS):
+            until = self._node.clock.monotonic() + (outcome.retry_after or 0) + _STILL_DOWN_SECONDS
+            self._unreachable[name] = outcome.reason, until
+        if name not in self._down and not is_an_alert(claim.context):
+            self._down.add(name)
+            incident = Incident(Alarm.ENDPOINT_DOWN, name, outcome.reason)
+            await self._node.writer.write(partial(report, found=[incident]))
+
+    async def _note(self, claim: Claim, thread: Thread) -> bool:
+        return await self._node.writer.write(partial(note_thread, claim=claim, thread=thread))
+
+    async def _attempt(self, claim: Claim, revision: Revision, revision_id: int | None) -> Outcome:
+        try:
+            compiled = await self._node.revision_cache.orchestration_of(claim, revision_id, revision)
+        except Refusal as refusal:
+            return Outcome(State.FAILED, f"its revision no longer loads: {refusal}", is_final=True)
+        action = compiled.steps[claim.step]
+        may_send = partial(self._lease.is_held_by, claim.owner)
+        if not may_send():
+            return OUT_OF_TOUCH
+        if isinstance(action, HttpAction) and (reason := self.breakers.admit(action.server, claim.identifier)):
+            return Outcome(State.QUEUED, reason)
+        job = claim.job(may_send)
+        if action.group.name.startswith(DATA_GROUP):
+            done = {} if claim.attempt == 1 else await self._node.writer.write(partial(earlier_threads, claim=claim))
+            if done is None:
+                return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)
+            job = job.but(done=done, note=partial(self._note, claim))
+        outcome = await action.submit(job, self._tools)
+        if isinstance(action, HttpAction):
+            self.breakers.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
+        return outcome.but(followers=compiled.followers_of(claim.step))

@@ -1,0 +1,1 @@
+"""The loops that carry messages, with RabbitMQ or without it."""

@@ -1,0 +1,58 @@
+"""Keeps a connection to RabbitMQ up for a loop that needs one, and reports it while nothing passes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from orchestrator.messaging.rabbitmq.address import Broker
+from orchestrator.messaging.rabbitmq.connection import BrokerError, Connection, connect
+from orchestrator.node.node import Node, wait_for
+
+_LONGEST_PAUSE = 5.0
+_STABLE_SECONDS = 10.0
+_LOOK_SECONDS = 1.0
+
+
+class Connecting:
+    def __init__(self, node: Node, broker: Broker, purpose: str) -> None:
+        self.has_tried = asyncio.Event()
+        """Set once the loop is at work, or has found the broker away."""
+        self.is_stopping = False
+        self._stopped = asyncio.Event()
+        self._node = node
+        self._broker = broker
+        self._subject = f"broker ({purpose})"
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self._stopped.set()
+
+    async def run(self, use: Callable[[Connection], Awaitable[None]]) -> None:
+        """If `use` returns, it gets a new connection at once."""
+        node, pause = self._node, 0.0
+        while not self.is_stopping:
+            # Each lost connection counts against the messages that it held, so none is made while the store is away.
+            await node.writer.write(lambda _: None)
+            began = node.clock.monotonic()
+            try:
+                async with connect(self._broker) as connection:
+                    watching = asyncio.create_task(self._watch(connection))
+                    try:
+                        await use(connection)
+                    finally:
+                        watching.cancel()
+            except BrokerError as error:
+                self._report(str(error))
+                self.has_tried.set()
+                pause = (
+                    0.2 if node.clock.monotonic() - began > _STABLE_SECONDS else min(pause * 2 or 0.2, _LONGEST_PAUSE)
+                )
+                await wait_for(self._stopped, pause)
+
+    async def _watch(self, connection: Connection) -> None:
+        """A problem ends only once a connection has lasted for a moment, or one that recurs would never be seen."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            self._report(connection.why_stalled())
+
+    def _report(self, cause: str | None) -> None:
+        self._node.set_problem(self._subject, cause and f"{self._broker}: {cause}")

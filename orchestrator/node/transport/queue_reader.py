@@ -1,0 +1,153 @@
+"""Reads one queue of RabbitMQ: commit, then acknowledge, then work.
+
+A quorum queue drops a message that has been delivered too often. So whatever goes wrong on our side, a reader keeps its
+channel and the messages that it holds.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import structlog
+
+from orchestrator.compiler.revision import Revision
+from orchestrator.messaging.intake import accept
+from orchestrator.messaging.rabbitmq.connection import BrokerError
+from orchestrator.messaging.rabbitmq.consumer import Consumer, Deliveries, StreamStart
+from orchestrator.messaging.receipts import Fence, accept_deliveries
+from orchestrator.messaging.rejections import reject
+from orchestrator.messaging.streams import Position, find_position, take_unread
+from orchestrator.model.messages import Message
+from orchestrator.model.problems import Refusal
+from orchestrator.node.node import Node, wait_for
+from orchestrator.store.nodes import is_alive
+from orchestrator.store.transaction import Transaction
+
+_AGAIN_SECONDS = 0.5
+_IDLE_SECONDS = 60
+_IDLE_STREAM_SECONDS = 2
+_LAGGING_SECONDS = 5
+
+log = structlog.get_logger()
+
+
+class QueueReader:
+    def __init__(self, node: Node, queue: str) -> None:
+        self.changed = asyncio.Event()
+        self.is_stopping = False
+        self._node = node
+        self._queue = queue
+        self._fence = Fence(-1)
+        self._position: Position | None = None
+        self._has_met_a_gap = False
+        self._read_as = node.id
+
+    @property
+    def _is_position_outdated(self) -> bool:
+        """The node's id changes when the store has gone back, and with it the stream's offset."""
+        return self._has_met_a_gap or bool(self._position and self._read_as != self._node.id)
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.changed.set()
+
+    async def read(self, consume: Callable[[StreamStart], Awaitable[Consumer]]) -> None:
+        """Returns when it is stopped, or when the queue has to be looked for again."""
+        self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
+        self._position, self._has_met_a_gap, self._read_as = None, False, self._node.id
+        consumer = await consume("first")
+        try:
+            while not (self.is_stopping or consumer.is_cancelled):
+                deliveries = consumer.take()
+                if deliveries.offsets and not self._position:
+                    head = partial(find_position, head=deliveries.messages[0], offset=deliveries.offsets[0])
+                    position = self._position = await self._node.writer.write(head)
+                    consumer.close()
+                    consumer = await consume(position.start)
+                    if position.last_read is not None:
+                        await self._pass_over(consumer, position.last_read)
+                elif deliveries.messages:
+                    await self._take(consumer, deliveries)
+                else:
+                    await wait_for(self.changed, _IDLE_STREAM_SECONDS if self._position else _IDLE_SECONDS)
+                if self._is_position_outdated:
+                    return
+            await consumer.cancel()
+            if (last := consumer.take()).messages and not last.offsets:
+                await self._take(consumer, last)
+            await consumer.confirm_alive()
+        finally:
+            consumer.close()
+
+    async def _pass_over(self, consumer: Consumer, last_read: int) -> None:
+        """A stream that ends before this offset is a new one, or a replica that lags. Only its arrival tells which."""
+        node, subject, began = self._node, f"queue {self._queue}", self._node.clock.monotonic()
+        while not (self.is_stopping or consumer.is_cancelled or self._is_position_outdated):
+            if (deliveries := consumer.take()).messages:
+                await self._take(consumer, deliveries)
+                if deliveries.offsets[-1] >= last_read:
+                    break
+                continue
+            if node.clock.monotonic() - began >= _LAGGING_SECONDS:
+                way_out = "if it was deleted and declared again, declare it under a new name instead"
+                node.set_problem(subject, f"the stream lacks offset {last_read}, which was read from it; {way_out}")
+            await wait_for(self.changed, _LAGGING_SECONDS)
+        node.set_problem(subject, None)
+
+    async def _take(self, consumer: Consumer, deliveries: Deliveries) -> None:
+        await self._commit(consumer, deliveries.messages, deliveries.offsets)
+        consumer.acknowledge(deliveries)
+
+    async def _commit(self, consumer: Consumer, messages: Sequence[Message], offsets: Sequence[int]) -> None:
+        write = partial(self._accept, consumer=consumer.id, messages=messages, offsets=offsets)
+        try:
+            while not ((fence := await self._node.write(write)) and fence.was_passed):
+                if not fence:
+                    await asyncio.sleep(_AGAIN_SECONDS)
+                await consumer.confirm_alive()
+                self._fence = fence or self._fence
+            self._fence = fence
+        except BrokerError:
+            raise
+        except Exception as error:
+            # Halving finds the message that broke its portion, so that it holds up no other.
+            if half := len(messages) // 2:
+                await self._commit(consumer, messages[:half], offsets[:half])
+                await self._commit(consumer, messages[half:], offsets[half:])
+                return
+            log.exception("message.not_handled")
+            await self._reject(messages, offsets, f"an internal error: {error!r:.300}")
+
+    def _accept(
+        self, tx: Transaction, revision: Revision, consumer: str, messages: Sequence[Message], offsets: Sequence[int]
+    ) -> Fence | None:
+        """None while this node counts as dead, and has yet to rejoin."""
+        if not is_alive(tx, self._node.id):
+            return None
+        if not offsets:
+            return accept_deliveries(tx, revision, consumer, self._fence, messages)
+        accept(tx, revision, self._unread(tx, messages, offsets))
+        return Fence(self._fence.redeliveries, was_passed=True)
+
+    def _unread(self, tx: Transaction, messages: Sequence[Message], offsets: Sequence[int]) -> Sequence[Message]:
+        if not (offsets and self._position):
+            return messages
+        if self._read_as != self._node.id:
+            return []
+        unread, is_outdated = take_unread(tx, self._position, messages, offsets)
+        self._has_met_a_gap |= is_outdated
+        return unread
+
+    async def _reject(self, messages: Sequence[Message], offsets: Sequence[int], reason: str) -> None:
+        node, subject = self._node, f"queue {self._queue}"
+        while True:
+            try:
+                await node.write(
+                    lambda tx, _: [reject(tx, each, reason) for each in self._unread(tx, messages, offsets)]
+                )
+                return node.set_problem(subject, None)
+            except Refusal:
+                raise
+            except Exception as error:
+                node.set_problem(subject, f"a message cannot be stored: {error!r:.300}")
+                await asyncio.sleep(_AGAIN_SECONDS)

@@ -1,0 +1,50 @@
+"""Which queues a node reads just now."""
+
+from sqlalchemy import func, select
+
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.runs import State
+from orchestrator.node.node import Node
+from orchestrator.reloading.applying import retired_queue_names
+from orchestrator.store.queries import fixed
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Transaction
+
+BACKLOG_LIMIT = 1_000_000
+REVIEW_SECONDS = 2.0
+_QUEUED = select(func.count()).where(runs.c.state == fixed(State.QUEUED))
+
+
+class Queues:
+    def __init__(self, node: Node) -> None:
+        self.wanted: frozenset[str] = frozenset()
+        self.retired: set[str] = set()
+        """Those that only an earlier revision names."""
+        self.is_full = False
+        self._node = node
+        self._reviewed: tuple[int | None, float] = None, float("-inf")
+        self._queued_at_most = BACKLOG_LIMIT
+        self._last_run_id = 0
+
+    @property
+    def is_due_for_review(self) -> bool:
+        revision_id, at = self._reviewed
+        return revision_id != self._node.revision_id or self._node.clock.monotonic() - at >= REVIEW_SECONDS
+
+    async def review(self) -> None:
+        node = self._node
+        revision_id, revision, self.retired = await node.write(self._look)
+        self._reviewed = revision_id, node.clock.monotonic()
+        self.is_full = self._queued_at_most >= BACKLOG_LIMIT
+        full = f"{BACKLOG_LIMIT:,} runs are queued, so Requests are left in their queue"
+        node.set_problem("backlog", full if self.is_full else None)
+        consumed = revision.consumed_queues
+        self.wanted = consumed - {revision.request_queue} if self.is_full else consumed | self.retired
+
+    def _look(self, tx: Transaction, revision: Revision) -> tuple[int | None, Revision, set[str]]:
+        # Counting reads the whole backlog, so it is done only when the limit could have been reached.
+        self._queued_at_most += max(0, tx.last_run_id - self._last_run_id)
+        self._last_run_id = tx.last_run_id
+        if self._queued_at_most >= BACKLOG_LIMIT:
+            self._queued_at_most = tx.scalar(_QUEUED)
+        return tx.revision_id, revision, retired_queue_names(tx)

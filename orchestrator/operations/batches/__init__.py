@@ -1,1 +1,0 @@
-"""Seeing and steering batch schedules."""

@@ -1,0 +1,1 @@
+"""Making an edited configuration the live revision."""

@@ -1,1 +1,0 @@
-"""From files to a checked, compiled revision: the one path for `check`, `preview`, `next` and a reload."""

@@ -1,1 +1,0 @@
-"""The decisions, as functions over a transaction. Writes are serial, so what a function has read stays true."""

@@ -1,0 +1,122 @@
+"""Records what became of attempts. A node can settle only the attempt that it made."""
+
+import logging
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import bindparam, func, select, update
+
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.runs import Claim, Hold, Origin, State, Step
+from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on, runs_by_id
+from orchestrator.runs.incidents import is_an_alert
+from orchestrator.runs.routing import route
+from orchestrator.store.tables import attempts, runs
+from orchestrator.store.transaction import Row, Transaction
+from orchestrator.timers.firings import keep_latest
+
+_GIVE_BACK = (
+    update(runs)
+    .where(runs.c.id == bindparam("run"))
+    .values(state=State.QUEUED, attempts=runs.c.attempts - 1)
+    .values(account=None, owner=None, started_at=None, ended_at=None, timeout_at=None, poll_at=None, poll_owner=None)
+)
+_LAST_ATTEMPT = (attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
+_TAKE_BACK = (
+    update(runs)
+    .where(runs.c.id == bindparam("run"))
+    .values(
+        {
+            name: select(attempts.c[name]).where(*_LAST_ATTEMPT).scalar_subquery()
+            for name in ("revision_id", "started_at")
+        }
+    )
+    .values(group=func.coalesce(runs.c.group, ""))
+)
+_SETTLE_ARCHIVED = update(attempts).where(
+    attempts.c.run_id == bindparam("run"),
+    attempts.c.number == bindparam("attempt"),
+    attempts.c.owner == bindparam("node"),
+    attempts.c.submission_key == bindparam("key"),
+)
+
+
+def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
+    standing = {run.id: run for run in runs_by_id(tx, [claim.run_id for claim, _ in results])}
+    ended: list[tuple[Row, Outcome]] = []
+    running: list[tuple[Row, Outcome]] = []
+    unstarted = []
+    for claim, outcome in results:
+        run = standing.get(claim.run_id)
+        if run is None or not _is_its_attempt(run, claim):
+            _settle_archived(tx, claim, outcome)
+        elif run.state not in (State.SENDING, State.UNKNOWN):
+            _settle_archived(tx, claim, outcome)
+            if run.state == State.QUEUED and outcome.state in (State.SUCCEEDED, State.RUNNING):
+                # It is about to be repeated, but the first attempt turns out to have worked.
+                tx.change(_TAKE_BACK, run=run.id)
+                (running if outcome.state is State.RUNNING else ended).append((run, outcome))
+        elif outcome.state is State.RUNNING:
+            running.append((run, outcome))
+        elif outcome.state is not State.QUEUED:
+            ended.append((run, outcome))
+        elif run.cancelled_by:
+            ended.append((run, Outcome(State.CANCELLED, f"cancelled by {run.cancelled_by} before it started")))
+        else:
+            unstarted.append((run, outcome))
+    start_tracking(tx, running)
+    end_runs(tx, revision, ended)
+    if unstarted:
+        _give_back(tx, revision, unstarted)
+
+
+def _is_its_attempt(run: Row, claim: Claim) -> bool:
+    """A store that has gone back may give a run's number out again, but never its key. A retry changes the key."""
+    is_same_run = run.submission_key == claim.submission_key or run.state == State.QUEUED
+    return is_same_run and (run.attempts, run.owner) == (claim.attempt, claim.owner)
+
+
+def start_tracking(tx: Transaction, started: Sequence[tuple[Row, Outcome]]) -> None:
+    changes = []
+    for run, outcome in started:
+        assert outcome.track_for
+        first_poll = tx.now + timedelta(seconds=0 if run.cancelled_by else outcome.again_in or 0)
+        times = {"poll_at": first_poll, "timeout_at": tx.now + outcome.track_for, "ended_at": None}
+        changes.append(moved_on(run, outcome) | times | {"in_doubt": None, "pinned_revision": None})
+        tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id)
+    tx.change_each(MOVE_ON, changes)
+
+
+def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Row, Outcome]]) -> None:
+    """A try that started nothing is not an attempt."""
+    changes = []
+    for run, outcome in unstarted:
+        delay, reason = outcome.again_in, f"not started yet: {outcome.reason}"
+        changes.append(
+            {
+                "run": run.id,
+                "status": outcome.status,
+                "request": outcome.request,
+                "reply": outcome.reply,
+                "hold": Hold.DELAY if delay else None,
+                "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
+                **route(
+                    tx, revision, run.identifier, Step(run.step), reason, run.pool, is_alert=is_an_alert(run.context)
+                ),
+            }
+        )
+    tx.change_each(_GIVE_BACK, changes)
+    keep_latest(tx, revision, {run.timer for run, _ in unstarted if run.origin == Origin.TIMED})
+
+
+def _settle_archived(tx: Transaction, claim: Claim, outcome: Outcome) -> None:
+    state = State.SKIPPED if outcome.state is State.QUEUED else outcome.state
+    evidence = {name: getattr(outcome, name) for name in ("status", "job_id", "request", "reply", "log")}
+    which = {"run": claim.run_id, "attempt": claim.attempt, "node": claim.owner, "key": claim.submission_key}
+    tx.change(
+        _SETTLE_ARCHIVED, **which, **evidence, state=state, reason=f"late answer: {outcome.reason}", ended_at=tx.now
+    )
+    tx.note(
+        "run.late_answer", logging.WARNING, run=claim.run_id, attempt=claim.attempt, state=state, reason=outcome.reason
+    )

@@ -1,0 +1,159 @@
+"""Retrying, cancelling and resolving runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import ColumnElement, func, select, update
+
+from orchestrator.actions.http.action import HttpAction
+from orchestrator.batches.executions import subject_of
+from orchestrator.batches.retry_guard import jobs_of_trees, why_not_retried
+from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import NotFound, Refusal
+from orchestrator.model.runs import ACTIVE_STATES, State, Step
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.attempts import archive_attempts, retry_runs
+from orchestrator.runs.cancelling import cancel_runs
+from orchestrator.runs.endings import end_runs, runs_by_id
+from orchestrator.runs.history import RunFilter, check_identifier
+from orchestrator.runs.outcomes import start_tracking
+from orchestrator.store.audit import Actor, record
+from orchestrator.store.database import Store
+from orchestrator.store.queries import among
+from orchestrator.store.tables import runs
+from orchestrator.store.transaction import Row, Transaction
+
+_PORTION = 2000
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    states: Sequence[State]
+    """Those that it applies to."""
+    usual_states: Sequence[State]
+    """Those that a filter means if it names none."""
+    perform: Callable[[Transaction, Revision, Sequence[Row], str], None]
+
+
+# A filter never sweeps up an `unknown` run unasked: sending it again may double its job.
+RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKIPPED), (State.FAILED,), retry_runs)
+CANCEL = Repair("cancel", ACTIVE_STATES, ACTIVE_STATES, cancel_runs)
+
+
+def _dismiss(tx: Transaction, _revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], dismissed_by=by)
+
+
+DISMISS = Repair("dismiss", (State.FAILED,), (State.FAILED,), _dismiss)
+
+
+def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    started = []
+    for run in chosen:
+        action = revision.action(run.identifier, Step(run.step))
+        if not (run.job_id and isinstance(action, HttpAction) and action.tracking):
+            raise Refusal(f"run {run.id} cannot be tracked: that needs a job id, and an action with <track>")
+        started.append((run, Outcome(State.RUNNING, f"tracked again by {by}", track_for=action.longest_run)))
+    # By the live revision, since a mistake in <track> may be why it was lost.
+    changes = {"revision_id": tx.revision_id, "known_as": None, "cancelled_by": None}
+    tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], **changes)
+    start_tracking(tx, started)
+
+
+def resolution(state: State) -> Repair:
+    def perform(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+        archive_attempts(tx, chosen)
+        end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}", is_final=True)) for run in chosen])
+
+    return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
+
+
+def _conditions(store: Store, repair: Repair, chosen: RunFilter) -> list[ColumnElement[bool]]:
+    if wrong := [state for state in chosen.states if state not in repair.states]:
+        raise Refusal(f"{repair.name} applies to {_either(repair.states)} runs, not to {wrong[0]} ones")
+    if chosen.identifier is not None:
+        check_identifier(store, chosen.identifier)
+    return replace(chosen, states=chosen.states or repair.usual_states).conditions()
+
+
+def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple[State, int]]:
+    """Each run as it stands, so that `apply_to_matching` can leave alone those that move on meanwhile.
+
+    A filter never takes a dismissed run: a person has dealt with it, perhaps by doing its work in another way.
+    """
+    conditions = _conditions(store, repair, replace(chosen, is_unseen=True))
+    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.tree).where(*conditions)
+    with store.read() as tx:
+        barred = _barred(tx, repair, rows := tx.rows(query.order_by(runs.c.id)))
+    return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
+
+
+def count_dismissed(store: Store, repair: Repair, chosen: RunFilter) -> int:
+    """How many runs a filtered retry leaves alone because they are dismissed."""
+    if repair is not RETRY:
+        return 0
+    query = select(func.count()).where(*_conditions(store, repair, chosen), runs.c.dismissed_by.is_not(None))
+    with store.read() as tx:
+        return int(tx.scalar(query))
+
+
+def check_state(store: Store, run_id: int, seen: str) -> None:
+    with store.read() as tx:
+        if any(run.state != seen for run in runs_by_id(tx, [run_id])):
+            raise Refusal(f"run {run_id} is no longer {seen}; look at it again")
+
+
+def apply_to_matching(
+    store: Store, catalog: Catalog, actor: Actor, repair: Repair, seen: dict[int, tuple[State, int]]
+) -> list[int]:
+    """Works in portions, so that the daemon's own writes are not held up."""
+    done, run_ids = [], list(seen)
+    for start in range(0, len(run_ids), _PORTION):
+        with catalog.writing(store) as (tx, revision):
+            standing = runs_by_id(tx, run_ids[start : start + _PORTION])
+            if repair is CANCEL:
+                chosen = [run for run in standing if run.state in ACTIVE_STATES]
+            else:
+                chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
+            barred = _barred(tx, repair, chosen)
+            done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
+    return done
+
+
+def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, run_ids: Sequence[int]) -> list[int]:
+    """All of them or none."""
+    with catalog.writing(store) as (tx, revision):
+        found = {run.id: run for run in runs_by_id(tx, set(run_ids))}
+        for run_id in run_ids:
+            if run_id not in found:
+                raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
+            if (state := found[run_id].state) not in repair.states:
+                way_out = "; settle it with `resolve`" if state == State.UNKNOWN else ""
+                raise Refusal(
+                    f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
+                )
+        for run_id, why in _barred(tx, repair, list(found.values())).items():
+            raise Refusal(f"run {run_id} cannot be retried: {why}")
+        return _perform(tx, revision, actor, repair, list(found.values()))
+
+
+def _barred(tx: Transaction, repair: Repair, chosen: Sequence[Row]) -> dict[int, str]:
+    return why_not_retried(tx, chosen) if repair is RETRY else {}
+
+
+def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Row]) -> list[int]:
+    repair.perform(tx, revision, chosen, str(actor))
+    advance(tx, revision)
+    jobs = jobs_of_trees(tx, {run.tree for run in chosen if run.tree})
+    subjects = (
+        f"{subject_of(jobs[run.tree])}, run {run.id}" if run.tree in jobs else f"run {run.id}" for run in chosen
+    )
+    record(tx, actor, repair.name, *subjects)
+    return [run.id for run in chosen]
+
+
+def _either(states: Sequence[State]) -> str:
+    return " or ".join(filter(None, [", ".join(states[:-1]), states[-1]]))

@@ -1,0 +1,1 @@
+"""Timers: their plans, their firings, and what a person can do to them."""

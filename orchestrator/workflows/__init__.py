@@ -1,0 +1,1 @@
+"""The dependency engine, and the user exits that run on it."""
