@@ -17,8 +17,8 @@ from benchmarks.workers import Orchestrator
 from orchestrator.model.clock import Clock
 from orchestrator.model.runs import State
 from orchestrator.runs.history import RunFilter, list_runs
+from orchestrator.runs.tables import keys, runs
 from orchestrator.store.database import Store
-from orchestrator.store.tables import keys, runs
 
 _PERIOD = timedelta(days=80)
 _PORTION = 10_000

@@ -7,8 +7,8 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.monitoring.attention import attention
 from orchestrator.node.rescue import declare_dead
-from orchestrator.node.sweep import has_work_in_hand
 from orchestrator.runs.advancing import advance
+from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.polls import groups_with_polls, record_polls, take_polls
 from orchestrator.timers.plans import rewind_timers
 from tests.support.batches import WORK, Floor, batch, cycle, job

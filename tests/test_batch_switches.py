@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from orchestrator.store.tables import batch_executions
+from orchestrator.batches.tables import batch_executions
 from tests.support.api import Api
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
 from tests.support.console import Console, serving

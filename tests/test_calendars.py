@@ -8,7 +8,7 @@ import pytest
 from orchestrator.compiler.compiler import compile_file, compile_snapshot
 from orchestrator.reloading.applying import apply_revision
 from orchestrator.schedule.calendars import BusinessDays, Holidays
-from orchestrator.store.tables import timers
+from orchestrator.timers.tables import timers
 from tests.support.clock import at
 from tests.support.site import orchestration, rest, scheduler
 

@@ -6,12 +6,13 @@ from sqlalchemy import insert, inspect, select, text
 from sqlalchemy.exc import OperationalError
 
 from orchestrator.compiler.catalog import Catalog
+from orchestrator.messaging.tables import retired_queues
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends import backend_for
 from orchestrator.store.database import Store
-from orchestrator.store.tables import metadata, retired_queues
+from orchestrator.store.tables import all_tables
 from orchestrator.store.writer import Writer
 from tests.support.site import orchestration, parameter, rest
 from tests.support.waiting import until
@@ -23,7 +24,7 @@ def _shape(engine):
         on_sqlite = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
         on_postgres = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'alembic_version'"
         indexes = sorted(connection.scalars(text(on_sqlite if engine.name == "sqlite" else on_postgres)))
-    columns = {name: [str(each) for each in inspector.get_columns(name)] for name in metadata.tables}
+    columns = {name: [str(each) for each in inspector.get_columns(name)] for name in all_tables().tables}
     return indexes, columns
 
 
@@ -33,7 +34,7 @@ def test_a_migrated_store_equals_a_fresh_one(local, request, tmp_path):
     is_postgres = "://" in local.db
     empty = request.getfixturevalue("shared_postgres").new_database() if is_postgres else str(tmp_path / "fresh.db")
     fresh = backend_for(empty).engine
-    metadata.create_all(fresh)
+    all_tables().create_all(fresh)
     assert _shape(local.store.backend.engine) == _shape(fresh)
     fresh.dispose()
 

@@ -10,10 +10,10 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import delete, insert, select, update
 
 from orchestrator.accounts.roles import AccountRole
+from orchestrator.accounts.tables import accounts, tokens
 from orchestrator.model.problems import NotFound, Refusal, quoted
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
-from orchestrator.store.tables import accounts, tokens
 from orchestrator.store.transaction import Row, Transaction
 
 LONGEST_PASSWORD = 1024

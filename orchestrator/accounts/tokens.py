@@ -11,10 +11,10 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from orchestrator.accounts.accounts import existing_account
 from orchestrator.accounts.roles import AccountRole, Identity
+from orchestrator.accounts.tables import accounts, tokens
 from orchestrator.model.problems import NotFound, quoted
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
-from orchestrator.store.tables import accounts, tokens
 
 _WITH_ITS_ROLE = select(tokens, accounts.c.role).where(
     accounts.c.name == tokens.c.account, tokens.c.id == bindparam("token")

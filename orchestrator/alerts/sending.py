@@ -7,20 +7,20 @@ from typing import Any
 from sqlalchemy import delete, insert, select
 
 from orchestrator.alerts.settings import Alert
+from orchestrator.alerts.tables import alerts, incidents
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.model.alarms import ALERT_FIELDS, Alarm
+from orchestrator.model.alarms import ALERT_FIELDS, Alarm, Incident
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.incidents import OF_AN_ALERT, Incident, take_incidents
+from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NewRun
 from orchestrator.store.nodes import living_nodes
-from orchestrator.store.tables import alerts
 from orchestrator.store.transaction import Row, Transaction
 
 _MOST_SUBJECTS = 5
 _LONGEST_REASON = 1000
 _STATES = select(alerts)
+_TAKE_INCIDENTS = delete(incidents).returning(incidents)
 _WORDS: dict[str, str] = {
     Alarm.FAILED: "failed",
     Alarm.UNKNOWN: "may or may not have run",
@@ -36,7 +36,7 @@ Gathered = dict[str, Any]
 
 
 def raise_alerts(tx: Transaction, revision: Revision) -> None:
-    found = take_incidents(tx)
+    found = [Incident(*row) for row in tx.rows(_TAKE_INCIDENTS)]
     if not revision.root.alerts:
         return
     states = {row.name: row for row in tx.rows(_STATES)}
@@ -120,9 +120,5 @@ def _send(tx: Transaction, revision: Revision, alert: Alert, gathered: Gathered)
     link = console and f"{console.rstrip('/')}/{latest.page if count == 1 else ''}"
     subject = ", ".join(subjects[:_MOST_SUBJECTS]) + (" and more" if subjects[_MOST_SUBJECTS:] else "")
     fields = to_json(dict(zip(ALERT_FIELDS, (" ".join(counts), subject, reason, count, link), strict=True))).decode()
-    step = revision.orchestrations[alert.starts].step_of_request
-    create_runs(
-        tx,
-        revision,
-        [NewRun(tx.next_run_id(), alert.starts, step, Origin.GENERATED, tx.now, fields, context=OF_AN_ALERT)],
-    )
+    run = NewRun(alert.starts, revision.step_of_request(alert.starts), Origin.GENERATED, tx.now, fields, is_alert=True)
+    enqueue_or_fail(tx, revision, [run], skip=Check.ENABLED | Check.UNDECLARED_FIELDS)

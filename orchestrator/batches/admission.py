@@ -1,5 +1,6 @@
 """Whether the run of a cycle may begin now, has to wait, or never will."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from orchestrator.batches.days import open_day_of
 from orchestrator.batches.executions import (
     flow_path,
     is_removed,
+    jobs_of_trees,
     latest_executions,
     resting_executions,
     running_executions,
@@ -23,6 +25,7 @@ from orchestrator.model.fields import Fields
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State
+from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -55,13 +58,13 @@ class AdmissionCheck:
     def _adhoc_mode_by(self) -> str | None:
         return adhoc_mode_by(self._tx, self._batch)
 
-    def judge(self, run: Row, revision: Revision) -> Admitted | Outcome:
+    def judge(self, run: RunWithFields, revision: Revision) -> Admitted | Outcome:
         try:
             return self._judge(run, revision, CycleRequest.from_json(run.fields))
         except Refusal as refusal:
             return Outcome(State.FAILED, f"not started: {refusal}", is_final=True)
 
-    def _judge(self, run: Row, revision: Revision, ask: CycleRequest) -> Admitted | Outcome:
+    def _judge(self, run: RunWithFields, revision: Revision, ask: CycleRequest) -> Admitted | Outcome:
         compiled = revision.orchestrations[run.identifier]
         assert compiled.cycle
         # These stand for a coming day, so they wait for it. A second request by a person is more likely a slip.
@@ -91,17 +94,27 @@ class AdmissionCheck:
             wanted = loaded
             self._asked_for |= dict.fromkeys((each.id for each in loaded), run.id)
         if why := next(filter(None, map(self.why_held_up, wanted)), None):
+            self._check_not_awaited(run, wanted)
             if ask.business_date and not (is_nightly or is_patient or was_accepted) and self._is_night_coming:
                 way_out = "the day may turn before it can begin, so ask without a date to have it wait"
                 raise Refusal(f"it is for {on}, but {why}; {way_out}")
             return Outcome(State.QUEUED, f"waiting: {why}")
         return Admitted(wanted, parameters, ask.fields)
 
+    def _check_not_awaited(self, run: Run, wanted: Sequence[Row]) -> None:
+        """A flow may yield a Request for a cycle, which `check` cannot foresee."""
+        job = jobs_of_trees(self._tx, [run]).get(run.id)
+        if job and any(other.id == job.execution_id for each in wanted for other in self.in_the_way_of(each)):
+            way_out = 'to start it once the job has ended, give the job then="..."'
+            raise Refusal(
+                f"this cycle and the job {job.name}, which asked for it, would wait for each other; {way_out}"
+            )
+
     @property
     def _is_night_coming(self) -> bool:
         return bool(self._asked_for) or any(each.kind == CycleKind.NIGHTLY for each in self.under_way)
 
-    def _wanted(self, run: Row, cycle: str, ask: CycleRequest, is_nightly: bool) -> list[Row]:
+    def _wanted(self, run: RunWithFields, cycle: str, ask: CycleRequest, is_nightly: bool) -> list[Row]:
         # The nightly cycle is known by its kind: were a rename to wait for the next day, that would never come.
         own = (each for each in self.latest if (each.kind == CycleKind.NIGHTLY if is_nightly else each.cycle == cycle))
         flows = {each.flow: each for each in own if not is_removed(each)}

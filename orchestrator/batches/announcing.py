@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from orchestrator.batches.configuration.orchestrations import CALLBACK_FIELDS
 from orchestrator.batches.configuration.settings import CallbackMode
 from orchestrator.batches.cycle_request import CycleRequest
-from orchestrator.batches.executions import CHANGE_JOBS, cause_of, parameters_of
+from orchestrator.batches.executions import cause_of, parameters_of
 from orchestrator.batches.states import Phase, cycle_identifier
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin, Step
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.orphans import CAUSE
+from orchestrator.runs.enqueue import Check, enqueue_or_fail
+from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
+from orchestrator.runs.records import find_run
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS
 
 
 def announce_ends(tx: Transaction, revision: Revision, passed: Sequence[Row]) -> None:
@@ -21,7 +22,7 @@ def announce_ends(tx: Transaction, revision: Revision, passed: Sequence[Row]) ->
     due = [
         job for job in passed if not (job.disabled or job.announced_at) and (job.run_id or job.phase == Phase.RUNNING)
     ]
-    tx.change_among(CHANGE_JOBS, [job.id for job in due], announced_at=tx.now)
+    tx.change_among(CHANGE_STEPS, [job.id for job in due], announced_at=tx.now)
     new = []
     for job in due:
         status = "COMPLETED" if job.succeeded_at else "SKIPPED_ON_ERROR" if job.run_id else "SKIPPED"
@@ -30,11 +31,11 @@ def announce_ends(tx: Transaction, revision: Revision, passed: Sequence[Row]) ->
             batch, cycle, *flow = path.split("/")
             ask = CycleRequest(flow[0] if flow else None, business_date=job.business_date)
             new.append(_run(tx, job, cycle_identifier(batch, cycle), Step.CYCLE, ask.as_json()))
-    create_runs(tx, revision, new)
+    _enqueue(tx, revision, new)
 
 
 def announce_errors(tx: Transaction, revision: Revision, failed: Sequence[Row]) -> None:
-    create_runs(tx, revision, [run for job in failed for run in _callback(tx, revision, job, "ERROR")])
+    _enqueue(tx, revision, [run for job in failed for run in _callback(tx, revision, job, "ERROR")])
 
 
 def _callback(tx: Transaction, revision: Revision, job: Row, status: str) -> list[NewRun]:
@@ -58,7 +59,13 @@ def _callback(tx: Transaction, revision: Revision, job: Row, status: str) -> lis
 
 
 def _run(tx: Transaction, job: Row, identifier: str, step: Step, fields: str) -> NewRun:
-    run = NewRun(tx.next_run_id(), identifier, step, Origin.GENERATED, tx.now, fields, user=job.requested_by)
-    cause = cause_of(job, parameters_of(tx, [job])[job.execution_id])
-    run.parent_id, run.context = job.run_id or job.request_id, {"business_date": job.business_date, CAUSE: cause}
+    run = NewRun(identifier, step, Origin.GENERATED, tx.now, fields, user=job.requested_by, priority=NORMAL)
+    run.context = {"business_date": job.business_date}
+    run.cause = cause_of(job, parameters_of(tx, [job])[job.execution_id])
+    if parent := find_run(tx, job.run_id or job.request_id):
+        inherit(run, parent, Relation.BATCH_WORK, tx.now)
     return run
+
+
+def _enqueue(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
+    enqueue_or_fail(tx, revision, new, skip=Check.ENABLED)

@@ -7,11 +7,12 @@ from sqlalchemy import func, select
 from orchestrator.batches.configuration.settings import ForDay
 from orchestrator.batches.days import close_day, last_nightly, open_day, open_day_of
 from orchestrator.batches.states import CycleKind
+from orchestrator.batches.tables import batch_days
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.runs import Origin
+from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import DAY, instant_at, instant_of, seconds_of
-from orchestrator.store.tables import batch_days
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
 
 _SHIFTS = {ForDay.PREVIOUS: -DAY, ForDay.SAME: DAY * 0, ForDay.NEXT: DAY}
@@ -37,14 +38,14 @@ def _date_for(tx: Transaction, compiled: Compiled, due_at: datetime, open_date: 
     return local.date() if is_same else local.date() - DAY
 
 
-def latest_date_for(tx: Transaction, run: Row, compiled: Compiled, open_date: str) -> str | None:
+def latest_date_for(tx: Transaction, run: Run, compiled: Compiled, open_date: str) -> str | None:
     """A firing must not run tomorrow's cycle because a person has run tonight's, and nor must an old run's retry."""
     if run.origin == Origin.TIMED and _is_daily(compiled):
         return _date_for(tx, compiled, run.due_at, date.fromisoformat(open_date)).isoformat()
     return str(run.due_at.astimezone(compiled.zone).date()) if run.retried_by else None
 
 
-def pass_closed_days(tx: Transaction, revision: Revision, run: Row, compiled: Compiled) -> bool:
+def pass_closed_days(tx: Transaction, revision: Revision, run: Run, compiled: Compiled) -> bool:
     """Moves the day on over dates for which the scheduler has no firing, such as a weekend. Says whether it did."""
     assert compiled.cycle
     batch = compiled.cycle.batch

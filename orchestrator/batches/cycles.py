@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import select
 
 from orchestrator.batches.admission import AdmissionCheck, Admitted
 from orchestrator.batches.announcing import announce_ends
@@ -23,28 +23,21 @@ from orchestrator.batches.executions import (
 from orchestrator.batches.jobs import consider
 from orchestrator.batches.loading import load_again
 from orchestrator.batches.states import CycleKind, Phase
-from orchestrator.compiler.revision import CYCLES, Revision
+from orchestrator.batches.tables import batch_executions as executions
+from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Origin, State
-from orchestrator.runs.endings import end_runs, runs_by_id
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.runs.amending import set_reason
+from orchestrator.runs.claims import begin_waiting, ready_to_wait
+from orchestrator.runs.endings import end_runs
 from orchestrator.runs.idempotency import digest_of
-from orchestrator.runs.orphans import CAUSE
+from orchestrator.runs.new_run import trace_of
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.run import RunWithFields
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import READY, runs
-from orchestrator.store.tables import batch_executions as executions
-from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.tables import steps as jobs
 
-WAITING_LIMIT = 1000
-"""How many runs of cycles are looked at. Any beyond them wait their turn."""
-_ASKED_FOR = (
-    RUNS.add_columns(runs.c.fields, runs.c.key)
-    .where(READY, runs.c.line == CYCLES.name)
-    .order_by(runs.c.priority, runs.c.id)
-    .limit(WAITING_LIMIT)
-)
-_CHANGE_RUN = update(runs).where(runs.c.id == bindparam("run"))
 _IS_RUNNING = executions.c.phase == fixed(Phase.RUNNING)
 _THROUGH = EXECUTIONS.where(_IS_RUNNING, IS_THROUGH)
 _STILL_RUNNING = select(executions.c.request_id).where(among(executions.c.request_id), _IS_RUNNING)
@@ -54,7 +47,7 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
     """Returns whether any began."""
     admissions: dict[str, AdmissionCheck] = {}
     has_begun = False
-    for run in sorted(tx.rows(_ASKED_FOR), key=lambda each: each.id):
+    for run in ready_to_wait(tx, Step.CYCLE):
         compiled = revision.orchestrations[run.identifier]
         assert compiled.cycle
         batch = compiled.cycle.batch
@@ -68,8 +61,8 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
             has_begun = True
         elif verdict.state is not State.QUEUED:
             end_runs(tx, revision, [(run, verdict)])
-        elif verdict.reason != run.reason:
-            tx.change(_CHANGE_RUN, run=run.id, reason=verdict.reason)
+        else:
+            set_reason(tx, run, verdict.reason)
     return has_begun
 
 
@@ -82,11 +75,11 @@ def ready_for_use(tx: Transaction, revision: Revision, execution: Row) -> Row:
     return execution
 
 
-def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) -> None:
+def _begin(tx: Transaction, revision: Revision, run: RunWithFields, admitted: Admitted) -> None:
     begun = [ready_for_use(tx, revision, each) for each in admitted.executions]
     ids, on = [each.id for each in begun], begun[0].business_date
     request = {"request_id": run.id, "is_timed": run.origin == Origin.TIMED, "requested_by": run.user}
-    asked_by = run.key or run.message_id or (run.context or {}).get(CAUSE) or run.due_at.isoformat()
+    asked_by = run.key or run.message_id or run.cause or run.due_at.isoformat()
     cause = digest_of(f"{asked_by} {run.fields}".encode()).hex()
     for each in begun:
         # A nightly flow that goes on after a cancellation keeps the arguments and fields that it was given.
@@ -96,8 +89,7 @@ def _begin(tx: Transaction, revision: Revision, run: Row, admitted: Admitted) ->
         values = request | {"parameters": parameters, "due_at": run.due_at}
         tx.change_among(CHANGE_EXECUTIONS, [each.id], phase=Phase.RUNNING, started_at=tx.now, **values)
     reason = f"under way for {on}; `orchestrator batch jobs {begun[0].batch}` shows its jobs"
-    attempt = {"attempts": run.attempts + 1, "started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None}
-    tx.change(_CHANGE_RUN, run=run.id, state=State.RUNNING, reason=reason, context={"business_date": on}, **attempt)
+    begin_waiting(tx, [run], reason=reason, context=trace_of(run) | {"business_date": on})
     tx.note_run(run.id, run.identifier, State.RUNNING, reason)
     in_them = among(jobs.c.execution_id)
     announce_ends(tx, revision, tx.rows_among(JOBS.where(in_them, jobs.c.passed_at.is_not(None)), ids))

@@ -12,10 +12,10 @@ from orchestrator.batches.jobs import consider
 from orchestrator.batches.loading import load_executions
 from orchestrator.batches.pending_switches import take_edited_switches
 from orchestrator.batches.states import CycleKind, Phase
+from orchestrator.batches.tables import batch_days as days
+from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.schedule.local_time import DAY
-from orchestrator.store.tables import batch_days as days
-from orchestrator.store.tables import batch_executions as executions
 from orchestrator.store.transaction import Row, Transaction
 
 _OF_BATCH = select(days).where(days.c.batch == bindparam("name"))

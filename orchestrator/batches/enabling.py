@@ -19,8 +19,8 @@ from orchestrator.batches.switches import Switches, is_switched_off, switched_of
 from orchestrator.compiler.revision import Revision
 from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.tables import steps as jobs
 
 _CHANGE_ONE = update(jobs).where(jobs.c.id == bindparam("job"))
 _SKIPPED_AND_PASSED = JOBS.where(among(jobs.c.id), jobs.c.skipped_by.is_not(None), jobs.c.passed_at.is_not(None))

@@ -1,16 +1,19 @@
 """An execution is one pass through a flow."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from orchestrator.batches.states import CycleKind, Phase
+from orchestrator.batches.tables import batch_executions as executions
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.run import Run
 from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.tables import batch_executions as executions
-from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS, remove_graphs
+from orchestrator.workflows.tables import steps as jobs
 
 EARLY = "for the next day: "
 """Before an event that came once its nightly flow had completed."""
@@ -29,7 +32,6 @@ JOBS = select(jobs, *(column for column in executions.c if column.name not in ("
     executions, executions.c.id == jobs.c.execution_id
 )
 """The rows that the rules take as jobs. A request's fields may be large, so `parameters_of` reads them once."""
-CHANGE_JOBS = update(jobs).where(among(jobs.c.id))
 CHANGE_EXECUTIONS = update(executions).where(among(executions.c.id))
 _OF_DAY = executions.c.batch == bindparam("of_batch"), executions.c.business_date == bindparam("of_date")
 _LATEST = EXECUTIONS.where(
@@ -47,11 +49,16 @@ _COMPLETE_IF_RUN_BY_HAND = CHANGE_EXECUTIONS.where(HAS_RUNS, IS_THROUGH).values(
 _OPEN_JOBS = select(jobs.c.id, jobs.c.execution_id, jobs.c.run_id).where(
     among(jobs.c.execution_id), jobs.c.passed_at.is_(None), jobs.c.run_id.is_not(None)
 )
+_OF_RUNS = JOBS.where(among(jobs.c.run_id))
 _PARAMETERS = select(executions.c.id, executions.c.parameters).where(among(executions.c.id))
 
 
 def signal_of(business_date: str, path: str) -> str:
     return f"{business_date} {path}"
+
+
+def signals_needed_by(job: Row) -> list[str]:
+    return [signal_of(job.business_date, path) for path in job.needs or ()]
 
 
 def path_of(job: Row) -> str:
@@ -122,7 +129,7 @@ def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
     """A job may be at work though its flow is not: it was run alone, or is being cancelled."""
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in chosen])
     trees = trees_of(tx, [job.run_id for job in started])
-    busy = {job.execution_id for job in started if trees[job.run_id].is_under_way}
+    busy = {job.execution_id for job in started if trees[job.run_id].is_active}
     return [each for each in chosen if each.id in busy]
 
 
@@ -149,7 +156,7 @@ def is_over_for_now(execution: Row) -> bool:
 
 
 def remove_executions(tx: Transaction, execution_ids: Collection[int]) -> None:
-    tx.change_among(delete(jobs).where(among(jobs.c.execution_id)), execution_ids)
+    remove_graphs(tx, execution_ids)
     tx.change_among(delete(executions).where(among(executions.c.id)), execution_ids)
 
 
@@ -163,5 +170,17 @@ def stop_executions(tx: Transaction, request_ids: Collection[int]) -> list[int]:
     tx.change_among(CHANGE_EXECUTIONS, abandoned, phase=Phase.ABANDONED, ended_at=tx.now)
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in stopped])
     trees = trees_of(tx, [job.run_id for job in started])
-    tx.change_among(CHANGE_JOBS, [job.id for job in started if trees[job.run_id].can_be_withdrawn], run_id=None)
+    tx.change_among(CHANGE_STEPS, [job.id for job in started if trees[job.run_id].can_be_withdrawn], run_id=None)
     return list(trees)
+
+
+def jobs_of_trees(tx: Transaction, runs: Iterable[Run]) -> dict[int, Row]:
+    """Returns the job that each of these runs belongs to, by run, for those that belong to one."""
+    roots = {run.id: run.root_id for run in runs if run.root_id}
+    found = {job.run_id: job for job in tx.rows_among(_OF_RUNS, set(roots.values()))}
+    return {run_id: found[root_id] for run_id, root_id in roots.items() if root_id in found}
+
+
+def requests_of(tx: Transaction, chosen: Sequence[Row]) -> dict[int, Run]:
+    """Returns the runs that have asked for the flows of these jobs, by their ids."""
+    return {run.id: run for run in runs_by_id(tx, {job.request_id for job in chosen if job.request_id})}

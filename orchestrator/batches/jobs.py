@@ -1,105 +1,114 @@
-"""Moves through a flow's graph. Each job counts its blockers, so a step costs only what it touches."""
+"""A batch's jobs as steps of the dependency engine."""
 
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import Integer, bindparam, select, update
+from sqlalchemy import update
 
 from orchestrator.batches.announcing import announce_ends, announce_errors
-from orchestrator.batches.executions import CHANGE_JOBS, JOBS, complete_if_run_by_hand, signal_of
-from orchestrator.batches.launching import launch
-from orchestrator.batches.states import CycleKind, Phase
-from orchestrator.compiler.revision import Revision
-from orchestrator.model.fields import Fields
-from orchestrator.model.runs import State
-from orchestrator.runs.trees import trees_of
-from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_days
-from orchestrator.store.tables import batch_jobs as jobs
+from orchestrator.batches.executions import (
+    ARGUMENTS_OF,
+    JOBS,
+    REQUEST_FIELDS,
+    cause_of,
+    complete_if_run_by_hand,
+    parameters_of,
+    requests_of,
+    signals_needed_by,
+)
+from orchestrator.batches.states import CycleKind, Phase, pool_of
+from orchestrator.batches.tables import batch_days
+from orchestrator.compiler.revision import Compiled, Revision
+from orchestrator.model.fields import Fields, to_json
+from orchestrator.model.runs import Origin, Step
+from orchestrator.runs.completion_events import take_completion_events
+from orchestrator.runs.enqueue import Check, enqueue_or_fail
+from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
+from orchestrator.runs.trees import RunTree
 from orchestrator.store.transaction import Row, Transaction
-
-ON_ERROR = "skip_on_error"
-_UNBLOCKED = JOBS.where(among(jobs.c.id), jobs.c.blockers == 0, jobs.c.passed_at.is_(None))
-_OF_RUNS = JOBS.where(among(jobs.c.run_id), jobs.c.succeeded_at.is_(None), jobs.c.skipped_by.is_(None))
-_CHANGE_ONE = update(jobs).where(jobs.c.id == bindparam("job"))
-_SHIFT_BLOCKERS = _CHANGE_ONE.values(blockers=jobs.c.blockers + bindparam("by", type_=Integer))
-_WAKE = update(jobs).where(among(jobs.c.awaits)).values(awaits=None).returning(jobs.c.id)
-_PASSED = select(jobs.c.signal).where(among(jobs.c.signal), jobs.c.passed_at.is_not(None))
+from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, open_steps_of
 
 
-def note_endings(tx: Transaction, revision: Revision, stirred: Mapping[int, Fields | None]) -> None:
-    open_jobs = tx.rows_among(_OF_RUNS, stirred)
-    trees = trees_of(tx, [job.run_id for job in open_jobs])
-    tx.change_each(_CHANGE_ONE, [{"job": job.id, "outputs": out} for job in open_jobs if (out := stirred[job.run_id])])
-    succeeded, skipped, failed = [], [], []
-    for job in open_jobs:
-        tree = trees[job.run_id]
-        if tree.state is State.SUCCEEDED:
-            succeeded.append(job.id)
-        elif tree.state is State.FAILED and job.skip_on_error and not tree.run.cancelled_by:
-            skipped.append(job.id)
-        elif not tree.is_under_way:
-            failed.append(job)
-            tx.note("batch.job_failed", logging.WARNING, batch=job.batch, job=job.name, run=tree.run.id)
-    tx.change_among(CHANGE_JOBS, succeeded, succeeded_at=tx.now)
-    tx.change_among(CHANGE_JOBS, skipped, skipped_by=ON_ERROR)
-    for batch, business_date in {(job.batch, job.business_date) for job in failed if job.kind == CycleKind.NIGHTLY}:
-        tx.change(update(batch_days).filter_by(batch=batch, business_date=business_date), had_failure=True)
-    announce_errors(tx, revision, failed)
-    consider(tx, revision, [*succeeded, *skipped])
+class Jobs(Policy):
+    """A job waits for all that its run starts. Other branches go on after a failure. Edges may cross batches."""
+
+    name = "batch"
+    rows = JOBS
+
+    def __init__(self, tx: Transaction, revision: Revision, user: str | None = None) -> None:
+        """`user` is a person who starts jobs by hand."""
+        super().__init__(tx, revision)
+        self._user = user
+
+    def may_start(self, step: Row) -> bool:
+        return bool(step.phase == Phase.RUNNING)
+
+    def signals_needed_by(self, step: Row) -> Sequence[str]:
+        return signals_needed_by(step)
+
+    def enqueue(self, chosen: Sequence[Row], inputs: Mapping[int, Mapping[str, Fields]]) -> Sequence[NewRun]:
+        parameters, requests = parameters_of(self.tx, chosen), requests_of(self.tx, chosen)
+        new = [self._run_for(job, inputs[job.id], parameters[job.execution_id]) for job in chosen]
+        for job, run in zip(chosen, new, strict=True):
+            if job.phase == Phase.RUNNING:
+                inherit(run, requests[job.request_id], Relation.BATCH_WORK, self.tx.now)
+                run.due_at = job.due_at
+        enqueue_or_fail(self.tx, self.revision, new, skip=Check.ENABLED | Check.UNDECLARED_FIELDS)
+        return new
+
+    def on_passed(self, passed: Sequence[Row]) -> None:
+        announce_ends(self.tx, self.revision, passed)
+        complete_if_run_by_hand(self.tx, passed)
+
+    def on_failed(self, failed: Sequence[tuple[Row, RunTree]]) -> None:
+        for job, tree in failed:
+            self.tx.note("batch.job_failed", logging.WARNING, batch=job.batch, job=job.name, run=tree.run.id)
+        for batch, on in {(job.batch, job.business_date) for job, _ in failed if job.kind == CycleKind.NIGHTLY}:
+            self.tx.change(update(batch_days).filter_by(batch=batch, business_date=on), had_failure=True)
+        announce_errors(self.tx, self.revision, [job for job, _ in failed])
+
+    def _run_for(self, job: Row, inputs: Mapping[str, Fields], parameters: Mapping[str, Any]) -> NewRun:
+        identifier = self.revision.renamed.get(job.starts, job.starts)
+        compiled = self.revision.orchestrations.get(identifier)
+        fields = parameters.get(REQUEST_FIELDS, {}) | _passed_on(inputs, compiled) | _own_fields(job, parameters)
+        return NewRun(
+            identifier,
+            compiled.step_of_request if compiled and compiled.steps else Step(job.step),
+            Origin.SCHEDULED,
+            self.tx.now,
+            to_json(fields).decode(),
+            user=self._user or job.requested_by,
+            is_root=True,
+            context={"business_date": job.business_date},
+            cause=cause_of(job, parameters),
+            pool=job.application and pool_of(job.batch, job.application),
+            priority=NORMAL,
+        )
 
 
 def consider(tx: Transaction, revision: Revision, job_ids: Collection[int]) -> None:
-    """Starts those that may start, passes those that are over, and goes on to whatever that frees."""
-    while found := sorted(tx.rows_among(_UNBLOCKED, job_ids), key=lambda job: job.id):
-        launch(tx, revision, _with_needs_met(tx, [job for job in found if _is_due(job)]))
-        # A person who skips a job waives what it needs from other flows. The calendar does not.
-        disabled = _with_needs_met(tx, [job for job in found if job.disabled and not job.skipped_by])
-        job_ids = _pass(tx, revision, [job for job in found if job.succeeded_at or job.skipped_by] + disabled)
+    consider_steps(Jobs(tx, revision), job_ids)
 
 
-def is_over(job: Row) -> bool:
-    return bool(job.succeeded_at or job.skipped_by or job.disabled)
+def note_endings(tx: Transaction, revision: Revision) -> None:
+    outputs, policy = take_completion_events(tx, "batches"), Jobs(tx, revision)
+    if open_jobs := open_steps_of(policy, outputs):
+        keep_outputs(tx, {job.id: outputs[job.run_id] for job in open_jobs})
+        follow_trees(policy, open_jobs)
 
 
-def missing_events(job: Row) -> list[str]:
-    return [name for name in job.events or () if name not in (job.arrived or ())]
+def _own_fields(job: Row, parameters: Mapping[str, Any]) -> Fields:
+    arguments = parameters.get(ARGUMENTS_OF + job.name, job.arguments)
+    return {"JobName": job.name} | ({} if arguments is None else {"Arguments": arguments})
 
 
-def signals_needed_by(job: Row) -> list[str]:
-    return [signal_of(job.business_date, path) for path in job.needs or ()]
-
-
-def signals_given(tx: Transaction, signals: Collection[str]) -> set[str]:
-    return {row.signal for row in tx.rows_among(_PASSED, signals)}
-
-
-def _is_due(job: Row) -> bool:
-    return job.phase == Phase.RUNNING and not (is_over(job) or job.run_id or job.held_by or missing_events(job))
-
-
-def _with_needs_met(tx: Transaction, due: Sequence[Row]) -> list[Row]:
-    given = signals_given(tx, {signal for job in due for signal in signals_needed_by(job)})
-    lacks = {job.id: signal for job in due for signal in signals_needed_by(job) if signal not in given}
-    tx.change_each(_CHANGE_ONE, [{"job": job_id, "awaits": signal} for job_id, signal in lacks.items()])
-    return [job for job in due if job.id not in lacks]
-
-
-def _pass(tx: Transaction, revision: Revision, over: Sequence[Row]) -> set[int]:
-    tx.change_among(CHANGE_JOBS, [job.id for job in over], passed_at=tx.now)
-    announce_ends(tx, revision, over)
-    complete_if_run_by_hand(tx, over)
-    awake = {row.id for row in tx.rows_among(_WAKE, [job.signal for job in over])}
-    return awake | _shift_blockers(tx, over, -1)
-
-
-def _shift_blockers(tx: Transaction, before: Sequence[Row], direction: int) -> set[int]:
-    counts = Counter(job.execution_id + position for job in before for position in job.followers)
-    tx.change_each(_SHIFT_BLOCKERS, [{"job": job_id, "by": direction * count} for job_id, count in counts.items()])
-    return set(counts)
-
-
-def take_back_passes(tx: Transaction, passed: Sequence[Row]) -> None:
-    tx.change_among(CHANGE_JOBS, [job.id for job in passed], passed_at=None, announced_at=None)
-    _shift_blockers(tx, passed, 1)
+def _passed_on(outputs: Mapping[str, Fields], compiled: Compiled | None) -> Fields:
+    """An output that several jobs give stands only under each job's name, so that none is taken for another's."""
+    if not outputs:
+        return {}
+    givers = Counter(name for each in outputs.values() for name in each)
+    read = {binding.field[0] for binding in compiled.fields_of_request if binding.field} if compiled else set()
+    by_job = {job: each for job, each in outputs.items() if job in read or any(givers[name] > 1 for name in each)}
+    return {name: value for each in outputs.values() for name, value in each.items() if givers[name] == 1} | by_job

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import insert, select
 
 from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
 from orchestrator.batches.executions import (
     CHANGE_EXECUTIONS,
-    CHANGE_JOBS,
     EARLY,
     EXECUTIONS,
     FORMER_PATHS,
@@ -29,15 +28,17 @@ from orchestrator.batches.executions import (
     signal_of,
     with_jobs_at_work,
 )
+from orchestrator.batches.jobs import Jobs
 from orchestrator.batches.moved_jobs import former_jobs, moved_jobs
 from orchestrator.batches.states import Phase
 from orchestrator.batches.switches import SWITCHED_OFF, Switches, is_switched_off
+from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import to_json
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_executions as executions
-from orchestrator.store.tables import batch_jobs as jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS, add_graph
+from orchestrator.workflows.tables import steps as jobs
 
 _MARKS = ("held_by", "skipped_by", "arrived")
 _PROGRESS = ("skipped_by", "arrived", "awaits", "run_id", "outputs", "succeeded_at", "passed_at", "announced_at")
@@ -109,9 +110,9 @@ def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[
         for job in former_jobs(tx, execution, staying):
             marks = {name: value for name in _MARKS if (value := getattr(successors.get(job.name), name, None))}
             if job.phase == Phase.LOADED and marks and not job.run_id:
-                tx.change_among(CHANGE_JOBS, [job.id], **marks)
+                tx.change_among(CHANGE_STEPS, [job.id], **marks)
             elif by := marks.get("held_by") or marks.get("skipped_by"):
-                tx.change_among(CHANGE_JOBS, [job.id], held_by=by)
+                tx.change_among(CHANGE_STEPS, [job.id], held_by=by)
 
 
 def _former_paths(batch: BatchPlan, loaded: Sequence[Row], moved: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
@@ -171,11 +172,7 @@ class _Loader:
         self._served = {path.rpartition("/")[0] for flow in nightly for job in flow.jobs for path in job.needs}
 
     def load(self, cycle: CyclePlan, flow: FlowPlan) -> list[int]:
-        followers: list[list[int]] = [[] for _ in flow.jobs]
-        for position, job in enumerate(flow.jobs):
-            for earlier in job.after:
-                followers[earlier].append(position)
-        rows = [self._row(job) | {"followers": each} for job, each in zip(flow.jobs, followers, strict=True)]
+        rows = [self._row(job) for job in flow.jobs]
         parameters = {SWITCHED_OFF: self._switches.switched_off(flow.jobs)}
         if former := self._former_paths.get(flow.path):
             parameters[FORMER_PATHS] = former
@@ -219,14 +216,9 @@ class _Loader:
 
 
 def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any]]) -> list[int]:
-    first = (tx.scalar(select(func.max(jobs.c.id))) or 0) + 1
-    tx.change(insert(executions), id=first, phase=Phase.LOADED, **about)
-    placed = [
-        row | {"id": job_id, "execution_id": first, "blockers": len(row["after"])}
-        for job_id, row in enumerate(rows, first)
-    ]
-    tx.change_each(insert(jobs), placed)
-    return [row["id"] for row in placed if not row["after"]]
+    ids = add_graph(tx, Jobs, rows)
+    tx.change(insert(executions), id=ids[0], phase=Phase.LOADED, **about)
+    return [job_id for job_id, row in zip(ids, rows, strict=True) if not row["after"]]
 
 
 def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:

@@ -5,29 +5,28 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 
-from orchestrator.batches.executions import CHANGE_JOBS, JOBS, jobs_in
-from orchestrator.batches.jobs import signals_needed_by, take_back_passes
+from orchestrator.batches.executions import JOBS, jobs_in, signals_needed_by
 from orchestrator.batches.states import Phase
+from orchestrator.batches.tables import batch_executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.trees import RunTree, trees_of
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_executions, batch_jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS, take_back_passes
+from orchestrator.workflows.tables import steps
 
-_WITH_NEEDS = JOBS.where(among(batch_executions.c.business_date), batch_jobs.c.needs.is_not(None))
-_PASSES = select(batch_jobs.c.id, batch_jobs.c.signal).where(
-    among(batch_jobs.c.signal), batch_jobs.c.passed_at.is_not(None)
-)
+_WITH_NEEDS = JOBS.where(among(batch_executions.c.business_date), steps.c.needs.is_not(None))
+_PASSES = select(steps.c.id, steps.c.signal).where(among(steps.c.signal), steps.c.passed_at.is_not(None))
 
 
 def withdraw(tx: Transaction, revision: Revision, queued: Sequence[tuple[Row, RunTree]], why: str) -> None:
     """Cancels the jobs' runs, which are only queued. A job gets another when it is due again."""
     outcome = Outcome(State.CANCELLED, f"withdrawn while it was queued: {why}")
     end_runs(tx, revision, [(tree.run, outcome) for _, tree in queued])
-    tx.change_among(CHANGE_JOBS, [job.id for job, _ in queued], run_id=None)
+    tx.change_among(CHANGE_STEPS, [job.id for job, _ in queued], run_id=None)
 
 
 class Reopening:

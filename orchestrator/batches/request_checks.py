@@ -11,10 +11,10 @@ from orchestrator.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, is_ove
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Refusal, hint, nearest, quoted
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.tables import steps
 
-_NAMES = select(batch_jobs.c.name).where(among(batch_jobs.c.execution_id))
+_NAMES = select(steps.c.name).where(among(steps.c.execution_id))
 
 
 def check_parameters(tx: Transaction, parameters: Collection[str], wanted: Sequence[Row]) -> None:

@@ -1,35 +1,29 @@
-"""Keeps a plain `retry` from running a job that its batch has gone past, or a slice that has another run."""
+"""Keeps a plain `retry` from running a job that its batch has gone past."""
 
-from collections.abc import Collection, Sequence
-
-from sqlalchemy import select
+from collections.abc import Sequence
 
 from orchestrator.batches.days import open_day_of
-from orchestrator.batches.executions import JOBS, execution_of, is_removed, repeats
+from orchestrator.batches.executions import execution_of, is_removed, jobs_of_trees, repeats
 from orchestrator.batches.states import Phase
-from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs, slices
+from orchestrator.model.runs import Origin
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.run import Run
 from orchestrator.store.transaction import Row, Transaction
 
-_OF_SLICES = select(slices.c.run_id).where(among(slices.c.run_id))
-_OF_RUNS = JOBS.where(among(batch_jobs.c.run_id))
+
+def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
+    """Returns the reason, by run, for those that may not be."""
+    jobs = jobs_of_trees(tx, chosen)
+    others = [run for run in chosen if run.id not in jobs]
+    roots = runs_by_id(tx, {run.root_id for run in others if run.root_id})
+    withdrawn = {root.id for root in roots if root.origin is Origin.SCHEDULED}
+    reasons = {
+        run.id: "it was withdrawn, and another run does its batch job" for run in others if run.root_id in withdrawn
+    }
+    return reasons | {run_id: why for run_id, job in jobs.items() if (why := _why_not(tx, job))}
 
 
-def jobs_of_trees(tx: Transaction, trees: Collection[int]) -> dict[int, Row]:
-    return {job.run_id: job for job in tx.rows_among(_OF_RUNS, trees)}
-
-
-def why_not_retried(tx: Transaction, chosen: Sequence[Row]) -> dict[int, str]:
-    """By run, for those that may not be."""
-    jobs = jobs_of_trees(tx, {run.tree for run in chosen if run.tree})
-    sliced = {row.run_id for row in tx.rows_among(_OF_SLICES, {run.tree for run in chosen if run.tree})}
-    reasons = {run.id: _why_not(tx, jobs.get(run.tree)) for run in chosen if run.tree and run.tree not in sliced}
-    return {run_id: why for run_id, why in reasons.items() if why}
-
-
-def _why_not(tx: Transaction, job: "Row | None") -> str | None:
-    if job is None:
-        return "it was withdrawn, and another run does its batch job or its slice"
+def _why_not(tx: Transaction, job: Row) -> str | None:
     if job.skipped_by:
         return f"its job {job.name} is skipped; `orchestrator batch release-skip {job.batch} {job.name}` comes first"
     return why_out_of_reach(tx, job)

@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterable
 from datetime import date
 from enum import StrEnum
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import delete, insert, select
 
 from orchestrator.batches.configuration.plans import BatchPlan, JobPlan
 from orchestrator.batches.moved_jobs import moved_jobs
 from orchestrator.batches.states import pool_of
+from orchestrator.batches.tables import batch_switches
 from orchestrator.compiler.revision import Revision
 from orchestrator.config.values import WEEKDAY_NAMES
-from orchestrator.store.tables import batch_switches, revisions
+from orchestrator.runs.limits import set_throttles
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -32,8 +33,6 @@ An `enabled` may have to wait with the rest of its edit, so the live revision ca
 """
 _ONLY_ON = "it runs only on "
 _ALL = select(batch_switches)
-_CONFIGURED = select(revisions.c.throttles).where(revisions.c.id == bindparam("live"))
-_THROTTLES = _ALL.where(batch_switches.c.switch == Switch.THROTTLE)
 
 
 def configured(batch: BatchPlan) -> dict[Key, int]:
@@ -143,11 +142,12 @@ def set_switch(tx: Transaction, batch: BatchPlan, key: Key, value: int, by: str)
         tx.change(insert(batch_switches), **which, value=int(value), configured=int(usual), set_by=by)
 
 
-def throttles(tx: Transaction) -> dict[str, int]:
-    """By pool."""
-    limits = tx.scalar(_CONFIGURED, live=tx.revision_id) or {}
-    limits |= {pool_of(row.batch, row.subject): row.value for row in tx.rows(_THROTTLES)}
-    return {pool: limit for pool, limit in limits.items() if limit}
+def apply_throttles(tx: Transaction, batch: BatchPlan) -> None:
+    """Hands the throttles that are in force to the core, which counts them."""
+    values = configured(batch) | {key: row.value for key, row in switches_of(tx, batch.name).items()}
+    set_throttles(
+        tx, {pool_of(batch.name, name): size for (kind, name), size in values.items() if kind is Switch.THROTTLE}
+    )
 
 
 def move_switches(tx: Transaction, before: Revision | None, revision: Revision) -> None:

@@ -85,7 +85,7 @@ def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str
     from orchestrator.messaging import rejected as rejections
 
     for number in _chosen(site, numbers, everything):
-        rejections.discard(site.store, actor(comment), number)
+        rejections.discard(site.store, site.catalog, actor(comment), number)
         click.echo(f"Rejection {number} is discarded.")
 
 

@@ -1,10 +1,10 @@
 """Checks `<then>`, and whatever else waits for a job to end."""
 
-from collections.abc import Iterable, Mapping
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Mapping
 
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.paths import show_path
+from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.model.problems import Position, Problems, hint
@@ -23,32 +23,20 @@ def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, in
                     at = compiled.settings.position("then")
                     problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
             problems.add_shifted(found, shifts[compiled.identifier])
-    graph = {name: each.followers for name, each in everyone.items() if each.followers}
-    _check_slices(revision, problems)
-    while loop := a_loop(graph):
-        at = everyone[loop[0]].settings.position("then")
+
+
+def add_chains(revision: Revision, dependencies: Dependencies, problems: Problems) -> None:
+    """What waits for a run waits for its followers too."""
+
+    def report(loop: list[str], _is_waiting: bool) -> str:
+        at = revision.orchestrations[loop[0]].settings.position("then")
         problems.error(at, f"<then> makes an endless loop: {' > '.join(loop)}; remove one of them")
-        del graph[loop[0]]
+        return loop[0]
 
-
-def _check_slices(revision: Revision, problems: Problems) -> None:
-    graph = {name: slicing.settings.after for name, slicing in revision.sliced.items()}
-    for name, earlier in graph.items():
-        for other in (each for each in earlier if each not in graph):
-            lack = "has no <slices>" if other in revision.orchestrations else f"is no orchestration{hint(other, graph)}"
-            problems.error(revision.sliced[name].settings.at, f'after names "{other}", which {lack}')
-    while loop := a_loop(graph):
-        at = revision.sliced[loop[0]].settings.at
-        problems.error(at, f"these loads wait for each other: {' after '.join(loop)}; break this cycle")
-        del graph[loop[0]]
-
-
-def a_loop(graph: Mapping[str, Iterable[str]]) -> list[str]:
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as error:
-        return list(reversed(error.args[1]))
-    return []
+    chains = {name: each.followers for name, each in revision.orchestrations.items() if each.followers}
+    dependencies.starts |= chains
+    dependencies.waits |= chains
+    dependencies.reporters.append(report)
 
 
 def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) -> None:

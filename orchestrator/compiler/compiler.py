@@ -13,11 +13,13 @@ from orchestrator.actions.http.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.alerts.checks import check_alerts
 from orchestrator.batches.configuration.checks import check_batches
+from orchestrator.batches.configuration.dependencies import add_batches
 from orchestrator.batches.configuration.orchestrations import orchestrations_of
 from orchestrator.batches.configuration.planner import plan_batches
-from orchestrator.compiler.chains import check_chains
+from orchestrator.compiler.chains import add_chains, check_chains
 from orchestrator.compiler.ignored_settings import check_ignored_in_revision
 from orchestrator.compiler.instances import Instances
+from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.orchestrations import compile_orchestration
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.secrets import secret_references
@@ -29,6 +31,7 @@ from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Question, Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
+from orchestrator.loads.checks import check_loads
 from orchestrator.model.problems import Problem, Problems, Refusal
 
 
@@ -158,6 +161,11 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)
+    dependencies = Dependencies()
+    add_chains(revision, dependencies, problems)
+    check_loads(revision, dependencies, problems)
+    add_batches(revision, dependencies, problems)
+    dependencies.check()
     check_ignored_in_revision(revision, problems)
     return revision
 

@@ -16,7 +16,7 @@ from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
 from orchestrator.actions.paths import show_path
 from orchestrator.actions.scope import Scope
 from orchestrator.config.sources import Sources, beside
-from orchestrator.model.fields import as_text
+from orchestrator.model.fields import Fields, as_text
 from orchestrator.model.markup import ATTRIBUTE_LIMIT, NIL, BadXml, local_name, parse_xml
 from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.problems import Position, Problems, Refusal, hint
@@ -59,6 +59,10 @@ class RequestSchema:
         # Putting fields in order breaks up a group that repeats, which the message itself may have right.
         if complaints and (not message or message.is_json or self._complaints_about(parse_xml(message.body))):
             raise Refusal(f"the Request does not fit {self.name}: {complaints}")
+
+    def declared_among(self, fields: Fields) -> Fields:
+        known = _children(self._root) | _attributes(self._root)
+        return {name: value for name, value in fields.items() if name in known}
 
     def _complaints_about(self, document: etree._Element) -> str:
         errors = self._certain_errors(document) if _NODES_IN(document) > _MANY_NODES else []

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
@@ -13,7 +12,6 @@ from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
 from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan
-from orchestrator.batches.states import pool_of
 from orchestrator.compiler.schedule_settings import Missed, Overlap
 from orchestrator.compiler.settings import Orchestration, Root
 from orchestrator.config.sources import Snapshot
@@ -30,9 +28,6 @@ if TYPE_CHECKING:
 
 _MOST_NAMES_COMPARED = 2000
 _BRANCH = " | "
-CYCLES = ConcurrencyGroup("batch cycles", 0, timedelta())
-CATCH_UPS = ConcurrencyGroup("catching up", 0, timedelta())
-"""The dispatcher leaves the runs of these two to the rules of batches and of slices."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +44,25 @@ class Timer:
 
 
 @dataclass(frozen=True)
-class Line:
-    """Where queued runs wait: their group's own line or, if their orchestration has a limit, one of its own."""
+class ReadyQueue:
+    """Where queued runs wait. Runs under a limit of their own have their own queue, so that they hold up no others."""
 
     name: str
     group: ConcurrencyGroup
     identifier: str | None = None
+    """The orchestration whose limits apply to it, if any do."""
+    step: Step | None = None
     limit: int | None = None
     pool: str | None = None
 
     def name_in(self, pool: str | None) -> str:
-        """Runs under a throttle have a branch of their own, so that they hold up no others."""
+        """The name of the queue for those of its runs that are under this throttle."""
         return f"{self.name}{_BRANCH}{pool}" if pool and self.group.concurrency else self.name
+
+
+def waiting_queue(step: Step) -> ReadyQueue:
+    """The queue of runs that only wait for others. The dispatcher leaves those to their feature."""
+    return ReadyQueue(name := f"{step} requests", ConcurrencyGroup(name, 0, timedelta()))
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,13 @@ class Compiled:
         return listed(self.settings.tags)
 
     @property
+    def waiting_step(self) -> Step | None:
+        """The step that a firing or a Request starts instead of the work, and that waits for other runs to do it."""
+        return Step.CYCLE if self.cycle else Step.CATCH_UP if self.slicing else None
+
+    @property
     def step_of_firing(self) -> Step:
-        return Step.CATCH_UP if self.slicing else self.work_of_firing
+        return self.waiting_step or self.work_of_firing
 
     @property
     def work_of_firing(self) -> Step:
@@ -97,7 +104,7 @@ class Compiled:
 
     @property
     def step_of_request(self) -> Step:
-        return Step.CATCH_UP if self.slicing else self.work_of_request
+        return self.waiting_step or self.work_of_request
 
     @property
     def work_of_request(self) -> Step:
@@ -107,10 +114,6 @@ class Compiled:
     def main_action(self) -> Action:
         """That which reads a Request's fields."""
         return self.steps[self._step(Step.ACTION, Step.FLOW)]
-
-    @cached_property
-    def next_steps(self) -> Mapping[Step, Step]:
-        return dict(pairwise(step for step in (Step.BEFORE, Step.ACTION, Step.AFTER) if step in self.steps))
 
     @property
     def fields_of_request(self) -> list[Binding]:
@@ -133,26 +136,28 @@ class Compiled:
         return list(dict.fromkeys(name for then in self.settings.then for name in listed(then)))
 
     def followers_of(self, step: Step) -> tuple[str, ...]:
-        is_last = self.followers and step is self._step(Step.AFTER, Step.ACTION, Step.FLOW)
-        return tuple(self.followers) if is_last else ()
+        """Where there is both a flow and an action, `<then>` follows the action."""
+        leads_to_action = step is Step.BEFORE or (step is Step.FLOW and Step.ACTION in self.steps)
+        return () if leads_to_action else tuple(self.followers)
 
     @cached_property
-    def lines(self) -> Mapping[Step, Line]:
+    def ready_queues(self) -> Mapping[Step, ReadyQueue]:
         name, limit = self.identifier, self.settings.concurrency
-        if self.cycle:
-            return {Step.CYCLE: Line(CYCLES.name, CYCLES)}
-        return {
-            step: Line(f"{action.group.name} {name}", action.group, name, limit)
-            if limit
-            else Line(action.group.name, action.group)
-            for step, action in self.steps.items()
-        } | ({Step.CATCH_UP: Line(CATCH_UPS.name, CATCH_UPS)} if self.slicing else {})
+        queues = {self.waiting_step: waiting_queue(self.waiting_step)} if self.waiting_step else {}
+        for step, action in self.steps.items():
+            group = action.group
+            if limit or step is Step.BEFORE:
+                queues[step] = ReadyQueue(f"{group.name} {name}" if limit else group.name, group, name, step, limit)
+            else:
+                queues[step] = ReadyQueue(group.name, group)
+        return queues
+
+    def check_has_work(self) -> None:
+        if not (self.steps or self.waiting_step):
+            raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
 
     def _step(self, *preferred: Step) -> Step:
-        if self.cycle:
-            return Step.CYCLE
-        if not self.steps:
-            raise Refusal(f'"{self.identifier}" has neither a flow nor an action, so there is nothing to start')
+        self.check_has_work()
         return next((step for step in preferred if step in self.steps), Step.ACTION)
 
 
@@ -184,13 +189,11 @@ class Revision:
         return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
 
     @cached_property
-    def lines(self) -> Mapping[str, Line]:
-        return {
-            line.name: line
-            for each in self.orchestrations.values()
-            for line in each.lines.values()
-            if line.group.concurrency
-        }
+    def ready_queues(self) -> Mapping[str, ReadyQueue]:
+        """Those that the dispatcher serves. Every group has a plain one, for runs that already have their permit."""
+        queues = [queue for each in self.orchestrations.values() for queue in each.ready_queues.values()]
+        plain = [ReadyQueue(queue.group.name, queue.group) for queue in queues if queue.limit]
+        return {queue.name: queue for queue in (*plain, *queues) if queue.group.concurrency}
 
     @cached_property
     def urls(self) -> Mapping[str, Mapping[str, str]]:
@@ -204,12 +207,6 @@ class Revision:
     @cached_property
     def sliced(self) -> Mapping[str, Slicing]:
         return {name: each.slicing for name, each in self.orchestrations.items() if each.slicing}
-
-    @cached_property
-    def throttles(self) -> Mapping[str, int]:
-        """By pool, with 0 for none."""
-        applications = ((name, each) for name, batch in self.batches.items() for each in batch.applications.values())
-        return {pool_of(name, each.name): each.throttle or 0 for name, each in applications}
 
     @cached_property
     def renamed(self) -> Mapping[str, str]:
@@ -235,7 +232,14 @@ class Revision:
 
     def warm_up(self) -> None:
         """Works out what is otherwise worked out on first use, which would be inside a transaction."""
-        _ = self.timers, self.lines, self.consumed_queues, self.external_queues, self.renamed, self.snapshot.digest
+        _ = (
+            self.timers,
+            self.ready_queues,
+            self.consumed_queues,
+            self.external_queues,
+            self.renamed,
+            self.snapshot.digest,
+        )
         _ = self.snapshot.fingerprint, self.sliced, self.deadlines, self.timer_queues, self.urls
 
     def find(self, identifier: str) -> Compiled:
@@ -260,12 +264,17 @@ class Revision:
             raise NotFound(f"there is no batch {quoted(name)}{hint(name, self.batches)}")
         return self.batches[name]
 
-    def line_named(self, name: str) -> Line | None:
-        trunk, _, pool = name.partition(_BRANCH)
-        line = self.lines.get(trunk)
-        return replace(line, name=name, pool=pool) if line and pool else line
-
-    def line(self, identifier: str, step: Step) -> Line | None:
-        """None while the runs of this step have to wait: it is removed or disabled."""
+    def step_of_request(self, identifier: str) -> Step:
+        """For any name, so that a run can be described before it is known whether it may start."""
         found = self.orchestrations.get(identifier)
-        return found.lines.get(step) if found and found.settings.enabled else None
+        return found.step_of_request if found and found.settings.has_work else Step.ACTION
+
+    def ready_queue_named(self, name: str) -> ReadyQueue | None:
+        trunk, _, pool = name.partition(_BRANCH)
+        queue = self.ready_queues.get(trunk)
+        return replace(queue, name=name, pool=pool) if queue and pool else queue
+
+    def ready_queue(self, identifier: str, step: Step) -> ReadyQueue | None:
+        """None while the runs of this step have to wait, because it is removed or disabled."""
+        found = self.orchestrations.get(identifier)
+        return found.ready_queues.get(step) if found and found.settings.enabled else None

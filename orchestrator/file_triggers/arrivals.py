@@ -14,14 +14,14 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from orchestrator.compiler.revision import Revision
 from orchestrator.data.addresses import Folder, matches
 from orchestrator.data.versions import FileVersion
+from orchestrator.file_triggers.tables import arrived_files
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
-from orchestrator.runs.enqueue import create_runs
+from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.idempotency import digest_of, find_keys, forget_keys
 from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.orphans import CAUSE
+from orchestrator.runs.records import runs
 from orchestrator.store.queries import among
-from orchestrator.store.tables import arrived_files, runs
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import SETBACK
 
@@ -70,13 +70,13 @@ def admit_files(
         )
         if is_new:
             fields = to_json({"File": folder.shown + name}).decode()
-            new[name] = NewRun(tx.next_run_id(), identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields)
+            new[name] = NewRun(identifier, compiled.step_of_request, Origin.MESSAGE, tx.now, fields)
             new[name].context = {
                 "file_name": posixpath.basename(name),
                 "file_path": posixpath.join(folder.path, name),
-                CAUSE: digest_of(to_json([fields, version.stamp, version.digest, version.created])).hex(),
             }
-    create_runs(tx, revision, list(new.values()))
+            new[name].cause = digest_of(to_json([fields, version.stamp, version.digest, version.created])).hex()
+    enqueue_or_fail(tx, revision, list(new.values()), skip=Check.UNDECLARED_FIELDS)
     for name, run in new.items():
         tx.note("file.arrived", identifier=identifier, file=folder.shown + name, run=run.id)
     tx.change_among(delete(arrived_files).where(*_NAMED, _IN_FOLDER), _digests(settled), of=identifier, within=within)

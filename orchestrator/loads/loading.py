@@ -1,13 +1,13 @@
 """Starts the slices that are due, and ends the runs that asked a load to catch up."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from orchestrator.compiler.revision import CATCH_UPS, Revision
+from orchestrator.compiler.revision import Revision
 from orchestrator.loads.coverage import (
     is_gap,
     last_sync,
@@ -18,32 +18,42 @@ from orchestrator.loads.coverage import (
     wake_at,
     wake_loads,
 )
+from orchestrator.loads.tables import loads, slices
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.runs.attempts import retry_runs
+from orchestrator.runs.amending import set_reason
+from orchestrator.runs.claims import begin_waiting, ready_to_wait
+from orchestrator.runs.completion_events import take_completion_events
+from orchestrator.runs.conditions import UNFINISHED
 from orchestrator.runs.endings import end_runs
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
+from orchestrator.runs.new_run import NewRun, Relation, inherit
+from orchestrator.runs.records import RUNS, read_runs, runs
+from orchestrator.runs.run import Run
 from orchestrator.runs.trees import members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
+from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import READY, UNFINISHED, loads, runs, slices
 from orchestrator.store.transaction import Row, Transaction
 
 _OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
 _MARK_LOADED = update(slices).where(among(slices.c.run_id))
 _CHANGE_SLICE = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
 _TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
-_ASKED_FOR = RUNS.where(READY, runs.c.line == CATCH_UPS.name).order_by(runs.c.priority, runs.c.id).limit(1000)
 _CATCHING_UP = RUNS.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
 _OPEN_CATCH_UPS = RUNS.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), runs.c.step == Step.CATCH_UP)
-_CHANGE_RUNS = update(runs).where(among(runs.c.id))
+_BEGUN = select(slices.c.run_id).where(
+    slices.c.identifier == bindparam("name"),
+    slices.c.loaded_at.is_(None),
+    slices.c.ends_at <= bindparam("through", type_=Instant),
+    slices.c.run_id + 0 > 0,
+    slices.c.asked_by.is_(None),
+)
 _RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
 
 
-def note_loaded(tx: Transaction, stirred: Collection[int]) -> None:
-    open_slices = tx.rows_among(_OPEN_OF_RUNS, stirred)
+def note_loaded(tx: Transaction) -> None:
+    open_slices = tx.rows_among(_OPEN_OF_RUNS, take_completion_events(tx, "loads"))
     trees = trees_of(tx, [each.run_id for each in open_slices])
     tx.change_among(
         _MARK_LOADED, [key for key, each in trees.items() if each.state is State.SUCCEEDED], loaded_at=tx.now
@@ -65,13 +75,28 @@ def end_needless_catch_ups(tx: Transaction, revision: Revision) -> None:
     """Nothing else would end them once `<slices>` is gone, and they would hold up the later firings."""
     unsliced = revision.orchestrations.keys() - revision.sliced.keys()
     outcome = Outcome(State.CANCELLED, "its orchestration is no longer sliced")
-    end_runs(tx, revision, [(run, outcome) for run in tx.rows(_OPEN_CATCH_UPS) if run.identifier in unsliced])
+    end_runs(tx, revision, [(run, outcome) for run in read_runs(tx, _OPEN_CATCH_UPS) if run.identifier in unsliced])
+
+
+def slices_to_cancel(tx: Transaction, cancelled: Sequence[Run]) -> list[int]:
+    """Returns the runs of the slices that these runs were waiting for, unless another run still asks for the load."""
+    ids = {run.id for run in cancelled}
+    still_asked = {run.identifier for run in read_runs(tx, _OPEN_CATCH_UPS) if run.id not in ids}
+    return [
+        row.run_id
+        for run in cancelled
+        if run.identifier not in still_asked
+        for row in tx.rows(_BEGUN, name=run.identifier, through=_horizon_of(run))
+    ]
+
+
+def _horizon_of(catch_up: Run) -> datetime:
+    """It waits for the slices that were due by this instant."""
+    return min(catch_up.due_at, catch_up.started_at or catch_up.due_at)
 
 
 def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
-    asked = tx.rows(_ASKED_FOR)
-    attempt = {"started_at": tx.now, "revision_id": tx.revision_id, "expires_at": None, "state": State.RUNNING}
-    tx.change_among(_CHANGE_RUNS.values(attempts=runs.c.attempts + 1), [run.id for run in asked], **attempt)
+    begin_waiting(tx, asked := ready_to_wait(tx, Step.CATCH_UP))
     for run in asked:
         if run.attempts and run.retried_by:
             failed = [each.run_id for each in Load(tx, revision, run.identifier).open_slices() if each.run_id]
@@ -98,20 +123,18 @@ class Load:
         """Returns the second at which time alone will give it more to do."""
         tx, slicing, lag = self._tx, self._slicing, self._settings.lag
         self._cut_gaps()
-        asked = tx.rows(_CATCHING_UP, name=self._name)
-        horizon = (
-            tx.now if slicing.keeps_pace else max((min(run.due_at, run.started_at) for run in asked), default=None)
-        )
+        asked = sorted(read_runs(tx, _CATCHING_UP, name=self._name), key=lambda run: run.id)
+        horizon = tx.now if slicing.keeps_pace else max((_horizon_of(run) for run in asked), default=None)
         limit, unloaded = min([tx.now, *self.limits().values()]), self.open_slices()
         again = [each for each in unloaded if not each.run_id and each.ends_at <= limit]
         # A later slice that is open must not keep an earlier one from being reloaded.
-        at_work = sum(
-            each.is_under_way for each in trees_of(tx, [each.run_id for each in unloaded if each.run_id]).values()
+        running = sum(
+            each.is_active for each in trees_of(tx, [each.run_id for each in unloaded if each.run_id]).values()
         )
         window = unloaded[: self._settings.parallel]
-        self._reload([each for each in again if each in window][: max(self._settings.parallel - at_work, 0)])
+        self._reload([each for each in again if each in window][: max(self._settings.parallel - running, 0)], asked)
         spans = self._spans(min(horizon - lag, limit), self._settings.parallel - len(unloaded)) if horizon else ()
-        self._load(list(spans))
+        self._load(list(spans), asked)
         if asked:
             end_runs(tx, self._revision, list(self._verdicts_on(asked)))
         following = slicing.end_of(planned_through(tx, self._name, slicing)) if slicing.keeps_pace else None
@@ -136,27 +159,35 @@ class Load:
             yield starts_at, ends_at
             starts_at = ends_at
 
-    def _run_for(self, starts_at: datetime, ends_at: datetime, user: str | None = None) -> NewRun:
-        step = self._revision.orchestrations[self._name].work_of_firing
-        run = NewRun(
-            self._tx.next_run_id(), self._name, step, Origin.ONLINE if user else Origin.TIMED, ends_at, user=user
-        )
-        run.tree, run.context = run.id, self._slicing.context_of(starts_at, ends_at)
-        return run
+    def _enqueue(self, spans: Sequence[tuple[datetime, datetime, str | None]], asked: Sequence[Run]) -> list[NewRun]:
+        """Each span comes with the person who has asked to reload it, if any."""
+        step, new = self._revision.orchestrations[self._name].work_of_firing, []
+        for starts_at, ends_at, user in spans:
+            run = NewRun(self._name, step, Origin.ONLINE if user else Origin.TIMED, ends_at, user=user, is_root=True)
+            run.context = self._slicing.context_of(starts_at, ends_at)
+            # Of the runs that wait for it, one under a throttle counts, or that throttle would not hold.
+            waiting = [each for each in asked if ends_at + self._settings.lag <= _horizon_of(each)]
+            if waiting and not user:
+                inherit(run, next((each for each in waiting if each.pool), waiting[0]), Relation.SLICE, self._tx.now)
+            new.append(run)
+        # A slice has no fields, and skipping one would only leave its load stuck.
+        enqueue_or_fail(self._tx, self._revision, new, skip=Check.SCHEMA | Check.START_WITHIN)
+        return new
 
-    def _load(self, spans: list[tuple[datetime, datetime]]) -> None:
+    def _load(self, spans: list[tuple[datetime, datetime]], asked: Sequence[Run]) -> None:
         if spans and spans[0][0] == self._slicing.start:
             note_later_start(self._tx, self._name, self._slicing)
-        create_runs(self._tx, self._revision, new := [self._run_for(*span) for span in spans])
         rows = [
             {"identifier": self._name, "starts_at": starts_at, "ends_at": ends_at, "run_id": run.id}
-            for (starts_at, ends_at), run in zip(spans, new, strict=True)
+            for (starts_at, ends_at), run in zip(
+                spans, self._enqueue([(*span, None) for span in spans], asked), strict=True
+            )
         ]
         self._tx.change_each(insert(slices), rows)
 
-    def _reload(self, chosen: list[Row]) -> None:
-        for each in chosen:
-            create_runs(self._tx, self._revision, [run := self._run_for(each.starts_at, each.ends_at, each.asked_by)])
+    def _reload(self, chosen: list[Row], asked: Sequence[Run]) -> None:
+        new = self._enqueue([(each.starts_at, each.ends_at, each.asked_by) for each in chosen], asked)
+        for each, run in zip(chosen, new, strict=True):
             self._tx.change(_CHANGE_SLICE, name=self._name, from_=each.starts_at, run_id=run.id)
 
     def _reach(self, name: str, horizon: datetime) -> datetime:
@@ -165,26 +196,26 @@ class Load:
         ends = [horizon - slicing.settings.lag, *(self._reach(other, horizon) for other in slicing.settings.after)]
         return slicing.last_end_by(min(ends))
 
-    def _verdicts_on(self, asked: Sequence[Row]) -> Iterator[tuple[Row, Outcome]]:
+    def _verdicts_on(self, asked: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         reached, why_behind = last_sync(self._tx, self._name, self._slicing), cache(self.why_behind)
         for run in asked:
-            goal = self._reach(self._name, min(run.due_at, run.started_at))
+            goal = self._reach(self._name, _horizon_of(run))
             if (reached or self._slicing.start) >= goal:
                 yield run, Outcome(State.SUCCEEDED, f"loaded through {self.in_words(goal)}")
                 continue
             why, is_stuck = why_behind()
             if is_stuck:
                 yield run, Outcome(State.FAILED, why, is_final=True)
-            elif (reason := f"catching up to {self.in_words(goal)}: {why}") != run.reason:
-                self._tx.change_among(_CHANGE_RUNS, [run.id], reason=reason)
+            else:
+                set_reason(self._tx, run, f"catching up to {self.in_words(goal)}: {why}")
 
     def why_behind(self) -> tuple[str, bool]:
-        """And whether it takes a person to get it going."""
+        """Returns why the load is behind, and whether it needs an operator."""
         unloaded = self.open_slices()
         trees = trees_of(self._tx, [each.run_id for each in unloaded if each.run_id])
-        if at_work := [each for each in unloaded if each.run_id and trees[each.run_id].is_under_way]:
+        if running := [each for each in unloaded if each.run_id and trees[each.run_id].is_active]:
             return (
-                f"the slice from {self.in_words(at_work[0].starts_at)} is under way, as run {at_work[0].run_id}",
+                f"the slice from {self.in_words(running[0].starts_at)} is under way, as run {running[0].run_id}",
                 False,
             )
         for each in (each for each in unloaded if each.run_id):

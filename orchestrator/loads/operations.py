@@ -11,6 +11,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.loads.coverage import OWN_SLICES, last_sync, planned_through, wake_loads
 from orchestrator.loads.loading import Load
 from orchestrator.loads.slicing import Slicing
+from orchestrator.loads.tables import slices
 from orchestrator.model.problems import NotFound, Refusal, counted, hint
 from orchestrator.model.runs import State
 from orchestrator.runs.advancing import advance
@@ -19,7 +20,6 @@ from orchestrator.runs.trees import trees_of
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
-from orchestrator.store.tables import slices
 from orchestrator.store.transaction import Row, Transaction
 
 RELOAD_LIMIT = 100_000
@@ -165,7 +165,7 @@ def reload_slices(
         if len(rows) + len(missing) > RELOAD_LIMIT:
             raise Refusal(f"that range has more than {RELOAD_LIMIT:,} slices; reload it in parts")
         for tree in trees_of(tx, [row.run_id for row in rows if row.run_id and not row.loaded_at]).values():
-            if tree.is_under_way or tree.state is State.UNKNOWN:
+            if tree.is_active or tree.state is State.UNKNOWN:
                 raise Refusal(
                     f"run {tree.run.id} of that range is {tree.state}; let it end, cancel or resolve it first"
                 )

@@ -1,18 +1,14 @@
 """Messages on their way out. With RabbitMQ a relay publishes them; without it, this table is the queue."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from sqlalchemy import bindparam, delete, select, update
 
-from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.posting import message_in
-from orchestrator.model.messages import Firing, Message
-from orchestrator.runs.idempotency import find_keys, firing_key
-from orchestrator.store.columns import Instant
+from orchestrator.messaging.tables import outbox
+from orchestrator.model.messages import Message
 from orchestrator.store.queries import among, distinct_values
-from orchestrator.store.tables import outbox
-from orchestrator.store.transaction import Row, Transaction
-from orchestrator.timers.missed import drop_firings
+from orchestrator.store.transaction import Transaction
 
 PORTION = 512
 _MOST_BYTES = 16 * 1024 * 1024
@@ -31,11 +27,6 @@ _RELEASE = update(outbox).where(outbox.c.owner == bindparam("node")).values(owne
 _REMOVE = delete(outbox).where(among(outbox.c.id))
 
 
-_UNSENT_FIRINGS = delete(outbox).where(_IS_FREE).returning(outbox.c.timer, outbox.c.due_at)
-_WITHDRAW_OF_TIMERS = _UNSENT_FIRINGS.where(among(outbox.c.timer))
-_WITHDRAW_EXPIRED = _UNSENT_FIRINGS.where(outbox.c.expires_at < bindparam("now", type_=Instant))
-
-
 def waiting_queues(tx: Transaction) -> list[str]:
     return [row.value for row in tx.rows(_QUEUES)]
 
@@ -51,7 +42,11 @@ def oldest(
             if size < _MOST_BYTES:
                 chosen.append(row.id)
                 size += row.size
-    return {row.id: message_in(row) for row in tx.rows_among(_CONTENT, chosen)}
+    return messages_numbered(tx, chosen)
+
+
+def messages_numbered(tx: Transaction, ids: Collection[int]) -> dict[int, Message]:
+    return {row.id: message_in(row) for row in tx.rows_among(_CONTENT, ids)}
 
 
 def reserve(tx: Transaction, ids: Collection[int], node: str) -> None:
@@ -64,19 +59,3 @@ def release(tx: Transaction, node: str) -> None:
 
 def remove(tx: Transaction, ids: Collection[int]) -> None:
     tx.change_among(_REMOVE, ids)
-
-
-def withdraw_firings(tx: Transaction, revision: Revision, timers: Collection[str]) -> None:
-    _count_withdrawn(tx, revision, tx.rows_among(_WITHDRAW_OF_TIMERS, timers))
-
-
-def withdraw_expired(tx: Transaction, revision: Revision) -> None:
-    _count_withdrawn(tx, revision, tx.rows(_WITHDRAW_EXPIRED, now=tx.now))
-
-
-def _count_withdrawn(tx: Transaction, revision: Revision, rows: Sequence[Row]) -> None:
-    firings = {firing_key(firing): firing for firing in (Firing(row.timer, row.due_at) for row in rows)}
-    # One that a relay sent just before it died may already have its run.
-    received = {key for key, row in find_keys(tx, firings).items() if row.run_id is not None}
-    dropped = [firing for key, firing in firings.items() if key not in received]
-    drop_firings(tx, revision, dropped, "nothing took them in time; the broker was down, or nobody read their queue")

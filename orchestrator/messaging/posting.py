@@ -5,8 +5,9 @@ from datetime import datetime
 
 from sqlalchemy import insert
 
+from orchestrator.messaging.tables import outbox
 from orchestrator.model.messages import Firing, Message
-from orchestrator.store.tables import MESSAGE_COLUMNS, outbox
+from orchestrator.store.tables import MESSAGE_COLUMNS
 from orchestrator.store.transaction import Row, Topic, Transaction
 
 _INSERT = insert(outbox)

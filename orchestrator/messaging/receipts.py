@@ -8,10 +8,10 @@ from sqlalchemy import bindparam, delete, func, insert, select
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.intake import accept
+from orchestrator.messaging.tables import receipts
 from orchestrator.model.messages import Message
 from orchestrator.runs.idempotency import digest_of
 from orchestrator.store.queries import among
-from orchestrator.store.tables import receipts
 from orchestrator.store.transaction import Row, Transaction
 
 # A broker that crashes forgets acknowledgements by the ten thousand, however long ago they were made.

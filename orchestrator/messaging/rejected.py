@@ -12,20 +12,17 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.corrected_files import text_of_correction
 from orchestrator.messaging.corrections import check_correction, earlier_run_of, remember_original
 from orchestrator.messaging.formats import read_message
-from orchestrator.messaging.intake import current_firing
+from orchestrator.messaging.intake import admit
 from orchestrator.messaging.posting import message_in, outgoing, post
-from orchestrator.messaging.requests import Arrival, admit_requests
 from orchestrator.model.message_text import body_for, text_of, with_plain_line_ends
-from orchestrator.model.messages import JSON, Firing, Message, TimerControl, apparent_type
+from orchestrator.model.messages import JSON, Delivery, Message, apparent_type
 from orchestrator.model.problems import NotFound, Refusal
-from orchestrator.runs.completion_events import stir
-from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.endings import note_progress
+from orchestrator.runs.records import find_run
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.tables import rejections
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.timers.firings import admit_firings
-from orchestrator.timers.message_timers import control_timer
 
 _IS_OPEN = rejections.c.settled_at.is_(None)
 _FIND = select(rejections).where(rejections.c.id == bindparam("number"))
@@ -97,7 +94,7 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
         if correction:
             message = original.but(body=correction.body, content_type=correction.content_type)
         if row.is_outgoing and (message.is_result or message.queue not in revision.consumed_queues):
-            return _send_again(tx, actor, row, message)
+            return _send_again(tx, revision, actor, row, message)
         earlier = earlier_run_of(tx, original)
         if message.body != original.body:
             check_correction(tx, revision, row, message, earlier)
@@ -107,7 +104,7 @@ def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction
         record(tx, actor, "replay", f"rejection {number}")
         if not isinstance(result, Refusal):
             kept_as = f"run {result}" if isinstance(result, int) else result
-            _settle(tx, row, f"replayed as {kept_as}")
+            _settle(tx, revision, row, f"replayed as {kept_as}")
             return result
         if not correction:
             tx.change(_CHANGE, number=number, reason=str(result))
@@ -130,18 +127,18 @@ def replay_all(
         yield from results
 
 
-def discard(store: Store, actor: Actor, number: int) -> None:
-    with store.write() as tx:
-        _settle(tx, _find_open(tx, number), f"discarded by {actor}")
+def discard(store: Store, catalog: Catalog, actor: Actor, number: int) -> None:
+    with catalog.writing(store) as (tx, revision):
+        _settle(tx, revision, _find_open(tx, number), f"discarded by {actor}")
         record(tx, actor, "discard", f"rejection {number}")
 
 
-def _send_again(tx: Transaction, actor: Actor, row: Row, message: Message) -> str:
+def _send_again(tx: Transaction, revision: Revision, actor: Actor, row: Row, message: Message) -> str:
     """For a message of ours that the broker has refused."""
     post(tx, [outgoing(message)])
     record(tx, actor, "replay", f"rejection {row.id}")
     result = f"a message to {message.queue}"
-    _settle(tx, row, f"replayed as {result}")
+    _settle(tx, revision, row, f"replayed as {result}")
     return result
 
 
@@ -150,16 +147,7 @@ def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int
         content = read_message(message)
     except Refusal as refusal:
         return refusal
-    if isinstance(content, Firing):
-        firing = current_firing(revision, content)
-        return admit_firings(tx, revision, [firing])[firing]
-    if isinstance(content, TimerControl):
-        try:
-            return control_timer(tx, revision, message, content, is_replay=True)
-        except Refusal as refusal:
-            return refusal
-    parent = next(iter(runs_by_id(tx, [parent_id] if parent_id else [])), None)
-    return admit_requests(tx, revision, [Arrival(message, content, parent)], is_replay=True)[0]
+    return admit(tx, revision, {0: Delivery(message, content, parent_id)}, is_replay=True)[0]
 
 
 def _find(tx: Transaction, number: int) -> Row:
@@ -176,8 +164,8 @@ def _find_open(tx: Transaction, number: int) -> Row:
     return row
 
 
-def _settle(tx: Transaction, row: Row, how: str) -> None:
+def _settle(tx: Transaction, revision: Revision, row: Row, how: str) -> None:
     """What waits for its parent's tree counts it as a failure until now."""
     tx.change(_CHANGE, number=row.id, settled_at=tx.now, settled_as=how)
-    if row.parent_id:
-        stir(tx, [(parent.tree, None) for parent in runs_by_id(tx, [row.parent_id]) if parent.tree])
+    if parent := find_run(tx, row.parent_id):
+        note_progress(tx, revision, parent)

@@ -8,16 +8,16 @@ from typing import Any
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import JSON, XML, Message, id_as_bytes
-from orchestrator.model.outcomes import Outcome
 from orchestrator.model.xml_text import UNWRITABLE, xml_of
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.runs.run import Ending
+from orchestrator.store.transaction import Transaction
 
 _LONGEST_PROPERTY = 255
 
 
-def send_results(tx: Transaction, endings: Sequence[tuple[Row, Outcome]]) -> None:
+def send_results(tx: Transaction, endings: Sequence[Ending]) -> None:
     messages = []
-    for run, outcome in endings:
+    for run, outcome in ((each.run, each.outcome) for each in endings if each.run.reply_to):
         result = {
             "Identifier": run.identifier,
             "RunId": run.id,
@@ -26,7 +26,9 @@ def send_results(tx: Transaction, endings: Sequence[tuple[Row, Outcome]]) -> Non
             "JobId": outcome.job_id or run.job_id,
             "Outputs": outcome.outputs,
         }
-        messages.append(_message(run.reply_to, run.correlation_id or run.message_id, result, run.result_type))
+        messages.append(
+            _message(run.reply_to or "", run.correlation_id or run.message_id, result, run.result_type or XML)
+        )
     _post(tx, messages)
 
 

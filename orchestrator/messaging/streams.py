@@ -12,9 +12,9 @@ from datetime import datetime
 from sqlalchemy import bindparam, insert, select, update
 
 from orchestrator.messaging.rejections import reject
+from orchestrator.messaging.tables import stream_offsets
 from orchestrator.model.messages import Message
 from orchestrator.runs.idempotency import digest_of
-from orchestrator.store.tables import stream_offsets
 from orchestrator.store.transaction import Transaction
 
 # RabbitMQ takes one offset for itself at the start of each segment.

@@ -1,5 +1,6 @@
 """What an `<Alert>` can be on."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 ALERT_FIELDS = ("Event", "Subject", "Reason", "Count", "Link")
@@ -15,3 +16,14 @@ class Alarm(StrEnum):
     ENDPOINT_DOWN = "endpoint_down"
     NODE_DEAD = "node_dead"
     UNHEALTHY = "unhealthy"
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Something that has gone wrong."""
+
+    event: str
+    subject: str
+    reason: str
+    page: str = ""
+    """The page of the console that shows it."""

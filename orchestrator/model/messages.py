@@ -85,3 +85,14 @@ class Firing:
 def apparent_type(body: bytes) -> str:
     """For a body that a person gives without a content type."""
     return JSON if body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else XML
+
+
+class Delivery(Value, frozen=True):
+    """A message with what it turned out to be."""
+
+    message: Message
+    content: JobRequest | Firing | TimerControl
+    parent_id: int | None = None
+    """The run that yielded it, if it is the replay of a rejected Request."""
+    suspected_copy_of: str | None = None
+    """What an equal message without an id was kept as. This one was redelivered, and may be the same."""

@@ -21,7 +21,6 @@ class State(StrEnum):
 
 
 FLOW_GROUP, COMMAND_GROUP, MAIL_GROUP, DATA_GROUP = WORKER_GROUPS = "flow ", "command ", "mail ", "job "
-"""How the name of a group starts whose runs a worker process performs."""
 ACTIVE_STATES = (State.QUEUED, State.SENDING, State.RUNNING)
 
 
@@ -132,6 +131,8 @@ class Claim(Value, frozen=True):
     context: Mapping[str, str] | None
     rerun: int
     origin: str
+    is_alert: bool | None
+    cause: str | None
     pinned_revision: int | None
     """For an poll or an automatic resend: the revision of the attempt that it concerns."""
     message_key: str | None = None
@@ -147,7 +148,7 @@ class Claim(Value, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Poll:
-    """One look after a job that is `running`, or `unknown` with a way to find out."""
+    """One question to a server about a job that is `running`, or that is `unknown` and can be looked up."""
 
     claim: Claim
     group: str

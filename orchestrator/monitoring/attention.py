@@ -7,32 +7,37 @@ from itertools import islice
 
 from sqlalchemy import func, select, update
 
+from orchestrator.batches.executions import jobs_of_trees
 from orchestrator.batches.operations.jobs import Job, list_jobs
 from orchestrator.batches.operations.overview import Overview, Progress, overviews
-from orchestrator.batches.retry_guard import jobs_of_trees, why_not_retried
 from orchestrator.batches.states import JobStatus
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
+from orchestrator.loads.tables import slices
 from orchestrator.messaging.rejected import Rejection, open_rejections
 from orchestrator.model.problems import NotFound
 from orchestrator.model.runs import State
 from orchestrator.monitoring.health import Kind, health_problems
-from orchestrator.runs.endings import runs_by_id
-from orchestrator.runs.history import Viewer
+from orchestrator.runs.conditions import FAILED_UNSEEN, OVERDUE
+from orchestrator.runs.reasons import Reasons
+from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
+from orchestrator.runs.repairs import why_not_retried
+from orchestrator.runs.run import Run
 from orchestrator.runs.trees import trees_of
 from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Life, living_nodes
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import FAILED_UNSEEN, OVERDUE, nodes, rejections, runs, slices, watches
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.tables import nodes, rejections
+from orchestrator.store.transaction import Transaction
 from orchestrator.timers.deadlines import has_run_since
+from orchestrator.timers.tables import watches
 
 MOST_RUNS = 1000
 """Of each kind, the newest that are looked at."""
 _MOST_SHOWN = 20
-_SEEN = select(runs.c.id, runs.c.identifier, runs.c.tree).order_by(runs.c.id.desc()).limit(MOST_RUNS)
+_SEEN = RUNS.order_by(runs.c.id.desc()).limit(MOST_RUNS)
 
 
 @dataclass(frozen=True)
@@ -85,12 +90,12 @@ def attention(store: Store, catalog: Catalog) -> Attention:
     with store.read() as tx:
         revision, alive = catalog.live(tx), living_nodes(tx)
         unknown, failed, overdue = (
-            tx.rows(_SEEN.where(condition))
+            read_runs(tx, _SEEN.where(condition))
             for condition in (runs.c.state == fixed(State.UNKNOWN), FAILED_UNSEEN, OVERDUE)
         )
         # Those of batches are shown as their jobs, and what a batch or a load has gone past needs nobody.
-        of_batches = jobs_of_trees(tx, {run.tree for run in failed if run.tree}).keys()
-        past = why_not_retried(tx, [run for run in failed if run.tree not in of_batches])
+        of_batches = jobs_of_trees(tx, failed).keys()
+        past = why_not_retried(tx, [run for run in failed if run.id not in of_batches])
         shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
         dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
         by_kind: dict[Kind, list[Concern]] = {}
@@ -101,7 +106,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
             jobs[:_MOST_SHOWN],
             _stuck_loads(tx, revision),
             _grouped(tx, [run for run in unknown if run.id not in shown]),
-            _grouped(tx, [run for run in failed if run.tree not in of_batches and run.id not in past]),
+            _grouped(tx, [run for run in failed if run.id not in of_batches and run.id not in past]),
             _grouped(tx, overdue),
             MOST_RUNS in map(len, (unknown, failed, overdue)),
             _never_started(tx, revision),
@@ -128,13 +133,13 @@ def _advice(batch: Overview) -> str | None:
     return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
 
 
-def _grouped(tx: Transaction, found: Sequence[Row]) -> list[RunGroup]:
+def _grouped(tx: Transaction, found: Sequence[Run]) -> list[RunGroup]:
     ids: dict[str, list[int]] = {}
     for run in found:
         ids.setdefault(run.identifier, []).append(run.id)
-    viewer, latest = Viewer(tx), runs_by_id(tx, [each[0] for each in ids.values()])
+    reasons, latest = Reasons(tx), runs_by_id(tx, [each[0] for each in ids.values()])
     groups = (
-        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.attempts, run.due_at, viewer.reason_of(run))
+        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.attempts, run.due_at, reasons.reason_of(run))
         for run in latest
     )
     return sorted(groups, key=lambda group: -group.latest_id)

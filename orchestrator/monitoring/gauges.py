@@ -8,8 +8,9 @@ from sqlalchemy import func, select
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.loads.operations import SlicedLoad, sliced_loads
 from orchestrator.monitoring.status import Status, status
+from orchestrator.runs.conditions import OVERDUE
+from orchestrator.runs.records import last_successes, runs
 from orchestrator.store.database import Store
-from orchestrator.store.tables import OVERDUE, runs, successes
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,6 @@ class Gauges:
 def gauges(store: Store, catalog: Catalog) -> Gauges:
     with store.read() as tx:
         names = catalog.live(tx).orchestrations
-        known = {row.identifier: row.at for row in tx.rows(select(successes))}
-        overdue = tx.scalar(select(func.count()).select_from(runs).where(OVERDUE))
+        known = last_successes(tx)
+        overdue = tx.scalar(select(func.count(runs.c.id)).where(OVERDUE))
     return Gauges(status(store), overdue, {name: known.get(name) for name in names}, sliced_loads(store, catalog))

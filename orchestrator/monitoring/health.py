@@ -6,14 +6,19 @@ from enum import StrEnum
 
 from sqlalchemy import func, select
 
+from orchestrator.messaging.tables import outbox, retired_queues
+from orchestrator.runs.conditions import READY
+from orchestrator.runs.handlers import next_waking
+from orchestrator.runs.records import runs
 from orchestrator.store.nodes import EMBEDDED, LivingNode, Report, Role
 from orchestrator.store.queries import distinct_values
-from orchestrator.store.records import NEXT_WAKINGS, live_record
-from orchestrator.store.tables import READY, outbox, retired_queues, runs
+from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
 
 _MOST_SHOWN = 20
-_WITHOUT_A_LINE = select(runs.c.identifier, runs.c.group, runs.c.reason).where(READY, runs.c.line.is_(None)).limit(1000)
+_SET_ASIDE = (
+    select(runs.c.identifier, runs.c.group, runs.c.reason).where(READY, runs.c.ready_queue.is_(None)).limit(1000)
+)
 
 
 class Kind(StrEnum):
@@ -68,7 +73,7 @@ def shared_problems(tx: Transaction, alive: Sequence[LivingNode]) -> Iterator[He
     for queue, count in _unread_queues(tx, alive).items():
         waiting = f"{count:,} {'is' if count == 1 else 'are'} waiting"
         yield HealthProblem(Kind.UNREAD_QUEUE, queue, f"nobody reads it, and {waiting}")
-    stranded = {row.identifier: row.reason for row in tx.rows(_WITHOUT_A_LINE) if row.group is None}
+    stranded = {row.identifier: row.reason for row in tx.rows(_SET_ASIDE) if row.group is None}
     for name, reason in list(stranded.items())[:_MOST_SHOWN]:
         yield HealthProblem(Kind.ORCHESTRATION, name, f"its queued runs are {reason}; bring it back, or cancel them")
 
@@ -86,7 +91,7 @@ def endpoint_troubles(nodes: Sequence[LivingNode]) -> dict[str, str]:
 def _needs_autotrigger(tx: Transaction) -> bool:
     live = live_record(tx)
     # A revision that was stored in format 0005 does not say whether it watches files.
-    return live is None or live.watches_files is not False or any(tx.first(NEXT_WAKINGS) or ())
+    return live is None or live.watches_files is not False or next_waking(tx) is not None
 
 
 def _unread_queues(tx: Transaction, alive: Sequence[LivingNode]) -> dict[str, int]:

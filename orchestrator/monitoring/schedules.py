@@ -9,9 +9,9 @@ from orchestrator.actions.paths import show_path
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.runs import State
 from orchestrator.runs.pauses import pause_covering, why_paused
+from orchestrator.runs.records import last_successes, runs
 from orchestrator.schedule.words import describe
 from orchestrator.store.database import Store
-from orchestrator.store.tables import runs, successes
 from orchestrator.timers.operations import Coming, coming_firings
 
 MOST_MARKS = 60
@@ -65,7 +65,7 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
     past = select(runs.c.id, runs.c.due_at, runs.c.state).where(runs.c.due_at.between(now - span, now))
     past = past.order_by(runs.c.due_at.desc(), runs.c.id.desc()).limit(MOST_MARKS)
     with store.read() as tx:
-        last = {row.identifier: row.at for row in tx.rows(select(successes).where(successes.c.identifier.in_(names)))}
+        last = last_successes(tx, names)
         return [
             Timeline(
                 name,

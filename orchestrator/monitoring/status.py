@@ -7,14 +7,16 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import func, select
 
+from orchestrator.messaging.tables import outbox, retired_queues
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import ACTIVE_STATES, State
 from orchestrator.monitoring.health import HealthProblem, Kind, endpoint_troubles, health_problems, problems_of
+from orchestrator.runs.records import runs
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import LivingNode, living_nodes
 from orchestrator.store.records import live_record
-from orchestrator.store.tables import outbox, rejections, retired_queues, runs
+from orchestrator.store.tables import rejections
 
 
 @dataclass(frozen=True)

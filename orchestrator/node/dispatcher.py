@@ -6,19 +6,20 @@ from functools import partial
 from orchestrator.actions.action import ConcurrencyGroup, Tools
 from orchestrator.actions.http.action import HttpAction
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.alarms import Alarm
+from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import DATA_GROUP, WORKER_GROUPS, Claim, State, Thread
+from orchestrator.model.runs import ActionKind, Claim, State, Thread
 from orchestrator.node.circuit_breakers import CircuitBreakers
 from orchestrator.node.cleaner import Cleaner
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node, wait_for
-from orchestrator.node.sweep import has_work_in_hand, runs_to_stop, sweep
+from orchestrator.node.sweep import sweep
 from orchestrator.node.task_group import TaskGroup, log_internal_error
-from orchestrator.runs.advancing import advance
+from orchestrator.runs.cancelling import runs_to_stop
 from orchestrator.runs.claims import Allowance, Claimed, claim_runs
-from orchestrator.runs.incidents import Incident, is_an_alert, report
+from orchestrator.runs.expiry import has_work_in_hand
+from orchestrator.runs.incidents import report
 from orchestrator.runs.outcomes import record_outcomes
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
@@ -47,7 +48,7 @@ class Dispatcher:
         self._changed = node.listen(Topic.ANYTHING)
         self._nudged = asyncio.Event()
         self._nudge: asyncio.TimerHandle | None = None
-        node.close_each_commit_with(self._advance)
+        node.advance_features_in_each_commit()
         node.close_each_commit_with(self._claim)
 
     async def run(self) -> None:
@@ -76,14 +77,11 @@ class Dispatcher:
         self.cleaner.take(tx, revision)
         return revision, runs_to_stop(tx, self._node.id) if self.tasks.is_busy else {}, has_work_in_hand(tx)
 
-    def _advance(self, tx: Transaction, revision: Revision) -> None:
-        if Topic.PROGRESS in tx.topics:
-            advance(tx, revision)
-
     def _claim(self, tx: Transaction, revision: Revision) -> None:
         if not self.is_draining and self._lease.is_held:
             held_up: list[str] = []
-            claimed = claim_runs(tx, revision, self._node.id, partial(self._allowance_of, held_up), self._files)
+            allowance_of, outages = partial(self._allowance_of, held_up), self._node.report.endpoints
+            claimed = claim_runs(tx, revision, self._node.id, allowance_of, outages, self._files)
             self._short_of_files = claimed.short_of_files or min(held_up, default=None)
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
@@ -91,7 +89,7 @@ class Dispatcher:
 
     def _allowance_of(self, held_up: list[str], group: ConcurrencyGroup) -> Allowance:
         workers = self._tools.workers
-        if workers.limit is None or not group.name.startswith(WORKER_GROUPS):
+        if workers.limit is None or group.kind is ActionKind.REMOTE:
             return self.breakers.allowance_of(group)
         if workers.is_full:
             held_up.append(group.name)
@@ -131,10 +129,10 @@ class Dispatcher:
                 self._down.discard(name)
                 self._unreachable.pop(name, None)
             return
-        if name.startswith(WORKER_GROUPS):
+        if action and action.group.kind is not ActionKind.REMOTE:
             until = self._node.clock.monotonic() + (outcome.retry_after or 0) + _STILL_DOWN_SECONDS
             self._unreachable[name] = outcome.reason, until
-        if name not in self._down and not is_an_alert(claim.context):
+        if name not in self._down and not claim.is_alert:
             self._down.add(name)
             incident = Incident(Alarm.ENDPOINT_DOWN, name, outcome.reason)
             await self._node.writer.write(partial(report, found=[incident]))
@@ -154,7 +152,7 @@ class Dispatcher:
         if isinstance(action, HttpAction) and (reason := self.breakers.admit(action.server, claim.identifier)):
             return Outcome(State.QUEUED, reason)
         job = claim.job(may_send)
-        if action.group.name.startswith(DATA_GROUP):
+        if action.group.kind is ActionKind.TRANSACTION:
             done = {} if claim.attempt == 1 else await self._node.writer.write(partial(earlier_threads, claim=claim))
             if done is None:
                 return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)

@@ -3,11 +3,11 @@
 import asyncio
 from functools import partial
 
-from orchestrator.model.alarms import Alarm
+from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.monitoring.health import Kind, problems_of, shared_problems
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
-from orchestrator.runs.incidents import Incident, report
+from orchestrator.runs.incidents import report
 from orchestrator.store.nodes import living_nodes
 from orchestrator.store.transaction import Transaction
 

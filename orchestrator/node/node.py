@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,12 +19,14 @@ from orchestrator.node.counters import Counters
 from orchestrator.node.event_log import EventLog
 from orchestrator.node.revision_cache import RevisionCache
 from orchestrator.node.rollback import RecentClaims, recover
+from orchestrator.runs.advancing import advance
+from orchestrator.runs.handlers import handlers_by_feature
 from orchestrator.runs.pauses import RESTORED
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Report
 from orchestrator.store.rollbacks import LastSeen
 from orchestrator.store.transaction import Topic, Transaction
-from orchestrator.store.writer import Unprepared, Writer
+from orchestrator.store.writer import ClosingStep, Unprepared, Writer
 
 T = TypeVar("T")
 
@@ -68,7 +70,14 @@ class Node:
         return await self.writer.write(lambda tx: work(tx, self._live(tx)))
 
     def close_each_commit_with(self, step: Callable[[Transaction, Revision], None]) -> None:
-        self.writer.closing_steps.append(lambda tx: step(tx, self._live(tx)))
+        self.writer.closing_steps.append(ClosingStep(lambda tx, _: step(tx, self._live(tx)), [step.__qualname__]))
+
+    def advance_features_in_each_commit(self) -> None:
+        def perform(tx: Transaction, features: Collection[str]) -> None:
+            if Topic.PROGRESS in tx.topics:
+                advance(tx, self._live(tx), features)
+
+        self.writer.closing_steps.append(ClosingStep(perform, list(handlers_by_feature())))
 
     def listen(self, topic: Topic) -> asyncio.Event:
         self._listeners.append((topic, asyncio.Event()))

@@ -15,12 +15,12 @@ from orchestrator.compiler.trial import TrialCompiler
 from orchestrator.compiler.watch import Watcher
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Snapshot
-from orchestrator.model.alarms import Alarm
+from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.model.problems import Position, Problem
 from orchestrator.node.node import Node
 from orchestrator.reloading.applying import apply_revision
 from orchestrator.reloading.precedence import should_apply_edit, should_take_own_paths
-from orchestrator.runs.incidents import Incident, report
+from orchestrator.runs.incidents import report
 from orchestrator.store.outages import OUTAGES
 from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction

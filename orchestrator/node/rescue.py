@@ -4,18 +4,17 @@ import logging
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging import outbox
-from orchestrator.model.alarms import Alarm
+from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.runs.cleanups import release_cleanups
 from orchestrator.runs.endings import end_runs
-from orchestrator.runs.incidents import Incident, report
+from orchestrator.runs.incidents import report
 from orchestrator.runs.polls import release_polls
+from orchestrator.runs.records import RUNS, read_runs, runs
 from orchestrator.runs.threads import is_rolled_back
 from orchestrator.store.nodes import Life, end_life
 from orchestrator.store.queries import fixed
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 
@@ -34,7 +33,7 @@ def leave(tx: Transaction, revision: Revision, node: str) -> None:
 def _take_over(tx: Transaction, revision: Revision, node: str, what_happened: str) -> None:
     outbox.release(tx, node)
     release_polls(tx, node)
-    at_work = tx.rows(RUNS.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
+    at_work = read_runs(tx, RUNS.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
     release_cleanups(tx, node)
     in_doubt = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
     # It can commit nothing more, since that needs its thread to be noted first, and the run is no longer its own.

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.runs import Claim
+from orchestrator.operations.holding import put_on_hold
 from orchestrator.reloading.applying import apply_revision
-from orchestrator.runs.restoring import put_on_hold, restore_attempts
+from orchestrator.runs.restoring import restore_attempts
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.nodes import Life, end_life
 from orchestrator.store.rollbacks import LastSeen

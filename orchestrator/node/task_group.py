@@ -10,6 +10,7 @@ import structlog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
+from orchestrator.node.halving import write_in_halves
 from orchestrator.node.node import Node
 from orchestrator.store.transaction import Transaction
 
@@ -24,18 +25,18 @@ class TaskGroup(Generic[T]):
     ) -> None:
         self._node = node
         self._rule = record
-        self._at_work: set[asyncio.Task[None]] = set()
+        self._running: set[asyncio.Task[None]] = set()
         self._finished: list[tuple[T, Outcome]] = []
         self._recording: asyncio.Task[None] | None = None
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._at_work)
+        return bool(self._running)
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
-        self._at_work.add(task)
-        task.add_done_callback(self._at_work.discard)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
 
     def report(self, subject: T, outcome: Outcome) -> None:
         self._finished.append((subject, outcome))
@@ -46,13 +47,13 @@ class TaskGroup(Generic[T]):
         # A claim may be on its way from the writer; one more commit is sure to come after it.
         if not self._node.writer.outage:
             await self._node.writer.write(lambda _: None)
-        while pending := self._at_work | ({self._recording} if self._recording else set()):
+        while pending := self._running | ({self._recording} if self._recording else set()):
             await asyncio.wait(pending)
 
     async def close(self) -> None:
-        for task in self._at_work:
+        for task in self._running:
             task.cancel()
-        await asyncio.gather(*self._at_work, return_exceptions=True)
+        await asyncio.gather(*self._running, return_exceptions=True)
         if self._recording:
             await asyncio.wait([self._recording], timeout=2)
 
@@ -60,24 +61,21 @@ class TaskGroup(Generic[T]):
         try:
             while self._finished:
                 results, self._finished = self._finished, []
-                await self._record(results)
+                await write_in_halves(results, self._record, self._record_as_unknown)
         finally:
             self._recording = None
 
-    async def _record(self, results: Sequence[tuple[T, Outcome]], *, is_last_resort: bool = False) -> None:
+    async def _record(self, results: Sequence[tuple[T, Outcome]]) -> None:
+        await self._node.write(lambda tx, revision: self._rule(tx, revision, results))
+
+    async def _record_as_unknown(self, result: tuple[T, Outcome], _error: Exception) -> None:
+        subject, outcome = result
+        log.exception("run.not_recorded", state=outcome.state, reason=outcome.reason)
+        reason = f"an internal error kept its outcome ({outcome.state}) from being stored"
         try:
-            await self._node.write(lambda tx, revision: self._rule(tx, revision, results))
+            await self._record([(subject, Outcome(State.UNKNOWN, reason, is_final=True))])
         except Exception:
-            # Halving finds the outcome that broke its portion, so that the others are recorded.
-            if len(results) > 1:
-                await self._record(results[: len(results) // 2])
-                await self._record(results[len(results) // 2 :])
-                return
-            subject, outcome = results[0]
-            log.exception("run.not_recorded", state=outcome.state, reason=outcome.reason)
-            if not is_last_resort:
-                reason = f"an internal error kept its outcome ({outcome.state}) from being stored"
-                await self._record([(subject, Outcome(State.UNKNOWN, reason, is_final=True))], is_last_resort=True)
+            log.exception("run.not_recorded", state=State.UNKNOWN, reason=reason)
 
 
 def log_internal_error(run_id: int, error: Exception) -> str:

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
-from orchestrator.runs.restoring import put_on_hold
+from orchestrator.operations.holding import put_on_hold
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.sqlite import Sqlite

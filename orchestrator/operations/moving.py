@@ -10,7 +10,7 @@ from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends.sqlite import Sqlite
 from orchestrator.store.database import UNFINISHED_MOVE, Store
 from orchestrator.store.nodes import living_nodes
-from orchestrator.store.tables import control, metadata
+from orchestrator.store.tables import all_tables, control
 from orchestrator.store.transaction import Transaction
 
 _PORTION = 2000
@@ -31,7 +31,7 @@ def move(store: Store, actor: Actor, url: str, say: Callable[[str], None]) -> st
         with target.write(is_moving=True) as into, store.write(is_moving=True) as tx:
             _check_movable(tx, target)
             record(tx, actor, "move", f"store to {target.name}")
-            for table in metadata.sorted_tables:
+            for table in all_tables().sorted_tables:
                 if table is not control and (count := _copy_table(table, tx, into)):
                     say(f"{table.name}: {count:,}")
             for name in set(control.c.keys()) - {"id"}:

@@ -6,7 +6,7 @@ A page carries the number of the last audit entry. Unlike a state, that also sho
 from sqlalchemy import ColumnElement, func, select
 
 from orchestrator.model.problems import Refusal
-from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.records import runs_by_id
 from orchestrator.store.database import Store
 from orchestrator.store.tables import audit
 from orchestrator.store.transaction import Row, Transaction

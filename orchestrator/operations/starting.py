@@ -10,18 +10,16 @@ from orchestrator.compiler.revision import Compiled
 from orchestrator.messaging.formats import firing_message
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import Fields, to_json
-from orchestrator.model.messages import Firing, JobRequest
+from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal, nearest
-from orchestrator.model.runs import Hold, Origin, Step
-from orchestrator.runs.endings import runs_by_id
-from orchestrator.runs.enqueue import create_runs
+from orchestrator.model.runs import Origin, Step
+from orchestrator.runs.enqueue import Check, enqueue_or_refuse
 from orchestrator.runs.idempotency import find_keys, firing_key
 from orchestrator.runs.new_run import NewRun
 from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
-from orchestrator.timers.firings import apply_overlap
 from orchestrator.timers.plans import stored_plans
 
 
@@ -59,21 +57,16 @@ def start(
             record(tx, actor, "start", f"timer {identifier}")
             return Started(None, warnings, message.queue)
         step = compiled.step_of_firing if fields is None else compiled.step_of_request
-        run = NewRun(tx.next_run_id(), identifier, step, Origin.ONLINE, due_at or tx.now, user=actor.user)
-        run.fields, run.timer = to_json(fields or {}).decode(), identifier if timer else None
-        run.context = {"traceparent": traceparent} if traceparent else None
-        run.hold = Hold.OVERLAP if timer and not may_overlap else None
-        create_runs(tx, revision, [run])
-        if run.hold:
-            apply_overlap(tx, revision, runs_by_id(tx, [run.id]))
+        run = NewRun(identifier, step, Origin.ONLINE, due_at or tx.now, to_json(fields or {}).decode(), user=actor.user)
+        run.timer, run.context = identifier if timer else None, {"traceparent": traceparent} if traceparent else None
+        skip = (Check.SCHEMA if fields is None else Check.NONE) | (Check.OVERLAP if may_overlap else Check.NONE)
+        enqueue_or_refuse(tx, revision, run, skip=skip)
         record(tx, actor, "start", f"run {run.id}")
         return Started(run.id, warnings)
 
 
 def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
     """A misspelt field is refused, since its parameter would silently take its default."""
-    if compiled.request_schema:
-        compiled.request_schema.validate(JobRequest(compiled.identifier, fields))
     if compiled.slicing and fields:
         raise Refusal(
             f"{compiled.identifier} is sliced, and takes no fields; `orchestrator slices reload` takes a range"

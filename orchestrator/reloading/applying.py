@@ -4,19 +4,16 @@ import socket
 
 from sqlalchemy import delete, insert, select
 
-from orchestrator.alerts.sending import follow_edited_alerts
-from orchestrator.batches.days import follow_edited_batches
-from orchestrator.batches.switches import end_edited_switches, move_switches
 from orchestrator.compiler.catalog import Catalog, store_sources
 from orchestrator.compiler.revision import Revision
-from orchestrator.loads.coverage import follow_edited_loads
-from orchestrator.loads.loading import end_needless_catch_ups
 from orchestrator.messaging.outbox import waiting_queues
+from orchestrator.messaging.tables import retired_queues
 from orchestrator.reloading.plan import ReloadPlan, changes_in, plan_reload
-from orchestrator.reloading.renaming import rename
+from orchestrator.runs.amending import rename_runs
+from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.routing import reroute_queued
 from orchestrator.store.records import live_record
-from orchestrator.store.tables import retired_queues, revisions
+from orchestrator.store.tables import revisions
 from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.timers.deadlines import watch_timers
 from orchestrator.timers.missed import count_missed
@@ -55,8 +52,6 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
             if (rate := each.group.rate)
         },
         limits={name: each.settings.concurrency for name, each in revision.orchestrations.items()},
-        # An application that is renamed or removed may still have jobs in an open day.
-        throttles={**((previous and previous.throttles) or {}), **revision.throttles},
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )
@@ -66,18 +61,16 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     for pause in {pause for _, pause, _ in reload_plan.held}:
         extend_pause(tx, pause, (subject for _, name, subject in reload_plan.held if name == pause))
     for former, name in reload_plan.renames.items():
-        rename(tx, former, name)
+        rename_runs(tx, former, name)
+        for handlers in all_handlers():
+            handlers.renamed(tx, former, name)
     replace_plans(
         tx, revision, reload_plan.plans, reload_plan.stored, "the timer was edited, disabled or removed first"
     )
     _show_absences(tx, reload_plan)
-    move_switches(tx, live, revision)
-    end_edited_switches(tx, revision)
-    follow_edited_batches(tx, revision)
     watch_timers(tx, revision)
-    follow_edited_alerts(tx, revision)
-    follow_edited_loads(tx, revision.sliced)
-    end_needless_catch_ups(tx, revision)
+    for handlers in all_handlers():
+        handlers.revision_went_live(tx, live, revision)
     wake_parked_timers(tx)
     reroute_queued(tx, revision)
     tx.topics.update(Topic)

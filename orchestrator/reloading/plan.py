@@ -11,13 +11,14 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import ACTIVE_STATES, State, Step
 from orchestrator.runs.pauses import kept_on_hold
+from orchestrator.runs.records import runs
 from orchestrator.schedule.changes import FiringChanges, compare_plans
 from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_at, wall_day
 from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.words import describe
-from orchestrator.store.tables import deferrals, message_timers, runs, timers
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import Stored, in_words, passed_over, plan_under, stored_plans
+from orchestrator.timers.tables import deferrals, message_timers, timers
 
 USUAL_PERIOD = timedelta(days=7)
 _FARTHEST = 400 * DAY_SECONDS
@@ -151,7 +152,7 @@ def _in_flight(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
         if name := names.get(identifier):
             if state != State.QUEUED:
                 fate = "will finish under the revision that began them"
-            elif reload_plan.revision.line(name, Step(step)):
+            elif reload_plan.revision.ready_queue(name, Step(step)):
                 fate = "will go by the new settings" + (", once resumed" if name in held else "")
             else:
                 fate = "will wait until it is back and enabled"

@@ -1,32 +1,49 @@
-"""Stops runs that have not ended."""
+"""Stops runs that have not ended. What one of them starts by succeeding anyway is cancelled as it is enqueued."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, select, update
 
-from orchestrator.batches.executions import stop_executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, State
 from orchestrator.runs.endings import end_runs
+from orchestrator.runs.handlers import all_handlers
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import runs
 from orchestrator.runs.trees import members_in
-from orchestrator.store.queries import among
-from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.queries import among, fixed
+from orchestrator.store.transaction import Transaction
 
 _ASK_TO_STOP = update(runs).where(among(runs.c.id))
+_TO_STOP = select(runs.c.id, runs.c.cancelled_by).where(
+    runs.c.state == fixed(State.SENDING), runs.c.owner == bindparam("node"), runs.c.cancelled_by.is_not(None)
+)
 
 
-def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
-    """A queued run ends at once. One that is at work is marked, for a node to stop. A cycle takes its jobs with it."""
+def cancel_runs(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
+    """A queued run ends at once, and a running one is marked for a node to stop.
+
+    A run that only waits for others, such as a cycle, ends at once and takes the trees that it waits for with it.
+    """
     tx.change_among(_ASK_TO_STOP, [run.id for run in chosen], cancelled_by=by)
-    running = [run for run in chosen if run.state == State.RUNNING]
+    running = [run for run in chosen if run.state is State.RUNNING]
     tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step not in WAITING_STEPS], poll_at=tx.now)
-    outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
     waiting = [run for run in running if run.step in WAITING_STEPS]
     # A cycle first takes back its queued jobs, or those that were chosen with it would count as failed.
-    trees = stop_executions(tx, [run.id for run in waiting]) if waiting else []
-    end_runs(tx, revision, [(run, outcome) for run in chosen if run.state == State.QUEUED])
-    if waiting:
-        end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in waiting])
-        cancel_runs(tx, revision, members_in(tx, trees, ACTIVE_STATES), by)
+    root_ids = [each for handlers in all_handlers() for each in handlers.stop_waiting(tx, waiting)] if waiting else []
+    outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
+    end_runs(tx, revision, [(run, outcome) for run in chosen if run.state is State.QUEUED])
+    end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in waiting])
+    if root_ids:
+        cancel_trees(tx, revision, root_ids, by)
+
+
+def cancel_trees(tx: Transaction, revision: Revision, root_ids: Collection[int], by: str) -> None:
+    """An `unknown` member is marked too, so that it is not sent again and a late answer starts nothing."""
+    cancel_runs(tx, revision, members_in(tx, root_ids, (*ACTIVE_STATES, State.UNKNOWN)), by)
+
+
+def runs_to_stop(tx: Transaction, node: str) -> dict[int, str]:
+    """Returns who has cancelled each of the runs that this node is performing."""
+    return {row.id: row.cancelled_by for row in tx.rows(_TO_STOP, node=node)}

@@ -1,8 +1,8 @@
-"""Takes queued runs for sending, as far as every limit allows. Limits are counted here, in the store."""
+"""Begins the attempts of queued runs, as far as every limit allows."""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -11,27 +11,29 @@ from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select
 
 from orchestrator.actions.action import ConcurrencyGroup
 from orchestrator.actions.local import WORKER_LIMIT
-from orchestrator.batches.switches import throttles
-from orchestrator.compiler.revision import Line, Revision
-from orchestrator.model.runs import WORKER_GROUPS, Claim, State, Step
-from orchestrator.runs.overlap import is_in_doubt_and_recent
+from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
+from orchestrator.model.runs import ActionKind, Claim, State, Step
+from orchestrator.runs.conditions import READY
+from orchestrator.runs.limits import Limits
 from orchestrator.runs.rates import room_in_rate, use_rate
+from orchestrator.runs.records import RUNS, with_fields
+from orchestrator.runs.run import Run, RunWithFields
+from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values, fixed
-from orchestrator.store.tables import READY, UNFINISHED, runs
 from orchestrator.store.transaction import Row, Transaction
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """What a node's own experience of a group permits just now."""
+    """What a node's own experience of a concurrency group permits just now."""
 
     limit: int
     avoided: Collection[str] = ()
     """Orchestrations whose runs the server keeps refusing."""
     on_trial: Sequence[Collection[str]] = ()
-    """Groups of them. The first that has a run waiting may send one, if the others leave room."""
+    """Sets of those. The first set that has a run waiting may send one, if the others leave room."""
 
 
 @dataclass
@@ -44,31 +46,27 @@ class Claimed:
 
 
 _WORKERS = "worker processes"
+_MOST_WAITING = 1000
 _now = bindparam("now", type_=Instant)
-_READY_LINES = distinct_values(runs.c.line, READY)
+_READY_QUEUES = distinct_values(runs.c.ready_queue, READY)
 _SENDING = (
-    select(runs.c.group, runs.c.owner, func.count().label("number"))
+    select(runs.c.group, runs.c.action_kind, runs.c.owner, func.count())
     .where(runs.c.state == fixed(State.SENDING))
-    .group_by(runs.c.group, runs.c.owner)
+    .group_by(runs.c.group, runs.c.action_kind, runs.c.owner)
 )
-_TAKES_A_SLOT = UNFINISHED, or_(runs.c.state != fixed(State.UNKNOWN), is_in_doubt_and_recent(runs))
-_UNFINISHED = (
-    select(runs.c.identifier, func.count().label("number"))
-    .where(among(runs.c.identifier), *_TAKES_A_SLOT)
-    .group_by(runs.c.identifier)
-)
-IN_POOL = select(runs.c.tree).where(runs.c.pool == bindparam("pool"), *_TAKES_A_SLOT)
-_IN_ORDER = (
-    select(runs.c.id)
-    .where(READY, runs.c.line == bindparam("in_line"), or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now))
-    .order_by(runs.c.priority, runs.c.id)
-)
-_WAITING_OF = (
-    select(runs.c.identifier)
-    .where(READY, runs.c.line == bindparam("in_line"), runs.c.identifier.in_(bindparam("names", expanding=True)))
-    .distinct()
-)
+_IS_IN_QUEUE = READY, runs.c.ready_queue == bindparam("in_queue")
+_IS_IN_TIME = or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now)
+_IN_ORDER = select(runs.c.id).where(*_IS_IN_QUEUE, _IS_IN_TIME).order_by(runs.c.priority, runs.c.id)
 _HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)
+_IS_NAMED = runs.c.identifier.in_(bindparam("names", expanding=True))
+_QUEUED_AMONG = select(runs.c.identifier).where(*_IS_IN_QUEUE, _IS_NAMED).distinct()
+_READY_TO_WAIT = (
+    RUNS.add_columns(runs.c.fields, runs.c.key)
+    .where(*_IS_IN_QUEUE, _IS_IN_TIME)
+    .order_by(runs.c.priority, runs.c.id)
+    .limit(_MOST_WAITING)
+)
+
 CLAIMED = (
     runs.c.id,
     runs.c.attempts,
@@ -80,38 +78,50 @@ CLAIMED = (
     runs.c.context,
     (runs.c.attempts - 1 - runs.c.resends).label("rerun"),
     runs.c.origin,
+    runs.c.is_alert,
+    runs.c.cause,
 )
-
-
 _ID_OF_A_CHILD = case((runs.c.parent_id.is_not(None), runs.c.message_id))
+_BEGIN_ATTEMPT = (
+    update(runs)
+    .values(attempts=runs.c.attempts + 1, started_at=_now, status=None, request=None, reply=None)
+    .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
+    .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
+)
+_BEGIN_WAITING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.RUNNING), expires_at=None)
 
 
 def _claiming(*conditions: ColumnElement[bool]) -> Update:
     chosen = _IN_ORDER.where(*conditions).limit(bindparam("room")).correlate(None)
     return (
-        update(runs)
-        .where(runs.c.id.in_(chosen))
-        .values(state=fixed(State.SENDING), attempts=runs.c.attempts + 1, started_at=_now)
-        .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
-        .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
-        .values(reason=None, status=None, request=None, reply=None)
+        _BEGIN_ATTEMPT.where(runs.c.id.in_(chosen))
+        .values(state=fixed(State.SENDING), reason=None)
         .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key, runs.c.parent_id, _ID_OF_A_CHILD)
     )
 
 
-_CLAIM = _claiming()
-_CLAIM_OTHERS = _claiming(runs.c.identifier.not_in(bindparam("names", expanding=True)))
-_CLAIM_OF = _claiming(runs.c.identifier.in_(bindparam("names", expanding=True)))
+_CLAIM, _CLAIM_OTHERS, _CLAIM_NAMED = _claiming(), _claiming(~_IS_NAMED), _claiming(_IS_NAMED)
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
-    """From the columns `CLAIMED`, and then a revision and perhaps a key, a parent and a message's id."""
+    """The row has the columns `CLAIMED`, then a revision, and perhaps a key, a parent and a message's id."""
     return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + further])
 
 
 def share_of_files(free: int, own: int) -> int:
-    """An endpoint never has more calls under way than it leaves files free, so one that hangs starves no other."""
+    """An endpoint never has more calls open than it leaves files free, so one that hangs starves no other."""
     return (free - own + 1) // 2
+
+
+def ready_to_wait(tx: Transaction, step: Step) -> list[RunWithFields]:
+    """Returns the queued runs of a step that only waits for others. Its feature decides when each begins."""
+    found = with_fields(tx.rows(_READY_TO_WAIT, in_queue=waiting_queue(step).name, now=tx.now))
+    return sorted(found, key=lambda run: run.id)
+
+
+def begin_waiting(tx: Transaction, chosen: Sequence[Run], **values: object) -> None:
+    """Makes such runs `running`. They take no slot, no worker and no permit."""
+    tx.change_among(_BEGIN_WAITING, [run.id for run in chosen], now=tx.now, live=tx.revision_id, **values)
 
 
 def claim_runs(
@@ -119,123 +129,109 @@ def claim_runs(
     revision: Revision,
     node: str,
     allowance_of: Callable[[ConcurrencyGroup], Allowance],
+    outages: Mapping[str, str],
     files: int = sys.maxsize,
 ) -> Claimed:
-    """`files` is how many calls the node can have open."""
+    """`outages` are as `Limits` takes them, and `files` is how many calls the node can have open."""
     claimed = Claimed()
-    lines = [line for row in tx.rows(_READY_LINES) if (line := revision.line_named(row.value))]
-    if not lines or not is_alive(tx, node):
+    queues = [queue for row in tx.rows(_READY_QUEUES) if (queue := revision.ready_queue_named(row.value))]
+    if not queues or not is_alive(tx, node):
         return claimed
-    room = _Room(tx, node, lines, allowance_of, files)
-    claimed.short_of_files = next((line.group.name for line in lines if room.lacks_files(line)), None)
-    lines = [line for line in lines if room.for_line(line) > 0]
-    kinds = Counter(_kind(line.group.name) for line in lines)
-    # Lines that share a limit are served by the urgency and age of their first runs.
-    lines.sort(key=lambda line: _head(tx, line) if kinds[_kind(line.group.name)] > 1 or line.pool else (0, 0))
-    for line in lines:
-        if (most := room.for_line(line)) <= 0:
+    slots = _Slots(tx, node, {queue.group.name: allowance_of(queue.group) for queue in queues}, files)
+    limits = Limits(tx, outages, {queue.identifier for queue in queues if queue.identifier and queue.limit})
+
+    def room_in(queue: ReadyQueue) -> int:
+        shared = limits.on(queue.identifier, queue.step, queue.limit, queue.pool)
+        return min([slots.room_in(queue.group), *(limit.room for limit in shared)])
+
+    claimed.short_of_files = next((queue.group.name for queue in queues if slots.lacks_files(queue.group)), None)
+    queues = [queue for queue in queues if room_in(queue) > 0]
+    for queue in _in_turn(tx, queues):
+        group = queue.group
+        if (most := room_in(queue)) <= 0:
             continue
-        if line.group.rate:
-            in_rate, moves_in = room_in_rate(tx, line.group)
+        if group.rate:
+            in_rate, moves_in = room_in_rate(tx, group)
             if in_rate <= most:
                 most, claimed.again_in = in_rate, min(moves_in, claimed.again_in or moves_in)
-        taken = _claim(tx, line, most, node, room.allowances[line.group.name]) if most > 0 else []
-        use_rate(tx, line.group, len(taken))
-        room.use(line, len(taken))
+        taken = _claim(tx, queue, most, node, slots.allowances[group.name]) if most > 0 else []
+        use_rate(tx, group, len(taken))
+        slots.take(group, len(taken))
+        limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken
     return claimed
 
 
-def unfinished_runs(tx: Transaction, identifiers: Collection[str]) -> Counter[str]:
-    return Counter({row.identifier: row.number for row in tx.rows_among(_UNFINISHED, identifiers, now=tx.now)})
+def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
+    """Queues that compete for a limit are served by the urgency and the age of their first runs."""
+    resources = Counter(_resource(queue.group.name, queue.group.kind) for queue in queues)
+    limited = Counter(queue.identifier for queue in queues if queue.limit)
+
+    def head(queue: ReadyQueue) -> tuple[int, int]:
+        competes = (
+            queue.pool or resources[_resource(queue.group.name, queue.group.kind)] > 1 or limited[queue.identifier] > 1
+        )
+        row = tx.first(_HEAD, in_queue=queue.name, now=tx.now) if competes else None
+        return (row.priority, row.id) if row else (0, 0)
+
+    return sorted(queues, key=head)
 
 
-def room_in_pools(tx: Transaction, pools: Collection[str]) -> dict[str, int]:
-    """For those that have a throttle."""
-    limits = throttles(tx)
-    return {pool: limits[pool] - len(tx.rows(IN_POOL, pool=pool, now=tx.now)) for pool in pools if pool in limits}
+def _resource(group: str, kind: str) -> str:
+    """On one node, all groups that need a worker share the workers, and each endpoint has its share of the files."""
+    return group if kind == ActionKind.REMOTE else _WORKERS
 
 
-def _kind(group: str) -> str:
-    return _WORKERS if group.startswith(WORKER_GROUPS) else group
+class _Slots:
+    """The room in each concurrency group, over all nodes and on this one."""
 
-
-def _head(tx: Transaction, line: Line) -> tuple[int, int]:
-    row = tx.first(_HEAD, in_line=line.name, now=tx.now)
-    return (row.priority, row.id) if row else (0, 0)
-
-
-class _Room:
-    def __init__(
-        self,
-        tx: Transaction,
-        node: str,
-        lines: list[Line],
-        allowance_of: Callable[[ConcurrencyGroup], Allowance],
-        files: int,
-    ) -> None:
-        self.allowances = {line.group.name: allowance_of(line.group) for line in lines}
+    def __init__(self, tx: Transaction, node: str, allowances: Mapping[str, Allowance], files: int) -> None:
+        self.allowances = allowances
         self._sending: Counter[str] = Counter()
         self._own: Counter[str] = Counter()
-        for group, owner, number in tx.rows(_SENDING):
+        for group, kind, owner, number in tx.rows(_SENDING):
             self._sending[group] += number
-            self._own[_kind(group)] += number if owner == node else 0
+            self._own[_resource(group, kind)] += number if owner == node else 0
         self._free_files = files - self._own.total() + self._own[_WORKERS]
-        self._unfinished = unfinished_runs(tx, {line.identifier for line in lines if line.identifier})
-        pools = {line.pool for line in lines if line.pool}
-        self._left_in_pool = room_in_pools(tx, pools) if pools else {}
 
-    def for_line(self, line: Line) -> int:
-        room = self.allowances[line.group.name].limit - self._sending[line.group.name]
-        if line.limit:
-            room = min(room, line.limit - self._unfinished[line.identifier or ""])
-        if line.pool in self._left_in_pool:
-            room = min(room, self._left_in_pool[line.pool])
-        return min(room, self._on_this_node(line.group.name))
+    def room_in(self, group: ConcurrencyGroup) -> int:
+        return min(self._on_all_nodes(group), self._on_this_node(group))
 
-    def lacks_files(self, line: Line) -> bool:
-        name = line.group.name
-        return (
-            _kind(name) != _WORKERS
-            and self._on_this_node(name) <= 0 < self.allowances[name].limit - self._sending[name]
-        )
+    def lacks_files(self, group: ConcurrencyGroup) -> bool:
+        return group.kind is ActionKind.REMOTE and self._on_this_node(group) <= 0 < self._on_all_nodes(group)
 
-    def _on_this_node(self, group: str) -> int:
-        own = self._own[kind := _kind(group)]
-        return WORKER_LIMIT - own if kind == _WORKERS else share_of_files(self._free_files, own)
+    def take(self, group: ConcurrencyGroup, count: int) -> None:
+        self._sending[group.name] += count
+        self._own[_resource(group.name, group.kind)] += count
+        self._free_files -= count if group.kind is ActionKind.REMOTE else 0
 
-    def use(self, line: Line, count: int) -> None:
-        self._sending[line.group.name] += count
-        self._unfinished[line.identifier or ""] += count
-        if line.pool in self._left_in_pool:
-            self._left_in_pool[line.pool] -= count
-        self._own[kind := _kind(line.group.name)] += count
-        self._free_files -= 0 if kind == _WORKERS else count
+    def _on_all_nodes(self, group: ConcurrencyGroup) -> int:
+        return self.allowances[group.name].limit - self._sending[group.name]
+
+    def _on_this_node(self, group: ConcurrencyGroup) -> int:
+        own = self._own[_resource(group.name, group.kind)]
+        return share_of_files(self._free_files, own) if group.kind is ActionKind.REMOTE else WORKER_LIMIT - own
 
 
-def _claim(tx: Transaction, line: Line, room: int, node: str, allowance: Allowance) -> list[Claim]:
+def _claim(tx: Transaction, queue: ReadyQueue, room: int, node: str, allowance: Allowance) -> list[Claim]:
     def take(statement: Update, most: int, **more: Any) -> list[Row]:
-        values = {
-            "in_line": line.name,
-            "now": tx.now,
-            "live": tx.revision_id,
-            "timeout_at": tx.now + line.group.timeout,
-            "account": line.group.account,
-        }
-        return list(tx.rows(statement, room=most, owner=node, **values, **more))
+        attempt = {"owner": node, "timeout_at": tx.now + queue.group.timeout, "account": queue.group.account}
+        return list(
+            tx.rows(statement, in_queue=queue.name, room=most, now=tx.now, live=tx.revision_id, **attempt, **more)
+        )
 
     if not allowance.avoided:
         rows = take(_CLAIM, room)
     else:
         rows = take(_CLAIM_OTHERS, room, names=list(allowance.avoided))
         if allowance.on_trial and len(rows) < room:
-            rows += take(_CLAIM_OF, 1, names=list(_next_on_trial(tx, line, allowance.on_trial)))
+            rows += take(_CLAIM_NAMED, 1, names=list(_next_on_trial(tx, queue, allowance.on_trial)))
     return [claim_in(row, node, 4) for row in sorted(rows, key=lambda row: row[0])]
 
 
-def _next_on_trial(tx: Transaction, line: Line, groups: Sequence[Collection[str]]) -> Collection[str]:
-    if len(groups) == 1:
-        return groups[0]
-    names = [name for group in groups for name in group]
-    waiting = {row.identifier for row in tx.rows(_WAITING_OF, in_line=line.name, names=names)}
-    return next((group for group in groups if not waiting.isdisjoint(group)), ())
+def _next_on_trial(tx: Transaction, queue: ReadyQueue, candidates: Sequence[Collection[str]]) -> Collection[str]:
+    if len(candidates) == 1:
+        return candidates[0]
+    names = [name for each in candidates for name in each]
+    waiting = {row.identifier for row in tx.rows(_QUEUED_AMONG, in_queue=queue.name, names=names)}
+    return next((each for each in candidates if not waiting.isdisjoint(each)), ())

@@ -1,56 +1,248 @@
-"""Brings runs into being."""
+"""The one way into runs, for a message, a timer, a file, a person, a step or a retry."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from enum import Flag, auto
+from functools import cache, partial
+from typing import NamedTuple
 
 from sqlalchemy import insert
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.runs import WAITING_STEPS, Origin, State
-from orchestrator.runs.incidents import is_an_alert
-from orchestrator.runs.new_run import NewRun
+from orchestrator.model.fields import from_json, to_json
+from orchestrator.model.messages import JobRequest, Message
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, Hold, Origin, State
+from orchestrator.runs.attempts import next_attempt, requeue, submission_keys
+from orchestrator.runs.endings import end_runs
+from orchestrator.runs.firing_policies import apply_overlap, keep_latest
+from orchestrator.runs.idempotency import KeyLedger, digest_of
+from orchestrator.runs.new_run import BULK, URGENT, NewRun
 from orchestrator.runs.orphans import adopt_orphans
-from orchestrator.runs.routing import route
-from orchestrator.store.tables import runs
+from orchestrator.runs.overlap import wait_for_turn
+from orchestrator.runs.records import fields_of, runs_by_id
+from orchestrator.runs.routing import Routed, route
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import runs
+from orchestrator.runs.trees import NESTING_LIMIT
 from orchestrator.store.transaction import Topic, Transaction
 
+DEPTH_LIMIT = 1000
+
 _INSERT = insert(runs)
-_URGENT = (Origin.TIMED, Origin.ONLINE)
+_URGENT_ORIGINS = (Origin.TIMED, Origin.ONLINE)
 
 
-def create_runs(tx: Transaction, revision: Revision, new: Sequence[NewRun]) -> None:
-    """A run that already exists as an orphan is not created, and gets the orphan's id."""
-    rows, new = [], adopt_orphans(tx, new)
-    for run, key in zip(new, _submission_keys(len(new)), strict=True):
-        is_queued = run.state is State.QUEUED
-        rows.append(
-            vars(run)
-            | route(tx, revision, run.identifier, run.step, run.reason, run.pool, is_alert=is_an_alert(run.context))
-            | {
-                "resends": 0,
-                "priority": _priority(run),
-                "created_at": tx.now,
-                "ended_at": None if is_queued else tx.now,
-                "expires_at": _expiry(tx, revision, run) if is_queued else None,
-                "overdue_at": _overdue_at(tx, revision, run) if is_queued else None,
-                "attempts": 0,
-                "submission_key": key,
-            }
+class Check(Flag):
+    """Each applies unless the caller names it in `skip`. The check for a duplicate applies to any run with a key."""
+
+    NONE = 0
+    ENABLED = auto()
+    """Its orchestration has to exist and be enabled. Without this check, the run waits until it is."""
+    SCHEMA = auto()
+    """Its fields have to fit the `<request_schema>`."""
+    UNDECLARED_FIELDS = auto()
+    """The schema also has to allow each of its fields. Fields that we add ourselves are no publisher's mistake."""
+    OVERLAP = auto()
+    """Its timer's `missed` and `overlap` apply, if it stands for a firing."""
+    START_WITHIN = auto()
+
+
+class Duplicate(NamedTuple):
+    """A run with the same key was there before."""
+
+    run_id: int
+    has_same_body: bool
+
+
+def enqueue(
+    tx: Transaction, revision: Revision, new: Sequence[NewRun], *, skip: Check = Check.NONE
+) -> list[int | Duplicate | Refusal]:
+    """Returns for each the id under which it is stored, or else why it is not."""
+    ledger = KeyLedger(tx, [run.key for run in new if run.key])
+    results: list[NewRun | Duplicate | Refusal] = []
+    for run in new:
+        digest = digest_of(run.message.body) if run.key and run.message else None
+        if run.key and (seen := ledger.find(run.key, digest)) and seen.run_id:
+            results.append(Duplicate(seen.run_id, seen.has_same_body))
+        elif refusal := _refusal_of(revision, run, skip):
+            results.append(refusal)
+        else:
+            run.id = tx.next_run_id()
+            results.append(run)
+            if run.key:
+                ledger.remember(run.key, digest, run.id)
+    _admit(tx, revision, [each for each in results if isinstance(each, NewRun)], skip)
+    ledger.save()
+    return [each.id if isinstance(each, NewRun) else each for each in results]
+
+
+def enqueue_or_refuse(tx: Transaction, revision: Revision, run: NewRun, *, skip: Check = Check.NONE) -> int:
+    """For a person, who can be told at once."""
+    if isinstance(result := enqueue(tx, revision, [run], skip=skip)[0], Refusal):
+        raise result
+    return run.id
+
+
+def enqueue_or_fail(tx: Transaction, revision: Revision, new: Sequence[NewRun], *, skip: Check = Check.NONE) -> None:
+    """For a caller that has nobody to tell. A run that is refused is stored as `failed`, so that it is seen."""
+    refusals = [(run, refusal) for run in new if (refusal := _refusal_of(revision, run, skip))]
+    for run in new:
+        run.id = tx.next_run_id()
+    _admit(tx, revision, new, skip)
+    _end_unstarted(
+        tx, revision, {run.id: Outcome(State.FAILED, f"not started: {why}", is_final=True) for run, why in refusals}
+    )
+
+
+def record_unstarted(tx: Transaction, revision: Revision, ended: Sequence[NewRun]) -> None:
+    """Stores runs that are never queued, such as those that count missed firings. No check concerns them."""
+    for run in ended:
+        assert run.state not in ACTIVE_STATES
+        run.id = run.id or tx.next_run_id()
+    _insert(tx, revision, ended, Check.NONE)
+
+
+def retry_runs(
+    tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str, priority: int | None = None
+) -> None:
+    """Queues ended runs again for a person. The schema and their timers' `overlap` apply as they do to new runs."""
+    for run_id, why in schema_refusals(tx, revision, chosen).items():
+        raise Refusal(f"run {run_id} cannot be retried: {why}")
+    changes = []
+    for run in chosen:
+        deadline = revision.deadlines.get(run.identifier)
+        afresh = {"retried_by": by, "overdue_at": deadline and tx.now + deadline, "overdue_since": None}
+        run = run.but(has_permit=None, priority=run.priority if priority is None else priority)
+        changes.append(next_attempt(tx, revision, run, run.state) | afresh | {"priority": run.priority})
+    requeue(tx, chosen, changes)
+    # A run that only waits is admitted by its feature, and a later one may be waiting for that very run.
+    wait_for_turn(tx, revision, [run for run in chosen if run.timer and run.step not in WAITING_STEPS])
+
+
+def schema_refusals(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> dict[int, str]:
+    """Returns the reason for each run that its schema has refused, and still refuses."""
+    refusals = {}
+    for run in (each for each in chosen if each.state is State.FAILED and not each.attempts):
+        try:
+            _check_schema(revision, run.identifier, to_json(fields_of(tx, run)).decode(), None, Check.UNDECLARED_FIELDS)
+        except Refusal as refusal:
+            refusals[run.id] = str(refusal)
+    return refusals
+
+
+def _refusal_of(revision: Revision, run: NewRun, skip: Check) -> Refusal | None:
+    try:
+        if Check.ENABLED not in skip:
+            revision.find_enabled(run.identifier).check_has_work()
+        if Check.SCHEMA not in skip:
+            _check_schema(revision, run.identifier, run.fields, run.message, skip)
+    except Refusal as refusal:
+        return refusal
+    if run.depth > DEPTH_LIMIT:
+        return Refusal(f"runs have started one another {DEPTH_LIMIT:,} deep; this looks like an endless loop")
+    if run.tree and run.tree.count("/") > NESTING_LIMIT:
+        return Refusal(f"runs with a <then> wait for one another {NESTING_LIMIT} deep; this looks like an endless loop")
+    return None
+
+
+def _check_schema(revision: Revision, identifier: str, fields_json: str, message: Message | None, skip: Check) -> None:
+    compiled = revision.orchestrations.get(identifier)
+    if compiled and (schema := compiled.request_schema):
+        fields = from_json(fields_json)
+        checked = schema.declared_among(fields) if Check.UNDECLARED_FIELDS in skip else fields
+        schema.validate(JobRequest(identifier, checked), message)
+
+
+def _admit(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Check) -> None:
+    for run in new:
+        if run.is_root:
+            run.tree = f"{run.id}/"
+    new = adopt_orphans(tx, new)
+    firings = [] if Check.OVERLAP in skip else [run for run in new if run.timer and not run.parent_id]
+    for run in firings:
+        run.hold = run.hold or (None if run.is_patient else Hold.OVERLAP)
+    _insert(tx, revision, new, skip)
+    cancelled = {run.id: _cancellation(run.cancelled_by) for run in new if run.cancelled_by}
+    _end_unstarted(tx, revision, cancelled)
+    if firings:
+        keep_latest(tx, revision, {run.identifier for run in firings if run.origin is Origin.TIMED})
+        due_now = runs_by_id(tx, [run.id for run in firings if not (run.wake_at or run.is_patient)])
+        apply_overlap(tx, revision, [run for run in due_now if run.state is State.QUEUED])
+        wait_for_turn(tx, revision, runs_by_id(tx, [run.id for run in firings if run.is_patient]))
+
+
+def _cancellation(by: str) -> Outcome:
+    return Outcome(State.CANCELLED, f"not started, because {by} had cancelled a run before it; retry it to go on")
+
+
+def _end_unstarted(tx: Transaction, revision: Revision, outcomes: Mapping[int, Outcome]) -> None:
+    # Without their timers, since the ending that has started these may have more to start before a firing can go.
+    queued = [run.but(timer=None) for run in runs_by_id(tx, outcomes) if run.state is State.QUEUED]
+    end_runs(tx, revision, [(run, outcomes[run.id]) for run in queued])
+
+
+def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Check) -> None:
+    rows, place = [], cache(partial(route, tx, revision))
+    for run, submission_key in zip(new, submission_keys(len(new)), strict=True):
+        is_queued, priority = run.state is State.QUEUED, _priority(run)
+        routed = Routed(
+            run.identifier, run.step, run.pool, bool(run.has_permit), bool(run.is_alert) and priority == URGENT
         )
-        if run.step in WAITING_STEPS:
-            rows[-1]["pool"] = None  # It takes no slot; the runs that it waits for do.
-            tx.topics.add(Topic.PROGRESS)
+        row = {
+            "id": run.id,
+            "identifier": run.identifier,
+            "step": run.step,
+            "state": run.state,
+            "origin": run.origin,
+            "user": run.user,
+            "fields": run.fields,
+            "parent_id": run.parent_id,
+            "depth": run.depth,
+            "tree": run.tree,
+            "timer": run.timer,
+            "context": run.context or None,
+            "is_alert": run.is_alert,
+            "cause": run.cause,
+            "pool": run.pool,
+            "priority": priority,
+            "has_permit": run.has_permit,
+            "hold": run.hold,
+            "due_at": run.due_at,
+            "created_at": tx.now,
+            "ended_at": None if is_queued else tx.now,
+            "wake_at": run.wake_at,
+            "expires_at": _expiry(tx, revision, run, skip) if is_queued else None,
+            "overdue_at": _overdue_at(tx, revision, run) if is_queued else None,
+            "overdue_since": run.overdue_since,
+            "attempts": 0,
+            "resends": 0,
+            "submission_key": submission_key,
+            "missed": run.missed,
+            "missed_from": run.missed_from,
+            "retried_by": run.retried_by,
+            "cancelled_by": run.cancelled_by,
+            # A flow may yield the same id for years, so a child's key is not pruned with its run.
+            "key": None if run.parent_id else run.key,
+            "message_id": run.message_id,
+            "correlation_id": run.correlation_id,
+            "reply_to": run.reply_to,
+            "result_type": run.result_type,
+            **place(routed),
+        }
         if not is_queued:
-            rows[-1]["reason"] = run.reason
+            row["reason"] = run.reason
+        elif run.step in WAITING_STEPS:
+            tx.topics.add(Topic.PROGRESS)
+        rows.append(row)
     tx.change_each(_INSERT, rows)
 
 
 def _priority(run: NewRun) -> int:
-    """Timers, people and alerts do not wait behind a firing's children or a batch, nor those behind other Requests."""
-    if run.origin in _URGENT or is_an_alert(run.context):
-        return 0
-    return 1 if run.timer or run.tree else 2
+    if run.priority is not None:
+        return run.priority
+    return URGENT if run.origin in _URGENT_ORIGINS or run.is_alert else BULK
 
 
 def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
@@ -62,22 +254,13 @@ def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime | 
     return run.overdue_at or (run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
 
 
-def _expiry(tx: Transaction, revision: Revision, run: NewRun) -> datetime | None:
+def _expiry(tx: Transaction, revision: Revision, run: NewRun, skip: Check) -> datetime | None:
     """`start_within` counts from when a firing was to be sent, and for any other run from now."""
     compiled = revision.orchestrations.get(run.identifier)
-    if not compiled or not (within := compiled.settings.start_within):
+    within = compiled.settings.start_within if compiled else None
+    if not (compiled and within) or Check.START_WITHIN in skip or run.is_continuation:
         return run.expires_at
     since = tx.now
-    if run.origin is Origin.TIMED and not run.retried_by and not run.tree:
+    if run.origin is Origin.TIMED and not run.retried_by:
         since = run.due_at + compiled.timer.delay if compiled.timer and run.timer else run.due_at
     return min(since + within, run.expires_at or since + within)
-
-
-def _submission_keys(count: int) -> Iterator[str]:
-    """Version 4 UUIDs from one call to the system, at a sixth of the cost of `uuid.uuid4`."""
-    for digits in os.urandom(16 * count).hex(" ", 16).split():
-        yield f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
-
-
-def new_submission_key() -> str:
-    return next(_submission_keys(1))

@@ -3,28 +3,31 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, case, func, literal_column, or_, select, tuple_, type_coerce
 
 from orchestrator.model.fields import Fields, as_text, from_json
 from orchestrator.model.problems import NotFound, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, WORKER_GROUPS, Hold, Origin, State, Step
-from orchestrator.runs.overlap import a_run_under_way
+from orchestrator.model.runs import ACTIVE_STATES, Origin, State, Step
+from orchestrator.runs.reasons import Reasons
+from orchestrator.runs.records import RUNS, as_runs
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import ATTEMPT_COLUMNS, attempts, runs
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
-from orchestrator.store.nodes import LivingNode, Role, living_nodes
 from orchestrator.store.queries import among
-from orchestrator.store.records import RUNS, live_record
-from orchestrator.store.tables import ATTEMPT_COLUMNS, attempts, rejections, runs
+from orchestrator.store.records import live_record
+from orchestrator.store.tables import rejections
 from orchestrator.store.transaction import Row, Transaction
 
 _PAGE = 500
 _LONGEST_LISTED = 16 * 1024
-_TREES = runs.c.fields, func.coalesce(runs.c.outputs, "{}").label("outputs")
-_WHOLE = RUNS.add_columns(*_TREES).where(runs.c.id == bindparam("run"))
-_LISTED = RUNS.add_columns(*(case((func.length(each) <= _LONGEST_LISTED, each)).label(each.name) for each in _TREES))
+_DOCUMENTS = runs.c.fields, func.coalesce(runs.c.outputs, "{}").label("outputs")
+_WHOLE = RUNS.add_columns(*_DOCUMENTS).where(runs.c.id == bindparam("run"))
+_LISTED = RUNS.add_columns(
+    *(case((func.length(each) <= _LONGEST_LISTED, each)).label(each.name) for each in _DOCUMENTS)
+)
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ def list_runs(
     while size := min(_PAGE, limit - given if limit else _PAGE):
         page = query.where(tuple_(*order) < after[-len(order) :]) if after else query
         with store.read() as tx:
-            found = Viewer(tx).runs(tx.rows(page.limit(size)))
+            found = _views(tx, tx.rows(page.limit(size)))
         yield from found
         if len(found) < size:
             return
@@ -146,7 +149,6 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
         row = tx.first(select(runs).where(runs.c.id == run_id))
         if row is None:
             raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
-        viewer = Viewer(tx)
         earlier = tx.rows(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
         # Ordered by the id itself, PostgreSQL may walk the whole history in search of them.
         children = tx.rows(_LISTED.where(runs.c.parent_id == run_id).order_by(runs.c.id + 0).limit(most_children))
@@ -154,7 +156,7 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
         if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
             made[row.attempts - 1 :] = [latest]
-        return Story(viewer.runs(tx.rows(_WHOLE, run=run_id))[0], latest, made, viewer.runs(children), child_count)
+        return Story(_views(tx, tx.rows(_WHOLE, run=run_id))[0], latest, made, _views(tx, children), child_count)
 
 
 def made_whole(store: Store, listed: RunView) -> RunView:
@@ -162,12 +164,12 @@ def made_whole(store: Store, listed: RunView) -> RunView:
     if listed.fields is not None and listed.outputs is not None:
         return listed
     with store.read() as tx:
-        return next(iter(Viewer(tx).runs(tx.rows(_WHOLE, run=listed.id))), listed)
+        return next(iter(_views(tx, tx.rows(_WHOLE, run=listed.id))), listed)
 
 
 def runs_numbered(store: Store, run_ids: Sequence[int]) -> list[RunView]:
     with store.read() as tx:
-        return Viewer(tx).runs(tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
+        return _views(tx, tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
 
 
 def has_rejected_children(store: Store, parents: Sequence[RunView]) -> bool:
@@ -188,7 +190,7 @@ def ended_tree(store: Store, run_id: int) -> list[RunView] | None:
             .limit(1)
         ):
             return None
-        return Viewer(tx).runs(tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
+        return _views(tx, tx.rows(_LISTED.where(is_member).order_by(runs.c.id)))
 
 
 def _attempt(row: Row, number: int) -> Attempt:
@@ -196,116 +198,41 @@ def _attempt(row: Row, number: int) -> Attempt:
     return Attempt(number, State(row.state), row.reason, row.submission_key, **details)
 
 
-class Viewer:
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-        self._unfinished: dict[str, int] = {}
-        self._is_full: dict[str, bool] = {}
-
-    @cached_property
-    def _live(self) -> Row:
-        record = live_record(self._tx)
-        assert record
-        return record
-
-    @cached_property
-    def _nodes(self) -> list[LivingNode]:
-        return [node for node in living_nodes(self._tx) if Role.FLOWS in node.roles]
-
-    @cached_property
-    def _is_any_sending(self) -> bool:
-        return bool(self._tx.first(select(runs.c.id).where(runs.c.state == State.SENDING).limit(1)))
-
-    def runs(self, rows: Sequence[Row]) -> list[RunView]:
-        return [
-            RunView(
-                row.id,
-                row.identifier,
-                Step(row.step),
-                State(row.state),
-                self.reason_of(row),
-                Origin(row.origin),
-                row.user,
-                row.due_at,
-                row.attempts,
-                row.job_id,
-                row.fields and as_text(from_json(row.fields)),
-                row.outputs and as_text(from_json(row.outputs)),
-                row.parent_id,
-                row.message_id,
-                row.missed,
-                row.created_at,
-                row.started_at,
-                row.ended_at,
-                row.account,
-                (context := row.context or {}).get("business_date"),
-                context.get("slice_start"),
-                context.get("slice_end"),
-                row.overdue_since,
-                row.dismissed_by,
-            )
-            for row in rows
-        ]
-
-    def reason_of(self, run: Row) -> str:
-        return self._why_queued(run) if run.state == State.QUEUED else _why(run)
-
-    def is_throttled(self, pool: str | None) -> bool:
-        if pool and pool not in self._is_full:
-            from orchestrator.runs.claims import room_in_pools
-
-            self._is_full[pool] = room_in_pools(self._tx, [pool]).get(pool, 1) <= 0
-        return bool(pool and self._is_full[pool])
-
-    def _why_queued(self, run: Row) -> str:
-        """Worked out now rather than stored, or an outage would mean rewriting the whole backlog."""
-        if run.line is None or run.hold == Hold.DELAY:
-            return str(run.reason or f"waiting until {run.wake_at:%Y-%m-%d %H:%M:%S} UTC for its next attempt")
-        if run.hold == Hold.OVERLAP:
-            blocker = a_run_under_way(self._tx, run.timer)
-            return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"
-        if run.hold == Hold.NEWER_FIRING:
-            return "waiting a moment, since another firing of its timer is on its way"
-        if self.is_throttled(run.pool):
-            return f"waiting for a job of {run.pool} to end: its throttle is reached"
-        if run.step in WAITING_STEPS and (run.reason or self._nodes):
-            return str(run.reason or "waiting for its turn")
-        if not self._nodes:
-            return "waiting: no node that runs flows is alive" + (f" ({run.reason})" if run.reason else "")
-        for node in self._nodes:
-            if trouble := node.report.endpoints.get(run.group) or node.report.endpoints.get(
-                f"{run.group} {run.identifier}"
-            ):
-                return f"waiting for the endpoint {run.group}: {trouble}"
-        group = run.group if run.group.startswith(WORKER_GROUPS) else f"endpoint {run.group}"
-        limits = [f"a free slot of the {group}"]
-        if self._live.rates.get(run.group):
-            limits.append(f"its rate of {self._live.rates[run.group]}")
-        if run.line != run.group and (limit := self._limit_reached(run.identifier)):
-            limits = [limit]
-        elif len(limits) == 1 and not self._is_any_sending:
-            return "about to start"
-        return f"waiting for {', or for '.join(limits)}"
-
-    def _limit_reached(self, identifier: str) -> str | None:
-        if identifier not in self._unfinished:
-            from orchestrator.runs.claims import unfinished_runs
-
-            self._unfinished[identifier] = unfinished_runs(self._tx, [identifier])[identifier]
-        limit = self._live.limits.get(identifier)
-        is_reached = limit and self._unfinished[identifier] >= limit
-        return f"one of its orchestration's unfinished runs to end: its concurrency is {limit}" if is_reached else None
+def _views(tx: Transaction, rows: Sequence[Row]) -> list[RunView]:
+    reasons = Reasons(tx)
+    return [
+        _view(run, reasons.reason_of(run), row.fields, row.outputs)
+        for run, row in zip(as_runs(rows), rows, strict=True)
+    ]
 
 
-def _why(run: Row) -> str:
-    is_local = (run.group or "").startswith(WORKER_GROUPS)
-    reason = run.reason or (f"the {run.group.split()[0]} is at work" if is_local else "waiting for the server's answer")
-    if run.state == State.UNKNOWN and run.poll_at:
-        return f"{reason}; it may yet settle by itself"
-    return (
-        f"{reason}; {run.cancelled_by} has asked to cancel it"
-        if run.cancelled_by and run.state in ACTIVE_STATES
-        else reason
+def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> RunView:
+    context = run.context or {}
+    return RunView(
+        run.id,
+        run.identifier,
+        run.step,
+        run.state,
+        reason,
+        run.origin,
+        run.user,
+        run.due_at,
+        run.attempts,
+        run.job_id,
+        as_text(from_json(fields)) if fields else None,
+        as_text(from_json(outputs)) if outputs else None,
+        run.parent_id,
+        run.message_id,
+        run.missed,
+        run.created_at,
+        run.started_at,
+        run.ended_at,
+        run.account,
+        context.get("business_date"),
+        context.get("slice_start"),
+        context.get("slice_end"),
+        run.overdue_since,
+        run.dismissed_by,
     )
 
 

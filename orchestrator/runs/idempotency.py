@@ -1,38 +1,33 @@
-"""Keys say that a firing or a message has been seen before."""
+"""Idempotency keys, which say that a firing, a message or a call to the API has been seen before."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from hashlib import blake2b
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import delete, insert, select
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import Firing, Message
+from orchestrator.model.problems import Refusal
+from orchestrator.runs.tables import keys
 from orchestrator.schedule.local_time import seconds_of
+from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.tables import keys
 from orchestrator.store.transaction import Row, Transaction
 
-_BEFORE = (
-    select(keys)
-    .where(keys.c.key > bindparam("low"), keys.c.key < bindparam("high"))
-    .order_by(keys.c.key.desc())
-    .limit(1)
-)
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))
 _LONGEST_IDS = 1000
-# Keys sort as text. No timer has fired before this second, in 2001.
-_TEN_DIGITS = 10**9
 INSERT_KEY = insert(keys)
 
 
 # Each key starts with its orchestration's name and a space, so that a rename finds them all in one range.
-def _before_the_second(identifier: str) -> str:
+def firing_prefix(identifier: str) -> str:
     return f"{identifier} firing "
 
 
 def firing_key(firing: Firing) -> str:
-    return f"{_before_the_second(firing.identifier)}{seconds_of(firing.due_at)}"
+    return f"{firing_prefix(firing.identifier)}{seconds_of(firing.due_at)}"
 
 
 def message_key(message: Message, identifier: str, kind: str = "request") -> str:
@@ -54,26 +49,43 @@ def forget_keys(tx: Transaction, unwanted: Collection[str]) -> None:
     tx.change_among(_FORGET, unwanted)
 
 
-def has_overtaken(tx: Transaction, firing: Firing, arrived: Collection[str]) -> bool:
-    """Whether the firing that was sent before it is still on its way, perhaps to another node."""
-    before = tx.first(_BEFORE, low=_before_the_second(firing.identifier), high=firing_key(firing))
-    return bool(before and before.run_id is None and before.key not in arrived)
+class Seen(NamedTuple):
+    run_id: int | None
+    has_same_body: bool
+    answer: bytes | None
 
 
-def firings_between(
-    tx: Transaction, identifier: str, first: int, last: int, most: int | None = None
-) -> dict[int, int | None]:
-    """The run of each firing that has been sent, by the second at which it was due."""
-    prefix = _before_the_second(identifier)
-    low, high = (f"{prefix}{max(second, _TEN_DIGITS)}" for second in (first, last))
-    rows = tx.rows(
-        select(keys.c.key, keys.c.run_id).where(keys.c.key >= low, keys.c.key <= high).order_by(keys.c.key).limit(most)
-    )
-    return {int(row.key.removeprefix(prefix)): row.run_id for row in rows}
+class KeyLedger:
+    """Recognises repeats among a group of requests: of what the store has seen, and of each other."""
+
+    def __init__(self, tx: Transaction, wanted: Collection[str]) -> None:
+        self._tx = tx
+        self._known = {key: (row.run_id, row.digest, row.answer) for key, row in find_keys(tx, wanted).items()}
+        self._new: list[dict[str, object]] = []
+
+    def find(self, key: str, digest: bytes | None) -> Seen | None:
+        """A key that was restored after lost commits has no digest, and then any body counts as the same."""
+        known = self._known.get(key)
+        return known and Seen(known[0], known[1] in (digest, None), known[2])
+
+    def remember(self, key: str, digest: bytes | None, run_id: int | None = None, answer: bytes | None = None) -> None:
+        self._known[key] = run_id, digest, answer
+        answered_at = None if answer is None else self._tx.now
+        self._new.append({"key": key, "run_id": run_id, "digest": digest, "answer": answer, "answered_at": answered_at})
+
+    def save(self) -> None:
+        self._tx.change_each(INSERT_KEY, self._new)
 
 
-def assign_firings(tx: Transaction, run_ids: Mapping[Firing, int | None]) -> None:
-    """Says which run answers for each firing. None marks one that is sent and not yet received."""
-    by_key = {firing_key(firing): run_id for firing, run_id in run_ids.items()}
-    forget_keys(tx, by_key)
-    tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in by_key.items()])
+def once(store: Store, user: str, key: str, request: bytes, work: Callable[[Store], bytes]) -> bytes:
+    """Does the work once for each key, and commits its answer with it. A repeat gets the same answer."""
+    name, digest = f" answer {digest_of(to_json([user, key])).hex()}", digest_of(request)
+    with store.as_one() as joined, joined.write() as tx:
+        ledger = KeyLedger(tx, [name])
+        if seen := ledger.find(name, digest):
+            if not seen.has_same_body:
+                raise Refusal("this Idempotency-Key was used for another request; nothing was done")
+            return bytes(seen.answer or b"")
+        ledger.remember(name, digest, answer=(answer := work(joined)))
+        ledger.save()
+        return answer

@@ -7,26 +7,25 @@ for again, the orphan takes its place, so that it is not sent twice.
 from collections import deque
 from collections.abc import Sequence
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 
 from orchestrator.model.fields import Fields, from_json, to_json
 from orchestrator.model.runs import WAITING_STEPS, Origin, State
-from orchestrator.runs.completion_events import stir
+from orchestrator.runs.completion_events import add_completion_events
 from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.run import root_ids_in
+from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
-CAUSE = "cause"
-"""In a run's context, for one that would be asked for again with another `due_at`. Its children inherit it."""
 _ORPHANS = (
     select(runs.c.id, runs.c.identifier, runs.c.step, runs.c.origin, runs.c.due_at, runs.c.parent_id)
-    .add_columns(runs.c.fields, runs.c.outputs, runs.c.context)
+    .add_columns(runs.c.fields, runs.c.outputs, runs.c.cause)
     .where(runs.c.is_orphan.is_not(None), among(runs.c.identifier + ""))
 )
 _CHANGE = update(runs).where(among(runs.c.id))
 _CHILDREN = select(runs.c.id).where(among(runs.c.parent_id), runs.c.parent_id.is_not(None))
-_INHERITED = ("user", "timer", "tree", "pool")
+_INHERITED = ("user", "timer", "pool")
 _OWN = ("parent_id", "depth", "message_id", "correlation_id", "reply_to", "result_type")
 
 
@@ -48,13 +47,13 @@ def adopt_orphans(tx: Transaction, new: Sequence[NewRun]) -> Sequence[NewRun]:
 
 def _may_be_asked_again(run: NewRun) -> bool:
     """Firings and Requests are recognised by their keys instead."""
-    is_derived = run.parent_id or run.tree or CAUSE in (run.context or ())
+    is_derived = run.parent_id or run.tree or run.cause
     is_of_a_load = run.origin is Origin.TIMED and not run.timer
     return bool((is_derived or is_of_a_load) and run.state is State.QUEUED and run.step not in WAITING_STEPS)
 
 
 def _cause_of(run: "NewRun | Row") -> tuple[object, ...]:
-    return run.identifier, str(run.step), (run.context or {}).get(CAUSE, run.due_at)
+    return run.identifier, str(run.step), run.cause or run.due_at
 
 
 def _fields_to_match(run: NewRun) -> Fields:
@@ -89,19 +88,21 @@ class _Orphans:
             index = self._indexes[cause, *names] = {}
             for row, fields in self.causes[cause]:
                 if fields.keys() >= set(names):
-                    parent_id = None if row.origin == Origin.SCHEDULED else row.parent_id
+                    parent_id = row.parent_id if row.origin == Origin.GENERATED else None
                     index.setdefault((parent_id, to_json([fields[name] for name in names])), deque()).append(row)
         return index
 
 
 def _adopt(tx: Transaction, run: NewRun, orphan: Row) -> None:
-    run.tree = orphan.id if run.tree == run.id else run.tree
-    run.id = orphan.id
+    run.id, run.tree = orphan.id, f"{orphan.id}/" if run.is_root else run.tree
     tx.change_among(_CHANGE, [run.id], is_orphan=None, **{name: getattr(run, name) for name in _OWN})
     # A late answer or a person may have ended it already, and so started its children.
     generation = [run.id]
     while generation:
         tx.change_among(_CHANGE, generation, **{name: getattr(run, name) for name in _INHERITED})
+        if run.tree:
+            tx.change_among(_CHANGE.values(tree=run.tree + func.coalesce(runs.c.tree, "")), generation)
         generation = [row.id for row in tx.rows_among(_CHILDREN, generation)]
     if run.tree:
-        stir(tx, [(run.tree, from_json(orphan.outputs) if orphan.outputs and run.tree == run.id else None)])
+        outputs = from_json(orphan.outputs) if orphan.outputs and run.is_root else None
+        add_completion_events(tx, [(root_ids_in(run.tree)[0], outputs)])

@@ -8,13 +8,14 @@ from sqlalchemy import bindparam, func, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Claim, Hold, Origin, State, Step
-from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on, runs_by_id
-from orchestrator.runs.incidents import is_an_alert
-from orchestrator.runs.routing import route
-from orchestrator.store.tables import attempts, runs
-from orchestrator.store.transaction import Row, Transaction
-from orchestrator.timers.firings import keep_latest
+from orchestrator.model.runs import Claim, Hold, Origin, State
+from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on
+from orchestrator.runs.firing_policies import keep_latest
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.routing import Routed, route
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import attempts, runs
+from orchestrator.store.transaction import Transaction
 
 _GIVE_BACK = (
     update(runs)
@@ -43,12 +44,12 @@ _SETTLE_ARCHIVED = update(attempts).where(
 
 
 def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
-    standing = {run.id: run for run in runs_by_id(tx, [claim.run_id for claim, _ in results])}
-    ended: list[tuple[Row, Outcome]] = []
-    running: list[tuple[Row, Outcome]] = []
+    stored = {run.id: run for run in runs_by_id(tx, [claim.run_id for claim, _ in results])}
+    ended: list[tuple[Run, Outcome]] = []
+    running: list[tuple[Run, Outcome]] = []
     unstarted = []
     for claim, outcome in results:
-        run = standing.get(claim.run_id)
+        run = stored.get(claim.run_id)
         if run is None or not _is_its_attempt(run, claim):
             _settle_archived(tx, claim, outcome)
         elif run.state not in (State.SENDING, State.UNKNOWN):
@@ -71,13 +72,13 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
         _give_back(tx, revision, unstarted)
 
 
-def _is_its_attempt(run: Row, claim: Claim) -> bool:
+def _is_its_attempt(run: Run, claim: Claim) -> bool:
     """A store that has gone back may give a run's number out again, but never its key. A retry changes the key."""
     is_same_run = run.submission_key == claim.submission_key or run.state == State.QUEUED
     return is_same_run and (run.attempts, run.owner) == (claim.attempt, claim.owner)
 
 
-def start_tracking(tx: Transaction, started: Sequence[tuple[Row, Outcome]]) -> None:
+def start_tracking(tx: Transaction, started: Sequence[tuple[Run, Outcome]]) -> None:
     changes = []
     for run, outcome in started:
         assert outcome.track_for
@@ -88,7 +89,7 @@ def start_tracking(tx: Transaction, started: Sequence[tuple[Row, Outcome]]) -> N
     tx.change_each(MOVE_ON, changes)
 
 
-def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Row, Outcome]]) -> None:
+def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Run, Outcome]]) -> None:
     """A try that started nothing is not an attempt."""
     changes = []
     for run, outcome in unstarted:
@@ -101,13 +102,11 @@ def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Ro
                 "reply": outcome.reply,
                 "hold": Hold.DELAY if delay else None,
                 "wake_at": tx.now + timedelta(seconds=delay) if delay else None,
-                **route(
-                    tx, revision, run.identifier, Step(run.step), reason, run.pool, is_alert=is_an_alert(run.context)
-                ),
+                **route(tx, revision, Routed.of(run), reason),
             }
         )
     tx.change_each(_GIVE_BACK, changes)
-    keep_latest(tx, revision, {run.timer for run, _ in unstarted if run.origin == Origin.TIMED})
+    keep_latest(tx, revision, {run.timer for run, _ in unstarted if run.timer and run.origin is Origin.TIMED})
 
 
 def _settle_archived(tx: Transaction, claim: Claim, outcome: Outcome) -> None:

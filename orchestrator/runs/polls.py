@@ -1,4 +1,4 @@
-"""Looks after jobs that are running or in doubt. An poll holds no slot for sending, and any node may run it."""
+"""Polls and lookups, for jobs that are running or in doubt. They take no slot, and any node may make them."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -12,11 +12,12 @@ from orchestrator.runs.attempts import resend_runs
 from orchestrator.runs.claims import CLAIMED, claim_in
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.outcomes import start_tracking
+from orchestrator.runs.records import RUNS, as_runs
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant, Prose
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
 _now = bindparam("now", type_=Instant)
@@ -70,7 +71,7 @@ def _poll(tx: Transaction, row: Row, node: str, group: str) -> Poll:
 
 def record_polls(tx: Transaction, revision: Revision, results: Sequence[tuple[Poll, Outcome]]) -> None:
     """An outcome in the run's own state with `again_in` puts the poll off; `queued` asks for a resend."""
-    owned = {run.id: run for run in tx.rows_among(_OWNED, [poll.claim.run_id for poll, _ in results])}
+    owned = {run.id: run for run in as_runs(tx.rows_among(_OWNED, [poll.claim.run_id for poll, _ in results]))}
     put_off, found, resent, ended = [], [], [], []
     for poll, outcome in results:
         run = owned.get(poll.claim.run_id)
@@ -85,7 +86,10 @@ def record_polls(tx: Transaction, revision: Revision, results: Sequence[tuple[Po
         elif outcome.state is State.RUNNING:
             found.append((run, outcome))
         elif outcome.state is State.QUEUED:
-            resent.append((run, outcome.reason))
+            if run.cancelled_by:  # The cancellation came while the lookup was on its way.
+                put_off.append(_put_off(tx, run, poll, outcome.but(again_in=0, reason="")))
+            else:
+                resent.append((run, outcome.reason))
         else:
             ended.append((run, outcome))
     tx.change_each(_PUT_OFF, put_off)
@@ -94,11 +98,11 @@ def record_polls(tx: Transaction, revision: Revision, results: Sequence[tuple[Po
     end_runs(tx, revision, ended)
 
 
-def _put_off(tx: Transaction, run: Row, poll: Poll, outcome: Outcome) -> dict[str, object]:
+def _put_off(tx: Transaction, run: Run, poll: Poll, outcome: Outcome) -> dict[str, object]:
     at = tx.now + timedelta(seconds=outcome.again_in or 0)
     if run.state == State.RUNNING and not poll.is_overdue:
         # The last poll falls on the timeout, and a cancellation that came meanwhile goes at once.
-        at = tx.now if run.cancelled_by and not poll.cancelled_by else min(at, run.timeout_at)
+        at = tx.now if run.cancelled_by and not poll.cancelled_by else min(at, run.timeout_at or at)
     cancelled_by = None if outcome.is_final else run.cancelled_by
     reason = outcome.reason or run.reason
     return {

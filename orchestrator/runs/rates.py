@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import bindparam, delete, func, insert, or_, select
 
 from orchestrator.actions.action import ConcurrencyGroup
+from orchestrator.runs.tables import rate_marks
 from orchestrator.store.columns import Instant
-from orchestrator.store.tables import rate_marks
 from orchestrator.store.transaction import Transaction
 
 # Requests take unequal times to arrive, so the window is a little longer here than the server's.

@@ -6,24 +6,26 @@ from dataclasses import dataclass, replace
 from sqlalchemy import ColumnElement, func, select, update
 
 from orchestrator.actions.http.action import HttpAction
-from orchestrator.batches.executions import subject_of
-from orchestrator.batches.retry_guard import jobs_of_trees, why_not_retried
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import NotFound, Refusal
-from orchestrator.model.runs import ACTIVE_STATES, State, Step
+from orchestrator.model.runs import ACTIVE_STATES, State
 from orchestrator.runs.advancing import advance
-from orchestrator.runs.attempts import archive_attempts, retry_runs
+from orchestrator.runs.attempts import archive_attempts
 from orchestrator.runs.cancelling import cancel_runs
-from orchestrator.runs.endings import end_runs, runs_by_id
+from orchestrator.runs.endings import end_runs
+from orchestrator.runs.enqueue import retry_runs, schema_refusals
+from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.history import RunFilter, check_identifier
 from orchestrator.runs.outcomes import start_tracking
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import runs
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.tables import runs
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _PORTION = 2000
 
@@ -35,7 +37,7 @@ class Repair:
     """Those that it applies to."""
     usual_states: Sequence[State]
     """Those that a filter means if it names none."""
-    perform: Callable[[Transaction, Revision, Sequence[Row], str], None]
+    perform: Callable[[Transaction, Revision, Sequence[Run], str], None]
 
 
 # A filter never sweeps up an `unknown` run unasked: sending it again may double its job.
@@ -43,30 +45,32 @@ RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKI
 CANCEL = Repair("cancel", ACTIVE_STATES, ACTIVE_STATES, cancel_runs)
 
 
-def _dismiss(tx: Transaction, _revision: Revision, chosen: Sequence[Row], by: str) -> None:
+def _dismiss(tx: Transaction, _revision: Revision, chosen: Sequence[Run], by: str) -> None:
     tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], dismissed_by=by)
 
 
 DISMISS = Repair("dismiss", (State.FAILED,), (State.FAILED,), _dismiss)
 
 
-def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
     started = []
     for run in chosen:
-        action = revision.action(run.identifier, Step(run.step))
+        action = revision.action(run.identifier, run.step)
         if not (run.job_id and isinstance(action, HttpAction) and action.tracking):
             raise Refusal(f"run {run.id} cannot be tracked: that needs a job id, and an action with <track>")
         started.append((run, Outcome(State.RUNNING, f"tracked again by {by}", track_for=action.longest_run)))
     # By the live revision, since a mistake in <track> may be why it was lost.
-    changes = {"revision_id": tx.revision_id, "known_as": None, "cancelled_by": None}
+    changes = {"revision_id": tx.revision_id, "known_as": None, "cancelled_by": None, "is_cancel_refused": None}
     tx.change_among(update(runs).where(among(runs.c.id)), [run.id for run in chosen], **changes)
     start_tracking(tx, started)
 
 
 def resolution(state: State) -> Repair:
-    def perform(tx: Transaction, revision: Revision, chosen: Sequence[Row], by: str) -> None:
+    def perform(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
         archive_attempts(tx, chosen)
-        end_runs(tx, revision, [(run, Outcome(state, f"resolved as {state} by {by}", is_final=True)) for run in chosen])
+        outcome = Outcome(state, f"resolved as {state} by {by}", is_final=True)
+        # This decision is later than any cancellation, so what follows a success starts.
+        end_runs(tx, revision, [(run.but(cancelled_by=None, is_cancel_refused=None), outcome) for run in chosen])
 
     return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
 
@@ -87,7 +91,8 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
     conditions = _conditions(store, repair, replace(chosen, is_unseen=True))
     query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.tree).where(*conditions)
     with store.read() as tx:
-        barred = _barred(tx, repair, rows := tx.rows(query.order_by(runs.c.id)))
+        rows = tx.rows(query.order_by(runs.c.id))
+        barred = why_not_retried(tx, runs_by_id(tx, [row.id for row in rows if row.tree])) if repair is RETRY else {}
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
 
 
@@ -113,12 +118,12 @@ def apply_to_matching(
     done, run_ids = [], list(seen)
     for start in range(0, len(run_ids), _PORTION):
         with catalog.writing(store) as (tx, revision):
-            standing = runs_by_id(tx, run_ids[start : start + _PORTION])
+            found = runs_by_id(tx, run_ids[start : start + _PORTION])
             if repair is CANCEL:
-                chosen = [run for run in standing if run.state in ACTIVE_STATES]
+                chosen = [run for run in found if run.state in ACTIVE_STATES]
             else:
-                chosen = [run for run in standing if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
-            barred = _barred(tx, repair, chosen)
+                chosen = [run for run in found if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
+            barred = _barred(tx, revision, repair, chosen)
             done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
     return done
 
@@ -135,22 +140,30 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
                 raise Refusal(
                     f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
                 )
-        for run_id, why in _barred(tx, repair, list(found.values())).items():
+        for run_id, why in _barred(tx, revision, repair, list(found.values())).items():
             raise Refusal(f"run {run_id} cannot be retried: {why}")
         return _perform(tx, revision, actor, repair, list(found.values()))
 
 
-def _barred(tx: Transaction, repair: Repair, chosen: Sequence[Row]) -> dict[int, str]:
-    return why_not_retried(tx, chosen) if repair is RETRY else {}
+def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
+    """Returns the reason for each run that its batch or its load has gone past."""
+    in_trees = [run for run in chosen if run.tree]
+    return {
+        run_id: why for handlers in all_handlers() for run_id, why in handlers.why_not_retried(tx, in_trees).items()
+    }
 
 
-def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Row]) -> list[int]:
+def _barred(tx: Transaction, revision: Revision, repair: Repair, chosen: Sequence[Run]) -> dict[int, str]:
+    return schema_refusals(tx, revision, chosen) | why_not_retried(tx, chosen) if repair is RETRY else {}
+
+
+def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Run]) -> list[int]:
     repair.perform(tx, revision, chosen, str(actor))
     advance(tx, revision)
-    jobs = jobs_of_trees(tx, {run.tree for run in chosen if run.tree})
-    subjects = (
-        f"{subject_of(jobs[run.tree])}, run {run.id}" if run.tree in jobs else f"run {run.id}" for run in chosen
-    )
+    about = {
+        run_id: name for handlers in all_handlers() for run_id, name in handlers.audit_subjects(tx, chosen).items()
+    }
+    subjects = (f"{about[run.id]}, run {run.id}" if run.id in about else f"run {run.id}" for run in chosen)
     record(tx, actor, repair.name, *subjects)
     return [run.id for run in chosen]
 

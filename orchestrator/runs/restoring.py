@@ -1,4 +1,4 @@
-"""A store that is behind what really happened is put on hold, since what is queued or due in it may have run."""
+"""Makes `unknown` the runs that may have gone further than a restored store knows."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,30 +9,31 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.messages import Firing, Message
 from orchestrator.model.runs import WAITING_STEPS, Claim, Origin, State
 from orchestrator.runs.attempts import archive_attempts
-from orchestrator.runs.endings import runs_by_id
-from orchestrator.runs.enqueue import create_runs
+from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.idempotency import INSERT_KEY, find_keys, firing_key, forget_keys, message_key
 from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.pauses import RESTORED
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among
-from orchestrator.store.tables import outbox, runs
 from orchestrator.store.transaction import Transaction
-from orchestrator.timers import pausing
 
-_NOT_WAITING = {"hold": None, "wake_at": None, "expires_at": None, "poll_at": None, "poll_owner": None}
+_NOT_WAITING = {
+    "hold": None,
+    "wake_at": None,
+    "expires_at": None,
+    "poll_at": None,
+    "poll_owner": None,
+    "has_permit": None,
+}
 _IN_DOUBT = update(runs).where(runs.c.id == bindparam("run"))
 
 
-def put_on_hold(tx: Transaction, revision: Revision | None, cause: str) -> None:
-    if revision:
-        tx.pauses = tx.pauses | {RESTORED: {"cause": cause, "last_run_id": tx.last_run_id}}
-        pausing.pause(tx, revision, RESTORED, "restoring", None)
+def doubt_running_runs(tx: Transaction) -> None:
     # Were they followed to their ends again, their children would start again.
-    reason = "it was under way at the point to which the store went back, so it may have ended and started its children"
+    reason = "it was running at the point to which the store went back, so it may have ended and started its children"
     doubt = {"state": State.UNKNOWN, "reason": reason, "ended_at": tx.now, "poll_at": None, "poll_owner": None}
     is_open = runs.c.state.in_([State.SENDING, State.RUNNING]) | runs.c.poll_at.is_not(None)
-    tx.change(update(runs).where(is_open, runs.c.step.not_in(WAITING_STEPS)).values(doubt))
-    tx.change(update(outbox).values(owner=None))
+    tx.change(update(runs).where(is_open, runs.c.step.not_in(WAITING_STEPS)).values(doubt).values(has_permit=None))
 
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:
@@ -65,7 +66,7 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
         changes.append({"run": run_id, "state": State.UNKNOWN.value, "reason": reason} | attempt | times | _NOT_WAITING)
         tx.note_run(run_id, identifier, State.UNKNOWN, reason)
     archive_attempts(tx, earlier)
-    create_runs(tx, revision, new)
+    record_unstarted(tx, revision, new)
     tx.change_each(_IN_DOUBT, changes)
     tx.change_among(update(runs).where(among(runs.c.id)), orphans, is_orphan=True)
     forget_keys(tx, new_keys)
@@ -73,9 +74,9 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
 
 
 def _is_firing(revision: Revision, claim: Claim) -> bool:
-    return (
-        claim.origin == Origin.TIMED and claim.identifier in revision.timers and claim.identifier not in revision.sliced
-    )
+    """A slice is timed too, but there the firing is the run that catches up."""
+    is_timed = claim.origin == Origin.TIMED and claim.identifier in revision.timers
+    return is_timed and not revision.orchestrations[claim.identifier].waiting_step
 
 
 def _key_of(revision: Revision, claim: Claim) -> str | None:
@@ -94,10 +95,7 @@ def _own_key_of(claim: Claim) -> str | None:
 
 
 def _run_of(claim: Claim, run_id: int, identifier: str, revision: Revision) -> NewRun:
-    run = NewRun(run_id, identifier, claim.step, Origin(claim.origin), claim.due_at, claim.fields_json, State.UNKNOWN)
-    run.context, run.key, run.timer = (
-        claim.context,
-        _own_key_of(claim),
-        identifier if _is_firing(revision, claim) else None,
-    )
+    run = NewRun(identifier, claim.step, Origin(claim.origin), claim.due_at, claim.fields_json, run_id, State.UNKNOWN)
+    run.context, run.is_alert, run.cause = claim.context, claim.is_alert, claim.cause
+    run.key, run.timer = _own_key_of(claim), identifier if _is_firing(revision, claim) else None
     return run

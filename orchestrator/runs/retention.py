@@ -2,43 +2,23 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Table, bindparam, delete, exists, func, select, tuple_
+from sqlalchemy import bindparam, delete, exists, func, select
 
-from orchestrator.batches.days import prune_a_day
 from orchestrator.model.runs import ACTIVE_STATES, State
+from orchestrator.runs.handlers import all_handlers
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.tables import attempts, cleanups, keys, runs, threads
 from orchestrator.store.nodes import Life
 from orchestrator.store.queries import among
-from orchestrator.store.tables import (
-    answers,
-    arrived_files,
-    attempts,
-    audit,
-    batch_executions,
-    batch_jobs,
-    cleanups,
-    contents,
-    keys,
-    nodes,
-    rejections,
-    revision_sources,
-    revisions,
-    runs,
-    slices,
-    threads,
-)
+from orchestrator.store.records import delete_some
+from orchestrator.store.tables import audit, contents, nodes, rejections, revision_sources, revisions
 from orchestrator.store.transaction import Transaction
 
 _STEP = 500
 _KEPT_STATES = (*ACTIVE_STATES, State.UNKNOWN)
-# The statuses of a batch's day, and of a slice that is not loaded, are read from their runs.
-_IS_NEEDED = (
-    exists().where(batch_jobs.c.run_id == runs.c.tree)
-    | exists().where(batch_executions.c.request_id == runs.c.id)
-    | exists().where(slices.c.run_id == runs.c.tree, slices.c.loaded_at.is_(None))
-    | exists().where(cleanups.c.run_id == runs.c.id)
-)
 _NEXT_RUNS = (
-    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key, _IS_NEEDED.label("is_needed"))
+    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key)
+    .add_columns(exists().where(cleanups.c.run_id == runs.c.id).label("awaits_cleanup"))
     .where(runs.c.id > bindparam("after"))
     .order_by(runs.c.id)
     .limit(_STEP)
@@ -63,7 +43,10 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     """
     page = tx.rows(_NEXT_RUNS, after=after)
     young = next((number for number, run in enumerate(page) if cutoff <= run.created_at <= tx.now), None)
-    old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff and not run.is_needed]
+    old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff]
+    records = runs_by_id(tx, [run.id for run in old])
+    needed = {run_id for handlers in all_handlers() for run_id in handlers.release_runs(tx, records, cutoff)}
+    old = [run for run in old if not (run.awaits_cleanup or run.id in needed)]
     for table in (attempts, threads):
         tx.change_among(delete(table).where(among(table.c.run_id)), [run.id for run in old])
     tx.change_among(delete(keys).where(among(keys.c.key)), [run.key for run in old if run.key])
@@ -74,25 +57,14 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
 
 def prune_the_rest(tx: Transaction, cutoff: datetime) -> bool:
     """Returns whether there may be more."""
-    removed = [
-        _some(tx, rejections, rejections.c.settled_at < cutoff),
-        _some(tx, answers, answers.c.at < cutoff),
-        _some_removed_files(tx, cutoff),
-        _some(tx, audit, audit.c.at < cutoff),
-        _some(tx, nodes, (nodes.c.state != Life.ALIVE) & (nodes.c.heartbeat_at < cutoff)),
+    has_more = [
+        delete_some(tx, rejections, rejections.c.settled_at < cutoff),
+        delete_some(tx, keys, keys.c.answered_at < cutoff),
+        delete_some(tx, audit, audit.c.at < cutoff),
+        delete_some(tx, nodes, (nodes.c.state != Life.ALIVE) & (nodes.c.heartbeat_at < cutoff)),
+        *(handlers.prune(tx, cutoff) for handlers in all_handlers()),
     ]
-    return max(removed) == _STEP or prune_a_day(tx, cutoff) or _prune_a_revision(tx, cutoff)
-
-
-def _some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> int:
-    chosen = select(table.c.id).where(is_old).limit(_STEP)
-    return tx.change(delete(table).where(table.c.id.in_(chosen.correlate(None))))
-
-
-def _some_removed_files(tx: Transaction, cutoff: datetime) -> int:
-    key = arrived_files.primary_key.columns
-    chosen = select(*key).where(arrived_files.c.removed_at < cutoff).limit(_STEP)
-    return tx.change(delete(arrived_files).where(tuple_(*key).in_(chosen.correlate(None))))
+    return any(has_more) or _prune_a_revision(tx, cutoff)
 
 
 def _prune_a_revision(tx: Transaction, cutoff: datetime) -> bool:

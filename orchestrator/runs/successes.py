@@ -6,15 +6,16 @@ from sqlalchemy import insert, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.runs import Step
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import successes
 from orchestrator.store.queries import among
-from orchestrator.store.tables import successes
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _NOTE = update(successes).where(among(successes.c.identifier))
 _KNOWN = select(successes.c.identifier).where(among(successes.c.identifier))
 
 
-def note_successes(tx: Transaction, revision: Revision, succeeded: Sequence[Row]) -> None:
+def note_successes(tx: Transaction, revision: Revision, succeeded: Sequence[Run]) -> None:
     """A flow or an exit that only leads up to the action is not yet a success."""
     steps = {(run.identifier, run.step) for run in succeeded}
     names = {

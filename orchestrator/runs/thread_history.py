@@ -6,9 +6,9 @@ from datetime import datetime
 from sqlalchemy import select, tuple_
 
 from orchestrator.model.runs import State, ThreadState
+from orchestrator.runs.tables import runs, threads
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import runs, threads
 
 _AT_WORK = (ThreadState.RUNNING, ThreadState.WRITTEN)
 

@@ -2,9 +2,10 @@
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
-from orchestrator.model.runs import DATA_GROUP, Claim, State, Thread, ThreadState
-from orchestrator.store.tables import cleanups, runs, threads
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.model.runs import ActionKind, Claim, State, Thread, ThreadState
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import cleanups, runs, threads
+from orchestrator.store.transaction import Transaction
 
 _OF_RUN = threads.c.run_id == bindparam("run")
 _OF_ATTEMPT = _OF_RUN, threads.c.attempt == bindparam("its_attempt")
@@ -38,8 +39,8 @@ def earlier_threads(tx: Transaction, claim: Claim) -> dict[str, Thread] | None:
     return {row.name: Thread(row.number, row.name, ThreadState.DONE, row.records) for row in rows}
 
 
-def is_rolled_back(tx: Transaction, run: Row) -> bool:
+def is_rolled_back(tx: Transaction, run: Run) -> bool:
     """Of a run whose node is gone."""
     is_committing = select(exists().where(*_OF_ATTEMPT, threads.c.state == ThreadState.COMMITTING))
-    is_fenced = run.group.startswith(DATA_GROUP) and not run.in_doubt
+    is_fenced = run.action_kind is ActionKind.TRANSACTION and not run.in_doubt
     return is_fenced and not tx.scalar(is_committing, run=run.id, its_attempt=run.attempts)

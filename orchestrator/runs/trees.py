@@ -1,72 +1,117 @@
-"""A tree is a run and all that descend from it. What waits for such a run waits for them all."""
+"""A run tree is a run and all that descend from it. What waits for such a run waits for them all.
+
+Only a run that something waits for is the root of a tree. Trees nest, so a run records the path of its roots, and the
+members of a tree are one range of an index.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select, update
 
-from orchestrator.model.runs import ACTIVE_STATES, DATA_GROUP, State
-from orchestrator.runs.endings import runs_by_id
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State
+from orchestrator.runs.records import RUNS, read_runs, runs_by_id
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import rejections, runs
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.tables import rejections
+from orchestrator.store.transaction import Transaction
+
+NESTING_LIMIT = 100
 
 _BY_WEIGHT = (State.RUNNING, State.SENDING, State.QUEUED, State.UNKNOWN, State.FAILED, State.CANCELLED, State.SKIPPED)
-_member = runs.alias("member")
-# One look into an index for each state, so that a tree of many thousands costs no more than one run.
-_TELLING = select(
-    runs.c.id,
+_root = runs.alias("root")
+_IS_MEMBER = runs.c.tree >= _root.c.tree, runs.c.tree < _root.c.tree + "~"
+# One look into the index for each state, so that a tree of many thousands costs no more than one run.
+_DECIDING = select(
+    _root.c.id,
     func.coalesce(
         *(
-            select(_member.c.id)
-            .where(_member.c.tree == runs.c.id, _member.c.state == fixed(state))
+            select(runs.c.id)
+            .where(runs.c.state == fixed(state), *_IS_MEMBER)
+            .order_by(runs.c.tree)
             .limit(1)
             .scalar_subquery()
             for state in _BY_WEIGHT
         ),
-        runs.c.id,
+        _root.c.id,
     ),
-).where(among(runs.c.id))
-_REJECTED = (
-    select(runs.c.tree, rejections.c.id)
-    .join(rejections, rejections.c.parent_id == runs.c.id)
-    .where(among(runs.c.tree), rejections.c.settled_as.is_(None))
+).where(among(_root.c.id))
+_A_REJECTION = (
+    select(rejections.c.id)
+    .where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None))
+    .where(runs.c.state == fixed(State.SUCCEEDED), *_IS_MEMBER)
+    .limit(1)
 )
+_REJECTED = select(_root.c.id, _A_REJECTION.scalar_subquery()).where(among(_root.c.id))
+_PATHS = select(runs.c.tree).where(among(runs.c.id), runs.c.tree.is_not(None))
+_MEMBERS = RUNS.where(
+    runs.c.state.in_(bindparam("states", expanding=True)),
+    runs.c.tree >= bindparam("path"),
+    runs.c.tree < bindparam("beyond"),
+)
+_SET_PATH = update(runs).where(runs.c.id == bindparam("run"))
 
 
 @dataclass(frozen=True)
 class RunTree:
+    root_id: int
     state: State
-    run: Row
-    """The member that gives it that state."""
+    run: Run
+    """The member that gives the tree its state."""
     rejection: int | None = None
-    """Instead, a Request of theirs that never became a run."""
+    """A Request that a member has yielded, and that was rejected. It makes the tree count as failed."""
 
     @property
-    def is_under_way(self) -> bool:
-        return self.state in ACTIVE_STATES or self.run.poll_at is not None
+    def is_active(self) -> bool:
+        return self.state in ACTIVE_STATES or self.run.is_active
 
     @property
     def is_unsent(self) -> bool:
-        run = self.run
-        return bool(self.state is State.QUEUED and run.id == run.tree and not run.in_doubt)
+        return self.state is State.QUEUED and self.run.id == self.root_id and not self.run.in_doubt
 
     @property
     def can_be_withdrawn(self) -> bool:
         """Only its own run knows what the earlier attempts of a data action have committed."""
-        return self.is_unsent and not (self.run.attempts and (self.run.group or DATA_GROUP).startswith(DATA_GROUP))
+        return self.is_unsent and not (self.run.attempts and self.run.action_kind in (ActionKind.TRANSACTION, None))
 
 
-def trees_of(tx: Transaction, first_runs: Collection[int]) -> dict[int, RunTree]:
-    telling = runs_by_id(tx, [member for _, member in tx.rows_among(_TELLING, first_runs)])
-    succeeded = [run.tree for run in telling if run.state == State.SUCCEEDED]
-    rejected = {row.tree: row.id for row in tx.rows_among(_REJECTED, succeeded)}
+def trees_of(tx: Transaction, root_ids: Collection[int]) -> dict[int, RunTree]:
+    deciding = {row[0]: row[1] for row in tx.rows_among(_DECIDING, root_ids)}
+    members = {run.id: run for run in runs_by_id(tx, set(deciding.values()))}
+    succeeded = [root_id for root_id, member in deciding.items() if members[member].state is State.SUCCEEDED]
+    rejected = {root_id: number for root_id, number in tx.rows_among(_REJECTED, succeeded) if number}
     return {
-        run.tree: RunTree(State.FAILED if run.tree in rejected else State(run.state), run, rejected.get(run.tree))
-        for run in telling
+        root_id: RunTree(
+            root_id,
+            State.FAILED if root_id in rejected else members[member].state,
+            members[member],
+            rejected.get(root_id),
+        )
+        for root_id, member in deciding.items()
     }
 
 
-def members_in(tx: Transaction, trees: Collection[int], states: Sequence[State]) -> list[Row]:
-    return tx.rows_among(RUNS.where(among(runs.c.tree), (runs.c.state + "").in_(states)), trees)
+def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[State]) -> list[Run]:
+    """Returns the members of these trees that are in one of the states, oldest first."""
+    found = {
+        run.id: run
+        for (path,) in tx.rows_among(_PATHS, root_ids)
+        for run in read_runs(tx, _MEMBERS, states=list(states), path=path, beyond=f"{path}~")
+    }
+    return [found[run_id] for run_id in sorted(found)]
+
+
+def make_root(tx: Transaction, run: Run) -> Run:
+    """Gives a run that has no children yet a tree of its own, within any that it is in."""
+    if run.root_ids[-1:] != [run.id]:
+        run = run.but(tree=f"{run.tree or ''}{run.id}/")
+        tx.change(_SET_PATH, run=run.id, tree=run.tree)
+    return run
+
+
+def outside_own_tree(run: Run) -> Run:
+    """The run as it was before `make_root`, for starting what has waited for its tree."""
+    if run.origin is Origin.SCHEDULED or (run.is_in_a_slice and run.origin is not Origin.GENERATED):
+        return run  # A batch or a load has made it a root, and waits for all that follows it too.
+    return run.but(tree=(run.tree or "").removesuffix(f"{run.id}/") or None)

@@ -18,7 +18,7 @@ from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import VERSIONS, migrate
 from orchestrator.store.outages import Unavailable
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
-from orchestrator.store.tables import control, nodes, runs
+from orchestrator.store.tables import control, nodes
 from orchestrator.store.transaction import Row, Transaction
 
 UNFINISHED_MOVE = "nowhere yet"
@@ -152,7 +152,7 @@ class Store:
 
     def _recover(self, connection: Connection, locked: Row, watch: RollbackWatch, seen: LastSeen) -> None:
         # A dump brings the indexes last, after all the rows.
-        has_indexes = inspect(connection).has_index(runs.name, "runs_by_state")
+        has_indexes = inspect(connection).has_index("runs", "runs_by_state")
         if not has_indexes or _version(connection) != VERSIONS[-1]:
             raise self._not_whole()
         tx = Transaction(connection, self.backend, self.clock.now(), locked)

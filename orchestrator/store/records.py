@@ -1,20 +1,25 @@
-"""Rows that nearly everything reads. They are apart from the rules, which a command that only reads need not import."""
+"""Reads and changes that the tables of several packages need."""
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, Table, delete, exists, select, tuple_, update
 
-from orchestrator.store.tables import deferrals, loads, message_timers, revisions, runs, timers
+from orchestrator.store.tables import revisions
 from orchestrator.store.transaction import Row, Transaction
 
-_BULKY = ("fields", "request", "reply", "last_reply", "log", "outputs", "key")
-
-RUNS = select(*(column for column in runs.c if column.name not in _BULKY))
-"""The rows that the rules take as runs."""
-
-NEXT_WAKINGS = select(
-    *(select(func.min(table.c.wake_at)).scalar_subquery() for table in (timers, deferrals, message_timers, loads))
-)
-"""When AutoTrigger next has work of each kind."""
+_PORTION = 500
 
 
 def live_record(tx: Transaction) -> "Row | None":
     return tx.first(select(revisions).where(revisions.c.id == tx.revision_id))
+
+
+def rename_unless_taken(tx: Transaction, table: Table, old: str, new: str) -> None:
+    """Moves the rows of an orchestration to its new name, unless that name has rows of its own."""
+    is_free = ~exists().where(table.alias().c.identifier == new)
+    tx.change(update(table).where(table.c.identifier == old, is_free).values(identifier=new))
+
+
+def delete_some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> bool:
+    """Deletes a portion of the rows, so that the store is not held for long. Returns whether there may be more."""
+    key = table.primary_key.columns
+    chosen = select(*key).where(is_old).limit(_PORTION).correlate(None)
+    return tx.change(delete(table).where(tuple_(*key).in_(chosen))) == _PORTION

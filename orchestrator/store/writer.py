@@ -4,13 +4,17 @@ import asyncio
 import queue
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 import structlog
 
+from orchestrator.model.backoff import backoff
 from orchestrator.model.problems import Refusal
 from orchestrator.store.database import Store
 from orchestrator.store.outages import OUTAGES
@@ -21,7 +25,8 @@ T = TypeVar("T")
 _Step = Callable[[Transaction], None]
 
 _POLL_SECONDS = 0.07
-_LONGEST_PAUSE = 2.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_REST_SECONDS = 1.0
 _PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 
 log = structlog.get_logger()
@@ -34,6 +39,16 @@ class Unprepared(Exception):
         self.prepare = prepare
 
 
+@dataclass(frozen=True)
+class ClosingStep:
+    """It ends every transaction, so that what it starts shares a commit with what made that possible."""
+
+    perform: Callable[[Transaction, Collection[str]], None]
+    """It is given the parts that it should perform."""
+    parts: Sequence[str]
+    """After a failed commit each is tried alone. One that fails then is left out for a moment, and the others go on."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Write:
     work: Callable[[Transaction], Any]
@@ -42,12 +57,11 @@ class _Write:
 
 class Writer:
     def __init__(self, store: Store, on_commit: Callable[[Transaction], None]) -> None:
-        self.closing_steps: list[_Step] = []
-        """They end every transaction, so that what they start shares a commit with what made it possible."""
+        self.closing_steps: list[ClosingStep] = []
         self.outage: str | None = None
         """Why the store cannot be written just now."""
-        self.failed_step: str | None = None
-        """The error with which a closing step keeps failing."""
+        self._failures: dict[str, tuple[str, float]] = {}
+        """The error with which each part of a closing step has failed, and until when it is left out."""
         self._store = store
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
@@ -65,6 +79,11 @@ class Writer:
         self._waiting.put(_Write(work, done))
         return await done
 
+    @property
+    def failed_step(self) -> str | None:
+        """The error with which a closing step keeps failing."""
+        return next((error for error, _ in self._failures.values()), None)
+
     def nudge(self) -> None:
         """Has it look at once for what was written beside it. Any thread may call this."""
         self._waiting.put(None)
@@ -79,8 +98,8 @@ class Writer:
             group = self._gather()
             try:
                 if group or self._is_stale():
-                    self._commit(group, self.closing_steps)
-                    self.failed_step = None
+                    self._commit(group, self._healthy_steps())
+                self._try_failed_parts_again()
             except Exception:
                 self._commit_apart(group)
 
@@ -102,20 +121,35 @@ class Writer:
                 self._commit([write], ())
             except Exception as error:
                 self._loop.call_soon_threadsafe(_settle, write.done, write.done.set_exception, error)
-        has_failed = False
         for step in self.closing_steps:
-            try:
-                self._commit([], [step])
-            except Exception as error:
-                has_failed = True
-                if not isinstance(error, Refusal):  # Of that, whoever wrote has been told.
-                    log.exception("store.closing_step_failed")
-                    self.failed_step = type(error).__name__
-        if has_failed:
-            self._closing.wait(1)
+            for part in (each for each in step.parts if each not in self._failures):
+                self._try_alone(step, part)
+
+    def _healthy_steps(self) -> list[_Step]:
+        healthy = ((step, [part for part in step.parts if part not in self._failures]) for step in self.closing_steps)
+        return [partial(_perform_parts, step, parts) for step, parts in healthy if parts]
+
+    def _try_failed_parts_again(self) -> None:
+        for step in self.closing_steps if self._failures else ():
+            for part in (each for each in step.parts if self._failures.get(each, ("", inf))[1] <= time.monotonic()):
+                self._try_alone(step, part)
+
+    def _try_alone(self, step: ClosingStep, part: str) -> None:
+        def perform(tx: Transaction) -> None:
+            tx.topics.add(Topic.PROGRESS)  # The writes that it would have followed have been committed without it.
+            step.perform(tx, [part])
+
+        # The loop reads the failures, so the mapping is replaced rather than changed.
+        try:
+            self._commit([], [perform])
+            self._failures = {name: each for name, each in self._failures.items() if name != part}
+        except Exception as error:
+            if not isinstance(error, Refusal):  # Of that, whoever wrote has been told.
+                log.exception("store.closing_step_failed", part=part)
+            self._failures = self._failures | {part: (type(error).__name__, time.monotonic() + _REST_SECONDS)}
 
     def _commit(self, group: list[_Write], closing_steps: Sequence[_Step]) -> None:
-        pause = 0.0
+        failures = 0
         in_doubt: tuple[Transaction, list[Any]] | None = None
         while not self._closing.is_set():
             try:
@@ -136,10 +170,10 @@ class Writer:
                 if (cause := str(error.orig).strip()) != self.outage:
                     log.error("store.unavailable", cause=cause)
                 self.outage = cause
-                pause = min(pause * 2 or 0.1, _LONGEST_PAUSE)
-                self._closing.wait(pause)
+                failures += 1
+                self._closing.wait(backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE))
             else:
-                if pause:
+                if failures:
                     log.info("store.available")
                 self.outage = None
                 self._generation, self._known_alive = tx.generation, tx.known_alive
@@ -171,6 +205,10 @@ class Writer:
             for write, result in zip(group, results, strict=True):
                 _settle(write.done, write.done.set_result, result)
         self._on_commit(tx)
+
+
+def _perform_parts(step: ClosingStep, parts: Collection[str], tx: Transaction) -> None:
+    step.perform(tx, parts)
 
 
 def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:

@@ -6,30 +6,28 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice, takewhile
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
-from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import ACTIVE_STATES, Hold, Origin, State
-from orchestrator.runs.attempts import retry_runs
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.idempotency import assign_firings, firings_between
-from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.overlap import release_firings
+from orchestrator.model.runs import ACTIVE_STATES, Origin, State
+from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
+from orchestrator.runs.firing_keys import assign_firings, firings_between
+from orchestrator.runs.new_run import NORMAL, NewRun
+from orchestrator.runs.records import RUNS, read_runs, runs
+from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, seconds_of
 from orchestrator.schedule.timelines import Timeline
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import deferrals, runs
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 from orchestrator.timers.firing import post_firings
 from orchestrator.timers.operations import timer_of
 from orchestrator.timers.plans import stored_plans
+from orchestrator.timers.tables import deferrals
 
 LIMIT = 10_000
 
@@ -39,7 +37,7 @@ class Backfill:
     identifier: str
     is_external: bool
     new: list[datetime] = field(default_factory=list)
-    again: list[Row] = field(default_factory=list)
+    again: list[Run] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -69,19 +67,17 @@ def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> li
             post_firings(tx, revision, firings, may_be_missed=False)
             return []
         step = revision.find(name).step_of_firing
+        # They go behind the timer's own firings.
         new = [
-            NewRun(tx.next_run_id(), name, step, Origin.ONLINE, each.due_at, user=actor.user, timer=name)
+            NewRun(
+                name, step, Origin.ONLINE, each.due_at, user=actor.user, timer=name, priority=NORMAL, is_patient=True
+            )
             for each in firings
         ]
-        create_runs(tx, revision, new)
+        enqueue_or_fail(tx, revision, new, skip=Check.SCHEMA | Check.START_WITHIN)
         assign_firings(tx, {firing: run.id for firing, run in zip(firings, new, strict=True)})
-        retry_runs(tx, revision, again := [run for run in found.again if run.due_at in agreed], str(actor))
-        run_ids = [run.id for run in new] + [run.id for run in again]
-        # One at a time and in order unless they may overlap, and behind the timer's own firings.
-        hold = None if timer.overlap is Overlap.ALLOW else Hold.OVERLAP
-        tx.change_among(update(runs).where(among(runs.c.id)), run_ids, hold=hold, priority=1, expires_at=None)
-        release_firings(tx, [name])
-        return run_ids
+        retry_runs(tx, revision, again := [run for run in found.again if run.due_at in agreed], str(actor), NORMAL)
+        return [run.id for run in new] + [run.id for run in again]
 
 
 def progress(store: Store, run_ids: list[int]) -> Counter[State]:
@@ -151,17 +147,17 @@ class _Slots:
         return min(self._dues[max(position - 1, 0) : position + 1], key=lambda each: abs(each - due))
 
 
-def _history(tx: Transaction, name: str, slots: _Slots) -> dict[int, list[Row]]:
+def _history(tx: Transaction, name: str, slots: _Slots) -> dict[int, list[Run]]:
     span = runs.c.due_at.between(instant_at(slots.first), instant_at(slots.last))
-    is_tally = runs.c.missed.is_not(None) & (runs.c.state == State.SKIPPED)
-    history: dict[int, list[Row]] = {}
-    for run in tx.rows(RUNS.where(runs.c.timer == name, span, ~is_tally).order_by(runs.c.id)):
+    counts_missed = runs.c.missed.is_not(None) & (runs.c.state == State.SKIPPED)
+    history: dict[int, list[Run]] = {}
+    for run in read_runs(tx, RUNS.where(runs.c.timer == name, span, ~counts_missed).order_by(runs.c.id)):
         slot_of = slots.on_the_day_of if run.origin == Origin.ONLINE else slots.of
         history.setdefault(slot_of(seconds_of(run.due_at)), []).append(run)
     return history
 
 
-def _why_left_out(tree: list[Row]) -> str | None:
+def _why_left_out(tree: list[Run]) -> str | None:
     states = {run.state for run in tree}
     if State.UNKNOWN in states:
         return "unknown (resolve them first)"

@@ -3,26 +3,23 @@
 import logging
 from itertools import islice
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.alarms import Alarm
-from orchestrator.model.runs import ACTIVE_STATES, Origin, State
-from orchestrator.runs.endings import runs_by_id
-from orchestrator.runs.idempotency import firings_between
-from orchestrator.runs.incidents import Incident, about_run, report
+from orchestrator.model.alarms import Alarm, Incident
+from orchestrator.model.runs import Origin, State
+from orchestrator.runs.expiry import mark_overdue
+from orchestrator.runs.firing_keys import firings_between
+from orchestrator.runs.incidents import about_run, report
 from orchestrator.runs.pauses import why_paused
+from orchestrator.runs.records import find_run, runs
 from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
-from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import deferrals, runs, watches
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
+from orchestrator.timers.tables import deferrals, watches
 
 _PORTION = 2000
-_PAST = RUNS.where(runs.c.overdue_at <= bindparam("now", type_=Instant)).order_by(runs.c.overdue_at).limit(_PORTION)
-_LOOKED_AT = update(runs).where(among(runs.c.id)).values(overdue_at=None)
 _LACKING = select(watches.c.identifier, watches.c.lacking).where(among(watches.c.identifier))
 _DUE_WATCHES = select(watches).where(watches.c.wake_at <= bindparam("now")).limit(_PORTION)
 
@@ -30,24 +27,16 @@ _DUE_WATCHES = select(watches).where(watches.c.wake_at <= bindparam("now")).limi
 def check_deadlines(tx: Transaction, revision: Revision) -> None:
     if not revision.deadlines:
         return
-    past = tx.rows(_PAST, now=tx.now)
-    late = [run for run in past if _goes_on(run) and run.identifier in revision.deadlines]
-    tx.change_among(_LOOKED_AT, [run.id for run in past])
-    tx.change_among(_LOOKED_AT, [run.id for run in late], overdue_since=tx.now)
+    late = mark_overdue(tx, revision)
     told = {tuple(row) for row in tx.rows_among(_LACKING, {run.timer for run in late if run.timer})}
     for run in late:
         if run.origin == Origin.TIMED and not run.retried_by and (run.timer, seconds_of(run.due_at)) in told:
             continue  # Its firing was overdue before it became a run.
         how = "had not started" if run.state == State.QUEUED and not run.attempts else "had not ended"
-        reason = f"run {run.id} {how} by {wall_time(run.overdue_at, revision.zone)}"
+        reason = f"run {run.id} {how} by {wall_time(run.overdue_at or tx.now, revision.zone)}"
         _report(tx, about_run(run, Alarm.OVERDUE, f"{reason} ({run.reason})" if run.reason else reason), run.id)
     for watch in tx.rows(_DUE_WATCHES, now=tx.second):
         _check_firing(tx, revision, watch.identifier, watch.due)
-
-
-def _goes_on(run: Row) -> bool:
-    """A doubt that is being looked into may turn out to be a running job."""
-    return run.state in ACTIVE_STATES or run.poll_at is not None
 
 
 def _report(tx: Transaction, incident: Incident | None, run_id: int | None = None) -> None:
@@ -84,7 +73,7 @@ def _firing_after(tx: Transaction, name: str, after: int) -> int | None:
 def _why_unstarted(tx: Transaction, revision: Revision, name: str, due: int) -> str | None:
     sent, timer = firings_between(tx, name, due, due), revision.timers[name]
     if run_id := sent.get(due):
-        run = next(iter(runs_by_id(tx, [run_id])), None)
+        run = find_run(tx, run_id)
         return run.reason if run and run.state == State.SKIPPED and not run.user else None
     if tx.first(select(deferrals.c.id).filter_by(identifier=name, due=due)):
         return None

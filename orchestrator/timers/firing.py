@@ -9,25 +9,24 @@ from sqlalchemy import bindparam, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.compiler.schedule_settings import Missed
-from orchestrator.loads.loading import advance_loads
-from orchestrator.messaging import outbox
 from orchestrator.messaging.formats import firing_message
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.messages import Firing
 from orchestrator.model.runs import State
-from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.handlers import all_handlers, next_waking
 from orchestrator.runs.idempotency import INSERT_KEY, find_keys, firing_key
 from orchestrator.runs.pauses import why_paused
+from orchestrator.runs.records import runs_by_id
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.schedule.plans import Plan
 from orchestrator.store.queries import among
-from orchestrator.store.records import NEXT_WAKINGS
-from orchestrator.store.tables import deferrals, timers
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.firings import GRACE
 from orchestrator.timers.message_timers import CATCH_UP_LIMIT, fire_message_timers
 from orchestrator.timers.missed import Gap, already_fired, count_missed, drop_firings, gap_of
 from orchestrator.timers.plans import advance_plans, plan_in
+from orchestrator.timers.tables import deferrals, timers
+from orchestrator.timers.unsent_firings import withdraw_firings
 
 _PORTION = 1000
 _DUE = select(timers).where(timers.c.wake_at <= bindparam("now")).order_by(timers.c.wake_at).limit(_PORTION)
@@ -59,15 +58,16 @@ def fire_due_timers(tx: Transaction, revision: Revision, running_since: int) -> 
             break
     tx.change_among(_PARK, parked)
     advance_plans(tx, plans)
-    outbox.withdraw_firings(tx, revision, [name for name in plans if revision.timers[name].missed is Missed.LATEST])
+    withdraw_firings(tx, revision, [name for name in plans if revision.timers[name].missed is Missed.LATEST])
     count_missed(tx, revision, gaps)
     for why, dropped in withheld.items():
         drop_firings(tx, revision, dropped, why)
     count_missed(tx, revision, list(_repeats(tx, revision, send_firings(tx, revision, firings))))
     _fire_deferred(tx, revision)
     fire_message_timers(tx, revision, running_since)
-    advance_loads(tx, revision)
-    next_due = min((each for each in tx.rows(NEXT_WAKINGS)[0] if each is not None), default=None)
+    for handlers in all_handlers():
+        handlers.wake(tx, revision)
+    next_due = next_waking(tx)
     return None if next_due is None else instant_at(next_due)
 
 

@@ -9,16 +9,16 @@ from sqlalchemy import bindparam, delete, insert
 from orchestrator.compiler.revision import Revision
 from orchestrator.compiler.schedule_settings import Missed
 from orchestrator.messaging.formats import firing_named_by
-from orchestrator.messaging.intake import current_firing
 from orchestrator.model.messages import Firing, Message
-from orchestrator.runs.idempotency import find_keys, firing_key, firings_between
+from orchestrator.runs.firing_keys import firings_between
+from orchestrator.runs.idempotency import find_keys, firing_key
 from orchestrator.schedule.local_time import seconds_of
 from orchestrator.store.columns import Instant
-from orchestrator.store.tables import sent_firings
 from orchestrator.store.transaction import Transaction
-from orchestrator.timers.firings import admit_firings
+from orchestrator.timers.firings import admit_firings, current_firing
 from orchestrator.timers.missed import drop_firings
 from orchestrator.timers.plans import SETBACK
+from orchestrator.timers.tables import sent_firings
 
 RETURN_WITHIN = timedelta(seconds=15)
 _MOST_NEWER = 100

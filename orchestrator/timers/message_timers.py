@@ -12,15 +12,15 @@ from orchestrator.model.messages import Firing, JobRequest, Message, TimerContro
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Origin
 from orchestrator.model.xml_text import xml_of
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.idempotency import INSERT_KEY, digest_of, find_keys, message_key
+from orchestrator.runs.enqueue import Check, enqueue_or_fail
+from orchestrator.runs.idempotency import INSERT_KEY, KeyLedger, digest_of, find_keys, message_key
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.pauses import why_paused
 from orchestrator.schedule.local_time import instant_at, instant_of, seconds_of
-from orchestrator.store.tables import message_timers
 from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.firings import GRACE
 from orchestrator.timers.missed import Gap, count_missed
+from orchestrator.timers.tables import message_timers
 
 CATCH_UP_LIMIT = 10_000
 """The most missed firings of one timer that are made up for."""
@@ -45,8 +45,8 @@ def control_timer(
     """Returns what became of it, or raises a Refusal before anything is changed."""
     name = revision.renamed.get(control.identifier, control.identifier)
     key, digest = message_key(message, name, "control"), digest_of(message.body)
-    seen = find_keys(tx, [key]).get(key) if message.message_id else None
-    if seen and seen.digest == digest:
+    ledger = KeyLedger(tx, [key] if message.message_id else [])
+    if (seen := ledger.find(key, digest)) and seen.has_same_body:
         return f"a repeat for the timer of {name}"
     if seen and not is_replay:
         raise Refusal("an earlier TimeoutRequest has this message_id with another body; replay it to apply it too")
@@ -59,7 +59,8 @@ def control_timer(
     else:
         _set(tx, revision, revision.find_enabled(name), stored, message, control)
     if message.message_id and not seen:
-        tx.change(INSERT_KEY, key=key, digest=digest)
+        ledger.remember(key, digest)
+        ledger.save()
     return f"the {'cancellation' if control.is_cancel else 'setting'} of the timer of {name}"
 
 
@@ -170,5 +171,5 @@ def _start(tx: Transaction, revision: Revision, compiled: Compiled, timer: Row, 
         )
         return
     step = compiled.step_of_request if fields else compiled.step_of_firing
-    new = [NewRun(tx.next_run_id(), name, step, Origin.TIMED, due, timer.fields, user=timer.user) for due in instants]
-    create_runs(tx, revision, new)
+    new = [NewRun(name, step, Origin.TIMED, due, timer.fields, user=timer.user) for due in instants]
+    enqueue_or_fail(tx, revision, new, skip=Check.NONE if fields else Check.SCHEMA)

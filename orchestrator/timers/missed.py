@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, select
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.alarms import Alarm
+from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.idempotency import assign_firings
-from orchestrator.runs.incidents import Incident, report
+from orchestrator.runs.amending import count_more_missed
+from orchestrator.runs.enqueue import record_unstarted
+from orchestrator.runs.firing_keys import assign_firings
+from orchestrator.runs.incidents import report
 from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.records import runs
 from orchestrator.schedule.local_time import seconds_of, wall_time
 from orchestrator.schedule.timelines import Timeline
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
 
 _LATEST_RUN = (
@@ -28,7 +29,6 @@ _LATEST_RUN = (
     .order_by(runs.c.id.desc())
     .limit(1)
 )
-_EXTEND = update(runs).where(runs.c.id == bindparam("run"))
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
         run_ids.append(latest.id if latest else tx.next_run_id())
         incidents.append(Incident(Alarm.SKIPPED, gap.identifier, reason, f"runs/{run_ids[-1]}"))
         if latest:
-            tx.change(_EXTEND, run=latest.id, missed=count, due_at=gap.last, reason=reason, ended_at=tx.now)
+            count_more_missed(tx, latest.id, count, gap.last, reason)
             continue
         step = compiled.step_of_firing if compiled and compiled.settings.has_work else Step.ACTION
-        run = NewRun(run_ids[-1], gap.identifier, step, Origin.TIMED, gap.last, state=State.SKIPPED, reason=reason)
+        run = NewRun(gap.identifier, step, Origin.TIMED, gap.last, id=run_ids[-1], state=State.SKIPPED, reason=reason)
         run.timer, run.missed, run.missed_from = gap.identifier, count, first
         if gap.fields is not None:
             run.timer, run.fields = None, gap.fields
@@ -69,7 +69,7 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
             )
         new.append(run)
         tx.note_run(run.id, run.identifier, run.state, reason)
-    create_runs(tx, revision, new)
+    record_unstarted(tx, revision, new)
     report(tx, incidents)
     return run_ids
 

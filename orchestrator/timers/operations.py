@@ -13,8 +13,8 @@ from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.idempotency import assign_firings, firings_between
+from orchestrator.runs.enqueue import record_unstarted
+from orchestrator.runs.firing_keys import assign_firings, firings_between
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.pauses import why_paused
 from orchestrator.schedule.local_time import instant_at, seconds_of
@@ -23,11 +23,11 @@ from orchestrator.schedule.plans import replan as planned_afresh
 from orchestrator.schedule.words import describe, every, what_moved
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
-from orchestrator.store.tables import deferrals, message_timers
 from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.deadlines import watch_timers
 from orchestrator.timers.missed import already_fired
 from orchestrator.timers.plans import advance_plans, plan_under, replace_plans, stored_plans
+from orchestrator.timers.tables import deferrals, message_timers
 
 
 @dataclass(frozen=True)
@@ -149,11 +149,9 @@ def skip_next(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> 
         compiled = revision.find_enabled(identifier)
         name, due_at = compiled.identifier, instant_at(_take_next(tx, revision, compiled.identifier)[0])
         step = compiled.step_of_firing if compiled.settings.has_work else Step.ACTION
-        run = NewRun(
-            tx.next_run_id(), name, step, Origin.TIMED, due_at, state=State.SKIPPED, user=actor.user, timer=name
-        )
+        run = NewRun(name, step, Origin.TIMED, due_at, state=State.SKIPPED, user=actor.user, timer=name)
         run.reason = f"skipped by {actor}"
-        create_runs(tx, revision, [run])
+        record_unstarted(tx, revision, [run])
         assign_firings(tx, {Firing(name, due_at): run.id})
         record(tx, actor, "skip", f"run {run.id}")
         return due_at.astimezone(compiled.zone), run.id

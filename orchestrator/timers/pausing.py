@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.runs.routing import reroute_queued
-from orchestrator.store.tables import timers
 from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.timers.plans import advance_plans, plan_in
+from orchestrator.timers.tables import timers
 
 _PARKED = timers.select().where(timers.c.wake_at.is_(None), timers.c.is_active, timers.c.next_due.is_not(None))
 

@@ -8,14 +8,16 @@ from functools import lru_cache
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.loads.coverage import forget_slices_after
+from orchestrator.runs.amending import wake_runs_put_off_beyond
+from orchestrator.runs.handlers import all_handlers
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.schedule.plans import Plan, counterpart, deploy, edit
 from orchestrator.schedule.schedules import Schedule
 from orchestrator.store.queries import among
-from orchestrator.store.tables import revisions, runs, timers, watches
+from orchestrator.store.tables import revisions
 from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.missed import Gap, count_missed
+from orchestrator.timers.tables import timers, watches
 
 # A clock set back by less is simply waited for.
 SETBACK = timedelta(minutes=5)
@@ -124,10 +126,9 @@ def rewind_timers(tx: Transaction) -> list[str]:
     if began is None or tx.now < began:
         return []  # It is the present reading that is wrong.
     ahead = tx.now + SETBACK
-    forget_slices_after(tx, max(ahead, (tx.history_time or tx.now) + SETBACK))
-    # What was put off by the wrong clock is due at once. A poll that is merely early does no harm.
-    tx.change(update(runs).where(runs.c.poll_at > ahead).values(poll_at=tx.now))
-    tx.change(update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > ahead).values(wake_at=tx.now))
+    for handlers in all_handlers():
+        handlers.clock_went_back(tx, max(ahead, (tx.history_time or tx.now) + SETBACK))
+    wake_runs_put_off_beyond(tx, ahead)
     rewound = tx.rows(select(timers).where(timers.c.touched_at > seconds_of(ahead), timers.c.is_active))
     for row in rewound:
         old = replace(plan_in(row), spent=frozenset())

@@ -25,6 +25,8 @@ class Desk(Site):
         self.clock = StillClock("2027-01-04T10:00:00")
         self.catalog = Catalog()
         self.events = []
+        self.down = set()
+        """The endpoints whose circuit breakers are open."""
         if node:
             self.join(node)
 
@@ -63,7 +65,11 @@ class Desk(Site):
     def claim(self, node="node"):
         self.do(sweep)
         self.do(advance)
-        return self.do(claim_runs, node, lambda group: Allowance(group.concurrency)).claims
+
+        def allowance_of(group):
+            return Allowance(0 if group.name in self.down else group.concurrency)
+
+        return self.do(claim_runs, node, allowance_of, dict.fromkeys(self.down, "it is down")).claims
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
         self.do(record_outcomes, [(claim, Outcome(state, reason, **more)) for claim in claims])

@@ -22,7 +22,7 @@ from orchestrator.model.messages import Message
 from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Role
-from orchestrator.store.tables import metadata
+from orchestrator.store.tables import all_tables
 from tests.support.clock import MovableClock
 from tests.support.waiting import until
 
@@ -189,7 +189,7 @@ class Site:
             return b"".join(path.read_bytes() for path in Path(self.db).parent.iterdir())
         with self.store.read() as tx:
             return "".join(
-                str(value) for table in metadata.tables.values() for row in tx.rows(table.select()) for value in row
+                str(value) for table in all_tables().tables.values() for row in tx.rows(table.select()) for value in row
             ).encode()
 
     def show(self, run_id):

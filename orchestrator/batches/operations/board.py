@@ -9,6 +9,7 @@ from sqlalchemy import select
 from orchestrator.batches.admission import AdmissionCheck
 from orchestrator.batches.days import day_of, latest_day_of
 from orchestrator.batches.executions import (
+    JOBS,
     REPEATED,
     execution_of,
     flow_path,
@@ -17,20 +18,22 @@ from orchestrator.batches.executions import (
     path_of,
     recorded_executions,
     running_executions,
+    signals_needed_by,
     with_jobs_at_work,
 )
-from orchestrator.batches.jobs import ON_ERROR, missing_events, signals_needed_by
 from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, WORKER_GROUPS, State
-from orchestrator.runs.claims import IN_POOL
-from orchestrator.runs.history import Viewer
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
+from orchestrator.runs.limits import pool_members
+from orchestrator.runs.reasons import Reasons
+from orchestrator.runs.records import RUNS, runs, runs_by_id, runs_with_fields
+from orchestrator.runs.run import RunWithFields
 from orchestrator.runs.trees import RunTree, trees_of
 from orchestrator.store.queries import among
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import batch_jobs, runs
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import in_words, stored_plans
+from orchestrator.workflows.engine import ON_ERROR, missing_events
+from orchestrator.workflows.tables import steps
 
 _MOST_NAMED = 3
 
@@ -45,7 +48,7 @@ class Obstacles:
 class Board:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._viewer = Viewer(tx)
+        self._reasons = Reasons(tx)
         self._jobs: dict[int, Row] = {}
         self._trees: dict[int, RunTree] = {}
         self._by_signal: dict[str, Row | None] = {}
@@ -115,7 +118,7 @@ class Board:
             return None
         if tree.run.cancelled_by:
             return "killed"
-        has_verdict = tree.state is State.FAILED or (tree.run.group or "").startswith(WORKER_GROUPS)
+        has_verdict = tree.state is State.FAILED or tree.run.action_kind not in (ActionKind.REMOTE, None)
         return "job" if has_verdict else "connection"
 
     def reason(self, job: Row) -> str:
@@ -143,7 +146,7 @@ class Board:
                 else f"skipped by {job.skipped_by}"
             )
             return Obstacles(said, self._before(job))
-        if tree and tree.is_unsent and self._viewer.is_throttled(tree.run.pool):
+        if tree and tree.is_unsent and tree.run.pool and self._reasons.is_throttled(tree.run):
             return Obstacles(f"the throttle of {job.application} is reached", self._in_slots(tree.run.pool))
         if tree:
             return Obstacles(self._ending(job, tree), self._before(job) if tree.state is State.SUCCEEDED else [])
@@ -164,9 +167,9 @@ class Board:
             return f"a Request that it made was rejected; replay or discard rejection {tree.rejection}"
         what = {"job": "the job failed: ", "connection": "the connection failed: ", "killed": "killed: "}
         child = "" if tree.run.id == job.run_id else f"run {tree.run.id} of {tree.run.identifier}, "
-        said = what.get(self.failure(job) or "", "") + child + self._viewer.reason_of(tree.run)
+        said = what.get(self.failure(job) or "", "") + child + self._reasons.reason_of(tree.run)
         said = said.replace("the job failed: the job failed", "the job failed")
-        if tree.state is State.UNKNOWN and not tree.is_under_way:
+        if tree.state is State.UNKNOWN and not tree.is_active:
             return f"{said}; find out, then `orchestrator resolve {tree.run.id} --as ...`"
         return said
 
@@ -190,21 +193,23 @@ class Board:
 
     def _signalled_by(self, signal: str) -> "Row | None":
         if signal not in self._by_signal:
-            query = select(batch_jobs.c.execution_id, batch_jobs.c.id).where(batch_jobs.c.signal == signal)
-            found = self._tx.first(query.order_by(batch_jobs.c.passed_at.is_(None), batch_jobs.c.id.desc()).limit(1))
+            query = select(steps.c.execution_id, steps.c.id).where(steps.c.signal == signal)
+            found = self._tx.first(query.order_by(steps.c.passed_at.is_(None), steps.c.id.desc()).limit(1))
             self._by_signal[signal] = found and self.job(*found)
         return self._by_signal[signal]
 
     def _in_slots(self, pool: str) -> list[Row]:
         if pool not in self._in_pool:
-            trees = {row.tree for row in self._tx.rows(IN_POOL, pool=pool, now=self._tx.now)}
-            query = select(batch_jobs.c.execution_id, batch_jobs.c.id).where(among(batch_jobs.c.run_id))
+            # The slices of a load are trees of their own, whose parent is the job's run.
+            members = runs_by_id(self._tx, {roots[0] for roots in pool_members(self._tx, pool) if roots})
+            trees = {each for run in members for each in (run.id, run.parent_id)}
+            query = JOBS.with_only_columns(steps.c.execution_id, steps.c.id).where(among(steps.c.run_id))
             self._in_pool[pool] = [self.job(*row) for row in self._tx.rows_among(query, trees)]
         return self._in_pool[pool]
 
-    def waiting_requests(self, batch: str, cycle: str) -> list[Row]:
+    def waiting_requests(self, batch: str, cycle: str) -> list[RunWithFields]:
         is_waiting = runs.c.identifier == cycle_identifier(batch, cycle), runs.c.state + "" == State.QUEUED
-        return list(self._tx.rows(RUNS.add_columns(runs.c.fields).where(*is_waiting).order_by(runs.c.id).limit(100)))
+        return runs_with_fields(self._tx, *is_waiting, most=100)
 
     def _why_unstarted(self, job: Row) -> str:
         if job.execution_id not in self._unstarted:
@@ -220,7 +225,7 @@ class Board:
             return f"its day was closed by {closed_by}"
         if waiting := self.waiting_requests(job.batch, job.cycle):
             asked = f"its cycle has {counted(len(waiting), 'request')}"
-            return f"{asked}; run {waiting[0].id} is {self._viewer.reason_of(waiting[0])}"
+            return f"{asked}; run {waiting[0].id} is {self._reasons.reason_of(waiting[0])}"
         what = "its cycle was cancelled" if job.started_at else "its cycle has not been started"
         latest = RUNS.where(runs.c.identifier == cycle_identifier(job.batch, job.cycle)).order_by(runs.c.id.desc())
         if (last := self._tx.first(latest.limit(1))) and last.state in (State.FAILED, State.SKIPPED):

@@ -18,14 +18,12 @@ from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.monitoring.schedules import FormField
 from orchestrator.runs.advancing import advance
-from orchestrator.runs.endings import runs_by_id
-from orchestrator.runs.enqueue import create_runs
-from orchestrator.runs.history import Viewer
+from orchestrator.runs.enqueue import enqueue_or_refuse
 from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.reasons import Reasons
+from orchestrator.runs.records import runs, runs_by_id, runs_with_fields
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
-from orchestrator.store.records import RUNS
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 
@@ -64,9 +62,9 @@ def ask_for_cycle(
     due_at: datetime | None = None,
 ) -> int:
     """It is judged as any run of a cycle is. One that is refused leaves no trace, since the person is told."""
-    run = NewRun(tx.next_run_id(), cycle.identifier, Step.CYCLE, Origin.ONLINE, due_at or tx.now, ask.as_json())
+    run = NewRun(cycle.identifier, Step.CYCLE, Origin.ONLINE, due_at or tx.now, ask.as_json())
     run.user = actor.user
-    create_runs(tx, revision, [run])
+    enqueue_or_refuse(tx, revision, run)
     advance(tx, revision)
     if (judged := runs_by_id(tx, [run.id])[0]).state in (State.FAILED, State.SKIPPED):
         raise Refusal(f"{cycle.identifier} was {judged.reason}")
@@ -90,12 +88,12 @@ def job_fields(revision: Revision, cycle: CyclePlan) -> list[FormField]:
 def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -> CycleProgress:
     with store.read() as tx:
         plan = catalog.live(tx).batches.get(batch)
-        run = tx.first(RUNS.add_columns(runs.c.fields).where(runs.c.id == request_id, runs.c.step == Step.CYCLE))
+        run = next(iter(runs_with_fields(tx, runs.c.id == request_id, runs.c.step == Step.CYCLE, most=1)), None)
         if run is None or not run.identifier.startswith(f"{batch}."):
             raise NotFound(f"{batch} has no request {request_id}")
         board, executions = Board(tx), tx.rows(EXECUTIONS.filter_by(request_id=request_id))
         counts = Counter(map(board.status, board.jobs([each.id for each in executions])))
-        reason = Viewer(tx).reason_of(run)
+        reason = Reasons(tx).reason_of(run)
     cycle = run.identifier.removeprefix(f"{batch}.")
     statuses = {State.QUEUED: Progress.QUEUED, State.RUNNING: progress_of(counts), State.SUCCEEDED: Progress.COMPLETED}
     try:

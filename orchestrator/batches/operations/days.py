@@ -17,7 +17,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.advancing import advance
 from orchestrator.runs.cancelling import cancel_runs
-from orchestrator.runs.endings import runs_by_id
+from orchestrator.runs.records import runs_by_id
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Row, Transaction

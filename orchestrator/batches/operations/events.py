@@ -7,15 +7,7 @@ from sqlalchemy import select
 
 from orchestrator.batches.cycles import ready_for_use
 from orchestrator.batches.days import day_after
-from orchestrator.batches.executions import (
-    CHANGE_JOBS,
-    EARLY,
-    REPEATED,
-    is_gone,
-    is_over_for_now,
-    jobs_in,
-    running_executions,
-)
+from orchestrator.batches.executions import EARLY, REPEATED, is_gone, is_over_for_now, jobs_in, running_executions
 from orchestrator.batches.jobs import consider
 from orchestrator.batches.moved_jobs import former_jobs
 from orchestrator.batches.operations.board import Board
@@ -33,12 +25,13 @@ from orchestrator.runs.advancing import advance
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.tables import batch_jobs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS
+from orchestrator.workflows.tables import steps
 
 _LONGEST_ID = 255
-_LISTENERS = select(batch_jobs.c.execution_id, batch_jobs.c.events).where(
-    batch_jobs.c.events.is_not(None), among(batch_jobs.c.execution_id)
+_LISTENERS = select(steps.c.execution_id, steps.c.events).where(
+    steps.c.events.is_not(None), among(steps.c.execution_id)
 )
 
 
@@ -141,7 +134,7 @@ def _mark(tx: Transaction, revision: Revision, executions: list[Row], event: str
         is_listening = event in (job.events or ()) and (job.execution_id, job.name) not in left_out
         if is_listening and prefix + event not in arrived:
             mark = prefix + (REPEATED if is_repeat else "") + event
-            tx.change_among(CHANGE_JOBS, [job.id], arrived=list(dict.fromkeys([*arrived, mark])))
+            tx.change_among(CHANGE_STEPS, [job.id], arrived=list(dict.fromkeys([*arrived, mark])))
             lacking.append(job)
     return lacking
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from sqlalchemy import select
 
-from orchestrator.batches.jobs import is_over, missing_events
 from orchestrator.batches.operations.board import Board
 from orchestrator.batches.operations.causes import Causes
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.problems import NotFound, hint, quoted
+from orchestrator.runs.records import runs
 from orchestrator.store.database import Store
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import is_over, missing_events
 
 _MOST_CAUSES = 50
 

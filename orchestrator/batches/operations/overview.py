@@ -14,13 +14,14 @@ from orchestrator.batches.executions import is_gone
 from orchestrator.batches.operations.board import Board
 from orchestrator.batches.pending_switches import pending_among
 from orchestrator.batches.states import CycleKind, JobStatus, Phase, pool_of
-from orchestrator.batches.switches import ADHOC_MODE, Switch, Switches, configured, switches_of, throttles
+from orchestrator.batches.switches import ADHOC_MODE, Switch, Switches, configured, switches_of
+from orchestrator.batches.tables import batch_days, batch_executions
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
-from orchestrator.runs.history import Viewer
+from orchestrator.runs.limits import throttle_sizes
+from orchestrator.runs.reasons import Reasons
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import batch_days, batch_executions
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -115,7 +116,7 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
 
 
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
-    board, viewer, batch = Board(tx), Viewer(tx), revision.batches.get(name)
+    board, reasons, batch = Board(tx), Reasons(tx), revision.batches.get(name)
     day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
     executions = executions if day.closed_at else board.still_in_use(executions)
     jobs: dict[int, list[Row]] = {each.id: [] for each in executions}
@@ -128,7 +129,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
     loaded = [] if day.closed_at else [(each, jobs[each.id]) for each in executions if not is_gone(each)]
     pending = {key: settings[key] for each in pending_among(Switches(tx, batch), loaded) for key in each.keys}
     settings |= {key: not is_on for key, is_on in pending.items()}
-    limits = throttles(tx)
+    limits = throttle_sizes(tx)
     waiting = [(cycle, run) for cycle in batch.cycles for run in ([] if on else board.waiting_requests(name, cycle))]
     return Overview(
         name,
@@ -139,7 +140,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
         if day.business_date == board.day(name).business_date
         else None,
         flows,
-        [Waiting(run.id, cycle, viewer.reason_of(run)) for cycle, run in waiting],
+        [Waiting(run.id, cycle, reasons.reason_of(run)) for cycle, run in waiting],
         [
             Application(each, bool(settings[Switch.APPLICATION, each]), limits.get(pool_of(name, each)))
             for each in batch.applications

@@ -8,8 +8,8 @@ from orchestrator.batches.days import day_of
 from orchestrator.batches.executions import EXECUTIONS, HAS_RUNS, flow_path, jobs_in, latest_executions
 from orchestrator.batches.moved_jobs import former_jobs
 from orchestrator.batches.states import CycleKind, Phase, cycle_identifier
+from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.store.tables import ABOUT_A_BATCH, audit
-from orchestrator.store.tables import batch_executions as executions
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import stored_plans
 

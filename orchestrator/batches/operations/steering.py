@@ -6,9 +6,8 @@ from datetime import date
 
 from orchestrator.batches.admission import AdmissionCheck
 from orchestrator.batches.cycles import ready_for_use
-from orchestrator.batches.executions import CHANGE_JOBS, execution_of, is_gone, subject_of
-from orchestrator.batches.jobs import consider, missing_events, signals_given, signals_needed_by
-from orchestrator.batches.launching import launch
+from orchestrator.batches.executions import execution_of, is_gone, signals_needed_by, subject_of
+from orchestrator.batches.jobs import Jobs, consider
 from orchestrator.batches.operations.board import Board, check_date
 from orchestrator.batches.operations.jobs import Explanation, explanation_of
 from orchestrator.batches.reopening import Reopening, withdraw
@@ -17,15 +16,15 @@ from orchestrator.batches.states import JobAction, JobStatus, Phase
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import ACTIVE_STATES
 from orchestrator.runs.advancing import advance
-from orchestrator.runs.attempts import retry_runs
-from orchestrator.runs.cancelling import cancel_runs
+from orchestrator.runs.cancelling import cancel_trees
+from orchestrator.runs.enqueue import retry_runs
 from orchestrator.runs.repairs import RETRY
 from orchestrator.runs.trees import members_in
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.engine import CHANGE_STEPS, launch, missing_events, signals_given
 
 ACTIONS_ON: dict[JobStatus, tuple[JobAction, ...]] = {
     JobStatus.PENDING: (JobAction.HOLD, JobAction.SKIP, JobAction.RUN),
@@ -116,12 +115,12 @@ class _Steering:
             case JobAction.RETRY:
                 self._retry(status)
             case JobAction.KILL:
-                cancel_runs(self.tx, self.revision, members_in(self.tx, [job.run_id], ACTIVE_STATES), str(self.actor))
+                cancel_trees(self.tx, self.revision, [job.run_id], str(self.actor))
             case JobAction.RUN:
                 self._run()
 
     def _change(self, **values: object) -> None:
-        self.tx.change_among(CHANGE_JOBS, [self.job.id], **values)
+        self.tx.change_among(CHANGE_STEPS, [self.job.id], **values)
 
     def _withdraw_own(self, why: str) -> None:
         tree = self.board.tree(self.job)
@@ -160,7 +159,7 @@ class _Steering:
         lacks += [f"the outside event {name}" for name in missing_events(job)]
         if lacks and not self.force:
             raise Refusal(f"{job.name} still waits for {', '.join(lacks[:10])}; only force runs it out of order")
-        launch(tx, self.revision, [job], self.actor.user)
+        launch(Jobs(tx, self.revision, self.actor.user), [job])
 
     def _release_skip(self) -> None:
         """It is refused once anything has gone ahead on the strength of the skip, which would then be out of order."""

@@ -10,7 +10,7 @@ from orchestrator.batches.executions import is_over_for_now, path_of
 from orchestrator.batches.operations.board import Board, one_path
 from orchestrator.batches.pending_switches import take_switch
 from orchestrator.batches.states import LARGEST_THROTTLE, CycleKind, Phase
-from orchestrator.batches.switches import ADHOC_MODE, Switch, Switches, configured, set_switch
+from orchestrator.batches.switches import ADHOC_MODE, Switch, Switches, apply_throttles, configured, set_switch
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.runs.advancing import advance
@@ -93,6 +93,7 @@ def set_throttle(store: Store, catalog: Catalog, actor: Actor, batch: str, appli
         key = Switch.THROTTLE, _known(plan, application)
         limit = configured(plan)[key] if limit is None else min(limit, LARGEST_THROTTLE)
         set_switch(tx, plan, key, limit, str(actor))
+        apply_throttles(tx, plan)
         record(tx, actor, f"throttle to {limit or 'no limit'}", f"batch {batch}, application {application}")
         return limit
 

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.messaging.rabbitmq.connection import BrokerError, Connection, connect
+from orchestrator.model.backoff import backoff
 from orchestrator.node.node import Node, wait_for
 
-_LONGEST_PAUSE = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _STABLE_SECONDS = 10.0
 _LOOK_SECONDS = 1.0
 
@@ -28,7 +29,7 @@ class Connecting:
 
     async def run(self, use: Callable[[Connection], Awaitable[None]]) -> None:
         """If `use` returns, it gets a new connection at once."""
-        node, pause = self._node, 0.0
+        node, failures = self._node, 0
         while not self.is_stopping:
             # Each lost connection counts against the messages that it held, so none is made while the store is away.
             await node.writer.write(lambda _: None)
@@ -43,10 +44,8 @@ class Connecting:
             except BrokerError as error:
                 self._report(str(error))
                 self.has_tried.set()
-                pause = (
-                    0.2 if node.clock.monotonic() - began > _STABLE_SECONDS else min(pause * 2 or 0.2, _LONGEST_PAUSE)
-                )
-                await wait_for(self._stopped, pause)
+                failures = 1 if node.clock.monotonic() - began > _STABLE_SECONDS else failures + 1
+                await wait_for(self._stopped, backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE))
 
     async def _watch(self, connection: Connection) -> None:
         """A problem ends only once a connection has lasted for a moment, or one that recurs would never be seen."""

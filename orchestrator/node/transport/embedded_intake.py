@@ -1,6 +1,6 @@
 """Intake without a broker: a message leaves the outbox in the commit that gives it a run."""
 
-from functools import partial
+from collections.abc import Sequence
 
 import structlog
 
@@ -8,6 +8,8 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.messaging import outbox
 from orchestrator.messaging.intake import accept_from_outbox
 from orchestrator.messaging.rejections import reject
+from orchestrator.model.messages import Message
+from orchestrator.node.halving import write_in_halves
 from orchestrator.node.node import Node, wait_for
 from orchestrator.node.transport.queues import Queues
 from orchestrator.store.transaction import Topic, Transaction
@@ -27,23 +29,35 @@ class EmbeddedIntake:
         self._posted.set()
 
     async def run(self) -> None:
-        most = outbox.PORTION
         while not self._is_stopping:
             if self._queues.is_due_for_review:
                 await self._queues.review()
             try:
-                has_more = await self._node.write(partial(accept_from_outbox, queues=self._queues.wanted, most=most))
-                most = min(most * 2, outbox.PORTION)
-            except Exception as error:
-                # Halving finds the message that broke its portion, so that it holds up no other.
-                if most == 1:
-                    log.exception("message.not_handled")
-                    await self._node.write(partial(self._reject_oldest, reason=f"an internal error: {error!r:.300}"))
-                has_more, most = True, max(most // 2, 1)
+                has_more = await self._node.write(self._accept_oldest)
+            except Exception:
+                numbers, has_more = list(await self._node.writer.write(self._oldest)), True
+                await write_in_halves(numbers, self._accept, self._reject)
             if not has_more:
                 await wait_for(self._posted, 5)
 
-    def _reject_oldest(self, tx: Transaction, _revision: Revision, reason: str) -> None:
-        for number, message in outbox.oldest(tx, self._queues.wanted.__contains__, 1).items():
-            reject(tx, message, reason)
+    def _oldest(self, tx: Transaction) -> dict[int, Message]:
+        return outbox.oldest(tx, self._queues.wanted.__contains__)
+
+    def _accept_oldest(self, tx: Transaction, revision: Revision) -> bool:
+        if messages := self._oldest(tx):
+            accept_from_outbox(tx, revision, messages)
+        return bool(messages)
+
+    async def _accept(self, numbers: Sequence[int]) -> None:
+        await self._node.write(
+            lambda tx, revision: accept_from_outbox(tx, revision, outbox.messages_numbered(tx, numbers))
+        )
+
+    async def _reject(self, number: int, error: Exception) -> None:
+        def set_aside(tx: Transaction) -> None:
+            for message in outbox.messages_numbered(tx, [number]).values():
+                reject(tx, message, f"an internal error: {error!r:.300}")
             outbox.remove(tx, [number])
+
+        log.exception("message.not_handled")
+        await self._node.writer.write(set_aside)

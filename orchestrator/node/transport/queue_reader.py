@@ -19,6 +19,7 @@ from orchestrator.messaging.rejections import reject
 from orchestrator.messaging.streams import Position, find_position, take_unread
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
+from orchestrator.node.halving import write_in_halves
 from orchestrator.node.node import Node, wait_for
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.transaction import Transaction
@@ -95,28 +96,26 @@ class QueueReader:
         node.set_problem(subject, None)
 
     async def _take(self, consumer: Consumer, deliveries: Deliveries) -> None:
-        await self._commit(consumer, deliveries.messages, deliveries.offsets)
+        def chosen(positions: Sequence[int]) -> tuple[Sequence[Message], Sequence[int]]:
+            span = slice(positions[0], positions[-1] + 1)
+            return deliveries.messages[span], deliveries.offsets[span]
+
+        async def give_up(position: int, error: Exception) -> None:
+            log.exception("message.not_handled")
+            await self._reject(*chosen([position]), f"an internal error: {error!r:.300}")
+
+        positions = range(len(deliveries.messages))
+        await write_in_halves(positions, lambda some: self._commit(consumer, *chosen(some)), give_up, (BrokerError,))
         consumer.acknowledge(deliveries)
 
     async def _commit(self, consumer: Consumer, messages: Sequence[Message], offsets: Sequence[int]) -> None:
         write = partial(self._accept, consumer=consumer.id, messages=messages, offsets=offsets)
-        try:
-            while not ((fence := await self._node.write(write)) and fence.was_passed):
-                if not fence:
-                    await asyncio.sleep(_AGAIN_SECONDS)
-                await consumer.confirm_alive()
-                self._fence = fence or self._fence
-            self._fence = fence
-        except BrokerError:
-            raise
-        except Exception as error:
-            # Halving finds the message that broke its portion, so that it holds up no other.
-            if half := len(messages) // 2:
-                await self._commit(consumer, messages[:half], offsets[:half])
-                await self._commit(consumer, messages[half:], offsets[half:])
-                return
-            log.exception("message.not_handled")
-            await self._reject(messages, offsets, f"an internal error: {error!r:.300}")
+        while not ((fence := await self._node.write(write)) and fence.was_passed):
+            if not fence:
+                await asyncio.sleep(_AGAIN_SECONDS)
+            await consumer.confirm_alive()
+            self._fence = fence or self._fence
+        self._fence = fence
 
     def _accept(
         self, tx: Transaction, revision: Revision, consumer: str, messages: Sequence[Message], offsets: Sequence[int]

@@ -6,8 +6,8 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.runs import State
 from orchestrator.node.node import Node
 from orchestrator.reloading.applying import retired_queue_names
+from orchestrator.runs.records import runs
 from orchestrator.store.queries import fixed
-from orchestrator.store.tables import runs
 from orchestrator.store.transaction import Transaction
 
 BACKLOG_LIMIT = 1_000_000

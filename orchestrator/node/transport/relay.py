@@ -105,7 +105,8 @@ class Relay:
     def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:
         if RESTORED in tx.pauses:
             # Nothing leaves a backup. What is meant for ourselves becomes runs, which a person can see and cancel.
-            if accept_from_outbox(tx, revision, revision.consumed_queues):
+            if own := outbox.oldest(tx, revision.consumed_queues.__contains__):
+                accept_from_outbox(tx, revision, own)
                 tx.topics.add(Topic.OUTBOX)
             return {}
         now = self._node.clock.monotonic()

@@ -14,7 +14,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.messaging.formats import json_fields
 from orchestrator.model.messages import traceparent_in
 from orchestrator.model.problems import Refusal
-from orchestrator.operations.idempotency import once
+from orchestrator.runs.idempotency import once
 from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.shapes import Commented

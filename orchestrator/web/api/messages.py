@@ -86,8 +86,8 @@ def replay_rejection(call: Operator, number: IdInPath, body: Correction | None =
 
 @router.post("/rejections/{number}/discard")
 def discard_rejection(call: Operator, number: IdInPath, body: Commented | None = None) -> Settled:
-    def work(store: Store, _: Catalog, actor: Actor) -> Settled:
-        rejected.discard(store, actor, number)
+    def work(store: Store, catalog: Catalog, actor: Actor) -> Settled:
+        rejected.discard(store, catalog, actor, number)
         return Settled(number)
 
     return call.act(body, work)

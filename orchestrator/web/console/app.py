@@ -15,7 +15,7 @@ from orchestrator.accounts.accounts import SESSION
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations import staleness
-from orchestrator.operations.idempotency import once
+from orchestrator.runs.idempotency import once
 from orchestrator.store.database import Store
 from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
 from orchestrator.web.console.forms import Done, Form, required

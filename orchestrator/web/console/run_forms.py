@@ -136,7 +136,7 @@ def replay(v: Visit) -> Done:
 
 @form()
 def discard(v: Visit) -> Done:
-    rejected.discard(v.store, v.actor, v.number("rejection"))
+    rejected.discard(v.store, v.catalog, v.actor, v.number("rejection"))
     return Done(f"Discarded message {v.number('rejection')}", "/")
 
 

@@ -1,0 +1,57 @@
+"""Small changes to runs that leave their states as they are, for the features that own their meaning."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, bindparam, case, delete, exists, func, literal, update
+
+from orchestrator.runs.run import Run
+from orchestrator.runs.tables import keys, runs, successes
+from orchestrator.store.queries import among
+from orchestrator.store.records import rename_unless_taken
+from orchestrator.store.transaction import Transaction
+
+_ONE = update(runs).where(runs.c.id == bindparam("run"))
+_SEVERAL = update(runs).where(among(runs.c.id))
+
+
+def set_reason(tx: Transaction, run: Run, reason: str) -> None:
+    if reason != run.reason:
+        tx.change(_ONE, run=run.id, reason=reason)
+
+
+def count_more_missed(tx: Transaction, run_id: int, count: int, last: datetime, reason: str) -> None:
+    """Extends a `skipped` run that counts missed firings."""
+    tx.change(_ONE, run=run_id, missed=count, due_at=last, reason=reason, ended_at=tx.now)
+
+
+def detach_from_timer(tx: Transaction, run_ids: Collection[int]) -> None:
+    tx.change_among(_SEVERAL, run_ids, timer=None)
+
+
+def wake_runs_put_off_beyond(tx: Transaction, ahead: datetime) -> None:
+    """What a clock that was ahead has put off is due at once. A poll that is merely early does no harm."""
+    tx.change(update(runs).where(runs.c.poll_at > ahead).values(poll_at=tx.now))
+    tx.change(update(runs).where(runs.c.wake_at.is_not(None), runs.c.created_at > ahead).values(wake_at=tx.now))
+
+
+def rename_runs(tx: Transaction, old: str, new: str) -> None:
+    """Moves an orchestration's runs, keys and last success to its new name."""
+
+    def renamed(key: ColumnElement[str]) -> ColumnElement[str]:
+        return literal(new).concat(func.substr(key, len(old) + 1))
+
+    rename_unless_taken(tx, successes, old, new)
+    tx.change(update(runs).where(runs.c.timer == old).values(timer=new))
+    # An attempt that has begun is followed under its own revision, which knows it by the old name.
+    known_as = case((runs.c.attempts > 0, func.coalesce(runs.c.known_as, old)))
+    tx.change(update(runs).where(runs.c.identifier == old).values(identifier=new, known_as=known_as))
+    has_old_key = runs.c.identifier == new, func.substr(runs.c.key, 1, len(old) + 1) == f"{old} "
+    tx.change(update(runs).where(*has_old_key).values(key=renamed(runs.c.key)))
+
+    is_old, taken = (keys.c.key >= f"{old} ", keys.c.key < f"{old}!"), keys.alias()
+    tx.change(delete(keys).where(*is_old, exists().where(taken.c.key == renamed(keys.c.key))))
+    tx.change(update(keys).where(*is_old).values(key=renamed(keys.c.key)))
+    if pause := tx.pauses.get(f"orchestration {old}"):
+        others = {name: each for name, each in tx.pauses.items() if each is not pause}
+        tx.pauses = others | {f"orchestration {new}": pause}

@@ -1,0 +1,10 @@
+"""The conditions of the partial indexes on runs. A query has to repeat one to use its index."""
+
+from sqlalchemy import text
+
+# Given a bare state, SQLite would prefer the index of states to this one's, and read the whole backlog.
+READY = text("state || '' = 'queued' AND hold IS NULL")
+UNFINISHED = text("state IN ('sending', 'running', 'unknown')")
+OVERDUE = text("overdue_since IS NOT NULL AND ended_at IS NULL")
+FAILED_UNSEEN = text("state || '' = 'failed' AND dismissed_by IS NULL")
+HAS_PERMIT = text("has_permit IS NOT NULL")

@@ -1,0 +1,103 @@
+"""The events that the core tells features of. A feature's `handlers.py` overrides those that concern it."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+
+from orchestrator.compiler.revision import Revision
+from orchestrator.features import modules_named
+from orchestrator.model.alarms import Incident
+from orchestrator.model.messages import Delivery
+from orchestrator.model.problems import Refusal
+from orchestrator.runs.run import Ending, Run
+from orchestrator.store.transaction import Transaction
+
+
+class Handlers:
+    """Each method runs inside the transaction of its event."""
+
+    waits_for_trees = False
+    """Whether it gets a completion event for each run that ends in a tree. It has to take them in `advance`."""
+
+    # Runs
+
+    def follow_successes(self, tx: Transaction, revision: Revision, successes: Sequence[Ending]) -> None:
+        """Starts what these runs' success starts."""
+
+    def trees_progressed(self, tx: Transaction, revision: Revision, runs: Sequence[Run]) -> None:
+        """These runs no longer keep their trees from succeeding. Nothing else has looked at the trees yet."""
+
+    def runs_ended(self, tx: Transaction, endings: Sequence[Ending]) -> None:
+        """No retry policy, lookup or further step will change how these have ended."""
+
+    def advance(self, tx: Transaction, revision: Revision) -> None:
+        """Starts whatever can start now. It closes each commit that may have freed something."""
+
+    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run]) -> Collection[int]:
+        """These runs only wait for others, and are being cancelled. Returns the roots of the trees to cancel too."""
+        return ()
+
+    def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
+        """Returns the reason, by run, for those that must not be retried."""
+        return {}
+
+    def audit_subjects(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
+        """Returns what the audit log should name besides the run, by run."""
+        return {}
+
+    # Messages and incidents
+
+    def admit_messages(
+        self, tx: Transaction, revision: Revision, deliveries: Mapping[int, Delivery], is_replay: bool
+    ) -> Mapping[int, int | str | Refusal]:
+        """Takes the messages of its own kinds. Returns for each its run, what else became of it, or the refusal."""
+        return {}
+
+    def incidents_happened(self, tx: Transaction, incidents: Sequence[Incident]) -> None:
+        """They are committed with their cause, so no crash can lose one."""
+
+    # Time
+
+    def has_work(self, tx: Transaction) -> bool:
+        """Whether `advance` may have something to do within a minute, even if nothing is written."""
+        return False
+
+    def next_waking(self, tx: Transaction) -> int | None:
+        """The second at which AutoTrigger should next call `wake`."""
+        return None
+
+    def wake(self, tx: Transaction, revision: Revision) -> None:
+        """Starts what has fallen due."""
+
+    def clock_went_back(self, tx: Transaction, ahead: datetime) -> None:
+        """What is dated after `ahead` was written by a wrong clock."""
+
+    # Revisions and history
+
+    def renamed(self, tx: Transaction, old: str, new: str) -> None:
+        """An orchestration has a new Identifier, with `was`."""
+
+    def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
+        """`previous` is None if there was none, or if this release cannot compile it."""
+
+    def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
+        """These runs are about to be pruned. Returns those that it still needs."""
+        return ()
+
+    def prune(self, tx: Transaction, cutoff: datetime) -> bool:
+        """Removes a portion of its own old records. Returns whether there may be more."""
+        return False
+
+
+@cache
+def handlers_by_feature() -> Mapping[str, Handlers]:
+    return {feature: module.HANDLERS for feature, module in modules_named("handlers").items()}
+
+
+def all_handlers() -> Iterable[Handlers]:
+    return handlers_by_feature().values()
+
+
+def next_waking(tx: Transaction) -> int | None:
+    """The second at which AutoTrigger next has work for any feature."""
+    return min((at for each in all_handlers() if (at := each.next_waking(tx)) is not None), default=None)

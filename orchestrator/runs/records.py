@@ -1,0 +1,68 @@
+"""Reading runs. Other packages get the columns from here, and so cannot write to the table."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Executable, bindparam, select
+
+from orchestrator.model.fields import Fields, from_json
+from orchestrator.runs import tables
+from orchestrator.runs.run import Run, RunWithFields
+from orchestrator.store.queries import among
+from orchestrator.store.transaction import Row, Transaction
+
+
+class _ReadOnly:
+    c = tables.runs.c
+
+
+runs = _ReadOnly()
+
+RUNS = select(*(runs.c[name] for name in Run.__struct_fields__))
+"""A query that is built on this can be given to `read_runs`."""
+_WITH_FIELDS = RUNS.add_columns(runs.c.fields, runs.c.key)
+_BY_ID = RUNS.where(among(runs.c.id))
+_FIELDS = select(runs.c.fields).where(runs.c.id == bindparam("run"))
+
+
+def as_runs(rows: Sequence[Row]) -> list[Run]:
+    """The rows start with the columns of `RUNS`."""
+    return msgspec.convert(list(map(tuple, rows)), list[Run]) if rows else []
+
+
+def read_runs(tx: Transaction, query: Executable, **values: Any) -> list[Run]:
+    return as_runs(tx.rows(query, **values))
+
+
+def runs_by_id(tx: Transaction, run_ids: Collection[int]) -> list[Run]:
+    return as_runs(tx.rows_among(_BY_ID, run_ids))
+
+
+def find_run(tx: Transaction, run_id: int | None) -> Run | None:
+    return next(iter(runs_by_id(tx, [run_id] if run_id else [])), None)
+
+
+def runs_with_fields(tx: Transaction, *conditions: ColumnElement[bool], most: int) -> list[RunWithFields]:
+    """Returns the oldest that meet the conditions."""
+    return with_fields(tx.rows(_WITH_FIELDS.where(*conditions).order_by(runs.c.id).limit(most)))
+
+
+def with_fields(rows: Sequence[Row]) -> list[RunWithFields]:
+    return msgspec.convert(list(map(tuple, rows)), list[RunWithFields]) if rows else []
+
+
+def fields_of(tx: Transaction, run: Run) -> Fields:
+    fields: Fields = from_json(tx.scalar(_FIELDS, run=run.id))
+    return fields
+
+
+def last_successes(tx: Transaction, identifiers: Collection[str] | None = None) -> dict[str, datetime]:
+    query = select(tables.successes)
+    rows = (
+        tx.rows(query)
+        if identifiers is None
+        else tx.rows_among(query.where(among(query.selected_columns.identifier)), identifiers)
+    )
+    return {row.identifier: row.at for row in rows}
