@@ -79,7 +79,7 @@ class Jobs(Policy):
             Origin.SCHEDULED,
             self.tx.now,
             to_json(fields).decode(),
-            user=self._user or job.requested_by,
+            user=self._user,
             is_root=True,
             context={"business_date": job.business_date},
             cause=cause_of(job, parameters),

@@ -2,6 +2,9 @@
 
 from datetime import timedelta
 
+from click.testing import CliRunner
+
+from orchestrator.cli import main
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.messaging import outbox
@@ -45,6 +48,11 @@ class Desk(Site):
             result = rule(tx, revision, *arguments, **options)
         self.events += tx.events
         return result
+
+    def invoke(self, *arguments):
+        """Runs a command that may be refused."""
+        line = [*map(str, arguments), "--config", str(self.config), "--db", self.db]
+        return CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False)
 
     def move(self, to=None, **length):
         self.clock.instant = at(to) if to else self.clock.instant + timedelta(**length)

@@ -12,15 +12,15 @@ SCHEMA = "<request_schema>number.xsd</request_schema>"
 _XSD = """<xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema"><xs:element name="Request"><xs:complexType>
   <xs:sequence>
     <xs:element name="Identifier" type="xs:string"/>
-    <xs:element name="{}" type="xs:integer" minOccurs="0"/>
+    <xs:element name="{}" type="xs:integer" minOccurs="{}"/>
   </xs:sequence>
 </xs:complexType></xs:element></xs:schema>"""
 
 
-def write_files(site, integer_field="N"):
+def write_files(site, integer_field="N", is_required=False):
     """The Python file of flows and exits, and a schema that allows one field, an integer."""
-    site.put("code.py", "def work(context):\n    pass\n")
-    site.put("number.xsd", _XSD.format(integer_field))
+    site.put("code.py", "def work(context):\n    return {}\n")
+    site.put("number.xsd", _XSD.format(integer_field, int(is_required)))
 
 
 def calling(identifier, *parts, **options):
