@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator.actions.command_task import CommandTask
+from orchestrator.actions.command.task import CommandTask
 from orchestrator.actions.processes.workers import Order, Workers
 from tests.support.site import orchestration, parameter, request, rest
 from tests.support.waiting import until

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.actions.data import settings
+from orchestrator.actions import place_settings
+from orchestrator.actions.files import settings as file_settings
+from orchestrator.actions.sql import settings as sql_settings
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.config.elements import Element, slots_of
 from orchestrator.model.runs import Job, Step
@@ -86,8 +88,8 @@ def pairs():
     yield "Sql", "transaction", sql(QUERY), sql(QUERY, attributes='transaction="false"')
     yield "Sql", "group", sql(more=GROUP("a", 1)), sql(more=GROUP("a", 1) + GROUP("b", 1))
     yield "Sql", "parallel", sql(more=GROUP("a", 1)), sql(more=GROUP("a", 1), attributes='parallel="2"')
-    yield "Group", "name", sql(more=GROUP("a", 1)), sql(more=GROUP("b", 1))
-    yield "Group", "statement", sql(more=GROUP("a", 1)), sql(more=GROUP("a", 2))
+    yield "StatementGroup", "name", sql(more=GROUP("a", 1)), sql(more=GROUP("b", 1))
+    yield "StatementGroup", "statement", sql(more=GROUP("a", 1)), sql(more=GROUP("a", 2))
     watching = f'<on_file stable="PT9S" every="PT2S">{OUT}*.csv</on_file>' + sql(QUERY)
     for name, old, new in (("stable", "PT9S", "PT8S"), ("every", "PT2S", "PT3S"), ("pattern", "*", "a*")):
         yield "OnFile", name, watching, watching.replace(old, new)
@@ -143,8 +145,16 @@ def test_each_setting_changes_what_is_done_or_is_reported(local):
             name,
             after,
         )
-    declared = [each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, Element)]
-    elements = [each for each in declared if each.__module__ == settings.__name__ and not each.__subclasses__()]
+    declared = [
+        each
+        for each in (vars(place_settings) | vars(sql_settings) | vars(file_settings)).values()
+        if isinstance(each, type) and issubclass(each, Element)
+    ]
+    elements = [
+        each
+        for each in declared
+        if each.__module__ in {module.__name__ for module in modules} and not each.__subclasses__()
+    ]
     assert {(each.__name__, slot.name) for each in elements for slot in slots_of(each)} == {case[:2] for case in cases}
 
 
@@ -183,6 +193,6 @@ def test_check_reports_a_setting_where_it_has_no_effect(local, action, said):
 
 @only_on("postgresql", "mariadb")
 def test_check_names_a_missing_extra(warehouse, local, monkeypatch):
-    monkeypatch.setattr("orchestrator.actions.data.places.find_spec", lambda _: None)
+    monkeypatch.setattr("orchestrator.actions.places.find_spec", lambda _: None)
     [said] = effect_of(local, warehouse.parts, orchestration("JOB", sql(QUERY)))
     assert f"the extra `{'postgres' if warehouse.is_postgres else 'mysql'}`" in said.replace("this package's", "the")

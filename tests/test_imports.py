@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from orchestrator.data import backends
-from orchestrator.data.backends.other import Other
+from orchestrator.data.backends.other import OtherBackend
 from tests.support.warehouse import OUT, import_, only_on
 
 CLEAN = "id,payer_name,amount,day,is_paid\n1,Zoë,1234.5,2027-01-31,true\n2,,,,\n"
@@ -173,7 +173,7 @@ def test_an_archive_past_its_size_is_refused(warehouse):
 
 @only_on("postgresql")
 def test_the_way_for_other_databases_loads_the_same(warehouse, monkeypatch):
-    monkeypatch.setattr(backends, "_backend_class", lambda _: Other)
+    monkeypatch.setattr(backends, "_backend_class", lambda _: OtherBackend)
     warehouse.put("a.csv", CLEAN)
     assert (warehouse.perform(import_("a.csv")).state, loaded(warehouse)) == ("succeeded", LOADED)
 

@@ -18,17 +18,17 @@ import trustme
 from aiohttp import web
 from lxml import etree
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.http.exchange import Reply
 from orchestrator.actions.http.selectors import Selector
-from orchestrator.actions.http.servers import Call, Server
+from orchestrator.actions.http.servers import HttpCall, Server
 from orchestrator.actions.local import LocalAction
+from orchestrator.actions.remote.action import HttpAction
 from orchestrator.batches.configuration.orchestrations import CALLBACK_FIELDS
 from orchestrator.compiler.compiler import compile_file, compile_snapshot
 from orchestrator.compiler.request_schema import RequestSchema
 from orchestrator.compiler.revision import Compiled
 from orchestrator.compiler.settings import Root
-from orchestrator.config.elements import Element, Form, slots_of
+from orchestrator.config.elements import Element, SlotForm, slots_of
 from orchestrator.config.sources import Snapshot
 from orchestrator.model.problems import Position
 from orchestrator.model.runs import Job, Step
@@ -64,7 +64,7 @@ def slots(element):
 
 
 def is_walked(kind):
-    return isinstance(kind, type) and kind.__module__ != "orchestrator.actions.data.settings"
+    return isinstance(kind, type) and not re.search(r"(\.place_|\.sql\.|\.files\.)settings$", kind.__module__)
 
 
 def declared(element=Root):
@@ -76,11 +76,11 @@ def written(node, element=Root, around=()):
     """Each place where the sample has a setting, innermost first: the slots that lead to it, and its node."""
     for slot in slots(element):
         trail = (*around, (element, slot))
-        if slot.form is Form.CHILD:
+        if slot.form is SlotForm.CHILD:
             for child in node.iterchildren(slot.name):
                 yield from written(child, slot.kind, trail) if is_walked(slot.kind) else ()
                 yield trail, child
-        elif node.text if slot.form is Form.TEXT else slot.name in node.attrib:
+        elif node.text if slot.form is SlotForm.TEXT else slot.name in node.attrib:
             yield trail, node
 
 
@@ -89,10 +89,10 @@ def text_of(sample, slot=None, node=None):
     tree = deepcopy(sample).getroottree()
     if slot:
         (node,) = tree.xpath(sample.getroottree().getpath(node))
-        other = ((node.get(slot.name) if slot.form is Form.ATTRIBUTE else node.text) or "").partition("|")[2]
-        if slot.form is Form.ATTRIBUTE:
+        other = ((node.get(slot.name) if slot.form is SlotForm.ATTRIBUTE else node.text) or "").partition("|")[2]
+        if slot.form is SlotForm.ATTRIBUTE:
             node.set(slot.name, other) if other else node.attrib.pop(slot.name)
-        elif other or slot.form is Form.TEXT:
+        elif other or slot.form is SlotForm.TEXT:
             node.text = other
         else:
             node.getparent().remove(node)
@@ -104,7 +104,7 @@ def observed(thing):
     match thing:
         case Element() | Position() | Snapshot():
             return None
-        case Call():
+        case HttpCall():
             return thing.server.name, repr(thing.render(JOB, {}))
         case Selector():
             return [thing.find(reply) for reply in REPLIES], thing.expression
@@ -112,7 +112,10 @@ def observed(thing):
             task = thing.task(JOB) if thing.noun in ("flow", "command", "mail") else thing.noun
             return observed([task, thing.group, thing.is_idempotent, thing.grace, thing.secrets])
         case HttpAction():
-            return observed(vars(thing) | {"can_settle_doubt": thing.can_settle_doubt, "repeats": thing.is_idempotent})
+            return observed(
+                {name: vars(thing)[name] for name in thing.__dataclass_fields__}
+                | {"can_settle_doubt": thing.can_settle_doubt, "repeats": thing.is_idempotent}
+            )
         case Server():
             return observed([thing.group, thing.probe_url, thing.certificates, thing.proxy_secret, thing.credentials])
         case Compiled():
@@ -170,7 +173,7 @@ def changes_what_is_compiled(local, sample, usual, slot, node):
     if changed.revision:
         return behaviour(changed.revision) != behaviour(usual.revision)
     # The effect of a declaration is that others can refer to it. No other refusal is evidence.
-    declares = slot.name == "name" or (slot.form is Form.CHILD and "name" in node.attrib)
+    declares = slot.name == "name" or (slot.form is SlotForm.CHILD and "name" in node.attrib)
     return (declares or slot.name == "preset") and bool(re.search(UNKNOWN_NAME, changed.error_text))
 
 

@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from orchestrator.data.backends.other import Other
+from orchestrator.data.backends.other import OtherBackend
 from tests.support.site import REPOSITORY, orchestration, parameter, request
 from tests.support.waiting import free_port, until
 from tests.support.warehouse import extract, numbers, only_on, sql
@@ -229,7 +229,7 @@ def test_dates_and_times_take_part_in_arithmetic_in_the_orchestrations_zone(ware
 
 
 def test_other_databases_are_given_real_dates_and_times():
-    backend = Other.__new__(Other)
+    backend = OtherBackend.__new__(OtherBackend)
     values = [backend.value_for(each) for each in (date(2027, 1, 4), datetime(2027, 1, 4, 6, tzinfo=UTC))]
     assert values == [date(2027, 1, 4), datetime(2027, 1, 4, 6)]  # noqa: DTZ001
 

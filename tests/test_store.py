@@ -85,7 +85,7 @@ def test_a_revision_is_whole_in_the_store(desk, monkeypatch):
     desk.config.unlink()
     monkeypatch.setenv("REGION", "US")
     with desk.store.read() as tx:
-        assert Catalog().live(tx).find("JOB").settings.rest.parameters[0].items[0].value == "EU"
+        assert Catalog().live(tx).find("JOB").settings.action.parameters[0].items[0].value == "EU"
 
 
 def test_writes_that_gather_share_a_commit_and_a_bad_one_fails_alone(local):

@@ -12,8 +12,9 @@ from orchestrator.actions.conversions import As, convert
 from orchestrator.actions.paths import Absent, Path, clashes, find, parse_path, show_path
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import Element, attribute, child, children
-from orchestrator.config.nodes import Node
-from orchestrator.config.values import OFFSET, TEXT, WORDS, Kind, one_of
+from orchestrator.config.ignored import refuse_ignored, warn_of_ignored
+from orchestrator.config.nodes import XmlNode
+from orchestrator.config.values import OFFSET, TEXT, WORDS, ValueKind, one_of
 from orchestrator.model.fields import as_text, to_json
 from orchestrator.model.problems import Position, Problems, Refusal, hint, nearest, quoted
 from orchestrator.model.runs import Job
@@ -51,7 +52,8 @@ def _path(text: str) -> str:
     return show_path(parse_path(text)) if text else ""
 
 
-_PATH = Kind("path", _path)
+_ENTRY = ("name_field", "value_field")
+_PATH = ValueKind("path", _path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,16 +68,16 @@ class Parameter(Element):
     wanted: As = child(one_of(As), "Its type in JSON or in a flow.", As.STRING, "as")
     offset: Offset | None = child(OFFSET, "Shifts a date or time from the context, as in `-P1D`.", None)
     format: str | None = child(
-        Kind("strftime format", strftime_layout), "How it is written. By default ISO 8601.", None
+        ValueKind("strftime format", strftime_layout), "How it is written. By default ISO 8601.", None
     )
     namespace: str | None = child(WORDS, "For a SOAP header that the WSDL does not declare.", None)
 
     @classmethod
-    def prepare(cls, node: Node, problems: Problems) -> Node:
+    def prepare(cls, node: XmlNode, problems: Problems) -> XmlNode:
         if not any(value.is_nil for value in node.named("value")):
             return node
         others = [each for each in node.children if each.name not in ("value", "as")]
-        return replace(node, children=[*others, Node("value", node.at, "null"), Node("as", node.at, "json")])
+        return replace(node, children=[*others, XmlNode("value", node.at, "null"), XmlNode("as", node.at, "json")])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -289,3 +291,20 @@ def _from_field(binding: Binding, parameter: Parameter) -> Binding:
     return replace(
         binding, source=read, field=path, has_default=has_default, sample=default, meaning=f"field {show_path(path)}"
     )
+
+
+def check_parameters(groups: Sequence[Parameters], usual: Place, problems: Problems, *, is_form: bool = False) -> None:
+    """Reports settings of parameters that have no effect. `usual` is where a parameter without `<in>` goes."""
+    for group in groups:
+        if not group.into:
+            refuse_ignored(group, (*_ENTRY, "joined_by"), "these parameters form no list", 'add into="..."', problems)
+        elif all((each.place or usual) is not Place.BODY for each in group.items):
+            because = "it gathers the parameters of a body, and none of these goes in one"
+            report = warn_of_ignored if all(each.place for each in group.items) else refuse_ignored
+            report(group, ("into", *_ENTRY, "joined_by"), because, "", problems)
+        elif group.joined_by:
+            refuse_ignored(group, _ENTRY, "joined_by makes the list one text of name=value pairs", "", problems)
+        elif is_form:
+            refuse_ignored(group, ("into", *_ENTRY), "a form cannot hold a list", 'add joined_by="..."', problems)
+        for parameter in (each for each in group.items if each.value in ("Identifier", ".")):
+            warn_of_ignored(parameter, ["default"], f'every run has a value for "{parameter.value}"', "", problems)

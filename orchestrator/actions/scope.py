@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
+from orchestrator.actions.place_settings import Database, Storage
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.secrets.vault import Keeper, Reference
-
-if TYPE_CHECKING:
-    from orchestrator.actions.data.settings import Database, Storage
 
 T = TypeVar("T")
 
@@ -27,18 +25,23 @@ class Scope:
     identifier: str = ""
     has_job_id: bool = False
     has_token: bool = False
-    databases: Mapping[str, "Database"] = field(default_factory=dict)
-    storages: Mapping[str, "Storage"] = field(default_factory=dict)
+    databases: Mapping[str, Database] = field(default_factory=dict)
+    storages: Mapping[str, Storage] = field(default_factory=dict)
     slices_at_once: int = 1
+    shared: tuple[object, ...] = ()
+    """What the actions of a revision build together, such as its endpoints."""
 
     @property
     def inherited_secrets(self) -> tuple[Reference, ...]:
-        """Those in the environment, which a worker process has whether it asks for them or not."""
+        """The secrets in the environment, which a worker process has whether it asks for them or not."""
         return tuple(each for each in self.secrets.values() if each.keeper is Keeper.ENVIRONMENT)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """Builds a thing, such as a loaded WSDL, once for all the orchestrations of a revision."""
         return self.memo.get(key, build)
+
+    def find_shared(self, kind: type[T]) -> T:
+        return next(each for each in self.shared if isinstance(each, kind))
 
     def secret(self, name: str, at: Position) -> Reference:
         if name in self.secrets:

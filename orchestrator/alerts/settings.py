@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import blake2b
 
 from orchestrator.config.elements import Element, attribute
-from orchestrator.config.values import DURATION, NAME, NAMES, Kind, listed, one_of
+from orchestrator.config.values import DURATION, NAME, NAMES, ValueKind, listed, one_of
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.problems import hint
 
@@ -24,7 +24,7 @@ def _alarms(text: str) -> tuple[Alarm, ...]:
 class Alert(Element):
     """Starts an orchestration when something goes wrong. See [Alerts](alerts.md)."""
 
-    on: tuple[Alarm, ...] = attribute(Kind(f"some of {_ALARM.label}", _alarms), "")
+    on: tuple[Alarm, ...] = attribute(ValueKind(f"some of {_ALARM.label}", _alarms), "")
     starts: str = attribute(NAME, "It gets the fields `Event`, `Subject`, `Reason`, `Count` and `Link`.")
     about: tuple[str, ...] = attribute(NAMES, "Only for these orchestrations, tags or endpoints.", (), "for")
     at_most_every: timedelta = attribute(DURATION, "Events within this time become one alert.", timedelta(minutes=5))

@@ -1,5 +1,6 @@
-"""`init`, `check`, `preview` and `scaffold`: the commands for writing a configuration."""
+"""`init`, `check`, `preview`, `schema` and `scaffold`: the commands for writing a configuration."""
 
+import os
 from pathlib import Path
 
 import click
@@ -31,10 +32,10 @@ def check(site: Site, refetch: bool, as_json: bool) -> None:
 
     It works offline and without secrets. Only a WSDL from a URL, of which there is no copy yet, is fetched.
     """
-    from orchestrator.compiler.programs import check_programs
+    from orchestrator.compiler.host_checks import check_host
 
     compilation = site.compile(refetch=refetch)
-    for problem in (*compilation.problems, *check_programs(compilation.revision)):
+    for problem in (*compilation.problems, *check_host(compilation.revision)):
         if as_json:
             severity = "error" if problem.is_error else "warning"
             print_json(
@@ -98,4 +99,13 @@ def scaffold(_: Site, wsdl: str, operation: str | None, service: str | None, por
         print_table(("service", "port", "operation"), scaffolding.operations_of(wsdl), "It offers no SOAP operation.")
 
 
-COMMANDS = (init, check, preview, scaffold)
+@click.command()
+@with_site
+def schema(site: Site) -> None:
+    """Print the configuration's XSD, with the elements of the installed plugins and of the presets beside it."""
+    from orchestrator.compiler.reference import installed_schema
+
+    click.echo(installed_schema(os.path.abspath(site.config)).encode(), nl=False)
+
+
+COMMANDS = (init, check, preview, schema, scaffold)

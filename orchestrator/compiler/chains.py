@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.paths import show_path
+from orchestrator.actions.remote.action import HttpAction
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.model.problems import Position, Problems, hint

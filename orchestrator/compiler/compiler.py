@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.authentication import compile_credentials
-from orchestrator.actions.data.places import with_places
-from orchestrator.actions.http.endpoints import Endpoints
+from orchestrator.actions.places import with_places
+from orchestrator.actions.remote.authentication import compile_credentials
+from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.alerts.checks import check_alerts
 from orchestrator.batches.configuration.checks import check_batches
@@ -23,7 +23,7 @@ from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.secrets import secret_references
 from orchestrator.compiler.settings import Instance, Root
 from orchestrator.compiler.timers import Schedules, check_queues
-from orchestrator.config.documents import Document, Part, load_document
+from orchestrator.config.documents import ConfigDocument, Part, load_document
 from orchestrator.config.memo import Memo
 from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
@@ -90,7 +90,7 @@ class _Built:
     warnings: tuple[Problem, ...]
 
 
-def _revision(root: Root, document: Document, sources: Sources, problems: Problems, memo: Memo) -> Revision:
+def _revision(root: Root, document: ConfigDocument, sources: Sources, problems: Problems, memo: Memo) -> Revision:
     zone = root.timezone or _host_zone(root, sources, problems)
     copies = (
         beside(sources.root, root.wsdl_folder) if root.wsdl_folder else os.path.join(sources.state_folder(), "wsdl")

@@ -8,11 +8,11 @@ from typing import Any
 
 import isodate
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.parameters import Parameter
+from orchestrator.actions.registry import BUILT_IN_ACTIONS
 from orchestrator.batches.configuration.plans import CyclePlan
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.config.elements import Element, Form, slots_of
+from orchestrator.config.elements import Element, SlotForm
 from orchestrator.model.runs import Step
 from orchestrator.schedule.words import describe
 
@@ -40,12 +40,8 @@ class Edit:
 
     @property
     def is_in_request(self) -> bool:
-        return bool(
-            re.match(
-                r"(rest|webservice)/(?!track|cancel|lookup|output|job_id|succeeded|failed)|endpoint/(url|auth)",
-                self.setting,
-            )
-        )
+        sent = (f"{each.name}/{each.request_settings}" for each in BUILT_IN_ACTIONS if each.request_settings)
+        return bool(re.match("|".join([*sent, "endpoint/(url|auth)"]), self.setting))
 
     def __str__(self) -> str:
         return f"{self.setting}: {self.was or '(none)'} -> {self.now or '(none)'}"
@@ -89,17 +85,18 @@ def _edits(old: Compiled, new: Compiled) -> tuple[Edit, ...]:
 
 
 def _essence(compiled: Compiled) -> tuple[object, ...]:
-    action = compiled.steps.get(Step.ACTION)
-    endpoint = action.server.settings if isinstance(action, HttpAction) else None
     return (
         compiled.settings,
         compiled.zone,
         compiled.timer,
         compiled.files,
-        endpoint,
-        getattr(action, "places", ()),
+        _declarations(compiled),
         compiled.cycle and [*_of_cycle(compiled.cycle)],
     )
+
+
+def _declarations(compiled: Compiled) -> Mapping[str, Element]:
+    return action.declarations if (action := compiled.steps.get(Step.ACTION)) else {}
 
 
 def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
@@ -111,10 +108,8 @@ def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
     for name, value in _flattened(compiled.settings, ""):
         if not re.match(r"Identifier|scheduler/(?!queue_name|missed|overlap)", name):
             yield name, value
-    if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction) and action.server.is_declared:
-        yield from _flattened(action.server.settings, "endpoint/")
-    for place in getattr(action, "places", ()):
-        yield from _flattened(place, f"{type(place).__name__.lower()}/")
+    for tag, element in _declarations(compiled).items():
+        yield from _flattened(element, f"{tag}/")
 
 
 def _of_cycle(cycle: CyclePlan) -> Iterator[tuple[str, str]]:
@@ -127,12 +122,11 @@ def _of_cycle(cycle: CyclePlan) -> Iterator[tuple[str, str]]:
     yield from ((f"application {each.name}", in_a_line(each) or "no throttle") for each in cycle.applications)
 
 
-def _flattened(element: Any, prefix: str) -> Iterator[tuple[str, str]]:
-    for slot in slots_of(element.__class__):
-        value = getattr(element, slot.setting)
+def _flattened(element: Element, prefix: str) -> Iterator[tuple[str, str]]:
+    for slot, value in element.slot_values():
         items = value if slot.repeats else () if value is None or value == slot.default else [value]
         for number, item in enumerate(items, 1):
-            label = prefix.rstrip("/") if slot.form is Form.TEXT else f"{prefix}{slot.name}"
+            label = prefix.rstrip("/") if slot.form is SlotForm.TEXT else f"{prefix}{slot.name}"
             if isinstance(item, Parameter):
                 yield (
                     f"{prefix}{item.name}",

@@ -2,14 +2,9 @@
 
 from datetime import timedelta
 
-from orchestrator.actions.http.action import HttpAction
-from orchestrator.actions.ignored_settings import (
-    check_endpoint,
-    check_http_action,
-    check_parameters,
-    check_use_of_endpoints,
-)
-from orchestrator.actions.parameters import Place
+from orchestrator.actions.parameters import Place, check_parameters
+from orchestrator.actions.remote.endpoints import check_use_of_endpoints
+from orchestrator.actions.remote.ignored_settings import check_endpoint
 from orchestrator.alerts.settings import Alert
 from orchestrator.batches.configuration.plans import BatchPlan
 from orchestrator.batches.states import CycleKind
@@ -19,7 +14,7 @@ from orchestrator.compiler.schedule_settings import Consumer, Overlap, Scheduler
 from orchestrator.config.ignored import no_effect, warn_of_ignored
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.problems import Problems, hint
-from orchestrator.model.runs import Step
+from orchestrator.model.runs import ActionKind, Step
 
 _OF_RUNS = ("retry", "then", "concurrency", "history", "start_within", "request_schema")
 
@@ -27,10 +22,8 @@ _OF_RUNS = ("retry", "then", "concurrency", "history", "start_within", "request_
 def check_ignored_in_orchestration(compiled: Compiled, problems: Problems) -> None:
     settings = compiled.settings
     check_parameters(settings.parameters, Place.BODY, problems)
-    if program_or_mail := settings.command or settings.email:
-        check_parameters(program_or_mail.parameters, Place.PATH, problems)
-    if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction):
-        check_http_action(action, problems)
+    for action in compiled.steps.values():
+        action.check(problems)
     if settings.scheduler and compiled.timer:
         _check_timer(settings.scheduler, compiled.timer, compiled, problems)
     if not settings.has_work:
@@ -68,24 +61,18 @@ def _check_retry(retry: Retry, compiled: Compiled, problems: Problems) -> None:
     if retry.max_backoff < retry.backoff:
         because = "backoff is longer, and no wait is shorter than that"
         warn_of_ignored(retry, ["max_backoff"], because, "shorten backoff", problems)
-    action = compiled.steps.get(Step.ACTION)
-    has_worker = any(not isinstance(each, HttpAction) for each in compiled.steps.values())
-    is_tracked = isinstance(action, HttpAction) and action.tracking is not None
-    can_time_out = any(_can_fail_by_timeout(compiled, step) for step in compiled.steps)
+    actions = compiled.steps.values()
+    is_remote = [each.group.kind is ActionKind.REMOTE for each in actions]
+    has_worker, is_tracked = not all(is_remote), any(each.is_tracked for each in actions)
+    can_time_out = any(each.can_fail_by_timeout for each in actions)
     reasons = {
-        RetryOn.SUBMISSION: not isinstance(action, HttpAction) and "only <rest> and <webservice> make a submission",
+        RetryOn.SUBMISSION: not any(is_remote) and "only <rest> and <webservice> make a submission",
         RetryOn.JOB: not (has_worker or is_tracked) and "a call without tracking can fail only as a submission",
         RetryOn.TIMEOUT: not can_time_out and "a timeout leaves this run unknown, and no policy retries such a run",
     }
     for kind in retry.on:
         if reason := reasons.get(kind):
             problems.warn(retry.at, no_effect(f'on="{kind}"', reason, 'write on="failed"'))
-
-
-def _can_fail_by_timeout(compiled: Compiled, step: Step) -> bool:
-    action = compiled.steps[step]
-    is_mail = step is Step.ACTION and compiled.settings.email is not None
-    return not isinstance(action, HttpAction) and (action.is_idempotent or not is_mail)
 
 
 def check_ignored_in_revision(revision: Revision, problems: Problems) -> None:
@@ -109,7 +96,7 @@ def check_ignored_in_revision(revision: Revision, problems: Problems) -> None:
 def _check_uses(revision: Revision, problems: Problems) -> None:
     everyone = revision.orchestrations.values()
     if declared := [each for each in revision.endpoints.values() if each.is_declared]:
-        actions = [action for each in everyone if isinstance(action := each.steps.get(Step.ACTION), HttpAction)]
+        actions = [action for each in everyone for action in each.steps.values()]
         check_use_of_endpoints(declared, actions, problems)
     products = {each.settings.for_each for each in everyone if each.settings.for_each}
     for instance in (each for each in revision.root.instances if each.product not in products):

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from orchestrator.compiler.settings import Instance
-from orchestrator.config.documents import Document, Part
+from orchestrator.config.documents import ConfigDocument, Part
 from orchestrator.config.elements import by_name
-from orchestrator.config.nodes import Node, node_of
+from orchestrator.config.nodes import XmlNode, node_of
 from orchestrator.config.sources import Sources
 from orchestrator.config.values import listed
 from orchestrator.model.problems import Position, Problems, hint
 
 
 class Instances:
-    def __init__(self, declared: Sequence[Instance], document: Document, sources: Sources, problems: Problems) -> None:
+    def __init__(
+        self, declared: Sequence[Instance], document: ConfigDocument, sources: Sources, problems: Problems
+    ) -> None:
         self._document, self._problems = document, problems
         self._of_product: dict[str, list[Instance]] = {}
         self._values: dict[str, dict[str, str]] = {}
@@ -39,7 +41,7 @@ class Instances:
             self._problems.error(Position(part.file, part.line), f'no <Instance> has the product "{product}"{fix}')
         return self._of_product.get(product, [])
 
-    def node_of(self, part: Part, instance: Instance | None) -> Node:
+    def node_of(self, part: Part, instance: Instance | None) -> XmlNode:
         node, variables = node_of(part.element, part.file, self._problems), self._document.variables
         (variables.overlaid(self._values[instance.name]) if instance else variables).expand_tree(node, self._problems)
         if self._products:
@@ -72,7 +74,7 @@ def _product_of(part: Part) -> str:
     return part.element.get("for_each", "").strip()
 
 
-def _make_its_own(node: Node, instance: Instance) -> None:
+def _make_its_own(node: XmlNode, instance: Instance) -> None:
     def suffixed(names: str) -> list[str]:
         return [f"{name}.{instance.name}" for name in listed(names)]
 

@@ -2,20 +2,18 @@
 
 from dataclasses import replace
 
-from orchestrator.actions.action import Action
-from orchestrator.actions.command import compile_command
-from orchestrator.actions.data.actions import compile_extract, compile_import, compile_sql
-from orchestrator.actions.flows.action import compile_flow
-from orchestrator.actions.http.endpoints import Endpoints
-from orchestrator.actions.mail import compile_email
-from orchestrator.actions.remote import compile_http_action
+from orchestrator.actions.plugins.loading import unavailable_type
+from orchestrator.actions.protocol import Action, ActionType
+from orchestrator.actions.python.action import compile_flow
+from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.compiler.chains import check_waiting
 from orchestrator.compiler.ignored_settings import check_ignored_in_orchestration
 from orchestrator.compiler.revision import Compiled
-from orchestrator.compiler.settings import ACTIONS, Orchestration
+from orchestrator.compiler.settings import Orchestration, action_plugins
 from orchestrator.compiler.timers import Schedules, check_supply
-from orchestrator.config.nodes import Node
+from orchestrator.config.elements import Element, declared_slots, find_extension
+from orchestrator.config.nodes import XmlNode
 from orchestrator.config.reader import read_element
 from orchestrator.file_triggers.configuration import compile_arrivals
 from orchestrator.loads.slicing import compile_slicing
@@ -23,14 +21,33 @@ from orchestrator.model.problems import Problems
 from orchestrator.model.runs import Step
 
 
-def compile_orchestration(node: Node, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
+def compile_orchestration(node: XmlNode, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
     errors = outer.problems.errors
-    settings = read_element(Orchestration, node, outer.problems)
+    settings = _read(node, outer)
     compiled = compile_settings(settings, endpoints, schedules, outer) if settings else None
     # After an error, a default stands in for the refused value, and other settings would wrongly look ignored.
     if compiled and outer.problems.errors == errors:
         check_ignored_in_orchestration(compiled, outer.problems)
     return compiled
+
+
+def _read(node: XmlNode, scope: Scope) -> Orchestration | None:
+    """A stored revision compiles even on a host that lacks one of its plugins, so that its other jobs go on."""
+    own = {slot.name for slot in declared_slots(Orchestration)}
+    children, unavailable = [], None
+    for child in node.children:
+        extension = None if child.name in own else find_extension(Orchestration, child.name)
+        if isinstance(extension, ActionType) and extension.prepare:
+            children.append(extension.prepare(child, scope))
+        elif extension or child.name in own or not scope.sources.had_plugin_action(child.name):
+            children.append(child)
+        else:
+            plugin = action_plugins().get(child.name)
+            why = (plugin and plugin.failure) or f"no installed plugin adds the action <{child.name}>"
+            scope.problems.warn(child.at, f"{why}, so this node cannot send its runs")
+            unavailable = unavailable_type(child.name, why), Element(at=child.at, written={})
+    settings = read_element(Orchestration, replace(node, children=children), scope.problems)
+    return settings.with_value(*unavailable) if settings and unavailable else settings
 
 
 def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled:
@@ -41,17 +58,16 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
         outer,
         identifier=settings.identifier,
         zone=zone,
+        shared=(endpoints,),
         slices_at_once=settings.slices.parallel if settings.slices else 1,
     )
     _check_parts(settings, scope.problems)
     steps: dict[Step, Action] = {}
     if settings.flow and (flow := compile_flow(settings.flow, settings.parameters, scope)):
         steps[Step.FLOW] = flow
-    for remote in (settings.webservice, settings.rest):
-        if remote and (action := compile_http_action(remote, endpoints, scope)):
+    for action_type in settings.action_types:
+        if (written := action_type.of(settings)) and (action := action_type.compile(written, scope)):
             steps[Step.ACTION] = action
-    if local := _compile_local_action(settings, scope):
-        steps[Step.ACTION] = local
     for step, user_exit in ((Step.BEFORE, settings.before), (Step.AFTER, settings.after)):
         if user_exit and (flow := compile_flow(user_exit, settings.parameters, scope, f" ({step})")):
             steps[step] = flow
@@ -75,23 +91,11 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
     return compiled
 
 
-def _compile_local_action(settings: Orchestration, scope: Scope) -> Action | None:
-    if settings.command:
-        return compile_command(settings.command, scope)
-    if settings.email:
-        return compile_email(settings.email, scope)
-    if settings.sql:
-        return compile_sql(settings.sql, scope)
-    if settings.extract:
-        return compile_extract(settings.extract, scope)
-    return compile_import(settings.import_, scope) if settings.import_ else None
-
-
 def _check_parts(settings: Orchestration, problems: Problems) -> None:
     written = settings.written
-    actions = sorted(name for name in ACTIONS if name in written)
+    actions = sorted(each.name for each in settings.action_types)
     if len(actions) > 1:
-        names = " and ".join(f"<{name.rstrip('_')}>" for name in actions)
+        names = " and ".join(f"<{name}>" for name in actions)
         problems.error(max(written[name] for name in actions), f"keep one of {names}")
     for name in written.keys() & {"before", "after"} if not actions else ():
         problems.error(written[name], f"<{name}> runs {name} an action, and there is none")

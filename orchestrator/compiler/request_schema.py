@@ -10,10 +10,10 @@ from urllib.request import url2pathname
 
 from lxml import etree
 
-from orchestrator.actions.action import Action
 from orchestrator.actions.conversions import convert
 from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
 from orchestrator.actions.paths import show_path
+from orchestrator.actions.protocol import Action
 from orchestrator.actions.scope import Scope
 from orchestrator.config.sources import Sources, beside
 from orchestrator.model.fields import as_text

@@ -5,7 +5,7 @@ from datetime import timedelta
 from enum import StrEnum
 
 from orchestrator.config.elements import Element, attribute
-from orchestrator.config.values import DURATION, Kind, listed, one_of, whole_number
+from orchestrator.config.values import DURATION, ValueKind, listed, one_of, whole_number
 
 
 class RetryOn(StrEnum):
@@ -29,7 +29,7 @@ class Retry(Element):
     )
     max_backoff: timedelta = attribute(DURATION, "The longest wait, unless `backoff` is longer.", timedelta(hours=1))
     on: tuple[RetryOn, ...] = attribute(
-        Kind(f"any of {one_of(RetryOn).label}", _failures),
+        ValueKind(f"any of {one_of(RetryOn).label}", _failures),
         "Any failure, a refused `submission`, or a `job` that failed. A command or a flow that was stopped at its "
         "`timeout` counts as none of those unless it is idempotent. By default `failed`.",
         (),

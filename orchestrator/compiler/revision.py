@@ -8,10 +8,11 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Action, ConcurrencyGroup
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
+from orchestrator.actions.protocol import Action
+from orchestrator.actions.remote.action import HttpAction
 from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan
 from orchestrator.batches.states import pool_of
 from orchestrator.compiler.schedule_settings import Missed, Overlap
@@ -118,15 +119,13 @@ class Compiled:
 
     @property
     def output_names(self) -> list[str]:
-        remote = self.settings.rest or self.settings.webservice
-        action = self.steps.get(Step.ACTION)
-        return [output.name for output in remote.outputs] if remote else list(getattr(action, "outputs", ()))
+        return list(action.output_names) if (action := self.steps.get(Step.ACTION)) else []
 
     @property
     def has_undeclared_outputs(self) -> bool:
         """Whether a flow or an exit may return outputs besides `output_names`."""
-        last = self.steps.get(Step.AFTER if Step.ACTION in self.steps else Step.FLOW)
-        return getattr(last, "has_undeclared_outputs", False)
+        last = (Step.ACTION, Step.AFTER) if Step.ACTION in self.steps else (Step.FLOW,)
+        return any(self.steps[step].has_undeclared_outputs for step in last if step in self.steps)
 
     @cached_property
     def followers(self) -> list[str]:

@@ -14,7 +14,7 @@ from orchestrator.config.values import (
     WEEKDAYS,
     WORDS,
     ZONE,
-    Kind,
+    ValueKind,
     listed,
     one_of,
     whole_number,
@@ -76,7 +76,7 @@ def _end(written: str) -> datetime:
     return moment
 
 
-MOMENT, END = Kind("date and time", _moment), Kind("date and time", _end)
+MOMENT, END = ValueKind("date and time", _moment), ValueKind("date and time", _end)
 
 
 def _nth(written: str) -> int:
@@ -109,9 +109,9 @@ class Calendar(Element):
         WEEKDAYS, "Such as `FRI SAT`. By default that of the first `<holidays>`, or `SAT SUN`.", None
     )
     closed: tuple[frozenset[date], ...] = children(
-        Kind("dates", _dates), "Dates, or ranges as `2027-12-24/2027-12-31`."
+        ValueKind("dates", _dates), "Dates, or ranges as `2027-12-24/2027-12-31`."
     )
-    open: tuple[frozenset[date], ...] = children(Kind("dates", _dates), "Business days, whatever else is said.")
+    open: tuple[frozenset[date], ...] = children(ValueKind("dates", _dates), "Business days, whatever else is said.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,7 +152,9 @@ class QueueName(Element):
 class When(Element):
     scheduled_time: time | None = child(TIME_OF_DAY, "The local time at which it fires.", None)
     duration_in_days: int = child(whole_number(1, 36_500), "Calendar days between those firings.", 1)
-    business_day: int | None = child(Kind("-31 to 31", _nth), "Instead: which of each month; -1 is the last.", None)
+    business_day: int | None = child(
+        ValueKind("-31 to 31", _nth), "Instead: which of each month; -1 is the last.", None
+    )
     every: timedelta | None = child(DURATION, "An interval in whole seconds, from `start` or from deployment.", None)
     window: Window | None = child(Window, "", None)
     cron: CronText | None = child(CronText, "", None)

@@ -1,23 +1,29 @@
 """The outer elements of `orchestration.xml`. Each action declares its own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from difflib import get_close_matches
 from enum import StrEnum
+from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.command import Command
-from orchestrator.actions.data.settings import Database, Extract, Import, OnFile, Sql, Storage
-from orchestrator.actions.flows.action import Flow
+from orchestrator.actions.files.settings import OnFile
 from orchestrator.actions.http.endpoint_settings import Endpoint
-from orchestrator.actions.http.settings import Rest, Webservice
-from orchestrator.actions.mail import Email
 from orchestrator.actions.parameters import Parameters
+from orchestrator.actions.place_settings import Database, Storage
+from orchestrator.actions.plugins.loading import plugin_actions
+from orchestrator.actions.protocol import ActionType
+from orchestrator.actions.python.action import FlowSettings
+from orchestrator.actions.registry import BUILT_IN_ACTIONS
 from orchestrator.alerts.settings import Alert
 from orchestrator.batches.configuration.settings import Batch
 from orchestrator.compiler.retry_settings import Retry
 from orchestrator.compiler.schedule_settings import Calendar, NamedSchedule, Scheduler
-from orchestrator.config.elements import Element, attribute, child, children, text
-from orchestrator.config.nodes import Node
+from orchestrator.config.elements import Element, Extensible, attribute, child, children, register_slots, slots_of, text
+from orchestrator.config.nodes import XmlNode
+from orchestrator.config.plugins import Plugin
 from orchestrator.config.values import (
     DURATION,
     NAME,
@@ -33,8 +39,7 @@ from orchestrator.config.values import (
 from orchestrator.loads.slicing import Slices
 from orchestrator.model.problems import Problems
 
-ACTIONS = ("webservice", "rest", "sql", "extract", "import_", "command", "email")
-_WORK = frozenset({*ACTIONS, "flow", "cycle"})
+_IF_A_PLUGIN = "if a plugin adds this element, install the plugin on this host"
 
 
 class History(StrEnum):
@@ -52,7 +57,7 @@ class Identifier(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Orchestration(Element):
+class Orchestration(Extensible):
     """One job. Its timer starts the flow if there is one, else the action; a Request does the reverse."""
 
     name: Identifier = child(Identifier, "", name="Identifier")
@@ -63,17 +68,12 @@ class Orchestration(Element):
     scheduler: Scheduler | None = child(Scheduler, "", None)
     slices: Slices | None = child(Slices, "", None)
     on_file: OnFile | None = child(OnFile, "", None)
-    flow: Flow | None = child(Flow, "", None)
+    flow: FlowSettings | None = child(FlowSettings, "", None)
     parameters: tuple[Parameters, ...] = children(Parameters, "The `context.parameters` of its flow and its exits.")
-    webservice: Webservice | None = child(Webservice, "The action, if it is SOAP.", None)
-    rest: Rest | None = child(Rest, "The action, if it is REST.", None)
-    sql: Sql | None = child(Sql, "The action, if it is SQL.", None)
-    extract: Extract | None = child(Extract, "The action, if it writes a query to a file.", None)
-    import_: Import | None = child(Import, "The action, if it loads a file into a table.", None, "import")
-    command: Command | None = child(Command, "The action, if it is a program.", None)
-    email: Email | None = child(Email, "The action, if it is a mail.", None)
-    before: Flow | None = child(Flow, "A user exit: a Python function that runs before the action.", None)
-    after: Flow | None = child(Flow, "A user exit that runs once the action has succeeded.", None)
+    before: FlowSettings | None = child(
+        FlowSettings, "A user exit: a Python function that runs before the action.", None
+    )
+    after: FlowSettings | None = child(FlowSettings, "A user exit that runs once the action has succeeded.", None)
     request_schema: str | None = child(WORDS, "An XSD file. A Request that it refuses is rejected.", None)
     concurrency: int | None = child(whole_number(1, 1_000_000), "How many of its runs may be unfinished at once.", None)
     retry: Retry | None = child(Retry, "", None)
@@ -90,11 +90,42 @@ class Orchestration(Element):
 
     @property
     def has_work(self) -> bool:
-        return not _WORK.isdisjoint(self.written)
+        return bool(self.action_types) or "flow" in self.written or "cycle" in self.written
+
+    @property
+    def action_types(self) -> list[ActionType[Any]]:
+        """The types of the actions that are written. More than one is an error."""
+        return [each for each in self.extensions if isinstance(each, ActionType)]
+
+    @property
+    def action(self) -> Element | None:
+        """The settings of its action."""
+        return next((each.of(self) for each in self.action_types), None)
 
     @property
     def former_names(self) -> list[str]:
         return list(listed(self.name.was))
+
+    @classmethod
+    def explain_unknown(cls, name: str, usual: str) -> str:
+        if (plugin := action_plugins().get(name)) and plugin.failure:
+            return plugin.failure
+        is_misspelt = get_close_matches(name.lower(), [slot.name.lower() for slot in slots_of(cls)], cutoff=0.75)
+        return usual if is_misspelt else f"{usual} ({_IF_A_PLUGIN})"
+
+
+@cache
+def action_plugins() -> dict[str, Plugin]:
+    slots = slots_of(Orchestration, with_plugins=False)
+    return plugin_actions({"cycle", *(slot.name for slot in slots), *(slot.setting for slot in slots)})
+
+
+def _usable_plugins() -> Iterator[ActionType[Any]]:
+    return (each.value for each in action_plugins().values() if isinstance(each.value, ActionType))
+
+
+register_slots(Orchestration, lambda: BUILT_IN_ACTIONS)
+register_slots(Orchestration, _usable_plugins, from_plugins=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +137,7 @@ class Secret(Element):
     file: str | None = attribute(WORDS, "A file that holds nothing else.", None)
 
     @classmethod
-    def prepare(cls, node: Node, problems: Problems) -> Node:
+    def prepare(cls, node: XmlNode, problems: Problems) -> XmlNode:
         if node.text:
             problems.error(node.at, "a secret's value may not stand here; use env, file or `orchestrator secret set`")
         return replace(node, text="")
@@ -133,7 +164,7 @@ class Instance(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Root(Element):
+class Root(Extensible):
     """The root element."""
 
     timezone: ZoneInfo | None = attribute(ZONE, "By default the host's.", None)

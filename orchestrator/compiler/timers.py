@@ -7,10 +7,10 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Action
 from orchestrator.actions.context_values import OF_SLICE
 from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
+from orchestrator.actions.protocol import Action
 from orchestrator.compiler.calendars import compile_calendars
 from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, Consumer, NamedSchedule, Scheduler, When

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from lxml import etree
 
-from orchestrator.config.nodes import Node, node_of
+from orchestrator.config.nodes import XmlNode, node_of
 from orchestrator.config.sources import Sources, beside
 from orchestrator.config.variables import Variables
 from orchestrator.model.markup import BadXml, local_name, parse_xml
@@ -29,15 +29,15 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Document:
-    root: Node
+class ConfigDocument:
+    root: XmlNode
     """All but the orchestrations."""
     parts: list[Part]
     variables: Variables
     variables_text: str
 
 
-def load_document(sources: Sources, problems: Problems) -> Document | None:
+def load_document(sources: Sources, problems: Problems) -> ConfigDocument | None:
     parts: list[Part] = []
     root = _read(sources.root, Position(sources.root, 1), sources, parts, problems)
     if root is None:
@@ -59,10 +59,10 @@ def load_document(sources: Sources, problems: Problems) -> Document | None:
     variables = Variables.declared_in(root.named("Variable"), sources, problems)
     text = repr(variables)
     variables.expand_tree(root, problems)
-    return Document(root, parts, variables, text)
+    return ConfigDocument(root, parts, variables, text)
 
 
-def _read(path: str, asked_at: Position, sources: Sources, parts: list[Part], problems: Problems) -> Node | None:
+def _read(path: str, asked_at: Position, sources: Sources, parts: list[Part], problems: Problems) -> XmlNode | None:
     try:
         top = parse_xml(sources.file(path))
     except Refusal as refusal:
@@ -87,7 +87,7 @@ def _part(element: etree._Element, file: str) -> Part:
 
 
 def _included_paths(
-    include: Node, variables: Callable[[], Variables], sources: Sources, problems: Problems
+    include: XmlNode, variables: Callable[[], Variables], sources: Sources, problems: Problems
 ) -> list[str]:
     try:
         path = include.text
@@ -104,7 +104,7 @@ def _included_paths(
     return paths
 
 
-def _contents(included: Node, root: Node, problems: Problems) -> list[Node]:
+def _contents(included: XmlNode, root: XmlNode, problems: Problems) -> list[XmlNode]:
     if included.name != ROOT:
         return [included]
     for name, value in included.attributes.items():

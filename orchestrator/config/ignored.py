@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from orchestrator.config.elements import Element, Form, slots_of
+from orchestrator.config.elements import Element, SlotForm
 from orchestrator.model.problems import Problems
 
 
@@ -23,6 +23,5 @@ def warn_of_ignored(element: Element, settings: Iterable[str], because: str, ins
 
 
 def _label(element: Element, setting: str) -> str:
-    declared: type = type(element)
-    slot = next(each for each in slots_of(declared) if each.setting == setting)
-    return f"<{slot.name}>" if slot.form is Form.CHILD else f"the attribute {slot.name}"
+    slot = next(each for each, _ in element.slot_values() if each.setting == setting)
+    return f"<{slot.name}>" if slot.form is SlotForm.CHILD else f"the attribute {slot.name}"

@@ -10,25 +10,25 @@ from orchestrator.model.problems import Position, Problems, quoted
 
 
 @dataclass(slots=True)
-class Node:
+class XmlNode:
     name: str
     at: Position
     text: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
-    children: list["Node"] = field(default_factory=list)
+    children: list["XmlNode"] = field(default_factory=list)
     is_nil: bool = False
     is_broken: bool = False
     """A problem with its text or attributes is already reported, so their values mean nothing."""
     supplied: frozenset[str] = frozenset()
     """The names of the attributes and children that a preset has added."""
 
-    def named(self, name: str) -> list["Node"]:
+    def named(self, name: str) -> list["XmlNode"]:
         return [child for child in self.children if child.name == name]
 
 
-def node_of(element: etree._Element, file: str, problems: Problems, leaving_out: Container[object] = ()) -> Node:
+def node_of(element: etree._Element, file: str, problems: Problems, leaving_out: Container[object] = ()) -> XmlNode:
     attributes = {name: value.strip() for name, value in own_attributes(element).items()}
-    node = Node(local_name(element.tag), Position(file, element.sourceline or 1), value_of(element), attributes)
+    node = XmlNode(local_name(element.tag), Position(file, element.sourceline or 1), value_of(element), attributes)
     node.is_nil = is_nil(element)
     for child in element:
         if child in leaving_out:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from orchestrator.config.places import state_folder
+from orchestrator.config.plugins import plugin_preset
 from orchestrator.model.problems import Refusal
 
 FILE_LIMIT = 32 * 1024 * 1024
@@ -22,6 +23,8 @@ class Source(StrEnum):
     ENVIRONMENT = "environment"
     HOST_ZONE = "host_zone"
     STATE_FOLDER = "state_folder"
+    PLUGIN_ACTION = "plugin_action"
+    PLUGIN_PRESET = "plugin_preset"
 
 
 _OF_HOST = (Source.ENVIRONMENT, Source.HOST_ZONE)
@@ -65,7 +68,9 @@ class Snapshot:
         return max(times)
 
     def reread(self) -> "Snapshot":
-        return Snapshot(self.root, {question: _look(*question) for question in self.answers})
+        """What plugins gave is not read again, since a process loads its plugins only once."""
+        kept = {question: answer for question, answer in self.answers.items() if question[0] is Source.PLUGIN_PRESET}
+        return Snapshot(self.root, {each: kept[each] if each in kept else _look(*each) for each in self.answers})
 
     def folders(self) -> set[str]:
         """Where a change to any of the files would show: beside each name, and beside what it links to."""
@@ -118,6 +123,17 @@ class Sources:
 
     def state_folder(self) -> str:
         return os.fsdecode(self._ask(Source.STATE_FOLDER, self.root))
+
+    def plugin_preset(self, file_name: str) -> Answer:
+        """It is stored like a file, so a node without the plugin can still compile the revision."""
+        return self._ask(Source.PLUGIN_PRESET, file_name)
+
+    def note_plugin_action(self, tag: str) -> None:
+        self._ask(Source.PLUGIN_ACTION, tag)
+
+    def had_plugin_action(self, tag: str) -> bool:
+        """Whether this is a stored revision, and a plugin gave it that element on the host that first read it."""
+        return bool(self._recorded) and isinstance(self._ask(Source.PLUGIN_ACTION, tag), bytes)
 
     def should_fetch(self, copy: str) -> bool:
         """Whether a file that is kept as the copy of a URL has to be fetched before it is read."""
@@ -175,6 +191,10 @@ def _look(source: Source, name: str) -> Answer:
             return _host_zone()
         case Source.STATE_FOLDER:
             return os.fsencode(state_folder(name))
+        case Source.PLUGIN_ACTION:
+            return b"installed"
+        case Source.PLUGIN_PRESET:
+            return plugin_preset(name)
 
 
 def _read_file(path: str) -> Answer:

@@ -15,7 +15,7 @@ from orchestrator.schedule.offsets import Offset
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     """`parse` raises a ValueError whose text completes a sentence that starts with the value."""
 
     label: str
@@ -145,17 +145,17 @@ def _size(text: str) -> int:
     return int(int(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
 
 
-def whole_number(least: int, most: int) -> Kind:
+def whole_number(least: int, most: int) -> ValueKind:
     def parse(text: str) -> int:
         digits = re.fullmatch(r"\+?(\d{1,18})(\.0)?", text.strip())
         if not digits or not least <= int(digits[1]) <= most:
             raise ValueError(f"is not a whole number from {least} to {most}")
         return int(digits[1])
 
-    return Kind(f"{least} to {most}", parse)
+    return ValueKind(f"{least} to {most}", parse)
 
 
-def one_of(options: type[StrEnum]) -> Kind:
+def one_of(options: type[StrEnum]) -> ValueKind:
     by_folded = {option.lower(): option for option in options}
     choices = tuple(option.value for option in options)
 
@@ -165,19 +165,19 @@ def one_of(options: type[StrEnum]) -> Kind:
         except KeyError:
             raise ValueError(f"is not allowed here{hint(text, choices)}") from None
 
-    return Kind(", ".join(f"`{choice}`" for choice in choices), parse, choices)
+    return ValueKind(", ".join(f"`{choice}`" for choice in choices), parse, choices)
 
 
-TEXT = Kind("text", str)
-WORDS = Kind("text", _words)
-NAME = Kind("name", _name)
-NAMES = Kind("names", listed)
-WEEKDAYS = Kind("weekdays", _weekdays)
-SIZE = Kind("size", _size)
-DATE = Kind("date", _date)
-QUEUE = Kind("queue name", queue_name)
-TRUTH = Kind("`true`, `false`", truth, ("true", "false"))
-TIME_OF_DAY = Kind("time of day", _time_of_day)
-DURATION = Kind("duration", _duration)
-OFFSET = Kind("signed duration", offset)
-ZONE = Kind("time zone", time_zone)
+TEXT = ValueKind("text", str)
+WORDS = ValueKind("text", _words)
+NAME = ValueKind("name", _name)
+NAMES = ValueKind("names", listed)
+WEEKDAYS = ValueKind("weekdays", _weekdays)
+SIZE = ValueKind("size", _size)
+DATE = ValueKind("date", _date)
+QUEUE = ValueKind("queue name", queue_name)
+TRUTH = ValueKind("`true`, `false`", truth, ("true", "false"))
+TIME_OF_DAY = ValueKind("time of day", _time_of_day)
+DURATION = ValueKind("duration", _duration)
+OFFSET = ValueKind("signed duration", offset)
+ZONE = ValueKind("time zone", time_zone)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from orchestrator.config.nodes import Node
+from orchestrator.config.nodes import XmlNode
 from orchestrator.config.sources import Sources
 from orchestrator.model.problems import Problems, Refusal, hint
 
@@ -26,8 +26,8 @@ class Variables:
         return repr((self._written, self._final))
 
     @classmethod
-    def declared_in(cls, nodes: list[Node], sources: Sources, problems: Problems) -> "Variables":
-        first: dict[str, Node] = {}
+    def declared_in(cls, nodes: list[XmlNode], sources: Sources, problems: Problems) -> "Variables":
+        first: dict[str, XmlNode] = {}
         overrides = {}
         for node in nodes:
             name = node.attributes.get("name", "")
@@ -45,7 +45,7 @@ class Variables:
         """With an instance's own, which those that refer to them then use too."""
         return Variables(self._written, {**self._given, **values}, self._first)
 
-    def expand_tree(self, node: Node, problems: Problems) -> None:
+    def expand_tree(self, node: XmlNode, problems: Problems) -> None:
         try:
             node.text = self.expand(node.text)
             for name, value in node.attributes.items():

@@ -1,1 +1,1 @@
-"""What workers do with databases and files. The daemon imports only `addresses`, `layouts` and `orders`."""
+"""What workers do with databases and files. The daemon imports only `addresses`, `layouts`, `orders` and `tasks`."""

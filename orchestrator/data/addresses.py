@@ -62,7 +62,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     name: str
     """Its path below the folder."""
     size: int

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.data.formats.batches import Batch, PlainCsv, Target
+from orchestrator.data.formats.batches import PlainCsv, RowBatch, TargetColumns
 from orchestrator.data.formats.delimited import read_csv
 from orchestrator.data.formats.fixed_width import read_fixed_width
 from orchestrator.data.formats.json_records import read_json_array, read_json_lines
@@ -27,7 +27,7 @@ USUAL_LIMIT, USUAL_RATIO = 4 << 30, 500
 MEMBER_LIMIT = 1000
 _ALWAYS_ALLOWED = 64 << 20
 _BLOCK = 1 << 20
-_READERS: dict[FileFormat, Callable[[Member, Layout, Target], Iterator[Batch | PlainCsv]]] = {
+_READERS: dict[FileFormat, Callable[[Member, Layout, TargetColumns], Iterator[RowBatch | PlainCsv]]] = {
     FileFormat.CSV: read_csv,
     FileFormat.FIXED: read_fixed_width,
     FileFormat.JSONL: read_json_lines,
@@ -41,11 +41,11 @@ class Content:
     """Of what it unpacks to, since packing the same rows again gives other bytes."""
     size: int
 
-    def __init__(self, members: list[Member], layout: Layout, target: Target, limit: int) -> None:
+    def __init__(self, members: list[Member], layout: Layout, target: TargetColumns, limit: int) -> None:
         self.members, self._layout, self._target, self._limit = members, layout, target, limit
         self._open_sheet: tuple[Member, Sheet] | None = None
 
-    def batches(self, member: Member) -> Iterator[Batch | PlainCsv]:
+    def batches(self, member: Member) -> Iterator[RowBatch | PlainCsv]:
         if member.format in WORKBOOKS:
             return self._sheet(member).batches(self._target)
         return _READERS[member.format](member, self._layout, self._target)
@@ -71,7 +71,7 @@ class Content:
 
 
 @contextmanager
-def content_of(path: Path, name: str, layout: Layout, target: Target, max_size: int | None) -> Iterator[Content]:
+def content_of(path: Path, name: str, layout: Layout, target: TargetColumns, max_size: int | None) -> Iterator[Content]:
     limit = max_size or min(USUAL_LIMIT, max(path.stat().st_size * USUAL_RATIO, _ALWAYS_ALLOWED))
     too_large = Refusal(f"{name} unpacks to more than {limit:,} bytes; if that is right, raise <max_size>")
     with ExitStack() as stack:

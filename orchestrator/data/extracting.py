@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.data.backends import connected
-from orchestrator.data.backends.base import Backend, CsvLines
+from orchestrator.data.backends.base import CsvLines, DataBackend
 from orchestrator.data.failures import InDoubt, outcome_of, said_by
 from orchestrator.data.formats import drafts
-from orchestrator.data.formats.writing import BadValue, Writer, writer_for
+from orchestrator.data.formats.writing import BadValue, RowWriter, writer_for
 from orchestrator.data.layouts import FileFormat, is_tsv
 from orchestrator.data.orders import THREAD_NUMBER, WriteExtract
 from orchestrator.data.progress import progress_reporter
@@ -104,13 +104,13 @@ class _Extract:
                 raise Refusal(f"the query failed: {said}{way_out}") from None
 
     @contextmanager
-    def _reading(self) -> Iterator[Backend]:
+    def _reading(self) -> Iterator[DataBackend]:
         with connected(self._order.database) as backend:
             backend.only_read()
             backend.sign(self._mark, 0)
             yield backend
 
-    def _in_turns(self, backend: Backend, query: Any, split: Split | None) -> list[Thread]:
+    def _in_turns(self, backend: DataBackend, query: Any, split: Split | None) -> list[Thread]:
         """One query feeds all threads, which is the only way to give them one state of the data on most databases."""
         threads = [self._begin(1)]
         with self._noting_failure(threads), ExitStack() as stack:
@@ -140,7 +140,7 @@ class _Extract:
                     drafts.append_part(self._workshop / f"part {thread.number}", write)
         return threads
 
-    def _write_range(self, snapshot: str, number: int, query: Any) -> tuple[Thread, Writer]:
+    def _write_range(self, snapshot: str, number: int, query: Any) -> tuple[Thread, RowWriter]:
         thread = self._begin(number)
         with self._noting_failure([thread]), self._reading() as backend:
             backend.join_snapshot(snapshot)
@@ -155,10 +155,10 @@ class _Extract:
             with closing(batches), file as write:
                 return self._write(thread, batches, write), writer
 
-    def _writer(self, names: list[str]) -> Writer:
+    def _writer(self, names: list[str]) -> RowWriter:
         return writer_for(self._layout, names, self._order.database.zone)
 
-    def _draft(self, number: int, writer: Writer) -> Any:
+    def _draft(self, number: int, writer: RowWriter) -> Any:
         return drafts.draft(self._workshop / str(number), posixpath.basename(self._names[number - 1]), writer)
 
     def _begin(self, number: int) -> Thread:

@@ -6,12 +6,12 @@ from contextlib import nullcontext
 from typing import TypeVar
 
 from orchestrator.data.addresses import mentions
-from orchestrator.data.backends.base import Backend, Table
+from orchestrator.data.backends.base import DataBackend, Table
 from orchestrator.data.columns.base import NeedsSurvey
 from orchestrator.data.content import Content
 from orchestrator.data.failures import BadLine, LostConnection, said_by
 from orchestrator.data.filling import Filler
-from orchestrator.data.formats.batches import Batch
+from orchestrator.data.formats.batches import RowBatch
 from orchestrator.model.problems import Refusal, counted
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class FileLoad:
     """The first pass is the quickest. If the database objects, a second finds the batch, and a third the row."""
 
-    def __init__(self, backend: Backend, table: Table, filler: Filler, content: Content) -> None:
+    def __init__(self, backend: DataBackend, table: Table, filler: Filler, content: Content) -> None:
         self._backend, self._table, self._filler, self._content = backend, table, filler, content
         self._member = content.members[0]
         self._is_first_pass, self._doubted, self._position = True, 0, 0
@@ -57,11 +57,11 @@ class FileLoad:
                     self._member, self._filler.member = member, member.label
                     for batch in self._content.batches(member):
                         self._position += 1
-                        if self._position == self._doubted and isinstance(batch, Batch):
+                        if self._position == self._doubted and isinstance(batch, RowBatch):
                             self._take_row_by_row(batch)
                         else:
                             self._filler.take(batch)
-                        blank += batch.blank_rows if isinstance(batch, Batch) else 0
+                        blank += batch.blank_rows if isinstance(batch, RowBatch) else 0
                         report(records := records + batch.count)
         except BadLine as error:
             raise Refusal(f"{self._member.label}, {error}") from None
@@ -72,7 +72,7 @@ class FileLoad:
             self._filler.left_out(f"{counted(blank, 'row')} with no value at all")
         return records
 
-    def _take_row_by_row(self, batch: Batch) -> None:
+    def _take_row_by_row(self, batch: RowBatch) -> None:
         for row in range(batch.count):
             try:
                 self._filler.take(batch.row(row))

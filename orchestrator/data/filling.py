@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from orchestrator.data.backends.base import Backend, Table, TableColumn
+from orchestrator.data.backends.base import DataBackend, Table, TableColumn
 from orchestrator.data.column_names import ColumnNames
 from orchestrator.data.columns.base import ColumnType, NeedsSurvey, Notation, Point
 from orchestrator.data.columns.dates import day_orders_in
@@ -15,7 +15,7 @@ from orchestrator.data.columns.numerals import decimal_signs_in
 from orchestrator.data.columns.texts import Labels, Text
 from orchestrator.data.columns.times import DateType, TimeAsText
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Batch, PlainCsv
+from orchestrator.data.formats.batches import PlainCsv, RowBatch
 from orchestrator.data.layouts import Layout
 from orchestrator.model.problems import hint
 
@@ -26,7 +26,7 @@ _Plan = list[tuple[int, TableColumn]]
 class Filler:
     """For one file."""
 
-    def __init__(self, backend: Backend, table: Table, names: ColumnNames, layout: Layout) -> None:
+    def __init__(self, backend: DataBackend, table: Table, names: ColumnNames, layout: Layout) -> None:
         self._backend, self._table, self._names, self._layout = backend, table, names, layout
         self._types: dict[TableColumn, ColumnType] = {
             each: TimeAsText(each.type) if each in names.formats and each.type.is_text else each.type
@@ -79,7 +79,7 @@ class Filler:
             self.remarks[text] = None
 
     def plain_line(self, names: tuple[str, ...], delimiter: str, point: Point) -> str | None:
-        columns = [column for _, column in self._plan(Batch(names, [], lambda _: 1))]
+        columns = [column for _, column in self._plan(RowBatch(names, [], lambda _: 1))]
         if not self._backend.takes_csv or len(columns) < max(len(names), 2) or delimiter in "+-: ":
             return None
         sign, cells = re.escape(delimiter), []
@@ -95,9 +95,9 @@ class Filler:
             cells.append(f"(?:{plain}){'?+' * column.is_nullable}")
         return rf'(?![{sign}" \t\x1a]*+\r?\n){sign.join(cells)}'
 
-    def take(self, batch: Batch | PlainCsv) -> None:
+    def take(self, batch: RowBatch | PlainCsv) -> None:
         if isinstance(batch, PlainCsv):
-            columns = [column for _, column in self._plan(Batch(batch.names, [], lambda _: 1))]
+            columns = [column for _, column in self._plan(RowBatch(batch.names, [], lambda _: 1))]
             self._backend.copy_csv(self._table, columns, batch.delimiter, batch.text)
             return
         plan = self._plan(batch)
@@ -113,7 +113,7 @@ class Filler:
         """pandas calls a column so when it writes again what it has read."""
         return not name.strip() or (name == "Unnamed: 0" and not self.is_known(name))
 
-    def _check_unnamed(self, batch: Batch) -> None:
+    def _check_unnamed(self, batch: RowBatch) -> None:
         for position in (position for position, name in enumerate(batch.names) if self._is_unnamed(name)):
             filled = {row: cell for row, cell in enumerate(batch.column(position)) if cell and cell.strip()}
             if filled and position == 0 and len(filled) == batch.count and self._is_index(batch, list(filled.values())):
@@ -124,7 +124,7 @@ class Filler:
                     f"value {position + 1} stands in a column that has no header; give it one",
                 )
 
-    def _is_index(self, batch: Batch, texts: list[str]) -> bool:
+    def _is_index(self, batch: RowBatch, texts: list[str]) -> bool:
         """Numbers that do not count the rows may be a key, unless the file fills every column without them."""
         if not all(text.isdecimal() and len(text) < 20 for text in texts):
             return False
@@ -132,7 +132,7 @@ class Filler:
         is_count = first < batch.line_of(0) and list(map(int, texts)) == list(range(first, first + len(texts)))
         return is_count or len(self._plan(batch)) == len(self._table.columns)
 
-    def _plan(self, batch: Batch) -> _Plan:
+    def _plan(self, batch: RowBatch) -> _Plan:
         if batch.names in self._plans:
             return self._plans[batch.names]
         plan: dict[TableColumn, int] = {}
@@ -156,7 +156,7 @@ class Filler:
             self._notations[self.member, column] = self._new_notation(column, point)
         return self._notations[self.member, column]
 
-    def _values(self, batch: Batch, position: int, column: TableColumn) -> list[Any]:
+    def _values(self, batch: RowBatch, position: int, column: TableColumn) -> list[Any]:
         kind, notation, cells = self._types[column], self._notation(column, batch.point), batch.column(position)
         self.converting = [column.name]
         texts = cells if (is_full := all(cells)) else [each or "" for each in cells]
@@ -173,7 +173,7 @@ class Filler:
         return [None if each == "" else each for each in values]
 
     @staticmethod
-    def _converted(batch: Batch, position: int, kind: ColumnType, notation: Notation, texts: list[str]) -> list[Any]:
+    def _converted(batch: RowBatch, position: int, kind: ColumnType, notation: Notation, texts: list[str]) -> list[Any]:
         """Each is converted once. A number of JSON is not the text with the same digits, so its class counts too."""
         keys = list(zip(texts, map(type, texts), strict=True))
         converted = dict.fromkeys(keys, "")
@@ -185,13 +185,13 @@ class Filler:
                     raise BadLine(batch.line_of(keys.index(key)), str(error), batch.names[position]) from None
         return list(map(converted.__getitem__, keys))
 
-    def survey(self, batches: Iterable[Batch | PlainCsv]) -> None:
+    def survey(self, batches: Iterable[RowBatch | PlainCsv]) -> None:
         """Finds the decimal signs, and the order of day and month, that the member's unambiguous values prove."""
         proofs: dict[TableColumn, set[tuple[str, bool]]] = defaultdict(set)
         orders: dict[TableColumn, set[bool]] = defaultdict(set)
         point = Point.DECIMAL
         for batch in batches:
-            assert isinstance(batch, Batch)
+            assert isinstance(batch, RowBatch)
             point = batch.point
             for position, column in self._plan(batch):
                 if isinstance(column.type, NumberType) and not self._layout.decimal:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from orchestrator.data.addresses import Entry, matches
+from orchestrator.data.addresses import FileEntry, matches
 from orchestrator.data.backends import connected
-from orchestrator.data.backends.base import Backend
+from orchestrator.data.backends.base import DataBackend
 from orchestrator.data.column_names import ColumnNames
 from orchestrator.data.content import Content, content_of
 from orchestrator.data.failures import LostConnection, said_by
@@ -41,7 +41,7 @@ def load_files(order: LoadFiles, link: Link) -> Outcome:
 
 
 class _Import:
-    def __init__(self, order: LoadFiles, link: Link, files: Files, backend: Backend) -> None:
+    def __init__(self, order: LoadFiles, link: Link, files: Files, backend: DataBackend) -> None:
         self._order, self._link, self._files, self._backend = order, link, files, backend
         self._table = backend.find_table(order.into.table)
         self._names = ColumnNames(self._table, order.layout)
@@ -98,14 +98,14 @@ class _Import:
             State.SUCCEEDED, "; ".join(said) or f"no file matches {shown}{self._order.name}", outputs=outputs
         )
 
-    def _is_listed(self, entry: Entry) -> bool:
+    def _is_listed(self, entry: FileEntry) -> bool:
         try:
             return self._manifests.listing(entry) is not None
         except BadManifest as refusal:
             self._link.log(f"{refusal}; it may still be on its way")
             return False
 
-    def _take(self, entry: Entry, thread: Thread) -> None:
+    def _take(self, entry: FileEntry, thread: Thread) -> None:
         try:
             with storage_errors(self._order.folder):
                 is_own = self._load_unless_taken(entry, thread)
@@ -123,7 +123,7 @@ class _Import:
         except Refusal as refusal:
             self._fail(f"{entry.name} is loaded, but could not be removed: {refusal}; a retry does only that")
 
-    def _load_unless_taken(self, entry: Entry, thread: Thread) -> bool | None:
+    def _load_unless_taken(self, entry: FileEntry, thread: Thread) -> bool | None:
         """None if another run has loaded and removed it since it was listed."""
         try:
             return self._load_once(entry, thread)
@@ -139,7 +139,7 @@ class _Import:
         self._link.log(f"error: {reason}")
         self._failures.append(reason)
 
-    def _remove(self, entry: Entry, *, is_own: bool) -> None:
+    def _remove(self, entry: FileEntry, *, is_own: bool) -> None:
         if not self._removal or not (wanted := self._order.removal):
             return
         if not wanted.folder and not is_own:
@@ -149,7 +149,7 @@ class _Import:
                 f"moved {entry.name} to {wanted.folder.shown}{moved}" if wanted.folder else f"deleted {entry.name}"
             )
 
-    def _load_once(self, entry: Entry, thread: Thread) -> bool:
+    def _load_once(self, entry: FileEntry, thread: Thread) -> bool:
         """Returns whether its content was loaded under this name, now or before."""
         order, name, ledger = self._order, entry.name, self._ledger
         by_stamp = ledger.stamp_mark(order.folder.shown, entry)
@@ -198,7 +198,7 @@ class _Import:
             raise Refusal(f"{thread.name} has grown since it was loaded, so rows would be doubled; {way_out}")
         return load.fill(progress_reporter(self._link, thread))
 
-    def _commit(self, entry: Entry, by_stamp: str | None, *, is_new: bool) -> None:
+    def _commit(self, entry: FileEntry, by_stamp: str | None, *, is_new: bool) -> None:
         if self._files.entry(entry.name) not in (entry, None):
             raise Refusal(f"{entry.name} changed while it was being read")
         if not by_stamp or self._ledger.enter(by_stamp, entry.name, self._order.mark):

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Column, MetaData, String, Table, inspect, sel
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.schema import CreateColumn
 
-from orchestrator.data.addresses import Entry
+from orchestrator.data.addresses import FileEntry
 from orchestrator.data.backends import base
 from orchestrator.data.content import Content
 from orchestrator.data.orders import ImportTarget
@@ -47,7 +47,7 @@ def _as_written(stored: str) -> str:
 class Ledger:
     """A file has one row for its content, and one for each name, size and time under which it was seen."""
 
-    def __init__(self, backend: base.Backend, into: ImportTarget, target: base.Table) -> None:
+    def __init__(self, backend: base.DataBackend, into: ImportTarget, target: base.Table) -> None:
         self._backend, self._connection = backend, backend.connection
         self._sheet = f" [{into.sheet.casefold()}]" if into.sheet else ""
         self._folder = _storable(into.folder or "./")
@@ -131,7 +131,7 @@ class Ledger:
         self._connection.rollback()
         return found is not None
 
-    def stamp_mark(self, folder: str, entry: Entry) -> str | None:
+    def stamp_mark(self, folder: str, entry: FileEntry) -> str | None:
         """None while the file could still be replaced within the second that its time tells."""
         is_vague = entry.changed.is_integer() and not entry.version
         is_young = entry.changed > datetime.now(UTC).timestamp() - _CLOCK_SKEW_SECONDS

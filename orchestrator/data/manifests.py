@@ -6,7 +6,7 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.addresses import Entry, mentions
+from orchestrator.data.addresses import FileEntry, mentions
 from orchestrator.data.storage.files import Files, is_manifest
 from orchestrator.model.problems import Refusal
 
@@ -24,10 +24,10 @@ class Manifests:
         self._files, self._mark = files, mark
         self.unlisted = False
         """Whether a folder could not be listed, so that a manifest in it would not be found."""
-        self._beside: dict[str, list[Entry]] = {}
+        self._beside: dict[str, list[FileEntry]] = {}
         self._read: dict[str, dict[str, dict[str, Any]] | str] = {}
 
-    def listing(self, entry: Entry) -> tuple[str, dict[str, Any]] | None:
+    def listing(self, entry: FileEntry) -> tuple[str, dict[str, Any]] | None:
         """The newest manifest that lists it, and what that says."""
         folder, name = posixpath.split(entry.name)
         if folder not in self._beside:
@@ -45,14 +45,14 @@ class Manifests:
             raise Refusal(f"the manifest {manifest.name} may list it, but is larger than {_SIZE_LIMIT >> 20} MiB")
         return None
 
-    def _found_in(self, folder: str) -> list[Entry]:
+    def _found_in(self, folder: str) -> list[FileEntry]:
         try:
             return [each for each in self._files.matching(posixpath.join(folder, "*")) if is_manifest(each.name)]
         except PermissionError:
             self.unlisted = True
             return []
 
-    def _listed_in(self, manifest: Entry) -> dict[str, dict[str, Any]] | str:
+    def _listed_in(self, manifest: FileEntry) -> dict[str, dict[str, Any]] | str:
         """Or its text, if it cannot be read."""
         if manifest.name not in self._read:
             content = self._files.fetched(manifest.name, self._mark).read_bytes()

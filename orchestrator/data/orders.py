@@ -1,15 +1,12 @@
-"""The tasks of data actions. Each imports its libraries only when a worker performs it."""
+"""What a data action asks a worker to do, as plain values. `tasks.DataTask` carries them out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from orchestrator.data.addresses import DatabaseAddress, Folder, Statement
-from orchestrator.data.failures import outcome_of
 from orchestrator.data.layouts import Layout
-from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import State, Thread
-from orchestrator.model.tasks import Link
+from orchestrator.model.runs import Thread
 
 THREAD_NUMBER = "{threadNumber}"
 
@@ -19,11 +16,6 @@ class CleanUp:
     database: DatabaseAddress
     statements: tuple[Statement, ...]
     mark: str
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.sql import clean_up
-
-        return outcome_of(lambda: clean_up(self))
 
 
 @dataclass(frozen=True)
@@ -35,11 +27,6 @@ class RunSql:
     in_transaction: bool
     is_idempotent: bool
 
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.sql import run_sql
-
-        return outcome_of(lambda: run_sql(self, link))
-
 
 @dataclass(frozen=True)
 class RemoveDrafts:
@@ -47,12 +34,6 @@ class RemoveDrafts:
     mark: str
     sessions: CleanUp | None = None
     """For a database whose queries outlive a killed worker."""
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.storage.connecting import remove_drafts
-
-        removed = outcome_of(lambda: remove_drafts(self.folder, self.mark))
-        return self.sessions.perform(link) if self.sessions and removed.state is State.SUCCEEDED else removed
 
 
 @dataclass(frozen=True)
@@ -66,11 +47,6 @@ class WriteExtract:
     manifest: str | None
     may_overwrite: bool
     done: Mapping[str, Thread]
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.extracting import write_extract
-
-        return outcome_of(lambda: write_extract(self, link))
 
 
 @dataclass(frozen=True)
@@ -106,30 +82,3 @@ class LoadFiles:
     is_repeated: bool
     done: Mapping[str, Thread]
     mark: str
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.importing import load_files
-
-        return outcome_of(lambda: load_files(self, link))
-
-
-@dataclass(frozen=True)
-class ListFiles:
-    folder: Folder
-    pattern: str
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.watching import list_files
-
-        return outcome_of(lambda: list_files(self.folder, self.pattern))
-
-
-@dataclass(frozen=True)
-class DigestFiles:
-    folder: Folder
-    names: tuple[str, ...]
-
-    def perform(self, link: Link) -> Outcome:
-        from orchestrator.data.watching import digest_files
-
-        return outcome_of(lambda: digest_files(self.folder, self.names))

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Select, TextClause, bindparam, column, false, func, literal_column, select
 from sqlalchemy.types import NullType
 
-from orchestrator.data.backends.base import Backend, Rows
+from orchestrator.data.backends.base import DataBackend, Rows
 from orchestrator.model.problems import Refusal, hint
 
 # Steps of a plan that number or choose rows by an order, which ties or a parallel scan may change.
@@ -25,7 +25,7 @@ class Split:
     """Of the key among the columns."""
     count: int
 
-    def ranges(self, backend: Backend) -> tuple[list[Select[Any]], int] | None:
+    def ranges(self, backend: DataBackend) -> tuple[list[Select[Any]], int] | None:
         """For PostgreSQL, with the number of all rows. None if a row's key may differ from query to query.
 
         The bounds go as text without a type, so that they are read as the key's own. Each range leaves out all that an
@@ -51,7 +51,7 @@ class Split:
             rest = rest.where(key >= bound)
         return [*ranges, rest, *[rest.where(false())] * (self.count - len(ranges) - 1)], total
 
-    def total(self, backend: Backend) -> int:
+    def total(self, backend: DataBackend) -> int:
         return backend.connection.scalar(select(func.count()).select_from(self.key.table)) or 0
 
     def in_turns(self, batches: Iterator[Rows], total: int) -> Iterator[Iterator[Rows]]:
@@ -77,7 +77,7 @@ class Split:
             yield until(total * number // self.count if number < self.count else None)
 
 
-def split_of(backend: Backend, query: TextClause, count: int, by: str) -> Split:
+def split_of(backend: DataBackend, query: TextClause, count: int, by: str) -> Split:
     with backend.connection.execute(
         _EVERYTHING.select_from(query.columns().subquery("extracted")).where(false())
     ) as result:

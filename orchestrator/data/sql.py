@@ -22,7 +22,10 @@ def run_sql(order: RunSql, link: Link) -> Outcome:
     if all(each.state is State.QUEUED for each in outcomes.values()):
         return outcomes.popitem()[1]
     link.settle(outcome := _summed_up(outcomes))
-    if not order.cleanup.statements or (cleaned := order.cleanup.perform(link)).state is State.SUCCEEDED:
+    if (
+        not order.cleanup.statements
+        or (cleaned := outcome_of(lambda: clean_up(order.cleanup))).state is State.SUCCEEDED
+    ):
         return outcome.but(is_clean=True)
     return outcome.but(reason=f"{outcome.reason}; {cleaned.reason}, and it will be tried again")
 

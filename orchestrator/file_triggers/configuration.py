@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from orchestrator.actions.data.locations import Location, compile_location
-from orchestrator.actions.data.places import secrets_of
-from orchestrator.actions.data.settings import OnFile
+from orchestrator.actions.files.locations import Location, compile_location
+from orchestrator.actions.files.settings import OnFile
+from orchestrator.actions.places import secrets_of
 from orchestrator.actions.scope import Scope
 from orchestrator.secrets.vault import Reference
 

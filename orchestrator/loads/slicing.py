@@ -8,7 +8,7 @@ from isodate import Duration
 
 from orchestrator.compiler.schedule_settings import END, MOMENT
 from orchestrator.config.elements import Element, attribute
-from orchestrator.config.values import DURATION, NAMES, TRUTH, Kind, offset, whole_number
+from orchestrator.config.values import DURATION, NAMES, TRUTH, ValueKind, offset, whole_number
 from orchestrator.model.problems import Problems
 from orchestrator.schedule.local_time import DAY, instant_of
 from orchestrator.schedule.offsets import Offset
@@ -31,8 +31,10 @@ class Slices(Element):
     """Runs the work once for each consecutive span of time. See [Sliced loads](loads.md)."""
 
     start: datetime = attribute(MOMENT, "Where the first slice starts.")
-    duration: Offset = attribute(Kind("duration", _length), "Days and months follow the calendar; the rest, real time.")
-    lag: timedelta = attribute(Kind("duration", _lag), "How long after its end a slice is due.", timedelta())
+    duration: Offset = attribute(
+        ValueKind("duration", _length), "Days and months follow the calendar; the rest, real time."
+    )
+    lag: timedelta = attribute(ValueKind("duration", _lag), "How long after its end a slice is due.", timedelta())
     parallel: int = attribute(whole_number(1, 1000), "How many may be open at once. A failed one stays open.", 1)
     after: tuple[str, ...] = attribute(NAMES, "Sliced loads whose last sync it never passes.", ())
     end: datetime | None = attribute(END, "Where the last slice ends.", None)

@@ -55,7 +55,7 @@ class Link(Protocol):
         """The work is over, so this is the outcome even if the tidying that follows is cut off."""
 
 
-class Settled(NamedTuple):
+class EarlyOutcome(NamedTuple):
     outcome: Outcome
 
 
@@ -93,6 +93,8 @@ class Ended(NamedTuple):
 
 
 class Task(Protocol):
+    """Work for a worker process. A task with `uses_logging = False` spares its worker the import of `logging`."""
+
     def perform(self, link: Link) -> Outcome | Exit: ...
 
 

@@ -1,4 +1,4 @@
-"""An endpoint in trouble backs off as a whole, so that an outage costs few runs.
+"""An endpoint that fails backs off as a whole, so that an outage costs few runs.
 
 Once it serves one orchestration, only those that it has failed go on backing off.
 """
@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import structlog
 
-from orchestrator.actions.action import ConcurrencyGroup, Tools
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.addresses import folder_of
 from orchestrator.actions.http.exchange import NoAnswer, NotSent
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.http.verdicts import GATEWAY_STATUSES
+from orchestrator.actions.protocol import Tools
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.node.circuit_breaker import NEVER, CircuitBreaker, wait_after
@@ -25,13 +26,13 @@ _HEAD_START_SECONDS = 2.0
 _MOST_SUSPECTS = 10_000
 _MOST_FOLDERS_PROBED = 8
 _UNUSED_SECONDS = 60
-_LONG_OUTAGE_SETBACKS = 5
+_LONG_OUTAGE_FAILURES = 5
 
 log = structlog.get_logger()
 
 
 class CircuitBreakers:
-    """The loop changes them and the writer's thread reads them, so a mapping is replaced rather than changed."""
+    """The loop changes the breakers and the writer's thread reads them, so a mapping is replaced, never changed."""
 
     def __init__(self, node: Node, tools: Tools, reported_as: str) -> None:
         self._node = node
@@ -39,7 +40,7 @@ class CircuitBreakers:
         self._reported_as = reported_as
         self._breakers: dict[str, CircuitBreaker] = {}
         self._own_breakers: dict[tuple[str, str], CircuitBreaker] = {}
-        """For an orchestration that fails while others on its endpoint are served."""
+        """The breakers of orchestrations that fail while others on its endpoint are served."""
         self._first_sent: dict[str, float] = {}
         self._urls: Mapping[str, Mapping[str, str]] = {}
 
@@ -62,7 +63,7 @@ class CircuitBreakers:
         on_trial = [each.suspects_on_trial(now) for each in sorted(waiting, key=lambda each: each.used_at)]
         if breaker := self._breakers.get(group.name):
             # A suspect's trial may hang, and so does not take the one slot that the others have.
-            limit = 0 if breaker.is_shut(now) else 1 + (now < breaker.trial_until)
+            limit = 0 if breaker.is_open(now) else 1 + (now < breaker.trial_until)
             on_trial.insert(0, breaker.suspects_on_trial(now))
             return Allowance(min(limit, group.concurrency), breaker.suspects | own.keys(), [*filter(None, on_trial)])
         return Allowance(self.usual_limit(group), own.keys(), [*filter(None, on_trial)])
@@ -73,14 +74,14 @@ class CircuitBreakers:
         return 1 if is_untried else group.concurrency
 
     def admit(self, server: Server, identifier: str) -> str | None:
-        """Why a run that was claimed may not go after all, if a breaker has shut since."""
+        """Why a run that was claimed may not go after all, if a breaker has opened since."""
         self.note_sent(server.name)
         if not (self._breakers or self._own_breakers):
             return None
         key, now = self.key_of(server), self._node.clock.monotonic()
         breakers = [breaker for breaker in (self.breaker_of(key), self._own_breakers.get((key, identifier))) if breaker]
         for breaker in breakers:
-            if breaker.is_shut(now) or (
+            if breaker.is_open(now) or (
                 identifier in breaker.suspects and now < max(breaker.suspects_at, breaker.trial_until)
             ):
                 return breaker.reason
@@ -89,7 +90,7 @@ class CircuitBreakers:
         for breaker in breakers:
             breaker.used_at = now
         for breaker in (each for each in breakers if identifier in each.suspects):
-            may_hang = EndpointFault.SILENT in breaker.setbacks
+            may_hang = EndpointFault.SILENT in breaker.failures
             breaker.trial_until = now + (server.group.timeout.total_seconds() if may_hang else _HEAD_START_SECONDS)
         return None
 
@@ -106,19 +107,19 @@ class CircuitBreakers:
         breaker, own = self._breakers.get(key), self._own_breakers.get((key, identifier))
         if not (breaker or own or outcome.trouble):
             return
-        if trouble := outcome.trouble:
-            may_be_its_own = is_answered or trouble is EndpointFault.SILENT
+        if fault := outcome.trouble:
+            may_be_its_own = is_answered or fault is EndpointFault.SILENT
             if own and may_be_its_own:
-                self._shut(own, trouble, outcome, identifier)
+                self._open(own, fault, outcome, identifier)
             else:
-                self._shut_endpoint(
-                    key, breaker or CircuitBreaker(server), trouble, outcome, identifier if may_be_its_own else ""
+                self._open_endpoint(
+                    key, breaker or CircuitBreaker(server), fault, outcome, identifier if may_be_its_own else ""
                 )
         elif is_answered:
             if own:
-                self._open_own(key, own)
-            if breaker and not breaker.is_shut(now):
-                self._open(key, breaker, identifier)
+                self._close_own(key, own)
+            if breaker and not breaker.is_open(now):
+                self._close(key, breaker, identifier)
         else:
             for each in filter(None, (breaker, own)):
                 each.trial_until = NEVER if identifier in each.suspects else each.trial_until
@@ -135,17 +136,17 @@ class CircuitBreakers:
         ]:
             breaker.server = revision.endpoints.get(key, breaker.server)
             if seen != breaker.seen or (
-                rotations != breaker.rotations and EndpointFault.UNAUTHORISED in breaker.setbacks
+                rotations != breaker.rotations and EndpointFault.UNAUTHORISED in breaker.failures
             ):
                 breaker.end_wait()
                 breaker.rotations, breaker.seen = rotations, seen
             is_probing = breaker.probe and not breaker.probe.done()
-            if breaker.needs_probe and breaker.opens_at <= now and not is_probing:
+            if breaker.needs_probe and breaker.half_open_at <= now and not is_probing:
                 breaker.probe = asyncio.create_task(self._probe(key, breaker))
         self._publish()
 
     def forget_removed(self, revision: Revision) -> None:
-        """No run would come to open their breakers. One that an earlier revision's runs still use stays."""
+        """Drops the breakers of removed endpoints, which no run would close, unless earlier revisions use them."""
 
         def stays(key: str, breaker: CircuitBreaker, identifier: str | None = None) -> bool:
             is_live = key in revision.endpoints and (not identifier or identifier in revision.orchestrations)
@@ -169,39 +170,39 @@ class CircuitBreakers:
                 breaker.probe.cancel()
 
     def _is_in_use(self, breaker: CircuitBreaker) -> bool:
-        return self._node.clock.monotonic() - max(breaker.used_at, breaker.opens_at) < _UNUSED_SECONDS
+        return self._node.clock.monotonic() - max(breaker.used_at, breaker.half_open_at) < _UNUSED_SECONDS
 
-    def _shut_endpoint(
-        self, key: str, breaker: CircuitBreaker, trouble: EndpointFault, outcome: Outcome, suspect: str
+    def _open_endpoint(
+        self, key: str, breaker: CircuitBreaker, fault: EndpointFault, outcome: Outcome, suspect: str
     ) -> None:
-        if not breaker.setbacks:
+        if not breaker.failures:
             log.warning(f"{self._reported_as}.backing_off", endpoint=breaker.server.name, reason=outcome.reason)
-        self._shut(breaker, trouble, outcome, suspect if len(breaker.suspects) < _MOST_SUSPECTS else "")
-        if trouble is EndpointFault.SILENT and (urls := self._urls.get(key)):
+        self._open(breaker, fault, outcome, suspect if len(breaker.suspects) < _MOST_SUSPECTS else "")
+        if fault is EndpointFault.SILENT and (urls := self._urls.get(key)):
             # One orchestration may fail by itself, but when two fail at one URL, it is probably the URL.
             url = urls.get(suspect)
             if any(urls.get(name) == url for name in breaker.failed - {suspect}):
                 breaker.suspects |= set([name for name, each in urls.items() if each == url][:_MOST_SUSPECTS])
         self._breakers = self._breakers | {key: breaker}
 
-    def _shut(self, breaker: CircuitBreaker, trouble: EndpointFault, outcome: Outcome, suspect: str) -> None:
-        breaker.shut(self._node.clock.monotonic(), trouble, outcome, suspect)
+    def _open(self, breaker: CircuitBreaker, fault: EndpointFault, outcome: Outcome, suspect: str) -> None:
+        breaker.open(self._node.clock.monotonic(), fault, outcome, suspect)
         breaker.rotations, breaker.seen = self._tools.vault.rotations, (self._node.revision_id, self._node.reloads)
 
-    def _open(self, key: str, breaker: CircuitBreaker, served: str) -> None:
+    def _close(self, key: str, breaker: CircuitBreaker, served: str) -> None:
         self._breakers = {other: each for other, each in self._breakers.items() if other != key}
         if served not in breaker.suspects:
             urls, by_url = self._urls.get(key, {}), dict[str, list[str]]()
             for name in breaker.suspects:
                 by_url.setdefault(urls.get(name, name), []).append(name)
-            at_a_executor_url = [[name] for name in by_url.pop(urls.get(served, ""), []) if name in breaker.failed]
-            self._set_apart(key, breaker, [*by_url.values(), *at_a_executor_url])
+            at_the_served_url = [[name] for name in by_url.pop(urls.get(served, ""), []) if name in breaker.failed]
+            self._set_apart(key, breaker, [*by_url.values(), *at_the_served_url])
         log.info(f"{self._reported_as}.recovered", endpoint=breaker.server.name)
 
-    def _open_own(self, key: str, own: CircuitBreaker) -> None:
+    def _close_own(self, key: str, own: CircuitBreaker) -> None:
         """Routes that were down together for long often come back together, so the others get their next trial."""
         self._own_breakers = {each: other for each, other in self._own_breakers.items() if other is not own}
-        if own.setbacks.get(EndpointFault.SILENT, 0) >= _LONG_OUTAGE_SETBACKS:
+        if own.failures.get(EndpointFault.SILENT, 0) >= _LONG_OUTAGE_FAILURES:
             for other in self._own_breakers_of(key).values():
                 other.suspects_at = min(other.suspects_at, self._node.clock.monotonic())
 
@@ -212,7 +213,7 @@ class CircuitBreakers:
         """Gives each group of orchestrations a breaker of its own."""
         own_breakers: dict[tuple[str, str], CircuitBreaker] = {}
         for group in map(frozenset, groups):
-            own = replace(breaker, setbacks=dict(breaker.setbacks), probe=None, trial_until=NEVER)
+            own = replace(breaker, failures=dict(breaker.failures), probe=None, trial_until=NEVER)
             own.suspects, own.failed, own.retried = group, breaker.failed & group, breaker.retried & group
             own_breakers |= {(key, name): own for name in group}
         self._own_breakers = self._own_breakers | own_breakers
@@ -221,11 +222,11 @@ class CircuitBreakers:
         failure = await self._why_unanswered(breaker.server, breaker.server.probe_url)
         if failure is None:
             breaker.needs_probe, breaker.failed_probes = False, 0
-            breaker.opens_at = max(breaker.opens_at, self._node.clock.monotonic())
+            breaker.half_open_at = max(breaker.half_open_at, self._node.clock.monotonic())
             breaker.reason = "it answers again, and the next run will show whether it has recovered"
         elif breaker.needs_probe:
             breaker.failed_probes += 1
-            breaker.opens_at = self._node.clock.monotonic() + wait_after(
+            breaker.half_open_at = self._node.clock.monotonic() + wait_after(
                 EndpointFault.UNAVAILABLE, breaker.failed_probes
             )
             way_out = "if the server is well, give its <Endpoint> a <probe>, or send HUP to try a run"

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from orchestrator.actions.action import Tools
-from orchestrator.actions.local import LocalAction
+from orchestrator.actions.protocol import Tools
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Claim, State
@@ -33,7 +32,6 @@ class Cleaner:
     async def _perform(self, claim: Claim, revision: Revision, revision_id: int | None) -> None:
         try:
             action = (await self._node.revision_cache.orchestration_of(claim, revision_id, revision)).steps[claim.step]
-            assert isinstance(action, LocalAction)
             outcome = await action.clean_up(claim.job(lambda: True), self._tools)
         except Exception as error:
             outcome = Outcome(State.FAILED, log_internal_error(claim.run_id, error))

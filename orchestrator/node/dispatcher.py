@@ -3,8 +3,9 @@
 import asyncio
 from functools import partial
 
-from orchestrator.actions.action import ConcurrencyGroup, Tools
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.groups import ConcurrencyGroup
+from orchestrator.actions.protocol import Tools
+from orchestrator.actions.remote.action import HttpAction
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.alarms import Alarm
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome

@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from orchestrator.actions.action import Tools
 from orchestrator.actions.http.sessions import Sessions
 from orchestrator.actions.processes.workers import Workers
+from orchestrator.actions.protocol import Tools
 from orchestrator.node.dispatcher import Dispatcher
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
@@ -33,7 +33,7 @@ class Executor:
 
     async def close(self) -> None:
         self.dispatcher.is_draining = self.tracker.is_draining = True
-        # Together, since the dispatcher's tasks waits out the grace of commands and flows, and records their ends.
+        # Together, since the dispatcher's task group waits out the grace of commands and flows, and records their ends.
         await asyncio.gather(*(each.tasks.close() for each in (self.dispatcher, self.tracker, self.dispatcher.cleaner)))
         for half in (self.dispatcher, self.tracker):
             half.breakers.close()

@@ -9,7 +9,7 @@ from itertools import islice
 
 from orchestrator.actions.processes.workers import Order, Workers
 from orchestrator.data.addresses import Folder, is_readable
-from orchestrator.data.orders import DigestFiles, ListFiles
+from orchestrator.data.tasks import DigestFiles, ListFiles
 from orchestrator.data.versions import FileVersion
 from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files
 from orchestrator.file_triggers.configuration import Arrivals

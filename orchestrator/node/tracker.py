@@ -8,16 +8,16 @@ from functools import partial
 
 import structlog
 
-from orchestrator.actions.action import Action, ConcurrencyGroup, Tools
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.groups import ConcurrencyGroup
+from orchestrator.actions.protocol import Action, Tools
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import Job, Poll, State
+from orchestrator.model.runs import ActionKind, Job, Poll, State
 from orchestrator.node.circuit_breakers import CircuitBreakers
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
-from orchestrator.node.poll_slots import Place, PollSlots
+from orchestrator.node.poll_slots import PollSlots, PollTarget
 from orchestrator.node.task_group import TaskGroup, log_internal_error
 from orchestrator.runs.pauses import RESTORED, pause_covering
 from orchestrator.runs.polls import groups_with_polls, record_polls, take_polls
@@ -105,36 +105,36 @@ class Tracker:
 
     def _put_off(self, poll: Poll, action: Action) -> Outcome | None:
         """None if it is the poll's turn. A last poll waits only for a free slot, or for a server that says so."""
-        if not isinstance(action, HttpAction):
+        if action.group.kind is not ActionKind.REMOTE:
             return None
-        breaker, now = self.breakers.breaker_of(self.breakers.key_of(action.server)), self._node.clock.monotonic()
-        is_last_poll, place = poll.is_overdue and poll.state is State.RUNNING, _place_of(poll, action)
+        breaker = self.breakers.breaker_of(self.breakers.key_of(action.server)) if action.server else None
+        now = self._node.clock.monotonic()
+        is_last_poll, target = poll.is_overdue and poll.state is State.RUNNING, _target_of(poll, action)
         if (
             breaker
             and (breaker.is_told_to_wait or not is_last_poll)
-            and (breaker.is_shut(now) or self._slots.taken[place])
+            and (breaker.is_open(now) or self._slots.taken[target])
         ):
-            wait = min(max(breaker.opens_at - now, _REVIEW_SECONDS), _LONGEST_WAIT_SECONDS)
+            wait = min(max(breaker.half_open_at - now, _REVIEW_SECONDS), _LONGEST_WAIT_SECONDS)
             reason = breaker.reason if poll.state is State.RUNNING else ""
             return Outcome(poll.state, reason, again_in=wait)
         limit = min(action.group.concurrency, _MOST_AT_ONCE)
-        has_room = self._slots.has_room(place, limit, None if poll.cancelled_by else poll.claim.identifier)
+        has_room = self._slots.has_room(target, limit, None if poll.cancelled_by else poll.claim.identifier)
         return None if has_room else Outcome(poll.state, "", again_in=_REVIEW_SECONDS)
 
     async def _ask(self, poll: Poll, action: Action) -> Outcome:
         job = poll.claim.job(lambda: True, poll.job_id)
-        with self._slots.slot(_place_of(poll, action), poll.claim.identifier):
+        with self._slots.slot(_target_of(poll, action), poll.claim.identifier):
             outcome = await (self._follow if poll.state is State.RUNNING else self._settle)(poll, action, job)
         return _past_its_timeout(poll, outcome)
 
     async def _follow(self, poll: Poll, action: Action, job: Job) -> Outcome:
-        assert isinstance(action, HttpAction)
         by = poll.cancelled_by
         # The job may have ended by itself, which then stands, whatever was asked.
         polled = self._learn(poll, action, await action.poll(job, self._tools))
         if not by or polled.state is not State.RUNNING:
             return polled
-        if not action.cancel_call:
+        if not action.can_cancel:
             return Outcome(
                 State.UNKNOWN, f"{by} stopped the tracking; the job may still be running, as there is no <cancel>"
             )
@@ -151,19 +151,15 @@ class Tracker:
         return answer.but(state=State.RUNNING, again_in=again_in, is_final=is_refused, log=note)
 
     async def _settle(self, poll: Poll, action: Action, job: Job) -> Outcome:
-        was_accepted = isinstance(action, HttpAction) and poll.status is not None and poll.status < 300
+        was_accepted = action.was_accepted(poll.status)
         may_resend = not was_accepted and not poll.cancelled_by and poll.resends < RESEND_LIMIT
         # Without the key, a lookup could find the job of an earlier attempt.
         is_first = poll.claim.attempt - poll.resends == 1
-        if (
-            not isinstance(action, HttpAction)
-            or not action.lookup
-            or not (is_first or "submission_key" in action.lookup.call.meanings)
-        ):
+        if not (lookup := action.lookup_policy) or not (is_first or lookup.uses_submission_key):
             if action.is_idempotent and may_resend:
                 return Outcome(State.QUEUED, "the action is idempotent")
             return Outcome(State.UNKNOWN, poll.reason, is_final=True)
-        found, lookup = self._learn(poll, action, await action.look_up(job, self._tools)), action.lookup.settings
+        found = self._learn(poll, action, await action.look_up(job, self._tools))
         if found.job_id:
             return found
         if action.is_idempotent and may_resend:
@@ -182,21 +178,22 @@ class Tracker:
             return found.but(state=State.CANCELLED, reason=f"cancelled by {poll.cancelled_by}; {found.reason}")
         return found if may_resend else found.but(state=State.UNKNOWN, reason=f"{doubt} | a lookup does not find it")
 
-    def _learn(self, poll: Poll, action: HttpAction, outcome: Outcome) -> Outcome:
-        self._slots.learn(_place_of(poll, action), poll.claim.identifier, outcome)
+    def _learn(self, poll: Poll, action: Action, outcome: Outcome) -> Outcome:
+        self._slots.learn(_target_of(poll, action), poll.claim.identifier, outcome)
         if outcome.trouble is EndpointFault.SILENT:
             # One lost answer says nothing against a server's other jobs, so only a refusal makes it back off.
             outcome = outcome.but(trouble=None)
         # A follow-up on another server is still held back with the group of its run.
-        self.breakers.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
+        if action.server:
+            self.breakers.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
         if outcome.trouble is EndpointFault.UNAUTHORISED and outcome.again_in:
             # The next trial goes to another run, in case it is only this job that the server will not show.
             return outcome.but(again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome
 
 
-def _place_of(poll: Poll, action: Action) -> Place:
-    return poll.group, action.server.origin if isinstance(action, HttpAction) else ""
+def _target_of(poll: Poll, action: Action) -> PollTarget:
+    return poll.group, action.server.origin if action.server else ""
 
 
 def _past_its_timeout(poll: Poll, outcome: Outcome) -> Outcome:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
 
-from orchestrator.actions.action import ConcurrencyGroup
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.local import WORKER_LIMIT
 from orchestrator.batches.switches import throttles
 from orchestrator.compiler.revision import Line, Revision

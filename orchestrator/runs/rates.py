@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, func, insert, or_, select
 
-from orchestrator.actions.action import ConcurrencyGroup
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.store.columns import Instant
 from orchestrator.store.tables import rate_marks
 from orchestrator.store.transaction import Transaction

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, func, select, update
 
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.remote.action import HttpAction
 from orchestrator.batches.executions import subject_of
 from orchestrator.batches.retry_guard import jobs_of_trees, why_not_retried
 from orchestrator.compiler.catalog import Catalog

@@ -19,7 +19,7 @@ import requests
 from orchestrator.data.addresses import Folder, StorageAddress
 from orchestrator.data.storage import host
 from orchestrator.data.storage.s3 import InS3
-from orchestrator.data.storage.sftp_session import Session
+from orchestrator.data.storage.sftp_session import SftpSession
 from tests.support.installed import needs
 from tests.support.waiting import free_port, is_listening, until
 
@@ -245,7 +245,7 @@ _SFTP_CHANGES = ("put", "mkdir", "rmdir", "rename", "posix_rename", "remove")
 _STEPS = [
     *((os, name, lambda *_: True) for name in ("rename", "link", "unlink", "mkdir", "rmdir", "fsync")),
     (host, "_renamed_by_linux", lambda *_: True),
-    (Session, "call", lambda _, request, *more: request in _SFTP_CHANGES),
+    (SftpSession, "call", lambda _, request, *more: request in _SFTP_CHANGES),
     (InS3, "call", lambda _, request, *more: request != "head_object"),
 ]
 

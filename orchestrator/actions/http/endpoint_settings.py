@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
-from orchestrator.actions.http.selectors import Condition, Selection, statuses
+from orchestrator.actions.http.selectors import Condition, ReplySelection, statuses
 from orchestrator.actions.http.settings import RestSettings, SoapSettings
 from orchestrator.config.elements import Element, attribute, child, children, text
-from orchestrator.config.values import DURATION, NAME, TEXT, TRUTH, WORDS, Kind, one_of, whole_number
+from orchestrator.config.values import DURATION, NAME, TEXT, TRUTH, WORDS, ValueKind, one_of, whole_number
 
 
 class Scheme(StrEnum):
@@ -50,7 +50,9 @@ class Auth(RestSettings, SoapSettings):
     lifetime: timedelta = attribute(
         DURATION, "How long a login is reused, unless the server says.", timedelta(minutes=15)
     )
-    token: Selection | None = child(Selection, "Where the reply to `login` gives a token. Cookies need none.", None)
+    token: ReplySelection | None = child(
+        ReplySelection, "Where the reply to `login` gives a token. Cookies need none.", None
+    )
     expired: Condition | None = child(Condition, "A reply that means the same as 401: the job did not start.", None)
 
 
@@ -93,11 +95,11 @@ class Endpoint(Element):
 
     name: str = attribute(NAME, "What actions call it.")
     url: str = child(WORDS, "An action's `<url>` continues this one. Required.", "")
-    concurrency: int = child(whole_number(1, 10_000), "How many submissions may be under way at once.", 16)
+    concurrency: int = child(whole_number(1, 10_000), "How many submissions may be in flight at once.", 16)
     rate: Rate | None = child(Rate, "", None)
     timeout: timedelta = child(DURATION, "How long an answer may take.", timedelta(seconds=60))
     not_started: frozenset[int] | None = child(
-        Kind("statuses", _refusals), "Statuses by which this server says that it did not start the job.", None
+        ValueKind("statuses", _refusals), "Statuses by which this server says that it did not start the job.", None
     )
     probe: str = child(WORDS, "The path, under `url`, to which OPTIONS is sent to see whether it answers again.", "")
     auth: tuple[Auth, ...] = children(Auth, "Several may be combined, such as `basic` and `wsse`.")

@@ -9,14 +9,14 @@ from typing import Any, cast
 from lxml import etree
 
 from orchestrator.actions.http.media import encoding_of, fits, root_part
-from orchestrator.actions.keeping import KEPT_LIMIT
+from orchestrator.actions.redaction import KEPT_LIMIT
 from orchestrator.model.fields import is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.secrets.scrubber import MASK
 
 REPLY_LIMIT = 16 * 1024 * 1024
-# Enough bytes for all that `fit_to_keep` looks at.
+# Enough bytes for all that `redact` looks at.
 _SHOWN_BYTES = 8 * KEPT_LIMIT
 _EXACT, _WITH_FLOATS = JSONDecoder(parse_float=Decimal), JSONDecoder()
 _ENVELOPES = (

@@ -12,7 +12,7 @@ from orchestrator.actions.http import json_queries
 from orchestrator.actions.http.exchange import Reply
 from orchestrator.actions.http.media import fits
 from orchestrator.config.elements import Element, attribute, text
-from orchestrator.config.values import TEXT, Kind, one_of
+from orchestrator.config.values import TEXT, ValueKind, one_of
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Problems, quoted
 
@@ -21,7 +21,7 @@ _GARBLED = object()
 """What a Finder gives for a value that has bytes which are not in the reply's encoding."""
 
 
-class Part(StrEnum):
+class ReplyPart(StrEnum):
     JSON = "json"
     XML = "xml"
     HEADER = "header"
@@ -44,22 +44,25 @@ def statuses(written: str) -> frozenset[int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(Element):
+class ReplySelection(Element):
     """A place in a reply. See [Reading replies](mapping.md#reading-replies)."""
 
     title = "A selection"
 
     expression: str = text(TEXT, "JMESPath for JSON; XPath, without prefixes, for XML; a header; some statuses.", "")
-    part: Part | None = attribute(
-        one_of(Part), "By default `xml` for SOAP and for an expression that starts with `/`, else `json`.", None, "from"
+    part: ReplyPart | None = attribute(
+        one_of(ReplyPart),
+        "By default `xml` for SOAP and for an expression that starts with `/`, else `json`.",
+        None,
+        "from",
     )
     pattern: re.Pattern[str] | None = attribute(
-        Kind("regular expression", _pattern), "Keeps only its first group, or its match, of what was found.", None
+        ValueKind("regular expression", _pattern), "Keeps only its first group, or its match, of what was found.", None
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Condition(Selection):
+class Condition(ReplySelection):
     """A test on a reply. It holds if it finds something other than `false`."""
 
     title = "A condition"
@@ -68,7 +71,7 @@ class Condition(Selection):
 @dataclass(frozen=True)
 class Selector:
     expression: str
-    part: Part
+    part: ReplyPart
     finder: Finder
 
     def find(self, reply: Reply) -> Any:
@@ -84,13 +87,13 @@ class Selector:
         return self._is_of_its_kind(reply) and self.finder(reply) is not _GARBLED
 
     def _is_of_its_kind(self, reply: Reply) -> bool:
-        if self.part is Part.XML:
+        if self.part is ReplyPart.XML:
             return reply.xml is not None and reply.xml.tag != "html"
-        return self.part is not Part.JSON or reply.json is not None
+        return self.part is not ReplyPart.JSON or reply.json is not None
 
     def is_plainly_absent(self, reply: Reply) -> bool:
         """The reply has the expected shape with nothing in it, which a misspelt name or an error page does not."""
-        is_json = self.part is Part.JSON and self.can_read(reply)
+        is_json = self.part is ReplyPart.JSON and self.can_read(reply)
         return is_json and json_queries.ends_in_nothing(self.expression, reply.json_to_compare)
 
 
@@ -111,39 +114,41 @@ class Test(Selector):
     def holds_of_error(self, reply: Reply) -> bool:
         """Only a test that speaks of statuses or of a Fault is believed about a reply that reports an error."""
         return (
-            self.part is Part.STATUS or (self.part is Part.XML and "fault" in self.expression.lower())
+            self.part is ReplyPart.STATUS or (self.part is ReplyPart.XML and "fault" in self.expression.lower())
         ) and self.holds(reply)
 
 
-def compile_selector(selection: Selection | None, usual: Part, problems: Problems) -> Selector | None:
+def compile_selector(selection: ReplySelection | None, usual: ReplyPart, problems: Problems) -> Selector | None:
     parts = _compile(selection, usual, problems)
     return Selector(*parts) if parts else None
 
 
-def compile_test(condition: Condition | None, usual: Part, problems: Problems) -> Test | None:
+def compile_test(condition: Condition | None, usual: ReplyPart, problems: Problems) -> Test | None:
     parts = _compile(condition, usual, problems)
     return Test(*parts) if parts else None
 
 
-def _compile(selection: Selection | None, usual: Part, problems: Problems) -> tuple[str, Part, Finder] | None:
+def _compile(
+    selection: ReplySelection | None, usual: ReplyPart, problems: Problems
+) -> tuple[str, ReplyPart, Finder] | None:
     if selection is None:
         return None
     expression = selection.expression
-    part = selection.part or (Part.XML if re.match(r"[\w-]*\(*/", expression) else usual)
+    part = selection.part or (ReplyPart.XML if re.match(r"[\w-]*\(*/", expression) else usual)
     try:
-        if part is Part.JSON:
+        if part is ReplyPart.JSON:
             find = _in_json(expression, is_test=isinstance(selection, Condition))
-        elif part is Part.XML:
+        elif part is ReplyPart.XML:
             find = _in_xml(expression, is_test=isinstance(selection, Condition) and not selection.pattern)
         else:
             find = _FINDERS[part](expression)
-        if part is Part.TEXT and isinstance(selection, Condition) and not selection.pattern:
+        if part is ReplyPart.TEXT and isinstance(selection, Condition) and not selection.pattern:
             raise ValueError('would hold for any text; write a regular expression in pattern="..."')
     except ValueError as error:
         problems.error(selection.at, f"{quoted(expression)} {error}")
         return None
     if selection.pattern:
-        texts_in = _headers_named(expression) if part is Part.HEADER else _as_texts(find)
+        texts_in = _headers_named(expression) if part is ReplyPart.HEADER else _as_texts(find)
         return expression or selection.pattern.pattern, part, _narrowed(texts_in, selection.pattern, selection)
     return expression, part, find if isinstance(selection, Condition) else _unless_garbled(find)
 
@@ -152,7 +157,7 @@ def _as_texts(find: Finder) -> Callable[[Reply], list[str]]:
     return lambda reply: [] if (found := find(reply)) is None else [str(as_text(found))]
 
 
-def _narrowed(texts_in: Callable[[Reply], list[str]], pattern: re.Pattern[str], selection: Selection) -> Finder:
+def _narrowed(texts_in: Callable[[Reply], list[str]], pattern: re.Pattern[str], selection: ReplySelection) -> Finder:
     def narrowed(reply: Reply) -> Any:
         match = next(filter(None, map(pattern.search, texts_in(reply))), None)
         if isinstance(selection, Condition):
@@ -243,4 +248,4 @@ def _in_status(expression: str) -> Finder:
     return lambda reply: reply.status if reply.status in wanted else None
 
 
-_FINDERS = {Part.HEADER: _in_header, Part.TEXT: _in_text, Part.STATUS: _in_status}
+_FINDERS = {ReplyPart.HEADER: _in_header, ReplyPart.TEXT: _in_text, ReplyPart.STATUS: _in_status}

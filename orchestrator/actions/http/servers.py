@@ -7,14 +7,14 @@ from typing import Protocol
 
 from yarl import URL
 
-from orchestrator.actions.action import ConcurrencyGroup
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.addresses import origin_of, under
 from orchestrator.actions.http.endpoint_settings import Auth, Endpoint, Scheme
 from orchestrator.actions.http.exchange import HttpRequest, Reply
 from orchestrator.actions.http.selectors import Selector, Test
 from orchestrator.actions.http.target import Target
 from orchestrator.actions.parameters import Binding
-from orchestrator.model.runs import Job
+from orchestrator.model.runs import ActionKind, Job
 from orchestrator.secrets.vault import Reference
 
 
@@ -35,7 +35,7 @@ class Payload(Protocol):
 
 
 @dataclass(frozen=True)
-class Call:
+class HttpCall:
     server: "Server"
     target: Target
     payload: Payload
@@ -64,7 +64,7 @@ class Credential:
     settings: Auth
     secret: Reference | None
     expired: Test | None
-    login: Call | None = None
+    login: HttpCall | None = None
     token: Selector | None = None
 
 
@@ -100,7 +100,8 @@ class Server:
         rate = (settings.rate.count, settings.rate.per) if settings.rate else None
         has_credentials = bool(settings.auth or self.proxy_secret)
         account = ", ".join(dict.fromkeys(_account(auth) for auth in settings.auth)) or None
-        return ConcurrencyGroup(settings.name, settings.concurrency, settings.timeout, rate, has_credentials, account)
+        limits = settings.concurrency, settings.timeout, rate
+        return ConcurrencyGroup(settings.name, *limits, has_credentials, account, ActionKind.REMOTE)
 
     @cached_property
     def origin(self) -> str:

@@ -13,10 +13,10 @@ from orchestrator.actions.http.credentials import basic, header_for, security_he
 from orchestrator.actions.http.endpoint_settings import ClientAuth, Scheme
 from orchestrator.actions.http.exchange import Exchange, HttpRequest, NoAnswer, NotSent, Reply, Withheld
 from orchestrator.actions.http.logins import Login, LoginFailed, login_from
-from orchestrator.actions.http.servers import Call, Credential, Server
+from orchestrator.actions.http.servers import Credential, HttpCall, Server
 from orchestrator.actions.http.verdicts import objection
-from orchestrator.actions.keeping import KEPT_LIMIT
 from orchestrator.actions.parameters import Unmappable
+from orchestrator.actions.redaction import KEPT_LIMIT
 from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import OUT_OF_TOUCH, EndpointFault, Outcome
 from orchestrator.model.runs import Job, State
@@ -80,7 +80,7 @@ class Session:
         self._overtaken: Login | None = None
         self._logging_in: asyncio.Task[Login] | None = None
 
-    async def exchange(self, call: Call, job: Job, headers: dict[str, str]) -> Exchange:
+    async def exchange(self, call: HttpCall, job: Job, headers: dict[str, str]) -> Exchange:
         try:
             if self._signer is None:
                 return await self._send(call, job, headers)
@@ -119,7 +119,12 @@ class Session:
             raise NotSent(str(refusal)) from None
 
     async def _send(
-        self, call: Call, job: Job, headers: dict[str, str], login: Login | None = None, cookies: Cookies | None = None
+        self,
+        call: HttpCall,
+        job: Job,
+        headers: dict[str, str],
+        login: Login | None = None,
+        cookies: Cookies | None = None,
     ) -> Exchange:
         """A call that logs in has no `login` yet, and gives the `cookies` that its reply is to fill."""
         security, digest = "", None
@@ -168,7 +173,7 @@ class Session:
         # The longest first, or one that holds another would be left half visible.
         return Exchange(shown, reply, refused, passing[::-1])
 
-    def _objection(self, call: Call, reply: Reply) -> Outcome | None:
+    def _objection(self, call: HttpCall, reply: Reply) -> Outcome | None:
         for credential in self._server.credentials:
             if credential.expired and credential.expired.matches(reply):
                 said = call.payload.fault_in(reply) or reply.status_line
@@ -204,7 +209,7 @@ class Session:
             self._logging_in = asyncio.create_task(self._log_in(signer, signer.login, made_with))
         return await asyncio.shield(self._logging_in)
 
-    async def _log_in(self, signer: Credential, call: Call, made_with: list[str]) -> Login:
+    async def _log_in(self, signer: Credential, call: HttpCall, made_with: list[str]) -> Login:
         auth, headers, began = signer.settings, {}, self._clock.monotonic()
         if auth.type is Scheme.OAUTH2 and auth.client_auth is ClientAuth.BASIC:
             headers["Authorization"] = basic(quote_plus(auth.user or ""), quote_plus(made_with[0]))

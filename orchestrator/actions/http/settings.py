@@ -5,13 +5,11 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import ClassVar
 
-from orchestrator.actions.http.selectors import Condition, Selection
+from orchestrator.actions.http.selectors import Condition, ReplySelection
 from orchestrator.actions.parameters import Parameters
-from orchestrator.actions.presets import apply_preset, preset_slots
+from orchestrator.actions.presets.finding import installed_presets, preset_slots
 from orchestrator.config.elements import Element, Slot, attribute, child, children
-from orchestrator.config.nodes import Node
 from orchestrator.config.values import DURATION, NAME, TEXT, TRUTH, WORDS, one_of
-from orchestrator.model.problems import Problems
 
 
 class Method(StrEnum):
@@ -70,7 +68,7 @@ class Track(FollowUp):
     timeout: timedelta = attribute(DURATION, "If the job has not ended by then, it is `unknown`.", timedelta(days=1))
     succeeded: Condition | None = child(Condition, "Required. It is tested first.", None)
     failed: Condition | None = child(Condition, "", None)
-    progress: Selection | None = child(Selection, "A value to show in the run's reason meanwhile.", None)
+    progress: ReplySelection | None = child(ReplySelection, "A value to show in the run's reason meanwhile.", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +77,12 @@ class Lookup(FollowUp):
 
     settle: timedelta = attribute(DURATION, 'How long before "not found" is believed.', timedelta(seconds=30))
     timeout: timedelta = attribute(DURATION, "How long a failing lookup is tried again.", timedelta(hours=1))
-    job_id: Selection = child(Selection, "Where its reply gives the id of a job that did arrive.")
+    job_id: ReplySelection = child(ReplySelection, "Where its reply gives the id of a job that did arrive.")
     not_found: Condition | None = child(Condition, "Required, unless the reply is JSON with an empty list there.", None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output(Selection):
+class Output(ReplySelection):
     """A value from the job's last reply. It is kept with the run, and is a field for `<then>`."""
 
     name: str = attribute(NAME, "")
@@ -96,7 +94,7 @@ class HttpSettings(CallSettings):
 
     endpoint: str | None = attribute(NAME, "The `<Endpoint>` to send to.", None)
     preset: str | None = attribute(NAME, "Settings for a known product. See [Presets](presets.md).", None)
-    job_id: Selection | None = child(Selection, "Where the reply gives the job's id.", None)
+    job_id: ReplySelection | None = child(ReplySelection, "Where the reply gives the job's id.", None)
     succeeded: Condition | None = child(Condition, "Judges the submission's own reply. It is tested first.", None)
     failed: Condition | None = child(Condition, "Judges the submission's own reply.", None)
     track: Track | None = child(Track, "", None)
@@ -106,12 +104,8 @@ class HttpSettings(CallSettings):
     outputs: tuple[Output, ...] = children(Output, "", "output")
 
     @classmethod
-    def prepare(cls, node: Node, problems: Problems) -> Node:
-        return apply_preset(node, problems)
-
-    @classmethod
     def prepared_slots(cls) -> tuple[Slot, ...]:
-        return preset_slots(cls.tag)
+        return preset_slots(installed_presets(cls, cls.tag))
 
 
 @dataclass(frozen=True, kw_only=True)

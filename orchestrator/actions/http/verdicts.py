@@ -5,7 +5,7 @@ from email.utils import parsedate_to_datetime
 
 from orchestrator.actions.http.bodies import RestPayload
 from orchestrator.actions.http.exchange import Reply
-from orchestrator.actions.http.servers import Call
+from orchestrator.actions.http.servers import HttpCall
 from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.model.runs import State
@@ -15,7 +15,7 @@ _NOT_PROCESSED = (408, 421, 425, 429, 511)
 _TEMPORARY_WITH_RETRY_AFTER = (413, 503)
 
 
-def objection(reply: Reply, call: Call, clock: Clock) -> Outcome | None:
+def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
     """None if the server accepted the request. The status comes first, since gateways put a Fault in any error."""
     status, fault = reply.status, call.payload.fault_in(reply)
     if fault is None and 200 <= status < 300:
@@ -39,7 +39,7 @@ def objection(reply: Reply, call: Call, clock: Clock) -> Outcome | None:
     return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", trouble=EndpointFault.SILENT)
 
 
-def can_be_judged(status: int, call: Call) -> bool:
+def can_be_judged(status: int, call: HttpCall) -> bool:
     """Whether a condition is ever asked about such a reply. It is asked where `objection` is None or `failed`."""
     if status in (401, 407, *_NOT_PROCESSED, *(call.server.settings.not_started or ())):
         return False
@@ -47,7 +47,7 @@ def can_be_judged(status: int, call: Call) -> bool:
     return status <= 501 or may_hold_a_fault
 
 
-def lacks_envelope(reply: Reply, call: Call) -> bool:
+def lacks_envelope(reply: Reply, call: HttpCall) -> bool:
     """Whether something other than the service has answered a SOAP call. A one-way operation has an empty reply."""
     return not isinstance(call.payload, RestPayload) and not reply.is_empty and not reply.is_envelope
 

@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 10
 
 
 @dataclass(eq=False)
-class Connection:
+class WorkerConnection:
     grace: float
     log: asyncio.StreamReader
     ended: "asyncio.Task[tasks.Ended | None]"
@@ -30,7 +30,7 @@ class Connection:
     _log_pipe: asyncio.ReadTransport
 
     @classmethod
-    async def start(cls, grace: float) -> "Connection":
+    async def start(cls, grace: float) -> "WorkerConnection":
         with ExitStack() as theirs, ExitStack() as ours:
             reports, orders, for_worker = await _socket_pair(ours, theirs)
             answers, control, for_supervisor = await _socket_pair(ours, theirs)

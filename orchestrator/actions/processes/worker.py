@@ -10,7 +10,6 @@ import threading
 from functools import cache
 from typing import TYPE_CHECKING, TextIO
 
-from orchestrator.actions.command_task import CommandTask
 from orchestrator.actions.processes.filters import wait_for_filters
 from orchestrator.actions.processes.streams import Streams, StreamsChanged
 from orchestrator.actions.processes.tree import ProcessTree
@@ -81,7 +80,7 @@ class Worker:
                 os._exit(1)
 
     def settle(self, outcome: Outcome) -> None:
-        self._report(tasks.Settled(outcome))
+        self._report(tasks.EarlyOutcome(outcome))
 
     def _settle_others(self) -> bool:
         """Lets the task's other processes pass on its output. Returns whether any are left."""
@@ -93,7 +92,7 @@ class Worker:
     def _perform(self, order: bytes) -> Outcome | tasks.Exit:
         try:
             task: tasks.Task = pickle.loads(order)
-            if not isinstance(task, CommandTask):
+            if getattr(task, "uses_logging", True):
                 _set_up_logging(self._streams.for_logging)
             return task.perform(self)
         except Exception as error:

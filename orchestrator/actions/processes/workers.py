@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from orchestrator.actions.processes.connection import Connection
+from orchestrator.actions.processes.connection import WorkerConnection
 from orchestrator.actions.processes.streams import StreamsChanged
 from orchestrator.actions.processes.transcript import Transcript
 from orchestrator.model import tasks
@@ -28,8 +28,8 @@ class Order:
     task: tasks.Task
     timeout: timedelta
     noun: str
-    kinship: Hashable
-    """Orders with the same may share a worker, one after another. With None, the worker ends with the order."""
+    reuse_key: Hashable
+    """Orders with the same key may share a worker, one after another. With None, the worker ends with the order."""
     grace: timedelta = timedelta()
     """The time between TERM and KILL. Without any, the worker is killed at once."""
     run_id: int | None = None
@@ -41,11 +41,11 @@ class Order:
 class _Attempt:
     """One order on one worker."""
 
-    def __init__(self, order: Order, worker: Connection) -> None:
+    def __init__(self, order: Order, worker: WorkerConnection) -> None:
         self.order = order
         self.worker = worker
         self.is_reusable = False
-        self.kinship = order.kinship
+        self.reuse_key = order.reuse_key
         self.last_instruction = Instruction.STOP
         self._verb = "stopped" if order.grace else "killed"
         self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
@@ -73,7 +73,7 @@ class _Attempt:
             else:
                 outcome = await self._stop(talk)
             await asyncio.wait([reading], timeout=1)
-            self.is_reusable = bool(self.kinship) and reading.done() and self.last_instruction is Instruction.KILL
+            self.is_reusable = bool(self.reuse_key) and reading.done() and self.last_instruction is Instruction.KILL
             return outcome.but(log=log.text())
         finally:
             reading.cancel()
@@ -114,11 +114,11 @@ class _Attempt:
                     if is_too_late or not self.order.note or not await self.order.note(thread):
                         return None
                     self.worker.send(tasks.NOTED)
-                case tasks.Settled(outcome):
+                case tasks.EarlyOutcome(outcome):
                     self._settled = outcome
                 case StreamsChanged():
-                    # It is like no other now. Threads that the flow has left still get the usual idle time.
-                    self.kinship = self.kinship and object()
+                    # No later order may reuse it. Threads that the flow has left still get the usual idle time.
+                    self.reuse_key = self.reuse_key and object()
                 case tasks.Finished(result, is_cut_off, has_left_processes):
                     self._has_left_processes = has_left_processes
                     outcome = result if isinstance(result, Outcome) else _outcome_of(result)
@@ -144,7 +144,7 @@ class Workers:
         self.scrubber = Scrubber()
         self.resting: dict[Hashable, tuple[float, str]] = {}
         """Until when a database or a storage is left alone, and why."""
-        self._idle: dict[Connection, tuple[Hashable, asyncio.TimerHandle]] = {}
+        self._idle: dict[WorkerConnection, tuple[Hashable, asyncio.TimerHandle]] = {}
         self._busy: set[_Attempt] = set()
         self._pending: set[asyncio.Task[Any]] = set()
         self._orders = 0
@@ -206,29 +206,29 @@ class Workers:
         finally:
             self._busy.remove(attempt)
             if attempt.is_reusable:
-                self._keep_idle(attempt.kinship, attempt.worker)
+                self._keep_idle(attempt.reuse_key, attempt.worker)
             else:
                 self._retire(attempt.worker, attempt.last_instruction)
 
-    async def _start(self, order: Order) -> Connection:
+    async def _start(self, order: Order) -> WorkerConnection:
         while self._idle and self.limit is not None and self._orders + len(self._idle) > self.limit:
             self._retire(next(iter(self._idle)))
-        return await Connection.start(order.grace.total_seconds())
+        return await WorkerConnection.start(order.grace.total_seconds())
 
-    def _take_idle(self, order: Order) -> Connection | None:
+    def _take_idle(self, order: Order) -> WorkerConnection | None:
         for worker, (loaded, expiry) in reversed(self._idle.items()):
-            if loaded == order.kinship and worker.grace == order.grace.total_seconds() and worker.is_alive:
+            if loaded == order.reuse_key and worker.grace == order.grace.total_seconds() and worker.is_alive:
                 expiry.cancel()
                 del self._idle[worker]
                 return worker
         return None
 
-    def _keep_idle(self, kinship: Hashable, worker: Connection) -> None:
-        self._idle[worker] = kinship, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
+    def _keep_idle(self, reuse_key: Hashable, worker: WorkerConnection) -> None:
+        self._idle[worker] = reuse_key, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
         if len(self._idle) > _IDLE_LIMIT:
             self._retire(next(iter(self._idle)))
 
-    def _retire(self, worker: Connection, instruction: Instruction = Instruction.KILL) -> None:
+    def _retire(self, worker: WorkerConnection, instruction: Instruction = Instruction.KILL) -> None:
         if idle := self._idle.pop(worker, None):
             idle[1].cancel()
         self._in_background(worker.close(instruction))

@@ -14,7 +14,7 @@ from orchestrator.actions.paths import Path, leaves, nest
 from orchestrator.actions.soap.preparing import Declarations
 from orchestrator.actions.soap.rendering import XSI_TYPE, Renderer
 from orchestrator.actions.soap.structures import Structures, child_for
-from orchestrator.actions.soap.template import Filling, Hole, Template
+from orchestrator.actions.soap.template import EnvelopeTemplate, Filling, Hole
 from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position, Refusal
 from orchestrator.model.xml_text import escape_text
@@ -50,7 +50,7 @@ class Operation:
             named = f'; action="{action}"' if action else ""
             self.headers["Content-Type"] = f"application/soap+xml; charset=utf-8{named}"
 
-    def template_for(self, values: Sequence[Leaf], *, has_more_headers: bool) -> Template:
+    def template_for(self, values: Sequence[Leaf], *, has_more_headers: bool) -> EnvelopeTemplate:
         shape = tuple([(binding.place, path, _filling(path, value)) for binding, path, value in values])
         try:
             return (self._kept_template if len(shape) <= _LARGEST_KEPT_SHAPE else self._template)(
@@ -82,18 +82,18 @@ class Operation:
             except ValueError as error:
                 yield binding.at, str(binding.refusal(str(error)))
 
-    def _template(self, shape: Shape, has_more_headers: bool) -> Template:
+    def _template(self, shape: Shape, has_more_headers: bool) -> EnvelopeTemplate:
         return self._fill(
             shape, [Hole(number, filling) for number, (_, _, filling) in enumerate(shape)], has_more_headers
         )
 
-    def _fill(self, shape: Shape, holes: Sequence[Hole], has_more_headers: bool) -> Template:
+    def _fill(self, shape: Shape, holes: Sequence[Hole], has_more_headers: bool) -> EnvelopeTemplate:
         body, headers = (
             nest((entry[1], hole) for entry, hole in zip(shape, holes, strict=True) if entry[0] is place)
             for place in (Place.BODY, Place.SOAP_HEADER)
         )
         envelope = self._envelope(body, headers, has_more_headers)
-        return Template(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode(), holes)
+        return EnvelopeTemplate(etree.tostring(envelope, xml_declaration=True, encoding="utf-8").decode(), holes)
 
     def _envelope(self, body: Any, headers: Any, has_more_headers: bool) -> etree._Element:
         message, renderer = self.described.input, Renderer(self._structures, self._types, self.name)

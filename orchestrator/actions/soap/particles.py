@@ -53,7 +53,7 @@ class Group:
 
 
 @dataclass
-class Layout:
+class Arrangement:
     children: list[Child] = field(default_factory=list)
     """In the order of the message. One that was not given is sent with its default, or as nil."""
     lacking: list[list[str]] = field(default_factory=list)
@@ -64,15 +64,15 @@ class Layout:
         return {child.name for child in self.children}
 
 
-def lay_out(particle: Child | Group, given: Set[str]) -> Layout:
+def lay_out(particle: Child | Group, given: Set[str]) -> Arrangement:
     """A given name that is missing from the result belongs to another branch of a choice."""
     if isinstance(particle, Child):
         return _of_child(particle, given)
     if particle.is_optional and given.isdisjoint(particle.children):
-        return Layout()
+        return Arrangement()
     if particle.is_choice:
         return _of_choice(particle, given)
-    layout = Layout()
+    layout = Arrangement()
     for member in particle.members:
         inner = lay_out(member, given)
         layout.children += inner.children
@@ -80,29 +80,29 @@ def lay_out(particle: Child | Group, given: Set[str]) -> Layout:
     return layout
 
 
-def _of_child(child: Child, given: Set[str]) -> Layout:
+def _of_child(child: Child, given: Set[str]) -> Arrangement:
     if child.is_wildcard:
-        return Layout()
+        return Arrangement()
     if child.name in given:
-        return Layout([child])
+        return Arrangement([child])
     if not child.min_occurs or (child.group and child.group.may_be_empty):
-        return Layout()
+        return Arrangement()
     has_stand_in = not child.repeats and (child.is_nillable or child.default is not None)
-    return Layout([child]) if has_stand_in else Layout(lacking=[[child.name]])
+    return Arrangement([child]) if has_stand_in else Arrangement(lacking=[[child.name]])
 
 
-def _of_choice(choice: Group, given: Set[str]) -> Layout:
-    def rank(layout: Layout) -> tuple[int, int, int]:
+def _of_choice(choice: Group, given: Set[str]) -> Arrangement:
+    def rank(layout: Arrangement) -> tuple[int, int, int]:
         return -len(layout.names.intersection(given)), len(layout.lacking), len(layout.children)
 
     # An element's default, or nil, never chooses its branch.
     layouts = [
-        Layout(lacking=[[each.name]])
+        Arrangement(lacking=[[each.name]])
         if isinstance(each, Child) and each.tag and each.name not in given
         else lay_out(each, given)
         for each in choice.members
     ]
-    best = min(layouts, key=rank, default=Layout())
+    best = min(layouts, key=rank, default=Arrangement())
     if best.lacking and given.isdisjoint(choice.children):
-        return Layout(lacking=[list(dict.fromkeys(name for layout in layouts for name in layout.lacking[0]))])
+        return Arrangement(lacking=[list(dict.fromkeys(name for layout in layouts for name in layout.lacking[0]))])
     return best

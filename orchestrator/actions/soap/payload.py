@@ -13,7 +13,7 @@ from orchestrator.actions.paths import leaves
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.soap.operation import Operation
 from orchestrator.actions.soap.rendering import XSI_TYPE
-from orchestrator.actions.soap.template import Template
+from orchestrator.actions.soap.template import EnvelopeTemplate
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
 from orchestrator.model.problems import hint, nearest
 from orchestrator.model.runs import Job
@@ -45,7 +45,7 @@ class SoapPayload:
         ]
         self._undescribed = [each for each in bindings if each.namespace]
         self._has_usual_shape = not any(each.source and XSI_TYPE in each.path for each in bindings)
-        self._usual: dict[bool, Template] = {}
+        self._usual: dict[bool, EnvelopeTemplate] = {}
         self._has_fixed_headers = not any(each.source for each in self._undescribed)
         self._headers: str | None = None
 

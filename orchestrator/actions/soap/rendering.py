@@ -13,7 +13,7 @@ from zeep import ns, xsd
 from orchestrator.actions.paths import Path, show_path
 from orchestrator.actions.soap.particles import Child, Group, lay_out
 from orchestrator.actions.soap.simple_types import SimpleTypes, Writer
-from orchestrator.actions.soap.structures import Content, Structures, is_any_type
+from orchestrator.actions.soap.structures import ContentModel, Structures, is_any_type
 from orchestrator.actions.soap.template import Filling, Hole
 from orchestrator.model.markup import NIL
 from orchestrator.model.problems import hint, nearest
@@ -47,7 +47,7 @@ class Renderer:
         declared = self._structures.content_of(kind).group.children.values()
         optional = Group(tuple(replace(each, min_occurs=0) for each in declared))
         parts = tree if isinstance(tree, dict) else {".": tree}
-        self._content(parent, Content(optional), parts, (), f"the headers of {self._operation}")
+        self._content(parent, ContentModel(optional), parts, (), f"the headers of {self._operation}")
 
     def _child(self, parent: etree._Element, child: Child, tree: Any, path: Path) -> None:
         if not child.repeats:
@@ -73,7 +73,7 @@ class Renderer:
             return
         if child.group is not None:
             if isinstance(tree, dict):
-                self._content(parent, Content(child.group), tree, path, "this group")
+                self._content(parent, ContentModel(child.group), tree, path, "this group")
             else:
                 self._mistake(tree, f"is a group; name one of {', '.join(child.group.children)}")
             return
@@ -129,7 +129,9 @@ class Renderer:
         else:
             self._content(node, content, tree if isinstance(tree, dict) else {TEXT: tree}, path, name)
 
-    def _content(self, node: etree._Element, content: Content, tree: dict[str, Any], path: Path, name: str) -> None:
+    def _content(
+        self, node: etree._Element, content: ContentModel, tree: dict[str, Any], path: Path, name: str
+    ) -> None:
         children, given, meant = content.group.children, {}, set()
         for written, subtree in _gathered(tree, content).items():
             key = _key_for(written, content)
@@ -163,7 +165,7 @@ class Renderer:
                 text = f"is one of several in {name} that exclude each other: {', '.join([*rivals, key])}"
                 self._mistake(given[key], text)
 
-    def _attributes(self, node: etree._Element, content: Content, given: dict[str, Any], path: Path) -> None:
+    def _attributes(self, node: etree._Element, content: ContentModel, given: dict[str, Any], path: Path) -> None:
         for key, attribute in content.attributes.items():
             if key not in given:
                 if attribute.required:
@@ -178,7 +180,7 @@ class Renderer:
                 for hole in _holes(given[key]):
                     hole.is_attribute = True
 
-    def _text(self, content: Content, tree: Any, path: Path, name: str) -> str | None:
+    def _text(self, content: ContentModel, tree: Any, path: Path, name: str) -> str | None:
         if content.text is not None:
             return self._simple(content.text, tree, path)
         if isinstance(tree, Hole):
@@ -215,7 +217,7 @@ class Renderer:
         self.mistakes.append((next((hole.number for hole in _holes(tree)), None), text))
 
 
-def _key_for(written: str, content: Content) -> str | None:
+def _key_for(written: str, content: ContentModel) -> str | None:
     if written in content.group.children or written in content.attributes:
         return written
     if written in (TEXT, _TEXT_OF_ZEEP):
@@ -223,7 +225,7 @@ def _key_for(written: str, content: Content) -> str | None:
     return f"@{written}" if f"@{written}" in content.attributes else None
 
 
-def _gathered(tree: dict[str, Any], content: Content) -> dict[str, Any]:
+def _gathered(tree: dict[str, Any], content: ContentModel) -> dict[str, Any]:
     """The members of a repeated group may be named without it, and then make its only occurrence."""
     gathered = dict(tree)
     for name, child in content.group.children.items():
@@ -266,7 +268,7 @@ def _holes(tree: Any) -> Iterator[Hole]:
             yield from _holes(each)
 
 
-def _only_empty(name: str, content: Content) -> Writer:
+def _only_empty(name: str, content: ContentModel) -> Writer:
     def write(text: str) -> str:
         if not text:
             return text

@@ -13,7 +13,7 @@ from zeep import xsd
 from orchestrator.actions.paths import Path, show_path
 from orchestrator.actions.soap.particles import Child, lay_out
 from orchestrator.actions.soap.rendering import TEXT, XSI_TYPE
-from orchestrator.actions.soap.structures import Content, child_for
+from orchestrator.actions.soap.structures import ContentModel, child_for
 from orchestrator.actions.soap.wsdl import Wsdl
 from orchestrator.model.problems import Refusal
 from orchestrator.model.xml_text import escape_text
@@ -25,7 +25,7 @@ _NO_ITEMS = "[]"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScaffoldEntry:
     path: Path
     about: str
     is_required: bool
@@ -46,7 +46,7 @@ class _Walk:
         self._structures = wsdl.structures
         self._steps = self._optional = 0
 
-    def child(self, child: Child, path: Path, is_required: bool, within: Set[Any]) -> list[Entry]:
+    def child(self, child: Child, path: Path, is_required: bool, within: Set[Any]) -> list[ScaffoldEntry]:
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise Refusal(f"the operation has more than {_MOST_STEPS:,} paths; write those that you need by hand")
@@ -62,16 +62,16 @@ class _Walk:
         once = replace(child, min_occurs=1, max_occurs=1)
         return [entry for number in numbers for entry in self.child(once, (*path, number), is_required, within)]
 
-    def content(self, content: Content, path: Path, is_required: bool, within: Set[Any]) -> list[Entry]:
+    def content(self, content: ContentModel, path: Path, is_required: bool, within: Set[Any]) -> list[ScaffoldEntry]:
         entries = []
         for label, attribute in content.attributes.items():
             if not attribute.qname.namespace or attribute.required:
                 entries += self._entry((*path, label), self._about(attribute.type), is_required and attribute.required)
         if content.text is not None:
             entries += self._entry((*path, TEXT), self._about(content.text), is_required)
-        children, needed = content.group.children, dict[str, list[Entry]]()
+        children, needed = content.group.children, dict[str, list[ScaffoldEntry]]()
 
-        def require(name: str) -> list[Entry]:
+        def require(name: str) -> list[ScaffoldEntry]:
             return needed.setdefault(name, self.child(children[name], (*path, name), True, within))
 
         while is_required and (lacking := lay_out(content.group, needed.keys()).lacking):
@@ -80,15 +80,15 @@ class _Walk:
             entries += needed[name] if name in needed else self._optional_child(child, (*path, name), within)
         return entries
 
-    def _optional_child(self, child: Child, path: Path, within: Set[Any]) -> list[Entry]:
+    def _optional_child(self, child: Child, path: Path, within: Set[Any]) -> list[ScaffoldEntry]:
         if self._has_room():
             with suppress(_Unfillable):
                 return self.child(child, path, False, within)
         return []
 
-    def _item(self, child: Child, path: Path, is_required: bool, within: Set[Any]) -> list[Entry]:
+    def _item(self, child: Child, path: Path, is_required: bool, within: Set[Any]) -> list[ScaffoldEntry]:
         if child.group is not None:
-            return self.content(Content(child.group), path, is_required, within)
+            return self.content(ContentModel(child.group), path, is_required, within)
         if not is_required and len(within) >= _DEEPEST_OPTIONAL:
             return []
         if not self._structures.is_abstract(child.kind):
@@ -100,7 +100,7 @@ class _Walk:
             raise _Unfillable(f'"{show_path(path)}" is of the abstract type {child.kind.name}, which has no subtype')
         about = _one_of([each.qname.localname for each in subtypes])
 
-        def as_subtype(kind: Any) -> list[Entry]:
+        def as_subtype(kind: Any) -> list[ScaffoldEntry]:
             inner = self._structure(kind, path, is_required, within, is_named=True)
             return self._entry((*path, XSI_TYPE), about, is_required, kind.qname.localname) + inner
 
@@ -108,7 +108,7 @@ class _Walk:
 
     def _structure(
         self, kind: Any, path: Path, is_required: bool, within: Set[Any], *, is_named: bool = False
-    ) -> list[Entry]:
+    ) -> list[ScaffoldEntry]:
         if kind in within:
             raise _Unfillable(f'"{show_path(path)}" is required inside itself, so no message could ever end')
         content = self._structures.content_of(kind)
@@ -124,11 +124,11 @@ class _Walk:
         about = "empty; remove this once you give one of its parts" if entries else "empty"
         return self._entry(path, about, is_required, "") + entries
 
-    def _entry(self, path: Path, about: str, is_required: bool, value: str | None = None) -> list[Entry]:
+    def _entry(self, path: Path, about: str, is_required: bool, value: str | None = None) -> list[ScaffoldEntry]:
         if not is_required and not self._has_room():
             return []
         self._optional += not is_required
-        return [Entry(path, about, is_required, value)]
+        return [ScaffoldEntry(path, about, is_required, value)]
 
     def _has_room(self) -> bool:
         """For one more optional path."""
@@ -140,7 +140,7 @@ class _Walk:
         return _one_of(choices) if choices else etree.QName(getattr(kind, "_default_qname", "anyType")).localname
 
 
-def _first_fillable(alternatives: Iterable[Callable[[], list[Entry]]]) -> list[Entry]:
+def _first_fillable(alternatives: Iterable[Callable[[], list[ScaffoldEntry]]]) -> list[ScaffoldEntry]:
     refusals = []
     for alternative in alternatives:
         try:
@@ -180,7 +180,7 @@ def scaffold(wsdl: Wsdl, location: str, key: tuple[str, str, str], url: str | No
     )
 
 
-def _line(entry: Entry, place: str, fields: set[str]) -> str:
+def _line(entry: ScaffoldEntry, place: str, fields: set[str]) -> str:
     if entry.value is None:
         entry = replace(entry, value=_field_for(entry.path, fields))
         place = f"<type>dynamic</type>{place}"

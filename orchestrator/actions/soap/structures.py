@@ -19,7 +19,7 @@ _ANY_TYPE = xsd.AnyType()
 
 
 @dataclass(frozen=True)
-class Content:
+class ContentModel:
     group: Group
     attributes: dict[str, Any] = field(default_factory=dict)
     """By `@name`."""
@@ -33,9 +33,9 @@ class Structures:
     def __init__(self, schema: Any, abstract: Set[str]) -> None:
         self._schema = schema
         self._abstract = abstract
-        self._contents: dict[Any, Content] = {}
+        self._contents: dict[Any, ContentModel] = {}
 
-    def content_of(self, kind: Any) -> Content:
+    def content_of(self, kind: Any) -> ContentModel:
         if (kind := _resolved(kind)) not in self._contents:
             self._contents[kind] = _content_of(kind)
         return self._contents[kind]
@@ -96,7 +96,7 @@ def _ancestry(kind: Any) -> list[Any]:
     return line
 
 
-def _content_of(kind: Any) -> Content:
+def _content_of(kind: Any) -> ContentModel:
     particles: list[Any] = []
     attributes: dict[str, Any] = {}
     text = None
@@ -115,8 +115,8 @@ def _content_of(kind: Any) -> Content:
     except RecursionError:
         raise Refusal(f"a group in the WSDL's type {kind.name} contains itself; correct the WSDL") from None
     if (array := attributes.get("@arrayType")) and array.qname.text == _ARRAY_TYPE:
-        return Content(Group(), item=_array_item(group, array.array_type))
-    return Content(group, attributes, None if particles else text)
+        return ContentModel(Group(), item=_array_item(group, array.array_type))
+    return ContentModel(group, attributes, None if particles else text)
 
 
 def _particles_of(top: Any) -> list[Any]:

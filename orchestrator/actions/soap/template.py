@@ -39,7 +39,7 @@ class Hole:
         return f"\ue000{self.number}\ue001"
 
 
-class Template:
+class EnvelopeTemplate:
     def __init__(self, envelope: str, holes: Sequence[Hole]) -> None:
         self._pieces = _MARKER.split(envelope)
         names = self._pieces[1::2]

@@ -44,7 +44,7 @@ def standard_schema(url: str) -> bytes | None:
     return (Path(str(package.origin)).parent / "schemas" / standard).read_bytes() if standard and package else None
 
 
-class _Documents:
+class _WsdlDocuments:
     """Stands in for zeep's transport."""
 
     def __init__(self, root: str, scope: Scope, server: Server | None, declarations: Declarations) -> None:
@@ -95,7 +95,7 @@ class Wsdl:
     def __init__(self, location: str, scope: Scope, server: Server | None) -> None:
         self.name = location if is_whole(location) else os.path.basename(location)
         self.declarations = Declarations()
-        transport: Any = _Documents(location, scope, server, self.declarations)
+        transport: Any = _WsdlDocuments(location, scope, server, self.declarations)
         url = location if is_whole(location) else Path(location).as_uri()
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             document = Document(url, transport, settings=Settings(force_https=False))

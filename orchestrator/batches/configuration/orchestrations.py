@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.actions.http.endpoints import Endpoints
 from orchestrator.actions.http.settings import Rest
 from orchestrator.actions.parameters import Parameter, Parameters, Type
+from orchestrator.actions.remote.compiling import REST
+from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.batches.configuration.plans import BatchPlan
 from orchestrator.batches.configuration.settings import Callback, CallbackMode
@@ -35,7 +36,7 @@ def orchestrations_of(batch: BatchPlan, endpoints: Endpoints, schedules: Schedul
         yield replace(compile_settings(settings, endpoints, schedules, scope), cycle=cycle)
     if (callback := batch.settings.callback) and callback.mode is not CallbackMode.NONE:
         # One at a time, so that a job's ERROR does not arrive after its COMPLETED.
-        parts = {"rest": _call(callback), "retry": callback.retry, "concurrency": 1}
+        parts = {"extensions": {REST: _call(callback)}, "retry": callback.retry, "concurrency": 1}
         settings = _standing_for(callback, "rest", batch.callback_identifier, **parts)
         yield compile_settings(settings, endpoints, schedules, scope)
 

@@ -8,31 +8,31 @@ from sqlalchemy import Engine, make_url
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.data.addresses import DRIVERS, DatabaseAddress, kind_of_database
-from orchestrator.data.backends.base import Backend
+from orchestrator.data.backends.base import DataBackend
 from orchestrator.data.failures import Unreachable, said_by
 from orchestrator.model.problems import Refusal
 
 
-def _backend_class(kind: str) -> type[Backend]:
+def _backend_class(kind: str) -> type[DataBackend]:
     if kind == "sqlite":
-        from orchestrator.data.backends.sqlite import Sqlite
+        from orchestrator.data.backends.sqlite import SqliteBackend
 
-        return Sqlite
+        return SqliteBackend
     if kind == "postgresql":
-        from orchestrator.data.backends.postgresql import Postgresql
+        from orchestrator.data.backends.postgresql import PostgresqlBackend
 
-        return Postgresql
+        return PostgresqlBackend
     if kind == "mysql":
-        from orchestrator.data.backends.mysql import Mysql
+        from orchestrator.data.backends.mysql import MysqlBackend
 
-        return Mysql
-    from orchestrator.data.backends.other import Other
+        return MysqlBackend
+    from orchestrator.data.backends.other import OtherBackend
 
-    return Other
+    return OtherBackend
 
 
 @lru_cache(maxsize=32)
-def _engine(address: DatabaseAddress) -> tuple[Engine, type[Backend]]:
+def _engine(address: DatabaseAddress) -> tuple[Engine, type[DataBackend]]:
     url, kind = make_url(address.url), kind_of_database(address.url)
     if driver := DRIVERS.get(kind):
         url = url.set(drivername=f"{url.get_backend_name()}+{driver.module}")
@@ -45,7 +45,7 @@ def _engine(address: DatabaseAddress) -> tuple[Engine, type[Backend]]:
 
 
 @contextmanager
-def connected(address: DatabaseAddress, *, autocommit: bool = False) -> Iterator[Backend]:
+def connected(address: DatabaseAddress, *, autocommit: bool = False) -> Iterator[DataBackend]:
     """What is not committed by the end is rolled back."""
     engine, backend_class = _engine(address)
     try:

@@ -38,7 +38,7 @@ class Table:
     columns: list[TableColumn]
 
 
-class Place(NamedTuple):
+class TableSchema(NamedTuple):
     schema: str
     is_visible: bool
     """Whether the table is found without it."""
@@ -57,7 +57,7 @@ class Result(NamedTuple):
     """Of `Rows`, or else of `CsvLines`."""
 
 
-class Backend:
+class DataBackend:
     takes_csv = False
     """Whether `copy_csv` can be used."""
     has_kept_changes = False
@@ -195,10 +195,10 @@ class Backend:
             raise Refusal(f"the database has no table {quoted(written)}{hint(name, known)}")
         return Table(schema or None, found[0], self.columns_of(schema or None, found[0]))
 
-    def place_of(self, schema: str | None, name: str) -> Place:
+    def place_of(self, schema: str | None, name: str) -> TableSchema:
         """Where a table really is, or would be created."""
         default = self.connection.dialect.default_schema_name or ""
-        return Place(schema or default, schema in (None, default))
+        return TableSchema(schema or default, schema in (None, default))
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         raise NotImplementedError

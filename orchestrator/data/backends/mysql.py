@@ -10,7 +10,7 @@ import pymysql
 from sqlalchemy import URL, Connection, Engine
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
-from orchestrator.data.backends.base import Backend, Result, Table, TableColumn, Values
+from orchestrator.data.backends.base import DataBackend, Result, Table, TableColumn, Values
 from orchestrator.data.backends.mysql_engines import Engines
 from orchestrator.data.backends.mysql_results import Decoder
 from orchestrator.data.backends.mysql_types import Bits, columns_of
@@ -33,7 +33,7 @@ WHERE table_schema = :schema AND table_name = :name AND index_name = :key ORDER 
 """
 
 
-class Mysql(Backend):
+class MysqlBackend(DataBackend):
     _is_probed = False
 
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:

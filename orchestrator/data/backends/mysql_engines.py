@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from orchestrator.data.backends.base import Backend
+from orchestrator.data.backends.base import DataBackend
 from orchestrator.model.problems import Refusal
 
 _WITHOUT_ROLLBACK = """
@@ -23,7 +23,7 @@ def _mentions(sql: str, name: str) -> bool:
 
 
 class Engines:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: DataBackend) -> None:
         self._backend = backend
         self._schemas = [name for (name,) in backend.fetch("SHOW SCHEMAS") if name != "information_schema"]
 

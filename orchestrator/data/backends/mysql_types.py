@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from orchestrator.data.backends.base import Backend, TableColumn
+from orchestrator.data.backends.base import DataBackend, TableColumn
 from orchestrator.data.columns.base import ColumnType, Notation, Unknown
 from orchestrator.data.columns.numbers import Exact, Floating, Integer
 from orchestrator.data.columns.texts import Binary, IpAddress, Json, Labels, Matching, Text, Uuid
@@ -47,7 +47,7 @@ def json_columns(connection: Connection, schema: str) -> set[tuple[str, str]]:
     return {(table, match[1]) for table, match in found if match}
 
 
-def columns_of(backend: Backend, schema: str, name: str, offset: tzinfo) -> list[TableColumn]:
+def columns_of(backend: DataBackend, schema: str, name: str, offset: tzinfo) -> list[TableColumn]:
     is_view = (name,) in map(tuple, backend.fetch(_VIEWS, schema=schema))
     in_json = {column for table, column in json_columns(backend.connection, schema) if table == name or is_view}
     return [

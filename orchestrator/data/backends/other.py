@@ -8,7 +8,7 @@ import sqlalchemy
 from sqlalchemy import MetaData, types
 from sqlalchemy.dialects import mssql, oracle
 
-from orchestrator.data.backends.base import Backend, Table, TableColumn, Values, in_python
+from orchestrator.data.backends.base import DataBackend, Table, TableColumn, Values, in_python
 from orchestrator.data.columns.base import ColumnType, Unknown
 from orchestrator.data.columns.numbers import Exact, Floating, Integer
 from orchestrator.data.columns.texts import Binary, Labels, Text, Truth, Uuid
@@ -23,7 +23,7 @@ _DETAILS = {
 _ORACLE_DIGITS = 38
 
 
-class Other(Backend):
+class OtherBackend(DataBackend):
     def next_result(self, cursor: Any) -> bool:
         try:
             return hasattr(cursor, "nextset") and super().next_result(cursor)

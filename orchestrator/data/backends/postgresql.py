@@ -15,17 +15,17 @@ from sqlalchemy import URL, Connection, Engine, TextClause
 from orchestrator.data.addresses import DatabaseAddress, Statement
 from orchestrator.data.backends.base import (
     BATCH,
-    Backend,
     CsvLines,
-    Place,
+    DataBackend,
     Result,
     Table,
     TableColumn,
+    TableSchema,
     Values,
     batches_of,
 )
 from orchestrator.data.backends.postgresql_loaders import read_exactly
-from orchestrator.data.backends.postgresql_types import Catalog
+from orchestrator.data.backends.postgresql_types import TypeCatalog
 from orchestrator.data.layouts import FileFormat, Layout, LineEnd
 
 _COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
@@ -41,10 +41,10 @@ WHERE c.oid = to_regclass(:name)
 """
 
 
-class Postgresql(Backend):
+class PostgresqlBackend(DataBackend):
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
         super().__init__(connection, address)
-        self._catalog = Catalog(self)
+        self._catalog = TypeCatalog(self, self.end_copy)
         self._stream: ExitStack | None = None
         self._copying: tuple[str, Any] | None = None
         self._takes_copy = True
@@ -148,9 +148,9 @@ class Postgresql(Backend):
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
         return self._catalog.columns_of(self.regclass(schema, name))
 
-    def place_of(self, schema: str | None, name: str) -> Place:
+    def place_of(self, schema: str | None, name: str) -> TableSchema:
         found = self.fetch(_PLACE, name=self.regclass(schema, name))
-        return Place(*found[0]) if found else super().place_of(schema, name)
+        return TableSchema(*found[0]) if found else super().place_of(schema, name)
 
     def prepare_to_load(self, table: Table) -> None:
         self._takes_copy = self.fetch(_TAKES_COPY, name=self.regclass(table.schema, table.name))[0][0]

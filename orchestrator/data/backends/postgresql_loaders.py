@@ -10,7 +10,7 @@ import msgspec
 from psycopg.adapt import Loader
 from psycopg.types.string import TextLoader
 
-from orchestrator.data.backends.postgresql_types import Catalog
+from orchestrator.data.backends.postgresql_types import TypeCatalog
 from orchestrator.data.layouts import FileFormat, Layout
 
 # As Python's values, a month would become 30 days, and a number in JSON would lose digits.
@@ -44,7 +44,7 @@ _TIMES = {
 _JSON_ON_ONE_LINE = _loader(lambda text: msgspec.Raw(re.sub("[\r\n]", " ", text)))
 
 
-def read_exactly(cursor: Any, layout: Layout, catalog: Catalog) -> None:
+def read_exactly(cursor: Any, layout: Layout, catalog: TypeCatalog) -> None:
     is_json = layout.format in (FileFormat.JSON, FileFormat.JSONL)
     loaders = _TIMES | dict.fromkeys(("json", "jsonb") if is_json else (), _JSON_ON_ONE_LINE)
     if layout.decimal == "," or layout.for_spreadsheet or layout.format is FileFormat.XLSX:

@@ -4,18 +4,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from orchestrator.data.backends.base import TableColumn
+from orchestrator.data.backends.base import DataBackend, TableColumn
 from orchestrator.data.columns.base import ColumnType, Notation
-from orchestrator.data.columns.nested import Array, Range
+from orchestrator.data.columns.nested import Array, RangeType
 from orchestrator.data.columns.numbers import NOT_FINITE, Exact, Floating, Integer
 from orchestrator.data.columns.texts import Binary, IpAddress, Json, Labels, Matching, Text, Truth, Uuid
 from orchestrator.data.columns.times import Date, TimeOfDay, Timestamp, Zoning
 from orchestrator.model.problems import quoted
-
-if TYPE_CHECKING:
-    from orchestrator.data.backends.postgresql import Postgresql
 
 _COLUMNS = """
 SELECT attname, atttypid, atttypmod, format_type(atttypid, -1) AS cast, NOT (attnotnull OR typnotnull) AS is_nullable,
@@ -92,9 +89,10 @@ class _Money(Exact):
         return super().convert(text, notation).replace(".", self.sign)
 
 
-class Catalog:
-    def __init__(self, backend: "Postgresql") -> None:
+class TypeCatalog:
+    def __init__(self, backend: DataBackend, end_copy: Callable[[], None]) -> None:
         self._backend = backend
+        self._end_copy = end_copy
         self._casts: dict[TableColumn, str] = {}
         self._types: dict[tuple[int, int], ColumnType] = {}
 
@@ -131,7 +129,7 @@ class Catalog:
         if row.typtype == "e":
             return Labels(dict.fromkeys(row.labels))
         if row.bound:
-            return Range(self._type(row.bound, -1))
+            return RangeType(self._type(row.bound, -1))
         if row.element and row.typdelim == "," and row.declared.endswith("[]"):
             return Array(self._type(row.element, modifier))
         known = self._built_in(row.typname, row.declared) if row.is_built_in or row.typname == "citext" else None
@@ -176,7 +174,7 @@ class Catalog:
         query = f"SELECT given, {stored} FROM unnest(CAST(%b AS text[])) AS given WHERE {stored} <> {expected}"
 
         def changed(texts: list[str]) -> dict[str, str]:
-            self._backend.end_copy()
+            self._end_copy()
             return dict(self._backend.driver.execute(query, [list(set(map(str, texts)))]).fetchall()) if texts else {}
 
         return _ReadBack(changed)

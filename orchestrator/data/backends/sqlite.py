@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, event
 
 from orchestrator.data.addresses import DatabaseAddress, Statement
-from orchestrator.data.backends.base import Backend, Table, TableColumn, Values, in_python
+from orchestrator.data.backends.base import DataBackend, Table, TableColumn, Values, in_python
 from orchestrator.data.columns.base import ColumnType, Notation, Number
 from orchestrator.data.columns.numbers import Floating, Integer
 from orchestrator.data.columns.texts import Binary, Text, Truth
@@ -26,7 +26,7 @@ _INFINITIES = "Infinity", "-Infinity"
 _NUMERAL = r"\s*+[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?\s*+"
 
 
-class Sqlite(Backend):
+class SqliteBackend(DataBackend):
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
         super().__init__(connection, address)
         self._only_reads = False

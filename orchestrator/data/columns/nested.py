@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from orchestrator.data.columns.base import ColumnType, Notation
-from orchestrator.data.json_values import as_cell, as_json, read_json
+from orchestrator.data.columns.json_values import as_cell, as_json, read_json
 from orchestrator.model.problems import quoted
 
 _QUOTED = r'"(?:[^"\\]++|\\.|"")*+"'
@@ -63,7 +63,7 @@ class Array(ColumnType):
 
 
 @dataclass(frozen=True)
-class Range(ColumnType):
+class RangeType(ColumnType):
     bound: ColumnType
 
     def convert(self, text: str, notation: Notation) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from orchestrator.data.columns.base import ColumnType, Notation, Point, SheetNumber
-from orchestrator.data.json_values import read_json
+from orchestrator.data.columns.json_values import read_json
 from orchestrator.model.problems import hint, quoted
 
 # With the words that spreadsheets write in German, French, Spanish, Italian and Dutch.

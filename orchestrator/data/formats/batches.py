@@ -15,7 +15,7 @@ Record = tuple[int, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     names: tuple[str, ...]
     cells: list[Any]
     """Row after row. Each is text, or None."""
@@ -32,7 +32,7 @@ class Batch:
     def column(self, position: int) -> list[Any]:
         return self.cells[position :: len(self.names)]
 
-    def row(self, number: int) -> "Batch":
+    def row(self, number: int) -> "RowBatch":
         width = len(self.names)
         return replace(self, cells=self.cells[number * width :][:width], line_of=lambda _: self.line_of(number))
 
@@ -47,7 +47,7 @@ class PlainCsv:
     count: int
 
 
-class Target(Protocol):
+class TargetColumns(Protocol):
     def is_known(self, name: str) -> bool:
         """Whether it is a column, or is to be ignored."""
 
@@ -69,7 +69,7 @@ class Target(Protocol):
         """For the run's log."""
 
 
-def batches_of_records(records: Iterable[Record], target: Target) -> Iterator[Batch]:
+def batches_of_records(records: Iterable[Record], target: TargetColumns) -> Iterator[RowBatch]:
     """Records with other names go in another batch, so that a column that one leaves out gets its default."""
     remaining = iter(records)
     while some := list(islice(remaining, BATCH)):
@@ -80,17 +80,19 @@ def batches_of_records(records: Iterable[Record], target: Target) -> Iterator[Ba
             lines, values = zip(*alike, strict=True)
             if not names:
                 raise BadLine(lines[0], "the record has no values")
-            yield Batch(names, list(chain.from_iterable(map(dict.values, values))), lines.__getitem__, has_nulls=True)
+            yield RowBatch(
+                names, list(chain.from_iterable(map(dict.values, values))), lines.__getitem__, has_nulls=True
+            )
 
 
 def batch_of_rows(
     names: tuple[str, ...], rows: Sequence[list[Any]], line_at: Callable[[int], int], point: Point
-) -> Batch:
+) -> RowBatch:
     width = len(names)
     if set(map(len, rows)) == {width}:
         cells = list(chain.from_iterable(rows))
         if all(map(str.strip, cells[::width])):
-            return Batch(names, cells, line_at, point)
+            return RowBatch(names, cells, line_at, point)
     # A spreadsheet saves a blank row as its delimiters alone. With one column, "" is how a null is written.
     kept = [position for position, row in enumerate(rows) if "".join(row).strip(" \t\x1a") or (width, row) == (1, [""])]
     for position in kept:
@@ -103,10 +105,10 @@ def batch_of_rows(
                 line_at(position), f"{len(row)} values for {width} columns; quote those that hold the delimiter"
             )
     cells = [cell for position in kept for cell in (rows[position] + [""] * width)[:width]]
-    return Batch(names, cells, lambda row: line_at(kept[row]), point, blank_rows=sum(map(bool, rows)) - len(kept))
+    return RowBatch(names, cells, lambda row: line_at(kept[row]), point, blank_rows=sum(map(bool, rows)) - len(kept))
 
 
-def with_nulls(batch: Batch, words: Collection[str]) -> Batch:
+def with_nulls(batch: RowBatch, words: Collection[str]) -> RowBatch:
     if not words:
         return batch
     return replace(batch, cells=[None if cell in words else cell for cell in batch.cells], has_nulls=True)

@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.data.columns.base import Point
 from orchestrator.data.failures import BadLine
 from orchestrator.data.formats import headers, quoting
-from orchestrator.data.formats.batches import Batch, PlainCsv, Target, batch_of_rows, with_nulls
+from orchestrator.data.formats.batches import PlainCsv, RowBatch, TargetColumns, batch_of_rows, with_nulls
 from orchestrator.data.formats.headers import Row
 from orchestrator.data.formats.lines import BLANK, Lines, lines_of
 from orchestrator.data.formats.members import LINE_LIMIT, Member
@@ -52,7 +52,7 @@ class _Dialect:
             escapechar="\\" if self.layout.has_escapes else None,
         )
 
-    def decoded(self, batch: Batch, target: Target) -> Batch:
+    def decoded(self, batch: RowBatch, target: TargetColumns) -> RowBatch:
         if not self.layout.nulls and not self.layout.has_escapes:
             return batch
         batch = with_nulls(batch, [*self.layout.nulls, *["\\N"] * self.layout.has_escapes])
@@ -70,12 +70,12 @@ def _unescaped(found: re.Match[str]) -> str:
     return _ESCAPED.get(found[1], found[1])
 
 
-def read_csv(member: Member, layout: Layout, target: Target) -> Iterator[Batch | PlainCsv]:
+def read_csv(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch | PlainCsv]:
     csv.field_size_limit(LINE_LIMIT)
     with lines_of(member, layout, target) as lines:
         dialect, names, number = _read_head(lines, member, layout, target)
         point = Point.UNKNOWN if dialect.delimiter == ";" else Point.LIKELY_DECIMAL
-        yield Batch(names, [], lambda _: number, point)
+        yield RowBatch(names, [], lambda _: number, point)
         if layout.is_quoted is None and dialect.delimiter in "\t|":
             with lines_of(member, layout, target) as again:
                 again.skip_to(number)
@@ -94,7 +94,9 @@ def read_csv(member: Member, layout: Layout, target: Target) -> Iterator[Batch |
                 yield dialect.decoded(_parsed(block, lines, dialect, names, point), target)
 
 
-def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> tuple[_Dialect, tuple[str, ...], int]:
+def _read_head(
+    lines: Lines, member: Member, layout: Layout, target: TargetColumns
+) -> tuple[_Dialect, tuple[str, ...], int]:
     """With the number of the header's line, or else of the first row's."""
     delimiters = layout.delimiter or ("\t" if is_tsv(member.label) else ";" * (layout.decimal == ",")) + _DELIMITERS
     rows: list[Row] = []
@@ -135,7 +137,7 @@ def _read_head(lines: Lines, member: Member, layout: Layout, target: Target) -> 
     return dialect, headers.names_in(Row(number, cells)), number
 
 
-def _is_enough(rows: list[Row], taken: list[str], target: Target) -> bool:
+def _is_enough(rows: list[Row], taken: list[str], target: TargetColumns) -> bool:
     return headers.is_surely_header(rows[-1], target) or len(taken) > _MOST_HEAD_LINES or len(taken[-1]) > 1 << 20
 
 
@@ -151,7 +153,7 @@ def _is_spaced_row(line: str, delimiter: str, layout: Layout) -> bool:
     return delimiter != "\t" and line.count(f"{delimiter} ") == line.count(delimiter) > 1
 
 
-def _fitness(row: Row, layout: Layout, target: Target) -> int:
+def _fitness(row: Row, layout: Layout, target: TargetColumns) -> int:
     return headers.known_in(row, target) if layout.has_header else -abs(len(row.cells) - len(layout.columns))
 
 
@@ -172,7 +174,7 @@ def _rows_from(block: list[str], lines: Lines, dialect: _Dialect) -> list[list[s
     return rows
 
 
-def _parsed(block: list[str], lines: Lines, dialect: _Dialect, names: tuple[str, ...], point: Point) -> Batch:
+def _parsed(block: list[str], lines: Lines, dialect: _Dialect, names: tuple[str, ...], point: Point) -> RowBatch:
     start = lines.next_number - len(block)
     rows = _rows_from(block, lines, dialect)
 

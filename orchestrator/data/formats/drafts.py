@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.data.formats.writing import Rows, Writer
+from orchestrator.data.formats.writing import Rows, RowWriter
 from orchestrator.data.layouts import FileFormat, unpacked_name
 from orchestrator.model.problems import Refusal, quoted
 
@@ -18,7 +18,7 @@ Write = Callable[[Rows | str], None]
 
 
 @contextmanager
-def draft(path: Path, name: str, writer: Writer) -> Iterator[Write]:
+def draft(path: Path, name: str, writer: RowWriter) -> Iterator[Write]:
     layout = writer.layout
     with _packed(path, name) as stored:
         if layout.format is FileFormat.XLSX:
@@ -51,7 +51,7 @@ def draft(path: Path, name: str, writer: Writer) -> Iterator[Write]:
 
 
 @contextmanager
-def part(path: Path, writer: Writer) -> Iterator[Write]:
+def part(path: Path, writer: RowWriter) -> Iterator[Write]:
     """One thread's rows alone, to be joined with the others'."""
     with open(path, "w", encoding="utf-8", newline="") as file:
 
@@ -61,7 +61,7 @@ def part(path: Path, writer: Writer) -> Iterator[Write]:
         yield write
 
 
-def _as_text(rows: Rows | str, writer: Writer) -> str:
+def _as_text(rows: Rows | str, writer: RowWriter) -> str:
     return rows if isinstance(rows, str) else writer.text_of(writer.formatted(rows))
 
 

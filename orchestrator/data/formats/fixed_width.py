@@ -6,13 +6,13 @@ from typing import Any
 
 from orchestrator.data.columns.base import Point
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Batch, Target, with_nulls
+from orchestrator.data.formats.batches import RowBatch, TargetColumns, with_nulls
 from orchestrator.data.formats.lines import filled_lines
 from orchestrator.data.formats.members import Member
 from orchestrator.data.layouts import Align, Layout
 
 
-def read_fixed_width(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
+def read_fixed_width(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch]:
     edges = [0, *accumulate(column.width or 0 for column in layout.columns)]
     names = tuple(column.header for column in layout.columns)
     # Editors drop spaces at the end of a line, but a column that is filled from the right has none there.
@@ -27,4 +27,4 @@ def read_fixed_width(member: Member, layout: Layout, target: Target) -> Iterator
         for position, (start, end) in enumerate(pairwise(edges)):
             trim = str.rstrip if layout.columns[position].align is Align.LEFT else str.strip
             cells[position :: len(names)] = [trim(line[start:end], " ") for line in lines]
-        yield with_nulls(Batch(names, cells, numbers.__getitem__, Point.LIKELY_DECIMAL), layout.nulls)
+        yield with_nulls(RowBatch(names, cells, numbers.__getitem__, Point.LIKELY_DECIMAL), layout.nulls)

@@ -5,7 +5,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Target
+from orchestrator.data.formats.batches import TargetColumns
 from orchestrator.model.problems import quoted
 
 SEARCHED_ROWS = 30
@@ -26,15 +26,15 @@ class Row(NamedTuple):
         return quoted(", ".join(self.filled))
 
 
-def known_in(row: Row, target: Target) -> int:
+def known_in(row: Row, target: TargetColumns) -> int:
     return sum(map(target.is_known, set(row.filled[: _COLUMN_LIMIT + 1])))
 
 
-def is_surely_header(row: Row, target: Target) -> bool:
+def is_surely_header(row: Row, target: TargetColumns) -> bool:
     return known_in(row, target) == len(row.filled) > 1
 
 
-def find_header(rows: Sequence[Row], target: Target) -> Row:
+def find_header(rows: Sequence[Row], target: TargetColumns) -> Row:
     """The first of those that name the most columns. What stands above it must not look like data."""
     rows = [row for row in rows if row.filled]
     if not rows:

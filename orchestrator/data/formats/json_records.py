@@ -8,11 +8,11 @@ from typing import IO, Any
 import msgspec
 
 from orchestrator.data.columns.base import Number
+from orchestrator.data.columns.json_values import DECODER, TOO_DEEP, as_cell, as_json, check_json, read_json
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Batch, Record, Target, batches_of_records
+from orchestrator.data.formats.batches import Record, RowBatch, TargetColumns, batches_of_records
 from orchestrator.data.formats.lines import filled_lines, text_of, without_bom
 from orchestrator.data.formats.members import LINE_LIMIT, Member
-from orchestrator.data.json_values import DECODER, TOO_DEEP, as_cell, as_json, check_json, read_json
 from orchestrator.data.layouts import Layout
 from orchestrator.model.fields import JSON_DEPTH_LIMIT
 
@@ -22,7 +22,7 @@ _BLOCK = 1 << 16
 _decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=Number).decode
 
 
-def read_json_lines(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
+def read_json_lines(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch]:
     for numbers, lines in filled_lines(member, layout, target):
         objects = _flat_objects(lines) or map(_object_in, numbers, lines)
         yield from _batches(zip(numbers, objects, strict=True), target)
@@ -50,12 +50,12 @@ def _object_in(number: int, line: str) -> dict[str, Any]:
         raise BadLine(number, str(error)) from None
 
 
-def read_json_array(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
+def read_json_array(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch]:
     with text_of(member, layout.encoding) as file:
         yield from _batches(_Scanner(file).records(), target)
 
 
-def _batches(records: Iterable[Record], target: Target) -> Iterator[Batch]:
+def _batches(records: Iterable[Record], target: TargetColumns) -> Iterator[RowBatch]:
     for batch in batches_of_records(records, target):
         width = len(batch.names)
         for position, name in enumerate(batch.names):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Target
+from orchestrator.data.formats.batches import TargetColumns
 from orchestrator.data.formats.members import Member
 from orchestrator.data.layouts import Layout
 from orchestrator.model.problems import quoted
@@ -84,7 +84,7 @@ class Lines:
 
 
 @contextmanager
-def lines_of(member: Member, layout: Layout, target: Target) -> Iterator[Lines]:
+def lines_of(member: Member, layout: Layout, target: TargetColumns) -> Iterator[Lines]:
     last = None
     if layout.skip_last_lines:
         with text_of(member, layout.encoding) as file:
@@ -99,7 +99,7 @@ def lines_of(member: Member, layout: Layout, target: Target) -> Iterator[Lines]:
         yield lines
 
 
-def filled_lines(member: Member, layout: Layout, target: Target) -> Iterator[tuple[list[int], list[str]]]:
+def filled_lines(member: Member, layout: Layout, target: TargetColumns) -> Iterator[tuple[list[int], list[str]]]:
     """Blocks of those that are not blank, with their numbers and without their ends."""
     with lines_of(member, layout, target) as lines:
         while some := [line.rstrip("\r\n") for line in lines.block()]:

@@ -25,7 +25,7 @@ from python_calamine import (
 from orchestrator.data.columns.base import Point, SheetNumber, SheetTime
 from orchestrator.data.failures import BadLine
 from orchestrator.data.formats import headers
-from orchestrator.data.formats.batches import BATCH, Batch, Target, batch_of_rows, with_nulls
+from orchestrator.data.formats.batches import BATCH, RowBatch, TargetColumns, batch_of_rows, with_nulls
 from orchestrator.data.formats.headers import Row
 from orchestrator.data.formats.members import Member
 from orchestrator.data.formats.writing import as_duration
@@ -76,7 +76,7 @@ def _ods_cell(value: Any) -> str:
 class Sheet:
     """The library holds a whole sheet in memory."""
 
-    def __init__(self, member: Member, layout: Layout, target: Target, size_limit: int) -> None:
+    def __init__(self, member: Member, layout: Layout, target: TargetColumns, size_limit: int) -> None:
         self._member, self._layout, self._doubtful = member, layout, DoubtfulCells()
         with member.open() as file:
             stored = io.BytesIO(file.read())
@@ -123,7 +123,7 @@ class Sheet:
     def _head_of(self, sheet: CalamineSheet) -> list[Row]:
         return list(islice(self._rows_in(sheet, self._layout.skip_lines), headers.SEARCHED_ROWS))
 
-    def _chosen(self, book: CalamineWorkbook, target: Target) -> CalamineSheet:
+    def _chosen(self, book: CalamineWorkbook, target: TargetColumns) -> CalamineSheet:
         label, wanted = self._member.label, self._layout.sheet
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         if wanted:
@@ -153,14 +153,14 @@ class Sheet:
         while some := list(islice(rows, BATCH)):
             yield "".join("\x1f".join(row.cells).rstrip("\x1f") + "\x1e" for row in some).encode()
 
-    def batches(self, target: Target) -> Iterator[Batch]:
+    def batches(self, target: TargetColumns) -> Iterator[RowBatch]:
         layout = self._layout
         names, above = tuple(each.header for each in layout.columns), layout.skip_lines
         if layout.has_header:
             header = headers.find_header(self._head_of(self._sheet), target)
             names, above = headers.names_in(header), header.number
             self._check_doubtful([header], (), target)
-        yield Batch(names, [], lambda _: above or 1, Point.UNKNOWN)
+        yield RowBatch(names, [], lambda _: above or 1, Point.UNKNOWN)
         rows, last = self._without_footer(self._rows_in(self._sheet, above), target), above
         while some := list(islice(rows, BATCH)):
             numbers = [row.number for row in some]
@@ -172,7 +172,7 @@ class Sheet:
                 _check_for_errors(batch, target)
             yield batch
 
-    def _check_doubtful(self, rows: list[Row], names: tuple[str, ...], target: Target) -> None:
+    def _check_doubtful(self, rows: list[Row], names: tuple[str, ...], target: TargetColumns) -> None:
         for number, cells in rows:
             causes = dict.fromkeys(self._doubtful.without_result.get(number, ()), _NOT_CALCULATED)
             negative = self._doubtful.negative.get(number, ())
@@ -181,7 +181,7 @@ class Sheet:
                 if not target.is_ignored(name := "".join(names[at : at + 1])):
                     raise BadLine(number, cause, name)
 
-    def _without_footer(self, rows: Iterator[Row], target: Target) -> Iterator[Row]:
+    def _without_footer(self, rows: Iterator[Row], target: TargetColumns) -> Iterator[Row]:
         held = deque(islice(rows, self._layout.skip_last_lines))
         for row in rows:
             held.append(row)
@@ -190,7 +190,7 @@ class Sheet:
             target.left_out(f"line {row.number}, {row}")
 
 
-def _check_for_errors(batch: Batch, target: Target) -> None:
+def _check_for_errors(batch: RowBatch, target: TargetColumns) -> None:
     for position, cell in enumerate(batch.cells):
         row, column = divmod(position, len(batch.names))
         if isinstance(cell, _Error) and not target.is_ignored(batch.names[column]):

@@ -89,7 +89,7 @@ def _plain(rows: Rows) -> Rows:
     return list(zip(*columns, strict=True))
 
 
-class Writer:
+class RowWriter:
     head = tail = ""
     separator = ""
     """What stands before every row but the first."""
@@ -135,7 +135,7 @@ class Writer:
         raise NotImplementedError
 
 
-class CsvWriter(Writer):
+class CsvWriter(RowWriter):
     def __init__(self, layout: Layout, names: Sequence[str], zone: str) -> None:
         super().__init__(layout, names, zone)
         has_bom = layout.for_spreadsheet and layout.encoding == "utf-8"
@@ -177,7 +177,7 @@ class CsvWriter(Writer):
         return buffer.getvalue()
 
 
-class _JsonLinesWriter(Writer):
+class _JsonLinesWriter(RowWriter):
     _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
     def text_of(self, rows: Rows) -> str:
@@ -208,7 +208,7 @@ def _for_json(value: Any) -> Any:
     return as_written(value) if isinstance(value, bytes | memoryview | timedelta) else value
 
 
-class _XmlWriter(Writer):
+class _XmlWriter(RowWriter):
     def __init__(self, layout: Layout, names: Sequence[str], zone: str) -> None:
         super().__init__(layout, names, zone)
         if wrong := [name for name in self.names if not is_xml_name(name)]:
@@ -248,7 +248,7 @@ def _registered_name(encoding: str) -> str:
     return encoding.upper()
 
 
-class _FixedWriter(Writer):
+class _FixedWriter(RowWriter):
     def __init__(self, layout: Layout, names: Sequence[str], zone: str) -> None:
         super().__init__(layout, names, zone)
         if lacking := set(names) - {column.name for column in layout.columns}:
@@ -288,15 +288,15 @@ def _each(convert: Callable[[Any], Any], values: Sequence[Any], column: str) -> 
     return converted
 
 
-_WRITERS: dict[FileFormat, type[Writer]] = {
+_WRITERS: dict[FileFormat, type[RowWriter]] = {
     FileFormat.CSV: CsvWriter,
     FileFormat.XML: _XmlWriter,
     FileFormat.JSONL: _JsonLinesWriter,
     FileFormat.JSON: _JsonArrayWriter,
     FileFormat.FIXED: _FixedWriter,
-    FileFormat.XLSX: Writer,
+    FileFormat.XLSX: RowWriter,
 }
 
 
-def writer_for(layout: Layout, names: Sequence[str], zone: str) -> Writer:
+def writer_for(layout: Layout, names: Sequence[str], zone: str) -> RowWriter:
     return _WRITERS[layout.format or FileFormat.CSV](layout, names, zone)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from orchestrator.data.failures import BadLine
-from orchestrator.data.formats.batches import Batch, Record, Target, batches_of_records
+from orchestrator.data.formats.batches import Record, RowBatch, TargetColumns, batches_of_records
 from orchestrator.data.formats.members import Member
 from orchestrator.data.formats.xml_elements import elements_in
 from orchestrator.data.formats.xml_shapes import (
@@ -26,12 +26,12 @@ _NO_TAG = "no-record"
 _OF_THEIR_ELEMENT = "id", "name", "type", "code", "key", "ref"
 
 
-def read_xml(member: Member, layout: Layout, target: Target) -> Iterator[Batch]:
-    return batches_of_records(_Reading(member, layout, target).records(), target)
+def read_xml(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch]:
+    return batches_of_records(_RecordReading(member, layout, target).records(), target)
 
 
-class _Reading:
-    def __init__(self, member: Member, layout: Layout, target: Target) -> None:
+class _RecordReading:
+    def __init__(self, member: Member, layout: Layout, target: TargetColumns) -> None:
         self._member, self._layout, self._target = member, layout, target
         self._tag, self._is_column = "", partial(is_column, target=target)
         self._names: dict[object, str] = {}

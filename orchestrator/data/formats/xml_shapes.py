@@ -7,7 +7,7 @@ from itertools import islice
 
 from lxml import etree
 
-from orchestrator.data.formats.batches import Target
+from orchestrator.data.formats.batches import TargetColumns
 from orchestrator.model.markup import local_name, own_attributes
 
 Element = etree._Element
@@ -23,7 +23,7 @@ def name_of(element: Element) -> str:
     return local_name(element.tag)
 
 
-def is_column(name: str, target: Target) -> bool:
+def is_column(name: str, target: TargetColumns) -> bool:
     return target.is_known(name) and not target.is_ignored(name)
 
 
@@ -36,7 +36,7 @@ def is_empty(element: Element) -> bool:
     return not any(is_filled(each.text) or set(own_attributes(each).values()) - {"0"} for each in element.iter())
 
 
-def ignored_around(record: Element, target: Target) -> Element | None:
+def ignored_around(record: Element, target: TargetColumns) -> Element | None:
     """Not the file's root, nor an element that only shares its name with a value of the record."""
     own = {name.casefold() for name in (*map(name_of, record), *own_attributes(record))}
     around = [record, *record.iterancestors()][:-2]
@@ -45,7 +45,7 @@ def ignored_around(record: Element, target: Target) -> Element | None:
     )
 
 
-def _names_in(element: Element, target: Target) -> set[str]:
+def _names_in(element: Element, target: TargetColumns) -> set[str]:
     """Those that it would have as a record."""
     leaves = [each for each in element if not len(each)]
     names = {
@@ -61,7 +61,7 @@ def _names_in(element: Element, target: Target) -> set[str]:
     return names | {key for key in own_attributes(element) if not has_only_attributes or target.is_known(key)}
 
 
-def record_tag(elements: Iterable[Element], target: Target) -> str | None:
+def record_tag(elements: Iterable[Element], target: TargetColumns) -> str | None:
     """That of the elements near the file's start which hold the most columns."""
     known, in_ignored, unknown, seen = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
     in_headers: set[str] = set()

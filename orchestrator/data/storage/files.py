@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from orchestrator.data.addresses import Entry, Folder, matches
+from orchestrator.data.addresses import FileEntry, Folder, matches
 from orchestrator.model.problems import Refusal
 
 CONNECT_SECONDS = 10
@@ -29,7 +29,7 @@ class Files(ABC):
     def path(self, name: str) -> str:
         return posixpath.join(self.folder.path, name).rstrip("/") or "/"
 
-    def matching(self, pattern: str) -> list[Entry]:
+    def matching(self, pattern: str) -> list[FileEntry]:
         listed = (each for folder in self.folders_of(pattern) for each in self._listed(folder))
         found = (entry for entry, is_folder in listed if not is_folder and matches(entry.name, pattern))
         return sorted(found, key=lambda entry: entry.name)
@@ -57,11 +57,11 @@ class Files(ABC):
         return self.workshop(mark) / ("manifest" if "manifest" in name.lower() else "fetched")
 
     @abstractmethod
-    def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+    def _listed(self, folder: str) -> Iterator[tuple[FileEntry, bool]]:
         """Each with whether it is a folder. One that does not exist has nothing."""
 
     @abstractmethod
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> FileEntry | None:
         """Raises PermissionError if the storage does not say whether the file is there."""
 
     @abstractmethod
@@ -91,7 +91,7 @@ def spool(mark: str) -> Path:
     return Path(tempfile.gettempdir(), f"orchestrator_{mark}")
 
 
-def data_files(files: Files, pattern: str) -> list[Entry]:
+def data_files(files: Files, pattern: str) -> list[FileEntry]:
     """A manifest is taken only by a pattern that asks for manifests."""
     if not files.has_folder():
         raise Refusal(f"there is no folder {files.folder.shown}")

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from orchestrator.data.addresses import Entry
+from orchestrator.data.addresses import FileEntry
 from orchestrator.data.storage.files import Files
 from orchestrator.model.problems import Refusal, quoted
 
 
 @dataclass(frozen=True)
-class Status:
+class FileStatus:
     mode: int
     size: int
     changed: float
@@ -23,9 +23,9 @@ class Status:
 class FileSystem(Files):
     """A `name` is below the folder, and a `path` is the storage's own. Every error is an OSError."""
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> FileEntry | None:
         found = self._status(self.path(name), follow=True)
-        return Entry(name, found.size, found.changed) if found else None
+        return FileEntry(name, found.size, found.changed) if found else None
 
     def is_taken(self, name: str) -> bool:
         return bool(self.exists(self.path(name)))
@@ -43,7 +43,7 @@ class FileSystem(Files):
             raise Refusal(f"{quoted(name)} is reached by a link that leads out of {self.folder.shown}")
         return self.path(name)
 
-    def digest_when_read(self, entry: Entry) -> str:
+    def digest_when_read(self, entry: FileEntry) -> str:
         """Of the content that was fetched, if the stamp may not tell it from the next version's. Else empty."""
         return ""
 
@@ -51,14 +51,14 @@ class FileSystem(Files):
         """To compare with `digest_when_read`."""
         return ""
 
-    def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+    def _listed(self, folder: str) -> Iterator[tuple[FileEntry, bool]]:
         for base, listed in self.scan(folder).items():
             name = posixpath.join(folder, base)
             found = self._target_of(name) if stat.S_ISLNK(listed.mode) else listed
             if found and (stat.S_ISREG(found.mode) or stat.S_ISDIR(found.mode)):
-                yield Entry(name, found.size, found.changed), stat.S_ISDIR(found.mode)
+                yield FileEntry(name, found.size, found.changed), stat.S_ISDIR(found.mode)
 
-    def _target_of(self, link: str) -> Status | None:
+    def _target_of(self, link: str) -> FileStatus | None:
         try:
             return self._status(self.path(link), follow=True)
         except OSError:
@@ -66,7 +66,7 @@ class FileSystem(Files):
             self._status(self.path(link), follow=False)
             return None
 
-    def scan(self, folder: str) -> dict[str, Status]:
+    def scan(self, folder: str) -> dict[str, FileStatus]:
         """Everything in it, even if hidden. Links are not followed."""
         try:
             return self._scan(self.path(folder))
@@ -76,10 +76,10 @@ class FileSystem(Files):
             raise PermissionError(f"there is no permission to list the folder {self.path(folder)}") from None
 
     @abstractmethod
-    def _scan(self, path: str) -> dict[str, Status]: ...
+    def _scan(self, path: str) -> dict[str, FileStatus]: ...
 
     @abstractmethod
-    def _status(self, path: str, *, follow: bool) -> Status | None: ...
+    def _status(self, path: str, *, follow: bool) -> FileStatus | None: ...
 
     @abstractmethod
     def _real(self, path: str) -> PurePosixPath:

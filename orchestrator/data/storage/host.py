@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from orchestrator.data.storage.filesystem import FileSystem, Status, draft_folder
+from orchestrator.data.storage.filesystem import FileStatus, FileSystem, draft_folder
 
 _AT_FDCWD, _RENAME_NOREPLACE = -100, 1
 
@@ -44,18 +44,18 @@ class OnHost(FileSystem):
     def close(self) -> None:
         """There is no connection."""
 
-    def _scan(self, path: str) -> dict[str, Status]:
+    def _scan(self, path: str) -> dict[str, FileStatus]:
         listed = {base: self._status(os.path.join(path, base), follow=False) for base in os.listdir(path)}
         return {base: found for base, found in listed.items() if found}
 
-    def _status(self, path: str, *, follow: bool) -> Status | None:
+    def _status(self, path: str, *, follow: bool) -> FileStatus | None:
         try:
             found = os.stat(path, follow_symlinks=follow)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return None
             raise
-        return Status(found.st_mode, found.st_size, found.st_mtime)
+        return FileStatus(found.st_mode, found.st_size, found.st_mtime)
 
     def _real(self, path: str) -> PurePosixPath:
         return PurePosixPath(os.path.realpath(path))

@@ -1,6 +1,6 @@
 """Deletes or moves the files that an import has loaded, and never one that it has not."""
 
-from orchestrator.data.addresses import Entry, Folder
+from orchestrator.data.addresses import FileEntry, Folder
 from orchestrator.data.storage.files import Files
 from orchestrator.data.storage.filesystem import FileSystem
 from orchestrator.data.storage.removal_by_copy import RemovalByCopy
@@ -19,7 +19,7 @@ class Removal:
             assert isinstance(files, FileSystem)
             self._way = RemovalByRename(files, files.at(target) if target else None, prefix, run_id)
 
-    def remove(self, entry: Entry) -> str | None:
+    def remove(self, entry: FileEntry) -> str | None:
         """The name that it has below the target, "" if it was deleted, or None if it was replaced or is gone."""
         return self._way.remove(entry)
 

@@ -10,7 +10,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.data.addresses import Entry, matches
+from orchestrator.data.addresses import FileEntry, matches
 from orchestrator.data.storage.removal_names import HIDDEN, fingerprint, names_for, no_free_name
 from orchestrator.data.storage.s3 import TOKEN, InS3, code_of, entry_of
 
@@ -24,7 +24,7 @@ class RemovalByCopy:
     def __init__(self, files: InS3, target: InS3 | None, prefix: str, run_id: int) -> None:
         self._files, self._target, self._prefix, self._run_id = files, target, prefix, run_id
 
-    def remove(self, entry: Entry) -> str | None:
+    def remove(self, entry: FileEntry) -> str | None:
         if not self._target:
             return "" if self._delete(entry) else None
         if not self._head_of(entry):
@@ -50,11 +50,11 @@ class RemovalByCopy:
                 else:
                     self._forget(note)
 
-    def _fingerprint(self, entry: Entry) -> str:
+    def _fingerprint(self, entry: FileEntry) -> str:
         assert self._target
         return fingerprint(self._files.path(entry.name), entry.stamp, self._target.path(""))
 
-    def _head_of(self, entry: Entry) -> dict[str, Any]:
+    def _head_of(self, entry: FileEntry) -> dict[str, Any]:
         """Empty unless the object is still that version."""
         head = self._files.head(entry.name)
         return head if head and entry_of(entry.name, head).stamp == entry.stamp else {}
@@ -77,7 +77,7 @@ class RemovalByCopy:
         with suppress(FileNotFoundError, PermissionError):
             self._files.call("delete_object", note)
 
-    def _copy(self, entry: Entry, prefix: str, run_id: int) -> str | None:
+    def _copy(self, entry: FileEntry, prefix: str, run_id: int) -> str | None:
         assert self._target
         token = self._fingerprint(entry)
         for name in names_for(prefix + entry.name, run_id):
@@ -97,7 +97,7 @@ class RemovalByCopy:
                 return name
         raise no_free_name(prefix + entry.name)
 
-    def _copy_to(self, name: str, entry: Entry, head: dict[str, Any]) -> None:
+    def _copy_to(self, name: str, entry: FileEntry, head: dict[str, Any]) -> None:
         assert self._target
         call = self._target.call
         source = {"CopySource": self._files.address(entry.name), "CopySourceIfMatch": entry.version}
@@ -120,7 +120,7 @@ class RemovalByCopy:
                 call("abort_multipart_upload", name, UploadId=upload)
             raise
 
-    def _delete(self, entry: Entry) -> bool:
+    def _delete(self, entry: FileEntry) -> bool:
         # Some stores ignore the condition, and a new version may have the same ETag.
         if not self._head_of(entry):
             return False

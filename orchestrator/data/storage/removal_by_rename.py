@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.data.addresses import Entry, matches
+from orchestrator.data.addresses import FileEntry, matches
 from orchestrator.data.storage.filesystem import FileSystem
 from orchestrator.data.storage.host import sync, sync_folder
 from orchestrator.data.storage.removal_names import HIDDEN, fingerprint, names_for, no_free_name
@@ -44,7 +44,7 @@ class RemovalByRename:
         # Files that were not loaded, and cannot be put back until a newer one has left their name.
         self._waiting: set[_Claim] = set()
 
-    def remove(self, entry: Entry) -> str | None:
+    def remove(self, entry: FileEntry) -> str | None:
         files = self._files
         files.within(posixpath.dirname(entry.name))
         if not (found := files.entry(entry.name)) or found.stamp != entry.stamp:
@@ -68,7 +68,7 @@ class RemovalByRename:
                     self._files.within(folder)
                     self._settle(_Claim(name, int(run_id), loaded, token, copy))
 
-    def _fingerprint(self, entry: Entry, digest: str) -> str:
+    def _fingerprint(self, entry: FileEntry, digest: str) -> str:
         """With the target, so that an import which deletes never finishes the work of one which moves."""
         return fingerprint(entry.stamp, digest, self._target.path("") if self._target else "")
 

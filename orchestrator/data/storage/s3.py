@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.addresses import Entry, Folder
+from orchestrator.data.addresses import FileEntry, Folder
 from orchestrator.data.storage.files import CONNECT_SECONDS, Files
 
 # Each object that is written carries a token, by which a later request knows it.
@@ -68,7 +68,7 @@ class InS3(Files):
         bucket = self.address("")["Bucket"]
         return self._system.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, Delimiter="/", **arguments)
 
-    def _listed(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+    def _listed(self, folder: str) -> Iterator[tuple[FileEntry, bool]]:
         prefix, onwards = self._prefix(folder), dict[str, str]()
         while True:
             try:
@@ -80,7 +80,7 @@ class InS3(Files):
                     f"a pattern needs the permission s3:ListBucket for {self.path(folder)}/"
                 ) from None
             for each in page.get("CommonPrefixes", ()):
-                yield Entry(posixpath.join(folder, each["Prefix"][len(prefix) : -1]), 0, 0), True
+                yield FileEntry(posixpath.join(folder, each["Prefix"][len(prefix) : -1]), 0, 0), True
             for each in page.get("Contents", ()):
                 yield entry_of(posixpath.join(folder, each["Key"][len(prefix) :]), each), False
             if not page.get("IsTruncated"):
@@ -90,7 +90,7 @@ class InS3(Files):
     def hidden_in(self, folder: str) -> list[str]:
         return [entry.name for entry, _ in self._listed(folder) if posixpath.basename(entry.name).startswith(".")]
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> FileEntry | None:
         try:
             return entry_of(name, self.call("head_object", name))
         except FileNotFoundError:
@@ -167,10 +167,10 @@ class InS3(Files):
         """They are all on this host."""
 
 
-def entry_of(name: str, found: dict[str, Any]) -> Entry:
+def entry_of(name: str, found: dict[str, Any]) -> FileEntry:
     """From a listing or a HEAD request. Only the first gives parts of a second."""
     size = found["Size"] if "Size" in found else found["ContentLength"]
-    return Entry(name, size, float(int(found["LastModified"].timestamp())), found.get("ETag", ""))
+    return FileEntry(name, size, float(int(found["LastModified"].timestamp())), found.get("ETag", ""))
 
 
 def code_of(error: OSError) -> str:

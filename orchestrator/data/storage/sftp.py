@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from orchestrator.data.addresses import Entry, Folder
-from orchestrator.data.storage.filesystem import FileSystem, Status, draft_folder
-from orchestrator.data.storage.sftp_session import Failure, Session
+from orchestrator.data.addresses import FileEntry, Folder
+from orchestrator.data.storage.filesystem import FileStatus, FileSystem, draft_folder
+from orchestrator.data.storage.sftp_session import Failure, SftpSession
 
 # Beside a draft that replaces a file in two steps: that file, and a note of its name.
 _OLD, NOTE = ".old", ".name"
@@ -26,7 +26,7 @@ _YOUNG_SECONDS = 60
 class OverSftp(FileSystem):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        self._session = Session(folder.storage)
+        self._session = SftpSession(folder.storage)
         self._staged: dict[str, str] = {}
         self._read: dict[str, tuple[float, str]] = {}
 
@@ -39,7 +39,7 @@ class OverSftp(FileSystem):
         self._read[name] = began, _digest(copy)
         return copy
 
-    def digest_when_read(self, entry: Entry) -> str:
+    def digest_when_read(self, entry: FileEntry) -> str:
         began, digest = self._read.get(entry.name, (0, ""))
         return digest if began - entry.changed < _YOUNG_SECONDS else ""
 
@@ -144,7 +144,7 @@ class OverSftp(FileSystem):
     def _upload(self, copy: Path, path: str) -> None:
         self._session.call("put", str(copy), path, sparse=False)
 
-    def _scan(self, path: str) -> dict[str, Status]:
+    def _scan(self, path: str) -> dict[str, FileStatus]:
         try:
             listed = self._session.call("readdir", path)
         except Failure as failure:
@@ -152,7 +152,7 @@ class OverSftp(FileSystem):
             raise PermissionError(str(failure)) from None
         return {each.filename: _status_of(each.attrs) for each in listed if each.filename not in ("", ".", "..")}
 
-    def _status(self, path: str, *, follow: bool) -> Status | None:
+    def _status(self, path: str, *, follow: bool) -> FileStatus | None:
         with suppress(FileNotFoundError, NotADirectoryError):
             return _status_of(self._session.call("stat" if follow else "lstat", path))
         return None
@@ -206,5 +206,5 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _status_of(attributes: Any) -> Status:
-    return Status(attributes.permissions or 0, attributes.size or 0, float(attributes.mtime or 0))
+def _status_of(attributes: Any) -> FileStatus:
+    return FileStatus(attributes.permissions or 0, attributes.size or 0, float(attributes.mtime or 0))

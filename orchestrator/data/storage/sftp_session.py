@@ -24,7 +24,7 @@ class Failure(OSError):
     """The server answered that a request failed. Most servers do not say why."""
 
 
-class Session:
+class SftpSession:
     def __init__(self, storage: StorageAddress) -> None:
         from fsspec.asyn import sync
         from sshfs import SSHFileSystem

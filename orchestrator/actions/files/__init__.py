@@ -1,0 +1,1 @@
+"""`<extract>`, `<import>` and the locations of files. Their workers use `orchestrator.data`."""

@@ -1,0 +1,1 @@
+"""`<flow>`, `<before>` and `<after>`: Python functions that a worker process runs."""

@@ -1,0 +1,1 @@
+"""`<rest>` and `<webservice>`: jobs on other people's servers, built on `http` and `soap`."""

@@ -1,0 +1,1 @@
+"""`<sql>`, and what all actions on a database share. Their workers use `orchestrator.data`."""
