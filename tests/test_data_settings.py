@@ -145,9 +145,11 @@ def test_each_setting_changes_what_is_done_or_is_reported(local):
             name,
             after,
         )
+    modules = place_settings, sql_settings, file_settings
     declared = [
         each
-        for each in (vars(place_settings) | vars(sql_settings) | vars(file_settings)).values()
+        for module in modules
+        for each in vars(module).values()
         if isinstance(each, type) and issubclass(each, Element)
     ]
     elements = [

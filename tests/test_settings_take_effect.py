@@ -114,7 +114,11 @@ def observed(thing):
         case HttpAction():
             return observed(
                 {name: vars(thing)[name] for name in thing.__dataclass_fields__}
-                | {"can_settle_doubt": thing.can_settle_doubt, "repeats": thing.is_idempotent}
+                | {
+                    "can_settle_doubt": thing.can_settle_doubt,
+                    "repeats": thing.is_idempotent,
+                    "lookup_policy": thing.lookup_policy,
+                }
             )
         case Server():
             return observed([thing.group, thing.probe_url, thing.certificates, thing.proxy_secret, thing.credentials])

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.servers import Server
-from orchestrator.actions.http.sessions import Sessions
 from orchestrator.actions.parameters import Binding
 from orchestrator.actions.processes.workers import Workers
 from orchestrator.actions.scope import Scope
@@ -18,6 +17,10 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Problem, Problems, Refusal
 from orchestrator.model.runs import Job, State
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
+
+if TYPE_CHECKING:
+    # It imports aiohttp, which `check` does not need.
+    from orchestrator.actions.http.sessions import Sessions
 
 SECRET_WAIT_SECONDS = 5
 """How long a run waits before a secret that could not be read is tried again."""
@@ -30,7 +33,7 @@ class Tools:
     """What a node lends to its actions."""
 
     vault: Vault
-    sessions: Sessions
+    sessions: "Sessions"
     workers: Workers
 
     def follow(self, secrets: Mapping[str, Reference], endpoints: Mapping[str, Server]) -> None:
@@ -158,10 +161,10 @@ class ActionType(Extension[S | None]):
         compile: Callable[[S, Scope], Action | None],
         doc: str = "",
         *,
-        prepare: Callable[[XmlNode, Scope], XmlNode] | None = None,
+        prepare: Callable[[XmlNode, Scope], XmlNode | None] | None = None,
         request_settings: str | None = None,
     ) -> None:
-        """`compile` reports problems to `scope.problems`, and `prepare` may rewrite the element before it is read.
+        """`prepare` may rewrite the element before it is read. It and `compile` return None after reporting an error.
 
         `request_settings` is a pattern for the paths of the settings that `plan` lists as changes to the request.
         """

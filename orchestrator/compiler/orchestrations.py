@@ -1,6 +1,7 @@
 """Compiles one `<Orchestration>`."""
 
 from dataclasses import replace
+from typing import Any
 
 from orchestrator.actions.plugins.loading import unavailable_type
 from orchestrator.actions.protocol import Action, ActionType
@@ -34,20 +35,25 @@ def compile_orchestration(node: XmlNode, endpoints: Endpoints, schedules: Schedu
 def _read(node: XmlNode, scope: Scope) -> Orchestration | None:
     """A stored revision compiles even on a host that lacks one of its plugins, so that its other jobs go on."""
     own = {slot.name for slot in declared_slots(Orchestration)}
-    children, unavailable = [], None
+    children: list[XmlNode] = []
+    unread: dict[ActionType[Any], Element | None] = {}
     for child in node.children:
         extension = None if child.name in own else find_extension(Orchestration, child.name)
         if isinstance(extension, ActionType) and extension.prepare:
-            children.append(extension.prepare(child, scope))
+            if prepared := extension.prepare(child, scope):
+                children.append(prepared)
+            else:
+                unread[extension] = None
         elif extension or child.name in own or not scope.sources.had_plugin_action(child.name):
             children.append(child)
         else:
             plugin = action_plugins().get(child.name)
             why = (plugin and plugin.failure) or f"no installed plugin adds the action <{child.name}>"
-            scope.problems.warn(child.at, f"{why}, so this node cannot send its runs")
-            unavailable = unavailable_type(child.name, why), Element(at=child.at, written={})
+            unread[unavailable_type(child.name, why)] = Element(at=child.at, written={})
     settings = read_element(Orchestration, replace(node, children=children), scope.problems)
-    return settings.with_value(*unavailable) if settings and unavailable else settings
+    for action_type, value in unread.items():
+        settings = settings and settings.with_value(action_type, value)
+    return settings
 
 
 def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled:

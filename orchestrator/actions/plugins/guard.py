@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.parameters import Place, Unmappable, check_parameters
 from orchestrator.actions.plugins.base import PluginAction, PluginSettings
-from orchestrator.actions.protocol import SECRET_WAIT_SECONDS, Action, Preview, Tools
+from orchestrator.actions.protocol import SECRET_WAIT_SECONDS, Action, LookupPolicy, Preview, Tools
 from orchestrator.actions.redaction import KEPT_LIMIT, redact
 from orchestrator.actions.scope import Scope
 from orchestrator.config.plugins import error_text
@@ -172,6 +172,9 @@ class UnavailableAction(Action):
     """Stands in for an action on a node that cannot load its plugin. Its runs wait for a node that can."""
 
     has_undeclared_outputs = True
+    # So that a cancellation or a doubt is left for another node too, and is not given up here.
+    can_cancel = True
+    lookup_policy = LookupPolicy(uses_submission_key=True)
 
     def __init__(self, tag: str, why: str, scope: Scope) -> None:
         self.group = plugin_group(tag, scope, 1, timedelta(minutes=1))
@@ -185,3 +188,8 @@ class UnavailableAction(Action):
 
     async def poll(self, job: Job, tools: Tools) -> Outcome:
         return Outcome(State.RUNNING, self._reason, again_in=_AGAIN_SECONDS)
+
+    cancel = poll
+
+    async def look_up(self, job: Job, tools: Tools) -> Outcome:
+        return Outcome(State.UNKNOWN, self._reason)

@@ -16,9 +16,10 @@ from orchestrator.model.fields import as_text
 from orchestrator.model.problems import Position, Problems, hint, quoted
 
 
-def apply_preset(element: type[Element], node: XmlNode, scope: Scope) -> XmlNode:
+def apply_preset(element: type[Element], node: XmlNode, scope: Scope) -> XmlNode | None:
+    """None if the preset that it names cannot be used. Without it, the element would only give more errors."""
     if not (preset := find_preset(element, node, scope)):
-        return node
+        return None if node.attributes.get("preset") else node
     name, problems = preset.name, scope.problems
     values: dict[str, str] = {}
     for slot in preset.settings:
