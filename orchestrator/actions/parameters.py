@@ -127,7 +127,7 @@ class Binding:
     """Whether it gives a date or a time in ISO 8601 because it has no format."""
     namespace: str | None = None
     parts: tuple["Binding", ...] = ()
-    """Those that are joined into this one's text."""
+    """The parameters that are joined into this one's text."""
 
     def read(self, job: Job) -> Any:
         if self.source is None:
@@ -140,7 +140,7 @@ class Binding:
             raise self.refusal(str(error)) from None
 
     def one_text(self, value: Any) -> str:
-        """For a place that takes neither nil nor a list."""
+        """The value as one text, for a place that takes neither nil nor a list."""
         if self.wanted is As.JSON:
             return to_json(value).decode()
         if value is None or isinstance(value, list):

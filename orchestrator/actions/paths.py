@@ -105,7 +105,7 @@ def clashes(paths: Sequence[Path]) -> Iterator[tuple[int, str]]:
 
 
 def fields_from_paths(given: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """As a person gives them: `a/b` nests, and a name that is given twice makes a list."""
+    """Builds fields from a person's input: `a/b` nests, and a name that is given twice makes a list."""
     values: dict[Path, list[str]] = {}
     for name, value in given:
         try:

@@ -50,7 +50,7 @@ def with_places(databases: Sequence[Database], storages: Sequence[Storage], scop
 
 
 def _check_driver(place: Database | Storage, scope: Scope) -> None:
-    """Only a warning, since the nodes may have what this host lacks."""
+    """Warns of a missing driver. That is no error, since the nodes may have what this host lacks."""
     at, scheme = place.position("url"), place.url.partition("://")[0]
     driver = (
         DRIVERS.get(kind_of_database(place.url))

@@ -57,5 +57,5 @@ def _binding(name: str, layout: str | None, at: Position, known: Mapping[str, Bi
 
 
 def all_of(declared: Sequence[Binding], *used: Sequence[Binding]) -> tuple[Binding, ...]:
-    """Each once, whether it was declared or is implied by its use."""
+    """Lists each parameter once, whether it was declared or is implied by its use."""
     return tuple({id(each): each for some in (declared, *used) for each in some}.values())

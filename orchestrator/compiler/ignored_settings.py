@@ -76,7 +76,7 @@ def _check_retry(retry: Retry, compiled: Compiled, problems: Problems) -> None:
 
 
 def check_ignored_in_revision(revision: Revision, problems: Problems) -> None:
-    """All but the `<Orchestration>` elements, each of which is checked when it is compiled."""
+    """Checks all but the `<Orchestration>` elements, each of which is checked when it is compiled."""
     root = revision.root
     # An orchestration with an error may be missing, and what it uses would then look unused.
     if not problems.errors:

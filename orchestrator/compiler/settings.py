@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 from typing import Any
@@ -110,6 +109,8 @@ class Orchestration(Extensible):
     def explain_unknown(cls, name: str, usual: str) -> str:
         if (plugin := action_plugins().get(name)) and plugin.failure:
             return plugin.failure
+        from difflib import get_close_matches
+
         is_misspelt = get_close_matches(name.lower(), [slot.name.lower() for slot in slots_of(cls)], cutoff=0.75)
         return usual if is_misspelt else f"{usual} ({_IF_A_PLUGIN})"
 

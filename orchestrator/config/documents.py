@@ -31,7 +31,7 @@ class Part:
 @dataclass(frozen=True)
 class ConfigDocument:
     root: XmlNode
-    """All but the orchestrations."""
+    """The root element without its orchestrations."""
     parts: list[Part]
     variables: Variables
     variables_text: str

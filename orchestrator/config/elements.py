@@ -19,7 +19,7 @@ class Element:
     written: Mapping[str, Position] = field(compare=False, repr=False)
     """Where each setting stands, even one whose value was refused."""
     supplied: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
-    """Those of `written` that come from a preset or a named schedule."""
+    """The settings in `written` that come from a preset or a named schedule."""
 
     def is_own(self, setting: str) -> bool:
         """Whether the user wrote it in this very element."""

@@ -11,13 +11,13 @@ def no_effect(what: str, because: str, instead: str = "") -> str:
 
 
 def refuse_ignored(element: Element, settings: Iterable[str], because: str, instead: str, problems: Problems) -> None:
-    """For settings without which a job does something other than what the file says."""
+    """Reports an error for settings without which a job does something other than what the file says."""
     for setting in filter(element.is_own, settings):
         problems.error_unless_stored(element.position(setting), no_effect(_label(element, setting), because, instead))
 
 
 def warn_of_ignored(element: Element, settings: Iterable[str], because: str, instead: str, problems: Problems) -> None:
-    """For settings that do no harm, or that a variable may switch off in one environment."""
+    """Warns of settings that do no harm, or that a variable may switch off in one environment."""
     for setting in filter(element.is_own, settings):
         problems.warn(element.position(setting), no_effect(_label(element, setting), because, instead))
 

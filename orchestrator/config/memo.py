@@ -32,13 +32,13 @@ class Memo:
         return value
 
     def digests_used(self) -> frozenset[bytes]:
-        """Of all that was read for the parts that the one now being built has used."""
+        """The digests of all that was read for the shared parts that the part now being built has used."""
         return frozenset(
             digest for using in self._using[-1:] for part in using for _, digest in self._entries[part].read
         )
 
     def finish(self) -> None:
-        """Or each revision would keep all those before it in memory."""
+        """Forgets the previous revision's parts. Otherwise each revision would keep all earlier ones in memory."""
         self._earlier = {}
 
     def _carried_over(self, key: Hashable) -> _Entry | None:

@@ -46,7 +46,7 @@ class Snapshot:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for copies of one configuration, wherever they lie."""
+        """A digest that is equal for copies of one configuration, wherever they lie."""
         values = [(name, answer) for (source, name), answer in self.answers.items() if source in _OF_HOST]
         return hashlib.sha256(repr((self.files_alone, sorted(values))).encode()).hexdigest()
 

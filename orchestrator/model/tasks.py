@@ -46,7 +46,7 @@ class Link(Protocol):
     def log(self, line: str) -> None: ...
 
     def request(self, message: Message) -> None:
-        """It is committed with the task's success."""
+        """Hands over a Request, which is committed only with the task's success."""
 
     def note(self, thread: Thread) -> None:
         """Returns once it is stored. If the run is no longer this node's, the worker is killed instead."""

@@ -104,7 +104,7 @@ class Tracker:
         self.tasks.report(poll, outcome)
 
     def _put_off(self, poll: Poll, action: Action) -> Outcome | None:
-        """None if it is the poll's turn. A last poll waits only for a free slot, or for a server that says so."""
+        """Why the poll must wait, or None. A last poll waits only for a free slot, or for a server that says so."""
         if action.group.kind is not ActionKind.REMOTE:
             return None
         breaker = self.breakers.breaker_of(self.breakers.key_of(action.server)) if action.server else None

@@ -9,7 +9,7 @@ from orchestrator.model.problems import Refusal
 
 MASK = "***"
 LONGEST_SECRET = 32 * 1024
-"""Each character costs kilobytes of patterns."""
+"""A secret's length is limited because each character costs kilobytes of patterns."""
 _MOST_KEPT = 64
 # Text is scrubbed this far past a cut, so that no secret straddles it.
 _MARGIN = LONGEST_SECRET
@@ -102,7 +102,7 @@ def _base64_digit(digit: str) -> str:
 
 
 def _character(character: str) -> str:
-    """Itself, or as a URL, JSON, Python, XML or HTML escapes it, once or several times over."""
+    """A pattern for a character, plain or as a URL, JSON, Python, XML or HTML escapes it, once or several times."""
     if character.isascii() and character.isalnum():
         return character
     raw, units = character.encode(errors="surrogatepass"), character.encode("utf-16-be", "surrogatepass")

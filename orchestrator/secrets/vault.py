@@ -94,7 +94,7 @@ def _fetch(secret: Reference) -> str:
 
 
 def _as_text(content: bytes) -> str:
-    """Without the line break that an editor or `echo` adds."""
+    """Decodes a secret, and drops the line break that an editor or `echo` adds."""
     try:
         return content.decode("utf-8-sig").rstrip("\r\n")
     except ValueError:

@@ -65,7 +65,7 @@
         <progress>id</progress>
       </track>
       <cancel endpoint="plain"><url>/stop/{job_id}|/other/{job_id}</url>{body}<failed>absent</failed></cancel>
-      <lookup endpoint="plain" settle="PT1S" timeout="PT1H">
+      <lookup endpoint="plain" settle="PT1S" timeout="PT2H">
         <url>/find/{submission_key}|/other/{submission_key}</url>{body}<job_id>id|other</job_id><not_found>gone</not_found>
       </lookup>
       <idempotent>false|true</idempotent><output name="A|B" from="json|header" pattern="\d">id|other</output>

@@ -25,7 +25,7 @@ _FORMATS_OF: dict[str, tuple[FileFormat, ...]] = {
 
 
 def _report(element: Element, setting: str, because: str, problems: Problems) -> None:
-    """One that only repeats its default does no harm."""
+    """A setting that only repeats its default does no harm."""
     declared: type = type(element)
     defaults = {slot.setting: slot.default for slot in slots_of(declared)}
     report = warn_of_ignored if getattr(element, setting, None) == defaults.get(setting) else refuse_ignored

@@ -130,5 +130,5 @@ class Server:
 
     @cached_property
     def identity(self) -> str:
-        """Equal across revisions while a login that was made for one is good for the other."""
+        """A key that stays the same across revisions for as long as a login to this server stays valid."""
         return repr((self.settings, self.certificates, self.proxy_secret, [each.secret for each in self.credentials]))

@@ -34,7 +34,7 @@ class Order:
     """The time between TERM and KILL. Without any, the worker is killed at once."""
     run_id: int | None = None
     note: Callable[[Thread], Awaitable[bool]] | None = None
-    """False means that the attempt is no longer this node's, and must go no further."""
+    """Stores a thread's progress. It returns False if the attempt is no longer this node's, and must stop."""
     may_send: Callable[[], bool] = lambda: True
 
 

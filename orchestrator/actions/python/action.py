@@ -42,9 +42,9 @@ class Module:
 
     path: str
     sources: Mapping[str, str]
-    """By path: its own text, and that of the modules beside it that it imports."""
+    """The text of the file and of the modules beside it that it imports, by path."""
     names: frozenset[str] | None
-    """None if a `*` import hides some."""
+    """The names that the file defines, or None if a `*` import hides some."""
     returning_nothing: frozenset[str]
     """The functions that are sure to return no outputs."""
 

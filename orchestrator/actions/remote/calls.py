@@ -27,7 +27,7 @@ def compile_call(
     usual_method: Method = Method.POST,
     inherited: Sequence[Binding] = (),
 ) -> HttpCall | None:
-    """Without a place to send it, the rest is still checked."""
+    """Compiles one call. If its server is unknown, it returns None but still checks the rest."""
     scope = replace(scope, has_token=not located or located[0].has_token)
     payload: Payload | None
     if is_soap(settings):

@@ -40,7 +40,7 @@ def tokens_for(written: str, kind: str) -> re.Pattern[str]:
 
 
 def code_of(written: str, tokens: re.Pattern[str]) -> str:
-    """With spaces for its comments and underscores for what is in quotes, so that all else stays in its place."""
+    """The SQL with spaces for comments and underscores for quoted text, so that all else stays in its place."""
 
     def blanked(token: re.Match[str]) -> str:
         return (" " if token["comment"] else "_") * len(token[0]) if token["inert"] else token[0]
