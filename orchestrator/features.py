@@ -5,6 +5,9 @@
 | `tables` | Its tables |
 | `extension` | Its settings and checks, for the compiler |
 | `handlers` | What it does when runs end, a revision goes live, or history is pruned |
+| `monitoring` | What needs a person, and its gauges |
+
+Its commands, routes and pages are the modules of its name in `cli`, `web.api` and `web.console`.
 """
 
 from functools import cache
@@ -25,8 +28,16 @@ FEATURES = (
 """In the order in which they are told of each event. Alerts come late, so that they hear of all that went wrong."""
 
 
-@cache
 def modules_named(part: str) -> dict[str, ModuleType]:
     """Imports that module of each feature that has one, and returns them by feature."""
-    names = {feature: f"orchestrator.{feature}.{part}" for feature in FEATURES}
-    return {feature: import_module(name) for feature, name in names.items() if find_spec(name)}
+    return _import_each(f"orchestrator.{{}}.{part}")
+
+
+def faces_in(package: str) -> list[ModuleType]:
+    """Imports the module that each feature has in the package of an interface, such as `orchestrator.cli`."""
+    return list(_import_each(f"{package}.{{}}").values())
+
+
+@cache
+def _import_each(pattern: str) -> dict[str, ModuleType]:
+    return {feature: import_module(name) for feature in FEATURES if find_spec(name := pattern.format(feature))}

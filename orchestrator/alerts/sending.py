@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import delete, insert, select
 
-from orchestrator.alerts.settings import Alert
+from orchestrator.alerts.settings import ALERTS, Alert
 from orchestrator.alerts.tables import alerts, incidents
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.alarms import ALERT_FIELDS, Alarm, Incident
@@ -37,10 +37,10 @@ Gathered = dict[str, Any]
 
 def raise_alerts(tx: Transaction, revision: Revision) -> None:
     found = [Incident(*row) for row in tx.rows(_TAKE_INCIDENTS)]
-    if not revision.root.alerts:
+    if not ALERTS.of(revision.root):
         return
     states = {row.name: row for row in tx.rows(_STATES)}
-    for alert in revision.root.alerts:
+    for alert in ALERTS.of(revision.root):
         _raise(
             tx, revision, alert, states.get(alert.name), [each for each in found if _concerns(alert, each, revision)]
         )
@@ -48,10 +48,10 @@ def raise_alerts(tx: Transaction, revision: Revision) -> None:
 
 def follow_edited_alerts(tx: Transaction, revision: Revision) -> None:
     """What an alert has gathered is sent at once if the alert is changed, so that the edit loses none of it."""
-    declared = {alert.name for alert in revision.root.alerts}
+    declared = {alert.name for alert in ALERTS.of(revision.root)}
     states = {row.name: row for row in tx.rows(_STATES)}
     # One that has a state has been told of the same incidents.
-    fresh = [alert for alert in revision.root.alerts if alert.name not in states]
+    fresh = [alert for alert in ALERTS.of(revision.root) if alert.name not in states]
     for row in (each for each in states.values() if each.name not in declared):
         tx.change(delete(alerts).filter_by(name=row.name))
         if row.gathered and (alert := _successor(row.name, revision, fresh)):
@@ -60,7 +60,7 @@ def follow_edited_alerts(tx: Transaction, revision: Revision) -> None:
 
 def _successor(name: str, revision: Revision, fresh: Sequence[Alert]) -> Alert | None:
     starts, _, concern = name.rpartition(" ")
-    same_work = [each for each in revision.root.alerts if each.starts == revision.renamed.get(starts, starts)]
+    same_work = [each for each in ALERTS.of(revision.root) if each.starts == revision.renamed.get(starts, starts)]
     return next(iter(same_work or [each for each in fresh if each.concern == concern]), None)
 
 

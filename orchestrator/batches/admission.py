@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.batches.business_dates import latest_date_for
+from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.days import open_day_of
 from orchestrator.batches.executions import (
@@ -66,10 +67,11 @@ class AdmissionCheck:
 
     def _judge(self, run: RunWithFields, revision: Revision, ask: CycleRequest) -> Admitted | Outcome:
         compiled = revision.orchestrations[run.identifier]
-        assert compiled.cycle
+        cycle = cycle_of(compiled)
+        assert cycle
         # These stand for a coming day, so they wait for it. A second request by a person is more likely a slip.
         is_patient = run.origin == Origin.TIMED or (run.origin == Origin.GENERATED and ask.business_date is not None)
-        is_nightly = compiled.cycle.kind is CycleKind.NIGHTLY
+        is_nightly = cycle.kind is CycleKind.NIGHTLY
         was_accepted = bool(run.reason)
         if not self.day:
             is_for_any_day = was_accepted and not is_nightly and not ask.business_date
@@ -80,10 +82,10 @@ class AdmissionCheck:
             return Outcome(State.SKIPPED, f"not started: it was meant for {latest}, and the open day is already {on}")
         if ask.business_date not in (None, on) and (is_nightly or not is_patient):
             return _not_now(f"it is for {ask.business_date}, and the open day of {self._batch} is {on}", is_patient)
-        wanted = self._wanted(run, compiled.cycle.name, ask, is_nightly)
+        wanted = self._wanted(run, cycle.name, ask, is_nightly)
         check_parameters(self._tx, parameters := ask.pairs(), wanted)
         if not was_accepted or (is_patient and ask.fields):
-            check_fields(self._tx, revision, compiled.cycle, ask, wanted, is_typed=run.origin == Origin.ONLINE)
+            check_fields(self._tx, revision, cycle, ask, wanted, is_typed=run.origin == Origin.ONLINE)
         for each in wanted:
             self.check_mode(each)
         if is_nightly:

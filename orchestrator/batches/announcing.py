@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.batches.configuration.orchestrations import CALLBACK_FIELDS
+from orchestrator.batches.configuration.plans import batch_plans
 from orchestrator.batches.configuration.settings import CallbackMode
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.executions import cause_of, parameters_of
@@ -39,7 +40,7 @@ def announce_errors(tx: Transaction, revision: Revision, failed: Sequence[Row]) 
 
 
 def _callback(tx: Transaction, revision: Revision, job: Row, status: str) -> list[NewRun]:
-    batch = revision.batches.get(job.batch)
+    batch = batch_plans(revision).get(job.batch)
     mode = batch.settings.callback.mode if batch and batch.settings.callback else CallbackMode.NONE
     if not batch or not (mode is CallbackMode.ALL or (mode is CallbackMode.FAILED and status.endswith("ERROR"))):
         return []

@@ -4,6 +4,7 @@ from datetime import date, datetime, time
 
 from sqlalchemy import func, select
 
+from orchestrator.batches.configuration.plans import batch_plans, cycle_of
 from orchestrator.batches.configuration.settings import ForDay
 from orchestrator.batches.days import close_day, last_nightly, open_day, open_day_of
 from orchestrator.batches.states import CycleKind
@@ -20,15 +21,16 @@ _NOON = time(12)
 
 
 def _is_daily(compiled: Compiled) -> bool:
-    is_nightly = compiled.cycle and compiled.cycle.kind is CycleKind.NIGHTLY
+    is_nightly = (cycle := cycle_of(compiled)) and cycle.kind is CycleKind.NIGHTLY
     return bool(is_nightly and compiled.timer and compiled.timer.schedule.is_once_a_day)
 
 
 def _date_for(tx: Transaction, compiled: Compiled, due_at: datetime, open_date: date) -> date:
     """Unless the cycle says otherwise, a firing before noon is for the day before, or as the last one was."""
-    assert compiled.cycle
-    local, batch = due_at.astimezone(compiled.zone), compiled.cycle.batch
-    if (for_day := compiled.cycle.settings.for_day) or local.time() >= _NOON:
+    cycle = cycle_of(compiled)
+    assert cycle
+    local, batch = due_at.astimezone(compiled.zone), cycle.batch
+    if (for_day := cycle.settings.for_day) or local.time() >= _NOON:
         return local.date() + _SHIFTS[for_day or ForDay.SAME]
     if last := last_nightly(tx, batch, is_timed=True):
         before = last.due_at.astimezone(compiled.zone)
@@ -47,14 +49,15 @@ def latest_date_for(tx: Transaction, run: Run, compiled: Compiled, open_date: st
 
 def pass_closed_days(tx: Transaction, revision: Revision, run: Run, compiled: Compiled) -> bool:
     """Moves the day on over dates for which the scheduler has no firing, such as a weekend. Says whether it did."""
-    assert compiled.cycle
-    batch = compiled.cycle.batch
+    cycle = cycle_of(compiled)
+    assert cycle
+    batch = cycle.batch
     day = open_day_of(tx, batch) if run.origin == Origin.TIMED and _is_daily(compiled) else None
     if not day or ((ran := last_nightly(tx, batch)) and ran.business_date >= day.business_date):
         return False
     on = date.fromisoformat(day.business_date)
     since = instant_of(on - 2 * DAY, time(), compiled.zone)
-    if not revision.batches[batch].settings.first_day:
+    if not batch_plans(revision)[batch].settings.first_day:
         since = max(since, tx.scalar(select(func.min(batch_days.c.opened_at)).filter_by(batch=batch)))
     firings = stored_plans(tx, [run.identifier])[run.identifier].plan.timeline.all_after(seconds_of(since))
     dates = (_date_for(tx, compiled, instant_at(due), on) for due in firings)
@@ -68,9 +71,10 @@ def pass_closed_days(tx: Transaction, revision: Revision, run: Run, compiled: Co
 
 def missed_night(tx: Transaction, compiled: Compiled) -> date | None:
     """The open day, if the scheduler has already fired for it."""
-    assert compiled.cycle
+    cycle = cycle_of(compiled)
+    assert cycle
     day, stored = (
-        open_day_of(tx, compiled.cycle.batch),
+        open_day_of(tx, cycle.batch),
         stored_plans(tx, [compiled.identifier]).get(compiled.identifier),
     )
     if not (day and stored and stored.plan.last_due and _is_daily(compiled)):

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from orchestrator.batches.admission import AdmissionCheck, Admitted
 from orchestrator.batches.announcing import announce_ends
 from orchestrator.batches.business_dates import pass_closed_days
+from orchestrator.batches.configuration.plans import batch_plans, cycle_of
 from orchestrator.batches.days import close_day, day_after, open_day, open_day_of
 from orchestrator.batches.enabling import apply_switches_to
 from orchestrator.batches.executions import (
@@ -49,8 +50,9 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
     has_begun = False
     for run in ready_to_wait(tx, Step.CYCLE):
         compiled = revision.orchestrations[run.identifier]
-        assert compiled.cycle
-        batch = compiled.cycle.batch
+        cycle = cycle_of(compiled)
+        assert cycle
+        batch = cycle.batch
         if pass_closed_days(tx, revision, run, compiled):
             admissions.pop(batch, None)
         admissions[batch] = admissions.get(batch) or AdmissionCheck(tx, batch)
@@ -111,7 +113,7 @@ def finish_cycles(tx: Transaction, revision: Revision) -> bool:
 
 
 def _turn_the_day(tx: Transaction, revision: Revision, name: str) -> str:
-    day, batch = open_day_of(tx, name), revision.batches.get(name)
+    day, batch = open_day_of(tx, name), batch_plans(revision).get(name)
     if not day or not batch:
         return ""
     if any(each.kind == CycleKind.NIGHTLY and each.phase != Phase.COMPLETED for each in latest_executions(tx, day)):

@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from sqlalchemy import bindparam, delete, exists, insert, select, update
 
-from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.configuration.plans import BatchPlan, batch_plans
 from orchestrator.batches.enabling import apply_switches
 from orchestrator.batches.executions import HAS_RUNS, jobs_in, latest_executions, remove_executions
 from orchestrator.batches.jobs import consider
@@ -72,7 +72,7 @@ def close_day(tx: Transaction, day: Row, by: str) -> None:
 
 def follow_edited_batches(tx: Transaction, revision: Revision) -> None:
     """Opens the first day of a new batch. In the others, an edit of nothing but `enabled` applies at once."""
-    for name, batch in revision.batches.items():
+    for name, batch in batch_plans(revision).items():
         if day := latest_day_of(tx, name):
             take_edited_switches(tx, revision, day)
             apply_switches(tx, revision, name, open_day_of(tx, name))
@@ -84,7 +84,7 @@ def follow_edited_batches(tx: Transaction, revision: Revision) -> None:
 def _days_of_its_likes(tx: Transaction, revision: Revision, batch: BatchPlan) -> Iterator[date]:
     """A batch that has only been renamed must not run again a night that it has run."""
     names = {job.settings.name for job in batch.jobs()}
-    for day in tx.rows(select(days).where(days.c.closed_at.is_(None), days.c.batch.not_in(revision.batches))):
+    for day in tx.rows(select(days).where(days.c.closed_at.is_(None), days.c.batch.not_in(batch_plans(revision)))):
         if {job.name for job in jobs_in(tx, [each.id for each in latest_executions(tx, day)])} == names:
             ran = last_nightly(tx, day.batch)
             yield (
@@ -96,7 +96,7 @@ def _days_of_its_likes(tx: Transaction, revision: Revision, batch: BatchPlan) ->
 
 def follow_the_calendar(tx: Transaction, revision: Revision) -> None:
     """A batch without a nightly cycle has nothing else to end its day."""
-    for name, batch in revision.batches.items():
+    for name, batch in batch_plans(revision).items():
         day = None if batch.nightly else open_day_of(tx, name)
         if day and (today := tx.now.astimezone(batch.zone).date()) >= day_after(day):
             close_day(tx, day, "the calendar")

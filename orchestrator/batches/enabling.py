@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, update
 
 from orchestrator.batches.announcing import announce_ends
+from orchestrator.batches.configuration.plans import batch_plans
 from orchestrator.batches.executions import (
     JOBS,
     jobs_by_execution,
@@ -33,9 +34,9 @@ def apply_switches(tx: Transaction, revision: Revision, batch: str, day: "Row | 
 
 
 def apply_switches_to(tx: Transaction, revision: Revision, batch: str, executions: Sequence[Row]) -> list[Row]:
-    if batch not in revision.batches:
+    if batch not in batch_plans(revision):
         return []
-    switches = Switches(tx, revision.batches[batch])
+    switches = Switches(tx, batch_plans(revision)[batch])
     found: list[Row] = []
     reasons: dict[int, str | None] = {}
     for execution, its_jobs in jobs_by_execution(tx, sorted(executions, key=lambda each: each.id)):

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import select
 
+from orchestrator.batches.configuration.plans import batch_plans
 from orchestrator.batches.cycles import begin_cycles, finish_cycles
 from orchestrator.batches.days import follow_edited_batches, follow_the_calendar, prune_a_day
 from orchestrator.batches.executions import jobs_of_trees, stop_executions, subject_of
@@ -44,7 +45,7 @@ class _Batches(Handlers):
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         move_switches(tx, previous, revision)
         end_edited_switches(tx, revision)
-        for batch in revision.batches.values():
+        for batch in batch_plans(revision).values():
             apply_throttles(tx, batch)
         follow_edited_batches(tx, revision)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import insert, select
 
-from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, FlowPlan, JobPlan
+from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, FlowPlan, JobPlan, batch_plans
 from orchestrator.batches.executions import (
     CHANGE_EXECUTIONS,
     EARLY,
@@ -54,7 +54,7 @@ def load_executions(
     Holds, skips and events stay, and pass from the day before to the hourly and ad hoc flows that it did not run,
     or to all flows if it is only passed over. In those flows a hold outlasts any number of passes.
     """
-    batch = revision.batches[day.batch]
+    batch = batch_plans(revision)[day.batch]
     planned = _flows_of(batch)
     recorded = recorded_executions(tx, day)
     # A flow that is renamed back goes on with the pass in which a job that was run by hand is still at work.
@@ -139,7 +139,7 @@ def _mark_removed_flows(tx: Transaction, planned: Collection[str], day: Row) -> 
 
 def edited_flows(tx: Transaction, revision: Revision, day: Row) -> set[str]:
     """The paths of the flows that the revision adds to the day, removes from it, or would load differently."""
-    batch, latest = revision.batches[day.batch], {flow_path(each): each for each in latest_executions(tx, day)}
+    batch, latest = batch_plans(revision)[day.batch], {flow_path(each): each for each in latest_executions(tx, day)}
     loader = _Loader(tx, revision, batch, day.business_date, {}, {})
     planned = _flows_of(batch)
     kept = {path for path in planned.keys() & latest.keys() if loader.is_loaded_as(latest[path], *planned[path])}

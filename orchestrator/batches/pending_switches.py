@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from orchestrator.batches.configuration.plans import batch_plans
 from orchestrator.batches.executions import (
     CHANGE_EXECUTIONS,
     jobs_by_execution,
@@ -30,7 +31,7 @@ class PendingSwitches:
 def pending_switches(tx: Transaction, revision: Revision, day: Row) -> list[PendingSwitches]:
     """In the flows of the day, and in those that are still running from an earlier one."""
     executions = [*latest_executions(tx, day), *running_executions(tx, day.batch)]
-    return pending_among(Switches(tx, revision.batches[day.batch]), jobs_by_execution(tx, executions))
+    return pending_among(Switches(tx, batch_plans(revision)[day.batch]), jobs_by_execution(tx, executions))
 
 
 def pending_among(switches: Switches, loaded: Iterable[tuple[Row, Sequence[Row]]]) -> list[PendingSwitches]:

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from sqlalchemy import delete, insert, select
 
-from orchestrator.batches.configuration.plans import BatchPlan, JobPlan
+from orchestrator.batches.configuration.plans import BatchPlan, JobPlan, batch_plans
 from orchestrator.batches.moved_jobs import moved_jobs
 from orchestrator.batches.states import pool_of
 from orchestrator.batches.tables import batch_switches
@@ -151,12 +151,12 @@ def apply_throttles(tx: Transaction, batch: BatchPlan) -> None:
 
 
 def move_switches(tx: Transaction, before: Revision | None, revision: Revision) -> None:
-    for name, batch in revision.batches.items():
+    for name, batch in batch_plans(revision).items():
         switches = {path: row for (kind, path), row in switches_of(tx, name).items() if kind is Switch.JOB}
-        if not (switches and before and name in before.batches):
+        if not (switches and before and name in batch_plans(before)):
             continue
         # A switch outlasts its job, which one edit may cut and the next paste elsewhere.
-        for old, new in moved_jobs([*(job.path for job in before.batches[name].jobs()), *switches], batch):
+        for old, new in moved_jobs([*(job.path for job in batch_plans(before)[name].jobs()), *switches], batch):
             if old in switches:
                 for path in (old, new):
                     tx.change(delete(batch_switches).filter_by(batch=name, switch=Switch.JOB, subject=path))
@@ -164,8 +164,8 @@ def move_switches(tx: Transaction, before: Revision | None, revision: Revision) 
 
 
 def end_edited_switches(tx: Transaction, revision: Revision) -> None:
-    rows = [row for row in tx.rows(_ALL) if row.batch in revision.batches]
-    values = {name: configured(revision.batches[name]) for name in {row.batch for row in rows}}
+    rows = [row for row in tx.rows(_ALL) if row.batch in batch_plans(revision)]
+    values = {name: configured(batch_plans(revision)[name]) for name in {row.batch for row in rows}}
     for row in rows:
         if values[row.batch].get((Switch(row.switch), row.subject), row.configured) != row.configured:
             tx.change(delete(batch_switches).filter_by(batch=row.batch, switch=row.switch, subject=row.subject))

@@ -7,14 +7,10 @@ from typing import Any
 import click
 
 from orchestrator.cli import (
-    accounts,
     backfill,
-    batch_jobs,
-    batches,
     configuring,
     history,
     imports,
-    loads,
     planning,
     rejected,
     repairs,
@@ -22,8 +18,9 @@ from orchestrator.cli import (
     serving,
     starting,
     store,
-    timers,
+    threads,
 )
+from orchestrator.features import faces_in
 from orchestrator.model.problems import Refusal
 
 
@@ -62,24 +59,7 @@ def main() -> None:
     """Starts jobs on other people's servers, on time and once."""
 
 
-for _module in (
-    configuring,
-    serving,
-    starting,
-    history,
-    repairs,
-    rejected,
-    timers,
-    backfill,
-    imports,
-    loads,
-    planning,
-    secrets,
-    store,
-    batches,
-    accounts,
-):
+_CORE = configuring, serving, starting, history, repairs, rejected, backfill, imports, threads, planning, secrets, store
+for _module in (*_CORE, *faces_in("orchestrator.cli")):
     for _command in _module.COMMANDS:
         main.add_command(_command)
-for _command in batch_jobs.COMMANDS:
-    batches.batch.add_command(_command)

@@ -5,9 +5,11 @@ from datetime import date
 import click
 
 from orchestrator.batches.states import JobAction, JobStatus
-from orchestrator.cli.batches import batch_argument, open_day_option
 from orchestrator.cli.options import Site, acting, actor, date_option, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_table
+
+batch_argument = click.argument("name", metavar="BATCH")
+open_day_option = date_option("Refuse unless this is the open day.")
 
 _STATUSES = {status.lower().replace(" ", "-"): status for status in JobStatus}
 _HELP = {

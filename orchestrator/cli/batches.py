@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.batches.states import LARGEST_THROTTLE, JobStatus
+from orchestrator.cli import batch_jobs
+from orchestrator.cli.batch_jobs import batch_argument, open_day_option
 from orchestrator.cli.history import limit_option
 from orchestrator.cli.inputs import fields_from
 from orchestrator.cli.options import Command, Site, acting, actor, date_option, json_option, with_site
@@ -23,9 +25,6 @@ from orchestrator.model.problems import Refusal
 if TYPE_CHECKING:
     from orchestrator.batches.operations.cycles import CycleProgress
     from orchestrator.batches.operations.overview import Overview
-
-batch_argument = click.argument("name", metavar="BATCH")
-open_day_option = date_option("Refuse unless this is the open day.")
 
 
 @click.group()
@@ -251,5 +250,8 @@ def throttle(
     values = {"batch": name, "application": application, "throttle": now}
     report(as_json, values, f"The throttle of {application} is {now or 'lifted'}.")
 
+
+for _command in batch_jobs.COMMANDS:
+    batch.add_command(_command)
 
 COMMANDS = (batch,)

@@ -1,11 +1,11 @@
-"""`slices` and `threads`."""
+"""`slices`."""
 
 from datetime import timedelta
 
 import click
 
 from orchestrator.cli.history import limit_option
-from orchestrator.cli.options import RUN_ID, Site, acting, actor, instant, json_option, with_site
+from orchestrator.cli.options import Site, acting, actor, instant, json_option, with_site
 from orchestrator.cli.output import in_own_zone, print_json, print_rows, print_table, report
 from orchestrator.model.problems import Refusal, counted
 
@@ -100,24 +100,4 @@ def reload(
     site.warn_if_idle()
 
 
-@click.command()
-@click.argument("run_id", metavar="[RUN]", type=RUN_ID, required=False)
-@click.option("--identifier", metavar="ID", help="Only those of this orchestration.")
-@click.option("--in-progress", is_flag=True, help="Only those that are still at work.")
-@limit_option
-@json_option
-@with_site
-def threads(
-    site: Site, run_id: int | None, identifier: str | None, in_progress: bool, limit: int, as_json: bool
-) -> None:
-    """List the threads of extracts, imports and SQL steps, with their states and counts."""
-    from orchestrator.runs.thread_history import list_threads
-
-    found = list_threads(site.store, run_id, identifier, in_progress=in_progress, limit=limit)
-    columns = {"identifier": "identifier", "run": "run_id"} | {
-        name: name for name in ("rerun", "thread", "state", "records", "name")
-    }
-    print_rows(found, columns, site.zone, as_json, "No threads match.")
-
-
-COMMANDS = (slices, threads)
+COMMANDS = (slices,)

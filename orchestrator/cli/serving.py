@@ -63,8 +63,8 @@ def serve(
     import uvloop
 
     from orchestrator.cli.logs import configure_logs
+    from orchestrator.daemon import Daemon
     from orchestrator.messaging.rabbitmq.address import Broker
-    from orchestrator.node.daemon import Daemon
     from orchestrator.node.open_files import raise_limit
     from orchestrator.store.nodes import Role
     from orchestrator.web.listener import listen

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.paths import show_path
 from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Compiled, Revision
@@ -59,16 +58,16 @@ def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) ->
 
 def check_waiting(compiled: Compiled, problems: Problems) -> None:
     action, settings = compiled.steps.get(Step.ACTION), compiled.settings
-    if not isinstance(action, HttpAction):
+    if not action:
         return
     waiters = {
         setting: settings.position(setting)
-        for setting in ("then", "concurrency", "slices", "after")
+        for setting in ("then", "concurrency", "after")
         if setting in settings.written
     }
     if (scheduler := settings.scheduler) and "overlap" in scheduler.written and scheduler.overlap is not Overlap.ALLOW:
         waiters["overlap"] = scheduler.position("overlap")
-        if scheduler.overlap is Overlap.CANCEL and action.tracking and not action.cancel_call:
+        if scheduler.overlap is Overlap.CANCEL and action.is_tracked and not action.can_cancel:
             problems.error(waiters["overlap"], "the earlier job could not be cancelled; add <cancel> to the action")
     for setting, at in waiters.items():
         warn_if_untracked(compiled, f"<{setting}>", at, problems)
@@ -76,7 +75,7 @@ def check_waiting(compiled: Compiled, problems: Problems) -> None:
 
 def warn_if_untracked(compiled: Compiled, waiter: str, at: Position, problems: Problems) -> None:
     action = compiled.steps.get(Step.ACTION)
-    if isinstance(action, HttpAction) and not action.knows_the_end:
+    if action and not action.knows_the_end:
         problems.warn(
             at,
             f'{waiter} waits for "{compiled.identifier}", which succeeds as soon as the server accepts it; '

@@ -2,22 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.authentication import compile_credentials
-from orchestrator.actions.data.places import with_places
-from orchestrator.actions.http.endpoints import Endpoints
+from orchestrator.actions.places import with_places
+from orchestrator.actions.remote.authentication import compile_credentials
+from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
-from orchestrator.alerts.checks import check_alerts
-from orchestrator.batches.configuration.checks import check_batches
-from orchestrator.batches.configuration.dependencies import add_batches
-from orchestrator.batches.configuration.orchestrations import orchestrations_of
-from orchestrator.batches.configuration.planner import plan_batches
 from orchestrator.compiler.chains import add_chains, check_chains
-from orchestrator.compiler.ignored_settings import check_ignored_in_revision
+from orchestrator.compiler.extensions import all_extensions
+from orchestrator.compiler.ignored_settings import check_ignored_in_root, check_uses
 from orchestrator.compiler.instances import Instances
 from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.orchestrations import compile_orchestration
@@ -25,13 +21,12 @@ from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.secrets import secret_references
 from orchestrator.compiler.settings import Instance, Root
 from orchestrator.compiler.timers import Schedules, check_queues
-from orchestrator.config.documents import Document, Part, load_document
+from orchestrator.config.documents import ConfigDocument, Part, load_document
 from orchestrator.config.memo import Memo
 from orchestrator.config.places import as_typed
 from orchestrator.config.reader import read_element
 from orchestrator.config.sources import Question, Snapshot, Sources, beside
 from orchestrator.config.values import time_zone
-from orchestrator.loads.checks import check_loads
 from orchestrator.model.problems import Problem, Problems, Refusal
 
 
@@ -93,7 +88,7 @@ class _Built:
     warnings: tuple[Problem, ...]
 
 
-def _revision(root: Root, document: Document, sources: Sources, problems: Problems, memo: Memo) -> Revision:
+def _revision(root: Root, document: ConfigDocument, sources: Sources, problems: Problems, memo: Memo) -> Revision:
     zone = root.timezone or _host_zone(root, sources, problems)
     copies = (
         beside(sources.root, root.wsdl_folder) if root.wsdl_folder else os.path.join(sources.state_folder(), "wsdl")
@@ -110,7 +105,7 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
     login_files = sorted(map(sources.digest_of, for_logins))
     surroundings = repr(
         (
-            replace(root, batches=()),
+            replace(root, written={}, extensions={}),
             zone,
             copies,
             scope.secrets,
@@ -143,31 +138,31 @@ def _revision(root: Root, document: Document, sources: Sources, problems: Proble
                 _enrol(compiled, orchestrations, problems)
                 shifts[compiled.identifier] = part.line - built.line
                 endpoints.adopt(compiled.steps.values())
-    batches = plan_batches(root.batches, zone, problems)
-    for batch in batches.values():
-        for compiled in orchestrations_of(batch, endpoints, schedules, scope):
+    plans = {}
+    for feature, extension in all_extensions().items():
+        plans[feature], added = extension.compile_root(root, endpoints, schedules, scope)
+        for compiled in added:
             _enrol(compiled, orchestrations, problems)
-    revision = Revision(
-        sources.snapshot(),
-        zone,
-        root,
-        endpoints.all,
-        scope.secrets,
-        orchestrations,
-        batches,
-    )
-    check_batches(revision, problems)
-    check_alerts(revision, problems)
+    revision = Revision(sources.snapshot(), zone, root, endpoints.all, scope.secrets, orchestrations, plans)
+    _check(revision, shifts, problems)
+    return revision
+
+
+def _check(revision: Revision, shifts: Mapping[str, int], problems: Problems) -> None:
     _check_former_names(revision, problems)
     check_queues(revision, problems)
     check_chains(revision, problems, shifts)
     dependencies = Dependencies()
     add_chains(revision, dependencies, problems)
-    check_loads(revision, dependencies, problems)
-    add_batches(revision, dependencies, problems)
+    for extension in all_extensions().values():
+        extension.check(revision, dependencies, problems)
     dependencies.check()
-    check_ignored_in_revision(revision, problems)
-    return revision
+    # An orchestration with an error may be missing, and what it uses would then look unused.
+    if not problems.errors:
+        check_uses(revision, problems)
+        for extension in all_extensions().values():
+            extension.check_ignored(revision, problems)
+    check_ignored_in_root(revision, problems)
 
 
 def _enrol(compiled: Compiled, orchestrations: dict[str, Compiled], problems: Problems) -> None:

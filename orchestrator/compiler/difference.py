@@ -8,11 +8,10 @@ from typing import Any
 
 import isodate
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.actions.parameters import Parameter
-from orchestrator.batches.configuration.plans import CyclePlan
+from orchestrator.actions.registry import BUILT_IN_ACTIONS
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.config.elements import Element, Form, slots_of
+from orchestrator.config.elements import Element, SlotForm
 from orchestrator.model.runs import Step
 from orchestrator.schedule.words import describe
 
@@ -40,12 +39,8 @@ class Edit:
 
     @property
     def is_in_request(self) -> bool:
-        return bool(
-            re.match(
-                r"(rest|webservice)/(?!track|cancel|lookup|output|job_id|succeeded|failed)|endpoint/(url|auth)",
-                self.setting,
-            )
-        )
+        sent = (f"{each.name}/{each.request_settings}" for each in BUILT_IN_ACTIONS if each.request_settings)
+        return bool(re.match("|".join([*sent, "endpoint/(url|auth)"]), self.setting))
 
     def __str__(self) -> str:
         return f"{self.setting}: {self.was or '(none)'} -> {self.now or '(none)'}"
@@ -89,55 +84,45 @@ def _edits(old: Compiled, new: Compiled) -> tuple[Edit, ...]:
 
 
 def _essence(compiled: Compiled) -> tuple[object, ...]:
-    action = compiled.steps.get(Step.ACTION)
-    endpoint = action.server.settings if isinstance(action, HttpAction) else None
     return (
         compiled.settings,
         compiled.zone,
         compiled.timer,
         compiled.files,
-        endpoint,
-        getattr(action, "places", ()),
-        compiled.cycle and [*_of_cycle(compiled.cycle)],
+        _declarations(compiled),
+        compiled.trigger and [*compiled.trigger.outline()],
     )
+
+
+def _declarations(compiled: Compiled) -> Mapping[str, Element]:
+    return action.declarations if (action := compiled.steps.get(Step.ACTION)) else {}
 
 
 def _outline(compiled: Compiled) -> Iterator[tuple[str, str]]:
     yield "zone", compiled.zone.key
-    if compiled.cycle:
-        yield from _of_cycle(compiled.cycle)
+    if compiled.trigger:
+        yield from compiled.trigger.outline()
     if compiled.timer:
         yield "schedule", describe(compiled.timer.schedule)
     for name, value in _flattened(compiled.settings, ""):
         if not re.match(r"Identifier|scheduler/(?!queue_name|missed|overlap)", name):
             yield name, value
-    if isinstance(action := compiled.steps.get(Step.ACTION), HttpAction) and action.server.is_declared:
-        yield from _flattened(action.server.settings, "endpoint/")
-    for place in getattr(action, "places", ()):
-        yield from _flattened(place, f"{type(place).__name__.lower()}/")
+    for tag, element in _declarations(compiled).items():
+        yield from _flattened(element, f"{tag}/")
 
 
-def _of_cycle(cycle: CyclePlan) -> Iterator[tuple[str, str]]:
-    def in_a_line(element: Element) -> str:
-        return ", ".join(f"{name} {text}" for name, text in _flattened(element, "") if name != "name")
-
-    yield "kind", f"{cycle.kind}{', exclusive' if cycle.is_exclusive else ''}"
-    for flow in cycle.flows.values():
-        yield from ((f"job {flow.name}/{job.settings.name}", in_a_line(job.settings)) for job in flow.jobs)
-    yield from ((f"application {each.name}", in_a_line(each) or "no throttle") for each in cycle.applications)
+def in_a_line(element: Element) -> str:
+    """Returns an element's settings, but for its name."""
+    return ", ".join(f"{name} {text}" for name, text in _flattened(element, "") if name != "name")
 
 
-def _flattened(element: Any, prefix: str) -> Iterator[tuple[str, str]]:
-    for slot in slots_of(element.__class__):
-        value = getattr(element, slot.setting)
+def _flattened(element: Element, prefix: str) -> Iterator[tuple[str, str]]:
+    for slot, value in element.slot_values():
         items = value if slot.repeats else () if value is None or value == slot.default else [value]
         for number, item in enumerate(items, 1):
-            label = prefix.rstrip("/") if slot.form is Form.TEXT else f"{prefix}{slot.name}"
+            label = prefix.rstrip("/") if slot.form is SlotForm.TEXT else f"{prefix}{slot.name}"
             if isinstance(item, Parameter):
-                yield (
-                    f"{prefix}{item.name}",
-                    ", ".join(f"{name} {text}" for name, text in _flattened(item, "") if name != "name"),
-                )
+                yield f"{prefix}{item.name}", in_a_line(item)
             elif isinstance(item, Element):
                 yield from _flattened(
                     item, f"{label}{f'[{number}]' if number > 1 and slot.name != 'parameters' else ''}/"

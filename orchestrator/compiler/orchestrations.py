@@ -1,31 +1,29 @@
 """Compiles one `<Orchestration>`."""
 
 from dataclasses import replace
+from typing import Any
 
-from orchestrator.actions.action import Action
-from orchestrator.actions.command import compile_command
-from orchestrator.actions.data.actions import compile_extract, compile_import, compile_sql
-from orchestrator.actions.flows.action import compile_flow
-from orchestrator.actions.http.endpoints import Endpoints
-from orchestrator.actions.mail import compile_email
-from orchestrator.actions.remote import compile_http_action
+from orchestrator.actions.plugins.loading import unavailable_type
+from orchestrator.actions.protocol import Action, ActionType
+from orchestrator.actions.python.action import compile_flow
+from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.compiler.chains import check_waiting
+from orchestrator.compiler.extensions import triggers_written
 from orchestrator.compiler.ignored_settings import check_ignored_in_orchestration
 from orchestrator.compiler.revision import Compiled
-from orchestrator.compiler.settings import ACTIONS, Orchestration
+from orchestrator.compiler.settings import Orchestration, action_plugins
 from orchestrator.compiler.timers import Schedules, check_supply
-from orchestrator.config.nodes import Node
+from orchestrator.config.elements import Element, declared_slots, find_extension
+from orchestrator.config.nodes import XmlNode
 from orchestrator.config.reader import read_element
-from orchestrator.file_triggers.configuration import compile_arrivals
-from orchestrator.loads.slicing import compile_slicing
 from orchestrator.model.problems import Problems
 from orchestrator.model.runs import Step
 
 
-def compile_orchestration(node: Node, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
+def compile_orchestration(node: XmlNode, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled | None:
     errors = outer.problems.errors
-    settings = read_element(Orchestration, node, outer.problems)
+    settings = _read(node, outer)
     compiled = compile_settings(settings, endpoints, schedules, outer) if settings else None
     # After an error, a default stands in for the refused value, and other settings would wrongly look ignored.
     if compiled and outer.problems.errors == errors:
@@ -33,32 +31,48 @@ def compile_orchestration(node: Node, endpoints: Endpoints, schedules: Schedules
     return compiled
 
 
+def _read(node: XmlNode, scope: Scope) -> Orchestration | None:
+    """A stored revision compiles even on a host that lacks one of its plugins, so that its other jobs go on."""
+    own = {slot.name for slot in declared_slots(Orchestration)}
+    children: list[XmlNode] = []
+    unread: dict[ActionType[Any], Element | None] = {}
+    for child in node.children:
+        extension = None if child.name in own else find_extension(Orchestration, child.name)
+        if isinstance(extension, ActionType) and extension.prepare:
+            if prepared := extension.prepare(child, scope):
+                children.append(prepared)
+            else:
+                unread[extension] = None
+        elif extension or child.name in own or not scope.sources.had_plugin_action(child.name):
+            children.append(child)
+        else:
+            plugin = action_plugins().get(child.name)
+            why = (plugin and plugin.failure) or f"no installed plugin adds the action <{child.name}>"
+            unread[unavailable_type(child.name, why)] = Element(at=child.at, written={})
+    settings = read_element(Orchestration, replace(node, children=children), scope.problems)
+    for action_type, value in unread.items():
+        settings = settings and settings.with_value(action_type, value)
+    return settings
+
+
 def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: Schedules, outer: Scope) -> Compiled:
     if settings.scheduler and settings.scheduler.schedule:
         settings = replace(settings, scheduler=schedules.completed(settings.scheduler))
     zone = settings.scheduler.timezone if settings.scheduler and settings.scheduler.timezone else outer.zone
-    scope = replace(
-        outer,
-        identifier=settings.identifier,
-        zone=zone,
-        slices_at_once=settings.slices.parallel if settings.slices else 1,
-    )
-    _check_parts(settings, scope.problems)
+    scope = replace(outer, identifier=settings.identifier, zone=zone, shared=(endpoints,))
+    triggers = triggers_written(settings)
+    for extension in triggers.values():
+        scope = extension.scope_for(settings, scope)
+    _check_parts(settings, list(triggers), scope.problems)
     steps: dict[Step, Action] = {}
     if settings.flow and (flow := compile_flow(settings.flow, settings.parameters, scope)):
         steps[Step.FLOW] = flow
-    for remote in (settings.webservice, settings.rest):
-        if remote and (action := compile_http_action(remote, endpoints, scope)):
+    for action_type in settings.action_types:
+        if (written := action_type.of(settings)) and (action := action_type.compile(written, scope)):
             steps[Step.ACTION] = action
-    if local := _compile_local_action(settings, scope):
-        steps[Step.ACTION] = local
     for step, user_exit in ((Step.BEFORE, settings.before), (Step.AFTER, settings.after)):
         if user_exit and (flow := compile_flow(user_exit, settings.parameters, scope, f" ({step})")):
             steps[step] = flow
-    slicing = (
-        compile_slicing(settings.slices, zone, bool(settings.scheduler), scope.problems) if settings.slices else None
-    )
-    arrivals = compile_arrivals(settings.on_file, scope) if settings.on_file else None
     schema = None
     if settings.request_schema:
         from orchestrator.compiler.request_schema import load_request_schema
@@ -67,7 +81,9 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
     if not steps.keys() & {Step.FLOW, Step.ACTION}:
         steps.clear()
     timer, files = schedules.timer(settings, zone), scope.memo.digests_used()
-    compiled = Compiled(settings, zone, timer, steps, schema, files, slicing=slicing, arrivals=arrivals)
+    compiled = Compiled(settings, zone, timer, steps, schema, files)
+    for extension in triggers.values():
+        compiled = replace(compiled, trigger=extension.compile_trigger(compiled, scope))
     if schema and steps:
         schema.check(compiled.main_action, scope.problems)
     check_supply(compiled, scope.problems)
@@ -75,30 +91,21 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
     return compiled
 
 
-def _compile_local_action(settings: Orchestration, scope: Scope) -> Action | None:
-    if settings.command:
-        return compile_command(settings.command, scope)
-    if settings.email:
-        return compile_email(settings.email, scope)
-    if settings.sql:
-        return compile_sql(settings.sql, scope)
-    if settings.extract:
-        return compile_extract(settings.extract, scope)
-    return compile_import(settings.import_, scope) if settings.import_ else None
-
-
-def _check_parts(settings: Orchestration, problems: Problems) -> None:
+def _check_parts(settings: Orchestration, triggers: list[str], problems: Problems) -> None:
     written = settings.written
-    actions = sorted(name for name in ACTIONS if name in written)
+    actions = sorted(each.name for each in settings.action_types)
     if len(actions) > 1:
-        names = " and ".join(f"<{name.rstrip('_')}>" for name in actions)
+        names = " and ".join(f"<{name}>" for name in actions)
         problems.error(max(written[name] for name in actions), f"keep one of {names}")
     for name in written.keys() & {"before", "after"} if not actions else ():
         problems.error(written[name], f"<{name}> runs {name} an action, and there is none")
-    for name in written.keys() & {"slices", "on_file"} if "scheduler" in written and not settings.has_work else ():
+    for name in triggers if "scheduler" in written and not settings.has_work else ():
         problems.error(written[name], f"<{name}> has nothing to start; add an action or a <flow>")
-    if "slices" in written and "on_file" in written:
-        problems.error(written["on_file"], "keep one of <slices> and <on_file>")
+    if len(triggers) > 1:
+        problems.error(
+            max(written[name] for name in triggers),
+            f"keep one of {' and '.join(f'<{name}>' for name in reversed(triggers))}",
+        )
     if "parameters" in written and not written.keys() & {"flow", "before", "after"}:
         problems.error(
             written["parameters"], "<parameters> here are a flow's, and there is none; move them into the action"

@@ -1,23 +1,20 @@
 """A configuration that has passed every check, ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Action, ConcurrencyGroup
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.servers import Server
 from orchestrator.actions.parameters import Binding, fields_read_by
-from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan
+from orchestrator.actions.protocol import Action
 from orchestrator.compiler.schedule_settings import Missed, Overlap
 from orchestrator.compiler.settings import Orchestration, Root
 from orchestrator.config.sources import Snapshot
 from orchestrator.config.values import listed
-from orchestrator.file_triggers.configuration import Arrivals
-from orchestrator.loads.slicing import Slicing
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
 from orchestrator.schedule.schedules import Schedule
@@ -65,6 +62,30 @@ def waiting_queue(step: Step) -> ReadyQueue:
     return ReadyQueue(name := f"{step} requests", ConcurrencyGroup(name, 0, timedelta()))
 
 
+class Trigger:
+    """What a feature adds to an orchestration to start its work, besides a timer and Requests. There is one at most."""
+
+    waiting_step: ClassVar[Step | None] = None
+    """If it is given, a firing or a Request starts this step, which waits for the runs that the feature starts."""
+    needs_autotrigger: ClassVar[bool] = False
+    """Whether it does nothing unless AutoTrigger keeps watch for it."""
+
+    def in_words(self) -> str | None:
+        """When it starts the work by itself, as in "when a file arrives"."""
+        return None
+
+    def outline(self) -> Iterable[tuple[str, str]]:
+        """What an edit may change of it besides its orchestration's own settings, as names and texts."""
+        return ()
+
+    def sample_context(self, due_at: datetime) -> Mapping[str, str]:
+        """The context values that `preview` uses for a run that is due then."""
+        return {}
+
+
+T = TypeVar("T", bound=Trigger)
+
+
 @dataclass(frozen=True)
 class Compiled:
     """An orchestration."""
@@ -76,10 +97,7 @@ class Compiled:
     request_schema: "RequestSchema | None"
     files: frozenset[bytes]
     """The digests of the files that it names."""
-    cycle: CyclePlan | None = None
-    """Instead of steps, if it stands for a cycle of a batch."""
-    slicing: Slicing | None = None
-    arrivals: Arrivals | None = None
+    trigger: Trigger | None = None
 
     @property
     def identifier(self) -> str:
@@ -92,7 +110,10 @@ class Compiled:
     @property
     def waiting_step(self) -> Step | None:
         """The step that a firing or a Request starts instead of the work, and that waits for other runs to do it."""
-        return Step.CYCLE if self.cycle else Step.CATCH_UP if self.slicing else None
+        return self.trigger.waiting_step if self.trigger else None
+
+    def trigger_of(self, kind: type[T]) -> T | None:
+        return self.trigger if isinstance(self.trigger, kind) else None
 
     @property
     def step_of_firing(self) -> Step:
@@ -121,15 +142,13 @@ class Compiled:
 
     @property
     def output_names(self) -> list[str]:
-        remote = self.settings.rest or self.settings.webservice
-        action = self.steps.get(Step.ACTION)
-        return [output.name for output in remote.outputs] if remote else list(getattr(action, "outputs", ()))
+        return list(action.output_names) if (action := self.steps.get(Step.ACTION)) else []
 
     @property
     def has_undeclared_outputs(self) -> bool:
         """Whether a flow or an exit may return outputs besides `output_names`."""
-        last = self.steps.get(Step.AFTER if Step.ACTION in self.steps else Step.FLOW)
-        return getattr(last, "has_undeclared_outputs", False)
+        last = (Step.ACTION, Step.AFTER) if Step.ACTION in self.steps else (Step.FLOW,)
+        return any(self.steps[step].has_undeclared_outputs for step in last if step in self.steps)
 
     @cached_property
     def followers(self) -> list[str]:
@@ -169,7 +188,8 @@ class Revision:
     endpoints: Mapping[str, Server]
     secrets: Mapping[str, Reference]
     orchestrations: Mapping[str, Compiled]
-    batches: Mapping[str, BatchPlan]
+    plans: Mapping[str, Any]
+    """What each feature has compiled of its elements in the root, by feature."""
 
     @property
     def request_queue(self) -> str:
@@ -200,13 +220,21 @@ class Revision:
         """For each endpoint, the URL to which each of its orchestrations submits."""
         urls: dict[str, dict[str, str]] = {}
         for name, each in self.orchestrations.items():
-            if isinstance(action := each.steps.get(Step.ACTION), HttpAction):
-                urls.setdefault(action.server.name, {})[name] = action.call.target.template.partition("?")[0]
+            if (action := each.steps.get(Step.ACTION)) and action.server and action.url is not None:
+                urls.setdefault(action.server.name, {})[name] = action.url
         return urls
 
     @cached_property
-    def sliced(self) -> Mapping[str, Slicing]:
-        return {name: each.slicing for name, each in self.orchestrations.items() if each.slicing}
+    def _triggers(self) -> Mapping[type, Mapping[str, Any]]:
+        found: dict[type, dict[str, Trigger]] = {}
+        for name, each in self.orchestrations.items():
+            if each.trigger:
+                found.setdefault(type(each.trigger), {})[name] = each.trigger
+        return found
+
+    def triggers(self, kind: type[T]) -> Mapping[str, T]:
+        """Returns the triggers of this kind, by orchestration."""
+        return self._triggers.get(kind, {})
 
     @cached_property
     def renamed(self) -> Mapping[str, str]:
@@ -240,7 +268,7 @@ class Revision:
             self.renamed,
             self.snapshot.digest,
         )
-        _ = self.snapshot.fingerprint, self.sliced, self.deadlines, self.timer_queues, self.urls
+        _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):
@@ -258,11 +286,6 @@ class Revision:
     def action(self, identifier: str, step: Step) -> Action | None:
         found = self.orchestrations.get(identifier)
         return found.steps.get(step) if found else None
-
-    def find_batch(self, name: str) -> BatchPlan:
-        if name not in self.batches:
-            raise NotFound(f"there is no batch {quoted(name)}{hint(name, self.batches)}")
-        return self.batches[name]
 
     def step_of_request(self, identifier: str) -> Step:
         """For any name, so that a run can be described before it is known whether it may start."""

@@ -7,13 +7,13 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from orchestrator.actions.action import Action
 from orchestrator.actions.context_values import OF_SLICE
 from orchestrator.actions.parameters import fields_read_by
 from orchestrator.actions.paths import show_path
+from orchestrator.actions.protocol import Action
 from orchestrator.compiler.calendars import compile_calendars
 from orchestrator.compiler.revision import Compiled, Revision, Timer
-from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, Consumer, NamedSchedule, Scheduler, When
+from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, NamedSchedule, QueueOwner, Scheduler, When
 from orchestrator.compiler.settings import Orchestration
 from orchestrator.config.elements import by_name
 from orchestrator.model.problems import Problems, hint
@@ -62,7 +62,7 @@ class Schedules:
             seed = hashlib.sha256((settings.former_names or [settings.identifier])[0].encode()).digest()
             schedule = replace(schedule, delay=int.from_bytes(seed[:8]) % (int(scheduler.jitter.total_seconds()) + 1))
         queue = scheduler.queue_name
-        is_external = not settings.has_work or bool(queue and queue.consumer is Consumer.EXTERNAL)
+        is_external = not settings.has_work or bool(queue and queue.consumer is QueueOwner.EXTERNAL)
         return Timer(schedule, queue.name if queue else TIMER_QUEUE, is_external, scheduler.missed, scheduler.overlap)
 
     def _schedule(self, when: When, zone: ZoneInfo) -> Schedule | None:
@@ -157,17 +157,13 @@ def _has_an_open_day(schedule: Schedule) -> bool:
 
 
 def check_supply(compiled: Compiled, problems: Problems) -> None:
-    """A firing or a slice has no fields, and a file has one, so what they start must need no others."""
+    """A firing has no fields and no slice, so what it starts must need none."""
     has_flow = "flow" in compiled.settings.written
     started = compiled.steps.get(Step.FLOW if has_flow else Step.ACTION)
-    is_timed = bool(compiled.timer and not compiled.timer.is_external)
-    if started and (is_timed or compiled.slicing):
+    if started and compiled.timer and not compiled.timer.is_external and not compiled.waiting_step:
         others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
-        check_fields(started, "a slice" if compiled.slicing else "the timer", (), others * is_timed, problems)
-    if compiled.arrivals and compiled.steps:
-        check_fields(compiled.main_action, "<on_file>", ("File",), "", problems)
-    for binding in started.bindings if started and is_timed and not compiled.slicing else ():
-        if binding.meaning in OF_SLICE:
+        check_fields(started, "the timer", (), others, problems)
+        for binding in (each for each in started.bindings if each.meaning in OF_SLICE):
             problems.error(binding.at, f"the timer has no {binding.meaning}; add <slices>")
 
 

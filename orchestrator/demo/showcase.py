@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.accounts import accounts, tokens
 from orchestrator.accounts.roles import AccountRole
+from orchestrator.batches.configuration.plans import batch_plans
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations.cycles import start_cycle
 from orchestrator.compiler.catalog import Catalog
@@ -38,6 +39,6 @@ def set_the_scene(store: Store, revision: Revision) -> str:
         publishing.publish_to_store(
             store, _DEMO, publishing.with_ids([Message(revision.request_queue, _MISSPELT, XML)])
         )
-        if "RETAIL" in revision.batches:
+        if "RETAIL" in batch_plans(revision):
             start_cycle(store, catalog, _DEMO, "RETAIL", None, CycleRequest())
     return tokens.issue_token(store, _DEMO, _DEMO.user, tokens.SIGN_IN_LINK, timedelta(days=1)).token

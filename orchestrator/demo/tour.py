@@ -12,12 +12,12 @@ from pathlib import Path
 
 from orchestrator.bundled import FOLDER
 from orchestrator.compiler.compiler import compile_file
+from orchestrator.daemon import Daemon
 from orchestrator.demo.job_server import JobServer
 from orchestrator.demo.showcase import add_showcase, set_the_scene
 from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
-from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
 from orchestrator.web.listener import listen
 from orchestrator.web.sessions import SIGN_IN

@@ -55,10 +55,10 @@ def note_later_start(tx: Transaction, name: str, slicing: Slicing) -> None:
     note_gap(tx, name, tx.scalar(_LAST, name=name), slicing.start)
 
 
-def follow_edited_loads(tx: Transaction, sliced: Mapping[str, Slicing]) -> None:
-    for name, slicing in sliced.items():
+def follow_edited_loads(tx: Transaction, slicings: Mapping[str, Slicing]) -> None:
+    for name, slicing in slicings.items():
         note_gap(tx, name, slicing.start, tx.scalar(_FIRST, name=name))
-    wake_loads(tx, sliced)
+    wake_loads(tx, slicings)
 
 
 def wake_at(tx: Transaction, seconds: Mapping[str, int]) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from orchestrator.compiler.revision import Revision
 from orchestrator.loads.coverage import follow_edited_loads, forget_slices_after
 from orchestrator.loads.loading import advance_loads, end_needless_catch_ups, note_loaded, slices_to_cancel
+from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import loads, slices
 from orchestrator.model.runs import Step
 from orchestrator.runs.handlers import Handlers
@@ -53,7 +54,7 @@ class _Loads(Handlers):
         rename_unless_taken(tx, slices, old, new)
 
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
-        follow_edited_loads(tx, revision.sliced)
+        follow_edited_loads(tx, sliced(revision))
         end_needless_catch_ups(tx, revision)
 
     def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:

@@ -18,6 +18,7 @@ from orchestrator.loads.coverage import (
     wake_at,
     wake_loads,
 )
+from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import loads, slices
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, State, Step
@@ -63,17 +64,17 @@ def note_loaded(tx: Transaction) -> None:
 
 def advance_loads(tx: Transaction, revision: Revision) -> None:
     due = {row.identifier for row in tx.rows(_TAKE_DUE, now=tx.second)}
-    if not revision.sliced:
+    if not sliced(revision):
         return
     due |= _begin_catching_up(tx, revision)
-    due |= {name for name, slicing in revision.sliced.items() if not due.isdisjoint(slicing.settings.after)}
-    enabled = (name for name in sorted(due & revision.sliced.keys()) if revision.orchestrations[name].settings.enabled)
+    due |= {name for name, slicing in sliced(revision).items() if not due.isdisjoint(slicing.settings.after)}
+    enabled = (name for name in sorted(due & sliced(revision).keys()) if revision.orchestrations[name].settings.enabled)
     wake_at(tx, {name: second for name in enabled if (second := Load(tx, revision, name).advance())})
 
 
 def end_needless_catch_ups(tx: Transaction, revision: Revision) -> None:
     """Nothing else would end them once `<slices>` is gone, and they would hold up the later firings."""
-    unsliced = revision.orchestrations.keys() - revision.sliced.keys()
+    unsliced = revision.orchestrations.keys() - sliced(revision).keys()
     outcome = Outcome(State.CANCELLED, "its orchestration is no longer sliced")
     end_runs(tx, revision, [(run, outcome) for run in read_runs(tx, _OPEN_CATCH_UPS) if run.identifier in unsliced])
 
@@ -107,7 +108,7 @@ def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
 class Load:
     def __init__(self, tx: Transaction, revision: Revision, name: str) -> None:
         self._tx, self._revision, self._name = tx, revision, name
-        self._slicing = revision.sliced[name]
+        self._slicing = sliced(revision)[name]
         self._settings = self._slicing.settings
 
     def open_slices(self) -> list[Row]:
@@ -116,8 +117,8 @@ class Load:
 
     def limits(self) -> dict[str, datetime]:
         """How far each load that it follows has come."""
-        sliced = self._revision.sliced
-        return {name: last_sync(self._tx, name, sliced[name]) or self._slicing.start for name in self._settings.after}
+        loads = sliced(self._revision)
+        return {name: last_sync(self._tx, name, loads[name]) or self._slicing.start for name in self._settings.after}
 
     def advance(self) -> int | None:
         """Returns the second at which time alone will give it more to do."""
@@ -192,7 +193,7 @@ class Load:
 
     def _reach(self, name: str, horizon: datetime) -> datetime:
         """The furthest that a load can come by then, with those that it follows."""
-        slicing = self._revision.sliced[name]
+        slicing = sliced(self._revision)[name]
         ends = [horizon - slicing.settings.lag, *(self._reach(other, horizon) for other in slicing.settings.after)]
         return slicing.last_end_by(min(ends))
 

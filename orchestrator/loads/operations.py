@@ -10,7 +10,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.loads.coverage import OWN_SLICES, last_sync, planned_through, wake_loads
 from orchestrator.loads.loading import Load
-from orchestrator.loads.slicing import Slicing
+from orchestrator.loads.slicing import Slicing, sliced
 from orchestrator.loads.tables import slices
 from orchestrator.model.problems import NotFound, Refusal, counted, hint
 from orchestrator.model.runs import State
@@ -78,13 +78,13 @@ def sliced_loads(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()
 
 def _names(revision: Revision, identifiers: Sequence[str]) -> list[str]:
     names = [revision.renamed.get(name, name) for name in identifiers]
-    for name in (each for each in names if each not in revision.sliced):
-        raise NotFound(f'no orchestration "{name[:200]}" has <slices>{hint(name, revision.sliced)}')
-    return names or list(revision.sliced)
+    for name in (each for each in names if each not in sliced(revision)):
+        raise NotFound(f'no orchestration "{name[:200]}" has <slices>{hint(name, sliced(revision))}')
+    return names or list(sliced(revision))
 
 
 def _described(tx: Transaction, revision: Revision, name: str) -> SlicedLoad:
-    slicing, load = revision.sliced[name], Load(tx, revision, name)
+    slicing, load = sliced(revision)[name], Load(tx, revision, name)
     synced, begun = (
         last_sync(tx, name, slicing),
         _seen(tx, slicing, [each for each in load.open_slices() if each.run_id]),
@@ -120,7 +120,9 @@ def list_slices(
     with store.read() as tx:
         [name] = _names(revision := catalog.live(tx), [identifier])
         query = select(slices).filter_by(identifier=name).where(*([slices.c.starts_at < before] if before else []))
-        return _seen(tx, revision.sliced[name], tx.rows(query.order_by(slices.c.starts_at.desc()).limit(limit or None)))
+        return _seen(
+            tx, sliced(revision)[name], tx.rows(query.order_by(slices.c.starts_at.desc()).limit(limit or None))
+        )
 
 
 def prove(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> list[Proof]:
@@ -134,7 +136,7 @@ def prove(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> li
     with store.read() as tx:
         revision = catalog.live(tx)
         for name in _names(revision, identifiers):
-            slicing = revision.sliced[name]
+            slicing = sliced(revision)[name]
             own = {"name": name, "since": slicing.start}
             found = tx.rows(breaks.order_by(chained.c.starts_at), **own)
             gaps = [Span(end or slicing.start, start) for end, start in found if (end or slicing.start) < start]
@@ -158,7 +160,7 @@ def reload_slices(
     """Every slice that the range touches, whole. It also fills a gap that `prove` has found."""
     with catalog.writing(store) as (tx, revision):
         [name] = _names(revision, [identifier])
-        slicing, end = revision.sliced[name], end or tx.now
+        slicing, end = sliced(revision)[name], end or tx.now
         touched = slices.c.identifier == name, slices.c.ends_at > max(start, slicing.start), slices.c.starts_at < end
         rows = tx.rows(select(slices).where(*touched).order_by(slices.c.starts_at).limit(RELOAD_LIMIT + 1))
         missing = _missing(tx, name, slicing, start, end)

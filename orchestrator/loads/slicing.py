@@ -1,15 +1,18 @@
 """`<slices>`, and where their boundaries lie."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from isodate import Duration
 
+from orchestrator.compiler.revision import Revision, Trigger
 from orchestrator.compiler.schedule_settings import END, MOMENT
 from orchestrator.config.elements import Element, attribute
-from orchestrator.config.values import DURATION, NAMES, TRUTH, Kind, offset, whole_number
+from orchestrator.config.values import DURATION, NAMES, TRUTH, ValueKind, offset, whole_number
 from orchestrator.model.problems import Problems
+from orchestrator.model.runs import Step
 from orchestrator.schedule.local_time import DAY, instant_of
 from orchestrator.schedule.offsets import Offset
 
@@ -31,8 +34,10 @@ class Slices(Element):
     """Runs the work once for each consecutive span of time. See [Sliced loads](loads.md)."""
 
     start: datetime = attribute(MOMENT, "Where the first slice starts.")
-    duration: Offset = attribute(Kind("duration", _length), "Days and months follow the calendar; the rest, real time.")
-    lag: timedelta = attribute(Kind("duration", _lag), "How long after its end a slice is due.", timedelta())
+    duration: Offset = attribute(
+        ValueKind("duration", _length), "Days and months follow the calendar; the rest, real time."
+    )
+    lag: timedelta = attribute(ValueKind("duration", _lag), "How long after its end a slice is due.", timedelta())
     parallel: int = attribute(whole_number(1, 1000), "How many may be open at once. A failed one stays open.", 1)
     after: tuple[str, ...] = attribute(NAMES, "Sliced loads whose last sync it never passes.", ())
     end: datetime | None = attribute(END, "Where the last slice ends.", None)
@@ -40,8 +45,10 @@ class Slices(Element):
 
 
 @dataclass(frozen=True)
-class Slicing:
-    """Its instants are in UTC."""
+class Slicing(Trigger):
+    """The compiled `<slices>`. Its instants are in UTC."""
+
+    waiting_step = Step.CATCH_UP
 
     settings: Slices
     zone: ZoneInfo
@@ -76,9 +83,19 @@ class Slicing:
     def last_end_by(self, instant: datetime) -> datetime:
         return self.end if self.end and instant >= self.end else max(self.around(instant)[0], self.start)
 
+    def in_words(self) -> str | None:
+        return "as each slice falls due" if self.keeps_pace else None
+
+    def sample_context(self, due_at: datetime) -> Mapping[str, str]:
+        return self.context_of(*self.around(due_at))
+
     def context_of(self, starts_at: datetime, ends_at: datetime) -> dict[str, str]:
         local = (each.astimezone(self.zone).isoformat() for each in (starts_at, ends_at))
         return dict(zip(("slice_start", "slice_end"), local, strict=True))
+
+
+def sliced(revision: Revision) -> Mapping[str, Slicing]:
+    return revision.triggers(Slicing)
 
 
 def compile_slicing(settings: Slices, zone: ZoneInfo, has_scheduler: bool, problems: Problems) -> Slicing:

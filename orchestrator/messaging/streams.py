@@ -29,14 +29,14 @@ _BEGIN_AGAIN = _CHANGE.values(
 
 
 @dataclass(frozen=True)
-class Position:
+class StreamPosition:
     generation: int
     start: int | datetime
     last_read: int | None = None
     """The offset of the last message that was read, if the stream still reaches back to it."""
 
 
-def find_position(tx: Transaction, head: Message, offset: int) -> Position:
+def find_position(tx: Transaction, head: Message, offset: int) -> StreamPosition:
     """Where reading goes on, given the oldest message that the stream has."""
     queue, digest = head.queue, _digest(head, offset)
     stored = tx.first(_FIND, name=queue)
@@ -48,18 +48,18 @@ def find_position(tx: Transaction, head: Message, offset: int) -> Position:
         return find_position(tx, head, offset)
     tx.change(_CHANGE, name=queue, head_offset=offset, head_digest=digest)
     if stored.last_offset is None and stored.read_until:
-        return Position(stored.generation, stored.read_until)
+        return StreamPosition(stored.generation, stored.read_until)
     last = -1 if stored.last_offset is None else stored.last_offset
     if offset > last + _USUAL_STEP:
         dropped = f"the stream dropped the offsets {last + 1} to {offset - 1} before they were read"
         tx.note("queue.truncated", logging.ERROR, queue=queue, cause=dropped)
         reject(tx, Message(queue, b""), f"{dropped}; have them published again, and raise the stream's retention")
         tx.change(_CHANGE, name=queue, last_offset=offset - 1, last_digest=None)
-    return Position(stored.generation, max(offset, last), last if offset <= last else None)
+    return StreamPosition(stored.generation, max(offset, last), last if offset <= last else None)
 
 
 def take_unread(
-    tx: Transaction, position: Position, messages: Sequence[Message], offsets: Sequence[int]
+    tx: Transaction, position: StreamPosition, messages: Sequence[Message], offsets: Sequence[int]
 ) -> tuple[list[Message], bool]:
     """Those that no node has taken yet, and whether the position has to be found again."""
     queue, unread, is_outdated = messages[0].queue, list[Message](), False

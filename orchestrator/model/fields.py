@@ -1,5 +1,6 @@
 """A Request's fields: a tree as in JSON, whose numbers keep every digit."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -51,3 +52,12 @@ def as_text(value: Any) -> Any:
         case Decimal() if abs(value.adjusted()) < 100:
             return f"{value:f}"
     return str(value)
+
+
+@dataclass(frozen=True)
+class FormField:
+    """A field that a form offers for a Request."""
+
+    name: str
+    is_required: bool
+    default: str | None

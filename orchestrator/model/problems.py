@@ -98,3 +98,11 @@ def quoted(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Concern:
+    """Something that needs a person."""
+
+    subject: str
+    reason: str

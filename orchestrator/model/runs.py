@@ -20,7 +20,6 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
-FLOW_GROUP, COMMAND_GROUP, MAIL_GROUP, DATA_GROUP = WORKER_GROUPS = "flow ", "command ", "mail ", "job "
 ACTIVE_STATES = (State.QUEUED, State.SENDING, State.RUNNING)
 
 

@@ -8,14 +8,14 @@ from itertools import islice
 from sqlalchemy import func, select, update
 
 from orchestrator.batches.executions import jobs_of_trees
-from orchestrator.batches.operations.jobs import Job, list_jobs
+from orchestrator.batches.operations.jobs import JobView, list_jobs
 from orchestrator.batches.operations.overview import Overview, Progress, overviews
 from orchestrator.batches.states import JobStatus
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
-from orchestrator.loads.tables import slices
+from orchestrator.features import modules_named
 from orchestrator.messaging.rejected import Rejection, open_rejections
-from orchestrator.model.problems import NotFound
+from orchestrator.model.problems import Concern, NotFound
 from orchestrator.model.runs import State
 from orchestrator.monitoring.health import Kind, health_problems
 from orchestrator.runs.conditions import FAILED_UNSEEN, OVERDUE
@@ -23,7 +23,6 @@ from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
 from orchestrator.runs.repairs import why_not_retried
 from orchestrator.runs.run import Run
-from orchestrator.runs.trees import trees_of
 from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
@@ -51,15 +50,9 @@ class RunGroup:
 
 
 @dataclass(frozen=True)
-class Concern:
-    subject: str
-    reason: str
-
-
-@dataclass(frozen=True)
 class Attention:
     batches: list[Concern]
-    batch_jobs: list[Job]
+    batch_jobs: list[JobView]
     loads: list[Concern]
     unknown: list[RunGroup]
     failed: list[RunGroup]
@@ -101,10 +94,11 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         by_kind: dict[Kind, list[Concern]] = {}
         for problem in health_problems(tx, alive):
             by_kind.setdefault(problem.kind, []).append(Concern(problem.subject, problem.reason))
+        of_features = {name: module.stuck_work(tx, revision) for name, module in modules_named("monitoring").items()}
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
-            _stuck_loads(tx, revision),
+            of_features.get("loads", [])[:_MOST_SHOWN],
             _grouped(tx, [run for run in unknown if run.id not in shown]),
             _grouped(tx, [run for run in failed if run.id not in of_batches and run.id not in past]),
             _grouped(tx, overdue),
@@ -143,24 +137,6 @@ def _grouped(tx: Transaction, found: Sequence[Run]) -> list[RunGroup]:
         for run in latest
     )
     return sorted(groups, key=lambda group: -group.latest_id)
-
-
-def _stuck_loads(tx: Transaction, revision: Revision) -> list[Concern]:
-    """A slice whose run was cancelled or dismissed is among no failed runs, but its load still stops before it."""
-    # Adding nothing keeps out the index by run, which holds every slice.
-    begun = select(slices).where(slices.c.loaded_at.is_(None), slices.c.run_id + 0 > 0)
-    rows = [
-        row
-        for row in tx.rows(begun.order_by(slices.c.identifier, slices.c.starts_at).limit(MOST_RUNS))
-        if row.identifier in revision.sliced and row.starts_at >= revision.sliced[row.identifier].start
-    ]
-    trees, found = trees_of(tx, [row.run_id for row in rows]), dict[str, Concern]()
-    for row in rows:
-        run = trees[row.run_id].run if row.run_id in trees else None
-        if run and (run.state in (State.CANCELLED, State.SKIPPED) or (run.state == State.FAILED and run.dismissed_by)):
-            reason = f"its slice from {wall_time(row.starts_at, revision.zone)} is {run.state}, as run {run.id}"
-            found.setdefault(row.identifier, Concern(row.identifier, reason))
-    return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled][:_MOST_SHOWN]
 
 
 def _never_started(tx: Transaction, revision: Revision) -> list[Concern]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from orchestrator.compiler.catalog import Catalog
-from orchestrator.loads.operations import SlicedLoad, sliced_loads
+from orchestrator.features import modules_named
 from orchestrator.monitoring.status import Status, status
 from orchestrator.runs.conditions import OVERDUE
 from orchestrator.runs.records import last_successes, runs
@@ -19,7 +19,8 @@ class Gauges:
     overdue: int
     last_successes: dict[str, datetime | None]
     """Of every orchestration of the live revision."""
-    loads: list[SlicedLoad]
+    of_features: list[tuple[str, str, dict[str, float]]]
+    """Each with its name, its description, and its values by orchestration."""
 
 
 def gauges(store: Store, catalog: Catalog) -> Gauges:
@@ -27,4 +28,5 @@ def gauges(store: Store, catalog: Catalog) -> Gauges:
         names = catalog.live(tx).orchestrations
         known = last_successes(tx)
         overdue = tx.scalar(select(func.count(runs.c.id)).where(OVERDUE))
-    return Gauges(status(store), overdue, {name: known.get(name) for name in names}, sliced_loads(store, catalog))
+    of_features = [each for module in modules_named("monitoring").values() for each in module.gauges(store, catalog)]
+    return Gauges(status(store), overdue, {name: known.get(name) for name in names}, of_features)

@@ -7,7 +7,8 @@ from sqlalchemy import select
 
 from orchestrator.actions.paths import show_path
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.model.runs import State
+from orchestrator.model.fields import FormField
+from orchestrator.model.runs import State, Step
 from orchestrator.runs.pauses import pause_covering, why_paused
 from orchestrator.runs.records import last_successes, runs
 from orchestrator.schedule.words import describe
@@ -26,7 +27,7 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class FiringHistory:
     identifier: str
     description: str
     schedule: str
@@ -37,13 +38,6 @@ class Timeline:
     past: list[Past]
     coming: list[Coming]
     """The first is there even if it is beyond the span."""
-
-
-@dataclass(frozen=True)
-class FormField:
-    name: str
-    is_required: bool
-    default: str | None
 
 
 def matching_names(revision: Revision, words: str) -> list[str]:
@@ -57,7 +51,7 @@ def matching_names(revision: Revision, words: str) -> list[str]:
     return [each.identifier for each in sorted(found, key=lambda each: (not each.timer, each.identifier))]
 
 
-def timelines(store: Store, revision: Revision, names: list[str], span: timedelta) -> list[Timeline]:
+def timelines(store: Store, revision: Revision, names: list[str], span: timedelta) -> list[FiringHistory]:
     now, coming = store.clock.now(), dict[str, list[Coming]]()
     if timed := [name for name in names if name in revision.timers]:
         for firing in coming_firings(revision, store, timed, now, MOST_MARKS, through=now + span):
@@ -67,7 +61,7 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
     with store.read() as tx:
         last = last_successes(tx, names)
         return [
-            Timeline(
+            FiringHistory(
                 name,
                 compiled.settings.description,
                 _what_starts(compiled),
@@ -85,17 +79,15 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
 def _what_starts(compiled: Compiled) -> str:
     if compiled.timer:
         return describe(compiled.timer.schedule)
-    if compiled.slicing and compiled.slicing.keeps_pace:
-        return "as each slice falls due"
-    return "when a file arrives" if compiled.arrivals else "on request"
+    return (compiled.trigger and compiled.trigger.in_words()) or "on request"
 
 
 def form_fields(compiled: Compiled) -> list[FormField]:
     """What a Request for it may give."""
-    if compiled.cycle:
+    if compiled.waiting_step is Step.CYCLE:
         return [FormField(name, False, None) for name in ("Flow", "Parameters")]
     fields: dict[str, FormField] = {}
-    for binding in () if compiled.slicing else compiled.fields_of_request:
+    for binding in () if compiled.waiting_step else compiled.fields_of_request:
         if binding.field and (name := show_path(binding.field)) != "Identifier":
             is_required = not binding.has_default or (name in fields and fields[name].is_required)
             fields[name] = FormField(name, is_required, binding.sample)

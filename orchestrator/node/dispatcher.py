@@ -3,8 +3,8 @@
 import asyncio
 from functools import partial
 
-from orchestrator.actions.action import ConcurrencyGroup, Tools
-from orchestrator.actions.http.action import HttpAction
+from orchestrator.actions.groups import ConcurrencyGroup
+from orchestrator.actions.protocol import Tools
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.alarms import Alarm, Incident
 from orchestrator.model.outcomes import OUT_OF_TOUCH, Outcome
@@ -39,7 +39,7 @@ class Dispatcher:
         self.is_draining = False
         self._down: set[str] = set()
         self._unreachable: dict[str, tuple[str, float]] = {}
-        """For the groups of data actions and mails, which have no breakers: why, and until when that counts as news."""
+        """For groups without a circuit breaker: why their server cannot be used, and until when that is shown."""
         self._files = files
         self._short_of_files: str | None = None
         self._node = node
@@ -129,7 +129,7 @@ class Dispatcher:
                 self._down.discard(name)
                 self._unreachable.pop(name, None)
             return
-        if action and action.group.kind is not ActionKind.REMOTE:
+        if action and not action.server:
             until = self._node.clock.monotonic() + (outcome.retry_after or 0) + _STILL_DOWN_SECONDS
             self._unreachable[name] = outcome.reason, until
         if name not in self._down and not claim.is_alert:
@@ -149,7 +149,7 @@ class Dispatcher:
         may_send = partial(self._lease.is_held_by, claim.owner)
         if not may_send():
             return OUT_OF_TOUCH
-        if isinstance(action, HttpAction) and (reason := self.breakers.admit(action.server, claim.identifier)):
+        if action.server and (reason := self.breakers.admit(action.server, claim.identifier)):
             return Outcome(State.QUEUED, reason)
         job = claim.job(may_send)
         if action.group.kind is ActionKind.TRANSACTION:
@@ -158,6 +158,6 @@ class Dispatcher:
                 return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)
             job = job.but(done=done, note=partial(self._note, claim))
         outcome = await action.submit(job, self._tools)
-        if isinstance(action, HttpAction):
+        if action.server:
             self.breakers.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
         return outcome.but(followers=compiled.followers_of(claim.step))

@@ -9,7 +9,7 @@ from itertools import islice
 
 from orchestrator.actions.processes.workers import Order, Workers
 from orchestrator.data.addresses import Folder, is_readable
-from orchestrator.data.orders import DigestFiles, ListFiles
+from orchestrator.data.tasks import DigestFiles, ListFiles
 from orchestrator.data.versions import FileVersion
 from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files
 from orchestrator.file_triggers.configuration import Arrivals
@@ -51,8 +51,8 @@ class FileSensor:
             while True:
                 revision_id, revision = await self._node.write(lambda tx, live: (tx.revision_id, live))
                 self._vault.live = revision.secrets
-                enabled = (each for each in revision.orchestrations.values() if each.settings.enabled)
-                self._follow({each.identifier: each.arrivals for each in enabled if each.arrivals})
+                watched = revision.triggers(Arrivals).items()
+                self._follow({name: each for name, each in watched if revision.orchestrations[name].settings.enabled})
                 while self._node.revision_id == revision_id:
                     await wait_for(self._edited, 60)
         finally:

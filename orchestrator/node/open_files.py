@@ -4,7 +4,7 @@ import os
 import resource
 from contextlib import suppress
 
-from orchestrator.actions.local import WORKER_LIMIT
+from orchestrator.actions.groups import WORKER_LIMIT
 
 _ORIGINAL_LIMIT = "ORCHESTRATOR_OPEN_FILES"
 _HIGHEST = (1 << 20, 10_240)  # macOS refuses more than the second.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations.cycles import ask_for_cycle
 from orchestrator.compiler.catalog import Catalog
@@ -46,9 +47,9 @@ def start(
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
         identifier = compiled.identifier
-        if compiled.cycle:
+        if cycle := cycle_of(compiled):
             ask = CycleRequest.from_json(to_json(fields or {}).decode())
-            return Started(ask_for_cycle(tx, revision, actor, compiled.cycle, ask, due_at), [])
+            return Started(ask_for_cycle(tx, revision, actor, cycle, ask, due_at), [])
         timer = compiled.timer if fields is None else None
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
         if timer and timer.is_external:
@@ -67,7 +68,7 @@ def start(
 
 def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
     """A misspelt field is refused, since its parameter would silently take its default."""
-    if compiled.slicing and fields:
+    if compiled.waiting_step is Step.CATCH_UP and fields:
         raise Refusal(
             f"{compiled.identifier} is sliced, and takes no fields; `orchestrator slices reload` takes a range"
         )

@@ -9,8 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
 
-from orchestrator.actions.action import ConcurrencyGroup
-from orchestrator.actions.local import WORKER_LIMIT
+from orchestrator.actions.groups import WORKER_LIMIT, ConcurrencyGroup
 from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
 from orchestrator.model.runs import ActionKind, Claim, State, Step
 from orchestrator.runs.conditions import READY

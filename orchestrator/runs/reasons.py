@@ -54,7 +54,7 @@ class Reasons:
             limits += self._limits.on(run.identifier, run.step, self._live.limits.get(run.identifier), run.pool)
         if reached := next((limit for limit in limits if limit and limit.room <= 0), None):
             return f"waiting for {reached.reason}"
-        group = f"endpoint {run.group}" if run.action_kind is ActionKind.REMOTE else run.group
+        group = f"endpoint {run.group}" if run.group in self._live.endpoints else run.group
         if rate := self._live.rates.get(run.group):
             return f"waiting for a free slot of the {group}, or for its rate of {rate}"
         return f"waiting for a free slot of the {group}" if self._is_any_sending else "about to start"

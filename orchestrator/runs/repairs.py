@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, func, select, update
 
-from orchestrator.actions.http.action import HttpAction
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
@@ -56,7 +55,7 @@ def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Run], by:
     started = []
     for run in chosen:
         action = revision.action(run.identifier, run.step)
-        if not (run.job_id and isinstance(action, HttpAction) and action.tracking):
+        if not (run.job_id and action and action.is_tracked):
             raise Refusal(f"run {run.id} cannot be tracked: that needs a job id, and an action with <track>")
         started.append((run, Outcome(State.RUNNING, f"tracked again by {by}", track_for=action.longest_run)))
     # By the live revision, since a mistake in <track> may be why it was lost.

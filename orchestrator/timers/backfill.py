@@ -12,7 +12,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import ACTIVE_STATES, Origin, State
+from orchestrator.model.runs import ACTIVE_STATES, Origin, State, Step
 from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
 from orchestrator.runs.firing_keys import assign_firings, firings_between
 from orchestrator.runs.new_run import NORMAL, NewRun
@@ -92,9 +92,9 @@ def progress(store: Store, run_ids: list[int]) -> Counter[State]:
 
 def _survey(tx: Transaction, revision: Revision, identifier: str, first: datetime, last: datetime) -> Backfill:
     name = revision.find_enabled(identifier).identifier
-    if revision.orchestrations[name].cycle:
+    if (waiting_step := revision.orchestrations[name].waiting_step) is Step.CYCLE:
         raise Refusal(f"{name} is a cycle, which runs for its batch's open day; `orchestrator batch start` catches up")
-    if name in revision.sliced:
+    if waiting_step:
         raise Refusal(f"{name} is sliced, and misses nothing; `orchestrator slices reload` loads a range again")
     timer, plan = timer_of(revision, name), stored_plans(tx, [name])[name].plan
     # What the timer has yet to send is left to the timer.

@@ -55,8 +55,7 @@ class _Metrics(Collector):
             {each.name: not each.trouble for each in status.endpoints},
             "endpoint",
         )
-        lags = {each.identifier: each.lag_seconds for each in found.loads}
-        yield _gauge("load_lag_seconds", "How far a sliced load's last sync is behind.", lags, "identifier")
+        yield from (_gauge(*each, "identifier") for each in found.of_features)
 
     def _of_this_node(self, identifiers: Mapping[str, object]) -> Iterator[Metric]:
         counters = self._services.counters

@@ -97,7 +97,7 @@ class File(Source):
 
     def trigger(self):
         def arrive(tx, revision):
-            folder = revision.find("JOB").arrivals.location.folder({})
+            folder = revision.find("JOB").trigger.location.folder({})
             admit_files(tx, revision, "JOB", folder, {"a.csv": FileVersion("1", "in")}, tx.now)
 
         self.desk.move(microseconds=1)

@@ -15,11 +15,11 @@ from sqlalchemy import text
 
 from orchestrator.cli import main
 from orchestrator.compiler.compiler import compile_file
+from orchestrator.daemon import Daemon
 from orchestrator.messaging import outbox
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.messages import Message
-from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Role
 from orchestrator.store.tables import all_tables

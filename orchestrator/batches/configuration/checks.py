@@ -4,14 +4,14 @@ from functools import cache
 
 from orchestrator.actions.paths import show_path
 from orchestrator.batches.configuration.fields import fields_read_in
-from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan
+from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, batch_plans, cycle_of
 from orchestrator.compiler.chains import warn_if_untracked
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Problems, hint
 
 
 def check_batches(revision: Revision, problems: Problems) -> None:
-    for batch in revision.batches.values():
+    for batch in batch_plans(revision).values():
         _check_names(batch, revision, problems)
         _check_then(batch, problems)
         for cycle in batch.cycles.values():
@@ -28,7 +28,7 @@ def _check_names(batch: BatchPlan, revision: Revision, problems: Problems) -> No
         compiled = revision.orchestrations.get(job.starts)
         if compiled is None:
             problems.error(job.at, f'starts names "{job.starts}", which is no orchestration{hint_for(job.starts)}')
-        elif compiled.cycle:
+        elif cycle_of(compiled):
             problems.error(job.at, f'"{job.starts}" is a cycle, which a job starts by then="..."')
         elif not compiled.settings.has_work:
             problems.error(job.at, f'starts names "{job.starts}", which has neither a flow nor an action')

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, JobPlan
+from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, JobPlan, batch_plans
 from orchestrator.batches.states import CycleKind
 from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Revision
@@ -13,10 +13,10 @@ _MOST_SHOWN = 12
 
 
 def add_batches(revision: Revision, dependencies: Dependencies, problems: Problems) -> None:
-    for batch in revision.batches.values():
+    for batch in batch_plans(revision).values():
         for cycle in batch.cycles.values():
             _add_cycle(batch, cycle, dependencies)
-    jobs = {job.path: job for batch in revision.batches.values() for job in batch.jobs()}
+    jobs = {job.path: job for batch in batch_plans(revision).values() for job in batch.jobs()}
     dependencies.reporters.append(partial(_report, revision, jobs, problems))
 
 

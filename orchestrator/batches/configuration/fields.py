@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.actions.parameters import Binding
-from orchestrator.batches.configuration.plans import FlowPlan, JobPlan
+from orchestrator.batches.configuration.plans import FlowPlan, JobPlan, batch_plans
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.runs import Step
 
@@ -29,7 +29,7 @@ class FieldRead:
 
 def fields_read_in(revision: Revision, flows: Sequence[FlowPlan]) -> Iterator[FieldRead]:
     needed = {path.partition("/")[0] for flow in flows for job in flow.jobs for path in job.needs}
-    jobs = {job.path: job for name in needed for job in revision.batches[name].jobs()}
+    jobs = {job.path: job for name in needed for job in batch_plans(revision)[name].jobs()}
     for flow in flows:
         for job in flow.jobs:
             before = [*(flow.jobs[position] for position in job.after), *(jobs[each] for each in job.needs)]

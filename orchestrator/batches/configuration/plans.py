@@ -6,6 +6,10 @@ from zoneinfo import ZoneInfo
 
 from orchestrator.batches.configuration.settings import Application, Batch, BatchJob, Cycle
 from orchestrator.batches.states import CycleKind, cycle_identifier
+from orchestrator.compiler.difference import in_a_line
+from orchestrator.compiler.revision import Compiled, Revision, Trigger
+from orchestrator.model.problems import NotFound, hint, quoted
+from orchestrator.model.runs import Step
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,9 @@ class FlowPlan:
 
 
 @dataclass(frozen=True)
-class CyclePlan:
+class CyclePlan(Trigger):
+    waiting_step = Step.CYCLE
+
     batch: str
     settings: Cycle
     flows: Mapping[str, FlowPlan]
@@ -50,6 +56,12 @@ class CyclePlan:
     @property
     def is_exclusive(self) -> bool:
         return any(flow.is_exclusive for flow in self.flows.values())
+
+    def outline(self) -> Iterator[tuple[str, str]]:
+        yield "kind", f"{self.kind}{', exclusive' if self.is_exclusive else ''}"
+        for flow in self.flows.values():
+            yield from ((f"job {flow.name}/{job.settings.name}", in_a_line(job.settings)) for job in flow.jobs)
+        yield from ((f"application {each.name}", in_a_line(each) or "no throttle") for each in self.applications)
 
 
 @dataclass(frozen=True)
@@ -73,3 +85,18 @@ class BatchPlan:
 
     def jobs(self) -> Iterator[JobPlan]:
         return (job for cycle in self.cycles.values() for flow in cycle.flows.values() for job in flow.jobs)
+
+
+def batch_plans(revision: Revision) -> Mapping[str, BatchPlan]:
+    plans: Mapping[str, BatchPlan] = revision.plans["batches"]
+    return plans
+
+
+def find_batch(revision: Revision, name: str) -> BatchPlan:
+    if name not in (batches := batch_plans(revision)):
+        raise NotFound(f"there is no batch {quoted(name)}{hint(name, batches)}")
+    return batches[name]
+
+
+def cycle_of(compiled: Compiled) -> CyclePlan | None:
+    return compiled.trigger_of(CyclePlan)

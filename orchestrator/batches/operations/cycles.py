@@ -6,7 +6,7 @@ from datetime import datetime
 
 from orchestrator.actions.paths import show_path
 from orchestrator.batches.configuration.fields import fields_read_in
-from orchestrator.batches.configuration.plans import CyclePlan
+from orchestrator.batches.configuration.plans import CyclePlan, batch_plans, find_batch
 from orchestrator.batches.cycle_request import OWN_FIELDS, CycleRequest
 from orchestrator.batches.executions import EXECUTIONS
 from orchestrator.batches.operations.board import Board
@@ -14,9 +14,9 @@ from orchestrator.batches.operations.overview import Progress, progress_of
 from orchestrator.batches.states import CycleKind, JobStatus
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
+from orchestrator.model.fields import FormField
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.monitoring.schedules import FormField
 from orchestrator.runs.advancing import advance
 from orchestrator.runs.enqueue import enqueue_or_refuse
 from orchestrator.runs.new_run import NewRun
@@ -45,7 +45,7 @@ class CycleProgress:
 def start_cycle(store: Store, catalog: Catalog, actor: Actor, batch: str, cycle: str | None, ask: CycleRequest) -> int:
     """By default the nightly one. Returns the request's id."""
     with catalog.writing(store) as (tx, revision):
-        plan = revision.find_batch(batch)
+        plan = find_batch(revision, batch)
         found = plan.nightly if cycle is None else plan.cycles.get(cycle)
         if found is None:
             what = "nightly cycle" if cycle is None else f"cycle {quoted(cycle)}"
@@ -87,7 +87,7 @@ def job_fields(revision: Revision, cycle: CyclePlan) -> list[FormField]:
 
 def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -> CycleProgress:
     with store.read() as tx:
-        plan = catalog.live(tx).batches.get(batch)
+        plan = batch_plans(catalog.live(tx)).get(batch)
         run = next(iter(runs_with_fields(tx, runs.c.id == request_id, runs.c.step == Step.CYCLE, most=1)), None)
         if run is None or not run.identifier.startswith(f"{batch}."):
             raise NotFound(f"{batch} has no request {request_id}")

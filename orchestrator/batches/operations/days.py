@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from orchestrator.batches import days
+from orchestrator.batches.configuration.plans import find_batch
 from orchestrator.batches.enabling import apply_switches
 from orchestrator.batches.executions import flow_path, latest_executions, with_jobs_at_work
 from orchestrator.batches.jobs import consider
@@ -64,7 +65,7 @@ def close_day(
 def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_date: date | None = None) -> str:
     """By default the day after the last. Returns its date."""
     with catalog.writing(store) as (tx, revision):
-        latest = Board(tx).day(revision.find_batch(batch).name)
+        latest = Board(tx).day(find_batch(revision, batch).name)
         if not latest.closed_at:
             raise Refusal(f"{latest.business_date} is still open; close it first")
         on = business_date or days.day_after(latest)
@@ -89,7 +90,7 @@ def refresh_day(store: Store, catalog: Catalog, actor: Actor, batch: str, *, on:
     """Loads the flows that have not begun again, with the edits that would apply from the next day."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
-        day = _open_day(tx, revision.find_batch(batch).name)
+        day = _open_day(tx, find_batch(revision, batch).name)
         check_date(day.business_date, on)
         if edited := _flows_behind(tx, revision, day):
             consider(tx, revision, load_executions(tx, revision, day, None))

@@ -20,7 +20,7 @@ _MOST_CAUSES = 50
 
 
 @dataclass(frozen=True)
-class Job:
+class JobView:
     id: int
     name: str
     batch: str
@@ -57,7 +57,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Explanation(Job):
+class Explanation(JobView):
     causes: list[Cause]
     awaited_events: list[str]
     http_status: int | None
@@ -71,14 +71,14 @@ def list_jobs(
     business_date: date | None = None,
     cycle: str | None = None,
     statuses: Sequence[JobStatus] = (),
-) -> list[Job]:
+) -> list[JobView]:
     with store.read() as tx:
         board = Board(tx)
         executions, causes = board.executions(batch, business_date), Causes(board)
         if cycle is not None and cycle not in (known := [each.cycle for each in executions]):
             raise NotFound(f"that day of {batch} has no cycle {quoted(cycle)}{hint(cycle, dict.fromkeys(known))}")
         rows = board.jobs([each.id for each in executions if cycle in (None, each.cycle)])
-        return [Job(**_facts(board, causes, job)) for job in rows if not statuses or board.status(job) in statuses]
+        return [JobView(**_facts(board, causes, job)) for job in rows if not statuses or board.status(job) in statuses]
 
 
 def explain(store: Store, batch: str, name: str, business_date: date | None = None) -> Explanation:

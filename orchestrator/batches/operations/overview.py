@@ -8,7 +8,7 @@ from enum import StrEnum
 from sqlalchemy import select
 
 from orchestrator.batches.business_dates import missed_night
-from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.configuration.plans import BatchPlan, batch_plans, find_batch
 from orchestrator.batches.days import latest_day_of
 from orchestrator.batches.executions import is_gone
 from orchestrator.batches.operations.board import Board
@@ -62,7 +62,7 @@ class Flow:
 
 
 @dataclass(frozen=True)
-class Application:
+class ApplicationOverview:
     name: str
     enabled: bool
     throttle: int | None
@@ -85,7 +85,7 @@ class Overview:
     """What a person has to do before the batch can go on."""
     flows: list[Flow]
     waiting: list[Waiting]
-    applications: list[Application]
+    applications: list[ApplicationOverview]
     disabled_jobs: list[str]
     waiting_switches: list[str]
     """The edits of `enabled` that wait with the batch's other edits, for the next day or a refresh."""
@@ -96,9 +96,11 @@ def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date 
     with store.read() as tx:
         revision = catalog.live(tx)
         if name is None:
-            names = list(dict.fromkeys([*revision.batches, *sorted(row.batch for row in tx.rows(_RUNNING_BATCHES))]))
+            names = list(
+                dict.fromkeys([*batch_plans(revision), *sorted(row.batch for row in tx.rows(_RUNNING_BATCHES))])
+            )
         else:
-            names = [name if latest_day_of(tx, name) else revision.find_batch(name).name]
+            names = [name if latest_day_of(tx, name) else find_batch(revision, name).name]
         return [overview_of(tx, revision, each, on) for each in names]
 
 
@@ -116,7 +118,7 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
 
 
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
-    board, reasons, batch = Board(tx), Reasons(tx), revision.batches.get(name)
+    board, reasons, batch = Board(tx), Reasons(tx), batch_plans(revision).get(name)
     day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
     executions = executions if day.closed_at else board.still_in_use(executions)
     jobs: dict[int, list[Row]] = {each.id: [] for each in executions}
@@ -142,7 +144,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
         flows,
         [Waiting(run.id, cycle, reasons.reason_of(run)) for cycle, run in waiting],
         [
-            Application(each, bool(settings[Switch.APPLICATION, each]), limits.get(pool_of(name, each)))
+            ApplicationOverview(each, bool(settings[Switch.APPLICATION, each]), limits.get(pool_of(name, each)))
             for each in batch.applications
         ],
         [job.path.partition("/")[2] for job in batch.jobs() if not settings[Switch.JOB, job.path]],

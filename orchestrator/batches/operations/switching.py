@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.batches.admission import AdmissionCheck
-from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.configuration.plans import BatchPlan, find_batch
 from orchestrator.batches.days import open_day_of
 from orchestrator.batches.enabling import apply_switches
 from orchestrator.batches.executions import is_over_for_now, path_of
@@ -39,7 +39,7 @@ class Switched:
 
 def set_adhoc_mode(store: Store, catalog: Catalog, actor: Actor, batch: str, is_on: bool) -> None:
     with catalog.writing(store) as (tx, revision):
-        plan = revision.find_batch(batch)
+        plan = find_batch(revision, batch)
         if is_on and any(each.kind == CycleKind.NIGHTLY for each in AdmissionCheck(tx, batch).under_way):
             raise Refusal("the nightly cycle is under way; ad hoc mode can be set once it has ended")
         set_switch(tx, plan, ADHOC_MODE, is_on, str(actor))
@@ -53,7 +53,7 @@ def set_enabled(
     """Of a job or an application. It applies at once to every job that has not begun."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
-        plan = revision.find_batch(batch)
+        plan = find_batch(revision, batch)
         subject = one_path(name, [job.path for job in plan.jobs()], batch) if what is Switch.JOB else _known(plan, name)
         set_switch(tx, plan, (what, subject), is_enabled, str(actor))
         named = subject.removeprefix(f"{batch}/")
@@ -89,7 +89,7 @@ def _why_unchanged(board: Board, job: Row) -> str:
 def set_throttle(store: Store, catalog: Catalog, actor: Actor, batch: str, application: str, limit: int | None) -> int:
     """At once. 0 is no throttle, and None that of the configuration. Returns the one in force."""
     with catalog.writing(store) as (tx, revision):
-        plan = revision.find_batch(batch)
+        plan = find_batch(revision, batch)
         key = Switch.THROTTLE, _known(plan, application)
         limit = configured(plan)[key] if limit is None else min(limit, LARGEST_THROTTLE)
         set_switch(tx, plan, key, limit, str(actor))

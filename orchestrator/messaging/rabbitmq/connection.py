@@ -29,7 +29,7 @@ def _describe(error: BaseException) -> str:
     return _describe(inner) if isinstance(inner, BaseException) else str(error) or type(error).__name__
 
 
-class Line:
+class AsyncChannel:
     """A channel. Whatever waits on it fails when it closes."""
 
     def __init__(self, connection: "Connection", pika: AsyncioConnection) -> None:
@@ -131,9 +131,9 @@ class Connection:
     def on_close(self, callback: Callable[[], None]) -> None:
         self._closed.add_done_callback(lambda _: callback())
 
-    async def line(self) -> Line:
+    async def line(self) -> AsyncChannel:
         try:
-            line = Line(self, self._pika)
+            line = AsyncChannel(self, self._pika)
         except NoFreeChannels:
             raise BrokerError("the connection has no free channel; raise the broker's channel_max") from None
         except AMQPError as error:

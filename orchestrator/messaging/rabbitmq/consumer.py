@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
-from orchestrator.messaging.rabbitmq.connection import PRECONDITION_FAILED, BrokerError, Connection, Line
+from orchestrator.messaging.rabbitmq.connection import PRECONDITION_FAILED, AsyncChannel, BrokerError, Connection
 from orchestrator.model.messages import Message, id_as_text, traceparent_in
 
 PREFETCH = 512
@@ -27,7 +27,7 @@ class Deliveries:
 
 
 class Consumer:
-    def __init__(self, connection: Connection, line: Line, queue: str, on_change: asyncio.Event) -> None:
+    def __init__(self, connection: Connection, line: AsyncChannel, queue: str, on_change: asyncio.Event) -> None:
         self.id = uuid.uuid4().hex[:16]
         self.is_cancelled = False
         """The broker cancels the consumers of a queue that is deleted or moved."""

@@ -8,7 +8,7 @@ from pika import BasicProperties, DeliveryMode
 from pika.exceptions import AMQPError
 from pika.spec import Basic
 
-from orchestrator.messaging.rabbitmq.connection import BrokerError, Connection, Line
+from orchestrator.messaging.rabbitmq.connection import AsyncChannel, BrokerError, Connection
 from orchestrator.model.messages import Message, id_as_bytes
 
 NO_SUCH_QUEUE = "the queue does not exist"
@@ -18,7 +18,7 @@ DIRECT_REPLY = "amq.rabbitmq.reply-to"
 class Publisher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._line: Line | None = None
+        self._line: AsyncChannel | None = None
         self._declared: set[str] = set()
         self._last_tag = 0
         self._unconfirmed: dict[int, int] = {}
@@ -53,7 +53,7 @@ class Publisher:
             for message, refusal in zip(messages, self._refusals, strict=True)
         ]
 
-    async def _open_line(self) -> Line:
+    async def _open_line(self) -> AsyncChannel:
         if self._line is None or self._line.closed.done():
             self._last_tag, self._unconfirmed = 0, {}
             self._line = await self._connection.line()
@@ -62,7 +62,7 @@ class Publisher:
         self._line.check()
         return self._line
 
-    def _send(self, line: Line, message: Message, position: int) -> None:
+    def _send(self, line: AsyncChannel, message: Message, position: int) -> None:
         properties = BasicProperties(
             content_type=message.content_type,
             delivery_mode=DeliveryMode.Persistent,

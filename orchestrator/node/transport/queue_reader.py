@@ -16,7 +16,7 @@ from orchestrator.messaging.rabbitmq.connection import BrokerError
 from orchestrator.messaging.rabbitmq.consumer import Consumer, Deliveries, StreamStart
 from orchestrator.messaging.receipts import Fence, accept_deliveries
 from orchestrator.messaging.rejections import reject
-from orchestrator.messaging.streams import Position, find_position, take_unread
+from orchestrator.messaging.streams import StreamPosition, find_position, take_unread
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.node.halving import write_in_halves
@@ -39,7 +39,7 @@ class QueueReader:
         self._node = node
         self._queue = queue
         self._fence = Fence(-1)
-        self._position: Position | None = None
+        self._position: StreamPosition | None = None
         self._has_met_a_gap = False
         self._read_as = node.id
 

@@ -104,7 +104,7 @@ def list_jobs(
     status: Annotated[list[JobStatus] | None, Query()] = None,
     limit: Limit = 1000,
     cursor: Cursor = "",
-) -> Page[jobs.Job]:
+) -> Page[jobs.JobView]:
     found = sorted(jobs.list_jobs(call.store, batch, on, cycle, status or ()), key=lambda job: job.id)
     return page_of((job for job in found if job.id > number_in(cursor)), limit, lambda job: job.id)
 

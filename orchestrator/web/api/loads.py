@@ -1,14 +1,12 @@
-"""Sliced loads, and the threads of data actions."""
+"""Sliced loads."""
 
 from typing import Annotated
 
-from fastapi import Query
 from pydantic import Field
 
 from orchestrator.loads import operations as slices
-from orchestrator.runs import thread_history as threads
 from orchestrator.web.api.calls import Operator, Viewer, router_for
-from orchestrator.web.api.shapes import LARGEST_ID, Commented, Instant, Limit, Name, Page, page_of
+from orchestrator.web.api.shapes import Commented, Instant, Limit, Page, page_of
 
 router = router_for("loads")
 
@@ -41,18 +39,3 @@ def prove_load(call: Viewer, identifier: str) -> slices.Proof:
 def reload_slices(call: Operator, identifier: str, body: Reloading) -> list[slices.Span]:
     """Loads again every slice that the range touches."""
     return call.act(body, slices.reload_slices, identifier, body.start, body.end, dry_run=body.dry_run)
-
-
-@router.get("/threads")
-def list_threads(
-    call: Viewer,
-    run_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID)] = None,
-    identifier: Name | None = None,
-    in_progress: bool = False,
-    limit: Limit = 50,
-    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,15}_[0-9]{1,9}_[0-9]{1,9})?$")] = "",
-) -> Page[threads.ThreadSeen]:
-    """The threads of extracts, imports and SQL steps, newest first."""
-    after = tuple(map(int, cursor.split("_"))) if cursor else None
-    found = threads.list_threads(call.store, run_id, identifier, in_progress=in_progress, limit=limit + 1, after=after)
-    return page_of(found, limit, lambda each: f"{each.run_id}_{each.attempt}_{each.thread}")

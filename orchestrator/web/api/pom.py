@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from orchestrator.batches.configuration.plans import BatchPlan
+from orchestrator.batches.configuration.plans import BatchPlan, find_batch
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations import cycles, events
 from orchestrator.batches.states import CycleKind
@@ -82,4 +82,4 @@ def pom_event(call: Operator, schedule: str, name: str) -> Acknowledgement:
 
 def _batch(call: Call, schedule: str) -> BatchPlan:
     with call.store.read() as tx:
-        return call.catalog.live(tx).find_batch(schedule)
+        return find_batch(call.catalog.live(tx), schedule)

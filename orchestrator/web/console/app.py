@@ -12,6 +12,7 @@ from starlette.routing import Route, Router
 
 from orchestrator.accounts import tokens
 from orchestrator.accounts.accounts import SESSION
+from orchestrator.features import faces_in
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations import staleness
@@ -43,10 +44,13 @@ def build_app(services: Services) -> Router:
         return Route(path, endpoint, methods=methods or ["GET"])
 
     files = [route(f"/static/{file.name}", partial(_file, file), is_public=True) for file in _STATIC.iterdir()]
-    shown = [route(path, partial(_show, gather)) for path, gather in (pages.PAGES | batch_pages.PAGES).items()]
+    features = faces_in("orchestrator.web.console")
+    with_pages, with_forms = (pages, batch_pages, *features), (run_forms, batch_forms, *features)
+    shown = [route(path, partial(_show, gather)) for module in with_pages for path, gather in module.PAGES.items()]
     forms = [
         route(f"/do/{name}", partial(_submit, form), "POST")
-        for name, form in (run_forms.form | batch_forms.form).items()
+        for module in with_forms
+        for name, form in module.form.items()
     ]
     entrance = route(SIGN_IN, _sign_in, "GET", "POST", is_public=True), route("/sign-out", _sign_out, "POST")
     nothing = route("/{rest:path}", lambda visit: _refused(visit, 404, "there is no such page"), "GET", "POST")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from orchestrator.batches.configuration.plans import find_batch
 from orchestrator.batches.operations import jobs, overview
 from orchestrator.batches.operations.steering import ACTIONS_ON
 from orchestrator.batches.states import CycleKind, JobStatus
@@ -62,7 +63,7 @@ def job_page(visit: Visit) -> Values:
 def administration_page(visit: Visit) -> Values:
     [batch] = overview.overviews(visit.store, visit.catalog, visit.text("batch"))
     words = visit.text("q").casefold()
-    planned = [job for job in visit.revision.find_batch(batch.name).jobs() if words in job.path.casefold()]
+    planned = [job for job in find_batch(visit.revision, batch.name).jobs() if words in job.path.casefold()]
     return {"batch": batch, "page": paged(visit, planned, _ROWS), "disabled": set(batch.disabled_jobs)}
 
 

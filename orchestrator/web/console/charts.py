@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from statistics import fmean
 from typing import TypeVar
 
-from orchestrator.batches.operations.jobs import Job
+from orchestrator.batches.operations.jobs import JobView
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State
 from orchestrator.monitoring.schedules import Past
@@ -20,7 +20,7 @@ _COLUMN, _ROW = BOX_WIDTH + 50, BOX_HEIGHT + 10
 _MOST_EDGES = 4000
 _MARK_PERCENT = 2
 Mark = TypeVar("Mark", Past, Coming)
-Before = Mapping[int, Sequence[Job]]
+Before = Mapping[int, Sequence[JobView]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Arc:
     start: float
 
 
-def ring(jobs: Sequence[Job]) -> list[Arc]:
+def ring(jobs: Sequence[JobView]) -> list[Arc]:
     """In hundredths of the circle."""
     counts = Counter(job.status for job in jobs)
     shares = {status: counts[status] * 100 / len(jobs) for status in JobStatus if counts[status]}
@@ -55,17 +55,17 @@ def marks(items: Sequence[Mark], start: datetime, end: datetime) -> list[tuple[f
     return list(shown.values())[::-1]
 
 
-def predecessors(jobs: Sequence[Job]) -> Before:
+def predecessors(jobs: Sequence[JobView]) -> Before:
     """Those among these jobs."""
     by_path = {f"{job.batch}/{job.cycle}/{job.flow}/{job.name}": job for job in jobs}
 
-    def paths(job: Job) -> Iterator[str]:
+    def paths(job: JobView) -> Iterator[str]:
         return (name if "/" in name else f"{job.batch}/{job.cycle}/{job.flow}/{name}" for name in job.after)
 
     return {job.id: [by_path[path] for path in paths(job) if path in by_path] for job in jobs}
 
 
-def around(jobs: Sequence[Job], name: str) -> list[Job]:
+def around(jobs: Sequence[JobView], name: str) -> list[JobView]:
     """The job, all that it waits for, and all that waits for it."""
     before = {job_id: [each.id for each in earlier] for job_id, earlier in predecessors(jobs).items()}
     after: dict[int, list[int]] = {job.id: [] for job in jobs}
@@ -84,7 +84,7 @@ def around(jobs: Sequence[Job], name: str) -> list[Job]:
 
 @dataclass(frozen=True)
 class Graph:
-    boxes: list[tuple[Job, int, int]]
+    boxes: list[tuple[JobView, int, int]]
     edges: str
     """One path for them all, which a browser draws much faster than thousands."""
     has_all_edges: bool
@@ -92,14 +92,14 @@ class Graph:
     height: int
 
 
-def graph(jobs: Sequence[Job]) -> Graph:
+def graph(jobs: Sequence[JobView]) -> Graph:
     """A column for each step of the longest chain to a job. In it, a job stands near those that it follows."""
     before, depths = predecessors(jobs), dict[int, int]()
     for job_id in TopologicalSorter(
         {key: [each.id for each in earlier] for key, earlier in before.items()}
     ).static_order():
         depths[job_id] = max((depths[each.id] + 1 for each in before[job_id]), default=0)
-    columns: dict[int, list[Job]] = {}
+    columns: dict[int, list[JobView]] = {}
     for job in jobs:
         columns.setdefault(depths[job.id], []).append(job)
     places: dict[int, tuple[int, int]] = {}
@@ -128,13 +128,13 @@ def _bend(x: int, y: int, to_x: int, to_y: int) -> str:
 
 @dataclass(frozen=True)
 class Bar:
-    job: Job
+    job: JobView
     start: datetime
     end: datetime
     is_critical: bool
 
 
-def gantt(jobs: Sequence[Job], now: datetime) -> list[Bar]:
+def gantt(jobs: Sequence[JobView], now: datetime) -> list[Bar]:
     """The critical path leads back from the job that ended last, always to the predecessor that ended last."""
     spans = {job.id: (job.started_at, job.ended_at or now) for job in jobs if job.started_at}
     before, critical = predecessors(jobs), set[int]()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.operations.cycles import job_fields
 from orchestrator.batches.operations.overview import latest_date
-from orchestrator.loads import operations as slices
 from orchestrator.messaging import rejected
 from orchestrator.model.message_text import text_of
 from orchestrator.model.problems import Refusal
@@ -27,7 +27,6 @@ PAGE = 50
 TIMELINES_ON_A_PAGE = 25
 SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 BULK = {repair.name: repair for repair in (repairs.RETRY, repairs.CANCEL, repairs.DISMISS)}
-_STRIP = 72
 
 
 def paged(visit: Visit, items: list[Any], size: int = PAGE) -> Values:
@@ -63,14 +62,14 @@ def _span(visit: Visit) -> timedelta:
 
 def orchestration_page(visit: Visit) -> Values:
     compiled = visit.revision.find(visit.text("identifier"))
-    name = compiled.identifier
+    name, cycle = compiled.identifier, cycle_of(compiled)
     return {
         "compiled": compiled,
+        "cycle": cycle,
         "span": _span(visit),
         "line": schedules.timelines(visit.store, visit.revision, [name], _span(visit))[0],
-        "fields": schedules.form_fields(compiled)
-        + (job_fields(visit.revision, compiled.cycle) if compiled.cycle else []),
-        "business_date": latest_date(visit.store, compiled.cycle.batch) if compiled.cycle else None,
+        "fields": schedules.form_fields(compiled) + (job_fields(visit.revision, cycle) if cycle else []),
+        "business_date": latest_date(visit.store, cycle.batch) if cycle else None,
         "runs": list(history.list_runs(visit.store, RunFilter(name), 10)),
     }
 
@@ -160,28 +159,6 @@ def rejection_page(visit: Visit) -> Values:
     }
 
 
-def loads_page(visit: Visit) -> Values:
-    names = [
-        name for name in schedules.matching_names(visit.revision, visit.text("q")) if name in visit.revision.sliced
-    ]
-    page = paged(visit, names, TIMELINES_ON_A_PAGE)
-    loads = slices.sliced_loads(visit.store, visit.catalog, page["items"]) if page["items"] else []
-    return {
-        "page": page,
-        "loads": [(each, slices.list_slices(visit.store, visit.catalog, each.identifier, _STRIP)) for each in loads],
-        "threads": list_threads(visit.store, None, None, limit=20),
-    }
-
-
-def load_page(visit: Visit) -> Values:
-    [load] = slices.sliced_loads(visit.store, visit.catalog, [visit.text("identifier")])
-    found = slices.list_slices(visit.store, visit.catalog, load.identifier, _STRIP + 1, visit.instant("before"))
-    run_ids = {each.run_id for each in (*found, *load.failed) if each.run_id}
-    runs = {run.id: run for run in history.runs_numbered(visit.store, list(run_ids))}
-    later = visit.here(before=found[-2].start.isoformat()) if len(found) > _STRIP else None
-    return {"load": load, "slices": found[:_STRIP], "runs": runs, "later": later}
-
-
 def configuration_page(visit: Visit) -> Values:
     reloads = planning.reloads(visit.store, 21, visit.number("before"), with_changes=False)
     later = visit.here(before=reloads[-2].revision) if len(reloads) > 20 else None
@@ -211,8 +188,6 @@ PAGES: dict[str, Callable[[Visit], Values]] = {
     "/runs/bulk": bulk_page,
     "/runs/{run}": run_page,
     "/rejections/{rejection}": rejection_page,
-    "/loads": loads_page,
-    "/loads/{identifier}": load_page,
     "/configuration": configuration_page,
     "/revisions/{revision}": revision_page,
     "/audit": audit_page,

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from orchestrator.features import FEATURES
 from orchestrator.model.problems import counted
 from orchestrator.web.console import charts
 from orchestrator.web.console.visits import Visit
@@ -74,6 +75,7 @@ _TEMPLATES.filters |= {
 _TEMPLATES.filters["as_json"] = partial(json.dumps, indent=2, ensure_ascii=False)
 _TEMPLATES.globals |= {
     "address": address,
+    "features": FEATURES,
     "counted": counted,
     "charts": charts,
     "new_key": lambda: secrets.token_hex(12),

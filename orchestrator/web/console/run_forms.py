@@ -2,11 +2,10 @@
 
 from datetime import datetime
 
-from orchestrator.accounts.roles import AccountRole
 from orchestrator.actions.paths import fields_from_paths
+from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.operations.days import check_day
 from orchestrator.config.values import DURATION
-from orchestrator.loads import operations as slices
 from orchestrator.messaging import rejected
 from orchestrator.model.message_text import with_plain_line_ends
 from orchestrator.model.problems import Refusal, counted
@@ -32,8 +31,8 @@ _RESOLUTIONS = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
 def start(v: Visit) -> Done:
     name = v.text("identifier")
     compiled = v.revision.find(name)
-    if compiled.cycle:
-        check_day(v.store, compiled.cycle.batch, v.day("date"))
+    if cycle := cycle_of(compiled):
+        check_day(v.store, cycle.batch, v.day("date"))
     staleness.check_not_started(v.store, v.number("last_entry"), compiled.identifier)
     given = [(key.removeprefix(_FIELD), value) for key, value in v.values.multi_items() if key.startswith(_FIELD)]
     fields = fields_from_paths(given) if v.text("as_request") else None
@@ -152,18 +151,3 @@ def reload(v: Visit) -> Done:
 def forget_node(v: Visit) -> Done:
     attention.forget_node(v.store, v.actor, v.text("node"))
     return Done("Dismissed")
-
-
-@form()
-def reload_slices(v: Visit) -> Done:
-    zone = v.revision.find(name := v.text("identifier")).zone
-    first = required(v.instant("start", zone), "where the range starts")
-    v.check_untouched(f"slices of {name}", "reload")
-    reloaded = slices.reload_slices(v.store, v.catalog, v.actor, name, first, v.instant("end", zone))
-    return Done(f"Reloading {counted(len(reloaded), 'slice')}")
-
-
-@form(AccountRole.VIEWER, is_once=False)
-def prove(v: Visit) -> Done:
-    [proof] = slices.prove(v.store, v.catalog, [v.text("identifier")])
-    return Done(proof.in_words())

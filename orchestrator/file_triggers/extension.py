@@ -1,0 +1,24 @@
+"""Adds `<on_file>` to the configuration."""
+
+from orchestrator.actions.scope import Scope
+from orchestrator.compiler.extensions import CompilerExtension
+from orchestrator.compiler.revision import Compiled, Trigger
+from orchestrator.compiler.timers import check_fields
+from orchestrator.config.elements import optional_child
+from orchestrator.file_triggers.configuration import OnFile, compile_arrivals
+
+ON_FILE = optional_child("on_file", OnFile)
+
+
+class _FileTriggers(CompilerExtension):
+    trigger_slot = ON_FILE
+
+    def compile_trigger(self, compiled: Compiled, scope: Scope) -> Trigger | None:
+        written = ON_FILE.of(compiled.settings)
+        arrivals = compile_arrivals(written, scope) if written else None
+        if arrivals and compiled.steps:
+            check_fields(compiled.main_action, "<on_file>", ("File",), "", scope.problems)
+        return arrivals
+
+
+EXTENSION = _FileTriggers()
