@@ -13,7 +13,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 faults: $(VENV)/.installed-dev
-	FAULTS=long $(BIN)/pytest --numprocesses 4 -rP --show-capture=stdout tests/test_ordeal.py tests/test_api.py
+	FAULTS=long $(BIN)/pytest --numprocesses 4 -rP --show-capture=stdout tests/node/test_ordeal.py tests/web/test_api.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ from tests.support.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
-DATA = REPOSITORY / "tests" / "data"
+DATA = REPOSITORY / "tests" / "samples"
 REQUESTS = "orchestrator.requests"
 ENDED = ("succeeded", "failed", "unknown", "cancelled", "skipped")
 

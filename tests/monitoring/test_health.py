@@ -3,12 +3,12 @@
 import pytest
 
 from orchestrator.node import dispatcher, health
+from tests.monitoring.test_monitoring import scrape
 from tests.support import rabbit as rabbitmq
 from tests.support.api import Api
 from tests.support.installed import needs
 from tests.support.site import Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import free_port, until
-from tests.test_monitoring import scrape
 
 ALERT = '<Alert on="unhealthy endpoint_down" starts="TELL" at_most_every="PT0.1S"/>' + orchestration(
     "TELL", rest(parameter("text", "Reason", "dynamic"), url="${SERVER}/tell")
