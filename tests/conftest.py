@@ -1,6 +1,10 @@
+import compileall
+import gc
 import logging
 import os
 import re
+import sys
+from contextlib import closing
 
 import pytest
 import structlog
@@ -12,7 +16,9 @@ from tests.support import rabbit as rabbitmq
 from tests.support.desk import Desk
 from tests.support.installed import needs
 from tests.support.job_server import JobServer
-from tests.support.site import REQUESTS, SHARED, Site
+from tests.support.sharing import SharedServers, borrow
+from tests.support.site import REPOSITORY, REQUESTS, SHARED, Site
+from tests.support.stores import PostgresStores, share_compiled_statements
 from tests.support.warehouse import Warehouse
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -20,6 +26,29 @@ settings.load_profile("seeded")
 logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
 
 _LOG = LogCapture()
+_SERVERS = pytest.StashKey()
+
+
+def pytest_configure(config):
+    gc.set_threshold(20_000)  # As in a daemon.
+    share_compiled_statements()
+    # No test calls a public server, and reading the system's authorities takes 20 ms of each connection to MariaDB.
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    # Even where the environment forbids bytecode, or each worker and each child process would compile it all again.
+    sys.dont_write_bytecode = False
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(REPOSITORY / "orchestrator", quiet=2, rx=re.compile("bundled/flows"))
+        workers = [f"gw{number}" for number in range(config.getoption("numprocesses") or 0)]
+        config.stash[_SERVERS] = servers = SharedServers(workers or ["master"])
+        config.add_cleanup(servers.close)
+
+
+def pytest_configure_node(node):
+    node.workerinput["servers"] = node.config.stash[_SERVERS].address
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -35,11 +64,15 @@ def log(monkeypatch, request):
         assert [entry for entry in _LOG.entries if "exception" in entry] == []
 
 
+def _borrow(config, kind):
+    is_worker = hasattr(config, "workerinput")
+    return borrow(config.workerinput["servers"] if is_worker else config.stash[_SERVERS].address, kind)
+
+
 @pytest.fixture(scope="session")
-def shared_rabbit(tmp_path_factory):
+def shared_rabbit(pytestconfig, worker_id):
     needs(rabbitmq.programs(), rabbitmq.INSTALL)
-    with rabbitmq.Rabbit(tmp_path_factory.mktemp("rabbit")) as broker:
-        yield broker
+    return _borrow(pytestconfig, "rabbitmq").within(worker_id)
 
 
 @pytest.fixture
@@ -55,17 +88,23 @@ def folder(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def shared_postgres():
+def shared_postgres(pytestconfig):
     needs(postgres.programs(), postgres.INSTALL)
-    with postgres.Postgres() as database:
-        yield database
+    return _borrow(pytestconfig, "postgresql")
+
+
+@pytest.fixture(scope="session")
+def postgres_stores(shared_postgres):
+    with closing(PostgresStores(shared_postgres)) as stores:
+        yield stores
 
 
 def _store(request, setup):
     if "postgresql" not in setup:
         return None
-    server = request.getfixturevalue("shared_postgres")
-    return server.new_database() if request.node.get_closest_marker("empty_database") else server.new_store()
+    if request.node.get_closest_marker("empty_database"):
+        return request.getfixturevalue("shared_postgres").new_database()
+    return request.getfixturevalue("postgres_stores").take()
 
 
 def _site(request, folder, server, setup):
@@ -113,16 +152,16 @@ def desk(request, folder):
 
 
 @pytest.fixture(scope="session")
-def shared_mariadb():
+def shared_mariadb(pytestconfig):
     needs(mariadb.program(), mariadb.INSTALL)
-    with mariadb.MariaDb() as database:
-        yield database
+    return _borrow(pytestconfig, "mariadb")
 
 
 @pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
 def warehouse(request, local):
     server = {"postgresql": "shared_postgres", "mariadb": "shared_mariadb"}.get(request.param)
-    return Warehouse(local, server and request.getfixturevalue(server).new_database())
+    with closing(Warehouse(local, server and request.getfixturevalue(server).new_database())) as warehouse:
+        yield warehouse
 
 
 @pytest.fixture(scope="session")

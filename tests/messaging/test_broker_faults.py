@@ -102,7 +102,7 @@ def test_a_queue_that_may_not_be_read_costs_the_others_no_delivery(brokered, ser
     rabbit = brokered.rabbit
     rabbit.declare(REQUESTS, **{"x-queue-type": "quorum", "x-delivery-limit": 1})
     send(brokered, range(500))
-    permit = partial(rabbit.control, "set_permissions", "-p", pika.URLParameters(rabbit.url).virtual_host, "guest")
+    permit = partial(rabbit.control, "set_permissions", "guest")
     permit(".*", ".*", f"^{REQUESTS}$")
     try:
         brokered.serve(JOB, TICK)

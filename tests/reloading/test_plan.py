@@ -114,7 +114,7 @@ def test_a_year_of_the_example_with_restarts_fires_exactly_what_next_predicts(lo
     local.config = local.folder / "config" / "orchestration.xml"
     text = local.config.read_text().replace("</jobLocationURI>", '</jobLocationURI><track enabled="false"/>')
     local.config.write_text(text.replace("<Orchestration>", '<Orchestration enabled="false">', 2))
-    monkeypatch.setattr("orchestrator.engine.autotrigger._LOOK_SECONDS", 0.01)
+    monkeypatch.setattr("orchestrator.node.autotrigger._LOOK_SECONDS", 0.01)
     start = at("2027-01-04T12:00")
     local.clock.set(str(start))
     daemon = local.serve()

@@ -4,8 +4,8 @@ import os
 import shutil
 import subprocess
 import tempfile
+import uuid
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import pymysql
@@ -22,9 +22,9 @@ def program():
 class MariaDb:
     """As lenient as old servers are set up, and in a zone with daylight saving."""
 
-    def __init__(self):
+    def __init__(self, *, is_durable=True):
         self.port = free_port()
-        self._numbers = count()
+        self._settings = [] if is_durable else ["--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"]
 
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="mariadb-"))
@@ -37,7 +37,7 @@ class MariaDb:
         subprocess.run(["mariadb-install-db", *options, "--skip-test-db"], check=True, capture_output=True)
         options += [f"--port={self.port}", "--bind-address=127.0.0.1", "--skip-name-resolve", f"--init-file={first}"]
         options += [f"--socket={self._folder}/socket", "--sql-mode=", "--character-set-server=utf8mb4"]
-        options += ["--max-recursive-iterations=4294967295"]
+        options += ["--max-recursive-iterations=4294967295", *self._settings]
         environment = os.environ | {"TZ": "America/New_York"}
         self._server = subprocess.Popen([program(), *options], stderr=subprocess.DEVNULL, env=environment)
         until(self._answers, seconds=60, pause=0.05)
@@ -48,8 +48,11 @@ class MariaDb:
         self._server.wait()
         shutil.rmtree(self._folder)
 
+    def __getstate__(self):
+        return self.__dict__ | {"_server": None}
+
     def new_database(self):
-        name = f"warehouse{next(self._numbers)}"
+        name = f"warehouse{uuid.uuid4().hex[:12]}"
         with self._connect() as connection:
             connection.query(f"CREATE DATABASE {name}")
         return f"mysql+pymysql://test:not-shown@127.0.0.1:{self.port}/{name}"

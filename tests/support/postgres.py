@@ -6,18 +6,17 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import uuid
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import psutil
 import psycopg
 
-from orchestrator.model.clock import Clock
-from orchestrator.store.database import Store
 from tests.support.waiting import free_port, until
 
 INSTALL = "apt-get install postgresql"
+_FOR_MANY_SHORT_TESTS = "fsync=off", "full_page_writes=off", "autovacuum=off", "jit=off", "max_connections=400"
 
 
 def programs():
@@ -26,10 +25,10 @@ def programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, is_durable=True):
         self.port = free_port()
-        self._numbers = count()
-        self._server = self._pattern = None
+        self._settings = [] if is_durable else [f"--{each}" for each in _FOR_MANY_SHORT_TESTS]
+        self._server = None
         # It refuses to run as root.
         self._as_user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -58,8 +57,12 @@ class Postgres:
         self.crash()
         shutil.rmtree(self._folder)
 
+    def __getstate__(self):
+        return self.__dict__ | {"_server": None}
+
     def start(self):
         command = [programs() / "postgres", "-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        command += self._settings
         self._server = subprocess.Popen(command, cwd=self._folder, stderr=subprocess.DEVNULL, **self._as_user)
         until(self._answers, seconds=60, pause=0.05)
 
@@ -87,17 +90,10 @@ class Postgres:
         for process in [self._server, *psutil.Process(self._server.pid).children()]:
             subprocess.run(["prlimit", "--fsize=0:", "--pid", str(process.pid)], capture_output=True, **self._as_user)
 
-    def new_store(self):
-        """A copy is much faster than the migrations."""
-        if not self._pattern:
-            Store(url := self.new_database(), Clock(), create=True).close()
-            self._pattern = url.rpartition("/")[2]
-        return self.new_database(self._pattern)
-
-    def new_database(self, pattern="template0"):
-        name = f"store{next(self._numbers)}"
+    def new_database(self, template="template0"):
+        name = f"store{uuid.uuid4().hex[:12]}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {pattern}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"postgresql://test:not-shown@127.0.0.1:{self.port}/{name}"
 
     def _connect(self):

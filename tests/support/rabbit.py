@@ -1,5 +1,6 @@
 """A private RabbitMQ."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import textwrap
 import warnings
 from contextlib import contextmanager, suppress
+from copy import copy
 from pathlib import Path
 
 import pika
@@ -15,6 +17,7 @@ from pika.exceptions import AMQPError
 from tests.support.waiting import free_port, is_listening, until
 
 INSTALL = "apt-get install rabbitmq-server"
+_NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
 
 def programs():
@@ -23,19 +26,34 @@ def programs():
     return Path(found).parent if found else None
 
 
+def _definitions(vhosts):
+    everything = dict.fromkeys(("configure", "write", "read"), ".*")
+    return {
+        "users": [{"name": "guest", "password": "guest", "tags": []}],
+        "vhosts": [{"name": name} for name in vhosts],
+        "permissions": [{"user": "guest", "vhost": name, **everything} for name in vhosts],
+    }
+
+
 class Rabbit:
-    def __init__(self, folder, settings="", vhost=""):
+    def __init__(self, folder, settings="", vhost="", vhosts=()):
+        """`vhost` goes into the URL. `vhosts` are created, in place of the default one."""
         self.folder = Path(folder)
         self.port = free_port()
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/{vhost}"
         self._epmd_port = free_port()
         self._epmd = self._server = None
-        (self.folder / "rabbitmq.conf").write_text(
-            f"listeners.tcp.1 = 127.0.0.1:{self.port}\n{textwrap.dedent(settings)}"
-        )
+        self._vhost_option = []
+        settings = f"listeners.tcp.1 = 127.0.0.1:{self.port}\n{textwrap.dedent(settings)}"
+        if vhosts:
+            self.url += vhosts[-1]
+            (definitions := self.folder / "definitions.json").write_text(json.dumps(_definitions(vhosts)))
+            settings += f"\nload_definitions = {definitions}\n"
+        (self.folder / "rabbitmq.conf").write_text(settings)
         (self.folder / "plugins").write_text("[].\n")
         self._environment = os.environ | {
             "HOME": str(self.folder),
+            "RABBITMQ_CTL_ERL_ARGS": _NO_BUSY_WAITING,
             "ERL_EPMD_PORT": str(self._epmd_port),
             "RABBITMQ_NODENAME": f"test{self.port}@localhost",
             "RABBITMQ_DIST_PORT": str(free_port()),
@@ -45,7 +63,7 @@ class Rabbit:
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
             "RABBITMQ_LOG_BASE": str(self.folder / "log"),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-                "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
+                "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} " + _NO_BUSY_WAITING
             ),
         }
 
@@ -63,6 +81,15 @@ class Rabbit:
         self._epmd.kill()
         self._epmd.wait()
 
+    def __getstate__(self):
+        return self.__dict__ | {"_server": None, "_epmd": None}
+
+    def within(self, vhost):
+        """A view whose URL and whose `control` reach only this virtual host."""
+        view = copy(self)
+        view.url, view._vhost_option = f"{self.url.rpartition('/')[0]}/{vhost}", ["-p", vhost]
+        return view
+
     def start(self):
         self._server = self._spawn(programs() / "rabbitmq-server")
         until(self._answers, seconds=90, pause=0.1)
@@ -76,7 +103,7 @@ class Rabbit:
             until(lambda: not is_listening(self.port))
 
     def control(self, *arguments):
-        command = [programs() / "rabbitmqctl", *arguments]
+        command = [programs() / "rabbitmqctl", *arguments, *self._vhost_option]
         return subprocess.run(command, env=self._environment, check=True, capture_output=True, text=True).stdout
 
     @contextmanager

@@ -7,13 +7,15 @@ import subprocess
 import sys
 import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from click.testing import CliRunner
 from sqlalchemy import text
 
 from orchestrator.cli import main
+from orchestrator.cli.options import Site as CommandSite
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.messaging import outbox
 from orchestrator.messaging.posting import outgoing, post
@@ -21,9 +23,10 @@ from orchestrator.messaging.rabbitmq.address import Broker
 from orchestrator.model.messages import Message
 from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
-from orchestrator.store.nodes import Role
+from orchestrator.store.nodes import Role, living_nodes
 from orchestrator.store.tables import metadata
 from tests.support.clock import MovableClock
+from tests.support.stores import lay_sqlite_store
 from tests.support.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
@@ -97,7 +100,10 @@ class Site:
 
     @property
     def store(self):
-        self._store = self._store or Store(self.db, self.clock, create=True)
+        if not self._store:
+            if "://" not in self.db:
+                lay_sqlite_store(Path(self.db))
+            self._store = Store(self.db, self.clock, create=True)
         return self._store
 
     def close_store(self):
@@ -116,7 +122,7 @@ class Site:
         thread = _DaemonThread(
             Daemon(self.store, compilation, broker, [Role(only)] if only else list(Role), 1, listener=http)
         )
-        known = {node["id"] for node in self.status()["nodes"]}
+        known = {node.id for node in self._nodes()}
         self._threads.append(thread)
         thread.start()
         until(lambda: thread.check() and self._new_ready_node(known))
@@ -124,7 +130,7 @@ class Site:
 
     def spawn(self, *arguments, **options):
         """A daemon in a process of its own."""
-        known = {node["id"] for node in self.status()["nodes"]} if self.store else set()
+        known = {node.id for node in self._nodes()}
         process = self.popen("serve", *arguments, **options)
         until(lambda: self._new_ready_node(known) or process.poll() is not None, seconds=60)
         assert process.poll() is None, self.log
@@ -145,7 +151,11 @@ class Site:
         return (self.folder / "daemon.log").read_text()
 
     def _new_ready_node(self, known):
-        return any(node["id"] not in known and node["report"]["is_ready"] for node in self.status()["nodes"])
+        return any(node.id not in known and node.report.is_ready for node in self._nodes())
+
+    def _nodes(self):
+        with self.store.read() as tx:
+            return living_nodes(tx)
 
     def close(self):
         for process in self._processes:
@@ -157,9 +167,15 @@ class Site:
 
     def cli(self, *arguments, exit_code=0, input=None):
         line = [*map(str, arguments), "--config", str(self.config), "--db", self.db]
-        result = CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False, input=input)
+        with self._lending_store():
+            result = CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False, input=input)
         assert result.exit_code == exit_code, result.output
         return result
+
+    def _lending_store(self):
+        """A new session of PostgreSQL costs several times as much as the command that opens it."""
+        is_open = self._store and self.db.startswith("postgresql://")
+        return patch.object(CommandSite, "store", self._store) if is_open else nullcontext()
 
     def json(self, *arguments, **options):
         return [json.loads(line) for line in self.cli(*arguments, "--json", **options).stdout.splitlines()]
@@ -202,13 +218,29 @@ class Site:
             runs = self.runs(*arguments)
             return runs if len(runs) >= count and all(run["state"] in ENDED for run in runs) else None
 
-        return until(all_ended, seconds, pause=0.05)
+        return self.after_commits(all_ended, seconds)
 
     def reaches(self, run_id, state):
-        return until(lambda: next((run for run in self.runs() if (run["id"], run["state"]) == (run_id, state)), None))
+        return self.after_commits(
+            lambda: next((run for run in self.runs() if (run["id"], run["state"]) == (run_id, state)), None)
+        )
+
+    def after_commits(self, condition, seconds=30):
+        """Like `until`, for a condition that only a commit can make true. It is asked once for each change."""
+        asked_at = None
+
+        def if_changed():
+            nonlocal asked_at
+            generation = self.store.generation()
+            if generation is not None and generation == asked_at:
+                return None
+            asked_at = generation
+            return condition()
+
+        return until(if_changed, seconds)
 
     def rejected(self, count=1):
-        return until(lambda: found if len(found := self.json("rejected", "list")) >= count else None)
+        return self.after_commits(lambda: found if len(found := self.json("rejected", "list")) >= count else None)
 
     def send(self, *bodies, queue=REQUESTS, ids=None, **properties):
         """As an outside publisher would, over the site's transport. An id of None sends none."""

@@ -5,13 +5,20 @@ from random import SystemRandom
 import psutil
 
 
-def until(condition, seconds=30, pause=0.02):
-    """Returns the condition's first true result."""
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not true after {seconds} s"
-        time.sleep(pause)
-    return result
+def until(condition, seconds=30, pause=None):
+    """Returns the condition's first true result.
+
+    Without a `pause`, it asks less often the longer it has waited and the more the question costs, so that waiting
+    leaves the processor to the work that it waits for.
+    """
+    began = time.monotonic()
+    while True:
+        used = time.thread_time()
+        if result := condition():
+            return result
+        waited, cost = time.monotonic() - began, time.thread_time() - used
+        assert waited < seconds, f"still not true after {seconds} s"
+        time.sleep(pause or min(max(0.005, waited / 10, cost * 4), 0.15))
 
 
 def free_port():

@@ -5,7 +5,7 @@ import uuid
 from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import NullPool, create_engine, inspect, make_url
+from sqlalchemy import NullPool, StaticPool, create_engine, inspect, make_url
 
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.model.runs import Job, Step
@@ -23,6 +23,8 @@ class Warehouse:
         self.zone, self.log = "UTC", []
         address = make_url(url) if url else make_url("sqlite://").set(database=str(site.folder / "warehouse.db"))
         self.engine = create_engine(address, poolclass=NullPool, connect_args={} if url else {"timeout": 30})
+        # For `texts` and `load`, which some tests call thousands of times. The others want a new session each time.
+        self._kept = create_engine(address, poolclass=StaticPool) if url else self.engine
         self.folder = site.folder / "files" / "test_out"
         self.url = address._replace(password=None).render_as_string() if url else "sqlite:///warehouse.db"
         site.put("password", address.password or "unused")
@@ -32,8 +34,11 @@ class Warehouse:
             f"<url>{self.url}</url></Database>{FILES}"
         )
 
-    def do(self, *statements):
-        with self.engine.begin() as connection:
+    def close(self):
+        self._kept.dispose()
+
+    def do(self, *statements, engine=None):
+        with (engine or self.engine).begin() as connection:
             for statement in statements:
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
@@ -50,7 +55,7 @@ class Warehouse:
             "postgresql": f"CASE WHEN {column} IS NOT NULL THEN format('%s', {column}) END",
             "mariadb": f"CAST({column} AS char)",
         }
-        with self.engine.connect().execution_options(no_parameters=True) as connection:
+        with self._kept.connect().execution_options(no_parameters=True) as connection:
             if self.kind != "sqlite":
                 connection.exec_driver_sql("SET TIME ZONE 'UTC'" if self.is_postgres else "SET time_zone = '+00:00'")
             found = connection.exec_driver_sql(f"SELECT {shown.get(self.kind, column)} FROM {table} AS x ORDER BY x.id")
@@ -73,7 +78,7 @@ class Warehouse:
 
     def load(self, content, name="a.csv", table="t", **settings):
         """Into an empty table, with an empty ledger."""
-        self.do(f"DELETE FROM {table}", "DROP TABLE IF EXISTS orchestrator_imports")
+        self.do(f"DELETE FROM {table}", "DROP TABLE IF EXISTS orchestrator_imports", engine=self._kept)
         self.put(name, content)
         return self.perform(import_(name, table, **settings))
 
