@@ -13,6 +13,7 @@ import structlog
 
 from orchestrator.compiler.compiler import Compilation
 from orchestrator.messaging.rabbitmq.address import Broker
+from orchestrator.model.clock import Timing
 from orchestrator.model.problems import Refusal
 from orchestrator.node import rescue
 from orchestrator.node.autotrigger import AutoTrigger
@@ -36,7 +37,6 @@ from orchestrator.web.listener import Listener
 _GARBAGE_THRESHOLD = 20_000
 _FIRST_CONNECTION_SECONDS = 5
 _LAST_WORDS_SECONDS = 3
-_MENDED_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -50,6 +50,7 @@ class Daemon:
     drain_seconds: float = 60
     replaces_configuration: bool = False
     listener: Listener | None = None
+    timing: Timing = field(default_factory=Timing)
     _stopping: asyncio.Event = field(default_factory=asyncio.Event)
     _impatient: asyncio.Event = field(default_factory=asyncio.Event)
     _failure: Refusal | None = None
@@ -61,7 +62,7 @@ class Daemon:
     async def run(self, *, handle_signals: bool = False) -> None:
         node = Node(self.store)
         transport = str(self.broker or EMBEDDED)
-        lease = Lease(node, self.roles, transport)
+        lease = Lease(node, self.roles, transport, self.timing)
         reloader = Reloader(node, self.compilation)
         if handle_signals:
             loop = asyncio.get_running_loop()
@@ -98,7 +99,7 @@ class Daemon:
             self._start(stack, node, executor.dispatcher.run)
             self._start(stack, node, executor.tracker.run)
         carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
-        health = HealthWatch(node, lease)
+        health = HealthWatch(node, lease, self.timing)
         loops = reloader.run, reloader.await_other_nodes, partial(prune, node), health.run, health.watch_shared
         sources = [self._start(stack, node, loop) for loop in loops]
         if Role.AUTOTRIGGER in self.roles:
@@ -144,7 +145,8 @@ class Daemon:
                 node.set_problem(name, f"an internal error, {type(error).__name__}; the log has more")
                 if mended:
                     mended.cancel()
-                mended = asyncio.get_running_loop().call_later(_MENDED_SECONDS, node.set_problem, name, None)
+                seconds = self.timing.recovery_seconds
+                mended = asyncio.get_running_loop().call_later(seconds, node.set_problem, name, None)
                 await asyncio.sleep(1)
 
     @staticmethod

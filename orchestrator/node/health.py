@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from orchestrator.model.alarms import Alarm
+from orchestrator.model.clock import Timing
 from orchestrator.monitoring.health import Kind, problems_of, shared_problems
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
@@ -11,14 +12,12 @@ from orchestrator.runs.incidents import Incident, report
 from orchestrator.store.nodes import living_nodes
 from orchestrator.store.transaction import Transaction
 
-_LOOK_SECONDS = 1.0
-_LASTING_SECONDS = 5.0
-
 
 class HealthWatch:
-    def __init__(self, node: Node, lease: Lease) -> None:
+    def __init__(self, node: Node, lease: Lease, timing: Timing) -> None:
         self._node = node
         self._lease = lease
+        self._timing = timing
         self._since: dict[tuple[str, str], float | None] = {}
         """When each problem was first seen, or None once it has been reported."""
         self._shared: list[Incident] = []
@@ -26,13 +25,13 @@ class HealthWatch:
     async def watch_shared(self) -> None:
         """Apart from `run`, since it waits while the store is away."""
         while True:
-            await asyncio.sleep(_LASTING_SECONDS / 2)
+            await asyncio.sleep(self._timing.lasting_problem_seconds / 2)
             self._shared = await self._node.writer.write(self._look)
 
     async def run(self) -> None:
         node = self._node
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(self._timing.health_check_seconds)
             step = node.writer.failed_step
             node.set_problem("dispatcher", step and f"an internal error, {step}, keeps runs waiting; the log has more")
             if lasting := self._lasting([*self._shared, *self._own()]):
@@ -63,9 +62,9 @@ class HealthWatch:
         return found
 
     def _lasting(self, found: list[Incident]) -> list[Incident]:
-        now = self._node.clock.monotonic()
+        now, long_enough = self._node.clock.monotonic(), self._timing.lasting_problem_seconds
         present = {(each.event, each.subject): each for each in found}
         self._since = {key: self._since.get(key, now) for key in present}
-        due = [key for key, since in self._since.items() if since is not None and now - since >= _LASTING_SECONDS]
+        due = [key for key, since in self._since.items() if since is not None and now - since >= long_enough]
         self._since |= dict.fromkeys(due)
         return [present[key] for key in due]

@@ -5,30 +5,29 @@ from functools import partial
 
 import structlog
 
+from orchestrator.model.clock import Timing
 from orchestrator.node import rescue
 from orchestrator.node.node import Node, new_node_id, wait_for
 from orchestrator.store import nodes
-from orchestrator.store.nodes import LEASE, Role
+from orchestrator.store.nodes import Role
 from orchestrator.timers.pausing import end_timed_pauses
 
 log = structlog.get_logger()
-
-_BEAT_SECONDS = 2.0
-_LEASE_SECONDS = LEASE.total_seconds()
 
 
 class Lease:
     """Silence is measured on this node's own monotonic clock, so neither skew nor a jump can kill a node."""
 
-    def __init__(self, node: Node, roles: Sequence[Role], transport: str) -> None:
+    def __init__(self, node: Node, roles: Sequence[Role], transport: str, timing: Timing) -> None:
         self._node = node
+        self._timing = timing
         self._join = partial(nodes.join, roles=roles, transport=transport)
         self._renewed_at = float("-inf")
         self._last_seen: dict[tuple[str, int], float] = {}
 
     @property
     def is_held(self) -> bool:
-        return self._node.clock.monotonic() - self._renewed_at < _LEASE_SECONDS
+        return self._node.clock.monotonic() - self._renewed_at < self._timing.lease_seconds
 
     def is_held_by(self, owner: str) -> bool:
         return owner == self._node.id and self.is_held
@@ -41,7 +40,7 @@ class Lease:
     async def keep(self) -> None:
         node = self._node
         while True:
-            await wait_for(node.report_changed, _BEAT_SECONDS)
+            await wait_for(node.report_changed, self._timing.heartbeat_seconds)
             node.event_log.sum_up()
             asked_at = node.clock.monotonic()
             others = await node.writer.write(partial(nodes.beat, node=node.id, report=node.report))
@@ -51,7 +50,7 @@ class Lease:
                 self._last_seen.clear()
                 await self.take()
                 continue
-            if node.clock.monotonic() - self._renewed_at > _LEASE_SECONDS / 2:
+            if node.clock.monotonic() - self._renewed_at > self._timing.lease_seconds / 2:
                 # The store was away or this node was frozen, so the others' silence proves nothing.
                 self._last_seen.clear()
             self._renewed_at = asked_at
@@ -63,5 +62,5 @@ class Lease:
         now = self._node.clock.monotonic()
         self._last_seen = {heard: self._last_seen.get(heard, now) for heard in others.items()}
         for (other, beats), since in self._last_seen.items():
-            if now - since >= _LEASE_SECONDS:
+            if now - since >= self._timing.lease_seconds:
                 await self._node.write(partial(rescue.declare_dead, node=other, beats=beats))

@@ -7,12 +7,13 @@ from enum import StrEnum
 
 from sqlalchemy import bindparam, insert, select, update
 
+from orchestrator.model.clock import Timing
 from orchestrator.model.problems import Refusal
 from orchestrator.store.queries import fixed
 from orchestrator.store.tables import nodes
 from orchestrator.store.transaction import Transaction
 
-LEASE = timedelta(seconds=10)
+LEASE = timedelta(seconds=Timing().lease_seconds)
 EMBEDDED = "embedded"
 
 
