@@ -1,16 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 6
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test faults lint wheel bench generated setup
+.PHONY: demo test test-faults faults lint wheel bench generated setup
 
 demo: $(VENV)/.installed
 	$(BIN)/orchestrator demo
 
 # Most tests wait on servers, so more workers than cores pay off.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not (faults or deployment)" $(ARGS)
+
+# The rest of the tests. These put real nodes under load, so fewer run at once.
+test-faults: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "faults or deployment" $(ARGS)
 
 faults: $(VENV)/.installed-dev
 	FAULTS=long $(BIN)/pytest --numprocesses 4 -rP --show-capture=stdout tests/node/test_ordeal.py tests/web/test_api.py

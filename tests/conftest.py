@@ -47,6 +47,16 @@ def pytest_configure_node(node):
     node.workerinput["servers"] = node.config.stash[_SERVERS].address
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A worker's share is a slice of the list. Each test with a longer timeout begins one, so that none starts late."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    longest = [item for item in items if item.get_closest_marker("timeout")]
+    total, items[:] = len(items), [item for item in items if item not in longest]
+    for number, item in enumerate(longest):
+        items.insert(number * total // max(workers, len(longest)), item)
+
+
 def pytest_collection_finish():
     gc.freeze()
 
@@ -84,7 +94,10 @@ def server():
 @pytest.fixture
 def folder(tmp_path):
     (path := tmp_path / "dépôt à 100% [prod]").mkdir()
-    return path
+    yield path
+    # Compiling follows each link near a configuration, and pytest would leave one here for every test.
+    for link in tmp_path.parent.glob("*current"):
+        link.unlink()
 
 
 @pytest.fixture(scope="session")

@@ -431,6 +431,7 @@ def test_an_idempotent_flow_that_the_end_of_a_drain_stops_keeps_its_log_and_is_r
     assert local.reaches(1, "succeeded")["attempts"] == 2
 
 
+@pytest.mark.faults
 def test_the_daemons_death_stops_commands_with_grace_but_before_another_node_could_repeat_them(local):
     stubborn = shell(local, STUBBORN.replace("ready", "pid"), attributes='grace="PT1H"', name="STUBBORN")
     local.write(shell(local, TIDY.format(status=0)), stubborn)

@@ -179,6 +179,7 @@ def test_no_job_starts_early_twice_or_past_a_throttle(desk, seed):
 
 
 @pytest.mark.both_stores
+@pytest.mark.faults
 def test_that_holds_for_two_real_nodes_that_are_killed(local, server):
     night, marks, held = Night(local, 7, 120), [10, 40], set()
 

@@ -1,7 +1,7 @@
 """No setting is accepted and ignored: each has an effect, and `check` says where it has none.
 
-A new setting fails the first test until tests/samples/every-setting.xml has it. It must then change what is compiled or,
-if the daemon takes it straight from the element, be read while `run_everything` runs.
+A new setting fails the first test until tests/samples/every-setting.xml has it. It must then change what is compiled
+or, if the daemon takes it straight from the element, be read while `run_everything` runs.
 """
 
 import os

@@ -4,10 +4,13 @@ import gzip
 from datetime import timedelta
 from operator import itemgetter
 
+import pytest
+
 from orchestrator.model.runs import Thread, ThreadState
 from orchestrator.node import rescue
 from orchestrator.runs.threads import note_thread
 from tests.support.api import Api
+from tests.support.short_lease import SHORT_LEASE
 from tests.support.site import orchestration
 from tests.support.waiting import until
 from tests.support.warehouse import Warehouse, extract, import_, sql
@@ -19,6 +22,7 @@ GATE = """CREATE FUNCTION wait(i integer) RETURNS integer LANGUAGE plpgsql AS $$
   IF i = 99990 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN i; END $$"""
 
 
+@pytest.mark.faults
 def test_each_is_rolled_back_cleaned_up_and_done_once_after_the_next_start(local, shared_postgres):
     warehouse = Warehouse(local, shared_postgres.new_database())
     warehouse.do(
@@ -58,6 +62,7 @@ def test_each_is_rolled_back_cleaned_up_and_done_once_after_the_next_start(local
         until(lambda: warehouse.rows(waiting) == [(0,)])
     assert [name for name in warehouse.names() if not name.startswith(".")] == ["in.csv"]
     assert warehouse.rows("SELECT i::text FROM t UNION ALL SELECT day FROM facts") == []
+    local.timing = SHORT_LEASE
     api = Api(local)
     until(lambda: local.count("state = 'succeeded'") == 4, 90)
     assert warehouse.names() == ["OUT_2_1.manifest.json", "in.csv", "out.csv.gz"]

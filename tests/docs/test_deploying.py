@@ -13,6 +13,8 @@ import pytest
 from tests.support.site import REPOSITORY, Site, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.deployment
+
 STAGE = '<Variable name="STAGE" env="STAGE">test</Variable>'
 REPORT = orchestration("REPORT", "<command><arg>./report</arg></command>")
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrator.node import dispatcher, health
+from orchestrator.model.clock import Timing
+from orchestrator.node import dispatcher
 from tests.monitoring.test_monitoring import scrape
 from tests.support import rabbit as rabbitmq
 from tests.support.api import Api
@@ -14,12 +15,13 @@ ALERT = '<Alert on="unhealthy endpoint_down" starts="TELL" at_most_every="PT0.1S
     "TELL", rest(parameter("text", "Reason", "dynamic"), url="${SERVER}/tell")
 )
 JOB = orchestration("JOB", rest())
+SOONER = Timing(health_check_seconds=0.1, lasting_problem_seconds=0.5)
 
 
-@pytest.fixture(autouse=True)
-def sooner(monkeypatch):
-    monkeypatch.setattr(health, "_LOOK_SECONDS", 0.1)
-    monkeypatch.setattr(health, "_LASTING_SECONDS", 0.5)
+@pytest.fixture
+def local(local):
+    local.timing = SOONER
+    return local
 
 
 def is_shown_everywhere(api, server, kind, words):
@@ -30,10 +32,12 @@ def is_shown_everywhere(api, server, kind, words):
     return until(lambda: [each for each in server.received if each.path == "/tell" and words in each.json["text"]])
 
 
+@pytest.mark.faults
 def test_a_memory_alarm_is_not_green(folder, server, tmp_path):
     needs(rabbitmq.programs(), rabbitmq.INSTALL)
     with rabbitmq.Rabbit(tmp_path) as rabbit:
         site = Site(folder, server.url, rabbit)
+        site.timing = SOONER
         try:
             api = Api(site, ALERT, orchestration("TICK", scheduler(every="PT1H"), rest()))
             assert (site.status()["ready"], site.status()["problems"]) == (True, [])
@@ -49,6 +53,7 @@ def test_a_memory_alarm_is_not_green(folder, server, tmp_path):
 
 
 def test_a_refused_login_to_the_broker_is_not_green(brokered, server, monkeypatch):
+    brokered.timing = SOONER
     with monkeypatch.context() as patch:
         patch.setattr(brokered, "rabbit", type("Wrong", (), {"url": brokered.rabbit.url.replace(":guest", ":wrong")}))
         api = Api(brokered, ALERT)

@@ -82,6 +82,7 @@ def test_three_nodes_send_each_of_many_firings_once_within_their_limits(site, se
     assert (len(site.runs()), len(dues), dues == sorted(set(dues))) == (200, 150, True)
 
 
+@pytest.mark.faults
 def test_a_node_that_is_frozen_while_it_holds_the_lock_stops_no_other(clustered, server):
     clustered.serve(job(1))
     with pytest.raises(OperationalError), clustered.store.write() as tx:  # noqa: PT012

@@ -9,14 +9,15 @@ from collections import Counter
 import pytest
 
 from orchestrator.messaging.receipts import Fence, accept_deliveries
+from orchestrator.model.clock import Timing
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.node import autotrigger, rescue
-from orchestrator.store import nodes
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.job_server import HANG
+from tests.support.short_lease import SHORT_LEASE
 from tests.support.site import REQUESTS, Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -31,6 +32,7 @@ def is_idle(site):
     return backlog["queued"] + backlog["sending"] == 0
 
 
+@pytest.mark.faults
 def test_sigkill_under_load_loses_nothing_and_doubles_nothing(site, server):
     total, kills = 3000, 2
     server.answer = lambda _: asyncio.sleep(0.003)
@@ -47,7 +49,7 @@ def test_sigkill_under_load_loses_nothing_and_doubles_nothing(site, server):
         with site.store.write():
             pass  # A commit that was on its way has now landed.
         in_flight |= {run["id"] for run in site.runs("--state", "sending")}
-        daemon = site.spawn()
+        daemon = site.spawn_successor()
     until(lambda: is_idle(site) and len(site.runs()) >= total, seconds=90, pause=0.3)
 
     runs = site.runs()
@@ -60,6 +62,7 @@ def test_sigkill_under_load_loses_nothing_and_doubles_nothing(site, server):
     assert all(run["state"] == "succeeded" and arrivals[run["fields"]["N"]] == 1 for run in others)
 
 
+@pytest.mark.faults
 def test_sigkill_doubles_no_message_that_lacks_an_id(brokered, server):
     total = 4000
     brokered.write(JOB.replace(f">{CONCURRENCY}<", ">64<"))
@@ -73,7 +76,7 @@ def test_sigkill_doubles_no_message_that_lacks_an_id(brokered, server):
         daemon.kill()
         daemon.wait()
     assert len(brokered.runs()) < total
-    brokered.spawn()
+    brokered.spawn_successor()
     until(lambda: is_idle(brokered) and len({run["fields"]["N"] for run in brokered.runs()}) == total, 90, pause=0.5)
 
     arrivals = Counter(each.json["n"] for each in server.received)
@@ -83,6 +86,7 @@ def test_sigkill_doubles_no_message_that_lacks_an_id(brokered, server):
     assert all(arrivals[run["fields"]["N"]] == 1 for run in tried if run["state"] != "unknown")
 
 
+@pytest.mark.faults
 def test_a_frozen_node_is_taken_over_and_its_late_answer_settles_its_own_attempt(site, server):
     server.answer_in_turn(HANG)
     site.write(JOB)
@@ -92,7 +96,7 @@ def test_a_frozen_node_is_taken_over_and_its_late_answer_settles_its_own_attempt
     with site.store.write():  # So that it is not frozen while it holds the lock of the file.
         frozen.send_signal(signal.SIGSTOP)
         os.waitpid(frozen.pid, os.WUNTRACED)
-    other = site.spawn()
+    other = site.spawn_successor()
     assert "died" in site.reaches(1, "unknown")["reason"]
     other.terminate()
     other.wait()
@@ -105,7 +109,8 @@ def test_a_frozen_node_is_taken_over_and_its_late_answer_settles_its_own_attempt
 
 
 def test_a_call_that_outlasts_the_lease_is_not_rescued_from_a_living_node(local, server):
-    server.answer = lambda _: asyncio.sleep(nodes.LEASE.total_seconds() + 3)
+    local.timing = SHORT_LEASE
+    server.answer = lambda _: asyncio.sleep(SHORT_LEASE.lease_seconds + 3)
     local.serve(JOB)
     local.serve()
     local.send(request(N=1))
@@ -136,6 +141,7 @@ def test_nothing_is_acknowledged_or_sent_while_the_store_cannot_commit(brokered,
     assert len(brokered.ended(20)) == len(server.received) == 20
 
 
+@pytest.mark.faults
 def test_the_daemon_rides_out_a_broker_that_is_killed(folder, server, tmp_path, log):
     needs(rabbitmq.programs(), rabbitmq.INSTALL)
     with rabbitmq.Rabbit(tmp_path) as rabbit:
@@ -249,6 +255,7 @@ def test_a_full_queue_gets_each_firing_once(brokered):
     assert (len(set(taken)), brokered.take("FULL.IN")) == (5, None)
 
 
+@pytest.mark.faults
 def test_a_clean_restart_under_load_leaves_no_message_without_an_id_in_doubt(brokered, server):
     brokered.rabbit.declare(REQUESTS)
     brokered.send(*[request(N=1)] * 4000, ids=[None] * 4000)
@@ -282,6 +289,7 @@ def test_a_node_with_another_file_or_other_variables_does_not_replace_the_living
 
 @pytest.mark.internal_errors
 def test_status_shows_a_loop_that_keeps_failing_until_it_has_mended(local, monkeypatch):
+    local.timing = Timing(recovery_seconds=2)
     with monkeypatch.context() as patch:
         patch.setattr(autotrigger, "fire_due_timers", lambda *_, **__: 1 / 0)
         local.serve(orchestration("JOB", rest()))

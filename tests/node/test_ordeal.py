@@ -23,6 +23,7 @@ SOME = [
 
 @pytest.mark.timeout(1800 if IS_LONG else 400)
 @pytest.mark.parametrize(("store", "transport", "nodes"), ALL if IS_LONG else SOME)
+@pytest.mark.faults
 def test_nothing_is_lost_or_doubled(folder, server, tmp_path, store, transport, nodes, record_property):
     with ExitStack() as stack:
         database = broker = None

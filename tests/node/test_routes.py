@@ -9,8 +9,9 @@ import sys
 import pytest
 
 from orchestrator.node import circuit_breaker as gate
+from orchestrator.node import dispatcher
 from tests.support.job_server import DROP, HANG, JobServer
-from tests.support.site import endpoint, orchestration, request, rest
+from tests.support.site import SKIPPING, endpoint, orchestration, request, rest
 from tests.support.waiting import until
 
 TRACK = '<job_id>jobId</job_id><track every="PT0.1S" timeout="PT1H"><url>/jobs/{job_id}</url>'
@@ -109,12 +110,13 @@ def test_tracked_jobs_are_polled_with_the_new_user_and_the_new_password(local, s
 
     server.answer = answer
     local.put("password", "first-word")
+    local.timing = SKIPPING
     local.serve(*configuration("old"))
     local.send(request())
     local.reaches(1, "running")
     local.put("password", "second-word")
     local.edit(*configuration("new", "other" if renamed else "server"))
-    succeeded(local, "JOB", 1)
+    local.until_skipping(lambda: len(local.runs("JOB", "--state", "succeeded")) == 1, 8, seconds=15)
 
 
 def test_hanging_calls_leave_open_files_for_the_store_and_for_other_endpoints(local, server):
@@ -189,13 +191,14 @@ def test_trials_of_many_hanging_paths_leave_the_slots_to_a_healthy_one(local, se
 
 def test_a_route_that_failed_is_no_problem_once_no_run_waits_for_it(local, server, monkeypatch):
     monkeypatch.setattr(gate, "_UNWANTED_SECONDS", 1)
+    monkeypatch.setattr(dispatcher, "_IDLE_SECONDS", 2)
     server.answer = lambda got: 502 if got.path == "/dead" else None
     local.serve(endpoint("<timeout>PT1S</timeout>"), job("DEAD", "/dead"), job("WELL", "/well"))
     local.send(request("DEAD"))
     until(lambda: local.status()["problems"])
     local.send(request("WELL"))
     succeeded(local, "WELL", 1)
-    until(lambda: local.status()["problems"] == [], seconds=45)
+    until(lambda: local.status()["problems"] == [], seconds=17)
 
 
 def test_a_healthy_path_that_has_failed_once_takes_turns_with_dead_ones_whose_runs_are_older(local, server):

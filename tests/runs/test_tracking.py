@@ -7,7 +7,7 @@ from aiohttp import web
 from lxml import etree
 
 from tests.support.job_server import DROP, HANG
-from tests.support.site import endpoint, orchestration, parameter, request, rest
+from tests.support.site import SKIPPING, endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.both_stores
@@ -56,6 +56,7 @@ def test_tracking_holds_no_slot_for_sending(local, server):
     until(lambda: len(local.runs("--state", "running")) == 6)
 
 
+@pytest.mark.faults
 def test_after_sigkill_the_same_job_is_polled_under_its_own_revision(site, server):
     polls_answer(server, HANG)
     site.write(job(track()))
@@ -66,7 +67,7 @@ def test_after_sigkill_the_same_job_is_polled_under_its_own_revision(site, serve
     daemon.wait()
     polls_answer(server, DONE)
     site.write(orchestration("OTHER", rest()))
-    site.spawn()
+    site.spawn_successor()
     site.reaches(1, "succeeded")
     assert [each.path for each in server.received] == ["/jobs", "/jobs/J1", "/jobs/J1"]
 
@@ -93,6 +94,7 @@ def test_a_job_that_ended_while_the_daemon_was_down_past_its_timeout_gets_a_last
 
 def test_refused_polls_are_not_hammered_and_their_runs_wait_for_a_last_poll(local, server):
     polls_answer(server, 401)
+    local.timing = SKIPPING
     local.serve(job(track(attributes='timeout="PT3S"'), settings="<concurrency>2</concurrency>"))
     local.send(*[request()] * 20)
     until(lambda: len(local.runs("--state", "running")) == 20 and calls(server, "GET"))
@@ -101,6 +103,7 @@ def test_refused_polls_are_not_hammered_and_their_runs_wait_for_a_last_poll(loca
     assert len(calls(server, "GET")) <= 2
     polls_answer(server, DONE)
     local.edit(job(track(attributes='timeout="PT4S"'), settings="<concurrency>2</concurrency>"))
+    local.until_skipping(lambda: not local.runs("--state", "running"), 15)
     assert {run["state"] for run in local.ended(20)} == {"succeeded"}
 
 
@@ -177,8 +180,10 @@ def test_an_idempotent_flow_that_was_interrupted_runs_again(local):
 
 def test_a_lookup_that_finds_the_job_tracks_it_and_sends_nothing(site, server):
     server.answer_in_turn(DROP, 503, {"jobs": []}, {"jobs": [{"id": 7}]}, DONE)
+    site.timing = SKIPPING
     site.serve(job(track() + LOOKUP.replace("PT2S", "PT1M")))
     site.send(request())
+    site.until_skipping(lambda: site.runs("--state", "succeeded"), 10)
     assert site.reaches(1, "succeeded")["job_id"] == "7"
     assert server.received[1].query["key"] == server.received[0].headers["Idempotency-Key"]
     assert len(calls(server, "POST")) == 1

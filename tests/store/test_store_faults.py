@@ -31,6 +31,7 @@ def send(site, some):
 
 
 @pytest.mark.parametrize("deleted", ["folder", "store.db", "store.db-wal"])
+@pytest.mark.faults
 def test_a_deleted_store_accepts_nothing_more_and_is_saved(brokered, server, deleted):
     brokered.write(JOB)
     daemon = brokered.spawn()
@@ -56,6 +57,7 @@ def test_a_deleted_store_accepts_nothing_more_and_is_saved(brokered, server, del
     assert numbers(server) == list(range(200))
 
 
+@pytest.mark.faults
 def test_a_backup_that_is_copied_into_a_running_store_is_noticed_and_not_mixed_with_it(local, server, tmp_path):
     local.write(JOB)
     daemon = local.spawn()
@@ -72,6 +74,7 @@ def test_a_backup_that_is_copied_into_a_running_store_is_noticed_and_not_mixed_w
     assert (local.runs(), "restored from a backup" in on_hold(local)) == ([], True)
 
 
+@pytest.mark.faults
 def test_a_failover_that_loses_commits_mixes_up_no_runs_and_sends_nothing_twice(folder, server):
     needs(postgres.programs(), postgres.INSTALL)
     server.answer = lambda got: {"2": HANG, "3": 400}.get(got.json.get("n"))
@@ -130,6 +133,7 @@ def test_a_backup_that_is_restored_under_a_node_loses_no_pause_no_edit_and_no_fi
     assert [run["state"] for run in local.runs("HELD")] == ["queued"]
 
 
+@pytest.mark.faults
 def test_a_dump_that_is_restored_under_a_node_puts_the_store_on_hold(clustered, shared_postgres, server):
     name = clustered.db.rpartition("/")[2]
     clustered.write(JOB)

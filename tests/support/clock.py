@@ -21,9 +21,18 @@ class MovableClock(Clock):
 
     def __init__(self):
         self._shift = timedelta()
+        self._skipped = 0
 
     def now(self):
         return super().now() + self._shift
+
+    def monotonic(self):
+        return super().monotonic() + self._skipped
+
+    def skip(self, seconds):
+        """As if that time had passed. Unlike `jump`, this also ends back-offs and leases."""
+        self._skipped += seconds
+        self.jump(seconds=seconds)
 
     def set(self, text):
         self._shift = at(text) - super().now()

@@ -1,6 +1,6 @@
 """One server of each kind for a whole run of pytest, however many workers it has.
 
-The process that the user started owns the servers, since it outlives the workers. It starts each when it is first asked.
+The process that the user started owns the servers, since it outlives the workers. It starts each on demand.
 """
 
 import tempfile

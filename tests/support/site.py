@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -20,6 +21,7 @@ from orchestrator.compiler.compiler import compile_file
 from orchestrator.messaging import outbox
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.messaging.rabbitmq.address import Broker
+from orchestrator.model.clock import Timing
 from orchestrator.model.messages import Message
 from orchestrator.node.daemon import Daemon
 from orchestrator.store.database import Store
@@ -34,6 +36,8 @@ SHARED = REPOSITORY.parent / "shared"
 DATA = REPOSITORY / "tests" / "samples"
 REQUESTS = "orchestrator.requests"
 ENDED = ("succeeded", "failed", "unknown", "cancelled", "skipped")
+# For a single node whose clock skips: it keeps its lease, and `status` still lists it.
+SKIPPING = Timing(lease_seconds=600, heartbeat_seconds=0.1)
 
 
 def parameter(name, value, type="static", **more):
@@ -69,6 +73,7 @@ class Site:
         self.db = db or str(self.folder / ".orchestrator" / "store.db")
         self.rabbit = rabbit
         self.clock = MovableClock()
+        self.timing = Timing()
         self._server_url = server_url
         self._threads = []
         self._processes = []
@@ -119,9 +124,8 @@ class Site:
         compilation = compile_file(self.config)
         compilation.require()
         broker = Broker(self.rabbit.url) if self.rabbit else None
-        thread = _DaemonThread(
-            Daemon(self.store, compilation, broker, [Role(only)] if only else list(Role), 1, listener=http)
-        )
+        roles = [Role(only)] if only else list(Role)
+        thread = _DaemonThread(Daemon(self.store, compilation, broker, roles, 1, listener=http, timing=self.timing))
         known = {node.id for node in self._nodes()}
         self._threads.append(thread)
         thread.start()
@@ -136,13 +140,17 @@ class Site:
         assert process.poll() is None, self.log
         return process
 
-    def popen(self, *arguments, environment=None, through=()):
+    def spawn_successor(self):
+        """With a short lease, so only where every other node is dead or frozen."""
+        return self.spawn(module="tests.support.short_lease")
+
+    def popen(self, *arguments, environment=None, through=(), module="orchestrator"):
         broker = ["--broker", self.rabbit.url] if self.rabbit else []
-        command = [sys.executable, "-m", "orchestrator", *arguments, "--config", self.config, "--db", self.db, *broker]
+        command = [sys.executable, "-m", module, *arguments, "--config", self.config, "--db", self.db, *broker]
+        environment = os.environ | (environment or {})
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), str(REPOSITORY)]))
         with open(self.folder / "daemon.log", "ab") as log:
-            process = subprocess.Popen(
-                [*through, *command], stdout=log, stderr=log, env=os.environ | (environment or {})
-            )
+            process = subprocess.Popen([*through, *command], stdout=log, stderr=log, env=environment)
         self._processes.append(process)
         return process
 
@@ -238,6 +246,16 @@ class Site:
             return condition()
 
         return until(if_changed, seconds)
+
+    def until_skipping(self, condition, skipping, seconds=30):
+        """Like `until`, but the first `skipping` of the seconds pass five times as fast, to shorten a back-off."""
+        assert self.timing is SKIPPING
+        for _ in range(skipping):
+            if result := condition():
+                return result
+            self.clock.skip(0.8)
+            time.sleep(0.2)
+        return until(condition, seconds - skipping)
 
     def rejected(self, count=1):
         return self.after_commits(lambda: found if len(found := self.json("rejected", "list")) >= count else None)

@@ -31,7 +31,7 @@ def lay_sqlite_store(path):
 
 
 class PostgresStores:
-    """Creating a database costs more than most tests do, so one that a test has given back is emptied and used again."""
+    """Creating a database costs more than most tests do, so that of the last test is emptied and used again."""
 
     # A test that drops, alters or restores anything changes this, and its database is not used again.
     _CATALOG = """
