@@ -1,9 +1,8 @@
-"""Commands, user exits and file arrivals."""
+"""Commands: their arguments, their output, and scripts that cannot start."""
 
 import asyncio
 import json
 import sys
-import time
 from datetime import timedelta
 
 import pytest
@@ -12,7 +11,6 @@ from orchestrator.actions.command_task import CommandTask
 from orchestrator.actions.processes.workers import Order, Workers
 from tests.support.site import orchestration, parameter, request, rest
 from tests.support.waiting import until
-from tests.support.warehouse import FILES, OUT, import_
 
 
 def command(*arguments, more="", attributes=""):
@@ -61,68 +59,6 @@ def test_check_names_what_is_wrong(local, action, said):
     assert said in problem
 
 
-def test_exits_run_before_and_after_and_a_failed_one_is_retried_without_the_action(local, server):
-    local.put(
-        "exits.py",
-        "import os\n"
-        "def before(context):\n    context.log.info('before', **context.fields)\n"
-        "def after(context):\n    os.stat(context.parameters['flag'])\n "
-        "   context.log.info('after', **context.fields)\n",
-    )
-    exits = (
-        f"<before>exits.py:before</before><after>exits.py:after</after>"
-        f"<parameters>{parameter('flag', local.folder / 'flag')}</parameters>"
-    )
-    action = rest(parameter("n", "N", "dynamic"), more='<output name="Job">jobId</output><track enabled="false"/>')
-    local.serve(
-        orchestration("JOB", action, exits, "<then>NEXT</then>"),
-        orchestration("NEXT", rest(parameter("job", "Job", "dynamic"))),
-    )
-    local.send(request(N=5), reply_to="answers")
-    assert [(run["step"], run["state"]) for run in local.ended(3)] == [
-        ("before", "succeeded"),
-        ("action", "succeeded"),
-        ("after", "failed"),
-    ]
-    local.put("flag", "")
-    local.cli("retry", 3)
-    local.ended(4)
-    assert [each.json for each in server.received] == [{"n": "5"}, {"job": "J1"}]
-    assert (local.show(1)["log"], local.show(3)["log"]) == ("info: before N=5", "info: after N=5 Job=J1")
-    assert [
-        b"<State>failed" in local.take("answers")[2],
-        b"<Job>J1" in local.take("answers")[2],
-        local.take("answers"),
-    ] == [True, True, None]
-
-
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
-def test_a_file_starts_one_run_once_it_has_stopped_growing_whatever_the_nodes(warehouse, local):
-    warehouse.do("CREATE TABLE t (id integer)")
-    parts = warehouse.parts, orchestration("JOB", f'<on_file stable="PT3S">{OUT}*.csv</on_file>', import_("*.csv"))
-    first = local.serve(*parts)
-    local.serve()
-    path = warehouse.put("a [1].csv", "id\n")
-    for number in range(10):
-        with path.open("a") as file:
-            file.write(f"{number}\n")
-        time.sleep(0.4)
-    [run] = local.ended()
-    assert (run["fields"], run["outputs"]["Records"]) == ({"File": f"{OUT}a [1].csv"}, "10")
-    first.stop()
-    local.serve()
-    warehouse.put("b.csv", "id\n10\n")
-    assert [each["fields"]["File"][-5:] for each in local.ended(2)] == ["].csv", "b.csv"]
-
-
-def test_a_command_gets_the_path_of_the_file_that_arrived(local):
-    local.put("files/test_out/a.txt", "content")
-    local.serve(
-        FILES, orchestration("JOB", f'<on_file stable="PT0.1S">{OUT}*</on_file>', command("cat", "{file_path}"))
-    )
-    assert local.show(local.ended()[0]["id"])["log"] == "content"
-
-
 def test_a_command_does_not_get_the_password_of_the_store(local, monkeypatch):
     local.serve(orchestration("JOB", command("sh", "-c", "env > seen")))
     monkeypatch.setenv("ORCHESTRATOR_DB", "postgresql://batch:hunter2@db/jobs")
@@ -132,28 +68,6 @@ def test_a_command_does_not_get_the_password_of_the_store(local, monkeypatch):
     until(lambda: local.count("state = 'succeeded'"))
     seen = (local.folder / "seen").read_text()
     assert ("hunter2" in seen, "amqp://broker/" in seen) == (False, True)
-
-
-@pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
-def test_the_import_of_a_file_that_arrived_waits_for_the_whole_of_its_manifest(warehouse, local):
-    warehouse.do("CREATE TABLE t (i integer)")
-    warehouse.put("a.csv", "i\n1\n")
-    warehouse.put("a.manifest", '{"files": [{"na')
-    arrivals = f'<on_file stable="PT0.1S">{OUT}*.csv</on_file>'
-    local.serve(warehouse.parts, orchestration("JOB", arrivals, import_("*.csv", manifestOption="Y")))
-    until(lambda: local.count("state = 'queued' AND reason LIKE '%waiting for a manifest%'"))
-    warehouse.put("a.manifest", '{"files": [{"name": "a.csv", "records": 1}]}')
-    assert local.ended()[0]["state"] == "succeeded"
-
-
-def test_a_run_that_is_cancelled_during_its_first_exit_does_not_go_on_to_its_action(desk):
-    desk.put("exits.py", "def check(context):\n    pass\n")
-    desk.deploy(orchestration("JOB", "<before>exits.py:check</before>", rest()))
-    desk.send(request())
-    at_work = desk.tick()
-    desk.cli("cancel", 1)
-    desk.finish(at_work)
-    assert (desk.claim(), desk.states()) == ([], ["cancelled"])
 
 
 def test_a_command_does_not_start_once_its_node_has_lost_its_lease(tmp_path):

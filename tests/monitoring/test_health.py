@@ -4,9 +4,8 @@ import pytest
 
 from orchestrator.model.clock import Timing
 from orchestrator.node import dispatcher
-from tests.monitoring.test_monitoring import scrape
 from tests.support import rabbit as rabbitmq
-from tests.support.api import Api
+from tests.support.api import Api, scrape
 from tests.support.installed import needs
 from tests.support.site import Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import free_port, until

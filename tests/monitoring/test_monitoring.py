@@ -8,12 +8,11 @@ from contextlib import ExitStack
 from itertools import product
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.runs import State
 from orchestrator.monitoring.attention import attention
-from tests.support.api import Api
+from tests.support.api import Api, scrape
 from tests.support.clock import at
 from tests.support.job_server import HANG
 from tests.support.site import REPOSITORY, orchestration, request, rest, scheduler
@@ -26,13 +25,6 @@ JOB, BAD = orchestration("JOB", rest()), orchestration("BAD", rest(url="${SERVER
 @pytest.fixture(autouse=True)
 def bad_jobs_fail(server):
     server.answer = lambda received: {"/bad": 500, "/slow": HANG}.get(received.path)
-
-
-def scrape(api):
-    reply = api.request("GET", "/metrics", user="viewer")
-    assert reply.status_code == 200, reply.text
-    families = text_string_to_metric_families(reply.text)
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
 @pytest.mark.both_stores

@@ -8,12 +8,9 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.messaging.receipts import Fence, accept_deliveries
 from orchestrator.model.clock import Timing
-from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import State
-from orchestrator.node import autotrigger, rescue
+from orchestrator.node import autotrigger
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.job_server import HANG
@@ -183,67 +180,6 @@ def test_a_node_with_another_transport_is_refused(brokered):
             embedded.serve()
     finally:
         embedded.close()
-
-
-NAMELESS = Message(REQUESTS, request(N=1))
-AGAIN = NAMELESS.but(redelivered=True)
-
-
-def deliver(desk, connection, *messages):
-    fence = desk.do(accept_deliveries, connection, Fence(-1), messages)
-    return desk.do(accept_deliveries, connection, fence, messages)
-
-
-def test_twins_are_matched_one_to_one_and_never_sent_by_themselves(desk):
-    desk.deploy(JOB)
-    deliver(desk, "lost", NAMELESS, NAMELESS)
-    deliver(desk, "new", AGAIN, AGAIN, AGAIN, NAMELESS, AGAIN.but(body=request(N=2)))
-    assert desk.states() == ["queued", "queued", "unknown", "unknown", "queued", "queued", "queued"]
-    assert [claim.run_id for claim in desk.claim()] == [1, 2, 5, 6, 7]
-
-
-def test_a_connection_whose_message_went_to_another_cannot_commit_it_unchecked(desk):
-    desk.deploy(JOB)
-    stale = deliver(desk, "slow", NAMELESS.but(body=request(N=0)))
-    deliver(desk, "other", AGAIN)
-    assert not desk.do(accept_deliveries, "slow", stale, [NAMELESS]).was_passed
-    assert len(desk.runs()) == 2
-
-
-def test_a_dead_node_claims_nothing_and_cannot_settle_a_later_attempt(desk):
-    desk.deploy(JOB)
-    desk.send(request(N=1))
-    first = desk.tick()
-    desk.do(rescue.declare_dead, "node", beats=0)
-    desk.cli("retry", 1)
-    assert desk.claim() == []
-    desk.join("other")
-    desk.claim("other")
-    desk.finish(first, State.FAILED)
-    assert [(each["state"], each["owner"]) for each in desk.show(1)["history"]] == [
-        ("failed", "node"),
-        ("sending", "other"),
-    ]
-
-
-def test_a_late_success_stops_a_retry_that_has_not_begun(desk):
-    desk.deploy(JOB)
-    desk.send(request(N=1))
-    first = desk.tick()
-    desk.do(rescue.declare_dead, "node", beats=0)
-    desk.cli("retry", 1)
-    desk.finish(first)
-    assert desk.states() == ["succeeded"]
-
-
-def test_cancelling_the_retry_of_an_unknown_run_does_not_erase_the_doubt(desk):
-    desk.deploy(JOB)
-    desk.send(request(N=1))
-    desk.finish(desk.tick(), State.UNKNOWN)
-    desk.cli("retry", 1)
-    desk.cli("cancel", 1)
-    assert desk.states() == ["unknown"]
-    assert 'Identifier ""' in desk.cli("retry", "--identifier", "", "--state", "unknown", exit_code=1).stderr
 
 
 def test_a_full_queue_gets_each_firing_once(brokered):

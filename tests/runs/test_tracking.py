@@ -1,40 +1,16 @@
-"""Following a job to its end, settling doubt, chaining, and results."""
+"""Following a job to its end, and cancelling it."""
 
 import json
 
 import pytest
 from aiohttp import web
-from lxml import etree
 
 from tests.support.job_server import DROP, HANG
-from tests.support.site import SKIPPING, endpoint, orchestration, parameter, request, rest
+from tests.support.site import SKIPPING, orchestration, parameter, request, rest
+from tests.support.tracking import CANCEL, DONE, IDEMPOTENT, JOB_ID, RUNNING, calls, job, polls_answer, track
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.both_stores
-
-JOB_ID = "<job_id>jobId</job_id>"
-CANCEL = "<cancel><url>/jobs/{job_id}</url><method>DELETE</method></cancel>"
-IDEMPOTENT = "<idempotent>true</idempotent>"
-LOOKUP = '<lookup settle="PT2S"><url>/jobs?key={submission_key}</url><job_id>jobs[0].id</job_id></lookup>'
-RUNNING, DONE = {"state": "RUNNING"}, {"state": "ENDED", "success": True}
-
-
-def track(path="/jobs/{job_id}", attributes=""):
-    conditions = "<succeeded>state == 'ENDED' &amp;&amp; success</succeeded><failed>state == 'ENDED'</failed>"
-    return f'{JOB_ID}<track every="PT0.05S" {attributes}><url>{path}</url>{conditions}</track>'
-
-
-def job(more, *parameters, outside="", settings=""):
-    action = rest(*parameters, url="/jobs", more=more, attributes='endpoint="server"')
-    return endpoint(settings) + orchestration("JOB", action, outside)
-
-
-def calls(server, method):
-    return [each for each in list(server.received) if each.method == method]
-
-
-def polls_answer(server, answer):
-    server.answer = lambda got: answer if got.method == "GET" else None
 
 
 def test_a_job_is_polled_through_failing_polls_to_its_end(site, server):
@@ -152,160 +128,8 @@ def test_without_a_cancel_call_the_job_is_not_called_cancelled(local, server):
     assert "may still be running" in local.reaches(1, "unknown")["reason"]
 
 
-def test_an_idempotent_job_in_doubt_is_sent_again_exactly_as_it_was(site, server):
-    server.answer_in_turn(HANG)
-    site.serve(job(IDEMPOTENT, parameter("version", 1), settings="<timeout>PT3S</timeout>"))
-    site.send(request())
-    until(lambda: server.received)
-    site.edit(job("", parameter("version", 2)))
-    assert site.reaches(1, "succeeded")["attempts"] == 2
-    first, second = server.received
-    assert (first.body, first.headers["Idempotency-Key"]) == (second.body, second.headers["Idempotency-Key"])
-
-
-def test_a_resend_that_fails_leaves_the_run_unknown(local, server):
-    server.answer_in_turn(DROP, 409)
-    local.serve(job(IDEMPOTENT, outside='<retry backoff="PT0.1S"/>'))
-    [run] = local.json("start", "JOB", "--wait", exit_code=1)
-    assert (run["state"], "409" in run["reason"], len(server.received)) == ("unknown", True, 2)
-
-
-def test_an_idempotent_flow_that_was_interrupted_runs_again(local):
-    local.put(
-        "f.py", "import os\ndef f(c):\n  if not os.path.exists(c.fields['F']): open(c.fields['F'], 'w'); os._exit(1)"
-    )
-    local.serve(orchestration("JOB", '<flow idempotent="true">f.py:f</flow>'))
-    assert local.json("start", "JOB", f"F={local.folder / 'mark'}", "--wait")[0]["attempts"] == 2
-
-
-def test_a_lookup_that_finds_the_job_tracks_it_and_sends_nothing(site, server):
-    server.answer_in_turn(DROP, 503, {"jobs": []}, {"jobs": [{"id": 7}]}, DONE)
-    site.timing = SKIPPING
-    site.serve(job(track() + LOOKUP.replace("PT2S", "PT1M")))
-    site.send(request())
-    site.until_skipping(lambda: site.runs("--state", "succeeded"), 10)
-    assert site.reaches(1, "succeeded")["job_id"] == "7"
-    assert server.received[1].query["key"] == server.received[0].headers["Idempotency-Key"]
-    assert len(calls(server, "POST")) == 1
-
-
-def test_not_found_counts_only_after_the_settling_delay(local, server):
-    server.answer_in_turn(DROP, {"jobs": []}, {"jobs": []})
-    local.serve(job(LOOKUP))
-    assert local.json("start", "JOB", "--wait")[0]["attempts"] == 2
-    assert [each.method for each in server.received] == ["POST", "GET", "GET", "POST"]
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [404, {"jobs": None, "error": "busy"}, {"jobs": [{"ID": 7}]}, "<html/>", ""],
-    ids=["404", "error", "misspelt", "page", "empty"],
-)
-def test_a_lookup_that_proves_nothing_sends_nothing(local, server, answer):
-    server.answer = lambda got: (
-        DROP if got.method == "POST" else web.Response(text=answer) if isinstance(answer, str) else answer
-    )
-    local.serve(job(LOOKUP.replace('settle="PT2S"', 'settle="PT0.1S" timeout="PT1.5S"')))
-    [run] = local.json("start", "JOB", "--wait", exit_code=1)
-    assert (run["state"], "lookup" in run["reason"], len(calls(server, "POST"))) == ("unknown", True, 1)
-
-
-def test_a_lookup_can_be_told_what_not_found_looks_like(local, server):
-    server.answer_in_turn(DROP, 404)
-    local.serve(
-        job(LOOKUP.replace("PT2S", "PT0.1S").replace("</lookup>", '<not_found from="status">404</not_found></lookup>'))
-    )
-    assert local.json("start", "JOB", "--wait")[0]["attempts"] == 2
-
-
-NEXT = orchestration("NEXT", rest(parameter("source", "Report", "dynamic"), url="${SERVER}/next"))
-OUTPUT = '<output name="Report">report.url</output>'
-
-
-def test_then_starts_the_next_with_the_outputs_of_the_last_reply_and_only_on_success(site, server):
-    server.answer_in_turn(None, {"state": "ENDED"}, None, DONE | {"report": {"url": "r&1"}})
-    site.serve(job(track() + OUTPUT, outside="<then>NEXT</then>"), NEXT)
-    site.cli("start", "JOB", "--wait", exit_code=1)
-    first, second = site.json("start", "JOB", "--wait")
-    assert (first["outputs"], second["parent_id"], second["origin"]) == ({"Report": "r&1"}, first["id"], "generated")
-    assert [each.json for each in server.received if each.path == "/next"] == [{"source": "r&1"}]
-
-
-def test_resolving_as_succeeded_starts_what_follows(local, server):
-    server.answer_in_turn(DROP)
-    local.serve(job('<track enabled="false"/>', outside="<then>NEXT</then>"), orchestration("NEXT", rest()))
-    local.cli("start", "JOB", "--wait", exit_code=1)
-    local.cli("resolve", 1, "--as", "succeeded")
-    local.reaches(2, "succeeded")
-
-
-def test_check_follows_the_chain(local):
-    def chain(name, then):
-        return orchestration(name, rest(more='<track enabled="false"/>'), f"<then>{then}</then>")
-
-    assert "endless loop: " in local.problems(chain("A", "B"), chain("B", "C"), chain("C", "A"))[0]
-    assert "endless loop: A > A" in local.problems(chain("A", "A"))[0]
-    assert 'did you mean "NEXT"' in local.problems(chain("A", "NXT"), NEXT)[0]
-    assert 'needs the field "Report", which no output gives' in local.problems(chain("A", "NEXT"), NEXT)[0]
-    local.write(job(OUTPUT, outside="<then>NEXT</then>"), NEXT)
-    assert "succeeds as soon as the server accepts it" in local.cli("check").stderr
+def test_check_refuses_a_poll_by_job_id_when_no_job_id_is_read(local):
     assert "job_id is known only" in local.problems(job(track().replace(JOB_ID, "")))[0]
-
-
-def test_a_request_with_reply_to_gets_one_result_at_its_end(site, server):
-    server.answer_in_turn(500, None, DONE | {"report": {"url": "r&1"}})
-    site.serve(job(track() + OUTPUT, outside='<retry backoff="PT0.1S"/>'), "<!-- REPLIES.IN -->")
-    if site.rabbit:
-        site.rabbit.declare("REPLIES.IN")
-    site.send(request(), reply_to="REPLIES.IN", correlation_id="c1")
-    _, correlation_id, body = until(lambda: site.take("REPLIES.IN"))
-    found = [etree.XML(body).findtext(path) for path in ("Identifier", "State", "JobId", "Outputs/Report")]
-    assert (correlation_id, found) == ("c1", ["JOB", "succeeded", "J2", "r&1"])
-    site.send(b'{"Identifier": "NONE"}', ids=["m2"], reply_to="REPLIES.IN", content_type="application/json")
-    _, correlation_id, body = until(lambda: site.take("REPLIES.IN"))
-    assert (correlation_id, json.loads(body)["State"]) == ("m2", "rejected")
-
-
-def test_a_result_reaches_an_exclusive_queue_and_one_for_a_vanished_queue_holds_up_nothing(brokered, log):
-    brokered.serve(job(""))
-    brokered.send(request(), reply_to="amq.gen-gone")
-    until(lambda: [entry for entry in log if entry["event"] == "result.dropped"])
-    with brokered.rabbit.channel() as channel:
-        queue = channel.queue_declare("", exclusive=True).method.queue
-        brokered.send(request(), reply_to=queue)
-        assert b"succeeded" in until(lambda: channel.basic_get(queue)[2])
-    until(lambda: brokered.status()["queues"] == [])
-
-
-@pytest.mark.parametrize(
-    ("more", "said"),
-    [
-        ("<lookup><url>/jobs/{submission_key}</url><job_id>//id</job_id></lookup>", "needs a <not_found> condition"),
-        (LOOKUP.replace("submission_key", "run_id"), "does not say which job it means"),
-        (track("/jobs").replace("</url>", "</url><method>POST</method>"), "the submission over again"),
-    ],
-)
-def test_check_refuses_a_follow_up_that_could_double_the_job(local, more, said):
-    [problem] = local.problems(job(more))
-    assert said in problem
-
-
-def test_a_lookup_without_the_key_is_not_believed_after_an_earlier_attempt(local, server):
-    server.answer_in_turn(500, DROP, {"jobs": [{"id": "of the first attempt"}]})
-    by_run = LOOKUP.replace("submission_key", "run_id")
-    local.serve(job(by_run, parameter("run", "run_id", "context"), outside='<retry backoff="PT0.1S"/>'))
-    assert local.json("start", "JOB", "--wait", exit_code=1)[0]["state"] == "unknown"
-    assert len(server.received) == 2
-
-
-def test_no_retry_policy_follows_a_persons_retry_of_an_unknown_run_or_a_reply_that_only_lacks_success(local, server):
-    server.answer_in_turn(DROP, 409, {"status": "accepted"})
-    local.serve(job("<succeeded>status == 'ACCEPTED'</succeeded>", outside='<retry backoff="PT0.1S"/>'))
-    local.cli("start", "JOB", "--wait", exit_code=1)
-    local.cli("retry", 1)
-    local.reaches(1, "failed")
-    local.cli("start", "JOB", "--wait", exit_code=1)
-    assert len(server.received) == 3
 
 
 def test_a_status_can_be_given_a_meaning(local, server):

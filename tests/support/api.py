@@ -1,6 +1,7 @@
 """A node's API, as a script would use it."""
 
 import requests
+from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator.web.listener import listen
 
@@ -35,3 +36,10 @@ class Api:
 
     def post(self, path, json=None, **options):
         return self("POST", path, json, **options)
+
+
+def scrape(api):
+    reply = api.request("GET", "/metrics", user="viewer")
+    assert reply.status_code == 200, reply.text
+    families = text_string_to_metric_families(reply.text)
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}

@@ -69,20 +69,32 @@ def test_repairs_take_ids_or_a_filter_and_a_misspelt_filter_takes_nothing(local,
     assert [run["state"] for run in local.ended(2)] == ["failed", "succeeded"]
 
 
-def test_timers_pauses_and_rejections(local):
+def test_a_timer_is_skipped_deferred_and_backfilled(local):
     api = Api(local, JOB, TIMED)
     [coming] = api.get("firings")["items"]
     assert api.post("timers/TIMED/skip")["due_at"] == coming["due_at"]
     assert api.post("timers/TIMED/defer", {"by": "PT2H"})["sends_at"].endswith("05:00:00Z")
     found = api.post("timers/TIMED/backfill", {"first": "2026-01-01T00:00:00Z", "last": "2026-01-02T23:00:00Z"})
     assert len(found["run_ids"]) == 2
+
+
+def test_a_pause_shows_who_made_it_and_can_be_ended(local):
+    api = Api(local, JOB)
     assert api.post("pause", {"name": "JOB"}) == {"subject": "orchestration JOB"}
     assert api.get("status")["pauses"][0]["by"] == "operator"
     api.post("resume", {"name": "JOB"})
+
+
+def test_a_rejected_message_is_shown_and_replayed_with_a_correction(local):
+    api = Api(local, JOB)
     api.post("messages", {"body": request("JBO").decode()}, status=202)
     local.rejected()
     assert "JBO" in api.get(f"rejections/{api.get('rejections')['items'][0]['id']}")["body"]
     assert api.post("rejections/1/replay", {"body": request().decode()})["run_id"]
+
+
+def test_an_unchanged_configuration_has_an_empty_plan_and_one_revision(local):
+    api = Api(local, JOB, TIMED)
     assert (api.get("configuration/plan"), api.get("revisions/1")["revision"]) == ([], 1)
 
 
