@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-WORKERS ?= 6
+WORKERS ?= 8
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 

@@ -175,15 +175,16 @@ class Site:
 
     def cli(self, *arguments, exit_code=0, input=None):
         line = [*map(str, arguments), "--config", str(self.config), "--db", self.db]
-        with self._lending_store():
+        with self._lending_store(line[0]):
             result = CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False, input=input)
         assert result.exit_code == exit_code, result.output
         return result
 
-    def _lending_store(self):
-        """A new session of PostgreSQL costs several times as much as the command that opens it."""
-        is_open = self._store and self.db.startswith("postgresql://")
-        return patch.object(CommandSite, "store", self._store) if is_open else nullcontext()
+    def _lending_store(self, command):
+        """Opening the store costs more than a command that tests poll with, and on PostgreSQL more than any command."""
+        is_poll = command in ("runs", "status") and any(thread.is_alive() for thread in self._threads)
+        is_lent = self._store and (is_poll or self.db.startswith("postgresql://"))
+        return patch.object(CommandSite, "store", self._store) if is_lent else nullcontext()
 
     def json(self, *arguments, **options):
         return [json.loads(line) for line in self.cli(*arguments, "--json", **options).stdout.splitlines()]
