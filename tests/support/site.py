@@ -6,31 +6,38 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from click.testing import CliRunner
 from sqlalchemy import text
 
 from orchestrator.cli import main
+from orchestrator.cli.options import Site as CommandSite
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.daemon import Daemon
 from orchestrator.messaging import outbox
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.messaging.rabbitmq.address import Broker
+from orchestrator.model.clock import Timing
 from orchestrator.model.messages import Message
 from orchestrator.store.database import Store
-from orchestrator.store.nodes import Role
+from orchestrator.store.nodes import Role, living_nodes
 from orchestrator.store.tables import all_tables
 from tests.support.clock import MovableClock
+from tests.support.stores import lay_sqlite_store
 from tests.support.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
-DATA = REPOSITORY / "tests" / "data"
+DATA = REPOSITORY / "tests" / "samples"
 REQUESTS = "orchestrator.requests"
 ENDED = ("succeeded", "failed", "unknown", "cancelled", "skipped")
+# For a single node whose clock skips: it keeps its lease, and `status` still lists it.
+SKIPPING = Timing(lease_seconds=600, heartbeat_seconds=0.1)
 
 
 def parameter(name, value, type="static", **more):
@@ -66,6 +73,7 @@ class Site:
         self.db = db or str(self.folder / ".orchestrator" / "store.db")
         self.rabbit = rabbit
         self.clock = MovableClock()
+        self.timing = Timing()
         self._server_url = server_url
         self._threads = []
         self._processes = []
@@ -97,7 +105,10 @@ class Site:
 
     @property
     def store(self):
-        self._store = self._store or Store(self.db, self.clock, create=True)
+        if not self._store:
+            if "://" not in self.db:
+                lay_sqlite_store(Path(self.db))
+            self._store = Store(self.db, self.clock, create=True)
         return self._store
 
     def close_store(self):
@@ -113,10 +124,9 @@ class Site:
         compilation = compile_file(self.config)
         compilation.require()
         broker = Broker(self.rabbit.url) if self.rabbit else None
-        thread = _DaemonThread(
-            Daemon(self.store, compilation, broker, [Role(only)] if only else list(Role), 1, listener=http)
-        )
-        known = {node["id"] for node in self.status()["nodes"]}
+        roles = [Role(only)] if only else list(Role)
+        thread = _DaemonThread(Daemon(self.store, compilation, broker, roles, 1, listener=http, timing=self.timing))
+        known = {node.id for node in self._nodes()}
         self._threads.append(thread)
         thread.start()
         until(lambda: thread.check() and self._new_ready_node(known))
@@ -124,19 +134,23 @@ class Site:
 
     def spawn(self, *arguments, **options):
         """A daemon in a process of its own."""
-        known = {node["id"] for node in self.status()["nodes"]} if self.store else set()
+        known = {node.id for node in self._nodes()}
         process = self.popen("serve", *arguments, **options)
         until(lambda: self._new_ready_node(known) or process.poll() is not None, seconds=60)
         assert process.poll() is None, self.log
         return process
 
-    def popen(self, *arguments, environment=None, through=()):
+    def spawn_successor(self):
+        """With a short lease, so only where every other node is dead or frozen."""
+        return self.spawn(module="tests.support.short_lease")
+
+    def popen(self, *arguments, environment=None, through=(), module="orchestrator"):
         broker = ["--broker", self.rabbit.url] if self.rabbit else []
-        command = [sys.executable, "-m", "orchestrator", *arguments, "--config", self.config, "--db", self.db, *broker]
+        command = [sys.executable, "-m", module, *arguments, "--config", self.config, "--db", self.db, *broker]
+        environment = os.environ | (environment or {})
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), str(REPOSITORY)]))
         with open(self.folder / "daemon.log", "ab") as log:
-            process = subprocess.Popen(
-                [*through, *command], stdout=log, stderr=log, env=os.environ | (environment or {})
-            )
+            process = subprocess.Popen([*through, *command], stdout=log, stderr=log, env=environment)
         self._processes.append(process)
         return process
 
@@ -145,7 +159,11 @@ class Site:
         return (self.folder / "daemon.log").read_text()
 
     def _new_ready_node(self, known):
-        return any(node["id"] not in known and node["report"]["is_ready"] for node in self.status()["nodes"])
+        return any(node.id not in known and node.report.is_ready for node in self._nodes())
+
+    def _nodes(self):
+        with self.store.read() as tx:
+            return living_nodes(tx)
 
     def close(self):
         for process in self._processes:
@@ -157,9 +175,16 @@ class Site:
 
     def cli(self, *arguments, exit_code=0, input=None):
         line = [*map(str, arguments), "--config", str(self.config), "--db", self.db]
-        result = CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False, input=input)
+        with self._lending_store(line[0]):
+            result = CliRunner().invoke(main, line, obj=self.clock, catch_exceptions=False, input=input)
         assert result.exit_code == exit_code, result.output
         return result
+
+    def _lending_store(self, command):
+        """Opening the store costs more than a command that tests poll with, and on PostgreSQL more than any command."""
+        is_poll = command in ("runs", "status") and any(thread.is_alive() for thread in self._threads)
+        is_lent = self._store and (is_poll or self.db.startswith("postgresql://"))
+        return patch.object(CommandSite, "store", self._store) if is_lent else nullcontext()
 
     def json(self, *arguments, **options):
         return [json.loads(line) for line in self.cli(*arguments, "--json", **options).stdout.splitlines()]
@@ -202,13 +227,39 @@ class Site:
             runs = self.runs(*arguments)
             return runs if len(runs) >= count and all(run["state"] in ENDED for run in runs) else None
 
-        return until(all_ended, seconds, pause=0.05)
+        return self.after_commits(all_ended, seconds)
 
     def reaches(self, run_id, state):
-        return until(lambda: next((run for run in self.runs() if (run["id"], run["state"]) == (run_id, state)), None))
+        return self.after_commits(
+            lambda: next((run for run in self.runs() if (run["id"], run["state"]) == (run_id, state)), None)
+        )
+
+    def after_commits(self, condition, seconds=30):
+        """Like `until`, for a condition that only a commit can make true. It is asked once for each change."""
+        asked_at = None
+
+        def if_changed():
+            nonlocal asked_at
+            generation = self.store.generation()
+            if generation is not None and generation == asked_at:
+                return None
+            asked_at = generation
+            return condition()
+
+        return until(if_changed, seconds)
+
+    def until_skipping(self, condition, skipping, seconds=30):
+        """Like `until`, but the first `skipping` of the seconds pass five times as fast, to shorten a back-off."""
+        assert self.timing is SKIPPING
+        for _ in range(skipping):
+            if result := condition():
+                return result
+            self.clock.skip(0.8)
+            time.sleep(0.2)
+        return until(condition, seconds - skipping)
 
     def rejected(self, count=1):
-        return until(lambda: found if len(found := self.json("rejected", "list")) >= count else None)
+        return self.after_commits(lambda: found if len(found := self.json("rejected", "list")) >= count else None)
 
     def send(self, *bodies, queue=REQUESTS, ids=None, **properties):
         """As an outside publisher would, over the site's transport. An id of None sends none."""

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import psycopg
 
-from orchestrator.store.tables import metadata
+from orchestrator.store.tables import all_tables
 from tests.support.waiting import until
 
 
@@ -30,7 +30,7 @@ _DROP = "DROP SCHEMA earlier CASCADE"
 def _for_each_table(db, statement, before="", after=""):
     with psycopg.connect(db) as connection:
         connection.execute(f"LOCK control IN EXCLUSIVE MODE; {before}")
-        connection.execute("; ".join([*map(statement.format, metadata.tables), after]))
+        connection.execute("; ".join([*map(statement.format, all_tables().tables), after]))
 
 
 def on_hold(site):
