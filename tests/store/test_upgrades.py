@@ -17,7 +17,7 @@ from orchestrator.runs.idempotency import once
 from orchestrator.runs.polls import record_polls, take_polls
 from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import migrate
-from tests.support.batches import overview
+from tests.support.batches import statuses
 from tests.support.desk import Desk
 from tests.support.features import succeed_in_turn
 from tests.support.site import DATA, REQUESTS, Site, orchestration, request, rest
@@ -130,7 +130,7 @@ def test_a_batch_and_its_load_go_on_within_their_throttle_after_an_upgrade(in_wo
     assert poll.job_id == "J7"
     desk.do(record_polls, [(poll, Outcome(State.SUCCEEDED, "done"))])
     assert succeed_in_turn(desk) == [["WORK action"]] * 3
-    assert (desk.show(1)["state"], overview(desk)["business_date"]) == ("succeeded", "2027-01-05")
+    assert (desk.show(1)["state"], set(statuses(desk).values())) == ("succeeded", {"Completed"})
     assert [each["state"] for each in desk.json("slices", "list", "LOAD")] == ["succeeded"] * 4
 
 
