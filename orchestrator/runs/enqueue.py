@@ -16,11 +16,11 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, Hold, Origin, State
 from orchestrator.runs.attempts import next_attempt, requeue, submission_keys
 from orchestrator.runs.endings import end_runs
-from orchestrator.runs.firing_policies import apply_overlap, keep_latest
+from orchestrator.runs.firing_policies import apply_overlap, keep_latest, wait_for_turn
 from orchestrator.runs.idempotency import KeyLedger, digest_of
 from orchestrator.runs.new_run import BULK, URGENT, NewRun
 from orchestrator.runs.orphans import adopt_orphans
-from orchestrator.runs.overlap import wait_for_turn
+from orchestrator.runs.overlap import release_firings
 from orchestrator.runs.records import fields_of, runs_by_id
 from orchestrator.runs.routing import Routed, route
 from orchestrator.runs.run import Run
@@ -119,6 +119,7 @@ def retry_runs(
     requeue(tx, chosen, changes)
     # A run that only waits is admitted by its feature, and a later one may be waiting for that very run.
     wait_for_turn(tx, revision, [run for run in chosen if run.timer and run.step not in WAITING_STEPS])
+    release_firings(tx, {run.timer for run in chosen if run.timer})
 
 
 def schema_refusals(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> dict[int, str]:

@@ -10,7 +10,14 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Hold, Origin, State
 from orchestrator.runs.cancelling import cancel_runs
 from orchestrator.runs.endings import end_runs
-from orchestrator.runs.overlap import active_runs, an_active_run, busy_timers, has_an_active_firing, release_firings
+from orchestrator.runs.overlap import (
+    active_runs,
+    an_active_run,
+    busy_timers,
+    has_an_active_firing,
+    hold_for_overlap,
+    release_firings,
+)
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
@@ -70,6 +77,12 @@ def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Run]) -
     end_runs(tx, revision, [(run, Outcome(State.SKIPPED, why)) for run, why in zip(skipped, reasons, strict=True)])
     if held:
         release_firings(tx, {run.timer or "" for run in held})
+
+
+def wait_for_turn(tx: Transaction, revision: Revision, queued: Sequence[Run]) -> None:
+    """Makes retries and backfills go one firing at a time, unless their timer allows overlap."""
+    timers = ((run, each.timer) for run in queued if (each := revision.orchestrations.get(run.timer or "")))
+    hold_for_overlap(tx, [run for run, timer in timers if timer and timer.overlap is not Overlap.ALLOW])
 
 
 def _is_overlapped(tx: Transaction, revision: Revision, run: Run, timer: str) -> bool:

@@ -1,16 +1,22 @@
 """The events that the core tells features of. A feature's `handlers.py` overrides those that concern it."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
+from typing import TYPE_CHECKING
 
-from orchestrator.compiler.revision import Revision
 from orchestrator.features import modules_named
 from orchestrator.model.alarms import Incident
 from orchestrator.model.messages import Delivery
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    # It imports the actions, which a command that only reads does not need.
+    from orchestrator.compiler.revision import Revision
 
 
 class Handlers:

@@ -16,8 +16,6 @@ from sqlalchemy import (
     update,
 )
 
-from orchestrator.compiler.revision import Revision
-from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.model.runs import ACTIVE_STATES, Hold, Origin, State
 from orchestrator.runs.records import find_run, runs_by_id
 from orchestrator.runs.run import Run
@@ -93,17 +91,10 @@ def active_runs(tx: Transaction, timer: str) -> list[Run]:
     return runs_by_id(tx, [row.id for row in tx.rows(_ACTIVE, timer=timer, now=tx.now)])
 
 
-def wait_for_turn(tx: Transaction, revision: Revision, queued: Sequence[Run]) -> None:
-    """Makes retries and backfills go one firing at a time, unless their timer allows overlap.
-
-    The next sweep releases the first. So the oldest goes first even if they are queued in several steps.
-    """
-    timers = {
-        name: each.timer for name in {run.timer or "" for run in queued} if (each := revision.orchestrations.get(name))
-    }
-    serial = {name for name, timer in timers.items() if timer and timer.overlap is not Overlap.ALLOW}
-    tx.change_among(_SET_HOLD, [run.id for run in queued if run.timer in serial], hold=Hold.OVERLAP)
-    for timer in serial:
+def hold_for_overlap(tx: Transaction, queued: Sequence[Run]) -> None:
+    """Holds these runs until `release_firings` finds their turn. A child of the firing that is running goes at once."""
+    tx.change_among(_SET_HOLD, [run.id for run in queued], hold=Hold.OVERLAP)
+    for timer in {run.timer for run in queued}:
         if going := find_run(tx, an_active_run(tx, timer)):
             tx.change(_RELEASE_CHILDREN, of_timer=timer, of_firing=going.due_at)
 

@@ -16,6 +16,7 @@ from orchestrator.model.runs import ACTIVE_STATES, Origin, State, Step
 from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
 from orchestrator.runs.firing_keys import assign_firings, firings_between
 from orchestrator.runs.new_run import NORMAL, NewRun
+from orchestrator.runs.overlap import release_firings
 from orchestrator.runs.records import RUNS, read_runs, runs
 from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, seconds_of
@@ -77,6 +78,7 @@ def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> li
         enqueue_or_fail(tx, revision, new, skip=Check.SCHEMA | Check.START_WITHIN)
         assign_firings(tx, {firing: run.id for firing, run in zip(firings, new, strict=True)})
         retry_runs(tx, revision, again := [run for run in found.again if run.due_at in agreed], str(actor), NORMAL)
+        release_firings(tx, [name])  # Only now, so that the oldest of both kinds goes first.
         return [run.id for run in new] + [run.id for run in again]
 
 
