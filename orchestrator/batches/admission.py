@@ -15,7 +15,7 @@ from orchestrator.batches.executions import (
     latest_executions,
     resting_executions,
     running_executions,
-    with_jobs_at_work,
+    with_running_jobs,
 )
 from orchestrator.batches.moved_jobs import former_jobs
 from orchestrator.batches.request_checks import check_fields, check_parameters
@@ -51,9 +51,9 @@ class AdmissionCheck:
         return latest_executions(self._tx, self.day) if self.day else []
 
     @cached_property
-    def under_way(self) -> list[Row]:
+    def active(self) -> list[Row]:
         resting = resting_executions(self._tx, self.day) if self.day else []
-        return running_executions(self._tx, self._batch) + with_jobs_at_work(self._tx, resting)
+        return running_executions(self._tx, self._batch) + with_running_jobs(self._tx, resting)
 
     @cached_property
     def _adhoc_mode_by(self) -> str | None:
@@ -65,27 +65,33 @@ class AdmissionCheck:
         except Refusal as refusal:
             return Outcome(State.FAILED, f"not started: {refusal}", is_final=True)
 
-    def _judge(self, run: RunWithFields, revision: Revision, ask: CycleRequest) -> Admitted | Outcome:
+    def _judge(self, run: RunWithFields, revision: Revision, request: CycleRequest) -> Admitted | Outcome:
         compiled = revision.orchestrations[run.identifier]
         cycle = cycle_of(compiled)
         assert cycle
         # These stand for a coming day, so they wait for it. A second request by a person is more likely a slip.
-        is_patient = run.origin == Origin.TIMED or (run.origin == Origin.GENERATED and ask.business_date is not None)
+        is_patient = run.origin == Origin.TIMED or (
+            run.origin == Origin.GENERATED and request.business_date is not None
+        )
         is_nightly = cycle.kind is CycleKind.NIGHTLY
         was_accepted = bool(run.reason)
         if not self.day:
-            is_for_any_day = was_accepted and not is_nightly and not ask.business_date
+            is_for_any_day = was_accepted and not is_nightly and not request.business_date
             lack = f"{self._batch} has no open day; `orchestrator batch open` opens the next"
             return _not_now(lack, is_patient or is_for_any_day)
         on = self.day.business_date
-        if is_nightly and (latest := ask.business_date or latest_date_for(self._tx, run, compiled, on)) and on > latest:
+        if (
+            is_nightly
+            and (latest := request.business_date or latest_date_for(self._tx, run, compiled, on))
+            and on > latest
+        ):
             return Outcome(State.SKIPPED, f"not started: it was meant for {latest}, and the open day is already {on}")
-        if ask.business_date not in (None, on) and (is_nightly or not is_patient):
-            return _not_now(f"it is for {ask.business_date}, and the open day of {self._batch} is {on}", is_patient)
-        wanted = self._wanted(run, cycle.name, ask, is_nightly)
-        check_parameters(self._tx, parameters := ask.pairs(), wanted)
-        if not was_accepted or (is_patient and ask.fields):
-            check_fields(self._tx, revision, cycle, ask, wanted, is_typed=run.origin == Origin.ONLINE)
+        if request.business_date not in (None, on) and (is_nightly or not is_patient):
+            return _not_now(f"it is for {request.business_date}, and the open day of {self._batch} is {on}", is_patient)
+        wanted = self._wanted(run, cycle.name, request, is_nightly)
+        check_parameters(self._tx, parameters := request.pairs(), wanted)
+        if not was_accepted or (is_patient and request.fields):
+            check_fields(self._tx, revision, cycle, request, wanted, is_typed=run.origin == Origin.ONLINE)
         for each in wanted:
             self.check_mode(each)
         if is_nightly:
@@ -97,11 +103,11 @@ class AdmissionCheck:
             self._asked_for |= dict.fromkeys((each.id for each in loaded), run.id)
         if why := next(filter(None, map(self.why_held_up, wanted)), None):
             self._check_not_awaited(run, wanted)
-            if ask.business_date and not (is_nightly or is_patient or was_accepted) and self._is_night_coming:
+            if request.business_date and not (is_nightly or is_patient or was_accepted) and self._is_night_coming:
                 way_out = "the day may turn before it can begin, so ask without a date to have it wait"
                 raise Refusal(f"it is for {on}, but {why}; {way_out}")
             return Outcome(State.QUEUED, f"waiting: {why}")
-        return Admitted(wanted, parameters, ask.fields)
+        return Admitted(wanted, parameters, request.fields)
 
     def _check_not_awaited(self, run: Run, wanted: Sequence[Row]) -> None:
         """A flow may yield a Request for a cycle, which `check` cannot foresee."""
@@ -114,17 +120,17 @@ class AdmissionCheck:
 
     @property
     def _is_night_coming(self) -> bool:
-        return bool(self._asked_for) or any(each.kind == CycleKind.NIGHTLY for each in self.under_way)
+        return bool(self._asked_for) or any(each.kind == CycleKind.NIGHTLY for each in self.active)
 
-    def _wanted(self, run: RunWithFields, cycle: str, ask: CycleRequest, is_nightly: bool) -> list[Row]:
+    def _wanted(self, run: RunWithFields, cycle: str, request: CycleRequest, is_nightly: bool) -> list[Row]:
         # The nightly cycle is known by its kind: were a rename to wait for the next day, that would never come.
         own = (each for each in self.latest if (each.kind == CycleKind.NIGHTLY if is_nightly else each.cycle == cycle))
         flows = {each.flow: each for each in own if not is_removed(each)}
-        if not flows or (ask.flow and ask.flow not in flows):
-            what = f"flow {quoted(ask.flow)} in the cycle {cycle}" if flows and ask.flow else f"cycle {cycle}"
+        if not flows or (request.flow and request.flow not in flows):
+            what = f"flow {quoted(request.flow)} in the cycle {cycle}" if flows and request.flow else f"cycle {cycle}"
             later = "an edit applies from the next day, or after `orchestrator batch refresh`"
-            raise Refusal(f"the open day has no {what} ({later}){hint(ask.flow or '', flows)}")
-        wanted = [flows[ask.flow]] if ask.flow else list(flows.values())
+            raise Refusal(f"the open day has no {what} ({later}){hint(request.flow or '', flows)}")
+        wanted = [flows[request.flow]] if request.flow else list(flows.values())
         if len(wanted) > 1 and wanted[0].kind == CycleKind.ADHOC and run.origin not in (Origin.TIMED, Origin.GENERATED):
             raise Refusal(f"say which process of {cycle} to start{hint('', flows)}")
         return wanted
@@ -137,10 +143,10 @@ class AdmissionCheck:
             raise Refusal(f"{execution.flow} runs only in ad hoc mode, which is off; {command} on` sets it")
 
     def in_the_way_of(self, execution: Row) -> list[Row]:
-        renamed = {job.execution_id for job in former_jobs(self._tx, execution, self.under_way)}
+        renamed = {job.execution_id for job in former_jobs(self._tx, execution, self.active)}
         return [
             other
-            for other in self.under_way
+            for other in self.active
             if (flow_path(other) == flow_path(execution) or other.id in renamed or _excludes(other, execution))
             and not (other.id == execution.id and other.phase == Phase.LOADED)
         ]
@@ -152,11 +158,11 @@ class AdmissionCheck:
         return None
 
 
-def _excludes(under_way: Row, wanted: Row) -> bool:
+def _excludes(active: Row, wanted: Row) -> bool:
     if wanted.kind == CycleKind.NIGHTLY:
-        return bool(under_way.kind == CycleKind.HOURLY or under_way.is_exclusive)
+        return bool(active.kind == CycleKind.HOURLY or active.is_exclusive)
     is_hourly = wanted.kind == CycleKind.HOURLY and not wanted.serves_nightly
-    return bool(is_hourly and under_way.kind == CycleKind.NIGHTLY)
+    return bool(is_hourly and active.kind == CycleKind.NIGHTLY)
 
 
 def _not_now(why: str, is_patient: bool) -> Outcome:

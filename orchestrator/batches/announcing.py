@@ -30,8 +30,8 @@ def announce_ends(tx: Transaction, revision: Revision, passed: Sequence[Row]) ->
         new += _callback(tx, revision, job, status)
         for path in job.then or ():
             batch, cycle, *flow = path.split("/")
-            ask = CycleRequest(flow[0] if flow else None, business_date=job.business_date)
-            new.append(_run(tx, job, cycle_identifier(batch, cycle), Step.CYCLE, ask.as_json()))
+            request = CycleRequest(flow[0] if flow else None, business_date=job.business_date)
+            new.append(_run(tx, job, cycle_identifier(batch, cycle), Step.CYCLE, request.as_json()))
     _enqueue(tx, revision, new)
 
 

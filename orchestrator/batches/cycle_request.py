@@ -12,12 +12,12 @@ OWN_FIELDS = ("Flow", "Parameters", "BusinessDate")
 @dataclass(frozen=True)
 class CycleRequest:
     flow: str | None = None
-    """By default all of the cycle's."""
+    """The flow to start. By default all of the cycle's flows start."""
     parameters: str | None = None
-    """As `key=value,key=value`."""
+    """The parameters, as `key=value,key=value`."""
     business_date: str | None = None
     fields: Fields = field(default_factory=dict)
-    """All the others, which go to the jobs."""
+    """All other fields of the request, which go to the jobs."""
 
     @classmethod
     def from_json(cls, fields_json: str) -> "CycleRequest":

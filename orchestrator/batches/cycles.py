@@ -69,7 +69,7 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
 
 
 def ready_for_use(tx: Transaction, revision: Revision, execution: Row) -> Row:
-    """Itself or, if it is over and its flow may run again, the next pass through that flow."""
+    """Returns the execution or, if it is over and its flow may run again, the next pass through that flow."""
     if is_over_for_now(execution):
         execution, firsts = load_again(tx, execution)
         apply_switches_to(tx, revision, execution.batch, [execution])

@@ -28,7 +28,7 @@ _SKIPPED_AND_PASSED = JOBS.where(among(jobs.c.id), jobs.c.skipped_by.is_not(None
 
 
 def apply_switches(tx: Transaction, revision: Revision, batch: str, day: "Row | None") -> list[Row]:
-    """To the flows of the open day, and those still running from an earlier one. Returns the jobs that changed."""
+    """Applies the switches to the open day and to flows that are still running. Returns the jobs that changed."""
     loaded = [each for each in resting_executions(tx, day) if each.phase == Phase.LOADED] if day else []
     return apply_switches_to(tx, revision, batch, [*loaded, *running_executions(tx, batch)])
 

@@ -16,16 +16,16 @@ from orchestrator.workflows.engine import CHANGE_STEPS, remove_graphs
 from orchestrator.workflows.tables import steps as jobs
 
 EARLY = "for the next day: "
-"""Before an event that came once its nightly flow had completed."""
+"""The prefix of an event that came after its nightly flow had completed."""
 REPEATED = "taken as a repeat: "
-"""Before an event that did not count, since it came so soon after the last pass."""
+"""The prefix of an event that did not count, since it came so soon after the last pass."""
 ARGUMENTS_OF = "jobParams."
 REQUEST_FIELDS = "request fields"
 """Where an execution's parameters hold the fields for its jobs. No parameter's own name has a space."""
 CAUSE_OF_PASS = "cause of the pass"
 REMOVED = "removed from the day"
 FORMER_PATHS = "former paths"
-"""Those that the jobs of a flow had before an edit renamed or moved them."""
+"""The key of the paths that a flow's jobs had before an edit renamed or moved them."""
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
 JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
@@ -73,7 +73,7 @@ def cause_of(job: Row, parameters: Mapping[str, Any]) -> str:
 
 
 def subject_of(job: Row) -> str:
-    """For the audit log."""
+    """Returns the job's name for the audit log."""
     return f"batch {job.batch}, {job.business_date}, job {path_of(job).partition('/')[2]}"
 
 
@@ -104,7 +104,7 @@ def resting_executions(tx: Transaction, day: Row) -> list[Row]:
 
 
 def complete_if_run_by_hand(tx: Transaction, passed: Sequence[Row]) -> None:
-    """Or the next request for an hourly or ad hoc flow would find nothing left to run."""
+    """Completes a flow whose jobs were all run by hand, or its next request would find nothing left to run."""
     loaded = {job.execution_id for job in passed if job.phase == Phase.LOADED and repeats(job)}
     tx.change_among(_COMPLETE_IF_RUN_BY_HAND, loaded, ended_at=tx.now)
 
@@ -121,12 +121,12 @@ def jobs_by_execution(tx: Transaction, chosen: Sequence[Row]) -> list[tuple[Row,
 
 
 def parameters_of(tx: Transaction, chosen: Sequence[Row]) -> dict[int, dict[str, Any]]:
-    """What the requests for these jobs gave, by execution."""
+    """Returns the parameters that the requests for these jobs gave, by execution."""
     return {row.id: row.parameters or {} for row in tx.rows_among(_PARAMETERS, {job.execution_id for job in chosen})}
 
 
-def with_jobs_at_work(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
-    """A job may be at work though its flow is not: it was run alone, or is being cancelled."""
+def with_running_jobs(tx: Transaction, chosen: Sequence[Row]) -> list[Row]:
+    """Returns the executions that have a running job. A job may run alone, or still be stopping."""
     started = tx.rows_among(_OPEN_JOBS, [each.id for each in chosen])
     trees = trees_of(tx, [job.run_id for job in started])
     busy = {job.execution_id for job in started if trees[job.run_id].is_active}

@@ -26,7 +26,7 @@ from orchestrator.batches.executions import (
     remove_executions,
     repeats,
     signal_of,
-    with_jobs_at_work,
+    with_running_jobs,
 )
 from orchestrator.batches.jobs import Jobs
 from orchestrator.batches.moved_jobs import former_jobs, moved_jobs
@@ -58,7 +58,7 @@ def load_executions(
     planned = _flows_of(batch)
     recorded = recorded_executions(tx, day)
     # A flow that is renamed back goes on with the pass in which a job that was run by hand is still at work.
-    back = with_jobs_at_work(tx, [each for each in recorded if is_gone(each) and flow_path(each) in planned])
+    back = with_running_jobs(tx, [each for each in recorded if is_gone(each) and flow_path(each) in planned])
     latest = [each for each in recorded if not is_gone(each) or each in back]
     fresh = _untouched(tx, latest)
     # Under another name, a nightly flow that has begun would be loaded as a new one, and run again.
@@ -103,7 +103,7 @@ def _of_moved_jobs(
 
 
 def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[Row], latest: Sequence[Row]) -> None:
-    """For a flow that is renamed back in mid-pass. If it runs, a skip becomes a hold, which outlasts the pass."""
+    """Moves holds and skips to a flow that is renamed back. If that flow is running, a skip becomes a hold."""
     staying = [each for each in latest if flow_path(each) in planned]
     for execution in (each for each in fresh if flow_path(each) not in planned):
         successors = {job.name: job for job in jobs_in(tx, [execution.id])}
@@ -116,7 +116,7 @@ def _hand_marks_back(tx: Transaction, planned: Collection[str], fresh: Sequence[
 
 
 def _former_paths(batch: BatchPlan, loaded: Sequence[Row], moved: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
-    """By flow."""
+    """Returns the former paths of the jobs, by flow."""
     by_job: dict[str, set[str]] = defaultdict(set)
     for execution in loaded:
         for path in former_paths_of(execution):
@@ -131,7 +131,7 @@ def _former_paths(batch: BatchPlan, loaded: Sequence[Row], moved: Sequence[tuple
 
 
 def _mark_removed_flows(tx: Transaction, planned: Collection[str], day: Row) -> None:
-    """Or the next pass of the cycle would run a renamed flow under both its names."""
+    """Marks the flows that an edit has removed, or the next pass would run a renamed flow under both names."""
     for each in filter(repeats, recorded_executions(tx, day)):
         if (mark := flow_path(each) not in planned) != is_removed(each):
             tx.change_among(CHANGE_EXECUTIONS, [each.id], parameters=(each.parameters or {}) | {REMOVED: mark})

@@ -25,11 +25,11 @@ class PendingSwitches:
     execution: Row
     switched_off: set[str]
     keys: dict[Key, str]
-    """Each with its name in `switched_off`."""
+    """The switches that differ, each with its name in `switched_off`."""
 
 
 def pending_switches(tx: Transaction, revision: Revision, day: Row) -> list[PendingSwitches]:
-    """In the flows of the day, and in those that are still running from an earlier one."""
+    """Finds them in the flows of the day, and in flows that are still running from an earlier day."""
     executions = [*latest_executions(tx, day), *running_executions(tx, day.batch)]
     return pending_among(Switches(tx, batch_plans(revision)[day.batch]), jobs_by_execution(tx, executions))
 
@@ -45,14 +45,14 @@ def pending_among(switches: Switches, loaded: Iterable[tuple[Row, Sequence[Row]]
 
 
 def take_switch(tx: Transaction, revision: Revision, day: Row, key: Key) -> None:
-    """For one that a person has set."""
+    """Applies a switch that a person has set."""
     for pending in pending_switches(tx, revision, day):
         if key in pending.keys:
             _take(tx, pending, [key])
 
 
 def take_edited_switches(tx: Transaction, revision: Revision, day: Row) -> None:
-    """Not while any other edit of the batch waits: a job may be disabled because a new one replaces it."""
+    """Applies the file's switches, unless another edit waits: a job may be disabled because a new one replaces it."""
     by_date: dict[str, list[PendingSwitches]] = defaultdict(list)
     for pending in pending_switches(tx, revision, day):
         by_date[pending.execution.business_date].append(pending)

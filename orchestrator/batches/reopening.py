@@ -38,7 +38,7 @@ class Reopening:
         self._loaded: set[int] = set()
         self._needing: dict[str, list[Row]] = defaultdict(list)
         self._dependants: dict[int, list[Row]] = {}
-        """Of each job that has passed: the chosen ones, and those that passed because they did."""
+        """The dependants of each job that has passed: the chosen jobs, and those that passed because they did."""
         waiting = [job for job in chosen if job.passed_at]
         self._find_needs({job.business_date for job in waiting})
         while waiting:

@@ -27,21 +27,27 @@ def check_parameters(tx: Transaction, parameters: Collection[str], wanted: Seque
 
 
 def check_fields(
-    tx: Transaction, revision: Revision, cycle: CyclePlan, ask: CycleRequest, wanted: Sequence[Row], *, is_typed: bool
+    tx: Transaction,
+    revision: Revision,
+    cycle: CyclePlan,
+    request: CycleRequest,
+    wanted: Sequence[Row],
+    *,
+    is_typed: bool,
 ) -> None:
     """`is_typed` says that a person gave the fields, and may have misspelt one that a job reads."""
     flows = [cycle.flows[each.flow] for each in wanted if each.flow in cycle.flows]
     reads = list(fields_read_in(revision, flows))
     names = {each.name for each in reads}
-    unread = [name for name in ask.fields if name not in names]
+    unread = [name for name in request.fields if name not in names]
     is_open_ended = bool(unread) and may_read_any_field(revision, flows)
     for name in unread:
-        meant = nearest(name, [*OWN_FIELDS, *(names - ask.fields.keys() if is_typed else ())])
+        meant = nearest(name, [*OWN_FIELDS, *(names - request.fields.keys() if is_typed else ())])
         if meant and (not is_open_ended or _is_a_slip(name, meant)):
             raise Refusal(f'no job of the cycle reads the field {quoted(name)}; did you mean "{meant}"?')
     # A nightly flow that goes on after a cancellation still has the fields of its earlier request.
     kept = (each.parameters or {} for each in wanted if not is_over_for_now(each))
-    given = {*ask.fields, *(name for parameters in kept for name in parameters.get(REQUEST_FIELDS, ()))}
+    given = {*request.fields, *(name for parameters in kept for name in parameters.get(REQUEST_FIELDS, ()))}
     lacking = [each for each in reads if each.is_required_of_request and each.name not in given]
     if lacking:
         to_run = {path_of(job) for job in jobs_in(tx, [each.id for each in wanted]) if _is_to_run(job)}

@@ -48,7 +48,7 @@ def cycle_identifier(batch: str, cycle: str) -> str:
 
 
 def pool_of(batch: str, application: str) -> str:
-    """What the runs under one throttle have in common."""
+    """Returns the name that the runs under one throttle share."""
     return f"{batch}/{application}"
 
 

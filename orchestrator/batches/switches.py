@@ -59,7 +59,7 @@ class Switches:
         self._by_name = {job.settings.name: job for job in batch.jobs() if counts[job.settings.name] == 1}
 
     def is_on(self, key: Key) -> bool:
-        """For a flow that is loaded now."""
+        """Returns whether the switch is on for a flow that is loaded now."""
         return bool(self._set[key].value if key in self._set else self._configured.get(key, True))
 
     def switched_off(self, jobs: Iterable[JobPlan]) -> list[str]:
@@ -71,7 +71,7 @@ class Switches:
         return self._why_off([key for key in keys if not self.is_on(key)]) or _why_not_on(job, business_date)
 
     def why_disabled_now(self, path: str, job: Row, switched_off: Collection[str]) -> str | None:
-        """For a job that a day has loaded. An edit of its `days` waits for the next day."""
+        """Returns why a job that a day has loaded is disabled. An edit of its `days` waits for the next day."""
         planned = self.plan_of(path, job)
         keys = _labelled(planned.path if planned else path, job.name, job.application)
         is_on = {key: label not in switched_off for label, key in keys.items()}

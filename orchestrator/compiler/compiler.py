@@ -35,7 +35,7 @@ class Compilation:
     snapshot: Snapshot
     problems: tuple[Problem, ...]
     revision: Revision | None
-    """None if any problem is an error."""
+    """This is None if any problem is an error."""
     memo: Memo | None = None
 
     @property

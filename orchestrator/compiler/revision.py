@@ -133,7 +133,7 @@ class Compiled:
 
     @property
     def main_action(self) -> Action:
-        """That which reads a Request's fields."""
+        """The action that reads a Request's fields."""
         return self.steps[self._step(Step.ACTION, Step.FLOW)]
 
     @property
@@ -205,12 +205,12 @@ class Revision:
 
     @cached_property
     def timers(self) -> Mapping[str, Timer]:
-        """Those that fire."""
+        """The timers of the orchestrations that are enabled."""
         return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
 
     @cached_property
     def ready_queues(self) -> Mapping[str, ReadyQueue]:
-        """Those that the dispatcher serves. Every group has a plain one, for runs that already have their permit."""
+        """The queues that the dispatcher serves. Every group has a plain one, for runs that have their permit."""
         queues = [queue for each in self.orchestrations.values() for queue in each.ready_queues.values()]
         plain = [ReadyQueue(queue.group.name, queue.group) for queue in queues if queue.limit]
         return {queue.name: queue for queue in (*plain, *queues) if queue.group.concurrency}
@@ -288,7 +288,7 @@ class Revision:
         return found.steps.get(step) if found else None
 
     def step_of_request(self, identifier: str) -> Step:
-        """For any name, so that a run can be described before it is known whether it may start."""
+        """Takes any name, so that a run can be described before it is known whether it may start."""
         found = self.orchestrations.get(identifier)
         return found.step_of_request if found and found.settings.has_work else Step.ACTION
 
@@ -298,6 +298,6 @@ class Revision:
         return replace(queue, name=name, pool=pool) if queue and pool else queue
 
     def ready_queue(self, identifier: str, step: Step) -> ReadyQueue | None:
-        """None while the runs of this step have to wait, because it is removed or disabled."""
+        """Returns None while the runs of this step have to wait, because it is removed or disabled."""
         found = self.orchestrations.get(identifier)
         return found.ready_queues.get(step) if found and found.settings.enabled else None

@@ -40,7 +40,7 @@ class Schedules:
                 self._schedule(each, each.timezone or zone)
 
     def completed(self, scheduler: Scheduler) -> Scheduler:
-        """With what its named schedule gives."""
+        """Returns the scheduler with the settings that its named schedule gives."""
         if scheduler.schedule is None:
             return scheduler
         named = self._named.get(scheduler.schedule)
@@ -148,7 +148,7 @@ def _ever_fires(cron: Cron) -> bool:
 
 @lru_cache(maxsize=1024)
 def _has_an_open_day(schedule: Schedule) -> bool:
-    """Only for the kinds that name days; the days of the others depend on their phase."""
+    """Checks only schedules that name their days. The days of the others depend on their phase."""
     cron = schedule.expression
     if not schedule.business_day and (not cron or cron.years):
         return True

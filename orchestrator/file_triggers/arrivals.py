@@ -39,7 +39,7 @@ _RUN_TIMES = select(runs.c.id, runs.c.created_at).where(among(runs.c.id))
 
 
 def present_files(tx: Transaction, identifier: str, pattern: str) -> dict[str, FileVersion]:
-    """Those that have had their runs, and were still there at the last look."""
+    """Returns the files that have had their runs, and were still there at the last look."""
     rows = (row for row in tx.rows(_PRESENT, of=identifier) if matches(row.name, pattern))
     return {row.name: replace(FileVersion(**row.version), digest=None) for row in rows}
 

@@ -92,7 +92,7 @@ def slices_to_cancel(tx: Transaction, cancelled: Sequence[Run]) -> list[int]:
 
 
 def _horizon_of(catch_up: Run) -> datetime:
-    """It waits for the slices that were due by this instant."""
+    """Returns the instant by which the slices that the run waits for were due."""
     return min(catch_up.due_at, catch_up.started_at or catch_up.due_at)
 
 
@@ -116,7 +116,7 @@ class Load:
         return unloaded_slices(self._tx, self._name, self._slicing, self._settings.parallel * 4 + 100)
 
     def limits(self) -> dict[str, datetime]:
-        """How far each load that it follows has come."""
+        """Returns how far each load that this one follows has come."""
         loads = sliced(self._revision)
         return {name: last_sync(self._tx, name, loads[name]) or self._slicing.start for name in self._settings.after}
 

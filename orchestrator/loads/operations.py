@@ -49,7 +49,7 @@ class SlicedLoad:
     lag_seconds: int
     reason: str
     failed: list[Slice]
-    """Also those that are unknown or cancelled."""
+    """The slices that are failed, unknown or cancelled."""
     under_way: list[Slice]
 
 
@@ -116,7 +116,7 @@ def _seen(tx: Transaction, slicing: Slicing, rows: Sequence[Row]) -> list[Slice]
 def list_slices(
     store: Store, catalog: Catalog, identifier: str, limit: int, before: datetime | None = None
 ) -> list[Slice]:
-    """Newest first."""
+    """Lists a load's slices, the newest first."""
     with store.read() as tx:
         [name] = _names(revision := catalog.live(tx), [identifier])
         query = select(slices).filter_by(identifier=name).where(*([slices.c.starts_at < before] if before else []))

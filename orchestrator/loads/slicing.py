@@ -57,7 +57,7 @@ class Slicing(Trigger):
     keeps_pace: bool
 
     def _boundary(self, number: int) -> datetime:
-        """Always counted from the start, so that a short month or a change of the clocks shifts no later one."""
+        """Counts from the start, so that a short month or a change of the clocks shifts no later boundary."""
         length, written = self.settings.duration, self.settings.start
         if length.elapsed or not number:
             return self.start + length.elapsed * number
@@ -76,7 +76,7 @@ class Slicing(Trigger):
         return self._boundary(number), self._boundary(number + 1)
 
     def end_of(self, starts_at: datetime) -> datetime | None:
-        """Of the slice that starts there, which after an edit may be between two boundaries."""
+        """Returns the end of the slice that starts there. After an edit, that may be between two boundaries."""
         following = self.around(starts_at)[1]
         return following if self.end is None else min(following, self.end) if starts_at < self.end else None
 

@@ -53,7 +53,7 @@ def admit(
 
 
 def accept_from_outbox(tx: Transaction, revision: Revision, messages: Mapping[int, Message]) -> None:
-    """For messages to our own queues, with no broker in between."""
+    """Accepts messages to our own queues straight from the outbox, with no broker in between."""
     accept(tx, revision, list(messages.values()))
     outbox.remove(tx, messages)
 

@@ -36,7 +36,7 @@ def publish_to_store(store: Store, actor: Actor, messages: Sequence[Message]) ->
 
 
 def publish_to_broker(url: str, store: Store | None, actor: Actor, messages: Sequence[Message]) -> list[str | None]:
-    """For each message None, or why the broker refused it."""
+    """Returns for each message None, or why the broker refused it."""
     from orchestrator.messaging.rabbitmq.address import Broker
     from orchestrator.messaging.rabbitmq.connection import BrokerError, connect
     from orchestrator.messaging.rabbitmq.publisher import Publisher

@@ -45,14 +45,14 @@ class Rejection:
 class WholeRejection(Rejection):
     body: str
     body_base64: str | None
-    """Only if the body's bytes are not that text in UTF-8."""
+    """The exact body. It is given only if its bytes are not that text in UTF-8."""
 
 
 _LISTED = select(*(rejections.c[each.name] for each in fields(Rejection)))
 
 
 def open_rejections(store: Store, after: int = 0) -> Iterator[Rejection]:
-    """Oldest first."""
+    """Lists the rejections that are neither replayed nor discarded, the oldest first."""
     while True:
         with store.read() as tx:
             rows = tx.rows(_LISTED.where(_IS_OPEN, rejections.c.id > after).order_by(rejections.c.id).limit(_PAGE))
@@ -134,7 +134,7 @@ def discard(store: Store, catalog: Catalog, actor: Actor, number: int) -> None:
 
 
 def _send_again(tx: Transaction, revision: Revision, actor: Actor, row: Row, message: Message) -> str:
-    """For a message of ours that the broker has refused."""
+    """Sends again a message of ours that the broker has refused."""
     post(tx, [outgoing(message)])
     record(tx, actor, "replay", f"rejection {row.id}")
     result = f"a message to {message.queue}"

@@ -61,7 +61,7 @@ def find_position(tx: Transaction, head: Message, offset: int) -> StreamPosition
 def take_unread(
     tx: Transaction, position: StreamPosition, messages: Sequence[Message], offsets: Sequence[int]
 ) -> tuple[list[Message], bool]:
-    """Those that no node has taken yet, and whether the position has to be found again."""
+    """Returns the messages that no node has taken yet, and whether the position has to be found again."""
     queue, unread, is_outdated = messages[0].queue, list[Message](), False
     stored = tx.first(_FIND, name=queue)
     if stored is None or stored.generation != position.generation:

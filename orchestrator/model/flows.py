@@ -54,7 +54,7 @@ class Context:
     identifier: str
     run_id: int
     due_at: datetime
-    """In the orchestration's time zone, so that `due_at.date()` is the day that its operator means."""
+    """When the run was due, in the orchestration's time zone, so that `due_at.date()` is the operator's day."""
     parameters: Mapping[str, Any]
     fields: Mapping[str, Any]
     log: Log

@@ -52,7 +52,7 @@ def parse_xml(document: bytes, encoding: str | None = None, *, allow_doctype: bo
 
 
 def cause_of(error: etree.XMLSyntaxError) -> str:
-    """Without its place, and without libxml2's advice to programmers."""
+    """Returns the error's text without its place, and without libxml2's advice to programmers."""
     return re.split(r",? (?:use|try) XML_PARSE_HUGE|, line \d+", error.msg)[0].strip()
 
 

@@ -11,7 +11,7 @@ _LINE_END = re.compile(r"\r\n?")
 
 
 def text_of(body: bytes) -> str | None:
-    """None if it is not text in the encoding that its first bytes or its XML declaration name."""
+    """Returns None if the body is not text in the encoding that its first bytes or its XML declaration name."""
     try:
         return body.decode(_encoding_of(body)).removeprefix(_BOM)
     except (UnicodeError, LookupError):

@@ -18,7 +18,7 @@ _IN_HEX = re.compile(r"\\x((?:[0-9a-f]{2})+)")
 
 
 def traceparent_in(header: object) -> str | None:
-    """As W3C Trace Context has it. Anything else is dropped, since it goes on into a header."""
+    """Accepts only a W3C Trace Context value. Anything else is dropped, since it goes on into a header."""
     text = header.decode("latin-1") if isinstance(header, bytes) else header
     return text.strip() if isinstance(text, str) and _TRACEPARENT.fullmatch(text.strip()) else None
 
@@ -44,7 +44,7 @@ class Message(Value, frozen=True):
     user: str | None = None
     redelivered: bool = False
     is_result: bool = False
-    """Its queue is the asker's own, which is never declared for it."""
+    """A result goes to the publisher's own queue, which is never declared for it."""
     traceparent: str | None = None
     has_bad_headers: bool = False
     """Its headers could not be decoded, so all its properties are missing."""
@@ -83,7 +83,7 @@ class Firing:
 
 
 def apparent_type(body: bytes) -> str:
-    """For a body that a person gives without a content type."""
+    """Guesses the content type of a body that a person gives without one."""
     return JSON if body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else XML
 
 

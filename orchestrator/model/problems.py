@@ -51,7 +51,7 @@ class Problems:
         self.errors += 1
 
     def error_unless_stored(self, at: Position, text: str) -> None:
-        """For what an earlier release accepted. Its stored revisions must still compile, or their jobs are lost."""
+        """Is for what an earlier release accepted: its stored revisions must still compile, or their jobs are lost."""
         (self.warn if self._is_stored else self.error)(at, text)
 
     def warn(self, at: Position, text: str) -> None:

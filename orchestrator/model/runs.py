@@ -95,7 +95,7 @@ class Job(Value, frozen=True):
     submission_key: str
     job_id: str | None = None
     may_send: Callable[[], bool] = lambda: True
-    """Asked just before the first byte goes out."""
+    """The action calls this just before the first byte goes out, and sends nothing if it returns False."""
     secrets: Mapping[str, str] = {}
     token: str | None = None
     context: Mapping[str, str] = {}
@@ -103,16 +103,16 @@ class Job(Value, frozen=True):
     rerun: int = 0
     attempt: int = 0
     done: Mapping[str, Thread] = {}
-    """What its earlier attempts have committed, by name."""
+    """The threads that its earlier attempts have committed, by name."""
     note: Callable[[Thread], Awaitable[bool]] | None = None
 
     def __repr__(self) -> str:
-        """Without its secrets."""
+        """Leaves out the secrets."""
         return f"<Job of run {self.run_id}>"
 
     @property
     def mark(self) -> str:
-        """For what this attempt alone may own, even among the runs of other stores."""
+        """A name for what this attempt alone may own, even among the runs of other stores."""
         return f"{self.run_id}_{self.attempt}_{self.submission_key[:8]}"
 
 
@@ -133,12 +133,12 @@ class Claim(Value, frozen=True):
     is_alert: bool | None
     cause: str | None
     pinned_revision: int | None
-    """For an poll or an automatic resend: the revision of the attempt that it concerns."""
+    """The revision of the attempt that a poll or an automatic resend concerns."""
     message_key: str | None = None
-    """By which its Request is recognised again."""
+    """The key by which its Request is recognised again."""
     parent_id: int | None = None
     message_id: str | None = None
-    """Only for a child, whose key is not kept with it."""
+    """This is given only for a child, whose key is not kept with its run."""
 
     def job(self, may_send: Callable[[], bool], job_id: str | None = None) -> Job:
         about = self.run_id, self.identifier, self.due_at, from_json(self.fields_json), self.submission_key

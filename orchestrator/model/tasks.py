@@ -67,7 +67,7 @@ class Exit(NamedTuple):
     """Negative for a signal, and None if it has not started."""
     is_success: bool = False
     fault: str | None = None
-    """Why it has not started."""
+    """Why the command has not started."""
 
     @property
     def is_cut_off(self) -> bool:

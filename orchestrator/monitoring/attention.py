@@ -34,7 +34,7 @@ from orchestrator.timers.deadlines import has_run_since
 from orchestrator.timers.tables import watches
 
 MOST_RUNS = 1000
-"""Of each kind, the newest that are looked at."""
+"""How many of the newest runs of each kind are looked at."""
 _MOST_SHOWN = 20
 _SEEN = RUNS.order_by(runs.c.id.desc()).limit(MOST_RUNS)
 

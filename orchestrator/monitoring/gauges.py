@@ -18,7 +18,7 @@ class Gauges:
     status: Status
     overdue: int
     last_successes: dict[str, datetime | None]
-    """Of every orchestration of the live revision."""
+    """When each orchestration of the live revision last succeeded."""
     of_features: list[tuple[str, str, dict[str, float]]]
     """Each with its name, its description, and its values by orchestration."""
 

@@ -60,7 +60,7 @@ def problems_of(report: Report) -> list[HealthProblem]:
 
 
 def shared_problems(tx: Transaction, alive: Sequence[LivingNode]) -> Iterator[HealthProblem]:
-    """Those that are no single node's."""
+    """Yields the problems that are no single node's."""
     for name, pause in tx.pauses.items():
         if name.startswith("store "):
             cause = pause.get("cause", "it was restored from a backup")

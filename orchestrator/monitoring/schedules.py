@@ -16,7 +16,7 @@ from orchestrator.store.database import Store
 from orchestrator.timers.operations import Coming, coming_firings
 
 MOST_MARKS = 60
-"""Of each timeline, on either side of now."""
+"""How many firings each timeline shows on either side of now."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FiringHistory:
 
 
 def matching_names(revision: Revision, words: str) -> list[str]:
-    """By identifier, tag, queue or description. Those with timers come first."""
+    """Searches identifiers, tags, queues and descriptions. Orchestrations with timers come first."""
 
     def fits(each: Compiled) -> bool:
         texts = each.identifier, each.settings.description, *each.tags, each.timer.queue if each.timer else ""
@@ -83,7 +83,7 @@ def _what_starts(compiled: Compiled) -> str:
 
 
 def form_fields(compiled: Compiled) -> list[FormField]:
-    """What a Request for it may give."""
+    """Returns the fields that a Request for the orchestration may give."""
     if compiled.waiting_step is Step.CYCLE:
         return [FormField(name, False, None) for name in ("Flow", "Parameters")]
     fields: dict[str, FormField] = {}

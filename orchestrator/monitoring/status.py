@@ -61,14 +61,14 @@ class Status:
     revision: int | None
     loaded_at: datetime | None
     file: str | None
-    """From which the live revision came. Its programs and secret files are found from there."""
+    """The file from which the live revision came. Its programs and secret files are found from there."""
     config_error: str | None
     nodes: list[NodeStatus]
     backlog: dict[str, int]
     endpoints: list[EndpointStatus]
     queues: list[QueueStatus]
     former_queues: list[str]
-    """Those that only an earlier revision names. They are still read."""
+    """The queues that only an earlier revision names. They are still read."""
     pauses: list[Pause]
 
 

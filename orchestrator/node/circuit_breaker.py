@@ -56,7 +56,7 @@ class CircuitBreaker:
         return self.needs_probe or now < self.half_open_at
 
     def may_hold_runs(self, now: float) -> bool:
-        """False once a trial has been on offer for a while, and no run has come to take it."""
+        """Returns False once a trial has been on offer for a while, and no run has come to take it."""
         answered_by = self.used_at + self.server.group.timeout.total_seconds()
         return self.needs_probe or now < max(self.half_open_at, self.suspects_at, answered_by) + _UNWANTED_SECONDS
 

@@ -28,7 +28,7 @@ class EventLog:
             )
 
     def sum_up(self) -> None:
-        """To be called at each heartbeat."""
+        """Logs how many routine events were left out. The heartbeat calls this."""
         for name, count in self._seen.items():
             if count > _ROUTINE_PER_BEAT:
                 log.info(name, more=count - _ROUTINE_PER_BEAT)

@@ -35,7 +35,7 @@ class _Watched:
     settled: dict[str, FileVersion]
     """The files that have had their runs."""
     since: dict[tuple[str, FileVersion], float] = field(default_factory=dict)
-    """When each of the others was first seen as it is."""
+    """When each file that has not had its run was first seen as it is now."""
 
 
 class FileSensor:

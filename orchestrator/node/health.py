@@ -23,7 +23,7 @@ class HealthWatch:
         self._shared: list[Incident] = []
 
     async def watch_shared(self) -> None:
-        """Apart from `run`, since it waits while the store is away."""
+        """Watches the problems that all nodes share, in a loop of its own, since it waits while the store is away."""
         while True:
             await asyncio.sleep(self._timing.lasting_problem_seconds / 2)
             self._shared = await self._node.writer.write(self._look)

@@ -29,7 +29,7 @@ def raise_limit() -> None:
 
 
 def files_for_calls() -> tuple[int, int]:
-    """How many submissions, and how many polls, this node may have under way."""
+    """Returns how many submissions, and how many polls, this node may have open."""
     limit = _limit()
     reserve = max(min(_RESERVE, limit // 2), _LEAST_RESERVE + _FILES_PER_WORKER * (worker_limit() or WORKER_LIMIT))
     free = max(limit - reserve, _FEWEST_CALLS)

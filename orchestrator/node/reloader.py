@@ -80,7 +80,7 @@ class Reloader:
         node.tell(config_error=compilation.error_text or None)
 
     def _compile_predecessor(self, revision: Revision) -> None:
-        """Ahead of the write, which compares the two, and for which other nodes wait."""
+        """Compiles the live revision before the write that compares the two, since other nodes wait for that write."""
         with suppress(*OUTAGES), self._node.store.read() as tx:
             if tx.revision_digest != revision.snapshot.digest:
                 self._node.catalog.live_if_it_compiles(tx)

@@ -33,9 +33,9 @@ def leave(tx: Transaction, revision: Revision, node: str) -> None:
 def _take_over(tx: Transaction, revision: Revision, node: str, what_happened: str) -> None:
     outbox.release(tx, node)
     release_polls(tx, node)
-    at_work = read_runs(tx, RUNS.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
+    running = read_runs(tx, RUNS.where(runs.c.state == fixed(State.SENDING), runs.c.owner == node))
     release_cleanups(tx, node)
     in_doubt = Outcome(State.UNKNOWN, f"{what_happened}; the job may have started")
     # It can commit nothing more, since that needs its thread to be noted first, and the run is no longer its own.
     undone = Outcome(State.FAILED, f"{what_happened}; what it had not committed is rolled back", is_undone=True)
-    end_runs(tx, revision, [(run, undone if is_rolled_back(tx, run) else in_doubt) for run in at_work])
+    end_runs(tx, revision, [(run, undone if is_rolled_back(tx, run) else in_doubt) for run in running])

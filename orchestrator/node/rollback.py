@@ -49,7 +49,7 @@ class RecentClaims:
                 self._count, self._size = self._count + len(claims), self._size + size
 
     def forget(self, claim: Claim) -> None:
-        """For one that is known to have started nothing."""
+        """Forgets an attempt that is known to have started nothing."""
         with self._lock:
             if commit := next((each for each in reversed(self._commits) if claim in each.claims), None):
                 commit.claims.remove(claim)

@@ -38,5 +38,5 @@ def _load(location: str) -> Wsdl:
 
 
 def _absolute(location: str) -> str:
-    """It has to hold wherever the element is pasted."""
+    """Makes a path absolute, since it has to hold wherever the element is pasted."""
     return location if is_whole(location) or location.startswith("bundled:") else os.path.abspath(location)

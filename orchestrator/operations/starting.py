@@ -29,7 +29,7 @@ class Started:
     id: int | None
     warnings: list[str]
     queue: str | None = None
-    """Instead of a run, if the timer's work is another program's: where its TimeoutRequest went."""
+    """The queue that its TimeoutRequest went to, instead of a run, if the timer's work is another program's."""
 
 
 def start(
@@ -48,8 +48,8 @@ def start(
         compiled = revision.find_enabled(identifier)
         identifier = compiled.identifier
         if cycle := cycle_of(compiled):
-            ask = CycleRequest.from_json(to_json(fields or {}).decode())
-            return Started(ask_for_cycle(tx, revision, actor, cycle, ask, due_at), [])
+            request = CycleRequest.from_json(to_json(fields or {}).decode())
+            return Started(ask_for_cycle(tx, revision, actor, cycle, request, due_at), [])
         timer = compiled.timer if fields is None else None
         warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
         if timer and timer.is_external:

@@ -63,7 +63,7 @@ def apply(store: Store, catalog: Catalog, actor: Actor, revision: Revision, repl
 
 
 def reloads(store: Store, limit: int, before: int | None = None, *, with_changes: bool = True) -> list[Reload]:
-    """Newest first."""
+    """Lists the reloads, the newest first."""
     columns = revisions.c.id, revisions.c.loaded_at, revisions.c.node, revisions.c.root, revisions.c.summary
     query = (
         select(*columns, revisions.c.changes if with_changes else literal([], Document))

@@ -41,9 +41,9 @@ class ReloadPlan:
     renames: Mapping[str, str]
     """The new name, by the old, for those that the store has yet to follow."""
     stored: Mapping[str, Stored]
-    """By the new names."""
+    """The stored plans, by the new names."""
     plans: Mapping[str, Plan | None]
-    """Only the timers that it touches. None stops one."""
+    """The new plans of the timers that it touches. None stops a timer."""
     held: Sequence[tuple[str, str, str]]
     """Orchestrations that stay paused: each with its pause, and what that pause has to cover from now on."""
 

@@ -73,7 +73,7 @@ def _differences(live: Snapshot, own: Snapshot) -> list[str]:
 
 
 def _check_nothing_is_unset(live: Snapshot, own: Snapshot) -> None:
-    """As when a daemon that a supervisor started is started again from a shell."""
+    """Refuses a node that lacks a variable, as when a supervisor's daemon is started again from a shell."""
     unset = [
         name
         for (source, name), answer in own.answers.items()

@@ -16,7 +16,7 @@ from orchestrator.store.columns import Instant
 from orchestrator.store.transaction import Transaction
 
 MOST_TRIES = 3
-"""Of a cleanup that the database refuses. One that cannot reach it is tried until it can."""
+"""How often a cleanup that the database refuses is tried. One that cannot reach it is tried until it can."""
 _MOST_AT_ONCE = 4
 _LONGEST_WAIT_SECONDS = 60
 _OWED = (

@@ -88,7 +88,7 @@ def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Run, 
 
 
 def note_progress(tx: Transaction, revision: Revision, run: Run) -> None:
-    """For a run whose rejected Request has been settled, which its trees have counted as a failure until now."""
+    """Tells the trees of a run that its rejected Request is settled. They have counted that as a failure."""
     if run.root_id:
         for handlers in all_handlers():
             handlers.trees_progressed(tx, revision, [run])
@@ -165,7 +165,7 @@ def _first_lookup(tx: Transaction, revision: Revision, run: Run, outcome: Outcom
 
 
 def _may_run_until(revision: Revision, run: Run) -> datetime | None:
-    """Until when the job of an `unknown` run counts as running."""
+    """Returns the instant until which the job of an `unknown` run counts as running."""
     action = revision.action(run.identifier, run.step)
     if run.state is State.SENDING and action and run.started_at and run.timeout_at:
         return max(run.timeout_at, run.started_at + action.longest_run)

@@ -79,14 +79,14 @@ def enqueue(
 
 
 def enqueue_or_refuse(tx: Transaction, revision: Revision, run: NewRun, *, skip: Check = Check.NONE) -> int:
-    """For a person, who can be told at once."""
+    """Enqueues a run for a person, and raises the refusal if there is one."""
     if isinstance(result := enqueue(tx, revision, [run], skip=skip)[0], Refusal):
         raise result
     return run.id
 
 
 def enqueue_or_fail(tx: Transaction, revision: Revision, new: Sequence[NewRun], *, skip: Check = Check.NONE) -> None:
-    """For a caller that has nobody to tell. A run that is refused is stored as `failed`, so that it is seen."""
+    """Enqueues runs for a caller that has nobody to tell. One that is refused is stored as `failed`."""
     refusals = [(run, refusal) for run in new if (refusal := _refusal_of(revision, run, skip))]
     for run in new:
         run.id = tx.next_run_id()

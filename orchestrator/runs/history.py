@@ -38,9 +38,9 @@ class RunFilter:
     until: datetime | None = None
     parent_id: int | None = None
     last_id: int | None = None
-    """So that a repair takes no more than a person was shown."""
+    """The newest run to take, so that a repair takes no more than a person was shown."""
     is_unseen: bool = False
-    """Only those that nobody has dismissed."""
+    """Whether to take only the runs that nobody has dismissed."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         identifier, state, due_at = self._columns()
@@ -160,7 +160,7 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
 
 
 def made_whole(store: Store, listed: RunView) -> RunView:
-    """With the large fields and outputs that a list leaves out."""
+    """Returns a listed run with the large fields and outputs that a list leaves out."""
     if listed.fields is not None and listed.outputs is not None:
         return listed
     with store.read() as tx:
@@ -179,7 +179,7 @@ def has_rejected_children(store: Store, parents: Sequence[RunView]) -> bool:
 
 
 def ended_tree(store: Store, run_id: int) -> list[RunView] | None:
-    """The run and all that descend from it, once none of them is under way."""
+    """Returns the run and all that descend from it, once all of them have ended."""
     tree = select(runs.c.id).where(runs.c.id == run_id).cte("tree", recursive=True)
     tree = tree.union_all(select(runs.c.id).where(runs.c.parent_id == tree.c.id))
     is_member = runs.c.id.in_(select(tree.c.id))

@@ -57,7 +57,7 @@ class NewRun(msgspec.Struct):
     message: Message | None = None
     """The Request that it comes from."""
     key: str | None = None
-    """By which a repeat of that Request is recognised."""
+    """The key by which a repeat of that Request is recognised."""
     message_id: str | None = None
     correlation_id: str | None = None
     reply_to: str | None = None

@@ -83,7 +83,7 @@ class _Orphans:
         return None
 
     def _index(self, cause: tuple[object, ...], names: list[str]) -> dict[tuple[int | None, bytes], deque[Row]]:
-        """By the parent and the values of those fields."""
+        """Returns the orphans of this cause, by their parent and the values of those fields."""
         if (index := self._indexes.get((cause, *names))) is None:
             index = self._indexes[cause, *names] = {}
             for row, fields in self.causes[cause]:

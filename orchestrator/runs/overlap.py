@@ -32,7 +32,7 @@ def is_in_doubt_and_recent(run: FromClause) -> ColumnElement[bool]:
 
 
 def _ways_of_being_active(run: FromClause) -> list[ColumnElement[bool]]:
-    """Kept apart, since each is one range of an index, and an OR of them would read the timer's whole history."""
+    """The conditions are kept apart: each is one range of an index, and their OR would read the whole history."""
     is_active = run.c.state.in_([fixed(state) for state in ACTIVE_STATES])
     return [
         and_(is_active, run.c.hold.is_(None)),
@@ -83,7 +83,7 @@ def an_active_run(tx: Transaction, timer: str | None) -> int | None:
 
 
 def has_an_active_firing(tx: Transaction, timer: str, *, only_if_begun: bool) -> bool:
-    """What a person has started does not count."""
+    """Returns whether a firing of the timer is running. A run that a person has started does not count."""
     return tx.first(_ONE_BEGUN if only_if_begun else _ONE_OF_ITS_OWN, timer=timer, now=tx.now) is not None
 
 

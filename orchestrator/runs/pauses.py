@@ -40,7 +40,7 @@ def why_paused(
 
 
 def subjects_of(compiled: Compiled) -> set[str]:
-    """Every name under which it can be paused."""
+    """Returns every name under which the orchestration can be paused."""
     endpoints = (f"endpoint {action.group.name}" for action in compiled.steps.values())
     return {f"orchestration {compiled.identifier}", *(f"tag {tag}" for tag in compiled.tags), *endpoints}
 

@@ -29,7 +29,7 @@ def _window(tx: Transaction, per: timedelta) -> tuple[timedelta, dict[str, datet
 
 
 def room_in_rate(tx: Transaction, group: ConcurrencyGroup) -> tuple[int, timedelta]:
-    """How many may go now, and how long until the window next moves."""
+    """Returns how many runs may go now, and how long it is until the window next moves."""
     assert group.rate
     length, bounds = _window(tx, group.rate[1])
     used, oldest = tx.rows(_IN_WINDOW, of_group=group.name, **bounds)[0]

@@ -33,9 +33,9 @@ _PORTION = 2000
 class Repair:
     name: str
     states: Sequence[State]
-    """Those that it applies to."""
+    """The states of the runs that it applies to."""
     usual_states: Sequence[State]
-    """Those that a filter means if it names none."""
+    """The states that a filter means if it names none."""
     perform: Callable[[Transaction, Revision, Sequence[Run], str], None]
 
 
@@ -128,7 +128,7 @@ def apply_to_matching(
 
 
 def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, run_ids: Sequence[int]) -> list[int]:
-    """All of them or none."""
+    """Repairs all of the runs, or refuses and repairs none."""
     with catalog.writing(store) as (tx, revision):
         found = {run.id: run for run in runs_by_id(tx, set(run_ids))}
         for run_id in run_ids:

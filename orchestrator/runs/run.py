@@ -106,7 +106,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
 
 class RunWithFields(Run, frozen=True, array_like=True):
     fields: str
-    """As JSON."""
+    """The run's fields, as JSON."""
     key: str | None
 
 

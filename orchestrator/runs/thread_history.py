@@ -37,7 +37,7 @@ def list_threads(
     limit: int = 0,
     after: tuple[int, ...] | None = None,
 ) -> list[ThreadSeen]:
-    """Newest first. `after` is the run, the attempt and the thread that the last page ended with."""
+    """Lists the newest first. `after` is the run, the attempt and the thread that ended the last page."""
     is_current = (runs.c.state == fixed(State.SENDING)) & (runs.c.attempts == threads.c.attempt)
     order = threads.c.run_id, threads.c.attempt, threads.c.number
     query = select(threads, runs.c.identifier, is_current.label("is_current")).join(runs, runs.c.id == threads.c.run_id)

@@ -19,7 +19,7 @@ _CHANGE = update(threads).where(*_OF_ATTEMPT, threads.c.number == bindparam("its
 
 
 def note_thread(tx: Transaction, claim: Claim, thread: Thread) -> bool:
-    """False if the attempt is no longer its node's. What it has done already is noted all the same."""
+    """Returns False if the attempt is no longer its node's. A thread that is done is recorded even then."""
     which = {"run": claim.run_id, "its_attempt": claim.attempt}
     is_own = tx.first(_IS_OWN, **which, node=claim.owner) is not None
     values = {"name": thread.name, "state": thread.state, "records": thread.records, "changed_at": tx.now}
@@ -32,7 +32,7 @@ def note_thread(tx: Transaction, claim: Claim, thread: Thread) -> bool:
 
 
 def earlier_threads(tx: Transaction, claim: Claim) -> dict[str, Thread] | None:
-    """Those that are done, by name. None while a cleanup is owed, which could undo this attempt's work."""
+    """Returns the threads that are done, by name, or None while an earlier attempt's cleanup is pending."""
     if tx.first(select(cleanups.c.run_id).filter_by(run_id=claim.run_id)):
         return None
     rows = tx.rows(select(threads).where(_OF_RUN, threads.c.state == ThreadState.DONE), run=claim.run_id)
@@ -40,7 +40,7 @@ def earlier_threads(tx: Transaction, claim: Claim) -> dict[str, Thread] | None:
 
 
 def is_rolled_back(tx: Transaction, run: Run) -> bool:
-    """Of a run whose node is gone."""
+    """Returns whether a run whose node is gone is known to have committed nothing further."""
     is_committing = select(exists().where(*_OF_ATTEMPT, threads.c.state == ThreadState.COMMITTING))
     is_fenced = run.action_kind is ActionKind.TRANSACTION and not run.in_doubt
     return is_fenced and not tx.scalar(is_committing, run=run.id, its_attempt=run.attempts)

@@ -12,7 +12,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 Id = BigInteger().with_variant(Integer(), "sqlite")
 Sortable = Text().with_variant(Text(collation="C"), "postgresql")
-"""Ordered by its bytes, whatever the language of the database."""
+"""Text that is ordered by its bytes, whatever the language of the database."""
 
 
 class Instant(TypeDecorator[datetime]):

@@ -46,7 +46,7 @@ class InUse(Refusal):
 
 
 class _GenerationReader:
-    """Asked many times a second, even when idle, so it goes straight to the driver."""
+    """Reads the generation many times a second, even when idle, and so goes straight to the driver."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

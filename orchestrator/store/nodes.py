@@ -33,13 +33,13 @@ class Report:
     is_ready: bool = False
     config_error: str | None = None
     fingerprint: str | None = None
-    """Of its own files, as they last loaded."""
+    """The fingerprint of the node's own files, as they last loaded."""
     digest: str | None = None
-    """Of the same, with their paths."""
+    """The digest of the same files, with their paths."""
     endpoints: dict[str, str] = field(default_factory=dict)
-    """Those that back off, and why."""
+    """The endpoints that back off, and why."""
     polling: dict[str, str] = field(default_factory=dict)
-    """Those whose polls back off, and why."""
+    """The endpoints whose polls back off, and why."""
     unanswered: dict[str, str] = field(default_factory=dict)
     """The orchestrations, each after its endpoint's name, whose polls keep getting no answer, and why."""
     unreachable: dict[str, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Report:
     unread: dict[str, int] = field(default_factory=dict)
     """Queues in RabbitMQ that hold messages for another program, and have no consumer."""
     url: str | None = None
-    """Where it serves HTTP."""
+    """The address at which the node serves HTTP."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ _BEAT = _CHANGE.values(beats=nodes.c.beats + 1)
 
 
 def living_nodes(tx: Transaction) -> list[LivingNode]:
-    """By the wall clock, which is good enough to show. A rescue never relies on it."""
+    """Judges by the wall clock, which is good enough to show. A rescue never relies on it."""
     return [
         LivingNode(
             row.id, tuple(map(Role, row.roles)), row.transport, row.started_at, row.heartbeat_at, Report(**row.report)
@@ -111,12 +111,12 @@ def is_alive(tx: Transaction, node: str) -> bool:
 
 
 def end_all_lives(tx: Transaction) -> None:
-    """In a copy of the store, where no node will beat again."""
+    """Marks all nodes as stopped in a copy of the store, where none will beat again."""
     tx.change(update(nodes).where(_IS_ALIVE), state=Life.STOPPED)
 
 
 def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -> bool:
-    """With `beats`, only if the node has not beaten since."""
+    """Marks a node as stopped or dead. With `beats`, it does so only if the node has not beaten since."""
     tx.known_alive.discard(node)
     change = _CHANGE if beats is None else _CHANGE.where(nodes.c.beats == beats)
     return tx.change(change, node=node, state=life) > 0

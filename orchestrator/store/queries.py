@@ -7,12 +7,12 @@ from sqlalchemy import ColumnElement, Select, TextClause, bindparam, literal_col
 
 
 def fixed(value: StrEnum) -> ColumnElement[str]:
-    """Written into the SQL, since a partial index cannot serve a bound value."""
+    """Writes a value into the SQL, since a partial index cannot serve a bound value."""
     return literal_column(f"'{value}'")
 
 
 def among(column: ColumnElement[Any]) -> ColumnElement[bool]:
-    """For `Transaction.rows_among` and `change_among`, which supply the values."""
+    """Makes an IN condition whose values `Transaction.rows_among` or `change_among` supplies."""
     return column.in_(bindparam("among", expanding=True))
 
 

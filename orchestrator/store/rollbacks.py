@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.store.transaction import Row, Transaction
 
 MOST_WRITERS = 100
-"""Besides the latest. The control row keeps the last commit of this many."""
+"""The control row keeps the last commit of this many writers, besides the latest writer's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class RollbackWatch:
                 self._seen = LastSeen(tx.now, *about)
 
     def lost_in(self, control: Row) -> LastSeen | None:
-        """What was last seen, if the control row lacks some of it."""
+        """Returns what was last seen, if the control row lacks some of it."""
         seen = self._seen
         if seen is None or self.has_missed_tables or control.generation < seen.generation:
             return seen

@@ -50,9 +50,9 @@ class Transaction:
         self.topics: set[Topic] = set()
         self.events: list[Event] = []
         self.on_commit: list[Callable[[], object]] = []
-        """Run by the writer's thread, before its next transaction."""
+        """The writer's thread calls these after the commit, before its next transaction."""
         self.after_commit: list[Callable[[], object]] = []
-        """Run on the event loop."""
+        """The event loop calls these after the commit."""
 
     def rows(self, statement: Executable, **values: Any) -> Sequence[Row]:
         rows = self._connection.execute(statement, values).all()

@@ -143,7 +143,7 @@ class _Slots:
         return self._by_day.get(day_at(due, self._zone), due)
 
     def of(self, due: int) -> int:
-        """That of the same day, or else the nearest."""
+        """Returns the firing of the same day, or else the nearest."""
         due = self.on_the_day_of(due)
         position = bisect_left(self._dues, due)
         return min(self._dues[max(position - 1, 0) : position + 1], key=lambda each: abs(each - due))

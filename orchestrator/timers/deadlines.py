@@ -97,7 +97,7 @@ def _watch(tx: Transaction, revision: Revision, name: str, due: int | None, lack
 
 
 def watch_timers(tx: Transaction, revision: Revision) -> None:
-    """After an edit. A firing that is past is still watched; one to come is the timer's new next."""
+    """Follows an edit. A firing that is past is still watched; otherwise the timer's new next firing is."""
     names = revision.deadlines.keys() & revision.timers.keys()
     known = {row.identifier: row for row in tx.rows(select(watches))}
     tx.change_among(delete(watches).where(among(watches.c.identifier)), known.keys() - names)

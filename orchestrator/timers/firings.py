@@ -44,7 +44,7 @@ def current_firing(revision: Revision, firing: Firing) -> Firing:
 
 
 def admit_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> dict[Firing, int | Refusal]:
-    """For each, the run that answers for it, new or old, or else why there is none."""
+    """Returns for each firing the run that answers for it, new or old, or else why there is none."""
     known = find_keys(tx, [firing_key(firing) for firing in firings])
     results: dict[Firing, int | Refusal] = {}
     fresh = []
@@ -66,7 +66,7 @@ def admit_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing]
 
 
 def _take_deferred(tx: Transaction, firings: Sequence[Firing]) -> dict[Firing, str]:
-    """Those that a person has deferred, and who. Such a firing is neither late nor outdated."""
+    """Returns who has deferred each deferred firing. Such a firing is neither late nor outdated."""
     sent = {Firing(row.identifier, instant_at(row.due)): row for row in tx.rows(_SENT_DEFERRED)}
     taken = {firing: sent[firing] for firing in firings if firing in sent}
     tx.change_among(_FORGET_DEFERRED, [row.id for row in taken.values()])

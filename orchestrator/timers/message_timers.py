@@ -155,7 +155,7 @@ def _fire(tx: Transaction, revision: Revision, timer: Row, missed_before: int) -
 
 
 def _start(tx: Transaction, revision: Revision, compiled: Compiled, timer: Row, instants: list[datetime]) -> None:
-    """As `start` does: with fields what a Request does, and without them what the scheduler's firing does."""
+    """Starts what a Request starts if the timer has fields, and otherwise what the scheduler's firing starts."""
     name, fields = compiled.identifier, from_json(timer.fields)
     if timer.is_absolute:
         # The same timer, set again, does not fire again for the same instants.

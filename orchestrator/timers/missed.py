@@ -41,7 +41,7 @@ class Gap:
     follows: Callable[[datetime], bool] | None = None
     """Whether an instant is the firing just before the first. A gap that ended there is extended into one run."""
     fields: str | None = None
-    """Those of a timer that a TimeoutRequest has set."""
+    """The fields of a timer that a TimeoutRequest has set."""
 
 
 def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> list[int]:
@@ -75,7 +75,7 @@ def count_missed(tx: Transaction, revision: Revision, gaps: Sequence[Gap]) -> li
 
 
 def _run_to_extend(tx: Transaction, gap: Gap) -> "Row | None":
-    """Only one of the same timer and with the same fields, since a retry sends those."""
+    """Finds a run that counts the gap just before. It must have the same timer and fields, which a retry sends."""
     latest = tx.first(_LATEST_RUN, identifier=gap.identifier) if gap.follows else None
     if not (latest and gap.follows and latest.missed and latest.state == State.SKIPPED):
         return None
@@ -98,7 +98,7 @@ def already_fired(run_id: int | None) -> str:
 
 
 def drop_firings(tx: Transaction, revision: Revision, dropped: Sequence[Firing], cause: str) -> dict[Firing, int]:
-    """For firings that were sent: should one arrive after all, its key keeps it from running."""
+    """Counts firings that were sent as missed. Should one arrive after all, its key keeps it from running."""
     dues: dict[str, list[datetime]] = {}
     for firing in dropped:
         dues.setdefault(firing.identifier, []).append(firing.due_at)

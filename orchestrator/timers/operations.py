@@ -34,9 +34,9 @@ from orchestrator.timers.tables import deferrals, message_timers
 class Coming:
     identifier: str
     due_at: datetime
-    """In the timer's zone."""
+    """When it is due, in the timer's zone."""
     sends_at: datetime
-    """Later than `due_at` under jitter, or when it is deferred."""
+    """When it is sent. That is later than `due_at` under jitter, or if it is deferred."""
     schedule: str
     notes: list[str]
 

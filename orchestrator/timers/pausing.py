@@ -42,7 +42,7 @@ def end_timed_pauses(tx: Transaction, revision: Revision) -> None:
 
 
 def wake_parked_timers(tx: Transaction) -> None:
-    """Those that are still paused park again."""
+    """Wakes the timers that a pause has stopped. Those that are still paused stop again."""
     advance_plans(tx, {row.identifier: plan_in(row) for row in tx.rows(_PARKED)})
     tx.topics.add(Topic.TIMERS)
 

@@ -37,7 +37,7 @@ _from_stored = lru_cache(maxsize=1024)(Schedule.from_stored)
 class Stored:
     plan: Plan
     is_active: bool
-    """False while it is disabled or removed. Its phase is kept."""
+    """This is False while the timer is disabled or removed. Its phase is kept."""
 
 
 def plan_in(row: Row, schedule: Schedule | None = None) -> Plan:
@@ -51,7 +51,7 @@ def stored_plans(tx: Transaction, names: Collection[str]) -> dict[str, Stored]:
 
 
 def plan_under(schedule: Schedule, stored: Stored | None, now: int) -> Plan:
-    """What a reload at this instant makes of a timer."""
+    """Returns the plan that a reload at this instant gives a timer."""
     if stored is None:
         return deploy(schedule, now)
     plan = edit(stored.plan, schedule, now)
@@ -59,7 +59,7 @@ def plan_under(schedule: Schedule, stored: Stored | None, now: int) -> Plan:
 
 
 def advance_plans(tx: Transaction, plans: Mapping[str, Plan]) -> None:
-    """For plans whose schedules and phases are as stored."""
+    """Stores the progress of plans whose schedules and phases have not changed."""
     tx.change_each(_UPDATE, [{"name": name} | _progress(tx, plan) for name, plan in plans.items()])
 
 
@@ -72,7 +72,7 @@ def _progress(tx: Transaction, plan: Plan) -> dict[str, object]:
 def replace_plans(
     tx: Transaction, revision: Revision, plans: Mapping[str, Plan | None], stored: Mapping[str, Stored], cause: str
 ) -> None:
-    """None stops a timer. A firing that the new plan passes over is counted as missed."""
+    """A plan of None stops its timer. A firing that the new plan passes over is counted as missed."""
     rows, gaps = [], []
     for name, plan in plans.items():
         old = stored.get(name)

@@ -17,11 +17,11 @@ class JobPlan:
     settings: BatchJob
     path: str
     after: tuple[int, ...]
-    """Positions in its own flow."""
+    """The positions of the jobs that it follows in its own flow."""
     needs: tuple[str, ...]
-    """Paths of jobs in other flows."""
+    """The paths of the jobs that it follows in other flows."""
     then: tuple[str, ...]
-    """Paths of cycles, or of flows."""
+    """The paths of the cycles or flows that its end starts."""
 
 
 @dataclass(frozen=True)

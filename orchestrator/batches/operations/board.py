@@ -19,7 +19,7 @@ from orchestrator.batches.executions import (
     recorded_executions,
     running_executions,
     signals_needed_by,
-    with_jobs_at_work,
+    with_running_jobs,
 )
 from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
@@ -79,12 +79,12 @@ class Board:
         return [job for job in self._jobs.values() if job.execution_id in wanted]
 
     def still_in_use(self, executions: Sequence[Row]) -> list[Row]:
-        """Without the removed flows in which no job is at work."""
-        at_work = with_jobs_at_work(self._tx, [each for each in executions if is_gone(each)])
-        return [each for each in executions if not is_gone(each) or each in at_work]
+        """Leaves out the removed flows in which no job is running."""
+        running_now = with_running_jobs(self._tx, [each for each in executions if is_gone(each)])
+        return [each for each in executions if not is_gone(each) or each in running_now]
 
     def find(self, batch: str, names: Sequence[str], business_date: date | None = None) -> list[Row]:
-        """A name means a job of a removed flow only if that is still at work, or if it means no other."""
+        """A name means a job of a removed flow only if that flow is still running, or if it means no other job."""
         executions = self.executions(batch, business_date)
         jobs = {path_of(job): job for job in self.jobs([each.id for each in executions])}
         in_use = {each.id for each in self.still_in_use(executions)}

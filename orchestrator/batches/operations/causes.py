@@ -16,13 +16,13 @@ class Causes:
         self._worst: dict[int, tuple[int, Row] | None] = {}
 
     def _urgency(self, job: Row, obstacles: Obstacles) -> int | None:
-        """None unless the job is a root cause: something other than a job keeps it from its end."""
+        """Returns None unless the job is a root cause, which means that something other than a job holds it up."""
         status = self._board.status(job)
         is_behind_others = obstacles.jobs and (job.run_id or job.phase != Phase.RUNNING) and not job.held_by
         return _URGENCY.index(status) if obstacles.own and status in _URGENCY and not is_behind_others else None
 
     def chains(self, job: Row, most: int) -> list[list[Row]]:
-        """For each root cause, the most urgent first, the shortest chain of jobs that leads to it."""
+        """Returns the shortest chain of jobs to each root cause, the most urgent first."""
         reached_from: dict[int, Row | None] = {job.id: None}
         waiting, roots = deque([job]), []
         while waiting:

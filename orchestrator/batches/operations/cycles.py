@@ -30,7 +30,7 @@ from orchestrator.store.transaction import Transaction
 @dataclass(frozen=True)
 class CycleProgress:
     id: int
-    """That of its run."""
+    """The id of the request's run."""
     batch: str
     cycle: str
     kind: CycleKind | None
@@ -42,15 +42,17 @@ class CycleProgress:
     jobs: dict[str, int]
 
 
-def start_cycle(store: Store, catalog: Catalog, actor: Actor, batch: str, cycle: str | None, ask: CycleRequest) -> int:
-    """By default the nightly one. Returns the request's id."""
+def start_cycle(
+    store: Store, catalog: Catalog, actor: Actor, batch: str, cycle: str | None, request: CycleRequest
+) -> int:
+    """Starts a cycle, by default the nightly one. Returns the request's id."""
     with catalog.writing(store) as (tx, revision):
         plan = find_batch(revision, batch)
         found = plan.nightly if cycle is None else plan.cycles.get(cycle)
         if found is None:
             what = "nightly cycle" if cycle is None else f"cycle {quoted(cycle)}"
             raise NotFound(f"{batch} has no {what}{hint(cycle or '', plan.cycles)}")
-        return ask_for_cycle(tx, revision, actor, found, ask)
+        return ask_for_cycle(tx, revision, actor, found, request)
 
 
 def ask_for_cycle(
@@ -58,18 +60,21 @@ def ask_for_cycle(
     revision: Revision,
     actor: Actor,
     cycle: CyclePlan,
-    ask: CycleRequest,
+    request: CycleRequest,
     due_at: datetime | None = None,
 ) -> int:
     """It is judged as any run of a cycle is. One that is refused leaves no trace, since the person is told."""
-    run = NewRun(cycle.identifier, Step.CYCLE, Origin.ONLINE, due_at or tx.now, ask.as_json())
+    run = NewRun(cycle.identifier, Step.CYCLE, Origin.ONLINE, due_at or tx.now, request.as_json())
     run.user = actor.user
     enqueue_or_refuse(tx, revision, run)
     advance(tx, revision)
     if (judged := runs_by_id(tx, [run.id])[0]).state in (State.FAILED, State.SKIPPED):
         raise Refusal(f"{cycle.identifier} was {judged.reason}")
     record(
-        tx, actor, "start", f"batch {cycle.batch}, cycle {'/'.join(filter(None, [cycle.name, ask.flow]))}, run {run.id}"
+        tx,
+        actor,
+        "start",
+        f"batch {cycle.batch}, cycle {'/'.join(filter(None, [cycle.name, request.flow]))}, run {run.id}",
     )
     return run.id
 
@@ -97,17 +102,17 @@ def cycle_request(store: Store, catalog: Catalog, batch: str, request_id: int) -
     cycle = run.identifier.removeprefix(f"{batch}.")
     statuses = {State.QUEUED: Progress.QUEUED, State.RUNNING: progress_of(counts), State.SUCCEEDED: Progress.COMPLETED}
     try:
-        ask = CycleRequest.from_json(run.fields)
+        request = CycleRequest.from_json(run.fields)
     except Refusal:
-        ask = CycleRequest()  # The run's reason says what is wrong with its fields.
+        request = CycleRequest()  # The run's reason says what is wrong with its fields.
     known = plan.cycles.get(cycle) if plan else None
     return CycleProgress(
         run.id,
         batch,
         cycle,
         known.kind if known else None,
-        [each.flow for each in executions] or ([ask.flow] if ask.flow else list(known.flows if known else ())),
-        ask.parameters,
+        [each.flow for each in executions] or ([request.flow] if request.flow else list(known.flows if known else ())),
+        request.parameters,
         (run.context or {}).get("business_date"),
         statuses.get(run.state, Progress.ERROR),
         reason,

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from orchestrator.batches import days
 from orchestrator.batches.configuration.plans import find_batch
 from orchestrator.batches.enabling import apply_switches
-from orchestrator.batches.executions import flow_path, latest_executions, with_jobs_at_work
+from orchestrator.batches.executions import flow_path, latest_executions, with_running_jobs
 from orchestrator.batches.jobs import consider
 from orchestrator.batches.loading import edited_flows, load_executions
 from orchestrator.batches.operations.board import Board, check_date
@@ -32,7 +32,7 @@ class Refreshed:
     applied: list[str]
     """The flows that have changed, as `CYCLE/FLOW`."""
     not_applied: list[str]
-    """Those that are edited, but stay as they are because work has begun."""
+    """The flows that are edited, but stay as they are because work has begun."""
 
     def in_words(self) -> str:
         on, left = self.business_date, ", ".join(self.not_applied)
@@ -45,7 +45,7 @@ class Refreshed:
 def close_day(
     store: Store, catalog: Catalog, actor: Actor, batch: str, *, force: bool = False, on: date | None = None
 ) -> str:
-    """Returns its date. By force, a nightly cycle that is under way is cancelled."""
+    """Closes the open day, and returns its date. By force, a nightly cycle that is running is cancelled."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         day = _open_day(tx, batch)
@@ -63,7 +63,7 @@ def close_day(
 
 
 def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_date: date | None = None) -> str:
-    """By default the day after the last. Returns its date."""
+    """Opens a day, by default the one after the last. Returns its date."""
     with catalog.writing(store) as (tx, revision):
         latest = Board(tx).day(find_batch(revision, batch).name)
         if not latest.closed_at:
@@ -78,7 +78,7 @@ def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_
                 f"{on} is more than {_FURTHEST_AHEAD.days} days ahead, and could not be taken back once it had run"
             )
         nightly = [each for each in latest_executions(tx, latest) if each.kind == CycleKind.NIGHTLY]
-        if on.isoformat() != latest.business_date and with_jobs_at_work(tx, nightly):
+        if on.isoformat() != latest.business_date and with_running_jobs(tx, nightly):
             raise Refusal(f"nightly jobs of {latest.business_date} are still at work; wait for them, or kill them")
         days.open_day(tx, revision, batch, on, str(actor))
         record(tx, actor, "open", f"batch {batch}, {on}")

@@ -40,7 +40,7 @@ class Told:
     business_date: str
     """The day that it counts for."""
     jobs: list[str]
-    """Those that were waiting for it, which are none if it was known already."""
+    """The jobs that were waiting for the event. There are none if the event was known already."""
     not_counted_for: list[str]
     """The jobs that still wait for it, since it was taken as a repeat of the one that their last pass had."""
 

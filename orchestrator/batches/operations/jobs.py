@@ -36,7 +36,7 @@ class JobView:
     """`job`, `connection` or `killed`."""
     run_id: int | None
     telling_run_id: int | None
-    """That run, or the one that it started which gives the job its status."""
+    """The run that gives the job its status: its own, or one that its own has started."""
     rerun: int | None
     after: list[str]
     started_at: datetime | None
@@ -46,7 +46,7 @@ class JobView:
 @dataclass(frozen=True)
 class Cause:
     chain: list[str]
-    """From the job that was asked about to the one at which the waiting ends."""
+    """The jobs from the one that was asked about to the one at which the waiting ends."""
     status: JobStatus
     reason: str
     run_id: int | None

@@ -58,7 +58,7 @@ class Flow:
     started_at: datetime | None
     ended_at: datetime | None
     jobs: dict[str, int]
-    """How many have each status."""
+    """How many jobs have each status."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date 
 
 
 def latest_date(store: Store, batch: str) -> str:
-    """That of the open day, or else of the day that was closed last."""
+    """Returns the date of the open day, or else of the day that was closed last."""
     with store.read() as tx:
         return str(Board(tx).day(batch).business_date)
 
@@ -156,7 +156,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
 
 
 def progress_of(counts: Counter[JobStatus]) -> Progress:
-    """Of jobs whose flows are running."""
+    """Returns the progress of jobs whose flows are running."""
     return Progress.ERROR if counts[JobStatus.FAILED] or counts[JobStatus.SYSTEM_HELD] else Progress.RUNNING
 
 

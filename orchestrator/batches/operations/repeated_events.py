@@ -19,7 +19,7 @@ _AFTER_A_PASS = timedelta(minutes=15)
 
 
 def subject_of_event(batch: str, business_date: str, event: str, event_id: str | None) -> str:
-    """For the audit log, which is also where ids are remembered."""
+    """Returns the event's name for the audit log, which is also where the ids of events are remembered."""
     return f"batch {batch}, {business_date}, event {event}{f', id {event_id}' if event_id else ''}"
 
 

@@ -24,9 +24,9 @@ _MOST_NAMED = 5
 @dataclass(frozen=True)
 class Switched:
     changed_jobs: list[str]
-    """Those that had not begun, and follow the switch at once."""
+    """The jobs that had not begun, and follow the switch at once."""
     unchanged_jobs: dict[str, str]
-    """Those that do not follow it in their present pass, each with the reason."""
+    """The jobs that do not follow the switch in their present pass, each with the reason."""
 
     def in_words(self, subject: str, is_enabled: bool) -> str:
         said = f"{subject} is {'enabled' if is_enabled else 'disabled'}"
@@ -40,7 +40,7 @@ class Switched:
 def set_adhoc_mode(store: Store, catalog: Catalog, actor: Actor, batch: str, is_on: bool) -> None:
     with catalog.writing(store) as (tx, revision):
         plan = find_batch(revision, batch)
-        if is_on and any(each.kind == CycleKind.NIGHTLY for each in AdmissionCheck(tx, batch).under_way):
+        if is_on and any(each.kind == CycleKind.NIGHTLY for each in AdmissionCheck(tx, batch).active):
             raise Refusal("the nightly cycle is under way; ad hoc mode can be set once it has ended")
         set_switch(tx, plan, ADHOC_MODE, is_on, str(actor))
         record(tx, actor, f"ad hoc mode {'on' if is_on else 'off'}", f"batch {batch}")
@@ -50,7 +50,7 @@ def set_adhoc_mode(store: Store, catalog: Catalog, actor: Actor, batch: str, is_
 def set_enabled(
     store: Store, catalog: Catalog, actor: Actor, batch: str, what: Switch, name: str, is_enabled: bool
 ) -> Switched:
-    """Of a job or an application. It applies at once to every job that has not begun."""
+    """Enables or disables a job or an application. This applies at once to every job that has not begun."""
     with catalog.writing(store) as (tx, revision):
         advance(tx, revision)
         plan = find_batch(revision, batch)
@@ -87,7 +87,7 @@ def _why_unchanged(board: Board, job: Row) -> str:
 
 
 def set_throttle(store: Store, catalog: Catalog, actor: Actor, batch: str, application: str, limit: int | None) -> int:
-    """At once. 0 is no throttle, and None that of the configuration. Returns the one in force."""
+    """Sets a throttle at once: 0 is none, and None is the configured one. Returns the one in force."""
     with catalog.writing(store) as (tx, revision):
         plan = find_batch(revision, batch)
         key = Switch.THROTTLE, _known(plan, application)

@@ -23,11 +23,11 @@ _MEANT_FOR_POSTGRES = re.compile(
 
 class Backend(Protocol):
     name: str
-    """Without a password."""
+    """The store's location, without a password."""
     engine: Engine
 
     def prepare(self, *, create: bool) -> bool:
-        """False if there plainly is no store."""
+        """Returns False if there plainly is no store."""
 
     def begin_read(self, connection: Connection) -> None: ...
 

@@ -141,7 +141,7 @@ def _is_backup(path: str) -> bool:
 
 
 def copy_database(source: sqlite3.Connection, target: Path) -> None:
-    """As of one instant, into a new file that only its owner can read."""
+    """Copies the database as of one instant, into a new file that only its owner can read."""
     target.touch(0o600, exist_ok=False)
     try:
         with closing(sqlite3.connect(target)) as copy:
