@@ -1,1 +1,1 @@
-"""The HTTP faces of `operations`."""
+"""The HTTP interfaces to `operations`: the API, the console and the metrics."""

@@ -1,4 +1,4 @@
-"""What every request passes first: health checks, accounts and limits. Each face is loaded when it is first used."""
+"""What every request passes first: health checks, authentication and limits. Each app is loaded on first use."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from orchestrator.web.services import Services
 from orchestrator.web.sessions import SIGN_IN, cookie_name
 
 _BODY_SECONDS = 30
-# Each takes a thread and a connection to the store, of which the node's own writer must always find one.
+# Each request takes a thread and a store connection, and one connection must stay free for the node's writer.
 _AT_ONCE = 6
 _HEAD_LIMIT = 32 * 1024
 _STRANGERS_BODY_LIMIT = 16 * 1024
@@ -98,7 +98,7 @@ class Front:
         if build not in self._apps or (self._apps[build].done() and self._apps[build].exception()):
             self._apps[build] = asyncio.ensure_future(asyncio.to_thread(build, self._services))
         app = await asyncio.shield(self._apps[build])
-        # The answer is held back until the slot is free again, so that a slow reader keeps nobody waiting.
+        # The response is buffered until the slot is free again, so that a slow client keeps nobody waiting.
         messages: list[Message] = []
 
         async def keep(message: Message) -> None:
@@ -129,7 +129,7 @@ def _build_metrics(services: Services) -> ASGIApp:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """A browser that has once been given a password sends it along with any site's form."""
+    """Whether another site sent the request. A browser adds a remembered password to any site's form."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")

@@ -1,4 +1,4 @@
-"""Takes the port, before the node starts, so that one that cannot be had stops nothing half way."""
+"""Binds the HTTP port before the node starts, so that a port that is in use does not interrupt the start-up."""
 
 import ipaddress
 import socket
@@ -22,7 +22,7 @@ class Listener:
 
 
 def listen(address: str | None, certificate: str | None = None, key: str | None = None) -> Listener | None:
-    """Without an address it tries the usual one, which another node on this host may have."""
+    """Binds the address. Without one it tries the default, and only warns if that port is in use."""
     if address and address.lower() == "off":
         return None
     host, port = _host_and_port(address or USUAL_ADDRESS)

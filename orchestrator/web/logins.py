@@ -1,4 +1,4 @@
-"""Finds out who is calling, and slows down those who guess."""
+"""Authenticates callers, and slows down those who guess passwords or tokens."""
 
 import asyncio
 import base64
@@ -37,7 +37,7 @@ class _Turns:
 
 
 class Logins:
-    """Attempts for one name take turns, and a failure keeps its turn for a while. No account is locked."""
+    """Checks one login at a time for each name, and a failure delays the next. No account is ever locked."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -97,7 +97,7 @@ class Logins:
     def _check(self, name: str, password: str) -> Identity | None:
         with self._store.read() as tx:
             account = account_named(tx, name)
-        # A name without an account costs as much as one with, so the time does not tell them apart.
+        # An unknown name is checked against a dummy hash, so that the timing does not reveal which accounts exist.
         password_hash = account.password_hash if account else self._nobodys_hash
         # Argon2 is too slow for each request of a script, so a match is remembered while the hash stays the same.
         mark = hmac.digest(self._key, f"{password_hash}\0{password}".encode(), "sha256")

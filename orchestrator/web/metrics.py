@@ -16,7 +16,7 @@ from orchestrator.monitoring.health import Kind
 from orchestrator.node.counters import LATENESS_BOUNDS
 from orchestrator.web.services import Services
 
-# They start at 0, or `increase` would miss an orchestration's first failure.
+# The counters of these states start at 0, or `increase` would miss an orchestration's first failure.
 _ALWAYS_COUNTED = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.SKIPPED)
 
 

@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 has them."""
+"""HTTP errors in the format of RFC 9457."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

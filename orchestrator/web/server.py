@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class _Connection(H11Protocol):
-    """Idle or dawdling clients must not use up the descriptors that jobs need."""
+    """A connection that is closed when idle or slow, so that clients cannot use up the jobs' file descriptors."""
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -77,7 +77,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
         reload,
     )
     front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)
-    # It would log each malformed request, which anyone can send. Our own errors are logged where they happen.
+    # uvicorn would log each malformed request, which anyone can send. Our own errors are logged where they happen.
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL + 1)
     config = uvicorn.Config(
         front,
@@ -95,7 +95,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
     config.ssl = listener.tls
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
-    # Not `serve`, which would take the signals over.
+    # `server.serve` is not used, because it would take over the signal handlers.
     await server.startup([listener.socket])
     node.tell(url=listener.url)
     log.info("http.listening", url=listener.url)

@@ -1,4 +1,4 @@
-"""What a node lends to its HTTP faces."""
+"""What a node provides to the API, the console and the metrics."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ class Services:
     store: Store
     catalog: Catalog
     configuration: str
-    """The path of the node's own file."""
+    """The path of the node's own configuration file."""
     compile: Callable[[str], Compilation]
     counters: Counters
     reload: Callable[[], object]
-    """Does what HUP does. Any thread may call it."""
+    """Reloads the configuration, as SIGHUP does. Any thread may call it."""

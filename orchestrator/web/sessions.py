@@ -1,4 +1,4 @@
-"""A browser's session is a token in a cookie. Only the console takes it."""
+"""A browser's session is a token in a cookie. Only the console accepts the cookie."""
 
 import hashlib
 from datetime import timedelta
@@ -10,12 +10,12 @@ SESSION_LENGTH = timedelta(hours=12)
 
 
 def cookie_name(request: Request, purpose: str = "session") -> str:
-    """Cookies do not tell ports apart, and two installations may share a host."""
+    """The name includes the port, since browsers share cookies between ports and two installations may share a host."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"orchestrator_{purpose}{port if port.isascii() and port.isdecimal() else ''}"
 
 
 def form_token(request: Request) -> str:
-    """Another site cannot know it, since that cannot read the cookie."""
+    """The session's CSRF token. Another site cannot compute it, because that site cannot read the cookie."""
     proof = request.state.session or request.headers.get("authorization", "")
     return hashlib.sha256(f"form {proof}".encode()).hexdigest()

@@ -39,7 +39,7 @@ def _owner(call: Call) -> str | None:
 
 
 def _need_a_password(call: Call) -> None:
-    """Or a token could make itself a way in that outlasts its revocation."""
+    """Refuses a caller with a token, who could otherwise create credentials that outlast the token's revocation."""
     if not call.request.headers.get("authorization", "").lower().startswith("basic"):
         raise HttpProblem(403, "accounts and tokens are made and changed only for a caller who gives a password")
 
@@ -73,7 +73,7 @@ def remove_account(call: KeylessAdmin, name: str) -> accounts.Account:
 
 @router.get("/tokens")
 def list_tokens(call: Viewer) -> list[tokens.Token]:
-    """The caller's own, or for an admin all."""
+    """Lists the caller's own tokens. An admin sees all tokens."""
     return tokens.list_tokens(call.store, _owner(call))
 
 

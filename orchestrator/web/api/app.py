@@ -89,7 +89,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 
 def _in_words(error: dict[str, Any]) -> str:
-    """Never the value itself, which may be a password."""
+    """Describes a validation error without the value, which may be a password."""
     if isinstance(error.get("input"), bytes):
         return "the body must be JSON, sent with Content-Type: application/json"
     return f"{'.'.join(map(str, error['loc']))[:200]}: {error['msg'].removeprefix('Value error, ')}"

@@ -86,7 +86,7 @@ def list_batches(call: Viewer) -> list[Overview]:
 
 @router.get("/{batch}")
 def get_batch(call: Viewer, batch: str, on: OnDay = None) -> Overview:
-    """Its day, flows and applications."""
+    """Shows a batch's day, flows and applications."""
     return overview.overviews(call.store, call.catalog, batch, on)[0]
 
 
@@ -111,7 +111,7 @@ def list_jobs(
 
 @router.get("/{batch}/jobs/{job}")
 def explain_job(call: Viewer, batch: str, job: str, flow: Where = None, on: OnDay = None) -> jobs.Explanation:
-    """Why it waits, down to the root causes, or why it failed, with the reply."""
+    """Says why a job waits, down to the root causes, or why it failed, with the reply."""
     return jobs.explain(call.store, batch, _path(job, flow), on)
 
 
@@ -128,8 +128,8 @@ def act_on_job(
 def start_cycle(call: Operator, batch: str, body: CycleStart) -> cycles.CycleProgress:
     """Starts a cycle, or one flow or process of it."""
     on = body.business_date.isoformat() if body.business_date else None
-    ask = CycleRequest(body.flow, body.parameters, on, body.fields or {})
-    return get_request(call, batch, call.act(body, cycles.start_cycle, batch, body.cycle, ask))
+    requested = CycleRequest(body.flow, body.parameters, on, body.fields or {})
+    return get_request(call, batch, call.act(body, cycles.start_cycle, batch, body.cycle, requested))
 
 
 @router.get("/{batch}/requests/{request_id}")
@@ -175,20 +175,20 @@ def set_adhoc_mode(call: Operator, batch: str, body: Enabling) -> Overview:
 
 @router.put("/{batch}/applications/{application}/throttle")
 def set_throttle(call: Operator, batch: str, application: str, body: Throttling) -> Overview:
-    """It applies at once."""
+    """Sets how many jobs of an application may run at a time. The limit applies at once."""
     call.act(body, switching.set_throttle, batch, application, body.limit)
     return get_batch(call, batch)
 
 
 @router.put("/{batch}/applications/{application}/enabled")
 def enable_application(call: Admin, batch: str, application: str, body: Enabling) -> SwitchedBatch:
-    """It applies at once to the jobs that have not begun."""
+    """Enables or disables an application. The change applies at once to the jobs that have not begun."""
     return _switch(call, batch, Switch.APPLICATION, application, body)
 
 
 @router.put("/{batch}/jobs/{job}/enabled")
 def enable_job(call: Admin, batch: str, job: str, body: Enabling, flow: Where = None) -> SwitchedBatch:
-    """It applies at once, unless the job has begun."""
+    """Enables or disables a job. The change applies at once, unless the job has begun."""
     return _switch(call, batch, Switch.JOB, _path(job, flow), body)
 
 

@@ -1,4 +1,4 @@
-"""What each route is given: who is calling, and the means to act once."""
+"""What each route is given: who is calling, and a way to perform an operation idempotently."""
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -55,7 +55,7 @@ class Call:
         *arguments: P.args,
         **options: P.kwargs,
     ) -> T:
-        """With an Idempotency-Key, a repeat gets the first result, which is kept in the form of its annotation."""
+        """Performs the operation. A repeat with the same Idempotency-Key gets the stored result of the first call."""
 
         def perform(store: Store) -> T:
             return operation(store, self.catalog, self.actor(body), *arguments, **options)
@@ -95,12 +95,12 @@ Viewer = Annotated[Call, Depends(_needing(AccountRole.VIEWER))]
 Operator = Annotated[Call, Depends(_acting(AccountRole.OPERATOR))]
 Admin = Annotated[Call, Depends(_acting(AccountRole.ADMIN))]
 KeylessAdmin = Annotated[Call, Depends(_needing(AccountRole.ADMIN))]
-"""For what carries a password, since a request with a key leaves its digest in the store."""
+"""An admin's call without an Idempotency-Key, which would leave a digest of the request's password in the store."""
 
 
 class _ExactRequest(Request):
     async def json(self) -> Any:
-        """As a message is read: numbers keep every digit, and nesting is limited."""
+        """Parses the body as a message is parsed: numbers keep every digit, and nesting is limited."""
         body = await self.body()
         try:
             return None if body.strip() == b"null" else json_fields(body)

@@ -65,7 +65,7 @@ def publish_message(call: Operator, body: Outgoing) -> Published:
 
 @router.get("/rejections")
 def list_rejections(call: Viewer, limit: Limit = 50, cursor: Cursor = "") -> Page[rejected.Rejection]:
-    """Those that are neither replayed nor discarded, oldest first, without their bodies."""
+    """Lists the rejections that are neither replayed nor discarded, oldest first, without their bodies."""
     return page_of(rejected.open_rejections(call.store, number_in(cursor)), limit, lambda each: each.id)
 
 
@@ -76,7 +76,7 @@ def get_rejection(call: Viewer, number: IdInPath) -> rejected.WholeRejection:
 
 @router.post("/rejections/{number}/replay")
 def replay_rejection(call: Operator, number: IdInPath, body: Correction | None = None) -> Settled:
-    """Tries it again under the live revision. If it still cannot be used, it stays."""
+    """Tries a rejected message again under the live revision. If it still cannot be used, it stays rejected."""
     correction = None
     if body and body.body is not None:
         correction = rejected.correction_from(call.store, number, body.body, body.content_type)

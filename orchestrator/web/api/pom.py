@@ -56,8 +56,8 @@ def pom_start(call: Operator, schedule: str, body: Execution) -> ExecutionStarte
     is_adhoc = plan is not None and plan.kind is CycleKind.ADHOC
     if plan and is_adhoc == (process in ("", _ALL)):
         raise Refusal("an ad hoc cycle needs a processName, and no other cycle takes one")
-    ask = CycleRequest((process if is_adhoc else flow) or None, body.requestParameters)
-    return ExecutionStarted(**dict(body), value=str(call.act(None, cycles.start_cycle, schedule, cycle, ask)))
+    requested = CycleRequest((process if is_adhoc else flow) or None, body.requestParameters)
+    return ExecutionStarted(**dict(body), value=str(call.act(None, cycles.start_cycle, schedule, cycle, requested)))
 
 
 @router.get("/executionEngine/schedules/{schedule}/requests/{request_id}")
@@ -71,7 +71,7 @@ def pom_status(call: Viewer, schedule: str, request_id: IdInPath) -> ExecutionSt
 
 @router.post("/schedules/{schedule}/external/jobs/{name}/status/COMPLETED")
 def pom_event(call: Operator, schedule: str, name: str) -> Acknowledgement:
-    """`false` if no job has that `external`, no day is open, or it is taken as a repeat of the last pass's."""
+    """Reports an event. `false` means that no job has that `external`, no day is open, or the event is a repeat."""
     _batch(call, schedule)
     try:
         call.act(None, events.tell_of_event, schedule, name.strip(), is_new=bool(call.key))

@@ -40,7 +40,7 @@ class Start(Commented):
     identifier: Name
     fields: Annotated[dict[str, Any] | None, Field(description="With them it is a Request, else a firing.")] = None
     due_at: Instant | None = None
-    overlap: Annotated[bool, Field(description="Start even while a firing of its timer is under way.")] = False
+    overlap: Annotated[bool, Field(description="Start even while a firing of its timer is running.")] = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def list_runs(
     limit: Limit = 50,
     cursor: Cursor = "",
 ) -> Page[RunView]:
-    """Newest first; with `since` or `until`, latest due first."""
+    """Lists runs, newest first; with `since` or `until`, latest due first."""
     after = (_EPOCH + _MICROSECOND * int(cursor.partition("_")[2] or 0), number_in(cursor)) if cursor else None
     found = history.list_runs(call.store, RunFilter(identifier, state or (), since, until, parent_id), limit + 1, after)
     return page_of(found, limit, lambda run: f"{run.id}_{(run.due_at - _EPOCH) // _MICROSECOND}")

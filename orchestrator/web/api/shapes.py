@@ -1,4 +1,4 @@
-"""The forms of values that several routes share."""
+"""The types of values that several routes share."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ class Page(Generic[T]):
 
 
 def page_of(found: Iterable[T], limit: int, cursor_of: Callable[[T], object]) -> Page[T]:
-    """`found` has one more than the limit if there is another page."""
+    """Builds one page. `found` must have more items than the limit if there is another page."""
     items = list(islice(found, limit + 1))
     return Page(items[:limit], str(cursor_of(items[limit - 1])) if len(items) > limit else None)
 

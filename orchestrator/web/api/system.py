@@ -15,7 +15,7 @@ router = router_for("system")
 @dataclass(frozen=True)
 class Applied:
     revision: int | None
-    """Null if the file was live already."""
+    """The new revision's number, or None if the file was live already."""
 
 
 @router.get("/status")
@@ -26,7 +26,7 @@ def get_status(call: Viewer) -> status.Status:
 
 @router.get("/attention")
 def get_attention(call: Viewer) -> attention.Attention:
-    """What needs a person."""
+    """Lists the problems that need an operator."""
     return attention.attention(call.store, call.catalog)
 
 
@@ -59,6 +59,6 @@ def plan_configuration(call: Viewer, period: Length | None = None) -> list[Chang
 @router.post("/configuration/apply")
 def apply_configuration(call: Admin, body: Commented | None = None) -> Applied:
     """Makes this node's own file the live revision, even if it was superseded."""
-    # It is read in the node's own environment.
+    # The file is compiled with the node's own environment variables.
     revision = call.services.compile(call.services.configuration).require()
     return Applied(call.act(body, planning.apply, revision, replace=True))

@@ -118,7 +118,7 @@ def defer_firing(call: Operator, identifier: str, body: Postponement) -> Deferre
 
 @router.post("/timers/{identifier}/backfill")
 def backfill_timer(call: Operator, identifier: str, body: Range) -> Backfilled:
-    """Runs the firings from `first` to `last`, by default now, but for those that succeeded or may have."""
+    """Runs the firings from `first` to `last` (by default now), except those that succeeded or may have."""
 
     def work(store: Store, catalog: Catalog, actor: Actor) -> Backfilled:
         found = backfill.survey(store, catalog, identifier, body.first, body.last)
@@ -130,7 +130,7 @@ def backfill_timer(call: Operator, identifier: str, body: Range) -> Backfilled:
 
 @router.post("/pause")
 def pause(call: Operator, body: NewPause) -> Paused:
-    """Holds back an orchestration, all with a tag, or an endpoint."""
+    """Pauses an orchestration, all orchestrations with a tag, or an endpoint."""
     return Paused(call.act(body, pausing.pause, body.name, body.kind, body.until))
 
 

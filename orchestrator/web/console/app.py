@@ -65,7 +65,7 @@ def _file(path: Path, _: Visit) -> Response:
 def _show(gather: Callable[[Visit], pages.Values], visit: Visit) -> Response:
     name = cookie_name(visit.request, "notice")
     notice = unquote(visit.request.cookies.get(name, ""))
-    # Read first, so that a form can never claim to have seen an action that its page does not show.
+    # The last audit entry is read first, so that a form never claims to have seen an action that its page lacks.
     shared = {"notice": notice, "last_entry": staleness.last_entry(visit.store)}
     response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), **shared, **gather(visit)))
     if notice:
@@ -78,7 +78,7 @@ def _refused(visit: Visit, status: int, text: str) -> Response:
 
 
 def _own_page(address: str) -> str:
-    """Or a form could lead to another site."""
+    """Returns the address if it is on this site, or else "/", so that a form cannot redirect to another site."""
     is_own = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isprintable()
     return address if is_own else "/"
 
@@ -138,7 +138,7 @@ def _sign_in(visit: Visit) -> Response:
 
 
 def _sign_out(visit: Visit) -> Response:
-    """It needs no form token, since an older tab has that of an earlier session. The front keeps other sites out."""
+    """Signs out without a form token, since an older tab has an outdated one. `Front` blocks other sites."""
     response: Response = RedirectResponse("/", 303)
     if "authorization" in visit.request.headers:
         text = "this browser sends your password with every request, so you are still signed in; close the browser"

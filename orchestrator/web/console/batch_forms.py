@@ -26,7 +26,7 @@ def job(v: Visit) -> Done:
 def _job_as_shown(v: Visit) -> jobs.Explanation:
     found = jobs.explain(v.store, v.text("batch"), v.text("job"))
     check_date(found.business_date, v.day("date"))
-    # Once an hourly or ad hoc flow is through, a stale Run would repeat its job, and a stale Skip drop the next.
+    # Once an hourly or ad hoc flow has ended, a stale Run would repeat its job, and a stale Skip would drop the next.
     if (found.id, found.status, found.rerun or 0) != (v.number("job_id"), v.text("was"), v.number("rerun")):
         raise Refusal(f"{found.name} has moved on since that page was shown, and is {found.status}; look at it again")
     return found
@@ -42,10 +42,10 @@ def start_cycle(v: Visit) -> Done:
     for each in batch.waiting:
         if each.cycle == v.text("cycle") and each.request_id not in v.each("waiting", int):
             raise Refusal(f"{each.cycle} has been asked for already, as run {each.request_id}; look at it again")
-    # Any other flow may have to wait for the night, and then runs on the day that follows it.
+    # Only a nightly flow is tied to the date. Any other may wait for the nightly cycle, and then run on the next day.
     on = batch.business_date if flow and flow.kind is CycleKind.NIGHTLY else None
-    ask = CycleRequest(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=on)
-    request_id = cycles.start_cycle(v.store, v.catalog, v.actor, batch.name, v.text("cycle"), ask)
+    requested = CycleRequest(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=on)
+    request_id = cycles.start_cycle(v.store, v.catalog, v.actor, batch.name, v.text("cycle"), requested)
     request = cycles.cycle_request(v.store, v.catalog, batch.name, request_id)
     waiting = f"; it is {request.reason}" if request.status is overview.Progress.QUEUED else ""
     return Done(f"Asked for {v.text('flow')}, as run {request.id}{waiting}")

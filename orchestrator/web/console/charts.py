@@ -32,7 +32,7 @@ class Arc:
 
 
 def ring(jobs: Sequence[JobView]) -> list[Arc]:
-    """In hundredths of the circle."""
+    """One arc for each job status, measured in hundredths of the circle."""
     counts = Counter(job.status for job in jobs)
     shares = {status: counts[status] * 100 / len(jobs) for status in JobStatus if counts[status]}
     starts = accumulate(shares.values(), initial=0.0)
@@ -47,7 +47,7 @@ def percent(moment: datetime, start: datetime, end: datetime) -> float:
 
 
 def marks(items: Sequence[Mark], start: datetime, end: datetime) -> list[tuple[float, Mark]]:
-    """Of those too close to tell apart, one that has gone wrong is shown, or else the nearest to now."""
+    """Places marks on a timeline. Where they overlap, a failed or unknown run wins, or else the nearest to now."""
     shown: dict[int, tuple[float, Mark]] = {}
     for item in sorted(items, key=lambda each: getattr(each, "state", None) not in (State.FAILED, State.UNKNOWN)):
         if start <= item.due_at <= end:
@@ -56,7 +56,7 @@ def marks(items: Sequence[Mark], start: datetime, end: datetime) -> list[tuple[f
 
 
 def predecessors(jobs: Sequence[JobView]) -> Before:
-    """Those among these jobs."""
+    """Maps each job's id to its predecessors among these jobs."""
     by_path = {f"{job.batch}/{job.cycle}/{job.flow}/{job.name}": job for job in jobs}
 
     def paths(job: JobView) -> Iterator[str]:
@@ -86,14 +86,14 @@ def around(jobs: Sequence[JobView], name: str) -> list[JobView]:
 class Graph:
     boxes: list[tuple[JobView, int, int]]
     edges: str
-    """One path for them all, which a browser draws much faster than thousands."""
+    """One SVG path for all edges, which a browser draws much faster than thousands of paths."""
     has_all_edges: bool
     width: int
     height: int
 
 
 def graph(jobs: Sequence[JobView]) -> Graph:
-    """A column for each step of the longest chain to a job. In it, a job stands near those that it follows."""
+    """Lays jobs out in columns by dependency depth. Within a column, a job is placed near its predecessors."""
     before, depths = predecessors(jobs), dict[int, int]()
     for job_id in TopologicalSorter(
         {key: [each.id for each in earlier] for key, earlier in before.items()}
@@ -117,9 +117,9 @@ def _curve(start: tuple[int, int], end: tuple[int, int]) -> str:
     x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + BOX_HEIGHT // 2, end[0], end[1] + BOX_HEIGHT // 2
     if to_x - x == (gap := _COLUMN - BOX_WIDTH):
         return f"M{x} {y}{_bend(x, y, to_x, to_y)}"
-    # It keeps between two rows, or it would seem to end at each box that it passed behind.
-    group = y + _ROW // 2
-    return f"M{x} {y}{_bend(x, y, x + gap, group)}H{to_x - gap}{_bend(to_x - gap, group, to_x, to_y)}"
+    # A long edge runs between two rows, or it would seem to end at each box that it passes behind.
+    between_rows = y + _ROW // 2
+    return f"M{x} {y}{_bend(x, y, x + gap, between_rows)}H{to_x - gap}{_bend(to_x - gap, between_rows, to_x, to_y)}"
 
 
 def _bend(x: int, y: int, to_x: int, to_y: int) -> str:
@@ -140,7 +140,7 @@ def gantt(jobs: Sequence[JobView], now: datetime) -> list[Bar]:
     before, critical = predecessors(jobs), set[int]()
     candidates, seen = [job for job in jobs if job.id in spans], set[int]()
     while candidates:
-        # A job that never ran, such as a disabled one, stands for those that it follows.
+        # A job that never ran, such as a disabled one, is replaced by its predecessors.
         for job in candidates:
             if job.id not in spans and job.id not in seen:
                 seen.add(job.id)

@@ -22,11 +22,11 @@ class Form:
     perform: Callable[[Visit], Done]
     role: AccountRole
     is_once: bool
-    """One transaction, which a double click does once and a refusal undoes. Long work goes in portions."""
+    """Whether the form is one idempotent transaction, which a refusal rolls back. False for long work."""
 
 
 class Forms(dict[str, Form]):
-    """Called as a decorator, it takes a function in under its own name."""
+    """A module's forms by name. Used as a decorator, it registers a function under the function's name."""
 
     def __call__(
         self, role: AccountRole = AccountRole.OPERATOR, *, is_once: bool = True

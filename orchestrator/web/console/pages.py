@@ -135,7 +135,7 @@ def bulk_page(visit: Visit) -> Values:
 
 
 def mark_of_runs(repair: repairs.Repair, seen: dict[int, tuple[State, int]]) -> str:
-    """An equal count may be of other runs, or of later attempts. Those to be cancelled never stand still."""
+    """A digest that shows whether the runs or their attempts changed. Empty for cancel, whose runs keep changing."""
     return "" if repair is repairs.CANCEL else hashlib.sha256(repr(seen).encode()).hexdigest()
 
 
@@ -152,7 +152,7 @@ def run_page(visit: Visit) -> Values:
 def rejection_page(visit: Visit) -> Values:
     number = visit.number("rejection")
     text = text_of(rejected.body_of(visit.store, number))
-    # A browser would not send back a NUL, nor bytes that are no text.
+    # A browser would not send back a NUL, nor bytes that are not text.
     return {
         "rejection": rejected.whole_rejection(visit.store, number),
         "is_text": text is not None and "\0" not in text,

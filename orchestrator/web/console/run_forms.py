@@ -76,7 +76,7 @@ def defer_firing(v: Visit) -> Done:
 
 
 def _check_firing(v: Visit, taken: datetime) -> None:
-    """The one that the page showed may have been sent or skipped since. Refusing gives this one back."""
+    """Refuses the form, and so rolls it back, if the firing that was taken is not the one that the page showed."""
     if taken.timestamp() != v.number("due"):
         raise Refusal(f"the next firing is now that of {wall_time(taken, v.zone)}; look again")
 

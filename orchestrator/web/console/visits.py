@@ -65,7 +65,7 @@ class Visit:
             raise Refusal(f"that is no value for {name}") from None
 
     def number(self, name: str) -> int:
-        """0 if there is none."""
+        """The named value as a whole number, or 0 if it is missing."""
         return self.read(name, whole) or 0
 
     def instant(self, name: str, zone: tzinfo | None = None) -> datetime | None:
@@ -75,7 +75,7 @@ class Visit:
         return self.read(name, DATE.parse)
 
     def check_untouched(self, subject: str, *actions: str) -> None:
-        """Refuses the form if someone has done one of these since its page was shown."""
+        """Refuses the form if someone has done one of these actions to the subject since the page was shown."""
         staleness.check_untouched(self.store, self.number("last_entry"), subject, *actions)
 
     def here(self, **changes: Any) -> str:
