@@ -1,4 +1,4 @@
-"""The command line: a thin face over `operations`. Each command's libraries are imported only when it runs."""
+"""The command line: a thin layer over `operations`. Each command's libraries are imported only when it runs."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ from orchestrator.model.problems import Refusal
 
 
 def _fill_closed_streams() -> None:
-    """Or the next file to be opened, perhaps the store, would get a stream's descriptor and be written to."""
+    """Opens /dev/null for each closed standard stream, or the next file, perhaps the store, would take its place."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, stream := open(os.devnull, mode))  # noqa: SIM115

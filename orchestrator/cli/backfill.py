@@ -1,4 +1,4 @@
-"""`backfill`."""
+"""`backfill`: running a timer's past firings."""
 
 import time
 from datetime import timedelta
@@ -37,7 +37,7 @@ def backfill(
     comment: str | None,
     as_json: bool,
 ) -> None:
-    """Run a timer's past firings, but for those that succeeded, are under way, are unknown or were dismissed."""
+    """Run a timer's past firings, except those that succeeded, are running, are unknown or were dismissed."""
     from orchestrator.runs.history import runs_numbered
     from orchestrator.timers import backfill as backfilling
 
@@ -79,7 +79,7 @@ def _is_confirmed() -> bool:
 
 
 def _watch(site: Site, run_ids: list[int]) -> bool:
-    """Whether none has gone wrong, by the time that all have ended or no node is left to run them."""
+    """Shows progress until all runs have ended or no node can run them. Returns whether none has gone wrong."""
     from orchestrator.monitoring.status import nodes_alive
     from orchestrator.timers.backfill import progress
 

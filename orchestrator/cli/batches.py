@@ -117,8 +117,8 @@ def start(
     from orchestrator.batches.cycle_request import CycleRequest
     from orchestrator.batches.operations.cycles import cycle_request, start_cycle
 
-    ask = CycleRequest(flow, parameters, on.isoformat() if on else None, fields_from(assignments))
-    request_id = start_cycle(site.store, site.catalog, actor(comment), name, cycle, ask)
+    requested = CycleRequest(flow, parameters, on.isoformat() if on else None, fields_from(assignments))
+    request_id = start_cycle(site.store, site.catalog, actor(comment), name, cycle, requested)
     site.warn_if_idle()
     pause = 0.05
     while _goes_on(request := cycle_request(site.store, site.catalog, name, request_id)) and wait:

@@ -1,4 +1,4 @@
-"""`imports`."""
+"""`imports`: the ledger of the files that an import has loaded."""
 
 import click
 

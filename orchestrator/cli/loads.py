@@ -1,4 +1,4 @@
-"""`slices`."""
+"""`slices`: showing, verifying and reloading sliced loads."""
 
 from datetime import timedelta
 

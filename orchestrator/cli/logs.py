@@ -1,4 +1,4 @@
-"""The daemon's log: one line to an event, on stderr."""
+"""The daemon's log: one line for each event, on stderr."""
 
 import atexit
 import logging
@@ -52,7 +52,7 @@ def _one_line(_logger: object, _method: str, event: EventDict) -> EventDict:
 
 
 class _Stderr:
-    """A blocked pipe or a full disk must not stop the jobs. Lines are dropped instead; the store has the history."""
+    """Writes the log from a thread, and drops lines so that a blocked pipe or a full disk cannot stop the jobs."""
 
     def __init__(self) -> None:
         self._lines: queue.Queue[str | None] = queue.Queue(_MOST_LINES_WAITING)

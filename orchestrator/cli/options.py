@@ -1,4 +1,4 @@
-"""The options that commands share, and what they lead to."""
+"""The options that commands share, and the `Site` that is built from them."""
 
 import os
 import socket
@@ -73,7 +73,7 @@ class Site:
 
             structlog.get_logger().info("store.created", store=store.name)
         elif store.was_created:
-            with suppress(OSError):  # Whoever read the log may have gone.
+            with suppress(OSError):  # The reader of stderr may have gone.
                 click.echo(f"Created the store {store.name}", err=True)
         return store
 
@@ -119,7 +119,7 @@ class Site:
 
 
 def with_site(command: Command) -> Command:
-    """Every command takes all three, so that one set of options serves in a script."""
+    """Adds --config, --db and --broker. Every command takes all three, so a script can pass the same ones to each."""
 
     @click.option(
         "--config",
@@ -186,7 +186,7 @@ def duration(text: str, option: str) -> timedelta:
 
 
 def instant(text: str | None, zone: tzinfo, option: str) -> datetime | None:
-    """One without an offset is local to the zone."""
+    """Parses an option's instant. An instant without an offset is local to the zone."""
     from orchestrator.schedule.local_time import read_instant
 
     try:

@@ -37,7 +37,7 @@ def print_json(value: object, zone: tzinfo | None = None) -> None:
 
 
 def harmless(text: str) -> str:
-    """Text from a message or a reply must not be able to steer the terminal."""
+    """Escapes control characters, so that text from a message or a reply cannot control the terminal."""
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -50,7 +50,7 @@ def in_own_zone(moment: datetime | None) -> str:
 
 
 def print_further_tables(*tables: tuple[Sequence[str], Sequence[Sequence[object]]]) -> None:
-    """Those that have rows, each after a blank line."""
+    """Prints the tables that have rows, each after a blank line."""
     for head, rows in tables:
         if rows:
             click.echo()
@@ -58,7 +58,7 @@ def print_further_tables(*tables: tuple[Sequence[str], Sequence[Sequence[object]
 
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
-    """One line to a row, and nothing cut, so that it can be searched. Only a terminal gets the last column folded."""
+    """Prints each row whole on one line, so that it can be searched. Only on a terminal is the last column wrapped."""
     from rich.cells import cell_len
 
     lines = [[" ".join(harmless("" if cell is None else str(cell)).split()) for cell in row] for row in rows]
@@ -77,7 +77,7 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], if_empty:
 def print_rows(
     found: Iterable[object], columns: Mapping[str, str], zone: tzinfo | None, as_json: bool, if_empty: str = ""
 ) -> None:
-    """`columns` has an attribute's name under each heading."""
+    """Prints objects as JSON or as a table. `columns` maps each heading to an attribute's name."""
     if as_json:
         for each in found:
             print_json(each, zone)

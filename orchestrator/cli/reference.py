@@ -67,7 +67,7 @@ def _table(parameters: list[click.Parameter], context: click.Context) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Help is plain text but for its code spans; Markdown would hide an <Element> or a ***."""
+    """Escapes < and * outside code spans, because Markdown would hide an <Element> or a ***."""
     return re.sub(r"(`[^`]*`)|[<*]", lambda found: found[1] or "\\" + found[0], text)
 
 

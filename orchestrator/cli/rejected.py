@@ -23,7 +23,7 @@ def rejected() -> None:
 @json_option
 @with_site
 def list_rejected(site: Site, as_json: bool) -> None:
-    """List those that are neither replayed nor discarded, oldest first."""
+    """List the rejected messages that are neither replayed nor discarded, oldest first."""
     from orchestrator.messaging.rejected import open_rejections, whole_rejection
 
     found = open_rejections(site.store)
@@ -40,7 +40,7 @@ def list_rejected(site: Site, as_json: bool) -> None:
 @click.argument("number", metavar="ID", type=RUN_ID)
 @with_site
 def body(site: Site, number: int) -> None:
-    """Print one's body, byte for byte."""
+    """Print a rejected message's body, byte for byte."""
     from orchestrator.messaging.rejected import body_of
 
     click.echo(body_of(site.store, number), nl=False)
@@ -56,7 +56,7 @@ def body(site: Site, number: int) -> None:
 def replay(
     site: Site, numbers: tuple[int, ...], everything: bool, file: Path | None, comment: str | None, as_json: bool
 ) -> None:
-    """Try them again under the live revision. Those that still cannot be used stay."""
+    """Try rejected messages again under the live revision. Those that still cannot be used stay rejected."""
     from orchestrator.messaging import rejected as rejections
 
     if file and len(numbers) != 1:
@@ -81,7 +81,7 @@ def replay(
 @comment_option
 @with_site
 def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str | None) -> None:
-    """Take them off the list. Their bodies stay in the store."""
+    """Take rejected messages off the list. Their bodies stay in the store."""
     from orchestrator.messaging import rejected as rejections
 
     for number in _chosen(site, numbers, everything):

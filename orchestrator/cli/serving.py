@@ -1,4 +1,4 @@
-"""`serve`, `demo` and `status`: running the daemon, and seeing how it does."""
+"""`serve`, `demo` and `status`: running the daemon, and showing its health."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -138,7 +138,7 @@ def _print_status(site: Site, found: "Status") -> None:
             node.transport,
             node.report.url,
             local(node.started_at, site.zone),
-            _troubles(node),
+            _problems(node),
         )
         for node in found.nodes
     ]
@@ -162,10 +162,10 @@ def _print_status(site: Site, found: "Status") -> None:
     )
 
 
-def _troubles(node: "NodeStatus") -> str:
+def _problems(node: "NodeStatus") -> str:
     superseded = {} if node.has_live_file else {"configuration": "its file is not the live revision; see `apply`"}
-    troubles = superseded | node.report.troubles
-    return "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items()) or "none"
+    problems = superseded | node.report.troubles
+    return "; ".join(f"{subject}: {cause}" for subject, cause in problems.items()) or "none"
 
 
 COMMANDS = (serve, demo, status)

@@ -1,4 +1,4 @@
-"""`start` and `publish`."""
+"""`start` and `publish`: starting a run, and sending messages."""
 
 import time
 from pathlib import Path
@@ -19,7 +19,7 @@ from orchestrator.model.runs import State
 @click.option("--due", metavar="INSTANT", help="Its due_at, which context values start from. It still starts now.")
 @click.option("--wait", is_flag=True, help="Wait for it and its children, and exit 1 unless all succeed.")
 @click.option("--request", "as_request", is_flag=True, help="Act as a Request even without fields.")
-@click.option("--overlap", is_flag=True, help="Start even while a firing of its timer is under way.")
+@click.option("--overlap", is_flag=True, help="Start even while a firing of its timer is running.")
 @comment_option
 @json_option
 @with_site
@@ -58,10 +58,10 @@ def start(
         print_runs(site, [history.story_of(site.store, started.id).run], as_json)
         return
     pause = 0.02
-    while (family := history.ended_tree(site.store, started.id)) is None:
+    while (tree := history.ended_tree(site.store, started.id)) is None:
         time.sleep(pause := min(pause * 1.2, 0.5))
-    print_runs(site, family, as_json)
-    if any(run.state is not State.SUCCEEDED for run in family) or history.has_rejected_children(site.store, family):
+    print_runs(site, tree, as_json)
+    if any(run.state is not State.SUCCEEDED for run in tree) or history.has_rejected_children(site.store, tree):
         click.get_current_context().exit(1)
 
 
@@ -111,7 +111,7 @@ def publish(
 
 
 def _request_queue(site: Site) -> str:
-    """The live revision's, since a broken edit of the file must not stop publishers."""
+    """The request queue of the live revision if there is one, so that a broken edit cannot stop publishers."""
     from orchestrator.messaging.publishing import live_request_queue
 
     live = live_request_queue(site.store_if_any) if site.store_if_any else None

@@ -1,4 +1,4 @@
-"""`threads`."""
+"""`threads`: the threads of data actions."""
 
 import click
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @json_option
 @with_site
 def next_firings(site: Site, identifiers: tuple[str, ...], after: str | None, count: int, as_json: bool) -> None:
-    """Show the coming firings: by the store's phases, or without a store as if deployed then."""
+    """Show the coming firings as the store has planned them or, without a store, as if newly deployed."""
     from orchestrator.timers.operations import coming_firings
 
     revision = _file_or_live(site)
@@ -131,9 +131,9 @@ def _naming_a_subject(command: Command) -> Command:
 def pause(
     site: Site, name: str, kind: str | None, length: str | None, until: str | None, comment: str | None, as_json: bool
 ) -> None:
-    """Hold back an orchestration, all with a tag, or an endpoint.
+    """Pause an orchestration, all orchestrations with a tag, or an endpoint.
 
-    Runs wait, and firings pile up as their `missed` says. What is already under way goes on.
+    Runs wait, and firings pile up as their `missed` says. Work that is already running goes on.
     """
     from orchestrator.operations import pausing
 
