@@ -15,7 +15,7 @@ _QUEUE_TYPES = ("classic", "quorum")
 
 
 class Broker:
-    """Its text form has no credentials, and is what logs and the store see."""
+    """A parsed broker URL. Its `str` has no credentials, and is what the logs and the store see."""
 
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
@@ -43,7 +43,7 @@ class Broker:
         return f"{self._scheme}://{hosts}/{self._hosts[0].virtual_host.lstrip('/')}"
 
     def parameters(self) -> pika.URLParameters:
-        """For the host whose turn it is. Certificates are read each time, so that renewed ones apply."""
+        """The parameters of the current host. Certificates are read each time, so that renewed ones apply."""
         parameters = self._hosts[self._turn]
         if self._scheme == "amqps":
             parameters.ssl_options = pika.SSLOptions(

@@ -9,12 +9,12 @@ _MOST_BYTES_WAITING = 4 * 1024 * 1024
 
 
 class Backpressure:
-    """Stands between pika and the event loop."""
+    """Wraps the event loop for pika, and stops reading the socket while too many bytes are waiting."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._readers: dict[int, Callable[[], object]] = {}
-        self._is_shut = False
+        self._is_paused = False
         self._bytes_waiting = 0
         self._answers_awaited = 0
 
@@ -23,7 +23,7 @@ class Backpressure:
 
     def add_reader(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self._readers[descriptor] = on_readable
-        if not self._is_shut:
+        if not self._is_paused:
             self._loop.add_reader(descriptor, on_readable)
 
     def remove_reader(self, descriptor: int) -> bool:
@@ -36,8 +36,8 @@ class Backpressure:
         self._adjust()
 
     @contextmanager
-    def held_open(self) -> Iterator[None]:
-        """An answer comes behind whatever the broker has already sent."""
+    def kept_reading(self) -> Iterator[None]:
+        """Keeps reading while an answer is awaited, since it arrives behind all that the broker has already sent."""
         self._answers_awaited += 1
         self._adjust()
         try:
@@ -46,12 +46,12 @@ class Backpressure:
             self._answers_awaited -= 1
 
     def _adjust(self) -> None:
-        is_shut = self._bytes_waiting > _MOST_BYTES_WAITING and not self._answers_awaited
-        if is_shut == self._is_shut:
+        is_paused = self._bytes_waiting > _MOST_BYTES_WAITING and not self._answers_awaited
+        if is_paused == self._is_paused:
             return
-        self._is_shut = is_shut
+        self._is_paused = is_paused
         for descriptor, on_readable in self._readers.items():
-            if is_shut:
+            if is_paused:
                 self._loop.remove_reader(descriptor)
             else:
                 self._loop.add_reader(descriptor, on_readable)

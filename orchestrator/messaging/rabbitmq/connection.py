@@ -24,7 +24,7 @@ class BrokerError(Refusal):
 
 
 def _describe(error: BaseException) -> str:
-    """pika wraps a cause in several layers, most of them without a text."""
+    """The text of the innermost cause. pika wraps a cause in several layers, most of them without a text."""
     inner = getattr(error, "exception", None) or next(iter(getattr(error, "exceptions", error.args)), None)
     return _describe(inner) if isinstance(inner, BaseException) else str(error) or type(error).__name__
 
@@ -37,12 +37,12 @@ class AsyncChannel:
         self._connection = connection
         self.opened: asyncio.Future[Any] = loop.create_future()
         self.closed: asyncio.Future[BrokerError] = loop.create_future()
-        self.channel: Channel = pika.channel(on_open_callback=self.opened.set_result)
-        self.channel.add_on_close_callback(lambda _, cause: self.fail(BrokerError(cause)))
+        self.raw: Channel = pika.channel(on_open_callback=self.opened.set_result)
+        self.raw.add_on_close_callback(lambda _, cause: self.fail(BrokerError(cause)))
 
     def close(self) -> None:
         with suppress(AMQPError):
-            self.channel.close()
+            self.raw.close()
 
     def fail(self, error: BrokerError) -> None:
         if not self.closed.done():
@@ -99,7 +99,7 @@ class Connection:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with self.backpressure.held_open():
+        with self.backpressure.kept_reading():
             with suppress(AMQPError):
                 self._pika.close()
             await asyncio.wait([self._closed], timeout=2)
@@ -113,7 +113,7 @@ class Connection:
             raise self._closed.result()
 
     def why_stalled(self) -> str | None:
-        """Why nothing passes, although the connection is open."""
+        """Why no messages pass although the connection is open, or None if it is not stalled."""
         if self._alarm:
             return f"it takes no messages because of an alarm: {self._alarm}"
         is_slow = self._awaited_since and asyncio.get_running_loop().time() - self._awaited_since[0] > _SLOW_SECONDS
@@ -123,7 +123,7 @@ class Connection:
     def awaiting_answer(self) -> Iterator[None]:
         self._awaited_since.append(since := asyncio.get_running_loop().time())
         try:
-            with self.backpressure.held_open():
+            with self.backpressure.kept_reading():
                 yield
         finally:
             self._awaited_since.remove(since)
@@ -131,22 +131,22 @@ class Connection:
     def on_close(self, callback: Callable[[], None]) -> None:
         self._closed.add_done_callback(lambda _: callback())
 
-    async def line(self) -> AsyncChannel:
+    async def channel(self) -> AsyncChannel:
         try:
-            line = AsyncChannel(self, self._pika)
+            channel = AsyncChannel(self, self._pika)
         except NoFreeChannels:
             raise BrokerError("the connection has no free channel; raise the broker's channel_max") from None
         except AMQPError as error:
             raise BrokerError(error) from None
-        await line.until(line.opened)
-        return line
+        await channel.until(channel.opened)
+        return channel
 
     async def count(self, queue: str) -> tuple[int, int]:
-        """Its messages and its consumers."""
+        """Counts the queue's messages and consumers."""
         return await self._declare(queue, passive=True)
 
     async def ensure_queue(self, name: str) -> tuple[int, int]:
-        """Uses the queue as someone else declared it, or declares it. Counts its messages and its consumers."""
+        """Declares the queue unless it exists, and counts its messages and consumers."""
         try:
             return await self.count(name)
         except BrokerError as error:
@@ -156,9 +156,9 @@ class Connection:
 
     async def _declare(self, name: str, **options: Any) -> tuple[int, int]:
         # A refusal closes its channel, so each declaration has its own.
-        line = await self.line()
-        frame = await line.call(line.channel.queue_declare, name, **options)
-        line.close()
+        channel = await self.channel()
+        frame = await channel.call(channel.raw.queue_declare, name, **options)
+        channel.close()
         return frame.method.message_count, frame.method.consumer_count
 
     def _on_alarm(self, _: object, frame: Any) -> None:
@@ -171,7 +171,7 @@ class Connection:
 
 @asynccontextmanager
 async def connect(broker: Broker) -> AsyncIterator[Connection]:
-    """To the first of its hosts that answers."""
+    """Connects to the first of the broker's hosts that answers."""
     async with AsyncExitStack() as stack:
         for left in reversed(range(broker.host_count)):
             try:

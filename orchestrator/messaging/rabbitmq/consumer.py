@@ -21,59 +21,59 @@ StreamStart = Literal["first"] | int | datetime
 class Deliveries:
     messages: list[Message] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
-    """Of each message, if the queue is a stream."""
+    """The offset of each message, if the queue is a stream."""
     size: int = 0
     last_tag: int = 0
 
 
 class Consumer:
-    def __init__(self, connection: Connection, line: AsyncChannel, queue: str, on_change: asyncio.Event) -> None:
+    def __init__(self, connection: Connection, channel: AsyncChannel, queue: str, on_change: asyncio.Event) -> None:
         self.id = uuid.uuid4().hex[:16]
         self.is_cancelled = False
         """The broker cancels the consumers of a queue that is deleted or moved."""
         self._backpressure = connection.backpressure
-        self._line = line
+        self._channel = channel
         self._queue = queue
         self._on_change = on_change
         self._is_stream = False
         self._has_bad_headers = False
         self._waiting = Deliveries()
-        line.closed.add_done_callback(lambda _: on_change.set())
-        line.channel.add_on_cancel_callback(self._on_cancelled)
-        line.channel._on_deliver = partial(self._deliver, line.channel._on_deliver)  # type: ignore[method-assign]
+        channel.closed.add_done_callback(lambda _: on_change.set())
+        channel.raw.add_on_cancel_callback(self._on_cancelled)
+        channel.raw._on_deliver = partial(self._deliver, channel.raw._on_deliver)  # type: ignore[method-assign]
 
     async def begin(self, start: StreamStart | None) -> None:
         self._is_stream = start is not None
         await self.confirm_alive()
         arguments = {_OFFSET: start} if self._is_stream else None
-        consume = self._line.channel.basic_consume
-        await self._line.call(consume, self._queue, self._on_message, consumer_tag=self.id, arguments=arguments)
+        consume = self._channel.raw.basic_consume
+        await self._channel.call(consume, self._queue, self._on_message, consumer_tag=self.id, arguments=arguments)
 
     def take(self) -> Deliveries:
-        self._line.check()
+        self._channel.check()
         return self._empty()
 
     def acknowledge(self, deliveries: Deliveries) -> None:
-        if not self._line.channel.is_open:
+        if not self._channel.raw.is_open:
             raise BrokerError("the channel was closed before its messages were acknowledged")
-        self._line.channel.basic_ack(deliveries.last_tag, multiple=True)
+        self._channel.raw.basic_ack(deliveries.last_tag, multiple=True)
 
     async def confirm_alive(self) -> None:
-        """A round trip: the broker has seen every acknowledgement so far, and has given nothing of ours to others."""
-        await self._line.call(self._line.channel.basic_qos, prefetch_count=PREFETCH)
+        """A round trip, which proves that the broker has our acknowledgements and has requeued nothing of ours."""
+        await self._channel.call(self._channel.raw.basic_qos, prefetch_count=PREFETCH)
 
     async def cancel(self) -> None:
-        """pika hands back what arrives after a cancel, marked as redelivered. So the prefetch is let fill first."""
+        """Lets the prefetch fill, then cancels: pika requeues what arrives after a cancel, marked as redelivered."""
         seen = None
         while seen != self._waiting.last_tag:
             seen = self._waiting.last_tag
             await asyncio.sleep(0.03)
             await self.confirm_alive()
         if not self.is_cancelled:
-            await self._line.call(self._line.channel.basic_cancel, self.id)
+            await self._channel.call(self._channel.raw.basic_cancel, self.id)
 
     def close(self) -> None:
-        self._line.close()
+        self._channel.close()
         self._empty()
 
     def _empty(self) -> Deliveries:
@@ -82,7 +82,7 @@ class Consumer:
         return taken
 
     def _deliver(self, deliver: Callable[..., None], method: object, header: Any, body: bytes) -> None:
-        """Left to itself, pika discards a message whose headers it cannot decode."""
+        """Delivers a message even if its headers cannot be decoded. By default pika would discard it."""
         self._has_bad_headers, header.decode_error = header.decode_error is not None, None
         deliver(method, header, body)
 
@@ -115,10 +115,10 @@ class Consumer:
 
 
 async def consume(connection: Connection, queue: str, start: StreamStart, on_change: asyncio.Event) -> Consumer:
-    """AMQP cannot ask whether a queue is a stream, but any other queue refuses an offset."""
+    """Tries the queue as a stream, then as a plain queue. AMQP cannot ask which it is; only streams take offsets."""
 
     async def begin(start: StreamStart | None) -> Consumer:
-        consumer = Consumer(connection, await connection.line(), queue, on_change)
+        consumer = Consumer(connection, await connection.channel(), queue, on_change)
         await consumer.begin(start)
         return consumer
 
@@ -135,7 +135,7 @@ def _text(value: str | bytes | None) -> str | None:
 
 
 def _correlation_id(properties: Any) -> str | None:
-    """A result falls back on the `message_id`, of which the store keeps only a readable form."""
+    """The correlation id for the result. It falls back on the exact `message_id` if the store cannot keep that."""
     if properties.correlation_id:
         return id_as_text(properties.correlation_id)
     if properties.reply_to and properties.message_id:

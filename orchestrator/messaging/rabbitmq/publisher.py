@@ -18,7 +18,7 @@ DIRECT_REPLY = "amq.rabbitmq.reply-to"
 class Publisher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._line: AsyncChannel | None = None
+        self._channel: AsyncChannel | None = None
         self._declared: set[str] = set()
         self._last_tag = 0
         self._unconfirmed: dict[int, int] = {}
@@ -32,7 +32,7 @@ class Publisher:
             self._declared.add(queue)
 
     async def publish(self, messages: Sequence[Message]) -> list[str | None]:
-        """For each message None if it was taken, or else why not. After a BrokerError nothing is known."""
+        """For each message, None if the broker took it, or else why not. After a BrokerError nothing is known."""
         undeclared = {}
         for queue in {message.queue for message in messages if not message.is_result}:
             try:
@@ -40,29 +40,29 @@ class Publisher:
             except BrokerError as error:
                 self._connection.check()
                 undeclared[queue] = str(error)
-        line = await self._open_line()
+        channel = await self._open_channel()
         self._settled = asyncio.get_running_loop().create_future()
         self._refusals, self._returned = [undeclared.get(message.queue) for message in messages], set()
         for position, message in enumerate(messages):
             if message.queue not in undeclared:
-                self._send(line, message, position)
+                self._send(channel, message, position)
         if self._unconfirmed:
-            await line.until(self._settled)
+            await channel.until(self._settled)
         return [
             NO_SUCH_QUEUE if (message.queue, message.message_id) in self._returned else refusal
             for message, refusal in zip(messages, self._refusals, strict=True)
         ]
 
-    async def _open_line(self) -> AsyncChannel:
-        if self._line is None or self._line.closed.done():
+    async def _open_channel(self) -> AsyncChannel:
+        if self._channel is None or self._channel.closed.done():
             self._last_tag, self._unconfirmed = 0, {}
-            self._line = await self._connection.line()
-            self._line.channel.add_on_return_callback(self._on_return)
-            await self._line.call(self._line.channel.confirm_delivery, self._on_confirm)
-        self._line.check()
-        return self._line
+            self._channel = await self._connection.channel()
+            self._channel.raw.add_on_return_callback(self._on_return)
+            await self._channel.call(self._channel.raw.confirm_delivery, self._on_confirm)
+        self._channel.check()
+        return self._channel
 
-    def _send(self, line: AsyncChannel, message: Message, position: int) -> None:
+    def _send(self, channel: AsyncChannel, message: Message, position: int) -> None:
         properties = BasicProperties(
             content_type=message.content_type,
             delivery_mode=DeliveryMode.Persistent,
@@ -74,14 +74,14 @@ class Publisher:
         # The broker returns a direct reply as unroutable even when it has delivered it.
         is_mandatory = not message.queue.startswith(DIRECT_REPLY)
         try:
-            line.channel.basic_publish("", message.queue, message.body, properties, is_mandatory)
+            channel.raw.basic_publish("", message.queue, message.body, properties, is_mandatory)
         except AMQPError as error:
             raise BrokerError(error) from None
         self._last_tag += 1
         self._unconfirmed[self._last_tag] = position
 
     def _on_return(self, _channel: object, method: Any, properties: Any, _body: bytes) -> None:
-        # An unroutable message is confirmed too, after this.
+        # The broker also confirms an unroutable message, after it has returned it.
         self._declared.discard(method.routing_key)
         self._returned.add((method.routing_key, properties.message_id))
 

@@ -20,7 +20,7 @@ from orchestrator.reloading.applying import forget_queue
 from orchestrator.store.transaction import Topic
 from orchestrator.timers.lost_firings import RETURN_WITHIN, recover_lost_firings
 
-# By then, whatever a lost connection held has been delivered again.
+# After this long, the broker has redelivered every message that a lost connection held.
 _RECEIPT_SECONDS = 600.0
 
 log = structlog.get_logger()
@@ -69,7 +69,7 @@ class _Session:
     """The readers of one connection."""
 
     def __init__(self, node: Node, broker: Broker, connection: Connection, apart: set[str]) -> None:
-        """The queues in `apart` get connections of their own: the broker has closed a whole connection over them."""
+        """Each queue in `apart` gets its own connection, because consuming it failed on the shared connection."""
         self._node = node
         self._broker = broker
         self._connection = connection
@@ -87,7 +87,7 @@ class _Session:
             await self._queues.review()
             self._follow()
             await self._age_receipts()
-            # What waited in a queue while nobody read it is given time to arrive.
+            # Messages that waited in a queue while nobody read it get time to arrive before firings count as lost.
             if node.clock.monotonic() - self._began >= RETURN_WITHIN.total_seconds():
                 await node.write(recover_lost_firings)
         except Refusal:
@@ -97,8 +97,8 @@ class _Session:
             node.set_problem("BrokerIntake", f"an internal error, {type(error).__name__}; the log has more")
         else:
             node.set_problem("BrokerIntake", None)
-        # A broker that has fallen silent is noticed only by asking it something.
-        (await self._connection.line()).close()
+        # Opening a channel is a liveness check: a silent broker is noticed only when it must answer.
+        (await self._connection.channel()).close()
 
     async def until_each_is_tried(self) -> None:
         for reading in list(self._readings.values()):
@@ -146,7 +146,7 @@ class _Session:
         reading.has_tried.set()
 
     async def _consume(self, connection: Connection, queue: str, reading: _Reading, start: StreamStart) -> Consumer:
-        # One at a time, so that it is known over which queue the broker has closed a connection.
+        # Consumers start one at a time, so that we know which queue made the broker close the connection.
         async with self._one_at_a_time if connection is self._connection else nullcontext():
             connection.check()
             try:

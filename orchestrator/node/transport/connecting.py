@@ -1,4 +1,4 @@
-"""Keeps a connection to RabbitMQ up for a loop that needs one, and reports it while nothing passes."""
+"""Keeps a connection to RabbitMQ open for a loop, and reports a problem while it is down or stalled."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ _LOOK_SECONDS = 1.0
 class Connecting:
     def __init__(self, node: Node, broker: Broker, purpose: str) -> None:
         self.has_tried = asyncio.Event()
-        """Set once the loop is at work, or has found the broker away."""
+        """Set once the loop is running, or has found the broker unreachable."""
         self.is_stopping = False
         self._stopped = asyncio.Event()
         self._node = node
@@ -28,10 +28,10 @@ class Connecting:
         self._stopped.set()
 
     async def run(self, use: Callable[[Connection], Awaitable[None]]) -> None:
-        """If `use` returns, it gets a new connection at once."""
+        """Calls `use` with a connection until stopped. If `use` returns, it gets a new connection at once."""
         node, failures = self._node, 0
         while not self.is_stopping:
-            # Each lost connection counts against the messages that it held, so none is made while the store is away.
+            # Wait for the store first: each lost connection counts towards the delivery limit of the messages it held.
             await node.writer.write(lambda _: None)
             began = node.clock.monotonic()
             try:
@@ -48,7 +48,7 @@ class Connecting:
                 await wait_for(self._stopped, backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE))
 
     async def _watch(self, connection: Connection) -> None:
-        """A problem ends only once a connection has lasted for a moment, or one that recurs would never be seen."""
+        """Reports stalls. A problem is cleared only once the connection has lasted a moment, or it would flicker."""
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             self._report(connection.why_stalled())

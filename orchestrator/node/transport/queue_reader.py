@@ -45,7 +45,7 @@ class QueueReader:
 
     @property
     def _is_position_outdated(self) -> bool:
-        """The node's id changes when the store has gone back, and with it the stream's offset."""
+        """Whether the position is stale: after a gap, or once the store has lost commits and the node has a new id."""
         return self._has_met_a_gap or bool(self._position and self._read_as != self._node.id)
 
     def stop(self) -> None:
@@ -53,7 +53,7 @@ class QueueReader:
         self.changed.set()
 
     async def read(self, consume: Callable[[StreamStart], Awaitable[Consumer]]) -> None:
-        """Returns when it is stopped, or when the queue has to be looked for again."""
+        """Reads the queue until the reader is stopped, or until the queue must be consumed afresh."""
         self._fence = Fence(await self._node.writer.write(lambda tx: tx.redeliveries))
         self._position, self._has_met_a_gap, self._read_as = None, False, self._node.id
         consumer = await consume("first")
@@ -81,7 +81,7 @@ class QueueReader:
             consumer.close()
 
     async def _pass_over(self, consumer: Consumer, last_read: int) -> None:
-        """A stream that ends before this offset is a new one, or a replica that lags. Only its arrival tells which."""
+        """Waits for the offset that was read last. A stream that lacks it is a new one, or a lagging replica."""
         node, subject, began = self._node, f"queue {self._queue}", self._node.clock.monotonic()
         while not (self.is_stopping or consumer.is_cancelled or self._is_position_outdated):
             if (deliveries := consumer.take()).messages:
@@ -120,7 +120,7 @@ class QueueReader:
     def _accept(
         self, tx: Transaction, revision: Revision, consumer: str, messages: Sequence[Message], offsets: Sequence[int]
     ) -> Fence | None:
-        """None while this node counts as dead, and has yet to rejoin."""
+        """Stores the messages. Returns None while this node counts as dead and has not yet rejoined."""
         if not is_alive(tx, self._node.id):
             return None
         if not offsets:

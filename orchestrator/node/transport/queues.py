@@ -19,7 +19,7 @@ class Queues:
     def __init__(self, node: Node) -> None:
         self.wanted: frozenset[str] = frozenset()
         self.retired: set[str] = set()
-        """Those that only an earlier revision names."""
+        """The queues that only an earlier revision names."""
         self.is_full = False
         self._node = node
         self._reviewed: tuple[int | None, float] = None, float("-inf")

@@ -37,7 +37,7 @@ log = structlog.get_logger()
 
 
 class Relay:
-    """It has its own connection, because an alarm in the broker blocks every connection that publishes."""
+    """The relay has its own connection, because an alarm in the broker blocks every connection that publishes."""
 
     def __init__(self, node: Node, broker: Broker) -> None:
         self.connecting = Connecting(node, broker, "publishing")
@@ -47,7 +47,7 @@ class Relay:
         self._resting_until: dict[str, float] = {}
         self._largest_taken = 0
         self._failures: Counter[int] = Counter()
-        """For each message that was under way when the broker refused something: how often it has failed alone."""
+        """For each message that was in flight when the broker refused something: how often it has failed alone."""
 
     def stop(self) -> None:
         self.connecting.stop()
@@ -78,7 +78,7 @@ class Relay:
                 await wait_for(self._posted, 1 if self._resting_until else 5)
 
     async def _declare(self, connection: Connection, publisher: Publisher) -> None:
-        """Other programs may attach to their queues before the first firing."""
+        """Declares the queues early, so that other programs can attach to them before the first firing."""
         for queue in await self._node.write(lambda _, revision: revision.external_queues | {revision.request_queue}):
             try:
                 await publisher.declare(queue)
@@ -98,13 +98,13 @@ class Relay:
             except BrokerError:
                 connection.check()
         node.tell(unread=unread)
-        # What could not be published may have expired since, or gone through another node.
+        # A message that could not be published may have expired since, or another node may have published it.
         for queue in self._resting_until.keys() - await node.writer.write(outbox.waiting_queues):
             self._rest(queue, None)
 
     def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:
         if RESTORED in tx.pauses:
-            # Nothing leaves a backup. What is meant for ourselves becomes runs, which a person can see and cancel.
+            # A restored store publishes nothing. Messages for our own queues become runs, which an operator can cancel.
             if own := outbox.oldest(tx, revision.consumed_queues.__contains__):
                 accept_from_outbox(tx, revision, own)
                 tx.topics.add(Topic.OUTBOX)
@@ -139,10 +139,10 @@ class Relay:
             self._rest(message.queue, None)
 
     def _portions(self, messages: dict[int, Message]) -> Iterator[dict[int, Message]]:
-        """A refusal does not say which message it means, so any that may be refused goes by itself."""
+        """Splits messages into batches. A refusal names no message, so one that may be refused is sent alone."""
         usual: dict[int, Message] = {}
         direct_replies: dict[str, dict[int, Message]] = {}
-        # Results go last, so that a row of refused ones keeps no firing waiting.
+        # Results go last, so that a series of refused results delays no firing.
         for number, message in sorted(messages.items(), key=lambda each: each[1].is_result):
             if number in self._failures or len(message.body) > self._largest_taken:
                 if usual:
@@ -159,7 +159,7 @@ class Relay:
         taken, by_queue = {}, dict[str, str | None]()
         for (number, message), refusal in zip(portion.items(), refusals, strict=True):
             if message.is_result and refusal == NO_SUCH_QUEUE:
-                # Whoever asked has gone, with its queue. The run's history has the result.
+                # The requester has gone, and so has its reply queue. The run's history has the result.
                 log.warning("result.dropped", queue=message.queue, cause=NO_SUCH_QUEUE)
                 refusal = None
             if not refusal:
@@ -172,7 +172,7 @@ class Relay:
     def _refused(self, portion: dict[int, Message], error: BrokerError) -> dict[int, tuple[Message, str]]:
         """The messages to set aside. An error that is not about a message is raised again."""
         if error.code in (None, CONNECTION_FORCED, ACCESS_REFUSED):
-            # Something on the way may drop the connection over a large message, and must not stop the other queues.
+            # A proxy may drop the connection because of a large message, which must not stop the other queues.
             for message in portion.values():
                 if len(message.body) > max(self._largest_taken, _LARGE) and not error.code:
                     self._rest(
