@@ -18,9 +18,9 @@ from orchestrator.store.transaction import Row, Transaction
 
 LONGEST_PASSWORD = 1024
 SESSION = "console session"
-"""The label of the tokens that browsers hold. A new password ends them."""
+"""The label of the tokens that browsers hold. Changing the password revokes these tokens."""
 _NAME = re.compile(r"\w[\w.@+-]{0,99}")
-# Argon2id at the least cost that OWASP advises. The library's own would add 64 MB to the daemon for each login.
+# Argon2id at the least cost that OWASP advises. The library's default would add 64 MB to the daemon for each login.
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
 
 

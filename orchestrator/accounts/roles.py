@@ -7,7 +7,7 @@ LONGEST_COMMENT = 2000
 
 
 class AccountRole(StrEnum):
-    """Each may do all that the one before it may."""
+    """Each role may do everything that the role before it may do."""
 
     VIEWER = "viewer"
     OPERATOR = "operator"

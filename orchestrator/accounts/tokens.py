@@ -21,7 +21,7 @@ _WITH_ITS_ROLE = select(tokens, accounts.c.role).where(
 )
 _TOKEN = re.compile(r"orc_([0-9a-f]{12})_[\w-]{43}", re.ASCII)
 SIGN_IN_LINK = "sign-in link"
-"""The label of a token that may stand in a link, as the demo's does."""
+"""The label of a token that may be used in a sign-in link, such as the demo's."""
 _SHOWN = select(tokens.c.id, tokens.c.account, tokens.c.label, tokens.c.created_at, tokens.c.expires_at)
 
 
@@ -37,7 +37,7 @@ class Token:
 @dataclass(frozen=True)
 class NewToken(Token):
     token: str
-    """It is shown this once."""
+    """The secret value, which is shown only once."""
 
 
 def issue_token(store: Store, actor: Actor, account: str, label: str, lifetime: timedelta | None) -> NewToken:
@@ -60,7 +60,7 @@ def list_tokens(store: Store, account: str | None = None) -> list[Token]:
 
 
 def revoke_token(store: Store, actor: Actor, token_id: str, owner: str | None = None) -> Token:
-    """With an owner, only one of that account's."""
+    """Revokes a token. If `owner` is given, the token must belong to that account."""
     with store.write() as tx:
         row = tx.first(_SHOWN.filter_by(id=token_id))
         if row is None or owner not in (None, row.account):
