@@ -12,8 +12,8 @@ from typing import Any
 from orchestrator.schedule.local_time import DAY
 
 LONGEST_CLOSURE = 366
-# Where the package claims more years than its tables of movable feasts have: their last year, and a feast by which
-# to see whether a later version has extended them.
+# For these regions, the `holidays` package claims more years than its tables of movable feasts cover. Each entry has
+# the table's last year, and a feast that shows whether a later version has extended the table.
 _TABLES = {
     **dict.fromkeys(("FJ", "GY", "IN", "MU", "XBOM", "XNSE"), (2035, r"Diwali|Holi\b")),
     **dict.fromkeys(("NZ", "XNZE"), (2052, "Matariki")),
@@ -47,7 +47,7 @@ class Holidays:
 class _Year:
     holidays: Mapping[date, str]
     weekend_days: frozenset[date]
-    """Without those that are worked to make up for a longer holiday."""
+    """The weekend days, except those that are worked to make up for a longer holiday."""
     is_known: bool
 
 
@@ -69,7 +69,7 @@ def _year_of(source: Holidays, year: int) -> _Year:
 class BusinessDays:
     name: str = ""
     weekend: tuple[int, ...] | None = (5, 6)
-    """None for that of the first of `holidays`, which can differ by region and from week to week."""
+    """The weekdays that are closed. None takes them from the first of `holidays`, where they can vary by week."""
     holidays: tuple[Holidays, ...] = ()
     closed: frozenset[date] = frozenset()
     open: frozenset[date] = frozenset()
@@ -85,7 +85,7 @@ class BusinessDays:
         return "closed" if day in self.closed else "weekend" if self._is_weekend(day) else None
 
     def why_unknown(self, year: int) -> str | None:
-        """What is missing to tell that year's business days, and the way out."""
+        """Why the year's business days are not known, and how to fix that. None if they are known."""
         for source in self.holidays if year > self.complete_through else ():
             if not _year_of(source, year).is_known:
                 return (
@@ -100,12 +100,12 @@ class BusinessDays:
         return day.weekday() in self.weekend
 
     def nearest_open(self, day: date, direction: int) -> date | None:
-        """The day itself, or the first open one in that direction."""
+        """The day itself if it is open, or else the first open day in the given direction."""
         days = (day + DAY * direction * distance for distance in range(LONGEST_CLOSURE))
         return next((each for each in days if not self.why_closed(each)), None)
 
     def nth_of_month(self, year: int, month: int, nth: int) -> date | None:
-        """From the end if `nth` is negative. None if the month has too few."""
+        """The month's nth business day, counted from the end if `nth` is negative. None if the month has too few."""
         days = [date(year, month, number + 1) for number in range(calendar.monthrange(year, month)[1])]
         open_days = [day for day in days if not self.why_closed(day)]
         return open_days[nth - 1 if nth > 0 else nth] if abs(nth) <= len(open_days) else None

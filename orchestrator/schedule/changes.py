@@ -12,7 +12,7 @@ _MOST_EXAMPLES = 10
 
 @dataclass(frozen=True)
 class Shift:
-    """Gained if there is no `was`, lost if there is no `due`, and otherwise moved."""
+    """One changed firing: it is gained if `was` is None, lost if `due` is None, and otherwise moved."""
 
     was: int | None
     due: int | None
@@ -28,7 +28,7 @@ class FiringChanges:
 
 @lru_cache(maxsize=1024)
 def compare_plans(old: Plan | None, new: Plan | None, now: int, through: int) -> FiringChanges:
-    """A firing has moved if another takes its place on the same day, or if it is the only one to go and to come."""
+    """A firing counts as moved if another replaces it on the same day, or if just one is lost and one is gained."""
     before, after = _days(old, now, through), _days(new, now, through)
     gained = lost = moved = 0
     first: list[Shift] = []

@@ -56,7 +56,7 @@ class _Field:
         return int(text)
 
     def values(self, term: str) -> list[int]:
-        """A range may run over the end, as FRI-MON does."""
+        """The values that one term names. A range may wrap around, as FRI-MON does."""
         span, has_step, step = term.partition("/")
         first, has_last, last = span.partition("-")
         start = self.low if span in ("*", "") and (span or has_step) else self.number(first)
@@ -67,7 +67,7 @@ class _Field:
             )
         if start <= end:
             return [*range(start, end + 1)][:: int(step or 1)]
-        # Cron has two numbers for Sunday, which a range over the end must not count twice.
+        # Cron has two numbers for Sunday, which a range that wraps around must not count twice.
         again_from = self.low + (self.words == _WEEKDAYS and not self.low)
         return [*range(start, self.high + 1), *range(again_from, end + 1)][:: int(step or 1)]
 
@@ -78,7 +78,7 @@ _WEEKDAY = {Dialect.CRON: _Field("weekday", 0, 7, _WEEKDAYS), Dialect.QUARTZ: _F
 
 
 class Cron:
-    """The ValueError of a refused expression completes a sentence that starts with it."""
+    """A parsed expression. The text of a ValueError completes a sentence that starts with the expression."""
 
     def __init__(self, expression: str, dialect: Dialect) -> None:
         fields = _fields(expression, dialect)
@@ -110,7 +110,7 @@ class Cron:
 
     def words(self) -> str:
         sim = self._sim
-        # Either the day or the weekday is enough, so one that names them all makes it every day.
+        # A date matches by its day or by its weekday, so if either field names all values, every day matches.
         is_daily = not sim.day_and and (sim.days >= set(range(1, 32)) or sim.weekdays >= set(range(1, 7)) | {0})
         *times, _, month, _ = sim.parts
         said = (CronSim(" ".join([*times, "*", month, "*"]), sim.dt) if is_daily else sim).explain()
@@ -134,7 +134,7 @@ def _times(hours: frozenset[int], minutes: frozenset[int], seconds: frozenset[in
 
 
 def _fields(expression: str, dialect: Dialect) -> list[str]:
-    """Second, minute, hour, day, month, weekday and year."""
+    """Splits an expression into seven fields: second, minute, hour, day, month, weekday and year."""
     if expression.startswith("@"):
         if expression.lower() not in _MACROS:
             raise ValueError(f"is not a supported macro{hint(expression, _MACROS)}")
@@ -157,7 +157,7 @@ def _fields(expression: str, dialect: Dialect) -> list[str]:
 
 
 def _plain(text: str, field: _Field, also: tuple[str, ...] = ()) -> str:
-    """Checked, and in the forms that cronsim reads as they are meant."""
+    """Checks a field, and rewrites the terms that cronsim would misread as lists of values."""
     terms = []
     for term in text.split(","):
         values = [] if term.upper() in also else field.values(term)

@@ -1,4 +1,4 @@
-"""From times on the wall to instants, across changes of the clocks. Instants here are whole seconds since 1970."""
+"""Converts wall-clock times to instants, across clock changes. Instants here are whole seconds since 1970."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -33,12 +33,12 @@ def second_of_day(at: time) -> int:
 
 
 def instant_of(day: date, at: time, zone: tzinfo) -> datetime:
-    """A time that occurs twice is its first occurrence; one that is jumped over is the end of the gap."""
+    """The instant of a local time. A repeated time gives its first occurrence; a skipped time, the end of the gap."""
     return instant_at(wall_day(day, zone).once((second_of_day(at),))[0]).replace(microsecond=at.microsecond)
 
 
 def never_going_back(local: datetime) -> datetime:
-    """The same instant, with a time on the wall that stands still through the first pass of an hour that is repeated.
+    """The same instant, with a wall-clock time that stands still during the first pass of a repeated hour.
 
     Ranges between such instants do not overlap, even for a reader that drops the offset.
     """
@@ -51,7 +51,7 @@ def never_going_back(local: datetime) -> datetime:
 
 
 def read_instant(text: str, zone: tzinfo) -> datetime:
-    """One without an offset is local to the zone. Raises a ValueError."""
+    """Parses an ISO 8601 instant, or raises ValueError. An instant without an offset is local to the zone."""
     moment = datetime.fromisoformat(text.strip().upper())
     if not 1900 <= moment.year < 3000:
         raise ValueError
@@ -60,7 +60,7 @@ def read_instant(text: str, zone: tzinfo) -> datetime:
 
 @dataclass(frozen=True, slots=True)
 class _Shifted(Sequence[int]):
-    """Saves building a list, which for a timer of one second would have 86,400 entries a day."""
+    """A view that adds `by` to each time. For a timer of one second, a list would have 86,400 entries a day."""
 
     times: Sequence[int]
     by: int
@@ -77,13 +77,13 @@ class WallDay:
     """Turns sorted seconds of the day into instants."""
 
     before: int
-    """The instant of 00:00 by the offset with which the day begins."""
+    """The instant of 00:00 under the UTC offset with which the day begins."""
     after: int
-    """The same by the offset with which it ends."""
+    """The instant of 00:00 under the UTC offset with which the day ends."""
     change: int
 
     def once(self, times: Sequence[int]) -> Sequence[int]:
-        """Each time occurs once: when a gap ends, or at the first of two."""
+        """Each time occurs once: a skipped time when the gap ends, and a repeated time at its first occurrence."""
         if self.before == self.after:
             return _Shifted(times, self.before)
         early = [self.before + each for each in times if self.before + each < self.change]
@@ -91,7 +91,7 @@ class WallDay:
         return list(dict.fromkeys(early + late))
 
     def as_they_come(self, times: Sequence[int]) -> Sequence[int]:
-        """Real time: nothing in a gap, and twice in an hour that repeats."""
+        """The instants in real time: a skipped time never occurs, and a repeated time occurs twice."""
         if self.before == self.after:
             return _Shifted(times, self.before)
         early = [self.before + each for each in times if self.before + each < self.change]

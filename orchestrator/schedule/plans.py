@@ -18,10 +18,10 @@ class Plan:
     schedule: Schedule
     anchor: int
     next_due: int | None
-    """None once it has no more firings."""
+    """The next firing, or None once the timer has no more firings."""
     last_due: int | None = None
     spent: frozenset[str] = frozenset()
-    """What has fired, or was skipped or deferred ahead of its time, and so must not come again after an edit."""
+    """The days and occasions that have fired, or were skipped or deferred, and must not fire again after an edit."""
 
     @property
     def timeline(self) -> Timeline:
@@ -32,11 +32,11 @@ class Plan:
         return Timeline(self.schedule, self.anchor, self.spent)
 
     def from_instant(self, instant: int) -> "Plan":
-        """The same phase, with its first firing after the instant as the next."""
+        """A plan with the same phase, whose next firing is the first one after the instant."""
         return replace(self, next_due=self.unspent.after(instant))
 
     def with_next_taken(self, due: int) -> "Plan":
-        """Its next firing is dealt with ahead of its time."""
+        """The plan after its next firing has been skipped or deferred ahead of time."""
         earlier = replace(self, spent=_spent(self, due))
         taken = replace(earlier.from_instant(due), last_due=due)
         return replace(taken, spent=_spent(taken, due))
@@ -64,7 +64,7 @@ def deploy(schedule: Schedule, now: int) -> Plan:
 
 
 def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
-    """The plan under a new schedule. It is due in the future, unless it keeps a firing that was due already."""
+    """The plan under a new schedule. Its next firing is in the future, unless it keeps one that was already due."""
     if schedule == plan.schedule:
         return plan
     edited = replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now))
@@ -78,7 +78,7 @@ def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
 
 @lru_cache(maxsize=1024)
 def counterpart(old: Plan, new: Plan) -> int | None:
-    """The new plan's firing for the occasion that the old one has planned, where dates decide and not a phase."""
+    """The new plan's firing for the occasion of the old plan's next firing. Only for schedules that go by dates."""
     schedule = new.schedule
     is_dated = schedule.cron or schedule.calendar or schedule.business_day
     if not (old.next_due and is_dated and old.schedule.is_once_a_day and schedule.is_once_a_day):
@@ -89,24 +89,24 @@ def counterpart(old: Plan, new: Plan) -> int | None:
 
 
 def replan(plan: Plan, now: int) -> Plan:
-    """As on deployment, but that a firing which was skipped or deferred ahead of its time does not come back."""
+    """Plans afresh as on deployment, except that a firing that was skipped or deferred does not come back."""
     fresh = replace(deploy(plan.schedule, now), last_due=plan.last_due, spent=plan.spent)
     return fresh.from_instant(max(now, plan.last_due or 0))
 
 
 def _spent(plan: Plan, now: int) -> frozenset[str]:
-    """With its last firing added, and without those that are too long ago to matter."""
+    """The plan's spent days and occasions, with its last firing added, and without those too old to matter."""
     oldest = f"{day_at(now - 12 * _FARTHEST_ROLL, plan.schedule.zone):%Y-%m}"
     spent = frozenset(each for each in plan.spent if each >= oldest)
     if not plan.last_due or not plan.schedule.is_once_a_day:
         return spent
     day = plan.timeline.day_of(plan.last_due)
-    # If the day is there already, an earlier schedule sent that firing, and has said what it was for.
+    # If the day is already spent, an earlier schedule sent that firing and recorded its occasions.
     return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
 
 
 def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:
-    """Its `next_due`, if any, is the earliest that the new schedule may fire."""
+    """The plan with the new schedule's phase. Its `next_due`, if any, is the earliest that the schedule may fire."""
     old, fresh = plan.schedule, replace(deploy(schedule, now), next_due=None)
     if schedule.rhythm == old.rhythm:
         return Plan(schedule, plan.anchor, None)
@@ -117,7 +117,7 @@ def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:
     if has_own_phase or plan.next_due is None or has_new_start:
         return fresh
     if schedule.at is None:
-        # A shorter interval should not have to sit out the rest of a long one.
+        # A shorter interval should not have to wait for the rest of a long one.
         is_sooner = schedule.start is not None or plan.next_due > now + schedule.period
         return fresh if is_sooner else Plan(schedule, plan.next_due, plan.next_due)
     if old.at is None:
@@ -136,7 +136,7 @@ def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:
 
 
 def _first_occurrence(schedule: Schedule, after: int) -> date:
-    """The first day on which its time of day comes after the instant."""
+    """The first day on which the schedule's time of day comes after the instant."""
     daily = Timeline(Schedule(schedule.zone_name, DAY_SECONDS, schedule.at), after)
     return next(day for day, _ in daily.by_day(after))
 

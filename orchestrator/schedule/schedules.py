@@ -34,7 +34,7 @@ class Schedule:
     start: int | None = None
     end: int | None = None
     delay: int = 0
-    """Its jitter: each firing is sent this long after it is due."""
+    """The timer's jitter: each firing is sent this long after it is due."""
 
     @cached_property
     def zone(self) -> ZoneInfo:
@@ -50,12 +50,12 @@ class Schedule:
 
     @property
     def is_once_a_day(self) -> bool:
-        """At most."""
+        """Whether the schedule fires at most once a day."""
         return len(self.expression.times) == 1 if self.expression else self.counts_days
 
     @property
     def rhythm(self) -> tuple[object, ...]:
-        """All that decides its phase."""
+        """The settings that decide the schedule's phase."""
         return self.zone_name, self.period, self.at, self.cron, self.business_day, self.window, self.start
 
     def stored(self) -> str:

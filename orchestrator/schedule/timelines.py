@@ -9,7 +9,7 @@ from orchestrator.schedule.calendars import BusinessDays
 from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, second_of_day, wall_day
 from orchestrator.schedule.schedules import Roll, Schedule
 
-# Longer than the 40 years that a 29 February can take to fall on a given weekday.
+# The horizon is longer than the 40 years that a 29 February can take to fall on a given weekday.
 _HORIZON = timedelta(days=366 * 101)
 _LAST_DAY = date(9000, 1, 1)
 
@@ -20,7 +20,7 @@ class Timeline:
     anchor: int
     """The phase: an instant at which an interval fires, or one on a day from which days are counted."""
     spent: frozenset[str] = frozenset()
-    """Days and occasions that have had their firing. Only a schedule that fires at most once a day heeds them."""
+    """Days and occasions that have already fired. They apply only to a schedule that fires at most once a day."""
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
@@ -62,7 +62,7 @@ class Timeline:
         return next((day for day, _ in self.by_day(firing - 1, firing)), day_at(firing, self.schedule.zone))
 
     def why_withheld(self, firing: int) -> str | None:
-        """Why a planned firing must not go by itself. An upgrade may have closed its day since it was planned."""
+        """Why a planned firing must be skipped. An upgrade may have closed its day since it was planned."""
         if not (calendar := self.schedule.calendar):
             return None
         day = self.day_of(firing)
@@ -71,14 +71,14 @@ class Timeline:
         return calendar.why_unknown(day.year)
 
     def occasions(self, day: date) -> frozenset[str]:
-        """What that day's firing is for, wherever a calendar puts it: the days that were meant, or a month."""
+        """What a day's firing stands for: the days that were scheduled before a calendar moved them, or a month."""
         if self.schedule.business_day:
             return frozenset([f"{day:%Y-%m}"])
         meant = [*self.days_rolled_to(day), *([day] if self.is_meant(day) else [])]
         return frozenset(map(str, meant or [day]))
 
     def days_rolled_to(self, day: date) -> list[date]:
-        """The closed days whose firings this one takes."""
+        """The closed days whose firings are moved to this day."""
         calendar, roll = self.schedule.calendar, self.schedule.roll
         if not calendar or roll is Roll.SKIP:
             return []
@@ -88,11 +88,11 @@ class Timeline:
         return sorted(each for each in between if self.is_meant(each))
 
     def is_meant(self, day: date) -> bool:
-        """Whether it would fire on that day if no day were closed."""
+        """Whether the schedule would fire on the day if no day were closed."""
         return self._next_meant(day, day) == day
 
     def times_of_day(self) -> Sequence[int]:
-        """Empty for an interval in real time."""
+        """The seconds of the day at which the schedule fires. Empty for an interval in real time."""
         schedule = self.schedule
         if schedule.expression:
             return schedule.expression.times
