@@ -13,7 +13,7 @@ LONGEST_SECRET = 32 * 1024
 _MOST_KEPT = 64
 # Text is scrubbed this far past a cut, so that no secret straddles it.
 _MARGIN = LONGEST_SECRET
-# A shorter secret turns up by chance in ids and in base64.
+# A secret shorter than this turns up by chance in ids and in base64.
 DISTINCT_LENGTH = 8
 
 _ENTITIES: dict[str, list[str]] = {}
@@ -21,7 +21,7 @@ for _name, _meant in html5.items():
     if _name.endswith(";"):
         _ENTITIES.setdefault(_meant, []).append(_name)
 _CONTROL_LETTERS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
-_BASE64_TWINS = {"+": "-", "/": "_"}
+_BASE64_URL_SAFE = {"+": "-", "/": "_"}
 
 
 def check_length(secret: str) -> None:
@@ -30,7 +30,7 @@ def check_length(secret: str) -> None:
 
 
 class Scrubber:
-    """Knows the secrets that went to one place, earlier values of rotated ones included."""
+    """Masks the secrets that were sent to one destination, including the earlier values of rotated ones."""
 
     def __init__(self) -> None:
         self._patterns: dict[str, list[re.Pattern[str]]] = {}
@@ -38,9 +38,9 @@ class Scrubber:
         self._uncertain: set[str] = set()
 
     def learn(self, secret: str, *, is_certain: bool = True) -> None:
-        """Called at each use, so that what is forgotten first is a token that expired long ago.
+        """Adds a secret, or marks it as recently used, so that long-expired tokens are forgotten first.
 
-        A cookie is not certain to be a secret.
+        `is_certain` is False for a cookie, which may not be a secret.
         """
         if known := self._patterns.pop(secret, None):
             self._patterns[secret] = known
@@ -51,7 +51,7 @@ class Scrubber:
         if len(self._patterns) > _MOST_KEPT:
             self._uncertain.discard(oldest := next(iter(self._patterns)))
             del self._patterns[oldest]
-        # Or a secret that holds another would be left half visible.
+        # The longest secret is masked first, or a secret that contains another would be left half visible.
         self._longest_first = sorted(self._patterns, key=len, reverse=True)
 
     def finds_in(self, text: str) -> bool:
@@ -98,7 +98,7 @@ def _spellings(secret: str) -> Iterator[str]:
 
 
 def _base64_digit(digit: str) -> str:
-    return f"(?:{_BASE64_TWINS[digit]}|{_character(digit)})" if digit in _BASE64_TWINS else digit
+    return f"(?:{_BASE64_URL_SAFE[digit]}|{_character(digit)})" if digit in _BASE64_URL_SAFE else digit
 
 
 def _character(character: str) -> str:

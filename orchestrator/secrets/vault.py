@@ -43,7 +43,7 @@ class Vault:
     def __init__(self) -> None:
         self.rotations = 0
         self.live: Mapping[str, Reference] = {}
-        """Where each secret is kept now, which also holds for the attempts of earlier revisions."""
+        """Where each secret is kept now. This also applies to the attempts of earlier revisions."""
         self._known: dict[Reference, tuple[Stamp, str]] = {}
         self._files: dict[str, Stamp] = {}
 
@@ -69,7 +69,7 @@ class Vault:
         return stamp
 
     def count_rotations(self) -> int:
-        """Looks at every file that was ever asked for."""
+        """Checks every watched file for changes, and returns how many changes have been seen so far."""
         for path in self._files:
             self.watch(path)
         return self.rotations

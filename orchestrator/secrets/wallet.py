@@ -1,4 +1,4 @@
-"""A file of secrets under one password. Names are in the clear; each value is sealed with AES-GCM to its name."""
+"""A file of secrets under one password. Names are plain text; each value is encrypted with AES-GCM for its name."""
 
 import base64
 import fcntl
@@ -32,7 +32,7 @@ class Wallet:
         self.path = Path(path)
 
     def names(self) -> list[str]:
-        with suppress(PermissionError):  # Reading it will say so.
+        with suppress(PermissionError):  # `_load` reports the error.
             if not self.path.exists():
                 return []
         return sorted(name for name in self._load()["secrets"] if name)
@@ -80,7 +80,7 @@ class Wallet:
 
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Any]]:
-        """Readers see the old file or the new one, and two writers take turns."""
+        """Locks the wallet and replaces it atomically: readers see the old file or the new one."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder = os.open(self.path.parent, os.O_RDONLY)
@@ -99,7 +99,7 @@ class Wallet:
         new = self.path.with_name(f".{self.path.name}.new")
         with open(new, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             if self.path.exists():
-                # Whoever changes it, the daemon's user must still be able to read it.
+                # The mode and owner are kept, so that the daemon's user can still read the wallet whoever changes it.
                 old = self.path.stat()
                 os.fchmod(file.fileno(), old.st_mode)
                 os.fchown(file.fileno(), old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
