@@ -18,13 +18,13 @@ def under(base: str, path: str) -> str:
 
 
 def folder_of(url: str) -> str:
-    """All before the last step of its path, and before any `{name}`. Empty if that leaves only the host."""
+    """The URL up to the last segment of its path, and before any `{name}`. Empty if that leaves only the host."""
     path = url.partition("?")[0].partition("{")[0].rstrip("/").rpartition("/")[0]
     return str(URL(f"{path}/")) if path.count("/") > 2 else ""
 
 
 def origin_of(url: str) -> str:
-    """Scheme, host and port. The ValueError says what is wrong with the URL."""
+    """The URL's scheme, host and port. Raises a ValueError that says what is wrong with the URL."""
     if not url:
         raise ValueError("a <url> is missing; add one such as <url>https://jobs.example.com/run</url>")
     authority = url.partition("://")[2].partition("/")[0].partition("?")[0]

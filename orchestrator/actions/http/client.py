@@ -26,7 +26,7 @@ from orchestrator.actions.http.exchange import REPLY_LIMIT, HttpRequest, NoAnswe
 _HEADER_LIMIT, _MOST_HEADERS = 64 * 1024, 1000
 _ORIGIN = re.compile(r"(https?://[^/?]+)/?")
 _CONNECT_SECONDS = 10
-# Shorter than any server's own, since a close that races a send cannot be told from a lost reply.
+# This is shorter than any server's keep-alive, since a close that races a send looks like a lost reply.
 _REUSE_SECONDS = 0.5
 # Under TLS 1.3 a server refuses a client's certificate only after the request has been written, but has not read it.
 _CERTIFICATE_ALERTS = (
@@ -47,7 +47,7 @@ class Route:
 
 @dataclass(frozen=True)
 class _Destination:
-    """What all requests with one method have in common on their way to one server."""
+    """What all requests with the same method to the same server have in common."""
 
     pattern: aiohttp.ClientRequest
     patience: aiohttp.ClientTimeout
@@ -72,7 +72,7 @@ class HttpClient:
                 connection = await self._pool.connect(destination.pattern, [], destination.patience)
                 protocol = connection.protocol
                 assert protocol is not None
-                # Whatever the server has said unasked would be taken for the answer.
+                # Any data that the server sent before the request would be mistaken for the reply.
                 if not protocol.is_connected() or protocol.should_close:
                     raise protocol.exception() or ConnectionResetError
                 if not may_send():
@@ -80,11 +80,11 @@ class HttpClient:
                 is_written = True
                 await _write(protocol, destination, path, request)
                 reply = await _read(protocol)
-                # A server may agree before it has read the body, and then needs the rest.
+                # A server may reply with success before it has read the body, and then still needs the rest.
                 while reply.status < 300 and protocol.transport and protocol.transport.get_write_buffer_size():  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
-            # A refusal may come before the body has been read, whose rest would then pass for the next request.
-            # After 421 it is the connection that is wrong.
+            # A refusal may come before the body has been read, and the rest would be mistaken for the next request.
+            # After 421 the connection itself is wrong. In both cases the connection is not reused.
             if reply.status < 300 or not (request.body or reply.status == 421):
                 connection.release()
             return reply
@@ -102,7 +102,7 @@ class HttpClient:
 
 
 def _forget_unsent(transport: asyncio.Transport | None) -> None:
-    """Or the kernel would go on to deliver the request, perhaps after a lookup has found that it never arrived."""
+    """Discards unsent bytes, or the kernel could deliver the request after a lookup has found that it never arrived."""
     if own := transport and transport.get_extra_info("socket"):
         with suppress(OSError):
             own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -21,11 +21,11 @@ _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 class Cookies:
     def __init__(self) -> None:
-        # Or a cookie without a Domain would also go to the hosts below its own.
+        # Without this policy, a cookie without a Domain would also go to the subdomains of its host.
         self._policy = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
         self._jar = CookieJar(self._policy)
         self._not_kept: dict[str, str] = {}
-        """Why, for the last few."""
+        """Why each of the last few rejected cookies was not kept."""
 
     @property
     def values(self) -> list[str]:
@@ -33,11 +33,11 @@ class Cookies:
 
     @property
     def seconds_left(self) -> float:
-        """Until the first of them expires."""
+        """The seconds until the first cookie expires."""
         return min((each.expires - time.time() for each in self._jar if each.expires), default=float("inf"))
 
     def take_from(self, reply: Reply, url: str) -> None:
-        # One at a time, since the jar would apply a reply's deletions before the cookies that precede them.
+        # Cookies are taken one at a time, since the jar would apply deletions before the cookies that precede them.
         for line in reply.header_values("Set-Cookie"):
             pair, _, attributes = line.partition(";")
             name, has_value, _ = pair.partition("=")
@@ -47,7 +47,7 @@ class Cookies:
                 self._not_kept = dict([*self._not_kept.items(), (title, why)][-_MOST_NAMED:])
 
     def _take(self, pair: str, attributes: dict[str, str], url: str) -> str | None:
-        """Returns why the cookie is not kept."""
+        """Stores the cookie, or returns why it is not kept."""
         if _UNSENDABLE.search(pair):
             return "cannot be sent back, since it has a control character or bytes that are not UTF-8"
         headers, request = Message(), Request(url)
@@ -61,7 +61,7 @@ class Cookies:
         return None
 
     def add_to(self, request: HttpRequest) -> None:
-        """A cookie that the configuration or the token gives goes in place of one with the same name."""
+        """Adds the cookies. One that the configuration or the token gives replaces a cookie of the same name."""
         if not len(self._jar):
             return
         self._jar.add_cookie_header(addressed := Request(request.url))
@@ -92,12 +92,12 @@ class Cookies:
 
 
 def _title(name: str | None) -> str:
-    """A cookie without "=" has only a value, which must not be shown."""
+    """How a message names a cookie. A cookie without "=" has only a value, which must not be shown."""
     return f"the cookie {quoted(name)}" if name else "a cookie"
 
 
 def _attributes_for_the_jar(written: str, reply: Reply, url: str) -> dict[str, str]:
-    """The jar drops a cookie for an attribute that RFC 6265 says to ignore, so it gets only those that count."""
+    """The attributes that count. The jar would drop a cookie for an attribute that RFC 6265 says to ignore."""
     found: dict[str, str] = {}
     for attribute in written.split(";"):
         name, _, value = attribute.partition("=")

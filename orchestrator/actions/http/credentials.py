@@ -26,7 +26,7 @@ def basic(user: str, password: str) -> str:
 
 
 def header_for(auth: Auth, value: str) -> dict[str, str]:
-    """`value` is the secret or, after a login, the token."""
+    """The header that carries a credential. `value` is the secret or, after a login, the token."""
     match auth.type:
         case Scheme.BASIC:
             return {"Authorization": basic(auth.user or "", value)}
@@ -71,7 +71,7 @@ def _instant(utc: datetime) -> str:
 
 
 def masked_security_header(auth: Auth, at: datetime) -> str:
-    """The same at every call, so that two previews can be compared."""
+    """A masked WS-Security header that is the same at every call, so that two previews can be compared."""
     header = security_header(auth, MASK, at.astimezone(UTC))[0]
     return re.sub(r"(<wsse:(?:Password|Nonce) [^>]*>)[^<]*", rf"\1{MASK}", header)
 

@@ -38,7 +38,7 @@ class Withheld(Exception):
 
 
 class NoAnswer(Exception):
-    """The request may have arrived."""
+    """No complete reply came, but the request may have arrived."""
 
 
 @dataclass(slots=True)
@@ -60,11 +60,11 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes
     _named_encoding: str | None = None
-    """Once it has been looked for. It is empty if nothing names one."""
+    """The encoding that the reply names: None until it is looked up, and empty if the reply names none."""
     _root_tag: str | None = None
-    """With the namespace that `xml` takes off."""
+    """The root element's tag, with the namespace that `xml` removes."""
     _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
-    """Not by `cached_property`, whose one lock for all replies would make the loop wait for a large one."""
+    """Parsed bodies. `cached_property` has one lock for all replies, so a large reply would block the event loop."""
 
     @property
     def status_line(self) -> str:
@@ -80,7 +80,7 @@ class Reply:
 
     @property
     def is_envelope(self) -> bool:
-        """Whether it is a whole message of SOAP 1.1 or 1.2."""
+        """Whether the reply is a whole SOAP 1.1 or 1.2 message."""
         return self.soap_body is not None and self._root_tag in _ENVELOPES
 
     @property
@@ -104,7 +104,7 @@ class Reply:
 
     @property
     def has_undecodable_bytes(self) -> bool:
-        """Its text has U+FFFD in their place."""
+        """Whether the body has bytes that its encoding cannot decode. `text` has U+FFFD in their place."""
         document, content_type = root_part(self.body, self.headers.get("Content-Type", ""))
         return not fits(document, encoding_of(document, content_type) or "utf-8")
 
@@ -113,12 +113,12 @@ class Reply:
 
     @property
     def json(self) -> Any:
-        """With every digit of its numbers. None if it is not JSON."""
+        """The body as JSON, with every digit of its numbers. None if the body is not JSON."""
         return self._json(_EXACT)
 
     @property
     def json_to_compare(self) -> Any:
-        """With numbers of the kind that JMESPath's literals are."""
+        """The body as JSON with floats, which can be compared with JMESPath's literals."""
         return self._json(_WITH_FLOATS)
 
     @property
@@ -129,7 +129,7 @@ class Reply:
         return cast("etree._Element | None", self._parsed[None])
 
     def parse(self) -> None:
-        """Does now what the first queries would do."""
+        """Parses the body now, so that the first queries do not have to."""
         is_json = self.body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{["
         _ = (self.json, self.json_to_compare) if is_json else self.xml
 
@@ -161,7 +161,7 @@ class Reply:
 
 
 def _follow_references(root: etree._Element) -> bool:
-    """SOAP encoding may put a value elsewhere in the body, and only point to it. A structure moves to its first use.
+    """Resolves SOAP encoding's `href` references to values elsewhere in the body. A structure moves to its first use.
 
     Returns False if the copies would be larger than a reply may be.
     """
@@ -179,17 +179,17 @@ def _follow_references(root: etree._Element) -> bool:
 
 @dataclass(slots=True)
 class Exchange:
-    """A call as it went. Without an objection, the server accepted it."""
+    """One call's request and reply. If there is no objection, the server accepted the call."""
 
     request: str | None = None
     reply: Reply | None = None
     objection: Outcome | None = None
     passing_secrets: Sequence[str] = ()
-    """What may differ in every call, and would crowd the scrubber: a password's digest, and cookies."""
+    """Secrets that may differ in every call, and would fill the scrubber: a password's digest, and cookies."""
 
     @property
     def is_unauthorised(self) -> bool:
-        """By the server. A proxy's refusal says nothing against the login."""
+        """Whether the server refused the credentials. A proxy's refusal says nothing about the login."""
         return self.status not in (None, 407) and bool(
             self.objection and self.objection.trouble is EndpointFault.UNAUTHORISED
         )

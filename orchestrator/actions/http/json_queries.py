@@ -63,7 +63,7 @@ def _check(node: Any) -> None:
 
 
 def ends_in_nothing(expression: str, document: Any) -> bool:
-    """Whether the way leads to an empty list or ends in a null, and meets no name that is missing."""
+    """Whether the expression leads to an empty list or ends in a null, without meeting a missing name."""
     for step in _steps(jmespath.compile(expression).parsed):
         if document == []:
             return True

@@ -1,4 +1,4 @@
-"""What a login call, or a call for an OAuth2 token, has brought."""
+"""The result of a login call, or of a call for an OAuth2 token."""
 
 from dataclasses import dataclass
 
@@ -19,13 +19,13 @@ class Login:
     token: str | None
     headers: dict[str, str]
     cookies: Cookies | None
-    """Later replies may change them. OAuth2 has none."""
+    """The login's cookies, which later replies may change. None for OAuth2."""
     secrets: list[str]
     made_with: list[str]
     renew_at: float
 
     def is_usable(self, now: float) -> bool:
-        """Not once the server has deleted all that it gave, or has piled up more cookies than a login may have."""
+        """False once the login is due for renewal, has lost all its credentials, or has too many cookies."""
         values = self.cookies.values if self.cookies else []
         return now < self.renew_at and bool(self.token or values) and sum(map(len, values)) <= LONGEST_SECRET
 
@@ -38,9 +38,9 @@ class LoginFailed(Exception):
 def login_from(
     exchange: Exchange, cookies: Cookies | None, signer: Credential, made_with: list[str], began: float
 ) -> Login:
-    """A failure never keeps the reply, which may hold a token that nothing knows to mask."""
+    """Reads a login from its reply. A failure never keeps the reply, which may hold a token that is not masked."""
     reply, refused = exchange.reply, exchange.objection
-    # A login form answers by sending the browser on. The other redirects ask for the login to be sent elsewhere.
+    # A login form reports success with a 302 or 303. Other redirects ask for the login to be sent elsewhere.
     is_sent_on = cookies and exchange.status in (302, 303) and refused and not refused.trouble
     if refused and not is_sent_on:
         is_error_page = bool(reply and reply.status >= 500 and b"Fault" not in reply.body)

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE, codecs.BOM_UTF32_BE)
 _DECLARATION = re.compile(rb"""\s*<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([A-Za-z][\w.-]{0,40})""")
-# Servers name these by default, and any bytes fit them. Real text in them is hardly ever valid UTF-8.
+# Servers name these encodings by default, and any bytes fit them. Real text in them is hardly ever valid UTF-8.
 _WESTERN = ("iso8859-1", "cp1252")
 
 
@@ -25,7 +25,7 @@ def encoding_of(body: bytes, content_type: str) -> str | None:
     is_json, charset = _label(content_type)
     declared = _known(match[1].decode()) if (match := _DECLARATION.match(body)) else None
     if declared and declared.startswith(("utf-16", "utf-32")):
-        declared = "utf-8"  # It could be read as ASCII.
+        declared = "utf-8"  # The declaration was readable as ASCII, so it is wrong.
     if is_json:
         ranked = [json.detect_encoding(body), charset]
     elif declared == "utf-8" and charset in _WESTERN:
@@ -54,7 +54,7 @@ def _label(content_type: str) -> tuple[bool, str | None]:
 
 
 def _known(charset: str) -> str | None:
-    """Python's own name for it, if it is an encoding of text."""
+    """Python's name for the charset, or None if it is not a known text encoding."""
     try:
         b"x".decode(charset, "replace")
     except (LookupError, ValueError):
@@ -84,5 +84,5 @@ def root_part(body: bytes, content_type: str) -> tuple[bytes, str]:
 
 
 def _bare(content_id: str) -> str:
-    """It may also be written as a `cid:` URL (RFC 2392)."""
+    """A Content-ID without its angle brackets, and without the `cid:` of its URL form (RFC 2392)."""
     return unquote(re.sub(r"(?i)^cid:", "", content_id.strip().strip("<>"))).strip("<>")

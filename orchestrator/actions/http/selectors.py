@@ -75,7 +75,7 @@ class Selector:
     finder: Finder
 
     def find(self, reply: Reply) -> Any:
-        """None where the reply has no such thing, or has it garbled."""
+        """The selected value, or None if the reply lacks it or it cannot be decoded."""
         found = self.finder(reply)
         return None if found is _GARBLED else found
 
@@ -92,7 +92,7 @@ class Selector:
         return self.part is not ReplyPart.JSON or reply.json is not None
 
     def is_plainly_absent(self, reply: Reply) -> bool:
-        """The reply has the expected shape with nothing in it, which a misspelt name or an error page does not."""
+        """Whether the reply has the expected shape but no value, unlike with a misspelt name or an error page."""
         is_json = self.part is ReplyPart.JSON and self.can_read(reply)
         return is_json and json_queries.ends_in_nothing(self.expression, reply.json_to_compare)
 
@@ -102,7 +102,7 @@ class Test(Selector):
         return self._is_of_its_kind(reply)
 
     def holds(self, reply: Reply) -> bool:
-        """Never for a reply of another kind, such as a sign-in page, which lacks whatever a test says is absent."""
+        """Whether the condition holds. It never does for a reply of another kind, such as a sign-in page."""
         return self.can_read(reply) and self.matches(reply)
 
     def matches(self, reply: Reply) -> bool:
@@ -112,7 +112,7 @@ class Test(Selector):
         return bool(found)
 
     def holds_of_error(self, reply: Reply) -> bool:
-        """Only a test that speaks of statuses or of a Fault is believed about a reply that reports an error."""
+        """Whether the condition holds for an error reply. Only a test of the status or of a Fault can."""
         return (
             self.part is ReplyPart.STATUS or (self.part is ReplyPart.XML and "fault" in self.expression.lower())
         ) and self.holds(reply)
@@ -228,7 +228,7 @@ def _in_header(name: str) -> Finder:
 
 
 def _headers_named(name: str) -> Callable[[Reply], list[str]]:
-    """A header that is not UTF-8 is ISO-8859-1 (RFC 9110). The client keeps its bytes as surrogates."""
+    """Finds a header's values. One that is not UTF-8 is ISO-8859-1 (RFC 9110), and arrives as surrogates."""
 
     def values_in(reply: Reply) -> list[str]:
         values = (each.encode(errors="surrogateescape") for each in reply.header_values(name))

@@ -29,7 +29,7 @@ class Payload(Protocol):
     def fault_in(self, reply: Reply) -> str | None: ...
 
     def unknown_names(self, xpath: str) -> Iterator[str]:
-        """Says of each name in the expression that no reply can have it."""
+        """Yields a warning for each name in the XPath that no reply can have."""
 
     def try_value(self, binding: Binding, text: str) -> None: ...
 
@@ -47,13 +47,13 @@ class HttpCall:
 
     @cached_property
     def meanings(self) -> set[str]:
-        """The values that it sends and that differ from run to run."""
+        """The values that the call sends and that differ from run to run."""
         bindings = [each for binding in self.bindings for each in binding.parts or [binding]]
         in_url = self.target.placeholders - {binding.name for binding in bindings}
         return ({binding.meaning for binding in bindings if binding.meaning} | in_url) - {"identifier", "token"}
 
     def render(self, job: Job, headers: dict[str, str], security: str = "") -> HttpRequest:
-        """`security` is the WS-Security header, which only SOAP has a place for."""
+        """Builds the request. `security` is the WS-Security header, which only SOAP uses."""
         url = self.target.url(job)
         body = self.payload.write(job, url, security)
         return HttpRequest(self.payload.method, url, self.target.headers(job, headers | self.payload.headers), body)
@@ -72,13 +72,13 @@ class Credential:
 class Certificates:
     authorities: str | None = None
     certificate: str | None = None
-    """A path, like `key`: they are read from the disk when they are used, and never stored."""
+    """A path, like `key`. Both files are read when they are used, and are never stored."""
     key: str | None = None
     secret: Reference | None = None
 
 
 def _account(auth: Auth) -> str:
-    """A token or a key names nobody, so the name of its secret stands for its owner."""
+    """The account's name for display. A token or a key has no user name, so its secret's name is used."""
     return auth.user or (f"the owner of the secret {auth.secret}" if auth.secret else "the endpoint's login")
 
 
@@ -124,7 +124,7 @@ class Server:
         return any(mine.name == theirs.name for mine in self.secrets for theirs in other.secrets)
 
     def takes_over_from(self, earlier: "Server") -> bool:
-        """Whether its credentials are meant for the server that the earlier endpoint led to."""
+        """Whether this endpoint's credentials are meant for the same server as the earlier endpoint's."""
         is_same_url = self.settings.url == earlier.settings.url
         return is_same_url or (self.origin == earlier.origin and self.shares_a_secret_with(earlier))
 

@@ -1,4 +1,4 @@
-"""A node's dealings with one server: its credentials, its login, and the secrets that it may echo."""
+"""A node's session with one server: the credentials, the login, and the secrets that the server may echo."""
 
 import asyncio
 import ssl
@@ -48,7 +48,7 @@ class Sessions:
         return session
 
     def _successor(self, old: Server) -> Server:
-        """Secrets are always read as they are now, so a job of an earlier revision needs today's user name too."""
+        """The live endpoint that replaces an old one. Secrets are always current, so the user name must be too."""
         if same_name := self.live.get(old.name):
             return same_name if same_name.takes_over_from(old) else old
         renamed = [each for each in self.live.values() if each.shares_a_secret_with(old) and each.takes_over_from(old)]
@@ -64,7 +64,7 @@ class _Shared:
     vault: Vault
     clock: Clock
     parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Large replies are parsed off the loop, and one at a time."""
+    """Large replies are parsed outside the event loop, one at a time."""
 
 
 class Session:
@@ -88,7 +88,7 @@ class Session:
             began = self._clock.monotonic()
             login = await self._current_login(self._signer)
             if self._server.group.rate and job.job_id is None and self._clock.monotonic() - began > _SLOW_LOGIN_SECONDS:
-                # Or all that waited for the login would go at once, faster than the rate.
+                # Only one of the calls that waited for the login goes now, or together they would exceed the rate.
                 if login is self._overtaken:
                     return Exchange(objection=Outcome(State.QUEUED, "it waited for a login, and takes a new turn"))
                 self._overtaken = login
@@ -96,7 +96,7 @@ class Session:
             if exchange.is_unauthorised:
                 self._login = None if self._login is login else self._login
                 if login is known:
-                    # It was good before, so it has only expired. The job did not start, and may go again.
+                    # The login worked before, so it has only expired. The job did not start, and may be resent.
                     return await self._send(call, job, headers, await self._current_login(self._signer))
             return exchange
         except Unreadable as refusal:
@@ -126,11 +126,11 @@ class Session:
         login: Login | None = None,
         cookies: Cookies | None = None,
     ) -> Exchange:
-        """A call that logs in has no `login` yet, and gives the `cookies` that its reply is to fill."""
+        """Sends one call. A login call has no `login` yet, and passes the `cookies` that its reply will fill."""
         security, digest = "", None
         if job.context and "traceparent" in job.context:
             headers = headers | {"traceparent": job.context["traceparent"]}
-        # A token service on another host gets only what its own call says.
+        # A token service on another host gets none of the server's credentials, only its own call's values.
         is_for_the_server = call.target.origin == self._server.origin
         for credential in self._server.credentials:
             auth = credential.settings
@@ -157,8 +157,8 @@ class Session:
         except Withheld:
             return Exchange(objection=OUT_OF_TOUCH)
         except NotSent as error:
-            trouble = EndpointFault.UNAUTHORISED if error.is_unauthorised else EndpointFault.UNAVAILABLE
-            return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=trouble))
+            fault = EndpointFault.UNAUTHORISED if error.is_unauthorised else EndpointFault.UNAVAILABLE
+            return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=fault))
         except NoAnswer as error:
             return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=EndpointFault.SILENT))
         if cookies:
@@ -170,7 +170,7 @@ class Session:
         refused = self._objection(call, reply)
         if refused and login and login.cookies and not login.token:
             refused = _with_missing_cookies(refused, reply, request, login.cookies)
-        # The longest first, or one that holds another would be left half visible.
+        # The longest secret is masked first, or one that contains another would be left half visible.
         return Exchange(shown, reply, refused, passing[::-1])
 
     def _objection(self, call: HttpCall, reply: Reply) -> Outcome | None:
@@ -204,7 +204,7 @@ class Session:
         made_with = [self._read(each) for each in (signer.secret, *signer.login.secrets) if each]
         if (login := self._login) and login.made_with == made_with and login.is_usable(self._clock.monotonic()):
             return login
-        # However many runs need it at once there is one login, and its failure is theirs too.
+        # All runs that need a login at the same time share one login call, and also its failure.
         if self._logging_in is None or self._logging_in.done():
             self._logging_in = asyncio.create_task(self._log_in(signer, signer.login, made_with))
         return await asyncio.shield(self._logging_in)

@@ -55,7 +55,7 @@ class Target:
 
 
 def form_encoded(bindings: Sequence[Binding], job: Job) -> str:
-    """A repeated field repeats its name, and a nil one is left out."""
+    """Encodes the bindings as a form. A repeated field repeats its name, and a nil field is left out."""
     pairs = []
     for binding in bindings:
         value = binding.read(job)

@@ -16,7 +16,7 @@ _TEMPORARY_WITH_RETRY_AFTER = (413, 503)
 
 
 def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
-    """None if the server accepted the request. The status comes first, since gateways put a Fault in any error."""
+    """Why the server did not accept the request, or None. The status decides first: gateways put Faults in errors."""
     status, fault = reply.status, call.payload.fault_in(reply)
     if fault is None and 200 <= status < 300:
         if lacks_envelope(reply, call):
@@ -30,7 +30,7 @@ def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
         whose = "the" if status == 401 else "the proxy's"
         return Outcome(State.QUEUED, f"{said}; check {whose} credentials", trouble=EndpointFault.UNAUTHORISED)
     if reply.is_redirect:
-        # Some servers answer so once they have taken the job, so no retry policy may send it again.
+        # Some servers redirect after they have taken the job, so no retry policy may send it again.
         return Outcome(State.FAILED, f"{said}; redirects are not followed, so correct the URL", is_final=True)
     if fault is not None and status not in (502, 504):
         return Outcome(State.FAILED, f"SOAP Fault: {fault}")
@@ -40,7 +40,7 @@ def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
 
 
 def can_be_judged(status: int, call: HttpCall) -> bool:
-    """Whether a condition is ever asked about such a reply. It is asked where `objection` is None or `failed`."""
+    """Whether conditions are ever tested on this status. They are if `objection` gives None or `failed`."""
     if status in (401, 407, *_NOT_PROCESSED, *(call.server.settings.not_started or ())):
         return False
     may_hold_a_fault = not isinstance(call.payload, RestPayload) and status not in (502, 504)

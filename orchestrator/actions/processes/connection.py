@@ -22,7 +22,7 @@ class WorkerConnection:
     grace: float
     log: asyncio.StreamReader
     ended: "asyncio.Task[tasks.Ended | None]"
-    """The supervisor's report, which it also makes if the worker dies. None if the supervisor itself has died."""
+    """The supervisor's report, which also comes if the worker dies. None if the supervisor itself has died."""
     _supervisor: asyncio.subprocess.Process
     _reports: asyncio.StreamReader
     _orders: asyncio.StreamWriter
@@ -39,11 +39,11 @@ class WorkerConnection:
             theirs.callback(os.close, writing)
             log, file = asyncio.StreamReader(), os.fdopen(reading, "rb", 0)
             with suppress(OSError):
-                os.fchmod(writing, 0o622)  # So that it can be opened after `su` or `sudo` too.
+                os.fchmod(writing, 0o622)  # The log must stay writable after `su` or `sudo`.
             loop = asyncio.get_running_loop()
             log_pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(log), file)
             ours.callback(log_pipe.close)
-            # In a session of its own, Ctrl-C does not reach it during a drain.
+            # The supervisor gets its own session, so that Ctrl-C does not reach it during a drain.
             supervisor = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "orchestrator.actions.processes.supervisor", str(reading), str(grace)),
                 stdin=for_worker,
@@ -65,7 +65,7 @@ class WorkerConnection:
             self._orders.write(tasks.framed(value))
 
     async def receive(self) -> Any:
-        """None once the worker is gone."""
+        """The worker's next report, or None once the worker is gone."""
         return await _receive(self._reports)
 
     async def stop(self) -> tasks.Ended:

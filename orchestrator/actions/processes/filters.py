@@ -20,9 +20,9 @@ _POLL_SECONDS = 0.005
 
 
 def wait_for_filters(tree: ProcessTree, log: int, is_stopping: Callable[[], bool]) -> None:
-    """A process that merely lives on in the background is not waited for."""
+    """Waits briefly for filters such as `tee` to finish, but not for other background processes."""
     processes, began, quiet_looks = tree.others(), time.monotonic(), 0
-    # One look could miss output that moves from one filter to the next meanwhile.
+    # Two quiet checks are needed, since one could miss output that is moving from one filter to the next.
     while quiet_looks < 2 and not is_stopping() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
         is_pending = any(_is_filtering(each, log) or (waited < _BUSY_SECONDS and _is_busy(each)) for each in processes)
         quiet_looks = 0 if is_pending else quiet_looks + 1
@@ -31,7 +31,7 @@ def wait_for_filters(tree: ProcessTree, log: int, is_stopping: Callable[[], bool
 
 
 def _is_filtering(process: "psutil.Process", log: int) -> bool:
-    """Whether it reads a pipe, can write to the log, and has yet to finish with what it was given."""
+    """Whether the process reads a pipe, can write to the log, and has not finished with its input."""
     with suppress(OSError):
         source, output, errors = (f"/proc/{process.pid}/fd/{number}" for number in range(3))
         if not stat.S_ISFIFO(os.stat(source).st_mode) or not os.readlink(source).startswith("pipe:"):
@@ -44,7 +44,7 @@ def _is_filtering(process: "psutil.Process", log: int) -> bool:
 
 
 def _events_of(pipe: str) -> int:
-    """POLLIN if it holds something unread, and POLLHUP if its last writer is gone."""
+    """The pipe's poll events: POLLIN if it holds unread data, and POLLHUP if its last writer is gone."""
     descriptor = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     try:
         poller = select.poll()

@@ -9,9 +9,9 @@ from orchestrator.model import tasks
 
 
 class StreamsChanged:
-    """A worker's report that it must get no further task.
+    """A worker's report that a task changed its standard streams, so that it must not be reused.
 
-    Putting the streams back would not do: a module sets up its own only once, and may keep the ones that it found.
+    Restoring the streams is not enough: a module sets up its output only once, and may keep the changed streams.
     """
 
 
@@ -38,7 +38,7 @@ class Streams:
         self.log.write(f"{line}\n")
 
     def flush(self) -> None:
-        # Programs such as ssh and node switch that off, for all who share the pipe.
+        # Programs such as ssh and node make the pipe non-blocking, for every process that shares it.
         os.set_blocking(self.log.fileno(), True)
         in_use = (getattr(sys, name, None) for name in ("stdout", "stderr", "__stdout__", "__stderr__"))
         _flush(*in_use, *self._standard, self.log)
@@ -58,5 +58,5 @@ def _open(descriptor: int) -> TextIO:
 
 def _flush(*streams: Any) -> None:
     for each in streams:
-        with suppress(Exception):  # It may be closed, None, or any object of the flow's.
+        with suppress(Exception):  # A stream may be closed, None, or any object of the flow's.
             each.flush()

@@ -1,4 +1,4 @@
-"""The program that the daemon starts: it forks a worker, and stops that with all that it has started.
+"""The program that the daemon starts: it forks a worker, and stops the worker and all its descendants.
 
 It runs none of the users' code, so it still acts when the worker hangs or crashes, or the daemon dies.
 Descriptor 0 is the worker's socket, 1 is the supervisor's, and 2 is the log. The arguments are the descriptor of the
@@ -54,7 +54,7 @@ class Supervisor:
         while self._daemon_left_at is None:
             self._wait(None)
         self._wait(0)
-        # What is left running would die of SIGPIPE if nobody read its output. The fork spares the daemon the wait.
+        # Leftover processes would die of SIGPIPE if nobody read the log. A fork reads it, so the daemon need not wait.
         if self._is_log_open and os.fork() == 0:
             os.chdir("/")
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -76,7 +76,7 @@ class Supervisor:
         return tasks.Ended(self._status, was_killed, survivors)
 
     def _kill(self) -> bool:
-        """Returns whether all are gone."""
+        """Kills the whole process tree, and returns whether all its processes are gone."""
         if self._status is None:
             os.kill(self._worker, signal.SIGKILL)
         began = searched = time.monotonic()
@@ -115,7 +115,7 @@ class Supervisor:
 
 
 def _keep_only(inherited: int) -> int:
-    """Gives it a low number, for select(). uvloop passes on other descriptors, which would keep the log open."""
+    """Moves the descriptor to 3, for select(), and closes those that uvloop leaked, which would keep the log open."""
     kept = os.dup2(inherited, 3)
     with suppress(OSError):
         os.closerange(kept + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
@@ -123,7 +123,7 @@ def _keep_only(inherited: int) -> int:
 
 
 def _restore_limit_on_open_files() -> None:
-    """The daemon has raised its own, and programs that use select() break with descriptors above 1023."""
+    """Undoes the daemon's raised limit, since programs that use select() break with descriptors above 1023."""
     if original := os.environ.pop("ORCHESTRATOR_OPEN_FILES", None):
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (int(original), resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

@@ -1,4 +1,4 @@
-"""What is kept of all that a task prints."""
+"""The part of a task's output that is kept as the run's log."""
 
 import asyncio
 

@@ -40,7 +40,7 @@ class ProcessTree:
         return tree
 
     def has_others(self) -> bool:
-        """For the worker: whether any process but itself is in the tree."""
+        """Whether the tree has any process besides the calling worker."""
         if children := self._children_of_root():
             return _has_children() or children != [os.getpid()]
         return bool(self.others())
@@ -49,11 +49,11 @@ class ProcessTree:
         return [each for each in self._members() if each.pid != os.getpid()]
 
     def is_empty(self) -> bool:
-        """For the supervisor. The kernel's answer cannot miss a process that forks meanwhile, as a search could."""
+        """Whether the supervisor has no descendants. Unlike a search, the kernel cannot miss a process that forks."""
         return not (_has_children() if self._has_subreaper else self._members())
 
     def terminate(self) -> None:
-        """Parents come first, or a script could take the death of one step as the cue for its next."""
+        """Sends TERM to parents first, or a script could start its next step when the current one dies."""
         import psutil
 
         members = self._members()
@@ -63,7 +63,7 @@ class ProcessTree:
                     each.send_signal(number)
 
     def kill_children(self) -> None:
-        """It is quick enough to catch a process that keeps forking and exiting. Repeated, it empties the tree."""
+        """Kills the root's children, fast enough to catch one that keeps forking. Repeated calls empty the tree."""
         for pid in self._children_of_root():
             self._kill(pid)
 
@@ -87,7 +87,7 @@ class ProcessTree:
             os.kill(pid if group == self._root else -group, signal.SIGKILL)
 
     def _children_of_root(self) -> list[int]:
-        """Empty unless the kernel both adopts orphans and keeps this list."""
+        """The root's children from /proc. Empty unless the root is a subreaper and the kernel keeps this list."""
         with suppress(OSError), open(f"/proc/{self._root}/task/{self._root}/children", "rb") as file:
             return [int(pid) for pid in file.read().split()] if self._has_subreaper else []
         return []

@@ -41,7 +41,7 @@ class Worker:
         return bool(self._stopping[0])
 
     def serve(self) -> None:
-        """Returns after a task that has left processes running, so that no later task's stop can reach them."""
+        """Performs tasks. Returns after a task that leaves processes running, so that no later stop can kill them."""
         folder = os.getcwd()
         while (order := self._receive()) and not self.is_stopping:
             if self.grace:
@@ -52,7 +52,7 @@ class Worker:
             self._streams.flush()
             has_left_processes = self._settle_others()
             if is_cut_off:
-                # The log stays open, for what the other processes say as they stop.
+                # The log stays open for what the other processes print as they stop.
                 self._report(tasks.Finished(result, is_cut_off=True))
                 break
             self._streams.end_log()
@@ -63,7 +63,7 @@ class Worker:
             if self.is_stopping:
                 break
             if has_left_processes:
-                self._receive()  # The daemon hangs up once it has told the supervisor to leave them alone.
+                self._receive()  # The daemon disconnects once it has told the supervisor to spare those processes.
                 return
         os._exit(0)
 
@@ -105,7 +105,7 @@ class Worker:
             return Outcome(State.UNKNOWN, f"an internal error ({type(error).__name__})", is_final=True, is_cut_off=True)
 
     def _receive(self) -> bytes | None:
-        """None once the daemon has hung up."""
+        """The daemon's next message, or None once the daemon has disconnected."""
         try:
             head = self._orders.read(tasks.LENGTH.size)
             return self._orders.read(tasks.LENGTH.unpack(head)[0]) if head else None
@@ -122,7 +122,7 @@ class Worker:
 
 @cache
 def _set_up_logging(log: TextIO) -> None:
-    """A command has no use for it, and starts sooner without the import."""
+    """Sets up `logging` only for tasks that use it. A command starts sooner without the import."""
     import logging
 
     logging.basicConfig(stream=log, level=logging.INFO, format="%(levelname)s: %(message)s")

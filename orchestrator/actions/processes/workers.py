@@ -1,4 +1,4 @@
-"""Starts worker processes on demand, keeps idle ones for a while, and stops those that overstay."""
+"""Starts worker processes on demand, keeps idle ones for a while, and stops those that time out."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
@@ -31,7 +31,7 @@ class Order:
     reuse_key: Hashable
     """Orders with the same key may share a worker, one after another. With None, the worker ends with the order."""
     grace: timedelta = timedelta()
-    """The time between TERM and KILL. Without any, the worker is killed at once."""
+    """The time between TERM and KILL. If it is zero, the worker is killed at once."""
     run_id: int | None = None
     note: Callable[[Thread], Awaitable[bool]] | None = None
     """Stores a thread's progress. It returns False if the attempt is no longer this node's, and must stop."""
@@ -53,7 +53,7 @@ class _Attempt:
         self._has_left_processes = False
 
     def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
-        """The first cause counts."""
+        """Asks for the attempt to be stopped. Only the first interruption's reason is kept."""
         if not self._interruption.done():
             said = reason if is_timed_out else f"{reason}; the {self.order.noun} was {self._verb}"
             cut = Outcome(state, said, is_cut_off=True, is_timed_out=is_timed_out, is_final=is_timed_out)
@@ -85,7 +85,7 @@ class _Attempt:
         await asyncio.wait([talk], timeout=1)
         own = talk.result() if talk.done() else None
         if own and not own.is_cut_off:
-            return own  # It had ended before any signal was sent.
+            return own  # The task had ended before any signal was sent.
         if self._settled:
             return self._settled
         if cause:
@@ -117,7 +117,7 @@ class _Attempt:
                 case tasks.EarlyOutcome(outcome):
                     self._settled = outcome
                 case StreamsChanged():
-                    # No later order may reuse it. Threads that the flow has left still get the usual idle time.
+                    # No later order may reuse this worker. The flow's leftover threads still get the idle time.
                     self.reuse_key = self.reuse_key and object()
                 case tasks.Finished(result, is_cut_off, has_left_processes):
                     self._has_left_processes = has_left_processes
@@ -140,10 +140,10 @@ def _outcome_of(end: tasks.Exit) -> Outcome:
 class Workers:
     def __init__(self, limit: int | None = None) -> None:
         self.limit = limit
-        """How many there may be, idle ones included, if the node is short of open files."""
+        """The limit on workers, idle ones included, if the node is short of open files."""
         self.scrubber = Scrubber()
         self.resting: dict[Hashable, tuple[float, str]] = {}
-        """Until when a database or a storage is left alone, and why."""
+        """For each database or storage that is in backoff: until when, and why."""
         self._idle: dict[WorkerConnection, tuple[Hashable, asyncio.TimerHandle]] = {}
         self._busy: set[_Attempt] = set()
         self._pending: set[asyncio.Task[Any]] = set()
@@ -154,7 +154,7 @@ class Workers:
         return self.limit is not None and self._orders >= self.limit
 
     async def run(self, order: Order) -> Outcome:
-        """If it is cancelled, the worker is stopped. An order with a grace then still returns its outcome."""
+        """Runs the order. Cancelling this stops the worker; an order with a grace period still returns its outcome."""
         if self.is_full:
             return Outcome(State.QUEUED, "its node has too few open files for another worker process")
         self._orders += 1
@@ -170,7 +170,7 @@ class Workers:
                 attempt.interrupt(State.CANCELLED, f"cancelled by {by}")
 
     async def close(self) -> None:
-        """Waits out the grace of what is being stopped, so that no other node repeats a run that is still going."""
+        """Waits for stopping workers to end, so that no other node repeats a run that is still running."""
         while self._idle or self._pending:
             for worker in list(self._idle):
                 self._retire(worker)
@@ -197,7 +197,7 @@ class Workers:
             attempt.interrupt(State.UNKNOWN, _NODE_STOPPED)
             if not order.grace:
                 raise  # `close` waits for the kill, and the store knows whether a data action is rolled back.
-        # The drain is over. The node has to wait out the grace anyway, so it records how that ends.
+        # The drain is over. The node must wait for the grace period anyway, so it records the outcome.
         return await asyncio.shield(attending)
 
     async def _attend(self, attempt: _Attempt) -> Outcome:

@@ -22,7 +22,7 @@ _SECONDS = 20
 
 
 def local_copy(url: str, scope: Scope, server: Server | None) -> bytes:
-    """The copy is a file of the revision like any other, so fetching it anew is an edit."""
+    """Reads the URL's local copy, fetching it if needed. The copy is part of the revision, so a refetch is an edit."""
     try:
         origin = origin_of(url)
     except ValueError as error:

@@ -20,7 +20,7 @@ from orchestrator.model.problems import Position, Refusal
 from orchestrator.model.xml_text import escape_text
 
 Shape = tuple[tuple[Place, Path, Filling | str], ...]
-"""Which values a message has, whatever they are."""
+"""Which values a message has, regardless of their content."""
 
 Leaf = tuple[Binding, Path, Any]
 
@@ -28,7 +28,7 @@ _LARGEST_KEPT_SHAPE = 500
 
 
 class Misfit(Exception):
-    """The shape is not one that the operation takes. A mistake without a number concerns the whole message."""
+    """The operation does not accept this shape of message. A mistake without a number concerns the whole message."""
 
     def __init__(self, mistakes: Sequence[tuple[int | None, str]]) -> None:
         self.mistakes = mistakes
@@ -60,7 +60,7 @@ class Operation:
             raise Unmappable(_explain(*misfit.mistakes[0], values)) from None
 
     def problems_of(self, bindings: Sequence[Binding]) -> Iterator[tuple[Position | None, str]]:
-        """All that can be known before a Request arrives."""
+        """The problems of the bindings that can be found before a Request arrives."""
         values = [
             (each, *leaf) for each in bindings for leaf in leaves(each.path, "" if each.source else each.constant)
         ]
@@ -74,7 +74,7 @@ class Operation:
         for hole, leaf in zip(holes, values, strict=True):
             binding, _, value = leaf
             if binding.source:
-                # A structure takes no text at all, so any will show that mistake.
+                # A structure takes no text at all, so any sample text reveals that mistake.
                 value = binding.sample if hole.is_written else "text"
             try:
                 if hole.filling is Filling.VALUE and value is not None:

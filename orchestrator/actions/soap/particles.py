@@ -13,7 +13,7 @@ class Child:
     name: str
     min_occurs: int = 1
     max_occurs: int | None = 1
-    """None is unbounded."""
+    """None means unbounded."""
     tag: str | None = None
     kind: Any = None
     """An element's type, in zeep's model."""
@@ -32,7 +32,7 @@ class Child:
 
 @dataclass(frozen=True)
 class Group:
-    """A sequence or a choice. Children that can stand in one message have different names."""
+    """A sequence or a choice. Children that can appear in the same message have different names."""
 
     members: tuple["Child | Group", ...] = ()
     is_choice: bool = False
@@ -55,7 +55,7 @@ class Group:
 @dataclass
 class Arrangement:
     children: list[Child] = field(default_factory=list)
-    """In the order of the message. One that was not given is sent with its default, or as nil."""
+    """The children in message order. A required child that was not given is sent with its default, or as nil."""
     lacking: list[list[str]] = field(default_factory=list)
     """For each requirement that is not met, the names that would meet it."""
 
@@ -65,7 +65,7 @@ class Arrangement:
 
 
 def lay_out(particle: Child | Group, given: Set[str]) -> Arrangement:
-    """A given name that is missing from the result belongs to another branch of a choice."""
+    """Arranges the given names. A name that is missing from the result belongs to another branch of a choice."""
     if isinstance(particle, Child):
         return _of_child(particle, given)
     if particle.is_optional and given.isdisjoint(particle.children):
@@ -95,7 +95,7 @@ def _of_choice(choice: Group, given: Set[str]) -> Arrangement:
     def rank(layout: Arrangement) -> tuple[int, int, int]:
         return -len(layout.names.intersection(given)), len(layout.lacking), len(layout.children)
 
-    # An element's default, or nil, never chooses its branch.
+    # A branch is never chosen just because its element has a default or may be nil.
     layouts = [
         Arrangement(lacking=[[each.name]])
         if isinstance(each, Child) and each.tag and each.name not in given

@@ -29,7 +29,7 @@ class Declarations:
         self.simple_types = SimpleTypes()
         self.abstract: set[str] = set()
         self.names: set[str] = set()
-        """Of every element, attribute, part and message."""
+        """The names of all elements, attributes, parts, messages and operations."""
         self.with_attachments: set[tuple[str, str]] = set()
         """The binding and the name of each operation that takes an attachment."""
         self._adopted_by: dict[str, str] = {}
@@ -59,7 +59,7 @@ class Declarations:
             if kind.get("abstract") in ("true", "1"):
                 self.abstract.add(qualified(namespace, kind.get("name", "")))
         for choice in schema.iter(f"{_XS}choice"):
-            # zeep calls every branch optional, so whether one really is has to be said on the choice.
+            # zeep treats every branch as optional, so a branch that really is optional is recorded on the choice.
             if any(branch.get("minOccurs") == "0" for branch in choice):
                 choice.set("minOccurs", "0")
         for declaration in schema.iter(f"{_XS}element", f"{_XS}attribute"):
@@ -69,11 +69,11 @@ class Declarations:
         self.simple_types.take_from(schema, namespace)
 
     def _prepare_operation(self, holder: str, operation: etree._Element) -> None:
-        # Replies are read without their description, so a flaw in it need not cost the operation.
+        # Replies are read without their description, which is removed so that a flaw in it cannot break loading.
         for reply in list(operation.iterchildren("{*}output", "{*}fault")):
             operation.remove(reply)
         for message in operation.iterfind("{*}input"):
-            # zeep overlooks a body and headers that stand inside a MIME part, and would send an empty message.
+            # zeep overlooks a body and headers that are inside a MIME part, and would send an empty message.
             for part in message.findall(f"{_MIME}multipartRelated/{_MIME}part/*"):
                 if local_name(part.tag) in ("body", "header"):
                     etree.SubElement(message, part.tag, dict(part.attrib), part.nsmap)
@@ -84,7 +84,7 @@ class Declarations:
 
 
 def _default_to_fixed(declaration: etree._Element) -> None:
-    """A required value that the WSDL fixes is sent without being given. zeep knows only defaults."""
+    """Turns a required fixed value into a default, so that it is sent without being given. zeep knows only defaults."""
     if (fixed := declaration.get("fixed")) is None or declaration.get("ref"):
         return
     if local_name(declaration.tag) == "element" or declaration.get("use") == "required":

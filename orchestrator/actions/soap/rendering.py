@@ -24,7 +24,7 @@ _TEXT_OF_ZEEP = "_value_1"
 
 
 class Renderer:
-    """Writes what it can. `mistakes` has the rest, each with the number of the hole that it concerns, if any."""
+    """Writes what it can, and lists the rest in `mistakes`, each with the number of its hole, if any."""
 
     def __init__(self, structures: Structures, types: SimpleTypes, operation: str) -> None:
         self.mistakes: list[tuple[int | None, str]] = []
@@ -33,7 +33,7 @@ class Renderer:
         self._operation = operation
 
     def body(self, parent: etree._Element, root: Child, tree: Any) -> None:
-        """`.` stands for the only child of a message that has just one."""
+        """Writes the message's body. The path `.` means the only child of a message that has just one."""
         if isinstance(root.kind, xsd.ComplexType):
             children = self._structures.content_of(root.kind).group.children
             if len(children) == 1 and not isinstance(tree, dict) and not _is(tree, Filling.UNSEEN):
@@ -78,7 +78,7 @@ class Renderer:
                 self._mistake(tree, f"is a group; name one of {', '.join(child.group.children)}")
             return
         assert child.tag
-        # The items of an encoded array have no declaration, so a simple one says what it is.
+        # The items of an encoded array have no declaration, so a simple item names its own type.
         named = child.kind if not child.name and isinstance(child.kind, xsd.AnySimpleType) else None
         if isinstance(tree, dict) and XSI_TYPE in tree:
             hole, tree = tree[XSI_TYPE], {name: each for name, each in tree.items() if name != XSI_TYPE}
@@ -226,7 +226,7 @@ def _key_for(written: str, content: ContentModel) -> str | None:
 
 
 def _gathered(tree: dict[str, Any], content: ContentModel) -> dict[str, Any]:
-    """The members of a repeated group may be named without it, and then make its only occurrence."""
+    """Moves members of a repeated group that were named without the group into one occurrence of the group."""
     gathered = dict(tree)
     for name, child in content.group.children.items():
         if child.group and name not in tree:
@@ -241,7 +241,7 @@ def _exclude(group: Group, one: str, other: str) -> bool:
 
 
 def _element(parent: etree._Element, tag: str, kind: etree.QName | None) -> etree._Element:
-    """With `xsi:type`, if a type is given."""
+    """Adds a child element, with an `xsi:type` attribute if a type is given."""
     if kind is None:
         return etree.SubElement(parent, tag)
     prefixes = {namespace: prefix for prefix, namespace in parent.nsmap.items()}

@@ -30,15 +30,15 @@ class ScaffoldEntry:
     about: str
     is_required: bool
     value: str | None = None
-    """A static value, where the entry only picks a type or asks for an empty element or list."""
+    """A static value, for an entry that only picks a type or asks for an empty element or list."""
 
 
 class _Unfillable(Refusal):
-    """No message can have this part. Another branch or subtype may do."""
+    """No message can contain this part. Another branch or subtype may still work."""
 
 
 class _Walk:
-    """`within` has the types that enclose a path."""
+    """Collects an operation's paths. In each method, `within` is the set of types that enclose the path."""
 
     def __init__(self, wsdl: Wsdl) -> None:
         self.is_cut_short = False
@@ -131,7 +131,7 @@ class _Walk:
         return [ScaffoldEntry(path, about, is_required, value)]
 
     def _has_room(self) -> bool:
-        """For one more optional path."""
+        """Whether there is room for one more optional path."""
         self.is_cut_short |= self._optional >= _MOST_OPTIONAL or self._steps > _MOST_STEPS // 2
         return not self.is_cut_short
 

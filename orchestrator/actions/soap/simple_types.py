@@ -28,7 +28,7 @@ _TEXTS = ("string", "normalizedString", "anySimpleType")
 _PLAINLY_VALID = dict.fromkeys(("int", "long", "integer"), re.compile("-?[0-9]{1,9}")) | dict.fromkeys(
     ("decimal", "double", "float"), re.compile(r"-?[0-9]{1,12}(\.[0-9]{1,6})?")
 )
-# Their validity depends on the document around them.
+# These types are not checked, because their validity depends on the document around them.
 _UNCHECKED = ("QName", "NOTATION", "IDREF", "IDREFS", "ENTITY", "ENTITIES", "ID")
 
 
@@ -113,7 +113,7 @@ class SimpleTypes:
         return [] if definition is None else [each.get("value", "") for each in definition.iter(f"{{{XS}}}enumeration")]
 
     def _schema_for(self, name: str) -> etree._Element:
-        """The type and those that it is made from, renamed into one namespace."""
+        """A schema with the type and the types that it is derived from, renamed into one namespace."""
         schema = etree.Element(f"{{{XS}}}schema", nsmap={"xs": XS})
         local: dict[str, str] = {}
 
@@ -138,7 +138,7 @@ def qualified(namespace: str, name: str) -> str:
 
 
 def builtin_name(node: etree._Element, name: str) -> str:
-    """How an attribute of this node of a schema names a built-in type."""
+    """The name of a built-in type, with the prefix that is valid at this node of a schema."""
     return f"{node.prefix}:{name}" if node.prefix else name
 
 
@@ -150,7 +150,7 @@ def _map_references(definition: etree._Element, change: Callable[[etree._Element
 
 
 def _with_full_names(definition: etree._Element, namespace: str) -> etree._Element:
-    """A copy that no longer depends on the prefixes around it."""
+    """A copy of the definition with fully qualified references, which does not depend on the prefixes around it."""
     own = etree.XML(etree.tostring(definition, with_tail=False))
 
     def in_full(node: etree._Element, reference: str) -> str:

@@ -22,9 +22,9 @@ _ANY_TYPE = xsd.AnyType()
 class ContentModel:
     group: Group
     attributes: dict[str, Any] = field(default_factory=dict)
-    """By `@name`."""
+    """The attributes, keyed by `@name`."""
     text: Any = None
-    """The simple type of its text, if it has text."""
+    """The simple type of the element's text, if the element has text."""
     item: Child | None = None
     """The repeated child, if the type is a SOAP-encoded array."""
 
@@ -44,7 +44,7 @@ class Structures:
         return str(kind.qname) in self._abstract
 
     def subtypes_of(self, declared: Any) -> list[Any]:
-        """The types that `xsi:type` may name in its place."""
+        """The types that `xsi:type` may name in place of the declared type."""
         if is_any_type(declared):
             return [*(each for each in default_types.values() if each.qname), *self._concrete]
         return self._subtypes.get(_resolved(declared), []) if isinstance(declared, xsd.ComplexType) else []
@@ -74,7 +74,7 @@ def child_for(element: Any) -> Child:
 
 
 def _resolved(kind: Any) -> Any:
-    """Where types refer to each other, zeep leaves some references on an earlier copy."""
+    """The final copy of a type. Where types refer to each other, zeep leaves some references on an earlier copy."""
     return getattr(kind, "_resolved", None) or kind
 
 
@@ -89,11 +89,11 @@ def _base_of(kind: Any) -> Any:
 
 def _ancestry(kind: Any) -> list[Any]:
     """The type and its complex bases, nearest first."""
-    line: list[Any] = []
-    while isinstance(kind := _resolved(kind), xsd.ComplexType) and kind not in line:
-        line.append(kind)
+    ancestors: list[Any] = []
+    while isinstance(kind := _resolved(kind), xsd.ComplexType) and kind not in ancestors:
+        ancestors.append(kind)
         kind = getattr(_base_of(kind), "type", None)
-    return line
+    return ancestors
 
 
 def _content_of(kind: Any) -> ContentModel:
@@ -149,7 +149,7 @@ class _Naming:
         self._tags: dict[str, str | None] = {}
 
     def group(self, particles: Iterable[Any], taken: set[str], *, is_choice: bool = False) -> Group:
-        """`taken` has the names that can precede the group in a message, and gains the group's own."""
+        """Builds a group. `taken` has the names that can precede it in a message, and gains the group's own names."""
         unnamed, before, members = (f"_value_{number}" for number in count(1)), frozenset(taken), []
         for particle in particles:
             if getattr(particle, "max_occurs", 1) != 0:

@@ -20,16 +20,16 @@ class Filling(Enum):
     NO_ITEMS = auto()
     """An empty list."""
     UNSEEN = auto()
-    """A structure or a type that only a Request will show, so that a check can say nothing of it."""
+    """A structure or a type that only a Request will supply, so that `check` cannot validate it."""
 
 
 @dataclass(slots=True)
 class Hole:
     number: int
     filling: Filling | str
-    """Text is the name of a type, for `@xsi:type`."""
+    """What fills the hole. A string is the name of a type, for `@xsi:type`."""
     is_foreseen: bool = False
-    """Whether it stands, in a check, for a value that only a run will have."""
+    """Whether the hole is a placeholder, during `check`, for a value that only a run will have."""
     write: Writer = str
     is_attribute: bool = False
     is_written: bool = True
@@ -49,7 +49,7 @@ class EnvelopeTemplate:
         self._order = [int(name) if name.isdigit() else len(holes) + self._extras.index(name) for name in names]
 
     def fill(self, bindings: Sequence[Binding], values: Sequence[Any], extras: Mapping[str, str]) -> bytes:
-        """A binding and a value for each hole. `extras` fills those that are not parameters, and is XML already."""
+        """Fills each hole with its value. `extras` fills the holes that are not parameters, and is XML already."""
         texts = [value if isinstance(value, str) else as_text(value) or "" for value in values]
         number = 0
         try:

@@ -27,7 +27,7 @@ from orchestrator.config.sources import beside
 from orchestrator.model.problems import Position, Problems, Refusal, hint
 
 _BUNDLED = "bundled:"
-# zeep would fetch these from the web. xmlschema ships them.
+# zeep would fetch these standard schemas from the web, so the copies in the xmlschema package are used.
 _STANDARD = {
     "schemas.xmlsoap.org/soap/encoding": "WSDL/soap-encoding.xsd",
     "schemas.xmlsoap.org/soap/envelope": "WSDL/soap-envelope.xsd",
@@ -77,7 +77,7 @@ class Port:
 
 
 def _ports_of(document: Any) -> dict[tuple[str, str], Port]:
-    """By service and port. The address is never used, so a WSDL without a service offers its bindings instead."""
+    """The SOAP ports by service and port name. A WSDL without a service offers its bindings: no address is needed."""
     definitions = document._definitions.values()
     for services in document.services.values(), [each for part in definitions for each in part.services.values()]:
         if ports := {
@@ -131,7 +131,7 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
             return Wsdl(location, scope, server)
         except (Refusal, ZeepError) as error:
             return f"the WSDL does not load: {error}"
-        except Exception as error:  # zeep meets a malformed description with exceptions of every kind.
+        except Exception as error:  # zeep raises exceptions of every kind for a malformed WSDL.
             return f"the WSDL does not load: it is not valid WSDL 1.1 and XSD 1.0 ({type(error).__name__}: {error})"
 
     loaded = scope.once((Wsdl, location, scope.wsdl_folder), load)
@@ -142,7 +142,7 @@ def load_wsdl(written: str, at: Position, scope: Scope, server: Server | None) -
 
 
 def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, str, str] | None:
-    """The service, the port and the operation."""
+    """Finds the service, the port and the operation that the call names, or reports why it cannot."""
     keys = wsdl.offered
     fault = f" (faulty parts of it were left out, such as: {wsdl.faults[0]})" if wsdl.faults else ""
     if not keys:
