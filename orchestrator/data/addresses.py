@@ -12,9 +12,9 @@ class DatabaseAddress:
     name: str
     url: str
     folder: str
-    """Where the path of a SQLite file starts."""
+    """The folder that the path of a SQLite file is relative to."""
     zone: str
-    """The orchestration's, which is that of times without an offset."""
+    """The orchestration's time zone, which applies to times without an offset."""
     password: str | None = field(default=None, repr=False)
 
 
@@ -24,12 +24,12 @@ class Driver(NamedTuple):
 
 
 OWN_URL_OPTIONS = "autocommit", "isolation_level", "charset", "client_encoding", "use_unicode"
-"""These could turn off rollbacks or change text, so a URL's are not followed."""
+"""These options are ignored in a URL, because they could turn off rollbacks or change text."""
 DRIVERS = {"postgresql": Driver("psycopg", "postgres"), "mysql": Driver("pymysql", "mysql")}
 
 
 def kind_of_database(url: str) -> str:
-    """MariaDB counts as MySQL."""
+    """The kind of database that a URL names, such as "postgresql". MariaDB counts as MySQL."""
     return re.split("[+:]", url)[0].lower().replace("mariadb", "mysql")
 
 
@@ -38,16 +38,16 @@ class Statement:
     text: str
     values: Mapping[str, Any] = field(repr=False)
     verb: str
-    """Its first word, in capitals."""
+    """The statement's first word, in capitals."""
     has_several: bool = False
-    """A stored configuration may hold several statements in one."""
+    """Whether the text holds several statements, as it may in a stored configuration."""
 
 
 @dataclass(frozen=True)
 class StorageAddress:
     name: str
     scheme: str
-    """Empty for a folder of the host."""
+    """The storage's URL scheme. It is empty for a folder of the host."""
     root: str
     options: Mapping[str, Any] = field(default_factory=dict)
     secret: str | None = field(default=None, repr=False)
@@ -58,13 +58,13 @@ class Folder:
     storage: StorageAddress
     path: str
     shown: str
-    """What stands before a file's name in a location."""
+    """The prefix that is shown before a file's name to give its location."""
 
 
 @dataclass(frozen=True)
 class FileEntry:
     name: str
-    """Its path below the folder."""
+    """The file's path, relative to the folder."""
     size: int
     changed: float
     version: str = ""
@@ -75,12 +75,12 @@ class FileEntry:
 
 
 def is_readable(name: str) -> bool:
-    """Whether it is UTF-8 without control characters."""
+    """Whether the name is UTF-8 without control characters."""
     return not re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name)
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Only `*` and `?` are special, and neither takes a slash or a leading dot."""
+    """Matches a name to a pattern. Only `*` and `?` are special, and neither matches a slash or a leading dot."""
     parts, wanted = name.split("/"), pattern.replace("[", "[[]").split("/")
     return len(parts) == len(wanted) and all(
         fnmatchcase(part, each) and part[:1] not in ("", ".") for part, each in zip(parts, wanted, strict=True)
@@ -88,5 +88,5 @@ def matches(name: str, pattern: str) -> bool:
 
 
 def mentions(text: str, name: str) -> bool:
-    """Whether the name stands there with no letter or digit beside it."""
+    """Whether the text contains the name with no letter or digit beside it."""
     return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))

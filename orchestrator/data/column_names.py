@@ -16,7 +16,7 @@ def _folded(name: str) -> str:
 
 
 def _find(name: str, spellings: dict[str, list[str]]) -> str | None:
-    """Of several names that differ only in their spelling, it has to be one exactly, or but for its case."""
+    """Finds the column for a name. If several are spelt alike, one must match exactly or differ only in case."""
     alike = spellings.get(_folded(name), [])
     closer = [each for each in alike if each == name] or [
         each for each in alike if each.lower() == name.strip().lower()

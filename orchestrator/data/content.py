@@ -1,4 +1,4 @@
-"""Opens a file that may be compressed, and refuses early one that unpacks to too much."""
+"""Opens a file that may be compressed, and refuses it early if it unpacks to too many bytes."""
 
 import gzip
 import hashlib
@@ -38,7 +38,7 @@ _READERS: dict[FileFormat, Callable[[Member, Layout, TargetColumns], Iterator[Ro
 
 class Content:
     digest: str
-    """Of what it unpacks to, since packing the same rows again gives other bytes."""
+    """The digest of the unpacked content, since packing the same rows again gives different bytes."""
     size: int
 
     def __init__(self, members: list[Member], layout: Layout, target: TargetColumns, limit: int) -> None:

@@ -32,7 +32,7 @@ def write_extract(order: WriteExtract, link: Link) -> Outcome:
     folder = order.drafts.folder
     assert folder
     if len(order.done) == (order.threads[0] if order.threads else 1):
-        # A thread is done only once everything is published, so no more than the news of that was lost.
+        # A thread is done only once everything is published, so only the report of that success was lost.
         return _success(folder.shown, list(order.done.values()))
     with opened(folder) as files, storage_errors(folder):
         threads = _Extract(order, link, files).run()
@@ -83,7 +83,7 @@ class _Extract:
         return Refusal(f"{self._files.folder.shown}{name} is already there, and <overwrite> is false")
 
     def _write_drafts(self) -> list[Thread]:
-        # It is put inside brackets, which a comment at its end would swallow.
+        # The query is put inside brackets, so a newline keeps a final comment from swallowing the closing one.
         statement = replace(self._order.query, text=f"{self._order.query.text}\n")
         with self._reading() as backend:
             try:
@@ -144,7 +144,7 @@ class _Extract:
         thread = self._begin(number)
         with self._noting_failure([thread]), self._reading() as backend:
             backend.join_snapshot(snapshot)
-            backend.bound(self._order.query)  # It may set the session's zone.
+            backend.bound(self._order.query)  # Binding may set the session's time zone.
             names, batches = backend.query(query, self._layout, may_give_lines=True)
             writer = self._writer(names)
             file = (
@@ -200,7 +200,7 @@ class _Extract:
         return path
 
     def _publish(self, written: dict[str, Path], threads: list[Thread]) -> None:
-        """Someone may collect a file as soon as it is there, so from here on nothing is repeated unasked."""
+        """Publishes the files. Someone may collect one at once, so from here on nothing is retried automatically."""
         for thread in threads:
             self._link.note(replace(thread, state=ThreadState.COMMITTING))
         for position, (name, draft) in enumerate(written.items()):

@@ -12,15 +12,15 @@ _ABOUT_CREDENTIALS = re.compile(r"(?i)password|authenticat|denied|login|access ?
 
 
 class Unreachable(Exception):
-    """Nothing has begun, so the run stays queued."""
+    """The database or the storage cannot be reached. Nothing has begun, so the run stays queued."""
 
 
 class InDoubt(Exception):
-    """It may have been committed."""
+    """The work may or may not have been committed."""
 
 
 class LostConnection(Exception):
-    """Nothing more can be done on it, not even for other files."""
+    """The database connection is lost, so no other file can be loaded either."""
 
 
 class BadLine(Exception):

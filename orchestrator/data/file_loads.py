@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class FileLoad:
-    """The first pass is the quickest. If the database objects, a second finds the batch, and a third the row."""
+    """Loads a file in one fast pass. If the database objects, a second pass finds the batch, and a third the row."""
 
     def __init__(self, backend: DataBackend, table: Table, filler: Filler, content: Content) -> None:
         self._backend, self._table, self._filler, self._content = backend, table, filler, content

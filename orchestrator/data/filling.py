@@ -24,7 +24,7 @@ _Plan = list[tuple[int, TableColumn]]
 
 
 class Filler:
-    """For one file."""
+    """Converts and inserts the rows of one file."""
 
     def __init__(self, backend: DataBackend, table: Table, names: ColumnNames, layout: Layout) -> None:
         self._backend, self._table, self._names, self._layout = backend, table, names, layout
@@ -35,7 +35,7 @@ class Filler:
         self._plans: dict[tuple[str, ...], _Plan] = {}
         self._notations: dict[tuple[str, TableColumn], Notation] = {}
         self.member = ""
-        """The label of the one that is being read, since each file of an archive may have its own notation."""
+        """The label of the member being read, since each file of an archive may have its own notation."""
         self.converting: list[str] = []
         """The column whose values are being checked, if any. For some types the database takes part in that."""
         self.remarks: dict[str, None] = {}
@@ -110,7 +110,7 @@ class Filler:
             self._backend.insert(self._table, [column for _, column in plan], values)
 
     def _is_unnamed(self, name: str) -> bool:
-        """pandas calls a column so when it writes again what it has read."""
+        """Whether a column has no header. pandas writes "Unnamed: 0" for such a column when it saves a file again."""
         return not name.strip() or (name == "Unnamed: 0" and not self.is_known(name))
 
     def _check_unnamed(self, batch: RowBatch) -> None:
@@ -125,7 +125,7 @@ class Filler:
                 )
 
     def _is_index(self, batch: RowBatch, texts: list[str]) -> bool:
-        """Numbers that do not count the rows may be a key, unless the file fills every column without them."""
+        """Whether an unnamed column is a row index: it counts the rows, or the file fills all columns without it."""
         if not all(text.isdecimal() and len(text) < 20 for text in texts):
             return False
         first = int(texts[0])
@@ -174,7 +174,7 @@ class Filler:
 
     @staticmethod
     def _converted(batch: RowBatch, position: int, kind: ColumnType, notation: Notation, texts: list[str]) -> list[Any]:
-        """Each is converted once. A number of JSON is not the text with the same digits, so its class counts too."""
+        """Converts each distinct value once. The class counts too, since a JSON number differs from the same text."""
         keys = list(zip(texts, map(type, texts), strict=True))
         converted = dict.fromkeys(keys, "")
         for key in converted:

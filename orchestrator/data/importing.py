@@ -78,7 +78,7 @@ class _Import:
 
     def _without_its_file(self) -> Outcome:
         order = self._order
-        # The run of an arrival may come after another run has taken all the files of the pattern.
+        # A run for a file's arrival may start after another run has taken all the files of the pattern.
         is_taken = order.removal and order.awaits_manifest_until and self._ledger.knows(order.name)
         if not self._loaded and not is_taken and order.name not in order.done:
             raise Refusal(f"there is no file {order.folder.shown}{order.name}")
@@ -124,7 +124,7 @@ class _Import:
             self._fail(f"{entry.name} is loaded, but could not be removed: {refusal}; a retry does only that")
 
     def _load_unless_taken(self, entry: FileEntry, thread: Thread) -> bool | None:
-        """None if another run has loaded and removed it since it was listed."""
+        """Loads the file. Returns None if another run has loaded and removed it since it was listed."""
         try:
             return self._load_once(entry, thread)
         except FileNotFoundError:
@@ -150,10 +150,10 @@ class _Import:
             )
 
     def _load_once(self, entry: FileEntry, thread: Thread) -> bool:
-        """Returns whether its content was loaded under this name, now or before."""
+        """Loads the file unless the ledger has it. Returns whether its content was ever loaded under this name."""
         order, name, ledger = self._order, entry.name, self._ledger
         by_stamp = ledger.stamp_mark(order.folder.shown, entry)
-        # No file is removed on the word of its size and time alone.
+        # A file is never removed just because its size and time match the ledger.
         if order.is_pattern and not order.removal and by_stamp and ledger.noted_as(by_stamp):
             self._repeats += name not in self._loaded
             return False

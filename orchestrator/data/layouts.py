@@ -64,7 +64,7 @@ class Layout:
     decimal: str | None = None
     nulls: tuple[str, ...] = ()
     is_quoted: bool | None = None
-    """None leaves it to the file."""
+    """Whether values are quoted. None means that this is detected from the file."""
     has_escapes: bool = False
     sheet: str | None = None
 

@@ -18,13 +18,13 @@ from orchestrator.data.orders import ImportTarget
 
 _CLOCK_SKEW_SECONDS = 60
 _LATER_COLUMNS: dict[str, Any] = {"records": BigInteger, "folder": String(400)}
-"""A ledger of release 0.2.0 lacks them, and keeps lacking them if the import's user may not alter it."""
+"""A ledger of release 0.2.0 lacks these columns, and stays without them if the import's user may not alter it."""
 
 
 @dataclass(frozen=True)
 class LedgerEntry:
     file: str
-    """Its name below the import's own folder, or else its whole location."""
+    """The file's name relative to the import's own folder, or else its whole location."""
     loaded_at: datetime
     run_id: int | None
     records: int | None
@@ -58,7 +58,7 @@ class Ledger:
         name = target.name.lower() if backend.connection.dialect.name == "sqlite" else target.name
         schema = "" if place.schema == own.schema else place.schema
         self._spelling, self._own_target = (name, f"{schema}."), _qualified(schema, target.name)
-        # Release 0.2.0 went by how the configuration wrote the table, in small letters.
+        # Release 0.2.0 identified the table by how the configuration wrote it, in lower case.
         self._old_spellings = [(target.name.lower(), each) for each in (place.schema, *[""] * place.is_visible)]
         self._old_targets = [_qualified(each, target.name) for _, each in self._old_spellings]
         self._reflect()
@@ -132,7 +132,7 @@ class Ledger:
         return found is not None
 
     def stamp_mark(self, folder: str, entry: FileEntry) -> str | None:
-        """None while the file could still be replaced within the second that its time tells."""
+        """The mark for a file's size and time. None while the file could still be replaced in the same second."""
         is_vague = entry.changed.is_integer() and not entry.version
         is_young = entry.changed > datetime.now(UTC).timestamp() - _CLOCK_SKEW_SECONDS
         return None if is_vague and is_young else self.mark(folder, entry.name + self._sheet, entry.stamp)
@@ -146,7 +146,7 @@ class Ledger:
         return _as_written(name).removesuffix(self._sheet)
 
     def enter(self, mark: str, name: str, attempt: str) -> bool:
-        """It waits for another import that is loading the same file, and is False if that one commits."""
+        """Adds a row. Waits for another import that is loading the same file, and returns False if that commits."""
         row = self._present(mark=mark, target=self._own_target, attempt=attempt, folder=self._folder)
         row |= {"file_name": _storable(name + self._sheet), "loaded_at": datetime.now(UTC).isoformat()}
         try:
@@ -161,7 +161,7 @@ class Ledger:
         self._connection.execute(self._table.update().filter_by(mark=mark), facts)
 
     def _rows(self, *conditions: Any) -> list[Any]:
-        """The newest first. MySQL compares without regard to case, so the table's name is compared again here."""
+        """The target table's rows, newest first. MySQL ignores case, so the table's name is compared again here."""
         own = self._table.c
         query = (
             select(self._table)
@@ -171,12 +171,12 @@ class Ledger:
         return [row for row in (self._connection.execute(query) if self._exists else ()) if self._is_own(row)]
 
     def _is_named(self, name: str) -> Any:
-        """A wider or a narrower pattern has noted more or less of the same path."""
+        """A condition for any ending of the file's path, since another pattern may have noted more or less of it."""
         parts = (self._folder + _storable(name + self._sheet)).split("/")
         return self._table.c.file_name.in_(["/".join(parts[start:]) for start in range(len(parts))])
 
     def has_grown(self, name: str, content: Content) -> bool:
-        """Whether it starts with the last file of its name that gave rows, in any folder or in its own."""
+        """Whether the content extends the last loaded file of the same name, from any folder or from its own."""
         loaded = self._rows(self._is_named(name), self._table.c.bytes > 0)
         named_alike = [row for row in loaded if row.file_name == _storable(name + self._sheet)]
         lasts = {*named_alike[:1], *[row for row in loaded if self._file_of(row) == name][:1]}
@@ -186,7 +186,7 @@ class Ledger:
         return any(each.file == name for each in self._entries(self._is_named(name)))
 
     def entries(self, run_id: int | None = None) -> list[LedgerEntry]:
-        """One for each time that a file was met, the newest first."""
+        """One entry for each time that a file was seen, newest first."""
         return self._entries(*([self._table.c.attempt.startswith(f"{run_id}_", autoescape=True)] if run_id else []))
 
     def _entries(self, *conditions: Any) -> list[LedgerEntry]:
@@ -202,7 +202,7 @@ class Ledger:
         return list(found.values())
 
     def forget(self, files: list[str], run_id: int | None) -> None:
-        """The rows for content go last, so that a file which is forgotten in part is not left out by its time."""
+        """Deletes files' rows. Content rows go last, so that a partly forgotten file is not skipped by its time."""
         for row in sorted(self._rows(), key=lambda row: bool(row.bytes)):
             if self._file_of(row) in files and not (run_id and row.bytes and not row.attempt.startswith(f"{run_id}_")):
                 self._connection.execute(self._table.delete().filter_by(mark=row.mark))

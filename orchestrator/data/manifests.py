@@ -1,4 +1,4 @@
-"""Finds what a manifest beside a file says of it, and holds the file to that."""
+"""Finds what a manifest beside a file says about the file, and checks the file against it."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from orchestrator.data.storage.files import Files, is_manifest
 from orchestrator.model.problems import Refusal
 
 _SIZE_LIMIT = 16 << 20
-# A manifest is written after its files. One that is much older is of an earlier file with the same name.
+# A manifest is written after its files. One that is much older belongs to an earlier file with the same name.
 _EARLIEST_SECONDS = 3600
 
 
@@ -28,7 +28,7 @@ class Manifests:
         self._read: dict[str, dict[str, dict[str, Any]] | str] = {}
 
     def listing(self, entry: FileEntry) -> tuple[str, dict[str, Any]] | None:
-        """The newest manifest that lists it, and what that says."""
+        """The name of the newest manifest that lists the file, and what the manifest says about it."""
         folder, name = posixpath.split(entry.name)
         if folder not in self._beside:
             self._beside[folder] = sorted(self._found_in(folder), key=lambda each: -each.changed)
@@ -53,7 +53,7 @@ class Manifests:
             return []
 
     def _listed_in(self, manifest: FileEntry) -> dict[str, dict[str, Any]] | str:
-        """Or its text, if it cannot be read."""
+        """The manifest's entries by file name, or its text if it cannot be parsed."""
         if manifest.name not in self._read:
             content = self._files.fetched(manifest.name, self._mark).read_bytes()
             try:

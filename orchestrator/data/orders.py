@@ -33,7 +33,7 @@ class RemoveDrafts:
     folder: Folder | None
     mark: str
     sessions: CleanUp | None = None
-    """For a database whose queries outlive a killed worker."""
+    """The sessions to end, for a database whose queries outlive a killed worker."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class ImportTarget:
     ledger: str
     sheet: str | None
     folder: str
-    """Of its files, as the configuration writes it, which stays the same when a deployment moves."""
+    """The files' folder as the configuration writes it, which stays the same when a deployment moves."""
 
 
 @dataclass(frozen=True)
 class RemoveLoaded:
     folder: Folder | None
-    """Where they are moved to. Without one they are deleted."""
+    """The folder that loaded files are moved to. If it is None, they are deleted."""
     prefix: str = ""
 
 

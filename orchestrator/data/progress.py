@@ -11,7 +11,7 @@ _NOTE_SECONDS = 0.5
 
 
 def progress_reporter(link: Link, thread: Thread) -> Callable[[int], None]:
-    """It takes the number of records so far."""
+    """Returns a function that takes the number of records so far, and reports it from time to time."""
     noted_at = time.monotonic()
 
     def report(records: int) -> None:

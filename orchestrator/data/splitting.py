@@ -1,4 +1,4 @@
-"""Shares out a query's rows among an extract's threads, so that each row goes to exactly one."""
+"""Divides a query's rows among an extract's threads, so that each row goes to exactly one."""
 
 import re
 from collections.abc import Iterator
@@ -22,11 +22,11 @@ class Split:
     in_order: Select[Any]
     key: Any
     position: int
-    """Of the key among the columns."""
+    """The key's position among the columns."""
     count: int
 
     def ranges(self, backend: DataBackend) -> tuple[list[Select[Any]], int] | None:
-        """For PostgreSQL, with the number of all rows. None if a row's key may differ from query to query.
+        """A PostgreSQL query for each thread, and the total of rows. None if a row's key may vary between queries.
 
         The bounds go as text without a type, so that they are read as the key's own. Each range leaves out all that an
         earlier one takes, whether or not comparing agrees with sorting.

@@ -76,7 +76,7 @@ def _run_group(order: RunSql, link: Link, number: int, name: str) -> Outcome:
 
 
 def clean_up(order: CleanUp) -> Outcome:
-    """Each statement is committed by itself, so that one that fails keeps no other from its work."""
+    """Runs the cleanup. Each statement is committed separately, so that a failure does not stop the others."""
     failures = []
     with connected(order.database, autocommit=True) as backend:
         with suppress(*backend.errors):

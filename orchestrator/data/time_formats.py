@@ -1,4 +1,4 @@
-"""Whether a column's `format` reads a whole value. strptime makes up what a format lacks, without a word."""
+"""Checks that a column's `format` reads a whole value. strptime silently makes up what a format lacks."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ OF_DAY, OF_TIME = frozenset("YyGmbBdjUWV"), frozenset("HIMS")
 
 @lru_cache(maxsize=256)
 def for_strptime(layout: str) -> str:
-    """It lacks strftime's shorthands and flags."""
+    """Rewrites a format without strftime's shorthands and flags, which strptime lacks."""
     return re.sub(r"%[-_]?(.)", lambda found: _SHORTHANDS.get(found[1], f"%{found[1]}"), layout)
 
 

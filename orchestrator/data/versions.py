@@ -1,4 +1,4 @@
-"""Tells a file that has arrived again from one that has only been touched, or whose mount was away for a while."""
+"""Tells a file that has arrived again from one that was only touched, or whose mount was missing for a while."""
 
 import ctypes
 import hashlib
@@ -16,10 +16,10 @@ _AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
 @dataclass(frozen=True)
 class FileVersion:
     stamp: str
-    """Its size, its time and, in S3, its ETag."""
+    """The file's size, its time and, in S3, its ETag."""
     folder: str
     folder_created: int | None = None
-    """In nanoseconds, like the next two. A copy keeps none of them, and only a folder of the host has them."""
+    """A time in nanoseconds, like the next two. A copy keeps none of them, and only local folders have them."""
     created: int | None = None
     touched: int | None = None
     digest: str | None = None
@@ -42,7 +42,7 @@ def _differ(one: object, other: object) -> bool:
 
 
 def times_of(path: str) -> tuple[int | None, int | None]:
-    """When it was created, and when it or its name, mode or owner last changed."""
+    """When the file was created, and when its content, name, mode or owner last changed."""
     try:
         found = os.stat(path)
     except OSError:
@@ -59,7 +59,7 @@ def digest_of_file(path: str) -> str | None:
 
 
 def _created_on_linux(path: str) -> int | None:
-    """Python's own `stat` does not give it. Nor does every file system."""
+    """The file's creation time from statx, since Python's `stat` lacks it. None if the file system lacks it too."""
     answer = ctypes.create_string_buffer(_STATX_SIZE)
     if not _statx() or _statx()(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) != 0:
         return None

@@ -22,7 +22,7 @@ def list_files(folder: Folder, pattern: str) -> Outcome:
 
 
 def digest_files(folder: Folder, names: Iterable[str]) -> Outcome:
-    """Each with its times after it was read, which show whether it is still the file that was listed."""
+    """Each file's digest, with its times after the read, which show whether it is still the file that was listed."""
     paths = {name: posixpath.join(folder.path, name) for name in names}
     return Outcome(
         State.SUCCEEDED, "", outputs={name: (digest_of_file(path), times_of(path)) for name, path in paths.items()}

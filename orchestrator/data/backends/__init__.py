@@ -1,4 +1,4 @@
-"""Connections to users' databases. What differs between them is in one class for each."""
+"""Connections to users' databases. Each kind of database has one backend class for what differs."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -46,7 +46,7 @@ def _engine(address: DatabaseAddress) -> tuple[Engine, type[DataBackend]]:
 
 @contextmanager
 def connected(address: DatabaseAddress, *, autocommit: bool = False) -> Iterator[DataBackend]:
-    """What is not committed by the end is rolled back."""
+    """Connects to the database. Whatever is not committed by the end of the block is rolled back."""
     engine, backend_class = _engine(address)
     try:
         connection = engine.connect()

@@ -1,4 +1,4 @@
-"""What data jobs ask of a database, and the answers that the DB-API alone can give."""
+"""What data jobs need from a database, with default implementations that use only the DB-API."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -41,7 +41,7 @@ class Table:
 class TableSchema(NamedTuple):
     schema: str
     is_visible: bool
-    """Whether the table is found without it."""
+    """Whether the table is found without naming its schema."""
 
 
 class CsvLines(NamedTuple):
@@ -54,7 +54,7 @@ class CsvLines(NamedTuple):
 class Result(NamedTuple):
     names: list[str]
     batches: Generator[Any, None, None]
-    """Of `Rows`, or else of `CsvLines`."""
+    """The batches, each either `Rows` or `CsvLines`."""
 
 
 class DataBackend:
@@ -73,7 +73,7 @@ class DataBackend:
 
     @classmethod
     def engine_for(cls, url: URL, address: DatabaseAddress, **options: Any) -> Engine:
-        """Without a pool, so that no run finds another's temporary tables or settings."""
+        """An engine without a pool, so that no run sees another run's temporary tables or settings."""
         url = url.difference_update_query([name for name in url.query if name.lower() in OWN_URL_OPTIONS])
         options = {name: value for name, value in options.items() if name not in url.query}
         return create_engine(url, poolclass=NullPool, connect_args=options, hide_parameters=True)
@@ -87,13 +87,13 @@ class DataBackend:
         return self.connection.invalidated or self.connection.dialect.is_disconnect(cause, self.driver, None)
 
     def roll_back(self) -> None:
-        """Also after a commit that has failed, when SQLAlchemy would leave the transaction open."""
+        """Rolls back, even after a failed commit, when SQLAlchemy would leave the transaction open."""
         with suppress(*self.errors):
             self.connection.rollback()
             self.driver.rollback()
 
     def rolls_back(self, statements: Sequence[Statement]) -> bool:
-        """Many databases commit by themselves, around CREATE TABLE or inside a procedure."""
+        """Whether the statements can be rolled back. Many databases commit implicitly for DDL or in a procedure."""
         return False
 
     def sign(self, mark: str, thread: int) -> None:
@@ -103,13 +103,13 @@ class DataBackend:
         """Stops the statements that a killed worker has left running."""
 
     def value_for(self, value: Any) -> Any:
-        """A time is bound as the time on the wall, in the orchestration's zone."""
+        """The value to bind. A datetime is bound as wall-clock time in the orchestration's zone."""
         if isinstance(value, datetime):
             return value.replace(tzinfo=None)
         return to_json(value).decode() if isinstance(value, dict) else value
 
     def bound(self, statement: Statement) -> TextClause:
-        """Text goes without a type, so that the database reads it as it would a literal. A list serves `IN :name`."""
+        """Binds the values. Text has no type, so the database reads it as a literal. A list serves `IN :name`."""
         listed = set(re.findall(r"(?i)\bin\s+:(\w+)", statement.text))
 
         def parameter(name: str, value: Any) -> Any:
@@ -121,7 +121,7 @@ class DataBackend:
         return text(statement.text).bindparams(*(parameter(*each) for each in statement.values.items()))
 
     def compiled(self, clause: Any) -> tuple[str, Any]:
-        """For the driver's own cursor. SQLAlchemy's would hide a later result's error, and doubles a row's cost."""
+        """SQL and values for the driver's cursor. SQLAlchemy's hides later results' errors and doubles row costs."""
         self.begin()
         compiled = clause.compile(dialect=self.connection.dialect)
         state = compiled.construct_expanded_state()
@@ -135,7 +135,7 @@ class DataBackend:
         return self.connection.execute(text(query), values).all()
 
     def execute(self, statement: Statement) -> int:
-        """Returns how many rows it has changed. Every result is read, since any of them may bring an error."""
+        """Returns the number of changed rows. Every result is read, since any of them may bring an error."""
         changed, returns_changes = 0, re.search(r"(?i)\bRETURNING\b", statement.text)
         with closing(self.driver.cursor()) as cursor:
             cursor.execute(*self.compiled(self.bound(statement)))
@@ -155,14 +155,14 @@ class DataBackend:
         """From here on, all queries see one state of the data, and any write is refused."""
 
     def share_snapshot(self) -> str | None:
-        """A name by which other connections can see the same state of the data, if the database has such."""
+        """A name by which other connections can see the same state of the data, or None if that is unsupported."""
         return None
 
     def join_snapshot(self, name: str) -> None:
         raise NotImplementedError
 
     def query(self, clause: Any, layout: Layout, *, may_give_lines: bool) -> Result:
-        """Streams its rows, with the values that suit this layout."""
+        """Streams the query's rows, with values in the form that suits the layout."""
         cursor = self.driver.cursor()
         cursor.execute(*self.compiled(clause))
         return Result(self.names_in(cursor), self.only_result(cursor))
@@ -204,17 +204,17 @@ class DataBackend:
         raise NotImplementedError
 
     def prepare_to_load(self, table: Table) -> None:
-        """Refuses a table that cannot roll back, and has the database refuse what it would change."""
+        """Refuses a table that cannot roll back, and makes the database refuse values that it would alter."""
 
     def check_rolls_back(self, schema: str | None, name: str) -> None:
         pass
 
     def columns_at_fault(self, table: Table, error: Exception) -> list[str]:
-        """Where the error's own text names none."""
+        """The columns that caused an error whose own text names none."""
         return []
 
     def quoted_name(self, schema: str | None, name: str) -> str:
-        """With each % doubled, where the driver wants that."""
+        """The quoted name, with each % doubled if the driver needs that."""
         return ".".join(map(self.connection.dialect.identifier_preparer.quote, filter(None, (schema, name))))
 
     def target(self, table: Table, columns: Sequence[TableColumn]) -> str:
@@ -223,7 +223,7 @@ class DataBackend:
 
     @contextmanager
     def as_a_whole(self) -> Iterator[None]:
-        """Meanwhile the rows are loaded in the quickest way, in which an error need not come with its batch."""
+        """Inside this block rows are loaded in the fastest way, so an error may come later than its batch."""
         yield
 
     def insert(self, table: Table, columns: Sequence[TableColumn], values: Values) -> None:
@@ -234,7 +234,7 @@ class DataBackend:
 
 
 def _alike(name: str, known: list[str]) -> list[str]:
-    """Those that differ at most in case, with the exact one first."""
+    """The known names that match when case is ignored, with the exact match first."""
     return sorted((each for each in known if each.lower() == name.lower()), key=lambda each: each != name)
 
 

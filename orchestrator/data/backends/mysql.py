@@ -25,7 +25,7 @@ _MOST_THREADS = 64
 _STATEMENT_CHARACTERS = 1 << 20
 # The action's own timeout ends a wait for another import's lock.
 _WAIT_SECONDS = 86_400
-# With these the server says that it has cut a result: GROUP_CONCAT, a long value, or rows of a recursive query.
+# These warning codes mean that the server cut a result: GROUP_CONCAT, a long value, or a recursive query.
 _CUT_SHORT = 1260, 1301, 1931
 _COLUMNS_OF_KEY = """
 SELECT column_name FROM information_schema.statistics
@@ -38,7 +38,7 @@ class MysqlBackend(DataBackend):
 
     def __init__(self, connection: Connection, address: DatabaseAddress) -> None:
         super().__init__(connection, address)
-        # So that a warning which matters is not lost among others. MySQL lets only some users do this.
+        # Keep all warnings, so that an important one is not lost. MySQL allows only some users to set this.
         with suppress(*self.errors):
             self.driver.query("SET SESSION max_error_count = 65535")
 
@@ -70,7 +70,7 @@ class MysqlBackend(DataBackend):
         return self.driver.show_warnings() if cursor.warning_count else ()
 
     def rolls_back(self, statements: Sequence[Statement]) -> bool:
-        """A trigger or a view may reach any table, so none in the schemas concerned may be without transactions."""
+        """A trigger or a view may reach any table, so every table in the schemas involved must be transactional."""
         if any(each.verb not in _NEVER_COMMIT for each in statements):
             return False
         return not Engines(self).without_rollback(self._schema(None), " ".join(each.text for each in statements))
@@ -85,7 +85,7 @@ class MysqlBackend(DataBackend):
         self.fetch("SELECT GET_LOCK(:name, 0)", name=f"orchestrator_{mark}_{thread % _MOST_THREADS}")
 
     def end_sessions(self, mark: str) -> None:
-        """The server does not notice that a client is gone until the statement has ended."""
+        """Kills the marked sessions. The server does not notice that a client is gone until its statement ends."""
         names = {f"n{thread}": f"orchestrator_{mark}_{thread}" for thread in range(_MOST_THREADS)}
         [sessions] = self.fetch(f"SELECT {', '.join(f'IS_USED_LOCK(:{name})' for name in names)}", **names)
         for session in filter(None, sessions):
@@ -108,7 +108,7 @@ class MysqlBackend(DataBackend):
         return Result(names, (decoded(rows) for rows in self.only_result(cursor)))
 
     def _abandon(self, cursor: Any) -> None:
-        """The driver would read all the remaining rows before it let go."""
+        """Drops the connection of an unfinished query, since the driver would read all the remaining rows first."""
         if cursor.connection:
             cursor.connection = None
             if cursor._result:
@@ -122,7 +122,7 @@ class MysqlBackend(DataBackend):
         return [name for (name,) in self.fetch(_COLUMNS_OF_KEY, schema=schema, name=table.name, key=key[1])]
 
     def columns_of(self, schema: str | None, name: str) -> list[TableColumn]:
-        # A fixed offset has no hour that comes twice. It is today's, so that NOW() in a default stays what it was.
+        # A fixed offset has no repeated hour. Today's offset is used, so that NOW() in a default does not change.
         seconds = self.fetch("SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), NOW())")[0][0]
         self._offset = timezone(timedelta(seconds=seconds))
         return columns_of(self, self._schema(schema), name, self._offset)
@@ -155,13 +155,13 @@ class MysqlBackend(DataBackend):
 
     def _insert_rows(self, cursor: Any, target: str, rows: list[str]) -> None:
         cursor.execute(f"INSERT INTO {target} VALUES ({'),('.join(rows)})")
-        # Even in strict mode, some changes of a value are only noted.
+        # Even in strict mode, the server reports some changes to a value only as warnings.
         for _, code, said in self._warnings(cursor):
             if code != _UNSAFE_FOR_BINLOG:
                 raise pymysql.DataError(code, said)
 
     def _probe(self, cursor: Any) -> None:
-        """A view or a trigger may reach a table that this user cannot see. The server knows once it writes there."""
+        """Tests a rollback, because a view or a trigger may write to a table that this user cannot see."""
         cursor.execute("SAVEPOINT probe")
         cursor.execute("ROLLBACK TO probe")
         self._note_kept_changes(cursor)
@@ -171,7 +171,7 @@ class MysqlBackend(DataBackend):
 
     def _literals(self, column: TableColumn, values: list[Any]) -> list[str]:
         if isinstance(column.type, Timestamp) and not column.is_nullable and None in values:
-            # The server would store the present time.
+            # The server would store the current time instead of refusing the null.
             raise pymysql.IntegrityError(_NOT_NULL, f"Column '{column.name}' cannot be null")
         if isinstance(column.type, Binary | Bits):
             return ["NULL" if each is None else f"x'{each[2:]}'" if each[0] == "\\" else each for each in values]

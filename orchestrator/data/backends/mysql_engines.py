@@ -28,7 +28,7 @@ class Engines:
         self._schemas = [name for (name,) in backend.fetch("SHOW SCHEMAS") if name != "information_schema"]
 
     def _in_schemas(self, query: str, own: str, sql: str) -> list[Any]:
-        """That schema, and those that the SQL names."""
+        """Runs the query for the `own` schema and for each schema that the SQL names."""
         named = {own, *re.findall(r"([\w$-]+)[`\"]?\s*\.", sql)}
         return [row for name in self._schemas if name in named for row in self._backend.fetch(query, schema=name)]
 
@@ -48,7 +48,7 @@ class Engines:
                 raise Refusal(f"{cause}, and {name} may lead to it; {way_out}")
 
     def _reached_from(self, schema: str, name: str) -> set[str | None]:
-        """The definitions of all that an insert may set off. One that this user may not read is empty."""
+        """The definitions of everything that an insert may trigger. One that this user may not read is empty."""
         rows = self._in_schemas(_DEFINITIONS, schema, "")
         reached = {sql for owner, sql, is_on_insert in rows if owner == name and is_on_insert}
         while known := " ".join(filter(None, reached)):

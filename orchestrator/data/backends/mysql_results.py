@@ -29,7 +29,7 @@ class Decoder:
 
     @cached_property
     def _side(self) -> Connection:
-        """The query's own connection can answer nothing until its last row is read."""
+        """A second connection, since the query's own can answer nothing until its last row is read."""
         return self._connection.engine.connect()
 
     def close(self) -> None:
@@ -38,7 +38,7 @@ class Decoder:
 
     @contextmanager
     def as_text(self) -> Iterator[None]:
-        """Dates and times of a query that is started meanwhile come as the server writes them."""
+        """A query that starts inside this block returns dates and times as the server's own text."""
         driver: Any = self._connection.connection.driver_connection
         usual, driver.decoders = (
             driver.decoders,
@@ -85,7 +85,7 @@ class Decoder:
         return field.org_name in {column for _, column in json_columns(self._side, schema)}
 
     def _with_offset(self, wall: datetime, column: str) -> datetime:
-        """A TIMESTAMP is an instant, which the server shows in its own zone."""
+        """Adds the UTC offset to a TIMESTAMP, which is an instant that the server shows in its own zone."""
         seconds = int(wall.replace(tzinfo=UTC).timestamp())
         midnight = seconds - seconds % _DAY_SECONDS
         offsets = {self._offset_at(midnight - _DAY_SECONDS), self._offset_at(midnight + 2 * _DAY_SECONDS)}
@@ -109,7 +109,7 @@ def _or_text(convert: Callable[[str], Any]) -> Callable[[str], Any]:
         try:
             return convert(value)
         except ValueError:
-            return value  # Such as 0000-00-00.
+            return value  # Python has no such date as 0000-00-00.
 
     return converted
 

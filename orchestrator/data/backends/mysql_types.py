@@ -28,7 +28,7 @@ _ZERO_DAY = "0000-00-00"
 
 @dataclass(frozen=True)
 class Bits(Integer):
-    """It goes as a number, since the server would store the bytes of its digits."""
+    """A BIT column. Its value is sent as a number, since the server would store the bytes of a text's digits."""
 
     def plain(self, notation: Notation) -> str | None:
         return "[0-9]{1,18}+"
@@ -39,7 +39,7 @@ class Bits(Integer):
 
 
 def json_columns(connection: Connection, schema: str) -> set[tuple[str, str]]:
-    """MariaDB's JSON is text with a check. Each is given with its table."""
+    """The (table, column) pairs that hold JSON. In MariaDB, JSON is a text column with a check constraint."""
     if not getattr(connection.dialect, "is_mariadb", False):
         return set()
     checks = connection.execute(text(_CHECKS), {"schema": schema})

@@ -64,7 +64,7 @@ class OtherBackend(DataBackend):
 
 
 def column_type(kind: Any, dialect: str, digits: int | None = None, code_page: int | None = None) -> ColumnType:
-    """Where the decimals of a second are not known, none are trusted. Python's values carry six."""
+    """The rules for a reflected type. Unknown decimals of a second count as 0, and Python carries at most six."""
     kept = min(digits or 0, 6)
     match kind:
         case types.Boolean():
@@ -72,7 +72,7 @@ def column_type(kind: Any, dialect: str, digits: int | None = None, code_page: i
         case oracle.BINARY_FLOAT() | oracle.BINARY_DOUBLE():
             return Floating(is_single=isinstance(kind, oracle.BINARY_FLOAT))
         case types.Float() if dialect == "oracle":
-            # These are decimals, though their precision is stated in bits.
+            # Oracle's FLOAT types are decimals, though their precision is stated in bits.
             bits = getattr(kind, "binary_precision", None) or (63 if isinstance(kind, types.REAL) else 126)
             return Exact(significant=min(int(bits * 0.30103), 15))
         case types.Float():

@@ -30,7 +30,7 @@ from orchestrator.data.layouts import FileFormat, Layout, LineEnd
 
 _COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 _CAN_BE_EXPLAINED = "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "VALUES", "CREATE"
-# COPY refuses a view and row-level security, and passes over rules.
+# COPY refuses a view and row-level security, and ignores rules.
 _TAKES_COPY = """
 SELECT relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(oid)
 FROM pg_class WHERE oid = CAST(:name AS regclass)
@@ -49,7 +49,7 @@ class PostgresqlBackend(DataBackend):
         self._copying: tuple[str, Any] | None = None
         self._takes_copy = True
         self._zone_to_restore: str | None = None
-        # Or the statement of a killed worker would run on, and keep its locks. Older servers lack the setting.
+        # Without this setting, which older servers lack, a killed worker's statement runs on and keeps its locks.
         with suppress(*self.errors), connection.begin():
             connection.exec_driver_sql("SET client_connection_check_interval = 1000")
 
@@ -64,11 +64,11 @@ class PostgresqlBackend(DataBackend):
         return value if isinstance(value, datetime) else super().value_for(value)
 
     def bound(self, statement: Statement) -> TextClause:
-        """A date or a time goes as text, which the server reads as whatever it stands beside. With its offset, a time
-        is then right for columns both with a zone and without.
+        """Binds a date or a time as text, whose type the server infers from the context. With its offset, a time is
+        then right for columns both with a zone and without.
 
-        Only where the server cannot tell what it is does it get a type, in as few places as will do. A statement with
-        such a time runs in that time's zone.
+        A value gets a type only where the server cannot infer one, in as few places as possible. A statement with such
+        a time runs in that time's zone.
         """
         untyped = _with_text_for(date, statement)
         if untyped == statement or statement.verb not in _CAN_BE_EXPLAINED or statement.has_several:
@@ -170,7 +170,7 @@ class PostgresqlBackend(DataBackend):
                 self.takes_csv, self._stream, self._copying = False, None, None
 
     def end_copy(self) -> None:
-        """The connection can do nothing else while one is open."""
+        """Ends the open COPY, since the connection can do nothing else until then."""
         if self._stream:
             self._copying = None
             self._stream.close()
@@ -246,7 +246,7 @@ def _is_as_copy_writes(layout: Layout) -> bool:
 
 
 def _copy_lines(libpq: Any) -> Iterator[memoryview]:
-    """Straight from libpq, since psycopg's own iteration costs more for each row than the server does."""
+    """Reads COPY's lines straight from libpq, since psycopg's iteration costs more per row than the server does."""
     while (taken := libpq.get_copy_data(1))[0] >= 0:
         if taken[0]:
             yield taken[1]

@@ -1,4 +1,4 @@
-"""Has psycopg give an extract each value as PostgreSQL has it."""
+"""Makes psycopg give an extract each value exactly as PostgreSQL has it."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from psycopg.types.string import TextLoader
 from orchestrator.data.backends.postgresql_types import TypeCatalog
 from orchestrator.data.layouts import FileFormat, Layout
 
-# As Python's values, a month would become 30 days, and a number in JSON would lose digits.
+# Only these types convert exactly. In Python a month would become 30 days, and a number in JSON would lose digits.
 _EXACT_IN_PYTHON = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "bytea"}
 
 
@@ -24,13 +24,13 @@ def _loader(convert: Callable[[str], Any]) -> type[Loader]:
             try:
                 return convert(text)
             except ValueError:
-                return text  # Such as infinity, 24:00:00 or a year BC.
+                return text  # Python has no value for infinity, 24:00:00 or a year BC.
 
     return Converting
 
 
 def _with_whole_minutes(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """JSON's encoder would round an offset that has seconds, as those before 1900 do."""
+    """Keeps a time as text if its offset has seconds, as those before 1900 do. The JSON encoder would round it."""
     return lambda text: parse(text).isoformat() if text[-9:-8] in ("+", "-") else parse(text)
 
 

@@ -32,7 +32,7 @@ _NOT_FINITE = frozenset(NOT_FINITE.values())
 _MAC = "[0-9a-fA-F]{2}(?:[-:.]?[0-9a-fA-F]{2})"
 _SECONDS = r"[-+]?\d+(?:\.\d{1,6}+0*+)?"
 _UNITS = "years?|yrs?|y|months?|mons?|weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m"
-# Not a bare number, which would be seconds, nor a fraction of a month, which would be rounded to days.
+# An interval may not be a bare number (read as seconds), nor have a fraction of a month (rounded to days).
 _INTERVAL = re.compile(
     rf"P(?=.)(?:-?\d+[YMWD])*(?:T(?:-?\d+[HM])*(?:{_SECONDS}S)?)?|-?infinity|(?:@ )?(?:(?:[-+]?\d+ ?(?:{_UNITS})"
     rf"|{_SECONDS} ?(?:seconds?|secs?|s)|[-+]?\d+:[0-5]\d(?::[0-5]\d(?:\.\d{{1,6}}+0*+)?)?)(?:,? |$))+(?:ago)?",
@@ -75,7 +75,7 @@ class _Interval(ColumnType):
 
 @dataclass(frozen=True)
 class _Money(Exact):
-    """The server reads it by its own `lc_monetary`, and passes over the other sign."""
+    """The money type. The server reads it by its own `lc_monetary`, and ignores the other decimal sign."""
 
     sign: str = "."
 
@@ -107,7 +107,7 @@ class TypeCatalog:
         return list(casts)
 
     def cast_of(self, column: TableColumn) -> str:
-        """Without its length, since a cast would cut a value that an assignment refuses."""
+        """The column's type without its length, since a cast would cut a value that an assignment refuses."""
         return self._casts[column].replace("%", "%%")
 
     @cached_property

@@ -43,7 +43,7 @@ class SqliteBackend(DataBackend):
         return engine.execution_options(foreign_keys=has_keys)
 
     def _begin(self, connection: Connection) -> None:
-        """The driver would begin only before a change of rows. A writer that takes the lock late may never get it."""
+        """Begins explicitly, as the driver would only before a write. A writer that locks late may never get in."""
         if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
             connection.exec_driver_sql("BEGIN" if self._only_reads else "BEGIN IMMEDIATE")
 
@@ -51,7 +51,7 @@ class SqliteBackend(DataBackend):
         return True
 
     def value_for(self, value: Any) -> Any:
-        """SQLite compares times as text, so midnight is the date alone, which sorts before its other spellings."""
+        """SQLite compares times as text, so midnight is bound as the bare date, which sorts before other forms."""
         if isinstance(value, datetime):
             return f"{value:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
         if isinstance(value, date):
@@ -61,7 +61,7 @@ class SqliteBackend(DataBackend):
     def execute(self, statement: Statement) -> int:
         before = self.driver.total_changes
         changed = super().execute(statement)
-        # The driver counts only for a statement that starts with its verb.
+        # The driver counts changed rows only if the statement starts with INSERT, UPDATE, DELETE or REPLACE.
         if statement.verb == "WITH" and self.driver.total_changes > before:
             return int(self.driver.execute("SELECT changes()").fetchone()[0])
         return changed
@@ -97,12 +97,12 @@ class SqliteBackend(DataBackend):
 
     @contextmanager
     def as_a_whole(self) -> Iterator[None]:
-        """So that a row may refer to a later one. It lasts until the transaction ends."""
+        """Defers foreign keys until the transaction ends, so that a row may refer to a later one."""
         self.driver.execute("PRAGMA defer_foreign_keys = ON")
         yield
 
     def insert(self, table: Table, columns: Sequence[TableColumn], values: Values) -> None:
-        """Statements with many rows, which SQLite takes at twice the rate."""
+        """Inserts many rows with each statement, which is twice as fast in SQLite."""
         width = len(values)
         cells: list[Any] = [None] * (width * len(values[0]))
         for position, (column, some) in enumerate(zip(columns, values, strict=True)):
@@ -119,7 +119,7 @@ class SqliteBackend(DataBackend):
 
 
 class _Numeric(Floating):
-    """It holds an integer of 64 bits, or else a double."""
+    """A NUMERIC column, which holds a 64-bit integer or else a double."""
 
     def keeps(self, number: Decimal) -> bool:
         return Integer().keeps(number) or super().keeps(number)
@@ -134,7 +134,7 @@ class _Numeric(Floating):
 
 
 class _TextUnlessNumeral(Text):
-    """A type that SQLite does not know, such as STRING or UUID. It stores what looks like a number as one."""
+    """A type that SQLite does not know, such as STRING or UUID. Text that looks like a number is stored as one."""
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
         return (
@@ -154,7 +154,7 @@ def _reads_back(numeral: str) -> bool:
 
 @dataclass(frozen=True)
 class _Untyped(Text):
-    """It keeps each value as it comes, so a number of JSON or of a workbook stays one."""
+    """A column without a type. It keeps each value as given, so a number from JSON or a workbook stays a number."""
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
         return super().convert_all(texts, notation) if set(map(type, texts)) == {str} else None
@@ -167,7 +167,7 @@ class _Untyped(Text):
 
 
 def _column_type(declared: str) -> ColumnType:
-    """In the order of SQLite's own rules of affinity."""
+    """The rules for a declared type, tested in the order of SQLite's own affinity rules."""
     if "INT" in declared:
         return (
             Integer()

@@ -45,18 +45,18 @@ class Notation:
     format: str | None = None
     is_surveyed: bool = False
     decimal_signs: set[str] = field(default_factory=set)
-    """Those that the survey has found in this column, or else in the others."""
+    """The decimal signs that the survey has found in this column, or else in the other columns."""
     has_own_proof: bool = False
     groups_thousands: bool = False
     """Whether some value of the file shows the other sign between thousands."""
     is_day_first: bool | None = None
     currency: str | None = None
-    """The first one that was met."""
+    """The first currency that was found in the column."""
 
 
 class ColumnType:
     is_text = False
-    """Whether empty text is one of its values."""
+    """Whether empty text is a value of this type."""
     holds_json = False
 
     def takes_format(self, layout: str) -> bool:
@@ -67,9 +67,9 @@ class ColumnType:
         return None
 
     def convert_all(self, texts: list[str], notation: Notation) -> list[str] | None:
-        """The quick way for a batch of usual values, of which some may be empty.
+        """Converts a batch of usual values quickly. Some of them may be empty.
 
-        If any is not usual, it returns None or raises a ValueError.
+        If any value is unusual, this returns None or raises a ValueError.
         """
         pattern = self.plain(notation)
         return texts if pattern and all_match(pattern, texts) else None
@@ -100,6 +100,6 @@ def _joined_matcher(pattern: str) -> Callable[[str], object]:
 
 
 def all_match(pattern: str, texts: list[str]) -> bool:
-    """One match for a whole batch, which is many times faster than one for each value."""
+    """Matches a whole batch at once, which is many times faster than matching each value."""
     joined = "\0".join(texts)
     return _joined_matcher(pattern)(joined) is not None and joined.count("\0") == len(texts) - 1

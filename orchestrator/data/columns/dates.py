@@ -11,7 +11,7 @@ from orchestrator.data.columns.base import NeedsSurvey, Notation, SheetTime
 from orchestrator.data.time_formats import for_strptime
 from orchestrator.model.problems import quoted
 
-# English, German, French, Spanish, Italian, Dutch and Portuguese. No name stands for two months.
+# Month names in English, German, French, Spanish, Italian, Dutch and Portuguese. No name means two months.
 _NAMES = (
     "jan january januar janv janvier ene enero gen gennaio januari janeiro jän jänner",
     "feb february februar févr février febrero febbraio februari fev fevereiro",
@@ -56,7 +56,7 @@ _STARTS_EITHER_WAY = re.compile(rf"\s*{_WEEKDAY}{_EITHER_WAY}", re.ASCII | re.IG
 
 class Moment(NamedTuple):
     wall: datetime
-    """In whole seconds, and without a zone."""
+    """The wall-clock time in whole seconds, without a zone."""
     fraction: str
     """The digits after the seconds, however many there are."""
     offset: tzinfo | None
@@ -108,7 +108,7 @@ def _no_date(text: str) -> str:
 
 
 def _in_order(text: str, parts: dict[str, str], notation: Notation) -> tuple[str, str]:
-    """The day and the month."""
+    """Decides which of two numbers is the day, and returns the day and the month."""
     first, other = parts["first"], parts["other"]
     if int(first) == int(other) or min(int(first), int(other)) > 12:
         return first, other
@@ -152,10 +152,10 @@ def _by_format(text: str, layout: str) -> Moment:
     written, plain = text.strip(), for_strptime(layout)
     try:
         moment = datetime.strptime(written, plain)  # noqa: DTZ007
-        # Without a sign between them, 2026111 would pass for one of two days.
+        # Without separators, 2026111 could be either of two days.
         is_packed = re.search("%[YymdHM]%[YymdHMS]", plain) and not re.search("%[-_fzZ]", layout)
         if "%j" in plain and f"{moment:%y}" not in written:
-            raise ValueError  # The 366th day of a common year.
+            raise ValueError  # Day 366 of a common year has rolled over.
         if is_packed and sum(map(str.isdigit, moment.strftime(plain))) > sum(map(str.isdigit, written)):
             raise ValueError
     except (ValueError, re.error):

@@ -20,7 +20,7 @@ def _unquoted(part: str) -> str:
 
 
 def _from_literal(kind: ColumnType, part: str, notation: Notation) -> str:
-    """Outside quotes the comma separates, so there the point is the decimal sign."""
+    """Converts one part of a literal. Outside quotes the comma separates parts, so the point is the decimal sign."""
     return _converted(kind, _unquoted(part), notation.zone, notation.decimal if part.startswith('"') else ".")
 
 

@@ -19,7 +19,7 @@ _SHOWN_SHORT = re.compile(r"E\+0?(1[1-9]|[2-9][0-9])\s*$")
 
 class NumberType(ColumnType):
     scale: int | None = None
-    """How many decimals it keeps, if that is fixed."""
+    """How many decimals the column keeps, if that is fixed."""
     not_finite: Collection[str] = ()
 
     def sure_digits(self) -> tuple[int, int]:
@@ -78,21 +78,21 @@ def _cut_short(text: str) -> ValueError:
 
 
 def _without_noise(number: Decimal, scale: int) -> Decimal:
-    """Binary arithmetic leaves 0.1000000000000227 for 1000.1 - 1000, which no spreadsheet shows."""
+    """Removes floating-point noise, such as 0.1000000000000227 for 1000.1 - 1000, which no spreadsheet shows."""
     rounded = round(held := float(number), scale)
     is_noise = abs(held - rounded) <= max(10.0 ** -(scale + 7), 2 * math.ulp(held))
     return Decimal(repr(rounded)) if is_noise and len(number.as_tuple().digits) >= 12 else number
 
 
 def _decimals_of(number: Decimal) -> int:
-    """Negative for one that ends in zeros, such as 1200."""
+    """The number of significant decimals. It is negative for a number that ends in zeros, such as 1200."""
     _, digits, exponent = number.as_tuple()
     return -int(exponent) - (len(digits) - len(bytes(digits).rstrip(b"\0")))
 
 
 @dataclass(frozen=True)
 class Integer(NumberType):
-    """The database itself refuses one that is out of a narrower range."""
+    """An integer of up to 64 bits. The database itself refuses a value that is outside a narrower range."""
 
     is_unsigned: bool = False
     takes_truths: bool = False
@@ -128,7 +128,7 @@ class Exact(NumberType):
     scale: int | None = None
     not_finite: Collection[str] = ()
     significant: int | None = None
-    """Where no scale is fixed, and further digits would be rounded."""
+    """How many significant digits the column keeps, if it has no fixed scale and rounds further digits."""
 
     def sure_digits(self) -> tuple[int, int]:
         return 18, 15 if self.scale is None else max(self.scale, 0)
@@ -153,13 +153,13 @@ class Exact(NumberType):
 
 @dataclass(frozen=True)
 class Floating(NumberType):
-    """A binary number, which is kept if its shortest spelling is the number that was written."""
+    """A floating-point column. It keeps a value if the shortest form that reads back equals the number written."""
 
     is_single: bool = False
     scale: int | None = None
     not_finite: Collection[str] = ()
     shown_digits: int = 17
-    """How many the database gives back."""
+    """How many digits the database gives back."""
 
     def sure_digits(self) -> tuple[int, int]:
         before, after = (4, 2) if self.is_single else (9, 6)

@@ -24,7 +24,7 @@ _AS_NINES = str.maketrans("012345678", "9" * 9)
 
 
 def _digits_with(decimal: str, other: str) -> re.Pattern[str]:
-    """Thousands are grouped in threes, or as in India."""
+    """The pattern of a number with this decimal sign. Thousands are grouped in threes, or as in India."""
     whole = (
         rf"[0-9]*+|[1-9][0-9]{{0,2}}(?P<by>[{other}{_SPACES}])(?:[0-9]{{2}}(?P=by))*[0-9]{{3}}(?:(?P=by)[0-9]{{3}})*"
     )
@@ -42,7 +42,7 @@ def _read_with(decimal: str, digits: str) -> str | None:
 
 
 def _parts_of(text: str) -> re.Match[str] | None:
-    """The dash in `50,-` stands for no cents, and is no minus."""
+    """Splits a number into signs, currency and digits. The dash in `50,-` means no cents, and is not a minus."""
     return _DRESSED.fullmatch(
         re.sub(r"(?<=[0-9][.,])[-\u2013\u2014]{1,2}(?![-0-9\u2013\u2014])", "00", text.strip().replace("\u2212", "-"))
     )
@@ -112,7 +112,7 @@ def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths:
     if not notation.is_surveyed:
         raise NeedsSurvey
     if (sign := decimal_sign(notation)) and (read := _read_with(sign, digits)):
-        # A value that may be either is read only as the kind of number that its column or its file is known to have.
+        # An ambiguous value is read only as the kind of number that its column or its file is known to have.
         is_fraction = sign in digits
         is_likely = (
             (keeps_thousandths or _is_proved(notation))
@@ -126,7 +126,7 @@ def _plain_digits(text: str, digits: str, notation: Notation, keeps_thousandths:
 
 
 def decimal_signs_in(texts: list[str]) -> set[tuple[str, bool]]:
-    """The signs that are proved by values which can be read in only one way, and whether those have the other too."""
+    """The decimal signs that unambiguous values prove, each with whether such a value also groups thousands."""
     joined = "\0".join(text for text in texts if type(text) is str)
     shapes = set(re.sub(r"(?<![0-9.,])0[0-9]*+(?=[.,][0-9])", "", joined).translate(_AS_NINES).split("\0"))
     signs = ((_proved_by(shape), shape) for shape in shapes if len(shape) <= _LONGEST)

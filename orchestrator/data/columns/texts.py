@@ -12,7 +12,7 @@ from orchestrator.data.columns.base import ColumnType, Notation, Point, SheetNum
 from orchestrator.data.columns.json_values import read_json
 from orchestrator.model.problems import hint, quoted
 
-# With the words that spreadsheets write in German, French, Spanish, Italian and Dutch.
+# Truth values, including the words that spreadsheets write in German, French, Spanish, Italian and Dutch.
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "wahr", "vrai", "verdadero", "vero", "waar"), "1") | (
     dict.fromkeys(("false", "f", "no", "n", "off", "0", "falsch", "faux", "falso", "onwaar"), "0")
 )
@@ -28,9 +28,9 @@ def check_sheet_number(text: str) -> None:
 @dataclass(frozen=True)
 class Text(ColumnType):
     length: int | None = None
-    """Databases cut off spaces beyond it without a word."""
+    """The maximum length. It is checked here because databases silently cut off spaces beyond it."""
     encoding: str | None = None
-    """Of a column that would store a question mark for any other character."""
+    """The column's encoding, if it would store a question mark for any character outside it."""
     is_text = True
 
     def takes_format(self, layout: str) -> bool:
@@ -74,7 +74,7 @@ class Truth(ColumnType):
 @dataclass(frozen=True)
 class Binary(ColumnType):
     length: int | None = None
-    """Of a column that would pad shorter data with zeros."""
+    """The exact length in bytes, for a column that would pad shorter data with zeros."""
 
     def convert(self, text: str, notation: Notation) -> str:
         if not (found := re.fullmatch(r"\s*(?:\\x|0x)((?:[0-9a-fA-F]{2})*+)\s*", text)):
@@ -89,7 +89,7 @@ class Binary(ColumnType):
 
 @dataclass(frozen=True)
 class Labels(ColumnType):
-    """An enumeration. MySQL would take another case, or a number for a label's position."""
+    """An enumeration. Labels must match exactly, though MySQL would accept another case or a label's position."""
 
     labels: Collection[str]
     is_set: bool = False
@@ -111,7 +111,7 @@ class Labels(ColumnType):
 
 @dataclass(frozen=True)
 class Matching(ColumnType):
-    """A type that keeps whatever has this form."""
+    """A type that keeps any value that matches the pattern."""
 
     pattern: str
     wanted: str

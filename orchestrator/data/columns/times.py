@@ -45,7 +45,7 @@ def _days_exist(texts: list[str]) -> bool:
 
 class DateType(ColumnType):
     own_spellings: str | None = None
-    """The pattern of what only this database has, such as `infinity`."""
+    """The pattern of values that only this database has, such as `infinity`."""
 
     def takes_format(self, layout: str) -> bool:
         return not OF_DAY.isdisjoint(directives_in(layout))
@@ -89,14 +89,14 @@ class Timestamp(DateType):
     zoning: Zoning = Zoning.NONE
     own_spellings: str | None = None
     session_offset: tzinfo | None = None
-    """For a database that takes an instant only as a time in the session's zone."""
+    """The session's offset, for a database that takes an instant only as a time in the session's zone."""
     steps: str | None = None
-    """The pattern of the seconds and their fraction, if it keeps only some."""
+    """The pattern of the seconds and their fraction, if the column keeps only some values of them."""
 
     def plain(self, notation: Notation) -> str | None:
         if notation.format or self.session_offset or self.steps:
             return None
-        # SQLite compares times as text, so those with a T are spelt again as its own are.
+        # SQLite compares times as text, so a T between date and time is rewritten as SQLite's own space.
         between = " " if self.zoning is Zoning.AS_WRITTEN else "[T ]"
         offset = {Zoning.NONE: "", Zoning.INSTANT: _ISO_OFFSET, Zoning.AS_WRITTEN: f"{_ISO_OFFSET}?+"}[self.zoning]
         return f"{_ISO_DAY}{between}{_ISO_CLOCK}{_fraction_pattern(self.digits)}{offset}"
@@ -161,7 +161,7 @@ def _zone_of(text: str, wall: datetime, zone: ZoneInfo) -> tzinfo:
 
 @lru_cache(maxsize=20_000)
 def _offset_all_day(day: str, zone: ZoneInfo) -> str | None:
-    """None on a day when the clocks change."""
+    """The zone's UTC offset on that day, or None if the clocks change on it."""
     ends = (datetime.combine(date.fromisoformat(day), each, zone) for each in (time.min, time(23, 59, 59, fold=1)))
     first, last = (each.isoformat()[19:] for each in ends)
     return first if first == last else None
@@ -198,7 +198,7 @@ class TimeOfDay(ColumnType):
 
 @dataclass(frozen=True)
 class TimeAsText(ColumnType):
-    """A text column that has a `format`, and so gets ISO 8601."""
+    """A text column that has a `format`. Its values are stored in ISO 8601."""
 
     column: ColumnType
 

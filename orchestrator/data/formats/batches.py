@@ -11,18 +11,18 @@ from orchestrator.data.failures import BadLine
 
 BATCH = 1000
 Record = tuple[int, dict[str, Any]]
-"""A line, and the values by name."""
+"""A record's line number, and its values by name."""
 
 
 @dataclass(frozen=True)
 class RowBatch:
     names: tuple[str, ...]
     cells: list[Any]
-    """Row after row. Each is text, or None."""
+    """All cells, row after row. Each is text or None."""
     line_of: Callable[[int], int]
     point: Point = Point.DECIMAL
     has_nulls: bool = False
-    """Whether the file has a null of its own, so that empty text is not one."""
+    """Whether the file has its own way to write null, so that empty text is not null."""
     blank_rows: int = 0
 
     @property
@@ -39,7 +39,7 @@ class RowBatch:
 
 @dataclass(frozen=True)
 class PlainCsv:
-    """Lines that are all as their columns' types want them, so that the database can read them itself."""
+    """CSV lines whose values all suit their columns' types, so that the database can read them itself."""
 
     names: tuple[str, ...]
     delimiter: str
@@ -49,7 +49,7 @@ class PlainCsv:
 
 class TargetColumns(Protocol):
     def is_known(self, name: str) -> bool:
-        """Whether it is a column, or is to be ignored."""
+        """Whether the name is a column, or is to be ignored."""
 
     def is_ignored(self, name: str) -> bool: ...
 
@@ -58,19 +58,19 @@ class TargetColumns(Protocol):
     def holds_json(self, name: str) -> bool: ...
 
     def fits(self, name: str, text: str) -> bool | None:
-        """Whether a column of numbers or dates could take it. None for any other column."""
+        """Whether the named column of numbers or dates could take the text. None for any other column."""
 
     def null_if_left_out(self, names: Collection[str]) -> dict[str, None]: ...
 
     def plain_line(self, names: tuple[str, ...], delimiter: str, point: Point) -> str | None:
-        """The pattern of a line that it takes unparsed, if it takes any."""
+        """The pattern of a CSV line that the database takes unparsed, or None if it takes none."""
 
     def left_out(self, what: str) -> None:
-        """For the run's log."""
+        """Notes in the run's log that a part of the file was left out."""
 
 
 def batches_of_records(records: Iterable[Record], target: TargetColumns) -> Iterator[RowBatch]:
-    """Records with other names go in another batch, so that a column that one leaves out gets its default."""
+    """Batches records that have the same names, so that a column that a record leaves out gets its default."""
     remaining = iter(records)
     while some := list(islice(remaining, BATCH)):
         if len(shapes := set(map(tuple, map(itemgetter(1), some)))) > 1:

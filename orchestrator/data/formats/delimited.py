@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _MOST_HEAD_LINES = 10_000
 _ESCAPE = re.compile(r"\\(\r\n|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0", "Z": "\x1a"}
-# No decoded text holds it. It marks a word for null that stands in quotes, and so is text.
+# No decoded text contains this character. It marks a word for null that is in quotes, and so is text.
 _IN_QUOTES = "\ud800"
 
 
@@ -41,7 +41,7 @@ class _Dialect:
             in_quotes = re.compile(rf'(?<![^{sign}])({" *" * self.is_spaced}"(?:{words}))"(?![^{sign}\r\n])')
             lines = (in_quotes.sub(rf'\1{_IN_QUOTES}"', line) if '"' in line else line for line in lines)
         if self.layout.has_escapes:
-            # The library drops a backslash, so each escape is escaped, and comes out as it stood.
+            # The csv module drops a backslash, so each escape is escaped again, and comes out unchanged.
             lines = (_ESCAPE.sub(lambda found: "".join(f"\\{each}" for each in found[0]), line) for line in lines)
         return csv.reader(
             lines,
@@ -97,7 +97,7 @@ def read_csv(member: Member, layout: Layout, target: TargetColumns) -> Iterator[
 def _read_head(
     lines: Lines, member: Member, layout: Layout, target: TargetColumns
 ) -> tuple[_Dialect, tuple[str, ...], int]:
-    """With the number of the header's line, or else of the first row's."""
+    """Finds the dialect, the column names, and the line number of the header or else of the first row."""
     delimiters = layout.delimiter or ("\t" if is_tsv(member.label) else ";" * (layout.decimal == ",")) + _DELIMITERS
     rows: list[Row] = []
     dialects: dict[int, _Dialect] = {}
@@ -149,7 +149,7 @@ def _dialect_of(line: str, delimiter: str, layout: Layout) -> _Dialect:
 
 
 def _is_spaced_row(line: str, delimiter: str, layout: Layout) -> bool:
-    """Without a header, a space after a tab or in the only other value may well be data."""
+    """Whether a space follows each delimiter. After a tab, or with just one delimiter, the space may be data."""
     return delimiter != "\t" and line.count(f"{delimiter} ") == line.count(delimiter) > 1
 
 
@@ -158,7 +158,7 @@ def _fitness(row: Row, layout: Layout, target: TargetColumns) -> int:
 
 
 def _rows_from(block: list[str], lines: Lines, dialect: _Dialect) -> list[list[str]]:
-    """Those that start in the block. The last may go on in the following lines."""
+    """Parses the rows that start in the block. The last row may continue in the following lines."""
     try:
         return list(dialect.reader(block))
     except csv.Error:

@@ -1,4 +1,4 @@
-"""A file of an extract while it is being written, with its packing."""
+"""A file of an extract while it is being written, with its compression."""
 
 import gzip
 import io
@@ -52,7 +52,7 @@ def draft(path: Path, name: str, writer: RowWriter) -> Iterator[Write]:
 
 @contextmanager
 def part(path: Path, writer: RowWriter) -> Iterator[Write]:
-    """One thread's rows alone, to be joined with the others'."""
+    """Writes one thread's rows to a file of their own, to be joined with those of the other threads."""
     with open(path, "w", encoding="utf-8", newline="") as file:
 
         def write(rows: Rows | str) -> None:

@@ -15,7 +15,7 @@ from orchestrator.data.layouts import Align, Layout
 def read_fixed_width(member: Member, layout: Layout, target: TargetColumns) -> Iterator[RowBatch]:
     edges = [0, *accumulate(column.width or 0 for column in layout.columns)]
     names = tuple(column.header for column in layout.columns)
-    # Editors drop spaces at the end of a line, but a column that is filled from the right has none there.
+    # Editors drop spaces at the end of a line. A right-aligned column has none, so no line may end inside one.
     spans = zip(layout.columns, pairwise(edges), strict=True)
     cuts = {at for column, (start, end) in spans if column.align is not Align.LEFT for at in range(start + 1, end)}
     for numbers, lines in filled_lines(member, layout, target):

@@ -35,7 +35,7 @@ def is_surely_header(row: Row, target: TargetColumns) -> bool:
 
 
 def find_header(rows: Sequence[Row], target: TargetColumns) -> Row:
-    """The first of those that name the most columns. What stands above it must not look like data."""
+    """The header is the first row that names the most columns. The rows above it must not look like data."""
     rows = [row for row in rows if row.filled]
     if not rows:
         raise BadLine(1, "the file is empty, without even a header")

@@ -29,7 +29,7 @@ def read_json_lines(member: Member, layout: Layout, target: TargetColumns) -> It
 
 
 def _flat_objects(lines: list[str]) -> list[dict[str, Any]] | None:
-    """The quick way, for lines that have no key but those that come out of it, and nothing deep."""
+    """Decodes the lines quickly. Returns None if any has nested or repeated keys, or may be nested too deeply."""
     try:
         objects = list(map(_decode_object, lines))
     except (ValueError, RecursionError):
@@ -73,7 +73,7 @@ class _Scanner:
         self._line, self._counted = 1, 0
 
     def records(self) -> Iterator[Record]:
-        """Objects that follow one another without an array are taken too, since JSON Lines is often named .json."""
+        """Yields the objects. They may also come without an array, since JSON Lines is often named .json."""
         if not self._next_sign():
             raise BadLine(1, "the file is empty, without even []")
         if not self._take("["):

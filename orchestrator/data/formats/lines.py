@@ -1,4 +1,4 @@
-"""The lines of a text file, without what Windows puts around them and those that the settings leave out."""
+"""The lines of a text file, without a BOM, a final Ctrl-Z, or the lines that the settings skip."""
 
 import io
 import re
@@ -37,7 +37,7 @@ def without_bom(start: str) -> str:
 
 
 class Lines:
-    """Each comes with its end. They can be taken in blocks or one by one, and put back."""
+    """A file's lines, each with its line end. They can be taken in blocks or one by one, and put back."""
 
     def __init__(self, file: IO[str], last: int | None) -> None:
         self._file, self._last, self._read = file, last, 0
@@ -100,7 +100,7 @@ def lines_of(member: Member, layout: Layout, target: TargetColumns) -> Iterator[
 
 
 def filled_lines(member: Member, layout: Layout, target: TargetColumns) -> Iterator[tuple[list[int], list[str]]]:
-    """Blocks of those that are not blank, with their numbers and without their ends."""
+    """Yields blocks of the lines that are not blank, with their numbers and without their line ends."""
     with lines_of(member, layout, target) as lines:
         while some := [line.rstrip("\r\n") for line in lines.block()]:
             start = lines.next_number - len(some)

@@ -37,7 +37,7 @@ def is_quoted(lines: Lines, delimiter: str, width: int, *, has_escapes: bool) ->
                 cause = f"a quote here may join {len(record):,} lines into one row, or be text"
                 raise BadLine(number, f"{cause}; {_WAYS_OUT}")
             if len(record) > 1 or re.fullmatch('"[^"\r\n]*', line.rpartition(delimiter)[2]):
-                # The second is how a file ends that was cut off inside a value.
+                # The second case is a file that was cut off inside a quoted value.
                 quoted_at = quoted_at or number
             else:
                 stray_at = stray_at or number
@@ -50,7 +50,7 @@ def is_quoted(lines: Lines, delimiter: str, width: int, *, has_escapes: bool) ->
 
 
 def _record_from(first: str, lines: Lines, delimiter: str, has_escapes: bool) -> tuple[list[str], int]:
-    """The lines of the row that starts there if quotes count, or else none and the line at which that fails."""
+    """The lines of the quoted row that starts with `first`. If it does not parse: no lines, and where it fails."""
     record = [first]
 
     def taken() -> Iterator[str]:

@@ -39,7 +39,7 @@ _ODS_DURATION = re.compile(r"(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S")
 
 
 class _Error(str):
-    """Such as #N/A."""
+    """A cell's error value, such as #N/A."""
 
 
 def _number(value: float) -> str:
@@ -67,14 +67,14 @@ def _cell(value: Any) -> str:
 
 
 def _ods_cell(value: Any) -> str:
-    """The library gives a duration that is no time of day as the file has it."""
+    """Converts an .ods cell. The library leaves a duration that is not a time of day as ISO 8601 text."""
     if isinstance(value, str) and (found := _ODS_DURATION.fullmatch(value)):
         return SheetTime(found.expand(r"\1\2:\3:\4"))
     return _cell(value)
 
 
 class Sheet:
-    """The library holds a whole sheet in memory."""
+    """One sheet of a workbook. The library holds the whole sheet in memory."""
 
     def __init__(self, member: Member, layout: Layout, target: TargetColumns, size_limit: int) -> None:
         self._member, self._layout, self._doubtful = member, layout, DoubtfulCells()
@@ -106,7 +106,7 @@ class Sheet:
             raise Refusal(f"{self._member.label} cannot be read as a workbook: {error}; {way_out}") from None
 
     def _rows_in(self, sheet: CalamineSheet, after: int) -> Iterator[Row]:
-        """Those that are not blank. The library starts at the first row, but at the first column that is used."""
+        """Yields the rows that are not blank. The library starts at row 1, but at the first column that is used."""
         if sheet.start is None:
             return
         indent, as_cell = [""] * sheet.start[1], _ods_cell if self._member.format is FileFormat.ODS else _cell
@@ -148,7 +148,7 @@ class Sheet:
         return chosen
 
     def blocks(self) -> Iterator[bytes]:
-        """Its values as bytes, which stay the same when the workbook is saved again, or the settings change."""
+        """The sheet's values as bytes, which do not change when the workbook is saved again or settings change."""
         rows = self._rows_in(self._sheet, 0)
         while some := list(islice(rows, BATCH)):
             yield "".join("\x1f".join(row.cells).rstrip("\x1f") + "\x1e" for row in some).encode()

@@ -63,7 +63,7 @@ def _in_format(layout: str, zone: ZoneInfo, value: Any) -> str:
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC if says_utc(layout) else zone)
     if isinstance(value, date) and value.year < 1000:
-        # The C library would not pad it.
+        # The C library would not pad the year to four digits.
         year = f"{value.year:04}"
         layout = re.sub("%.", lambda found: year if found[0] == "%Y" else found[0], layout)
     return format(value, layout)
@@ -76,7 +76,7 @@ def _with_comma(value: Any) -> Any:
 
 
 class _Numeral(str):
-    """It cannot be taken for a formula."""
+    """A number written as text, which must not be escaped as if it were a formula."""
 
 
 _PLAIN = {str, _Numeral, int, float, type(None)}
@@ -92,7 +92,7 @@ def _plain(rows: Rows) -> Rows:
 class RowWriter:
     head = tail = ""
     separator = ""
-    """What stands before every row but the first."""
+    """The text before every row except the first."""
 
     def __init__(self, layout: Layout, names: Sequence[str], zone: str) -> None:
         for column in layout.columns:
@@ -111,7 +111,7 @@ class RowWriter:
         }
 
     def formatted(self, rows: Any) -> Rows:
-        """With the formats of dates, the decimal comma and the word for null."""
+        """Applies the date formats, the decimal comma and the word for null to the rows."""
         layout = self.layout
         if not (self._formats or layout.decimal == "," or layout.nulls):
             return rows  # type: ignore[no-any-return]
@@ -151,7 +151,7 @@ class CsvWriter(RowWriter):
             return self._without_quotes(rows)
         text = self._written(rows, self._end)
         if self._end == "\n" and "\r" in text:
-            # The library quotes only the signs that end its own lines.
+            # The csv module quotes only the characters of its own line terminator.
             return "".join(self._written([row], "\r\n")[:-2] + "\n" for row in rows)
         return text
 
@@ -234,7 +234,7 @@ class _XmlWriter(RowWriter):
 
 
 def _registered_name(encoding: str) -> str:
-    """Python's own names are unknown to many XML parsers."""
+    """The encoding's registered name, since many XML parsers do not know Python's names."""
     for pattern, name in (
         ("-sig$", ""),
         ("^cp(?=125)", "windows-"),

@@ -1,4 +1,4 @@
-"""Writes an .xlsx file row by row. What a cell cannot hold as a number or a date, it holds as text."""
+"""Writes an .xlsx file row by row. A value that a cell cannot hold as a number or a date is written as text."""
 
 import re
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from orchestrator.data.formats.writing import BadValue, Rows, as_written
 from orchestrator.model.problems import quoted
 
 _MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767
-# Spreadsheets disagree about the days before it, since Excel takes 1900 for a leap year.
+# Spreadsheets disagree about the days before this one, since Excel treats 1900 as a leap year.
 _FIRST_DAY = date(1900, 3, 1)
 _FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
 
 
 class _Double(float):
     def __format__(self, _: str) -> str:
-        """The library would write 16 digits, and a double may need 17."""
+        """Writes all digits. The library would write 16, and a double may need 17."""
         return repr(float(self))
 
 
@@ -61,7 +61,7 @@ class XlsxFile:
         if re.search("_x[0-9a-fA-F]{4}(_x[0-9a-fA-F]{4}_|[\x00-\x08\x0b-\x1f])", text):
             raise ValueError(f"a spreadsheet would read a part of {quoted(text)} as an escape; write CSV")
         if text.startswith("<r>") and text.endswith("</r>"):
-            # The library would take it for its own markup, unless it comes in pieces.
+            # The library would treat this text as its own markup, unless it comes in pieces.
             self._sheet.write_rich_string(self._row, column, text[0], text[1], text[2:])
         else:
             self._sheet.write_string(self._row, column, text)

@@ -1,4 +1,4 @@
-"""Finds in an .xlsx file's own XML the cells that its library would read as other values."""
+"""Searches an .xlsx file's own XML for the cells that the workbook library would misread."""
 
 import posixpath
 import re
@@ -18,11 +18,11 @@ _NEGATIVE = re.compile(rb"%b(?:%b)?<%bv>-" % (_CELL, _FORMULA, _TAG))
 
 @dataclass
 class DoubtfulCells:
-    """For each row, from 1, its columns, from 0."""
+    """Cells that may be misread. Each field maps a row (counted from 1) to its columns (counted from 0)."""
 
     without_result: dict[int, set[int]] = field(default_factory=dict)
     negative: dict[int, set[int]] = field(default_factory=dict)
-    """Under a format such as hh:mm, minus six hours is read as 18:00."""
+    """Cells with negative values. Under a format such as hh:mm, minus six hours is read as 18:00."""
 
 
 def doubtful_cells(archive: zipfile.ZipFile, sheet: str) -> DoubtfulCells:
@@ -41,7 +41,7 @@ def doubtful_cells(archive: zipfile.ZipFile, sheet: str) -> DoubtfulCells:
                 _add(cells.without_result, found)
         for found in _NEGATIVE.finditer(text) if b"v>-" in text else ():
             _add(cells.negative, found)
-    # A program that cannot calculate stores 0 for every formula, and asks the spreadsheet to.
+    # A program that cannot calculate stores 0 for every formula, and asks the spreadsheet to recalculate.
     if not has_results and any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iter("{*}calcPr")):
         for row, columns in zeros.items():
             cells.without_result.setdefault(row, set()).update(columns)
@@ -53,7 +53,7 @@ def _add(cells: dict[int, set[int]], found: re.Match[bytes]) -> None:
 
 
 def _column_number(letters: bytes) -> int:
-    """From 0."""
+    """The number of a column from its letters, counted from 0."""
     return int(sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))) - 1
 
 
@@ -64,7 +64,7 @@ def _part_of(sheet: str, book: Any, links: Any) -> str:
 
 
 def _blocks(archive: zipfile.ZipFile, part: str) -> Iterator[bytes]:
-    """Each ends with a row, so that no cell is cut."""
+    """Yields the sheet's XML in blocks that end with a row, so that no cell is cut."""
     if part in archive.namelist():
         with archive.open(part) as file:
             rest = b""

@@ -1,4 +1,4 @@
-"""Streams the elements of an XML file, inside a root of our own, so that a file without one reads the same."""
+"""Streams the elements of an XML file inside an added root, so that a file without a root reads the same."""
 
 import codecs
 import re
@@ -21,7 +21,7 @@ _ROOT = "whole-file"
 
 
 def elements_in(member: Member, encoding: str, tag: str | None) -> Iterator[etree._Element]:
-    """Each once it has ended. With a tag, only those; without one, only those near the file's start."""
+    """Yields each element when it ends: those with the tag or, without a tag, only those near the file's start."""
     parser = etree.XMLPullParser(
         ("end",), tag=tag, resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
     )
@@ -51,12 +51,12 @@ def elements_in(member: Member, encoding: str, tag: str | None) -> Iterator[etre
 
 
 def _blocks(member: Member, encoding: str) -> Iterator[Any]:
-    """Bytes, which the parser decodes as the file declares. Only one that declares nothing follows `<encoding>`."""
+    """Yields the file in blocks. `<encoding>` applies only if the file does not declare an encoding itself."""
     with member.open() as file:
         first = as_meant(file.read(_BLOCK))
         markup = _UTF_16.get(first[:2], "utf-8")
         declaration = _DECLARATION.match(first[:1000].decode(markup, "replace"))[0]  # type: ignore[index]
-        # Windows writes its own encoding under the name of the older one that it extends.
+        # Windows programs write cp1252, but declare it as ISO-8859-1, which it extends.
         is_declared = "encoding" in declaration and not (encoding == "cp1252" and re.search(r"8859-1\b", declaration))
         if encoding == "utf-8" or is_declared or first.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff")):
             end = len(declaration.encode(markup))

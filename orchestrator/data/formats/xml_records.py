@@ -85,7 +85,7 @@ class _RecordReading:
         ):
             cause = f"<{name_of(last)}> may be the only record, or describe the empty list beside it"
             raise BadLine(last.sourceline or 1, f"{cause}; name the records in <xmlRowName>")
-        # Without records, only its name tells a header from a record of another name.
+        # In a file without records, only an element's name tells a header from a record of another name.
         headers = [] if count else [each for each in element.iterfind("*//*") if is_named_like_a_header(each)]
         tags = Counter(each.tag for each in headers)
         for block in (each for each in headers if tags[each.tag] == 1):
@@ -105,7 +105,7 @@ class _RecordReading:
             parent.remove(each)
 
     def _pass_over_header(self, block: Element) -> None:
-        """Not if it may be a record or a list of them, or holds a column that the records lack."""
+        """Skips a header block, unless it may be a record or a list of them, or has a column that records lack."""
         kept = [each for each in block.iter() if not self._is_ignored(each)]
         values = [(name_of(each), each.getparent()) for each in kept if is_filled(each.text)]
         values += [(name, each) for each in kept for name in own_attributes(each)]
@@ -172,7 +172,7 @@ class _RecordReading:
         return values
 
     def _check_holds_nothing(self, top: Element) -> None:
-        """What is around the records may have attributes, such as a count, unless they are columns that those lack."""
+        """Refuses data outside the records. A container may have attributes, but no column that the records lack."""
         for each in top.iter():
             parent = each.getparent()
             if is_filled(each.tail) or (parent is None and is_filled(each.text)):

@@ -1,4 +1,4 @@
-"""Tells an XML file's records from what stands around them."""
+"""Tells an XML file's records from the elements around them."""
 
 import re
 from collections import Counter
@@ -32,12 +32,12 @@ def is_named_like_a_header(element: Element) -> bool:
 
 
 def is_empty(element: Element) -> bool:
-    """It may say that it has 0 records."""
+    """Whether the element holds no data. An attribute may still say that it has 0 records."""
     return not any(is_filled(each.text) or set(own_attributes(each).values()) - {"0"} for each in element.iter())
 
 
 def ignored_around(record: Element, target: TargetColumns) -> Element | None:
-    """Not the file's root, nor an element that only shares its name with a value of the record."""
+    """The ignored element at or around a record, except the root and any named like one of the record's values."""
     own = {name.casefold() for name in (*map(name_of, record), *own_attributes(record))}
     around = [record, *record.iterancestors()][:-2]
     return next(
@@ -46,7 +46,7 @@ def ignored_around(record: Element, target: TargetColumns) -> Element | None:
 
 
 def _names_in(element: Element, target: TargetColumns) -> set[str]:
-    """Those that it would have as a record."""
+    """The names of the values that the element would have as a record."""
     leaves = [each for each in element if not len(each)]
     names = {
         name_of(each)
@@ -62,7 +62,7 @@ def _names_in(element: Element, target: TargetColumns) -> set[str]:
 
 
 def record_tag(elements: Iterable[Element], target: TargetColumns) -> str | None:
-    """That of the elements near the file's start which hold the most columns."""
+    """Guesses the records' tag: that of the elements near the file's start that hold the most columns."""
     known, in_ignored, unknown, seen = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
     in_headers: set[str] = set()
     for element in islice(elements, _SEARCHED_ELEMENTS):

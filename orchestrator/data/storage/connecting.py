@@ -38,7 +38,7 @@ def opened(folder: Folder) -> Iterator[Files]:
 
 def remove_drafts(folder: Folder | None, mark: str) -> Outcome:
     if folder:
-        # The room is freed even if the storage is away. Only the notes are still needed.
+        # Local disk space is freed even if the storage is unreachable. Only the notes are still needed.
         for path in spool(mark).glob("*"):
             if path.suffix != NOTE:
                 with suppress(OSError):

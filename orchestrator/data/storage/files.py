@@ -35,7 +35,7 @@ class Files(ABC):
         return sorted(found, key=lambda entry: entry.name)
 
     def folders_of(self, pattern: str) -> list[str]:
-        """Where its files may be. A level without a wildcard is not listed, so it needs no permission for that."""
+        """The folders that may hold matches. A level without a wildcard is not listed, so it needs no permission."""
         folders = [""]
         for part in pattern.split("/")[:-1]:
             if "*" in part or "?" in part:
@@ -58,23 +58,23 @@ class Files(ABC):
 
     @abstractmethod
     def _listed(self, folder: str) -> Iterator[tuple[FileEntry, bool]]:
-        """Each with whether it is a folder. One that does not exist has nothing."""
+        """Yields a folder's entries, each with whether it is a folder. A missing folder has no entries."""
 
     @abstractmethod
     def entry(self, name: str) -> FileEntry | None:
-        """Raises PermissionError if the storage does not say whether the file is there."""
+        """The file's entry, or None if it is missing. Raises PermissionError if the storage does not say."""
 
     @abstractmethod
     def is_taken(self, name: str) -> bool:
-        """False if the storage does not say."""
+        """Whether the name exists. False if the storage does not say."""
 
     @abstractmethod
     def fetched(self, name: str, mark: str) -> Path:
-        """A file of this host with its content."""
+        """The path of a local file with the named file's content."""
 
     @abstractmethod
     def stage(self, draft: Path, name: str, mark: str) -> None:
-        """Does all of publishing that can be undone."""
+        """Does every step of publishing that can still be undone."""
 
     @abstractmethod
     def publish(self, draft: Path, name: str, mark: str, *, replace: bool = True) -> None:
@@ -92,7 +92,7 @@ def spool(mark: str) -> Path:
 
 
 def data_files(files: Files, pattern: str) -> list[FileEntry]:
-    """A manifest is taken only by a pattern that asks for manifests."""
+    """The files that match the pattern. Manifests are included only if the pattern asks for manifests."""
     if not files.has_folder():
         raise Refusal(f"there is no folder {files.folder.shown}")
     return [each for each in files.matching(pattern) if is_manifest(pattern) or not is_manifest(each.name)]

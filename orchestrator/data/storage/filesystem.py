@@ -21,7 +21,7 @@ class FileStatus:
 
 
 class FileSystem(Files):
-    """A `name` is below the folder, and a `path` is the storage's own. Every error is an OSError."""
+    """Files with folders. A `name` is relative to the folder, and a `path` is not. Every error is an OSError."""
 
     def entry(self, name: str) -> FileEntry | None:
         found = self._status(self.path(name), follow=True)
@@ -31,24 +31,24 @@ class FileSystem(Files):
         return bool(self.exists(self.path(name)))
 
     def exists(self, path: str) -> bool | None:
-        """None if the storage does not say. A broken link exists."""
+        """Whether the path exists, or None if the storage does not say. A broken link exists."""
         with suppress(PermissionError):
             return self._status(path, follow=False) is not None
         return None
 
     def within(self, name: str) -> str:
-        """Its path, unless a link leads out of both the folder and the storage's root."""
+        """The name's path. Refuses a name that a link leads out of both the folder and the storage's root."""
         real, bounds = self._real(self.path(name)), (self.path(""), self.folder.storage.root)
         if not any(real.is_relative_to(self._real(each)) for each in bounds if each):
             raise Refusal(f"{quoted(name)} is reached by a link that leads out of {self.folder.shown}")
         return self.path(name)
 
     def digest_when_read(self, entry: FileEntry) -> str:
-        """Of the content that was fetched, if the stamp may not tell it from the next version's. Else empty."""
+        """The digest of the fetched content, if its stamp may equal the next version's. Otherwise empty."""
         return ""
 
     def digest_now(self, name: str) -> str:
-        """To compare with `digest_when_read`."""
+        """The digest of the file's current content, to compare with `digest_when_read`."""
         return ""
 
     def _listed(self, folder: str) -> Iterator[tuple[FileEntry, bool]]:
@@ -62,12 +62,12 @@ class FileSystem(Files):
         try:
             return self._status(self.path(link), follow=True)
         except OSError:
-            # A broken link is passed over, but a lost connection must not look like one.
+            # A broken link is skipped, but a lost connection must not be mistaken for one.
             self._status(self.path(link), follow=False)
             return None
 
     def scan(self, folder: str) -> dict[str, FileStatus]:
-        """Everything in it, even if hidden. Links are not followed."""
+        """Everything in the folder, including hidden files. Links are not followed."""
         try:
             return self._scan(self.path(folder))
         except (FileNotFoundError, NotADirectoryError):
@@ -83,18 +83,18 @@ class FileSystem(Files):
 
     @abstractmethod
     def _real(self, path: str) -> PurePosixPath:
-        """With every link resolved. It need not exist."""
+        """The path with every link resolved. It need not exist."""
 
     @abstractmethod
     def make_folders(self, path: str) -> None: ...
 
     @abstractmethod
     def rename(self, path: str, unused: str) -> None:
-        """In one step, so that a file which a sender puts at `path` meanwhile is either renamed or left alone."""
+        """Renames atomically, so that a file that a sender puts at `path` meanwhile is renamed or left alone."""
 
     @abstractmethod
     def rename_if_free(self, path: str, new: str) -> None:
-        """Or raises FileExistsError."""
+        """Renames the file, or raises FileExistsError if the new name is taken."""
 
     @abstractmethod
     def unlink(self, path: str) -> None: ...

@@ -19,7 +19,7 @@ class OnHost(FileSystem):
         return Path(self.within(name))
 
     def workshop(self, mark: str) -> Path:
-        """On the same file system, so that a rename publishes a draft."""
+        """A folder for drafts on the same file system, so that a rename publishes a draft."""
         self.make_folders(path := self.path(draft_folder(mark)))
         return Path(path)
 
@@ -42,7 +42,7 @@ class OnHost(FileSystem):
             shutil.rmtree(self.path(draft_folder(mark)))
 
     def close(self) -> None:
-        """There is no connection."""
+        """A folder of the host has no connection to close."""
 
     def _scan(self, path: str) -> dict[str, FileStatus]:
         listed = {base: self._status(os.path.join(path, base), follow=False) for base in os.listdir(path)}
@@ -78,7 +78,7 @@ class OnHost(FileSystem):
 
 
 def _renamed_by_linux(path: str, new: str) -> bool:
-    """False where the system or the file system, such as NFS, has no rename that refuses to replace."""
+    """Renames without replacing. Returns False if the system or the file system, such as NFS, cannot do that."""
     if not _renameat2():
         return False
     if _renameat2()(_AT_FDCWD, os.fsencode(path), _AT_FDCWD, os.fsencode(new), _RENAME_NOREPLACE) == 0:
@@ -90,7 +90,7 @@ def _renamed_by_linux(path: str, new: str) -> bool:
 
 
 def _renamed_by_link(path: str, new: str) -> bool:
-    """False where no hard link can be made."""
+    """Renames by linking and unlinking. Returns False if no hard link can be made."""
     try:
         os.link(path, new, follow_symlinks=False)
     except FileExistsError:
@@ -101,7 +101,7 @@ def _renamed_by_link(path: str, new: str) -> bool:
         if error.errno in (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EMLINK):
             return False
         raise
-    # The file has its new name by now, so no error may say that nothing has happened.
+    # The file already has its new name, so an error here must not suggest that nothing has happened.
     with suppress(OSError):
         os.unlink(path)
     return True
@@ -128,6 +128,6 @@ def sync(path: Path) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """If it can: a drop folder cannot be opened, and some file systems sync no folder."""
+    """Syncs a folder if possible: a drop folder cannot be opened, and some file systems cannot sync folders."""
     with suppress(OSError):
         sync(path)

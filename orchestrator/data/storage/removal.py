@@ -1,4 +1,4 @@
-"""Deletes or moves the files that an import has loaded, and never one that it has not."""
+"""Deletes or moves the files that an import has loaded, and never a file that it has not loaded."""
 
 from orchestrator.data.addresses import FileEntry, Folder
 from orchestrator.data.storage.files import Files
@@ -9,7 +9,7 @@ from orchestrator.data.storage.s3 import InS3
 
 
 class Removal:
-    """Without a target, files are deleted. Else `name` moves to `prefix + name` below it, on the same storage."""
+    """Deletes files or, given a target on the same storage, moves each to `prefix + name` below that folder."""
 
     def __init__(self, files: Files, target: Folder | None, prefix: str, run_id: int) -> None:
         self._way: RemovalByCopy | RemovalByRename
@@ -20,9 +20,9 @@ class Removal:
             self._way = RemovalByRename(files, files.at(target) if target else None, prefix, run_id)
 
     def remove(self, entry: FileEntry) -> str | None:
-        """The name that it has below the target, "" if it was deleted, or None if it was replaced or is gone."""
+        """Returns the file's name below the target, "" if it was deleted, or None if it was replaced or is gone."""
         return self._way.remove(entry)
 
     def recover(self, pattern: str) -> None:
-        """Finishes or undoes what killed processes left of these files. It is safe beside another import."""
+        """Finishes or undoes removals that killed processes left behind. It is safe while another import runs."""
         self._way.recover(pattern)

@@ -16,7 +16,7 @@ from orchestrator.data.storage.s3 import TOKEN, InS3, code_of, entry_of
 
 _NOTE = re.compile(rf"{re.escape(HIDDEN)}([0-9a-f]{{16}})_(.+)")
 _KEPT = ("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType")
-# The most that one request can copy.
+# The most bytes that one request can copy.
 _PART_SIZE = 5 << 30
 
 
@@ -55,12 +55,12 @@ class RemovalByCopy:
         return fingerprint(self._files.path(entry.name), entry.stamp, self._target.path(""))
 
     def _head_of(self, entry: FileEntry) -> dict[str, Any]:
-        """Empty unless the object is still that version."""
+        """The object's metadata. Empty unless the object is still the entry's version."""
         head = self._files.head(entry.name)
         return head if head and entry_of(entry.name, head).stamp == entry.stamp else {}
 
     def _agreed(self, note: str) -> tuple[str, int]:
-        """The prefix and the run's id: those in the note, if there is one already."""
+        """Writes the note, and returns the prefix and the run's id to use. An existing note takes precedence."""
         own = self._prefix, self._run_id
         try:
             self._files.call("put_object", note, Body=json.dumps(own).encode(), IfNoneMatch="*")

@@ -41,7 +41,7 @@ class _Claim:
 class RemovalByRename:
     def __init__(self, files: FileSystem, target: FileSystem | None, prefix: str, run_id: int) -> None:
         self._files, self._target, self._prefix, self._run_id = files, target, prefix, run_id
-        # Files that were not loaded, and cannot be put back until a newer one has left their name.
+        # Claimed files that were not loaded, and cannot be put back while a newer file has their name.
         self._waiting: set[_Claim] = set()
 
     def remove(self, entry: FileEntry) -> str | None:
@@ -69,7 +69,7 @@ class RemovalByRename:
                     self._settle(_Claim(name, int(run_id), loaded, token, copy))
 
     def _fingerprint(self, entry: FileEntry, digest: str) -> str:
-        """With the target, so that an import which deletes never finishes the work of one which moves."""
+        """The fingerprint includes the target, so that an import that deletes never finishes one that moves."""
         return fingerprint(entry.stamp, digest, self._target.path("") if self._target else "")
 
     def _settle(self, claim: _Claim) -> str | None:
@@ -159,7 +159,7 @@ class RemovalByRename:
                 copy.parent.rmdir()
 
     def _finish_copy(self, claim: _Claim) -> str | None:
-        # Without that folder, the copy is for another target, or its disk is away.
+        # If that folder is missing, the copy is for another target, or its disk is unavailable.
         if not self._target or not (copies := self._copies(claim)).is_dir():
             return None
         moved, copy = None, str(copies / claim.copy)

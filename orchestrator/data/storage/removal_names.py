@@ -1,4 +1,4 @@
-"""The names that a removal gives."""
+"""The names that files get while and after they are removed."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ _MOST_NAMES = 1000
 
 
 def names_for(name: str, run_id: int) -> Iterator[str]:
-    """To try in turn: a.csv.gz, a.812.csv.gz, a.812-2.csv.gz and so on."""
+    """Yields names to try in turn: a.csv.gz, a.812.csv.gz, a.812-2.csv.gz and so on."""
     yield name
     for count in range(1, _MOST_NAMES):
         yield _SUFFIX.sub(rf".{run_id}{f'-{count}' if count > 1 else ''}\g<0>", name, count=1)

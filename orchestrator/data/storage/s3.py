@@ -1,4 +1,4 @@
-"""Objects in S3, with a key that may be allowed no more than to put and get them."""
+"""Objects in S3, with an access key that may be allowed only to put and get them."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from typing import Any
 from orchestrator.data.addresses import FileEntry, Folder
 from orchestrator.data.storage.files import CONNECT_SECONDS, Files
 
-# Each object that is written carries a token, by which a later request knows it.
+# Each object that is written carries a token, by which a later request recognises it.
 TOKEN = "orchestrator-token"
 
 
@@ -40,7 +40,7 @@ class InS3(Files):
                 raise
 
     def close(self) -> None:
-        """s3fs keeps its connections for the next run."""
+        """Nothing is closed: s3fs keeps its connections for the next run."""
 
     def address(self, name: str) -> dict[str, str]:
         bucket, _, key = self.path(name).partition("/")
@@ -50,7 +50,7 @@ class InS3(Files):
         return self._system.call_s3(request, **self.address(name), **arguments)
 
     def head(self, name: str) -> dict[str, Any]:
-        """Empty if the object is missing or may not be read."""
+        """The object's metadata. Empty if the object is missing or may not be read."""
         with suppress(FileNotFoundError, PermissionError):
             return dict(self.call("head_object", name))
         return {}
@@ -106,7 +106,7 @@ class InS3(Files):
         )
 
     def _is_listed(self, name: str) -> bool | None:
-        """None if it may not be listed."""
+        """Whether a listing shows the object, or None if listing is not allowed."""
         key = self.address(name)["Key"]
         with suppress(PermissionError):
             return any(each["Key"] == key for each in self._page(key, MaxKeys=1).get("Contents", ()))
@@ -125,11 +125,11 @@ class InS3(Files):
         return copy
 
     def stage(self, draft: Path, name: str, mark: str) -> None:
-        """An object appears only once its upload is complete."""
+        """Nothing is staged: an object appears only once its upload is complete."""
 
     def publish(self, draft: Path, name: str, mark: str, *, replace: bool = True) -> None:
         taken = FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), name)
-        # Some stores ignore the condition.
+        # Some S3 servers ignore the If-None-Match condition, so the name is checked first.
         if not replace and self.is_taken(name):
             raise taken
         try:
@@ -141,7 +141,7 @@ class InS3(Files):
                 raise PermissionError(f"writing {name} needs the permission s3:PutObject; S3 says: {error}") from None
             if replace or code_of(error) != "NotImplemented":
                 raise
-            # Others refuse the condition. Then only a store that says that the name is free gets the file.
+            # Other servers refuse the condition. Then the file is uploaded only if the server says the name is free.
             if self.entry(name):
                 raise taken from None
             self._upload(draft, name, "overwrite")
@@ -156,7 +156,7 @@ class InS3(Files):
             # The object may be there although the answer was lost.
             if self.head(name).get("Metadata", {}).get(TOKEN) == metadata[TOKEN]:
                 return
-            # It also aborts a failed upload of several parts, and an error of that hides the one that counts.
+            # s3fs also aborts a failed multipart upload, and an error of the abort hides the original error.
             if getattr(error.__cause__, "operation_name", "") == "AbortMultipartUpload" and error.__context__:
                 raise error.__context__ from error.__context__.__cause__
             raise
@@ -164,11 +164,11 @@ class InS3(Files):
             self._system.retries = retries
 
     def remove_drafts(self, mark: str) -> None:
-        """They are all on this host."""
+        """Nothing to remove in S3: all drafts are on this host."""
 
 
 def entry_of(name: str, found: dict[str, Any]) -> FileEntry:
-    """From a listing or a HEAD request. Only the first gives parts of a second."""
+    """An entry from a listing or a HEAD request. Times are cut to seconds, since only a listing has fractions."""
     size = found["Size"] if "Size" in found else found["ContentLength"]
     return FileEntry(name, size, float(int(found["LastModified"].timestamp())), found.get("ETag", ""))
 

@@ -15,9 +15,9 @@ from orchestrator.data.addresses import FileEntry, Folder
 from orchestrator.data.storage.filesystem import FileStatus, FileSystem, draft_folder
 from orchestrator.data.storage.sftp_session import Failure, SftpSession
 
-# Beside a draft that replaces a file in two steps: that file, and a note of its name.
+# When a draft replaces a file in two steps, these suffixes mark the old file and a note of its name.
 _OLD, NOTE = ".old", ".name"
-# One for each thread, and a manifest.
+# One draft for each thread, and one for the manifest.
 _MOST_DRAFTS = 65
 # Times are whole seconds, by the server's clock. So a file this young may share its stamp with its successor.
 _YOUNG_SECONDS = 60
@@ -93,7 +93,7 @@ class OverSftp(FileSystem):
             self.unlink(staged + _OLD)
 
     def _settle_old(self, staged: str, mark: str) -> None:
-        """Puts back a file that made way for this draft, unless the draft or another file has replaced it."""
+        """Puts back a file that was moved aside for this draft, unless the draft or another file has replaced it."""
         if not self.exists(old := staged + _OLD):
             return
         # Only the draft shows whether it was published: the new file may have been collected since.
@@ -115,7 +115,7 @@ class OverSftp(FileSystem):
         return note.read_text(encoding="utf-8")
 
     def _local_note(self, staged: str, mark: str) -> Path:
-        """A drop folder may not let the server's copy be read."""
+        """The path of the note's local copy, since a drop folder may not let the server's copy be read."""
         return self.workshop(mark) / (posixpath.basename(staged) + NOTE)
 
     def remove_drafts(self, mark: str) -> None:
@@ -180,7 +180,7 @@ class OverSftp(FileSystem):
             self._session.call("rename", path, unused)
 
     def _renamed_over(self, path: str, new: str) -> bool:
-        """False if the server lacks the extension for it, or refuses."""
+        """Renames over an existing file. Returns False if the server lacks the extension for it, or refuses."""
         with suppress(PermissionError, FileExistsError, Failure):
             self._session.call("posix_rename", path, new)
             return True

@@ -32,14 +32,14 @@ class SftpSession:
         options = dict(storage.options)
         key = options.pop("key")
         login = {"client_keys": [key], "passphrase": storage.secret} if key else {"password": storage.secret}
-        # Left to itself, sshfs would trust any host.
+        # By default, sshfs would trust any host.
         options["known_hosts"] = options["known_hosts"] or os.path.expanduser("~/.ssh/known_hosts")
         self._system = SSHFileSystem(**options, **login, connect_timeout=CONNECT_SECONDS, skip_instance_cache=True)
         # The calls of sshfs itself set permissions, and fall back on shell commands. A drop folder allows neither.
         self._client = sync(self._system.loop, self._system.client.start_sftp_client, path_errors="surrogateescape")
 
     def call(self, request: str, path: str, *more: Any, **options: Any) -> Any:
-        """A method of asyncssh's SFTPClient."""
+        """Calls a method of asyncssh's SFTPClient, and turns its errors into OSErrors."""
         from asyncssh import Error, SFTPError, SFTPFailure
         from fsspec.asyn import sync
 
