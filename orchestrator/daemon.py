@@ -56,7 +56,7 @@ class Daemon:
     _failure: Refusal | None = None
 
     def stop(self) -> None:
-        """The first call drains. A second stops waiting for what is still at work."""
+        """The first call drains. A second stops waiting for what is still running."""
         (self._impatient if self._stopping.is_set() else self._stopping).set()
 
     async def run(self, *, handle_signals: bool = False) -> None:

@@ -154,7 +154,7 @@ class AdmissionCheck:
     def why_held_up(self, execution: Row) -> str | None:
         for other in self.in_the_way_of(execution):
             request = f", run {other.request_id}," if other.request_id else ""
-            return f"the {other.kind} flow {other.cycle}/{other.flow}{request} is still under way"
+            return f"the {other.kind} flow {other.cycle}/{other.flow}{request} is still running"
         return None
 
 
@@ -174,7 +174,7 @@ def _not_now(why: str, is_patient: bool) -> Outcome:
 def _why_used(nightly: list[Row]) -> str:
     on = nightly[0].business_date
     if running := [each for each in nightly if each.phase == Phase.RUNNING]:
-        return f"the nightly cycle of {on} is already under way, as run {running[0].request_id}"
+        return f"the nightly cycle of {on} is already running, as run {running[0].request_id}"
     return (
         f"the nightly cycle of {on} has already run; `orchestrator batch close` and `batch open` lead to the next day"
     )

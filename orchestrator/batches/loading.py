@@ -57,7 +57,7 @@ def load_executions(
     batch = batch_plans(revision)[day.batch]
     planned = _flows_of(batch)
     recorded = recorded_executions(tx, day)
-    # A flow that is renamed back goes on with the pass in which a job that was run by hand is still at work.
+    # A flow that is renamed back goes on with the pass in which a job that was run by hand is still running.
     back = with_running_jobs(tx, [each for each in recorded if is_gone(each) and flow_path(each) in planned])
     latest = [each for each in recorded if not is_gone(each) or each in back]
     fresh = _untouched(tx, latest)

@@ -166,7 +166,7 @@ class When(Element):
     timezone: ZoneInfo | None = child(ZONE, "By default the root's.", None)
     jitter: timedelta | None = child(DURATION, "Sends its firings later, by a fixed part of this.", None)
     missed: Missed = child(one_of(Missed), "Which firings are kept when they pile up.", Missed.LATEST)
-    overlap: Overlap = child(one_of(Overlap), "What a firing does while the last is under way.", Overlap.WAIT)
+    overlap: Overlap = child(one_of(Overlap), "What a firing does while the last is running.", Overlap.WAIT)
 
 
 @dataclass(frozen=True, kw_only=True)

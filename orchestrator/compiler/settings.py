@@ -160,7 +160,7 @@ class Variable(Element):
 
 @dataclass(frozen=True, kw_only=True)
 class Instance(Element):
-    """One installation of a source product. See [Sliced loads](loads.md#instances)."""
+    """One installation of a source product. See [Instances and tags](instances.md)."""
 
     name: str = attribute(NAME, "")
     product: str = attribute(NAME, "What `for_each` names.")

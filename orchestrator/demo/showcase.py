@@ -1,4 +1,4 @@
-"""Gives the demo something to look at: a batch under way, sliced loads, and things to repair."""
+"""Gives the demo something to look at: a running batch, sliced loads, and things to repair."""
 
 import secrets
 from datetime import UTC, datetime, timedelta

@@ -216,7 +216,7 @@ class Load:
         trees = trees_of(self._tx, [each.run_id for each in unloaded if each.run_id])
         if running := [each for each in unloaded if each.run_id and trees[each.run_id].is_active]:
             return (
-                f"the slice from {self.in_words(running[0].starts_at)} is under way, as run {running[0].run_id}",
+                f"the slice from {self.in_words(running[0].starts_at)} is running, as run {running[0].run_id}",
                 False,
             )
         for each in (each for each in unloaded if each.run_id):

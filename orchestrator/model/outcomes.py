@@ -28,7 +28,7 @@ class Outcome(Value, frozen=True):
     job_id: str | None = None
     log: str | None = None
     requests: tuple[Message, ...] = ()
-    trouble: EndpointFault | None = None
+    fault: EndpointFault | None = None
     retry_after: float | None = None
     """The seconds for which the server has asked to be left alone."""
     again_in: float | None = None

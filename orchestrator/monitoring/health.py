@@ -48,7 +48,7 @@ class HealthProblem:
 
 def health_problems(tx: Transaction, alive: Sequence[LivingNode]) -> list[HealthProblem]:
     of_nodes = [problem for node in alive for problem in problems_of(node.report)]
-    of_endpoints = [HealthProblem(Kind.ENDPOINT, *each) for each in endpoint_troubles(alive).items()]
+    of_endpoints = [HealthProblem(Kind.ENDPOINT, *each) for each in endpoint_problems(alive).items()]
     return list(dict.fromkeys([*shared_problems(tx, alive), *of_nodes, *of_endpoints]))
 
 
@@ -78,7 +78,7 @@ def shared_problems(tx: Transaction, alive: Sequence[LivingNode]) -> Iterator[He
         yield HealthProblem(Kind.ORCHESTRATION, name, f"its queued runs are {reason}; bring it back, or cancel them")
 
 
-def endpoint_troubles(nodes: Sequence[LivingNode]) -> dict[str, str]:
+def endpoint_problems(nodes: Sequence[LivingNode]) -> dict[str, str]:
     troubles: dict[str, str] = {}
     for node in nodes:
         troubles |= node.report.unreachable

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from orchestrator.messaging.tables import outbox, retired_queues
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import ACTIVE_STATES, State
-from orchestrator.monitoring.health import HealthProblem, Kind, endpoint_troubles, health_problems, problems_of
+from orchestrator.monitoring.health import HealthProblem, Kind, endpoint_problems, health_problems, problems_of
 from orchestrator.runs.records import runs
 from orchestrator.schedule.local_time import instant_at
 from orchestrator.store.database import Store
@@ -90,7 +90,7 @@ def status(store: Store) -> Status:
     backlog = {
         state.value: sum(n for (s, _), n in counts.items() if s == state) for state in (*ACTIVE_STATES, State.UNKNOWN)
     }
-    troubles = endpoint_troubles(nodes)
+    troubles = endpoint_problems(nodes)
     return Status(
         ready=any(map(_can_work, nodes)) and all(each.kind not in (Kind.STORE, Kind.ROLE) for each in problems),
         problems=problems,

@@ -99,15 +99,15 @@ class CircuitBreakers:
             self._first_sent[group] = self._node.clock.monotonic()
 
     def learn(self, server: Server, identifier: str, outcome: Outcome, *, is_answered: bool) -> None:
-        if is_answered and not outcome.trouble:
+        if is_answered and not outcome.fault:
             self._first_sent[server.name] = NEVER
-        if not (self._breakers or self._own_breakers or outcome.trouble):
+        if not (self._breakers or self._own_breakers or outcome.fault):
             return
         key, now = self.key_of(server), self._node.clock.monotonic()
         breaker, own = self._breakers.get(key), self._own_breakers.get((key, identifier))
-        if not (breaker or own or outcome.trouble):
+        if not (breaker or own or outcome.fault):
             return
-        if fault := outcome.trouble:
+        if fault := outcome.fault:
             may_be_its_own = is_answered or fault is EndpointFault.SILENT
             if own and may_be_its_own:
                 self._open(own, fault, outcome, identifier)

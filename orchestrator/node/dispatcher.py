@@ -117,14 +117,14 @@ class Dispatcher:
             self._node.recent_claims.forget(claim)
             outcome = outcome.but(again_in=_RESEND_WAIT_SECONDS) if claim.pinned_revision else outcome
         self.tasks.report(claim, outcome)
-        if self._down or self._unreachable or outcome.trouble or outcome.retry_after:
+        if self._down or self._unreachable or outcome.fault or outcome.retry_after:
             await self._note_outage(claim, outcome, revision)
 
     async def _note_outage(self, claim: Claim, outcome: Outcome, revision: Revision) -> None:
         """Once for each outage. An alert that cannot be delivered is no news to deliver."""
         action = revision.action(claim.identifier, claim.step)
         name = action.group.name if action else ""
-        if not (outcome.trouble or outcome.retry_after):
+        if not (outcome.fault or outcome.retry_after):
             if outcome.state is not State.QUEUED:
                 self._down.discard(name)
                 self._unreachable.pop(name, None)

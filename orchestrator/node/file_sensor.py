@@ -73,19 +73,19 @@ class FileSensor:
     async def _watch(self, name: str, arrivals: Arrivals) -> None:
         watched = None
         while True:
-            trouble, wait = None, arrivals.every.total_seconds()
+            problem, wait = None, arrivals.every.total_seconds()
             try:
                 present = partial(present_files, identifier=name, pattern=arrivals.pattern)
                 if not watched or watched.node != self._node.id:
                     watched = _Watched(self._node.id, await self._node.writer.write(present))
                 wait = max(wait, await self._look(name, arrivals, watched))
             except _Away as away:
-                trouble, wait = str(away), max(wait, away.seconds)
+                problem, wait = str(away), max(wait, away.seconds)
             except Refusal as refusal:
-                trouble = str(refusal)
+                problem = str(refusal)
             except Exception as error:
-                trouble = log_internal_error(0, error)
-            self._node.set_problem(f"files of {name}", trouble and self._workers.scrubber.scrub(trouble))
+                problem = log_internal_error(0, error)
+            self._node.set_problem(f"files of {name}", problem and self._workers.scrubber.scrub(problem))
             await asyncio.sleep(wait)
 
     async def _look(self, name: str, arrivals: Arrivals, watched: _Watched) -> float:

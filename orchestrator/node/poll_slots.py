@@ -57,7 +57,7 @@ class PollSlots:
             self._taken_by_failing[target] -= is_failing
 
     def learn(self, target: PollTarget, identifier: str, outcome: Outcome) -> None:
-        if outcome.trouble is EndpointFault.SILENT:
+        if outcome.fault is EndpointFault.SILENT:
             earlier, now = self._failing.get((target, identifier)), self._node.clock.monotonic()
             count = earlier.count + 1 if earlier else 1
             self._failing[target, identifier] = _Failing(count, outcome.reason, now, now + (outcome.again_in or 0))

@@ -22,7 +22,7 @@ def declare_dead(tx: Transaction, revision: Revision, node: str, beats: int) -> 
     if end_life(tx, node, Life.DEAD, beats):
         tx.note("node.dead", logging.WARNING, node=node)
         report(tx, [Incident(Alarm.NODE_DEAD, f"node {node}", "it has stopped beating, and its work is taken over")])
-        _take_over(tx, revision, node, f"node {node} died while this run was at work")
+        _take_over(tx, revision, node, f"node {node} died while this run was running")
 
 
 def leave(tx: Transaction, revision: Revision, node: str) -> None:

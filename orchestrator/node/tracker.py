@@ -180,13 +180,13 @@ class Tracker:
 
     def _learn(self, poll: Poll, action: Action, outcome: Outcome) -> Outcome:
         self._slots.learn(_target_of(poll, action), poll.claim.identifier, outcome)
-        if outcome.trouble is EndpointFault.SILENT:
+        if outcome.fault is EndpointFault.SILENT:
             # One lost answer says nothing against a server's other jobs, so only a refusal makes it back off.
-            outcome = outcome.but(trouble=None)
+            outcome = outcome.but(fault=None)
         # A follow-up on another server is still held back with the group of its run.
         if action.server:
             self.breakers.learn(action.server, "", outcome, is_answered=outcome.last_reply is not None)
-        if outcome.trouble is EndpointFault.UNAUTHORISED and outcome.again_in:
+        if outcome.fault is EndpointFault.UNAUTHORISED and outcome.again_in:
             # The next trial goes to another run, in case it is only this job that the server will not show.
             return outcome.but(again_in=max(outcome.again_in, _AFTER_REFUSAL_SECONDS))
         return outcome

@@ -32,7 +32,7 @@ _UNTRIED = RUNS.where(
     runs.c.retried_by.is_(None),
 ).order_by(runs.c.due_at)
 _HOLD = update(runs).where(among(runs.c.id)).values(wake_at=None)
-EARLIER_FIRING = "the previous firing was still under way"
+EARLIER_FIRING = "the previous firing was still running"
 
 
 def missed_policy(revision: Revision, identifier: str) -> Missed:
@@ -73,7 +73,7 @@ def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Run]) -
                 cancel_runs(tx, revision, active_runs(tx, name), f"run {run.id}, a newer firing")
     tx.change_among(_HOLD, free, hold=None)
     tx.change_among(_HOLD, [run.id for run in held], hold=Hold.OVERLAP)
-    reasons = (f"overlapped: run {an_active_run(tx, run.timer)} was still under way" for run in skipped)
+    reasons = (f"overlapped: run {an_active_run(tx, run.timer)} was still running" for run in skipped)
     end_runs(tx, revision, [(run, Outcome(State.SKIPPED, why)) for run, why in zip(skipped, reasons, strict=True)])
     if held:
         release_firings(tx, {run.timer or "" for run in held})

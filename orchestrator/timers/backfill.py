@@ -164,7 +164,7 @@ def _why_left_out(tree: list[Run]) -> str | None:
     if State.UNKNOWN in states:
         return "unknown (resolve them first)"
     if states & set(ACTIVE_STATES):
-        return "under way"
+        return "running"
     if State.SUCCEEDED not in states:
         # A person has dealt with it, perhaps by doing its work in another way.
         return "dismissed (retry those by their numbers)" if any(run.dismissed_by for run in tree) else None

@@ -39,7 +39,7 @@ class _Metrics(Collector):
         yield from self._of_this_node(found.last_successes)
         yield _gauge("rejected_messages", "Messages that are neither replayed nor discarded.", backlog.pop("rejected"))
         yield _gauge("runs", "Runs that have not ended, or are in doubt.", backlog, "state")
-        yield _gauge("overdue_runs", "Runs under way that are past their deadlines.", found.overdue)
+        yield _gauge("overdue_runs", "Runs that have not ended by their deadlines.", found.overdue)
         times = {name: at.timestamp() for name, at in found.last_successes.items() if at}
         yield _gauge("last_success_timestamp_seconds", "When it last succeeded.", times, "identifier")
         yield _gauge("config_revision", "The number of the live revision.", status.revision or 0)

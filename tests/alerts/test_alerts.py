@@ -177,7 +177,7 @@ def test_an_overlapped_firing_and_a_missed_one_alert_as_skipped(plain):
     deploy(plain, daily(overlap="skip"), on="skipped")
     plain.tick("2027-01-04T11:00:00")
     plain.tick("2027-01-05T11:00:00")
-    assert reasons(plain) == ["JOB was skipped: overlapped: run 1 was still under way"]
+    assert reasons(plain) == ["JOB was skipped: overlapped: run 1 was still running"]
     plain.tick("2027-01-07T11:00:00")
     assert "missed 1 firing, 2027-01-06 11:00:00" in told(plain)[1]["Reason"]
 

@@ -129,8 +129,8 @@ def test_an_event_that_comes_while_a_repaired_day_is_still_open_counts_for_the_n
 def test_a_second_request_for_the_nightly_cycle_is_refused_from_every_face(desk, floor):
     desk.deploy(WORK, at_night())
     floor.do("start")
-    assert "already under way, as run 1" in floor.refused("start")
-    assert "already under way" in desk.cli("start", "RSP.Nightly", exit_code=1).stderr
+    assert "already running, as run 1" in floor.refused("start")
+    assert "already running" in desk.cli("start", "RSP.Nightly", exit_code=1).stderr
     desk.send(request("RSP.Nightly"))
     assert (floor.step(), floor.end("A")) == ([], [])
     assert [run["state"] for run in desk.runs("RSP.Nightly")] == ["succeeded", "failed"]
@@ -141,7 +141,7 @@ def test_a_second_request_for_the_nightly_cycle_is_refused_from_every_face(desk,
 def test_nightly_waits_for_hourly_flows_and_they_wait_for_it(desk, floor):
     desk.deploy(WORK, batch(cycle(job("A")), hourly(job("H"))))
     assert (floor.do("start", "Hourly"), floor.do("start"), floor.do("start", "Hourly")) == (["H"], [], [])
-    assert "Hourly/Hourly, run 1, is still under way" in floor.why("A")["reason"]
+    assert "Hourly/Hourly, run 1, is still running" in floor.why("A")["reason"]
     assert [cause["chain"] for cause in floor.why("A")["causes"]] == [["A", "Hourly/H"]]
     assert "has already asked" in floor.refused("start")
     assert (floor.end("H"), floor.end("A")) == (["A"], ["H"])
@@ -165,7 +165,7 @@ def test_ad_hoc_mode_lets_processes_run_and_nightly_refuses_and_says_why(desk, f
     floor.do("adhoc", "off")
     desk.cli("retry", firing["id"])
     assert (floor.step(), floor.end("X")) == ([], ["A"])
-    assert "nightly cycle is under way" in floor.refused("adhoc", "on")
+    assert "nightly cycle is running" in floor.refused("adhoc", "on")
 
 
 def test_a_process_that_is_not_exclusive_runs_beside_nightly_and_past_its_day(desk, floor):
@@ -202,7 +202,7 @@ def test_a_day_that_was_closed_by_force_runs_nothing_until_it_is_opened_again(de
     floor.do("start")
     floor.fail("A")
     floor.do("close", "--force")
-    assert "still at work" in floor.refused("open")
+    assert "still running" in floor.refused("open")
     floor.end("B")
     assert "is closed" in desk.cli("retry", 2, exit_code=1).stderr
     assert "no earlier day" in floor.refused("open", "--date", "2027-01-03")

@@ -185,7 +185,7 @@ def test_that_holds_for_two_real_nodes_that_are_killed(local, server):
 
     async def answer(received):
         night.started(name := received.json["job"])
-        # From each mark on, jobs stay at work until a node has been killed, so that the night cannot outrun the test.
+        # From each mark on, jobs stay running until a node has been killed, so that the night cannot outrun the test.
         while marks and len(night.starts) >= marks[0]:
             held.add(name)
             await asyncio.sleep(0.02)

@@ -53,7 +53,7 @@ def overview(site, name="RSP"):
 
 
 class Floor:
-    """Keeps track of the jobs that a desk has at work, by name."""
+    """Keeps track of the jobs that a desk has begun, by name."""
 
     def __init__(self, desk):
         self.desk = desk

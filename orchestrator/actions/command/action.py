@@ -27,7 +27,7 @@ def _exit_statuses(text: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Command(Stoppable):
-    """Runs a program. See [Data jobs](data-jobs.md#commands)."""
+    """Runs a program. See [Running commands](commands.md)."""
 
     arguments: tuple[str, ...] = children(TEXT, "The program, then each argument. They may hold `{name}`.", "arg")
     directory: str = child(WORDS, "Where it runs. By default beside this file.", "")

@@ -33,7 +33,7 @@ _PORTS = {"smtp": 587, "smtps": 465}
 
 @dataclass(frozen=True, kw_only=True)
 class Email(InWorker):
-    """Sends a mail. Its texts may hold `{name}`, and the fields of an alert. See [Alerts](alerts.md#by-mail)."""
+    """Sends a mail. Its texts may hold `{name}`, and the fields of an alert. See [Sending mail](mail.md)."""
 
     url: str = child(WORDS, "`smtp://host:587`, which uses STARTTLS, or `smtps://host:465`.")
     user: str | None = attribute(WORDS, "", None)

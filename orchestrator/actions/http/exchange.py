@@ -191,7 +191,7 @@ class Exchange:
     def is_unauthorised(self) -> bool:
         """Whether the server refused the credentials. A proxy's refusal says nothing about the login."""
         return self.status not in (None, 407) and bool(
-            self.objection and self.objection.trouble is EndpointFault.UNAUTHORISED
+            self.objection and self.objection.fault is EndpointFault.UNAUTHORISED
         )
 
     @property

@@ -41,14 +41,14 @@ def login_from(
     """Reads a login from its reply. A failure never keeps the reply, which may hold a token that is not masked."""
     reply, refused = exchange.reply, exchange.objection
     # A login form reports success with a 302 or 303. Other redirects ask for the login to be sent elsewhere.
-    is_sent_on = cookies and exchange.status in (302, 303) and refused and not refused.trouble
+    is_sent_on = cookies and exchange.status in (302, 303) and refused and not refused.fault
     if refused and not is_sent_on:
         is_error_page = bool(reply and reply.status >= 500 and b"Fault" not in reply.body)
-        is_outage = is_error_page or refused.trouble in (EndpointFault.UNAVAILABLE, EndpointFault.SILENT)
+        is_outage = is_error_page or refused.fault in (EndpointFault.UNAVAILABLE, EndpointFault.SILENT)
         said = _oauth_error(reply) if reply else None
         reason = f"{refused.reason} ({said})" if said else refused.reason
         raise LoginFailed(
-            refused.but(reason=reason, trouble=EndpointFault.UNAVAILABLE if is_outage else EndpointFault.UNAUTHORISED)
+            refused.but(reason=reason, fault=EndpointFault.UNAVAILABLE if is_outage else EndpointFault.UNAUTHORISED)
         )
     assert reply
     token = signer.token.text_in(reply) if signer.token else None
@@ -56,10 +56,10 @@ def login_from(
     if not (token if signer.token else values):
         lack = f"nothing at {signer.token.expression}" if signer.token else _lack_of(cookies)
         reason = f"its reply ({reply.status_line}) has {lack}" if refused else f"its reply has {lack}"
-        raise LoginFailed(Outcome(State.QUEUED, reason, trouble=EndpointFault.UNAUTHORISED))
+        raise LoginFailed(Outcome(State.QUEUED, reason, fault=EndpointFault.UNAUTHORISED))
     if len(token or "") + sum(map(len, values)) > LONGEST_SECRET:
         too_long = f"its token and cookies have more than {LONGEST_SECRET:,} characters"
-        raise LoginFailed(Outcome(State.QUEUED, too_long, trouble=EndpointFault.UNAUTHORISED))
+        raise LoginFailed(Outcome(State.QUEUED, too_long, fault=EndpointFault.UNAUTHORISED))
     headers = header_for(signer.settings, token) if token else {}
     secrets = [*([token] if token else []), *(value for value in values if len(value) >= DISTINCT_LENGTH)]
     life = min(_lifetime(reply, signer), cookies.seconds_left) if cookies else _lifetime(reply, signer)

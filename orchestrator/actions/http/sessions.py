@@ -100,7 +100,7 @@ class Session:
                     return await self._send(call, job, headers, await self._current_login(self._signer))
             return exchange
         except Unreadable as refusal:
-            return Exchange(objection=Outcome(State.QUEUED, str(refusal), trouble=EndpointFault.UNAUTHORISED))
+            return Exchange(objection=Outcome(State.QUEUED, str(refusal), fault=EndpointFault.UNAUTHORISED))
         except LoginFailed as failure:
             return Exchange(objection=failure.outcome)
         except Unmappable as refusal:
@@ -158,9 +158,9 @@ class Session:
             return Exchange(objection=OUT_OF_TOUCH)
         except NotSent as error:
             fault = EndpointFault.UNAUTHORISED if error.is_unauthorised else EndpointFault.UNAVAILABLE
-            return Exchange(objection=Outcome(State.QUEUED, str(error), trouble=fault))
+            return Exchange(objection=Outcome(State.QUEUED, str(error), fault=fault))
         except NoAnswer as error:
-            return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), trouble=EndpointFault.SILENT))
+            return Exchange(shown, objection=Outcome(State.UNKNOWN, str(error), fault=EndpointFault.SILENT))
         if cookies:
             cookies.take_from(reply, request.url)
             passing = sorted((each for each in {*passing, *cookies.values} if len(each) >= DISTINCT_LENGTH), key=len)
@@ -177,7 +177,7 @@ class Session:
         for credential in self._server.credentials:
             if credential.expired and credential.expired.matches(reply):
                 said = call.payload.fault_in(reply) or reply.status_line
-                return Outcome(State.QUEUED, f"{said}; check the credentials", trouble=EndpointFault.UNAUTHORISED)
+                return Outcome(State.QUEUED, f"{said}; check the credentials", fault=EndpointFault.UNAUTHORISED)
         return objection(reply, call, self._clock)
 
     def _read(self, secret: Reference) -> str:
@@ -223,7 +223,7 @@ def _with_missing_cookies(refused: Outcome, reply: Reply, request: HttpRequest, 
     causes = cookies.why_not_for(request.url)
     if not has_cookie(request):
         lack = "no cookie of the login is for this URL"
-    elif causes and (refused.trouble is EndpointFault.UNAUTHORISED or reply.status == 403 or reply.is_redirect):
+    elif causes and (refused.fault is EndpointFault.UNAUTHORISED or reply.status == 403 or reply.is_redirect):
         lack = "not every cookie of the login is for this URL"
     else:
         return refused

@@ -25,10 +25,10 @@ def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
     said = reply.status_line if fault is None else f"{reply.status_line}, with the SOAP Fault: {fault}"
     is_temporary = status in _TEMPORARY_WITH_RETRY_AFTER and "Retry-After" in reply.headers
     if is_temporary or status in _NOT_PROCESSED or status in (call.server.settings.not_started or ()):
-        return Outcome(State.QUEUED, said, trouble=EndpointFault.UNAVAILABLE, retry_after=_retry_after(reply, clock))
+        return Outcome(State.QUEUED, said, fault=EndpointFault.UNAVAILABLE, retry_after=_retry_after(reply, clock))
     if status in (401, 407):
         whose = "the" if status == 401 else "the proxy's"
-        return Outcome(State.QUEUED, f"{said}; check {whose} credentials", trouble=EndpointFault.UNAUTHORISED)
+        return Outcome(State.QUEUED, f"{said}; check {whose} credentials", fault=EndpointFault.UNAUTHORISED)
     if reply.is_redirect:
         # Some servers redirect after they have taken the job, so no retry policy may send it again.
         return Outcome(State.FAILED, f"{said}; redirects are not followed, so correct the URL", is_final=True)
@@ -36,7 +36,7 @@ def objection(reply: Reply, call: HttpCall, clock: Clock) -> Outcome | None:
         return Outcome(State.FAILED, f"SOAP Fault: {fault}")
     if 400 <= status <= 501:
         return Outcome(State.FAILED, said)
-    return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", trouble=EndpointFault.SILENT)
+    return Outcome(State.UNKNOWN, f"{said}; a proxy may have passed the job on", fault=EndpointFault.SILENT)
 
 
 def can_be_judged(status: int, call: HttpCall) -> bool:

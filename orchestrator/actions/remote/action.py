@@ -163,8 +163,8 @@ class HttpAction(Action):
             outcome = Outcome(State.FAILED, f"the job failed: {refused.reason}")
         elif refused or not reply:
             outcome = _setback(State.RUNNING, "the last poll failed", exchange)
-            if reply and reply.status >= 500 and not outcome.trouble:
-                outcome = outcome.but(trouble=EndpointFault.SILENT)  # It says no more about the job than silence does.
+            if reply and reply.status >= 500 and not outcome.fault:
+                outcome = outcome.but(fault=EndpointFault.SILENT)  # It says no more about the job than silence does.
         elif tracking.succeeded.holds(reply):
             outcome = self._success("the job succeeded", reply)
         elif tracking.failed and tracking.failed.holds(reply):
@@ -304,7 +304,7 @@ def _progress(tracking: Tracking, reply: Reply) -> str:
 def _setback(state: State, what: str, exchange: Exchange) -> Outcome:
     assert exchange.objection
     refused = exchange.objection
-    return Outcome(state, f"{what}: {refused.reason}", trouble=refused.trouble, retry_after=refused.retry_after)
+    return Outcome(state, f"{what}: {refused.reason}", fault=refused.fault, retry_after=refused.retry_after)
 
 
 def _overrules(test: Test | None, exchange: Exchange) -> bool:

@@ -79,7 +79,7 @@ def open_day(store: Store, catalog: Catalog, actor: Actor, batch: str, business_
             )
         nightly = [each for each in latest_executions(tx, latest) if each.kind == CycleKind.NIGHTLY]
         if on.isoformat() != latest.business_date and with_running_jobs(tx, nightly):
-            raise Refusal(f"nightly jobs of {latest.business_date} are still at work; wait for them, or kill them")
+            raise Refusal(f"nightly jobs of {latest.business_date} are still running; wait for them, or kill them")
         days.open_day(tx, revision, batch, on, str(actor))
         record(tx, actor, "open", f"batch {batch}, {on}")
         advance(tx, revision)

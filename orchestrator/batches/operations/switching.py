@@ -41,7 +41,7 @@ def set_adhoc_mode(store: Store, catalog: Catalog, actor: Actor, batch: str, is_
     with catalog.writing(store) as (tx, revision):
         plan = find_batch(revision, batch)
         if is_on and any(each.kind == CycleKind.NIGHTLY for each in AdmissionCheck(tx, batch).active):
-            raise Refusal("the nightly cycle is under way; ad hoc mode can be set once it has ended")
+            raise Refusal("the nightly cycle is running; ad hoc mode can be set once it has ended")
         set_switch(tx, plan, ADHOC_MODE, is_on, str(actor))
         record(tx, actor, f"ad hoc mode {'on' if is_on else 'off'}", f"batch {batch}")
         advance(tx, revision)

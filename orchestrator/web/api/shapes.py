@@ -16,7 +16,7 @@ from orchestrator.model.problems import Refusal
 
 T = TypeVar("T")
 LARGEST_ID = 2**53 - 1
-_DAY = r"(19[7-9][1-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}"
+_DAY = r"(197[1-9]|19[89][0-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}"
 
 
 def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
