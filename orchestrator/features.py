@@ -5,7 +5,7 @@
 | `tables` | Its tables |
 | `extension` | Its settings and checks, for the compiler |
 | `handlers` | What it does when runs end, a revision goes live, or history is pruned |
-| `monitoring` | What needs a person, and its gauges |
+| `monitoring`, `gauges` | What needs a person; its metrics |
 
 Its commands, routes and pages are the modules of its name in `cli`, `web.api` and `web.console`.
 """

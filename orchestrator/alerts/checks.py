@@ -2,7 +2,7 @@
 
 from orchestrator.alerts.settings import ALERTS, Alert
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.compiler.timers import check_fields
+from orchestrator.compiler.timers import check_fields, check_required
 from orchestrator.config.ignored import no_effect
 from orchestrator.model.alarms import ALERT_FIELDS, Alarm
 from orchestrator.model.problems import Problems, hint
@@ -32,6 +32,7 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
             problems.error(alert.at, f'starts names "{alert.starts}", which has neither a flow nor an action')
         elif compiled.steps:
             check_fields(compiled.main_action, "an alert", ALERT_FIELDS, "", problems)
+            check_required(compiled, "an alert", ALERT_FIELDS, alert.at, problems)
         if compiled and not compiled.settings.enabled:
             problems.warn(alert.at, f'"{alert.starts}" is disabled, so these alerts will wait')
         for name in (each for each in alert.about if each not in known):

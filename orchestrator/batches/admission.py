@@ -26,6 +26,7 @@ from orchestrator.model.fields import Fields
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State
+from orchestrator.runs.records import find_run
 from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.store.transaction import Row, Transaction
 
@@ -111,7 +112,10 @@ class AdmissionCheck:
 
     def _check_not_awaited(self, run: Run, wanted: Sequence[Row]) -> None:
         """A flow may yield a Request for a cycle, which `check` cannot foresee."""
-        job = jobs_of_trees(self._tx, [run]).get(run.id)
+        # If it is in a slice, then what waits for it is whatever waits for the run that catches up.
+        root = find_run(self._tx, run.root_id) if run.is_in_a_slice else None
+        awaited = (root and find_run(self._tx, root.parent_id)) or run
+        job = jobs_of_trees(self._tx, [awaited]).get(awaited.id)
         if job and any(other.id == job.execution_id for each in wanted for other in self.in_the_way_of(each)):
             way_out = 'to start it once the job has ended, give the job then="..."'
             raise Refusal(

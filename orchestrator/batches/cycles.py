@@ -28,7 +28,7 @@ from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.runs.amending import set_reason
+from orchestrator.runs.amending import set_reasons
 from orchestrator.runs.claims import begin_waiting, ready_to_wait
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.idempotency import digest_of
@@ -64,7 +64,7 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
         elif verdict.state is not State.QUEUED:
             end_runs(tx, revision, [(run, verdict)])
         else:
-            set_reason(tx, run, verdict.reason)
+            set_reasons(tx, [(run, verdict.reason)])
     return has_begun
 
 

@@ -33,7 +33,7 @@ class _Batches(Handlers):
         while begin_cycles(tx, revision) and finish_cycles(tx, revision):
             pass
 
-    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run]) -> Collection[int]:
+    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run], is_replaced: bool) -> Collection[int]:
         return stop_executions(tx, [run.id for run in waiting if run.step is Step.CYCLE])
 
     def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
@@ -49,7 +49,7 @@ class _Batches(Handlers):
             apply_throttles(tx, batch)
         follow_edited_batches(tx, revision)
 
-    def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
+    def runs_in_use(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
         """The statuses of a day are read from its runs, so those stay as long as the day does."""
         return {*jobs_of_trees(tx, old), *(row.request_id for row in tx.rows_among(_REQUESTS, [run.id for run in old]))}
 

@@ -37,7 +37,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import to_json
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.workflows.engine import CHANGE_STEPS, add_graph
+from orchestrator.workflows.engine import CHANGE_STEPS, add_graphs
 from orchestrator.workflows.tables import steps as jobs
 
 _MARKS = ("held_by", "skipped_by", "arrived")
@@ -216,9 +216,9 @@ class _Loader:
 
 
 def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any]]) -> list[int]:
-    ids = add_graph(tx, Jobs, rows)
-    tx.change(insert(executions), id=ids[0], phase=Phase.LOADED, **about)
-    return [job_id for job_id, row in zip(ids, rows, strict=True) if not row["after"]]
+    [first] = add_graphs(tx, Jobs, [rows])
+    tx.change(insert(executions), id=first, phase=Phase.LOADED, **about)
+    return [job_id for job_id, row in enumerate(rows, first) if not row["after"]]
 
 
 def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:

@@ -6,6 +6,7 @@ from orchestrator.actions.paths import show_path
 from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.schedule_settings import Overlap
+from orchestrator.compiler.timers import lacking_fields
 from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.model.runs import Step
 
@@ -51,9 +52,8 @@ def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) ->
         if binding.field and not binding.has_default and binding.field[0] not in outputs:
             fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
             problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
-    for field in follower.request_schema.required_fields() if follower.request_schema else ():
-        if field not in outputs:
-            problems.error(at, f'the request_schema of "{name}" requires the field "{field}", which no output gives')
+    for field in lacking_fields(follower, outputs):
+        problems.error(at, f'the request_schema of "{name}" requires the field "{field}", which no output gives')
 
 
 def check_waiting(compiled: Compiled, problems: Problems) -> None:

@@ -15,6 +15,7 @@ from orchestrator.compiler.schedule_settings import Missed, Overlap
 from orchestrator.compiler.settings import Orchestration, Root
 from orchestrator.config.sources import Snapshot
 from orchestrator.config.values import listed
+from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
 from orchestrator.schedule.schedules import Schedule
@@ -158,6 +159,10 @@ class Compiled:
         """Where there is both a flow and an action, `<then>` follows the action."""
         leads_to_action = step is Step.BEFORE or (step is Step.FLOW and Step.ACTION in self.steps)
         return () if leads_to_action else tuple(self.followers)
+
+    def with_what_follows(self, step: Step, outcome: Outcome) -> Outcome:
+        """Adds what follows the step in this revision, since an edit may remove the orchestration before the job ends."""
+        return outcome.but(followers=self.followers_of(step), has_after=Step.AFTER in self.steps)
 
     @cached_property
     def ready_queues(self) -> Mapping[Step, ReadyQueue]:

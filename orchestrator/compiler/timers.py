@@ -1,7 +1,7 @@
 """Compiles a `<scheduler>`, and checks that its firings can be used."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
@@ -16,7 +16,7 @@ from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, NamedSchedule, QueueOwner, Scheduler, When
 from orchestrator.compiler.settings import Orchestration
 from orchestrator.config.elements import by_name
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Position, Problems, hint
 from orchestrator.model.runs import Step
 from orchestrator.schedule.cron import Cron, read_cron
 from orchestrator.schedule.local_time import DAY_SECONDS, instant_of, seconds_of
@@ -174,6 +174,21 @@ def check_fields(action: Action, source: str, given: tuple[str, ...], others: st
         if binding.field is not None and not binding.has_default and show_path(binding.field) not in paths:
             lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which {source} lacks'
             problems.error(binding.at, f"{lack}; add a <default>{others}")
+
+
+def lacking_fields(compiled: Compiled, given: Collection[str]) -> list[str]:
+    """Returns the fields that its `<request_schema>` requires, and that are not among these."""
+    return (
+        [name for name in compiled.request_schema.required_fields() if name not in given]
+        if compiled.request_schema
+        else []
+    )
+
+
+def check_required(compiled: Compiled, source: str, given: Collection[str], at: Position, problems: Problems) -> None:
+    for name in lacking_fields(compiled, given):
+        lack = f'the request_schema of "{compiled.identifier}" requires the field "{name}", which {source} lacks'
+        problems.error_unless_stored(at, f"{lack}; make the field optional")
 
 
 def check_queues(revision: Revision, problems: Problems) -> None:

@@ -3,7 +3,7 @@
 from orchestrator.actions.scope import Scope
 from orchestrator.compiler.extensions import CompilerExtension
 from orchestrator.compiler.revision import Compiled, Trigger
-from orchestrator.compiler.timers import check_fields
+from orchestrator.compiler.timers import check_fields, check_required
 from orchestrator.config.elements import optional_child
 from orchestrator.file_triggers.configuration import OnFile, compile_arrivals
 
@@ -18,6 +18,7 @@ class _FileTriggers(CompilerExtension):
         arrivals = compile_arrivals(written, scope) if written else None
         if arrivals and compiled.steps:
             check_fields(compiled.main_action, "<on_file>", ("File",), "", scope.problems)
+            check_required(compiled, "<on_file>", ("File",), compiled.settings.position(ON_FILE.name), scope.problems)
         return arrivals
 
 

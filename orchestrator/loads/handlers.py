@@ -28,8 +28,8 @@ class _Loads(Handlers):
         note_loaded(tx)
         advance_loads(tx, revision)
 
-    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run]) -> Collection[int]:
-        return slices_to_cancel(tx, [run for run in waiting if run.step is Step.CATCH_UP])
+    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run], is_replaced: bool) -> Collection[int]:
+        return () if is_replaced else slices_to_cancel(tx, [run for run in waiting if run.step is Step.CATCH_UP])
 
     def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
         of_slices = [run for run in runs if run.is_in_a_slice]
@@ -45,7 +45,7 @@ class _Loads(Handlers):
         return second
 
     def wake(self, tx: Transaction, revision: Revision) -> None:
-        advance_loads(tx, revision)
+        self.advance(tx, revision)
 
     def clock_went_back(self, tx: Transaction, ahead: datetime) -> None:
         forget_slices_after(tx, ahead)
@@ -57,7 +57,7 @@ class _Loads(Handlers):
         follow_edited_loads(tx, sliced(revision))
         end_needless_catch_ups(tx, revision)
 
-    def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
+    def runs_in_use(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
         """The state of a slice that is not loaded is read from its runs."""
         found = tx.rows_among(_OF_RUNS, {run.root_id for run in old if run.root_id})
         unloaded = {row.run_id for row in found if not row.loaded_at}

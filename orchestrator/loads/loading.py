@@ -22,18 +22,17 @@ from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import loads, slices
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Origin, State, Step
-from orchestrator.runs.amending import set_reason
+from orchestrator.runs.amending import set_reasons
 from orchestrator.runs.claims import begin_waiting, ready_to_wait
 from orchestrator.runs.completion_events import take_completion_events
 from orchestrator.runs.conditions import UNFINISHED
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
 from orchestrator.runs.new_run import NewRun, Relation, inherit
-from orchestrator.runs.records import RUNS, read_runs, runs
+from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
-from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 
@@ -44,11 +43,7 @@ _TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(l
 _CATCHING_UP = RUNS.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
 _OPEN_CATCH_UPS = RUNS.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), runs.c.step == Step.CATCH_UP)
 _BEGUN = select(slices.c.run_id).where(
-    slices.c.identifier == bindparam("name"),
-    slices.c.loaded_at.is_(None),
-    slices.c.ends_at <= bindparam("through", type_=Instant),
-    slices.c.run_id + 0 > 0,
-    slices.c.asked_by.is_(None),
+    among(slices.c.identifier), slices.c.loaded_at.is_(None), slices.c.run_id + 0 > 0
 )
 _RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
 
@@ -80,15 +75,14 @@ def end_needless_catch_ups(tx: Transaction, revision: Revision) -> None:
 
 
 def slices_to_cancel(tx: Transaction, cancelled: Sequence[Run]) -> list[int]:
-    """Returns the runs of the slices that these runs were waiting for, unless another run still asks for the load."""
+    """Returns the runs of the slices that these runs were waiting for, unless another run still asks for the load.
+
+    A slice that fell due by itself, or that a person reloads, has no parent and goes on.
+    """
     ids = {run.id for run in cancelled}
     still_asked = {run.identifier for run in read_runs(tx, _OPEN_CATCH_UPS) if run.id not in ids}
-    return [
-        row.run_id
-        for run in cancelled
-        if run.identifier not in still_asked
-        for row in tx.rows(_BEGUN, name=run.identifier, through=_horizon_of(run))
-    ]
+    names = {run.identifier for run in cancelled} - still_asked
+    return [run.id for run in runs_by_id(tx, [row.run_id for row in tx.rows_among(_BEGUN, names)]) if run.parent_id]
 
 
 def _horizon_of(catch_up: Run) -> datetime:
@@ -208,7 +202,7 @@ class Load:
             if is_stuck:
                 yield run, Outcome(State.FAILED, why, is_final=True)
             else:
-                set_reason(self._tx, run, f"catching up to {self.in_words(goal)}: {why}")
+                set_reasons(self._tx, [(run, f"catching up to {self.in_words(goal)}: {why}")])
 
     def why_behind(self) -> tuple[str, bool]:
         """Returns why the load is behind, and whether it needs an operator."""

@@ -1,17 +1,14 @@
-"""What the console and the metrics show of sliced loads."""
+"""What the console shows of loads that cannot go on."""
 
 from sqlalchemy import select
 
-from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
-from orchestrator.loads.operations import sliced_loads
 from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import slices
 from orchestrator.model.problems import Concern
 from orchestrator.model.runs import State
 from orchestrator.runs.trees import trees_of
 from orchestrator.schedule.local_time import wall_time
-from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 
 _MOST_SLICES = 1000
@@ -33,9 +30,3 @@ def stuck_work(tx: Transaction, revision: Revision) -> list[Concern]:
             reason = f"its slice from {wall_time(row.starts_at, revision.zone)} is {run.state}, as run {run.id}"
             found.setdefault(row.identifier, Concern(row.identifier, reason))
     return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled]
-
-
-def gauges(store: Store, catalog: Catalog) -> list[tuple[str, str, dict[str, float]]]:
-    """Returns each gauge's name, its description, and its values by orchestration."""
-    lags: dict[str, float] = {each.identifier: each.lag_seconds for each in sliced_loads(store, catalog)}
-    return [("load_lag_seconds", "How far a sliced load's last sync is behind.", lags)]

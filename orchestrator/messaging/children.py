@@ -1,6 +1,7 @@
 """The Requests that a run's success brings: those that its flow has yielded, and those of `<then>`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.formats import read_message
@@ -15,23 +16,28 @@ from orchestrator.store.transaction import Transaction
 _PORTION = 1000
 
 
-def start_children(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[Message]) -> str:
-    """Returns what the parent's reason should add."""
-    rejected = sum(
-        _admit(tx, revision, parent, messages[at : at + _PORTION]) for at in range(0, len(messages), _PORTION)
-    )
-    return f"; {rejected:,} rejected, as `orchestrator rejected list` shows" if rejected else ""
+class Children(NamedTuple):
+    run_ids: list[int]
+    """The runs that answer for the Requests. For a duplicate, that is an earlier run."""
+    remark: str
+    """What the parent's reason should add."""
+
+
+def start_children(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[Message]) -> Children:
+    portions = (messages[at : at + _PORTION] for at in range(0, len(messages), _PORTION))
+    run_ids = [run_id for portion in portions for run_id in _admit(tx, revision, parent, portion)]
+    rejected = len(messages) - len(run_ids)
+    return Children(run_ids, f"; {rejected:,} rejected, as `orchestrator rejected list` shows" if rejected else "")
 
 
 def start_followers(
     tx: Transaction, revision: Revision, leader: Run, followers: Sequence[str], outputs: Fields | None
-) -> str:
-    """Returns what the leader's reason should add."""
+) -> Children:
     messages = [Message("", to_json({"Identifier": name} | (outputs or {})), JSON) for name in followers]
     return start_children(tx, revision, leader, messages)
 
 
-def _admit(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[Message]) -> int:
+def _admit(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[Message]) -> list[int]:
     arrivals, refused = [], []
     for yielded in messages:
         message = yielded.but(queue=revision.request_queue)
@@ -41,9 +47,8 @@ def _admit(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[
             arrivals.append(Arrival(message, request, parent))
         except Refusal as refusal:
             refused.append((message, refusal))
-    for arrival, result in zip(arrivals, admit_requests(tx, revision, arrivals), strict=True):
-        if isinstance(result, Refusal):
-            refused.append((arrival.message, result))
+    results = admit_requests(tx, revision, arrivals)
+    refused += [(each.message, why) for each, why in zip(arrivals, results, strict=True) if isinstance(why, Refusal)]
     for message, why in refused:
         reject(tx, message, str(why), parent)
-    return len(refused)
+    return [each for each in results if isinstance(each, int)]

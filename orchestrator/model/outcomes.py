@@ -38,6 +38,8 @@ class Outcome(Value, frozen=True):
     outputs: Fields | None = None
     followers: tuple[str, ...] | None = None
     """The `<then>` of the attempt's own revision, whose outputs these are."""
+    has_after: bool = False
+    """Whether the attempt's own revision has an `<after>`."""
     is_cut_off: bool = False
     """It was stopped or has died, so whatever it said does not count."""
     is_timed_out: bool = False

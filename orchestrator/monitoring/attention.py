@@ -94,11 +94,13 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         by_kind: dict[Kind, list[Concern]] = {}
         for problem in health_problems(tx, alive):
             by_kind.setdefault(problem.kind, []).append(Concern(problem.subject, problem.reason))
-        of_features = {name: module.stuck_work(tx, revision) for name, module in modules_named("monitoring").items()}
+        of_features = {
+            name: module.stuck_work(tx, revision)[:_MOST_SHOWN] for name, module in modules_named("monitoring").items()
+        }
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
-            of_features.get("loads", [])[:_MOST_SHOWN],
+            of_features.pop("loads", []),
             _grouped(tx, [run for run in unknown if run.id not in shown]),
             _grouped(tx, [run for run in failed if run.id not in of_batches and run.id not in past]),
             _grouped(tx, overdue),
@@ -117,7 +119,7 @@ def attention(store: Store, catalog: Catalog) -> Attention:
             ],
             by_kind.pop(Kind.ENDPOINT, []),
             by_kind.pop(Kind.UNREAD_QUEUE, []),
-            [each for others in by_kind.values() for each in others],
+            [each for others in (*by_kind.values(), *of_features.values()) for each in others],
         )
 
 

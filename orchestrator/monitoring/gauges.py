@@ -28,5 +28,5 @@ def gauges(store: Store, catalog: Catalog) -> Gauges:
         names = catalog.live(tx).orchestrations
         known = last_successes(tx)
         overdue = tx.scalar(select(func.count(runs.c.id)).where(OVERDUE))
-    of_features = [each for module in modules_named("monitoring").values() for each in module.gauges(store, catalog)]
+    of_features = [each for module in modules_named("gauges").values() for each in module.gauges(store, catalog)]
     return Gauges(status(store), overdue, {name: known.get(name) for name in names}, of_features)

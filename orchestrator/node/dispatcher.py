@@ -160,4 +160,4 @@ class Dispatcher:
         outcome = await action.submit(job, self._tools)
         if action.server:
             self.breakers.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
-        return outcome.but(followers=compiled.followers_of(claim.step))
+        return compiled.with_what_follows(claim.step, outcome)

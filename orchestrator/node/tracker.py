@@ -95,7 +95,7 @@ class Tracker:
                 self._placed[poll.group] += 1
             action = compiled.steps[poll.claim.step]
             outcome = self._put_off(poll, action) or await self._ask(poll, action)
-            outcome = outcome.but(followers=compiled.followers_of(poll.claim.step))
+            outcome = compiled.with_what_follows(poll.claim.step, outcome)
         except Refusal as refusal:
             outcome = Outcome(State.UNKNOWN, f"its revision no longer loads, so the job cannot be followed: {refusal}")
         except Exception as error:

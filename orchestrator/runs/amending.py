@@ -1,10 +1,11 @@
 """Small changes to runs that leave their states as they are, for the features that own their meaning."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, exists, func, literal, update
 
+from orchestrator.model.runs import Step
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import keys, runs, successes
 from orchestrator.store.queries import among
@@ -15,14 +16,18 @@ _ONE = update(runs).where(runs.c.id == bindparam("run"))
 _SEVERAL = update(runs).where(among(runs.c.id))
 
 
-def set_reason(tx: Transaction, run: Run, reason: str) -> None:
-    if reason != run.reason:
-        tx.change(_ONE, run=run.id, reason=reason)
+def set_reasons(tx: Transaction, reasons: Iterable[tuple[Run, str]]) -> None:
+    tx.change_each(_ONE, [{"run": run.id, "reason": reason} for run, reason in reasons if reason != run.reason])
 
 
 def count_more_missed(tx: Transaction, run_id: int, count: int, last: datetime, reason: str) -> None:
     """Extends a `skipped` run that counts missed firings."""
     tx.change(_ONE, run=run_id, missed=count, due_at=last, reason=reason, ended_at=tx.now)
+
+
+def change_step(tx: Transaction, run_ids: Collection[int], step: Step) -> None:
+    """Is for queued runs, which have to be routed again afterwards."""
+    tx.change_among(_SEVERAL, run_ids, step=step)
 
 
 def detach_from_timer(tx: Transaction, run_ids: Collection[int]) -> None:

@@ -58,7 +58,6 @@ def next_attempt(
         # While an attempt is in doubt, the server must be able to see the next one as its repeat.
         "submission_key": run.submission_key if after is State.UNKNOWN else next(submission_keys(1)),
         "in_doubt": after is State.UNKNOWN,
-        "has_permit": run.has_permit,
         "pinned_revision": None,
         "resends": 0,
         **route(tx, revision, Routed.of(run), reason),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import insert
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.fields import from_json, to_json
+from orchestrator.model.fields import from_json
 from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
@@ -91,7 +91,7 @@ def enqueue_or_fail(tx: Transaction, revision: Revision, new: Sequence[NewRun], 
     for run in new:
         run.id = tx.next_run_id()
     _admit(tx, revision, new, skip)
-    _end_unstarted(
+    end_unstarted(
         tx, revision, {run.id: Outcome(State.FAILED, f"not started: {why}", is_final=True) for run, why in refusals}
     )
 
@@ -124,10 +124,11 @@ def retry_runs(
 
 def schema_refusals(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> dict[int, str]:
     """Returns the reason for each run that its schema has refused, and still refuses."""
-    refusals = {}
-    for run in (each for each in chosen if each.state is State.FAILED and not each.attempts):
+    refusals, unstarted = {}, [run for run in chosen if run.state is State.FAILED and not run.attempts]
+    fields = fields_of(tx, [run.id for run in unstarted])
+    for run in unstarted:
         try:
-            _check_schema(revision, run.identifier, to_json(fields_of(tx, run)).decode(), None, Check.UNDECLARED_FIELDS)
+            _check_schema(revision, run.identifier, fields[run.id], None, Check.UNDECLARED_FIELDS)
         except Refusal as refusal:
             refusals[run.id] = str(refusal)
     return refusals
@@ -166,7 +167,7 @@ def _admit(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Che
         run.hold = run.hold or (None if run.is_patient else Hold.OVERLAP)
     _insert(tx, revision, new, skip)
     cancelled = {run.id: _cancellation(run.cancelled_by) for run in new if run.cancelled_by}
-    _end_unstarted(tx, revision, cancelled)
+    end_unstarted(tx, revision, cancelled)
     if firings:
         keep_latest(tx, revision, {run.identifier for run in firings if run.origin is Origin.TIMED})
         due_now = runs_by_id(tx, [run.id for run in firings if not (run.wake_at or run.is_patient)])
@@ -175,11 +176,12 @@ def _admit(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Che
 
 
 def _cancellation(by: str) -> Outcome:
-    return Outcome(State.CANCELLED, f"not started, because {by} had cancelled a run before it; retry it to go on")
+    return Outcome(State.CANCELLED, f"not started, because a run before it was cancelled by {by}; retry it to go on")
 
 
-def _end_unstarted(tx: Transaction, revision: Revision, outcomes: Mapping[int, Outcome]) -> None:
-    # Without their timers, since the ending that has started these may have more to start before a firing can go.
+def end_unstarted(tx: Transaction, revision: Revision, outcomes: Mapping[int, Outcome]) -> None:
+    """Ends runs that have just been enqueued."""
+    # They go without their timers, since the ending that started them may start more before a firing can go.
     queued = [run.but(timer=None) for run in runs_by_id(tx, outcomes) if run.state is State.QUEUED]
     end_runs(tx, revision, [(run, outcomes[run.id]) for run in queued])
 
@@ -208,7 +210,6 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
             "cause": run.cause,
             "pool": run.pool,
             "priority": priority,
-            "has_permit": run.has_permit,
             "hold": run.hold,
             "due_at": run.due_at,
             "created_at": tx.now,

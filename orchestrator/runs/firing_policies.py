@@ -70,7 +70,7 @@ def apply_overlap(tx: Transaction, revision: Revision, firings: Sequence[Run]) -
         else:
             held.append(run)
             if policy is Overlap.CANCEL and name in busy and not run.retried_by:
-                cancel_runs(tx, revision, active_runs(tx, name), f"run {run.id}, a newer firing")
+                cancel_runs(tx, revision, active_runs(tx, name), f"run {run.id}, a newer firing", is_replaced=True)
     tx.change_among(_HOLD, free, hold=None)
     tx.change_among(_HOLD, [run.id for run in held], hold=Hold.OVERLAP)
     reasons = (f"overlapped: run {an_active_run(tx, run.timer)} was still running" for run in skipped)

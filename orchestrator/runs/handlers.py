@@ -39,8 +39,17 @@ class Handlers:
     def advance(self, tx: Transaction, revision: Revision) -> None:
         """Starts whatever can start now. It closes each commit that may have freed something."""
 
-    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run]) -> Collection[int]:
-        """These runs only wait for others, and are being cancelled. Returns the roots of the trees to cancel too."""
+    def stop_waiting(self, tx: Transaction, waiting: Sequence[Run], is_replaced: bool) -> Collection[int]:
+        """These runs only wait for others, and are being cancelled. Returns the roots of the trees to cancel too.
+
+        `is_replaced` says that a newer firing has cancelled them, and will ask for the same work.
+        """
+        return ()
+
+    def cancel_followers(
+        self, tx: Transaction, revision: Revision, succeeded: Sequence[Run], by: str
+    ) -> Collection[int]:
+        """Cancels what these runs have yet to start. Returns the runs that had any such thing."""
         return ()
 
     def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
@@ -86,9 +95,12 @@ class Handlers:
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         """`previous` is None if there was none, or if this release cannot compile it."""
 
-    def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
-        """These runs are about to be pruned. Returns those that it still needs."""
+    def runs_in_use(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
+        """These runs are old enough to be pruned. Returns those that it still needs."""
         return ()
+
+    def runs_pruned(self, tx: Transaction, pruned: Sequence[Run]) -> None:
+        """No feature needed these runs, and they are gone."""
 
     def prune(self, tx: Transaction, cutoff: datetime) -> bool:
         """Removes a portion of its own old records. Returns whether there may be more."""

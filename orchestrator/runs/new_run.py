@@ -8,7 +8,7 @@ import msgspec
 
 from orchestrator.model.messages import Message
 from orchestrator.model.runs import Hold, Origin, State, Step
-from orchestrator.runs.run import Run
+from orchestrator.runs.run import SOMEONE, Run
 
 URGENT, NORMAL, BULK = 0, 1, 2
 """The priorities: timers, people and alerts; what those start, and batches; and other Requests."""
@@ -89,7 +89,7 @@ def inherit(run: NewRun, parent: Run, relation: Relation, now: datetime) -> None
 
     run.due_at, run.timer, run.tree = parent.due_at, parent.timer, parent.tree
     run.context, run.cause = parent.context, parent.cause
-    run.cancelled_by = parent.cancelled_by or ("someone" if parent.was_cancelled else None)
+    run.cancelled_by = parent.cancelled_by or (SOMEONE if parent.was_cancelled else None)
     if parent.identifier == run.identifier and parent.step is not run.step:
         # The steps of one orchestration have one deadline between them, and pass it once.
         run.overdue_at, run.overdue_since = parent.overdue_at, parent.overdue_since

@@ -15,7 +15,7 @@ from orchestrator.runs.completion_events import add_completion_events
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.run import root_ids_in
 from orchestrator.runs.tables import runs
-from orchestrator.store.queries import among
+from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 
 _ORPHANS = (
@@ -24,7 +24,10 @@ _ORPHANS = (
     .where(runs.c.is_orphan.is_not(None), among(runs.c.identifier + ""))
 )
 _CHANGE = update(runs).where(among(runs.c.id))
-_CHILDREN = select(runs.c.id).where(among(runs.c.parent_id), runs.c.parent_id.is_not(None))
+# The jobs of a cycle and the slices of a load are trees of their own, whatever has started those.
+_CHILDREN = select(runs.c.id).where(
+    among(runs.c.parent_id), runs.c.parent_id.is_not(None), runs.c.origin == fixed(Origin.GENERATED)
+)
 _INHERITED = ("user", "timer", "pool")
 _OWN = ("parent_id", "depth", "message_id", "correlation_id", "reply_to", "result_type")
 

@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Executable, bindparam, select
+from sqlalchemy import ColumnElement, Executable, select
 
-from orchestrator.model.fields import Fields, from_json
 from orchestrator.runs import tables
 from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.store.queries import among
@@ -24,7 +23,7 @@ RUNS = select(*(runs.c[name] for name in Run.__struct_fields__))
 """A query that is built on this can be given to `read_runs`."""
 _WITH_FIELDS = RUNS.add_columns(runs.c.fields, runs.c.key)
 _BY_ID = RUNS.where(among(runs.c.id))
-_FIELDS = select(runs.c.fields).where(runs.c.id == bindparam("run"))
+_FIELDS = select(runs.c.id, runs.c.fields).where(among(runs.c.id))
 
 
 def as_runs(rows: Sequence[Row]) -> list[Run]:
@@ -53,9 +52,9 @@ def with_fields(rows: Sequence[Row]) -> list[RunWithFields]:
     return msgspec.convert(list(map(tuple, rows)), list[RunWithFields]) if rows else []
 
 
-def fields_of(tx: Transaction, run: Run) -> Fields:
-    fields: Fields = from_json(tx.scalar(_FIELDS, run=run.id))
-    return fields
+def fields_of(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
+    """Returns the fields of each run, as JSON."""
+    return {row.id: row.fields for row in tx.rows_among(_FIELDS, run_ids)}
 
 
 def last_successes(tx: Transaction, identifiers: Collection[str] | None = None) -> dict[str, datetime]:

@@ -68,8 +68,7 @@ def resolution(state: State) -> Repair:
     def perform(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
         archive_attempts(tx, chosen)
         outcome = Outcome(state, f"resolved as {state} by {by}", is_final=True)
-        # This decision is later than any cancellation, so what follows a success starts.
-        end_runs(tx, revision, [(run.but(cancelled_by=None, is_cancel_refused=None), outcome) for run in chosen])
+        end_runs(tx, revision, [(run, outcome) for run in chosen])
 
     return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
 
@@ -114,7 +113,7 @@ def apply_to_matching(
     store: Store, catalog: Catalog, actor: Actor, repair: Repair, seen: dict[int, tuple[State, int]]
 ) -> list[int]:
     """Works in portions, so that the daemon's own writes are not held up."""
-    done, run_ids = [], list(seen)
+    done, run_ids, barred = [], list(seen), dict[int, str]()
     for start in range(0, len(run_ids), _PORTION):
         with catalog.writing(store) as (tx, revision):
             found = runs_by_id(tx, run_ids[start : start + _PORTION])
@@ -122,8 +121,10 @@ def apply_to_matching(
                 chosen = [run for run in found if run.state in ACTIVE_STATES]
             else:
                 chosen = [run for run in found if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
-            barred = _barred(tx, revision, repair, chosen)
+            barred |= _barred(tx, revision, repair, chosen)
             done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
+    for run_id, why in () if done else barred.items():
+        raise Refusal(f"run {run_id} cannot be retried: {why}")
     return done
 
 
@@ -131,10 +132,14 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
     """Repairs all of the runs, or refuses and repairs none."""
     with catalog.writing(store) as (tx, revision):
         found = {run.id: run for run in runs_by_id(tx, set(run_ids))}
+        ended = [run for run in found.values() if repair is CANCEL and run.state is State.SUCCEEDED]
+        pending = {
+            each for handlers in all_handlers() for each in handlers.cancel_followers(tx, revision, ended, str(actor))
+        }
         for run_id in run_ids:
             if run_id not in found:
                 raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")
-            if (state := found[run_id].state) not in repair.states:
+            if (state := found[run_id].state) not in repair.states and run_id not in pending:
                 way_out = "; settle it with `resolve`" if state == State.UNKNOWN else ""
                 raise Refusal(
                     f"run {run_id} is {state}; {repair.name} applies to {_either(repair.states)} runs{way_out}"
@@ -157,7 +162,7 @@ def _barred(tx: Transaction, revision: Revision, repair: Repair, chosen: Sequenc
 
 
 def _perform(tx: Transaction, revision: Revision, actor: Actor, repair: Repair, chosen: Sequence[Run]) -> list[int]:
-    repair.perform(tx, revision, chosen, str(actor))
+    repair.perform(tx, revision, [run for run in chosen if run.state in repair.states], str(actor))
     advance(tx, revision)
     about = {
         run_id: name for handlers in all_handlers() for run_id, name in handlers.audit_subjects(tx, chosen).items()

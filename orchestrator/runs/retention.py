@@ -45,13 +45,16 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     young = next((number for number, run in enumerate(page) if cutoff <= run.created_at <= tx.now), None)
     old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff]
     records = runs_by_id(tx, [run.id for run in old])
-    needed = {run_id for handlers in all_handlers() for run_id in handlers.release_runs(tx, records, cutoff)}
+    needed = {run_id for handlers in all_handlers() for run_id in handlers.runs_in_use(tx, records, cutoff)}
     old = [run for run in old if not (run.awaits_cleanup or run.id in needed)]
     for table in (attempts, threads):
         tx.change_among(delete(table).where(among(table.c.run_id)), [run.id for run in old])
     tx.change_among(delete(keys).where(among(keys.c.key)), [run.key for run in old if run.key])
     if tx.change_among(delete(runs).where(among(runs.c.id)), [run.id for run in old]):
         tx.note("history.pruned", runs=len(old))
+        pruned = {run.id for run in old}
+        for handlers in all_handlers():
+            handlers.runs_pruned(tx, [run for run in records if run.id in pruned])
     return page[-1].id if young is None and len(page) == _STEP else None
 
 

@@ -44,13 +44,14 @@ _DECIDING = (
 _ROUTES = select(*_DECIDING, runs.c.ready_queue).where(_IS_QUEUED).distinct()
 
 
-def route(tx: Transaction, revision: Revision, run: Routed, reason: str | None = None) -> dict[str, str | None]:
+def route(tx: Transaction, revision: Revision, run: Routed, reason: str | None = None) -> dict[str, object]:
     """Returns the values that place a queued run. `reason` stands unless something else keeps it waiting."""
     compiled = revision.orchestrations.get(run.identifier)
     if not compiled or not (queue := revision.ready_queue(run.identifier, run.step)):
         lack = "is removed" if not compiled else f"has no {run.step}" if compiled.settings.enabled else "is disabled"
         reason = f'waiting: the orchestration "{run.identifier}" {lack}'
-        return {"group": None, "action_kind": None, "ready_queue": None, "reason": reason}
+        # It gives up its permit, since only an edit can let it go on.
+        return dict.fromkeys(("group", "action_kind", "ready_queue", "has_permit")) | {"reason": reason}
     # A `<before>` does not begin what its action could not go on with.
     group = compiled.steps[Step.ACTION].group if run.step is Step.BEFORE else queue.group
     paused = why_paused(tx, revision, run.identifier, group.name, is_alert=run.passes_hold)
@@ -59,6 +60,7 @@ def route(tx: Transaction, revision: Revision, run: Routed, reason: str | None =
         "group": queue.group.name,
         "action_kind": queue.group.kind.value,
         "ready_queue": name,
+        "has_permit": run.has_permit or None,
         "reason": paused or reason,
     }
 

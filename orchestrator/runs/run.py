@@ -8,6 +8,9 @@ import msgspec
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Hold, Origin, State, Step
 
+SOMEONE = "someone"
+"""Stands for whoever asked for a cancellation that the server then refused."""
+
 
 class Run(msgspec.Struct, frozen=True, array_like=True):
     """All of a run but its large texts. `tables.py` explains the fields."""

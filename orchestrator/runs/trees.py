@@ -7,11 +7,11 @@ members of a tree are one range of an index.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, exists, func, select, update
 
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State
 from orchestrator.runs.records import RUNS, read_runs, runs_by_id
-from orchestrator.runs.run import Run
+from orchestrator.runs.run import SOMEONE, Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.tables import rejections
@@ -44,11 +44,25 @@ _A_REJECTION = (
     .limit(1)
 )
 _REJECTED = select(_root.c.id, _A_REJECTION.scalar_subquery()).where(among(_root.c.id))
+_A_CANCELLER = (
+    select(func.coalesce(runs.c.cancelled_by, SOMEONE))
+    .where(runs.c.state == fixed(State.SUCCEEDED), *_IS_MEMBER)
+    .where(runs.c.cancelled_by.is_not(None) | runs.c.is_cancel_refused.is_(True))
+    .order_by(runs.c.tree)
+    .limit(1)
+)
+_CANCELLED_BY = select(_root.c.id, _A_CANCELLER.scalar_subquery()).where(among(_root.c.id))
 _PATHS = select(runs.c.tree).where(among(runs.c.id), runs.c.tree.is_not(None))
 _MEMBERS = RUNS.where(
     runs.c.state.in_(bindparam("states", expanding=True)),
     runs.c.tree >= bindparam("path"),
     runs.c.tree < bindparam("beyond"),
+)
+_WITH_REJECTIONS = select(runs.c.id).where(
+    runs.c.state == fixed(State.SUCCEEDED),
+    runs.c.tree >= bindparam("path"),
+    runs.c.tree < bindparam("beyond"),
+    exists().where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None)),
 )
 _SET_PATH = update(runs).where(runs.c.id == bindparam("run"))
 
@@ -102,16 +116,26 @@ def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[Stat
     return [found[run_id] for run_id in sorted(found)]
 
 
-def make_root(tx: Transaction, run: Run) -> Run:
-    """Gives a run that has no children yet a tree of its own, within any that it is in."""
-    if run.root_ids[-1:] != [run.id]:
-        run = run.but(tree=f"{run.tree or ''}{run.id}/")
-        tx.change(_SET_PATH, run=run.id, tree=run.tree)
-    return run
+def with_rejections(tx: Transaction, root_ids: Collection[int]) -> list[int]:
+    """Returns the members that have yielded a Request which is rejected, and not yet settled."""
+    spans = ({"path": path, "beyond": f"{path}~"} for (path,) in tx.rows_among(_PATHS, root_ids))
+    return [row.id for span in spans for row in tx.rows(_WITH_REJECTIONS, **span)]
+
+
+def cancelled_members(tx: Transaction, root_ids: Collection[int]) -> dict[int, str]:
+    """Returns who has cancelled a member that succeeded anyway, for each tree that has one."""
+    return {root_id: by for root_id, by in tx.rows_among(_CANCELLED_BY, root_ids) if by}
+
+
+def make_roots(tx: Transaction, chosen: Sequence[Run]) -> list[Run]:
+    """Gives runs that have no children yet trees of their own, within any that they are in."""
+    roots = [run if run.root_ids[-1:] == [run.id] else run.but(tree=f"{run.tree or ''}{run.id}/") for run in chosen]
+    tx.change_each(_SET_PATH, [{"run": run.id, "tree": run.tree} for run in roots])
+    return roots
 
 
 def outside_own_tree(run: Run) -> Run:
-    """The run as it was before `make_root`, for starting what has waited for its tree."""
+    """The run as it was before `make_roots`, for starting what has waited for its tree."""
     if run.origin is Origin.SCHEDULED or (run.is_in_a_slice and run.origin is not Origin.GENERATED):
         return run  # A batch or a load has made it a root, and waits for all that follows it too.
     return run.but(tree=(run.tree or "").removesuffix(f"{run.id}/") or None)

@@ -5,7 +5,6 @@ person, wait for outside events, or need a step of another graph. Each step coun
 what it touches. What differs between batches and user exits is their `Policy`.
 """
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -40,7 +39,7 @@ _OUTPUTS = (
 _OUTPUTS_BY_ID, _OUTPUTS_BY_SIGNAL = _OUTPUTS.where(among(steps.c.id)), _OUTPUTS.where(among(steps.c.signal))
 
 
-class Policy(ABC):
+class Policy:
     """What one kind of graph does with its steps, within one transaction."""
 
     name: ClassVar[str]
@@ -51,15 +50,14 @@ class Policy(ABC):
         self.tx = tx
         self.revision = revision
 
-    @abstractmethod
     def enqueue(self, chosen: Sequence[Row], inputs: Mapping[int, Mapping[str, Fields]]) -> Sequence[NewRun]:
         """Gives each step a run. `inputs` has, by step, the outputs of those that it follows, by their names."""
+        raise NotImplementedError
 
-    @abstractmethod
     def on_passed(self, passed: Sequence[Row]) -> None:
         """Is called before their followers start."""
 
-    def on_failed(self, failed: Sequence[tuple[Row, RunTree]]) -> None:  # noqa: B027
+    def on_failed(self, failed: Sequence[tuple[Row, RunTree]]) -> None:
         """Their followers wait for a repair. Other branches go on, unless `may_start` says otherwise."""
 
     def may_start(self, step: Row) -> bool:
@@ -70,20 +68,23 @@ class Policy(ABC):
         return ()
 
 
-def add_graph(tx: Transaction, policy: type[Policy], rows: Sequence[Mapping[str, Any]]) -> list[int]:
-    """Each row gives in `after` the positions of the steps that it follows. Returns the steps' ids."""
-    first = (tx.scalar(_LAST_ID) or 0) + 1
-    followers: list[list[int]] = [[] for _ in rows]
-    for position, row in enumerate(rows):
-        for earlier in row["after"]:
-            followers[earlier].append(position)
-    graph = {"execution_id": first, "policy": policy.name}
-    placed = [
-        {**row, **graph, "id": first + position, "blockers": len(row["after"]), "followers": followers[position]}
-        for position, row in enumerate(rows)
-    ]
+def add_graphs(tx: Transaction, policy: type[Policy], graphs: Sequence[Sequence[Mapping[str, Any]]]) -> list[int]:
+    """Each row gives in `after` the positions of the steps that it follows. Returns each graph's first id."""
+    first, firsts, placed = (tx.scalar(_LAST_ID) or 0) + 1 if graphs else 0, [], []
+    for rows in graphs:
+        followers: list[list[int]] = [[] for _ in rows]
+        for position, row in enumerate(rows):
+            for earlier in row["after"]:
+                followers[earlier].append(position)
+        common = {"execution_id": first, "policy": policy.name}
+        placed += [
+            {**row, **common, "id": first + position, "blockers": len(row["after"]), "followers": followers[position]}
+            for position, row in enumerate(rows)
+        ]
+        firsts.append(first)
+        first += len(rows)
     tx.change_each(insert(steps), placed)
-    return [row["id"] for row in placed]
+    return firsts
 
 
 def remove_graphs(tx: Transaction, execution_ids: Collection[int]) -> None:
@@ -92,7 +93,7 @@ def remove_graphs(tx: Transaction, execution_ids: Collection[int]) -> None:
 
 def open_steps_of(policy: Policy, run_ids: Collection[int]) -> list[Row]:
     """Returns the steps that have these runs, and have neither succeeded nor been skipped."""
-    return policy.tx.rows_among(_open_steps(type(policy)), run_ids)
+    return policy.tx.rows_among(_open_steps(policy.rows), run_ids)
 
 
 def keep_outputs(tx: Transaction, outputs: Mapping[int, Fields | None]) -> None:
@@ -124,7 +125,7 @@ def succeed(policy: Policy, step_ids: Collection[int], also: Collection[int] = (
 
 def consider_steps(policy: Policy, step_ids: Collection[int]) -> None:
     """Starts those that may start, passes those that are over, and goes on to whatever that frees."""
-    while found := sorted(policy.tx.rows_among(_unblocked(type(policy)), step_ids), key=lambda step: step.id):
+    while found := sorted(policy.tx.rows_among(_unblocked(policy.rows), step_ids), key=lambda step: step.id):
         launch(policy, _with_needs_met(policy, [step for step in found if _is_due(policy, step)]))
         # A person who skips a step waives what it needs from other graphs. Disabling it does not.
         disabled = _with_needs_met(policy, [step for step in found if step.disabled and not step.skipped_by])
@@ -170,13 +171,13 @@ def signals_given(tx: Transaction, signals: Collection[str]) -> set[str]:
 
 
 @cache
-def _unblocked(policy: type[Policy]) -> Select[Any]:
-    return policy.rows.where(among(steps.c.id), steps.c.blockers == 0, steps.c.passed_at.is_(None))
+def _unblocked(rows: Select[Any]) -> Select[Any]:
+    return rows.where(among(steps.c.id), steps.c.blockers == 0, steps.c.passed_at.is_(None))
 
 
 @cache
-def _open_steps(policy: type[Policy]) -> Select[Any]:
-    return policy.rows.where(among(steps.c.run_id), steps.c.succeeded_at.is_(None), steps.c.skipped_by.is_(None))
+def _open_steps(rows: Select[Any]) -> Select[Any]:
+    return rows.where(among(steps.c.run_id), steps.c.succeeded_at.is_(None), steps.c.skipped_by.is_(None))
 
 
 def _is_due(policy: Policy, step: Row) -> bool:

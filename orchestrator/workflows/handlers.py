@@ -7,7 +7,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.runs.handlers import Handlers
 from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Transaction
-from orchestrator.workflows import exits
+from orchestrator.workflows import exits, followers
 
 
 class _Workflows(Handlers):
@@ -15,10 +15,21 @@ class _Workflows(Handlers):
         exits.follow_successes(tx, revision, successes)
 
     def trees_progressed(self, tx: Transaction, revision: Revision, runs: Sequence[Run]) -> None:
-        exits.start_waiting_followers(tx, revision, runs)
+        followers.start_waiting(tx, revision, runs)
 
-    def release_runs(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
-        return exits.release_runs(tx, old, cutoff)
+    def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
+        exits.pass_removed_exits(tx, revision)
+
+    def runs_in_use(self, tx: Transaction, old: Sequence[Run], cutoff: datetime) -> Collection[int]:
+        return followers.runs_in_use(tx, old, cutoff)
+
+    def runs_pruned(self, tx: Transaction, pruned: Sequence[Run]) -> None:
+        followers.forget_graphs_of(tx, pruned)
+
+    def cancel_followers(
+        self, tx: Transaction, revision: Revision, succeeded: Sequence[Run], by: str
+    ) -> Collection[int]:
+        return followers.cancel_waiting(tx, revision, succeeded, by)
 
 
 HANDLERS = _Workflows()

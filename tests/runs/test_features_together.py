@@ -3,6 +3,8 @@
 import pytest
 
 from orchestrator.model.runs import State
+from orchestrator.monitoring.attention import attention
+from orchestrator.runs.retention import prune_runs
 from tests.support.batches import batch, cycle, hourly, job, statuses
 from tests.support.features import (
     AFTER,
@@ -88,6 +90,7 @@ def test_a_batch_job_whose_fields_do_not_fit_the_schema_fails_unsent(desk):
     assert statuses(desk)["SECOND"] == "Failed"
     assert "does not fit number.xsd" in desk.runs("STRICT")[0]["reason"]
     assert "does not fit number.xsd" in desk.cli("batch", "retry", "RSP", "SECOND", exit_code=1).stderr
+    assert "does not fit number.xsd" in desk.cli("retry", "--identifier", "STRICT", "--yes", exit_code=1).stderr
 
 
 def test_a_schema_need_not_declare_the_fields_that_a_batch_adds(desk):
@@ -262,3 +265,155 @@ def test_the_action_of_a_started_job_with_a_before_goes_ahead_of_waiting_request
     desk.finish(desk.claim())
     desk.finish(first)
     assert steps(desk.claim()) == ["URGENT action"]
+
+
+def test_then_fails_unstarted_if_a_yielded_duplicate_has_not_succeeded(desk):
+    desk.deploy(SERVER, orchestration("JOB", FLOW, "<then>SHIP</then>"), calling("LINE"), calling("SHIP"))
+    line = (yielded("LINE").but(message_id="line 1"),)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    desk.finish(desk.claim(), State.FAILED)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    assert desk.claim() == []
+    assert "duplicate of run 2, which is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+
+
+def test_a_flow_that_pages_by_yielding_itself_has_a_then_for_each_page_at_once(desk):
+    desk.deploy(SERVER, orchestration("PAGE", FLOW, "<then>SHIP</then>"), calling("SHIP"))
+    desk.cli("start", "PAGE")
+    desk.finish(desk.claim(), requests=(yielded("PAGE"),))
+    assert sorted(steps(desk.claim())) == ["PAGE flow", "SHIP action"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_then_is_cancelled_if_a_request_that_was_cancelled_succeeds_first_or_last(desk, order):
+    desk.deploy(*ORDER)
+    desk.cli("start", "ORDER")
+    lines = yield_two_lines(desk)
+    desk.cli("cancel", lines[0].run_id)
+    for line in lines[::order]:
+        desk.finish([line])
+    assert (desk.claim(), desk.runs("SHIP")[0]["state"]) == ([], "cancelled")
+
+
+def test_a_then_that_a_dismissed_request_holds_up_needs_a_person_who_can_cancel_or_start_it(desk):
+    desk.deploy(*ORDER)
+    desk.cli("start", "ORDER")
+    good, bad = yield_two_lines(desk)
+    desk.finish([good])
+    desk.finish([bad], State.FAILED)
+    desk.cli("dismiss", bad.run_id)
+    assert "cancel run 2" in str(attention(desk.store, desk.catalog).others)
+    desk.cli("cancel", 2)
+    assert (desk.claim(), desk.states()[1:]) == ([], ["succeeded", "succeeded", "failed", "cancelled"])
+    desk.cli("retry", 5, bad.run_id)
+    assert succeed_in_turn(desk) == [["LINE action", "SHIP action"]]
+
+
+def test_pruning_keeps_a_waiting_then_as_long_as_its_batch_keeps_the_runs(desk):
+    desk.deploy(*ORDER, batch(cycle(job("A", starts="ORDER"))))
+    desk.cli("batch", "start", "RSP")
+    desk.finish(yield_two_lines(desk), State.FAILED)
+    desk.move(days=200)
+    desk.do(lambda tx, _: prune_runs(tx, tx.now, 0))
+    desk.cli("batch", "retry", "RSP", "A")
+    assert succeed_in_turn(desk) == [["LINE action"] * 2, ["SHIP action"]]
+
+
+def test_pruning_removes_a_waiting_then_with_the_runs_that_hold_it_up(desk):
+    desk.deploy(*ORDER)
+    desk.cli("start", "ORDER")
+    desk.finish(yield_two_lines(desk), State.FAILED)
+    desk.move(days=200)
+    desk.do(lambda tx, _: prune_runs(tx, tx.now, 0))
+    assert (desk.runs(), desk.count("true", "steps")) == ([], 0)
+
+
+def test_a_newer_firing_leaves_running_the_slices_that_the_older_one_started_through_then(desk):
+    timer = scheduler(every="PT1M", overlap="cancel")
+    desk.deploy(
+        SERVER, orchestration("JOB", timer, FLOW, "<then>LOAD</then>"), calling("LOAD", THREE_DAYS, ONE_AT_A_TIME)
+    )
+    desk.finish(desk.tick(minutes=1))
+    first = desk.claim()
+    desk.finish([*desk.tick(minutes=1), *first])
+    succeed_in_turn(desk)
+    assert [run["state"] for run in desk.runs("LOAD")] == ["cancelled", *["succeeded"] * 4]
+
+
+def test_cancelling_a_catch_up_leaves_the_slices_that_fell_due_by_themselves(desk):
+    desk.deploy(SERVER, calling("LOAD", THREE_DAYS.replace("false", "true"), ONE_AT_A_TIME))
+    first = desk.tick()
+    desk.cli("start", "LOAD")
+    desk.claim()
+    desk.cli("cancel", 4)
+    desk.finish(first)
+    assert succeed_in_turn(desk) == [["LOAD action"]] * 2
+
+
+def test_queued_runs_go_on_when_an_edit_removes_their_exits(desk):
+    desk.deploy(SERVER, calling("JOB", BEFORE, AFTER, ONE_AT_A_TIME, "<then>SHIP</then>"), calling("SHIP"))
+    desk.send(request(), request())
+    desk.finish(desk.tick())
+    desk.finish(desk.claim(), outputs={"Order": "7"})
+    desk.deploy(SERVER, calling("JOB", ONE_AT_A_TIME, "<then>SHIP</then>"), calling("SHIP"))
+    assert sorted(steps(desk.claim())) == ["JOB action", "SHIP action"]
+    assert desk.runs("SHIP")[0]["fields"] == {"Order": "7"}
+
+
+def test_a_step_of_a_disabled_orchestration_gives_up_its_place_under_the_throttle(desk):
+    jobs = batch(
+        THROTTLE, cycle(job("A", starts="JOB", application="app"), job("B", starts="OTHER", application="app"))
+    )
+    desk.deploy(SERVER, calling("JOB", AFTER), calling("OTHER"), jobs)
+    desk.cli("batch", "start", "RSP")
+    desk.finish(desk.claim())
+    desk.deploy(SERVER, calling("JOB", AFTER, attributes='enabled="false"'), calling("OTHER"), jobs)
+    assert steps(desk.claim()) == ["OTHER action"]
+
+
+def test_the_after_of_an_orchestration_that_is_removed_during_its_action_waits_for_its_return(desk):
+    desk.deploy(*ORDER)
+    desk.cli("start", "ORDER")
+    action = desk.claim()
+    desk.deploy(SERVER, calling("SHIP"))
+    desk.finish(action, followers=("SHIP",), has_after=True)
+    assert desk.claim() == []
+    desk.deploy(*ORDER)
+    assert succeed_in_turn(desk) == [["ORDER after"], ["SHIP action"]]
+
+
+def test_discarding_a_rejection_starts_nothing_in_a_cancelled_cycle(desk):
+    desk.deploy(
+        SERVER, orchestration("JOB", FLOW, "<then>SHIP</then>"), calling("SHIP"), batch(cycle(job("A", starts="JOB")))
+    )
+    desk.cli("batch", "start", "RSP")
+    desk.finish(desk.claim(), requests=(yielded("MISSPELT"),))
+    desk.cli("cancel", 1)
+    desk.cli("rejected", "discard", 1)
+    assert (desk.claim(), desk.runs("SHIP")[0]["state"]) == ([], "cancelled")
+
+
+def test_resolving_a_run_starts_nothing_in_a_cancelled_cycle(desk):
+    desk.deploy(*ORDER, batch(cycle(job("A", starts="ORDER"))))
+    desk.cli("batch", "start", "RSP")
+    desk.finish(desk.claim(), State.UNKNOWN)
+    desk.cli("cancel", 1)
+    desk.cli("resolve", 2, "--as", "succeeded")
+    assert (desk.claim(), desk.states()) == ([], ["cancelled", "succeeded", "cancelled"])
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (calling("JOB", SCHEMA, "<on_file>in/*</on_file>"),),
+        (calling("JOB", SCHEMA), '<Alert on="failed" starts="JOB"/>'),
+        (calling("JOB", SCHEMA), batch(cycle(job("A", starts="JOB"), more=scheduler(every="P1D")))),
+    ],
+    ids=["file", "alert", "batch"],
+)
+def test_check_refuses_a_schema_that_requires_a_field_which_the_source_never_gives(desk, parts):
+    write_files(desk, is_required=True)
+    [problem] = desk.problems(SERVER, *parts)
+    assert 'requires the field "N"' in problem

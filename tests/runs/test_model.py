@@ -116,7 +116,7 @@ class World:
         repair = repairs.resolution(State.SUCCEEDED) if run.state is State.UNKNOWN else repairs.RETRY
         if not self.operate(repairs.apply_to_runs, repair, [run.id]):
             return False
-        for retried in self.cancelled.values():
+        for retried in self.cancelled.values() if repair is repairs.RETRY else ():
             # Repairing a line lets the `<then>` that waits for it go on.
             retried |= {run.id, ("then of", run.parent_id)} if run.identifier == "LINE" else {run.id}
         if run.state is State.UNKNOWN:

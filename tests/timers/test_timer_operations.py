@@ -60,7 +60,7 @@ def test_an_edit_of_a_daily_cron_does_not_run_the_day_again(desk):
 def test_start_within_skips_a_run_that_could_not_start_and_says_why(desk):
     deploy(desk, job("<start_within>PT4H</start_within>", scheduled_time="11:00"))
     desk.send(request())
-    desk.finish(desk.tick("2027-01-04T12:00"), State.QUEUED, "no connection", trouble=EndpointFault.UNAVAILABLE)
+    desk.finish(desk.tick("2027-01-04T12:00"), State.QUEUED, "no connection", fault=EndpointFault.UNAVAILABLE)
     assert len(desk.run_through("2027-01-04T15:01")) == 1
     [late] = desk.runs("--state", "skipped")
     assert (late["origin"], "start_within" in late["reason"], "no connection" in late["reason"]) == (

@@ -224,14 +224,14 @@ def test_while_the_job_server_is_down_only_the_newest_firing_waits(desk):
     for _ in range(10):
         trial = desk.tick(minutes=15)
         trial += desk.tick(minutes=15)
-        desk.finish(trial, State.QUEUED, "no connection", trouble=EndpointFault.UNAVAILABLE)
+        desk.finish(trial, State.QUEUED, "no connection", fault=EndpointFault.UNAVAILABLE)
     assert desk.run_through() == [desk.clock.now()]
     assert desk.states() == ["skipped"] * 19 + ["succeeded"]
 
 
 def test_missed_none_drops_a_firing_that_waits_over_a_minute(desk):
     desk.deploy(job(every="PT15M", missed="none"))
-    desk.finish(desk.tick(minutes=15), State.QUEUED, "no connection", trouble=EndpointFault.UNAVAILABLE)
+    desk.finish(desk.tick(minutes=15), State.QUEUED, "no connection", fault=EndpointFault.UNAVAILABLE)
     assert desk.tick(seconds=61) == []
     desk.move(minutes=14)
     desk.fire()
@@ -313,7 +313,7 @@ def test_overlap_policies(desk, policy, states):
 
 def test_overlap_cancel_cancels_the_earlier_firing(desk):
     desk.deploy(job(every="PT10S", overlap="cancel", missed="all"))
-    desk.finish(desk.tick(seconds=10), State.QUEUED, "no connection", trouble=EndpointFault.UNAVAILABLE)
+    desk.finish(desk.tick(seconds=10), State.QUEUED, "no connection", fault=EndpointFault.UNAVAILABLE)
     desk.tick(seconds=10)
     assert desk.states() == ["cancelled", "sending"]
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 from orchestrator.actions.paths import show_path
-from orchestrator.batches.configuration.fields import fields_read_in
+from orchestrator.batches.configuration.fields import fields_read_in, required_of_request
 from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, batch_plans, cycle_of
 from orchestrator.compiler.chains import warn_if_untracked
 from orchestrator.compiler.revision import Revision
@@ -64,3 +64,10 @@ def _check_fields(cycle: CyclePlan, revision: Revision, problems: Problems) -> N
                 problems.error(job.at, f"{lack}, and the cycle's scheduler gives no fields")
             else:
                 problems.warn(job.at, f"{lack}, so each request for the cycle must give it")
+    for planned, name in required_of_request(revision, list(cycle.flows.values())):
+        job = planned.settings
+        lack = f'the request_schema of "{job.starts}" requires the field "{name}", which no job before this one gives'
+        if cycle.settings.scheduler:
+            problems.error_unless_stored(job.at, f"{lack}, and the cycle's scheduler gives no fields")
+        else:
+            problems.warn(job.at, f"{lack}, so each request for the cycle must give it")

@@ -10,6 +10,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Problems
 
 _MOST_SHOWN = 12
+_STARTS_ONLY = ", which starts only"
 
 
 def add_batches(revision: Revision, dependencies: Dependencies, problems: Problems) -> None:
@@ -22,7 +23,7 @@ def add_batches(revision: Revision, dependencies: Dependencies, problems: Proble
 
 def _add_cycle(batch: BatchPlan, cycle: CyclePlan, dependencies: Dependencies) -> None:
     starts, waits = dependencies.starts, dependencies.waits
-    nightly_start = f"the nightly cycle of {batch.name}, which starts only"
+    nightly_start = f"the nightly cycle of {batch.name}{_STARTS_ONLY}"
     nightly_jobs = [job for flow in batch.nightly.flows.values() for job in flow.jobs] if batch.nightly else []
     served = {path.rpartition("/")[0] for job in nightly_jobs for path in job.needs}
     starts[cycle.identifier] = starts[f"{batch.name}/{cycle.name}"] = [flow.path for flow in cycle.flows.values()]
@@ -55,7 +56,7 @@ def _report(
     if not is_waiting:
         text = f"these would start each other without end: {' starts '.join(shown)}; break this cycle"
     elif has_then:
-        chain = f"{shown[0]} waits for {', which waits for '.join(shown[1:])}"
+        chain = f"{shown[0]} waits for {', which waits for '.join(shown[1:])}".replace(_STARTS_ONLY, "")
         text = f'this job could never end: {chain}; instead of that <then>, give the job then="..."'
     else:
         text = f"these jobs wait for each other, so none could start: {' after '.join(shown)}; break this cycle"
