@@ -78,7 +78,7 @@ def test_a_command_that_exits_with_0_at_its_timeout_has_failed(local):
 def test_every_process_gets_term_and_then_kill_wherever_it_has_moved(local, monkeypatch, has_subreaper):
     if not has_subreaper:
         refusal = "import ctypes, types\nctypes.CDLL = lambda _: types.SimpleNamespace(prctl=lambda *_: -1)"
-        monkeypatch.setenv("PYTHONPATH", str(local.put("site/sitecustomize.py", refusal).parent))
+        monkeypatch.setenv("PYTHONPATH", str(local.put("site/sitecustomize.py", refusal).parent), prepend=os.pathsep)
     local.put(
         "mover.py",
         textwrap.dedent("""
