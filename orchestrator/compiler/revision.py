@@ -161,7 +161,7 @@ class Compiled:
         return () if leads_to_action else tuple(self.followers)
 
     def with_what_follows(self, step: Step, outcome: Outcome) -> Outcome:
-        """Adds what follows the step in this revision, since an edit may remove the orchestration before the job ends."""
+        """Adds what follows the step in this revision, which an edit may replace before the job ends."""
         return outcome.but(followers=self.followers_of(step), has_after=Step.AFTER in self.steps)
 
     @cached_property

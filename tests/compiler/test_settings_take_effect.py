@@ -28,7 +28,7 @@ from orchestrator.compiler.compiler import compile_file, compile_snapshot
 from orchestrator.compiler.request_schema import RequestSchema
 from orchestrator.compiler.revision import Compiled
 from orchestrator.compiler.settings import Root
-from orchestrator.config.elements import Element, SlotForm, slots_of
+from orchestrator.config.elements import Element, Extension, SlotForm, slots_of
 from orchestrator.config.sources import Snapshot
 from orchestrator.model.problems import Position
 from orchestrator.model.runs import Job, Step
@@ -64,7 +64,9 @@ def slots(element):
 
 
 def is_walked(kind):
-    return isinstance(kind, type) and not re.search(r"(\.place_|\.sql\.|\.files\.)settings$", kind.__module__)
+    return isinstance(kind, type) and not re.search(
+        r"(\.place_|\.sql\.|\.files\.)settings$|file_triggers", kind.__module__
+    )
 
 
 def declared(element=Root):
@@ -125,8 +127,8 @@ def observed(thing):
         case Compiled():
             # A callback's <retry> becomes that of the orchestration which stands for it.
             callback_retries = thing.identifier == "B.callback" and bool(thing.settings.retry)
-            parts = [thing.zone, thing.timer, thing.steps, thing.request_schema, thing.cycle, thing.slicing]
-            return observed([*parts, thing.arrivals, thing.tags, thing.followers_of(Step.ACTION), callback_retries])
+            parts = [thing.zone, thing.timer, thing.steps, thing.request_schema, thing.trigger]
+            return observed([*parts, thing.tags, thing.followers_of(Step.ACTION), callback_retries])
         case RequestSchema():
             return thing.name
         case Mapping():
@@ -186,15 +188,23 @@ def noting_reads(monkeypatch):
     """Of settings, other than by compiling, comparing, copying or printing."""
     reads = set()
 
-    def read(element, name):
+    def note(element, name):
         if (key := (type(element), name)) not in reads:
-            files = [os.path.basename(frame.f_code.co_filename) for frame, _ in walk_stack(sys._getframe(1))]
+            files = [os.path.basename(frame.f_code.co_filename) for frame, _ in walk_stack(sys._getframe(2))]
             if files[0] not in ("dataclasses.py", "<string>") and {"compiler.py", "difference.py"}.isdisjoint(files):
                 reads.add(key)
+
+    def read(element, name):
+        note(element, name)
         return object.__getattribute__(element, name)
+
+    def read_registered(extension, element, usual=Extension.of):
+        note(element, extension.name)
+        return usual(extension, element)
 
     with monkeypatch.context() as patch:
         patch.setattr(Element, "__getattribute__", read)
+        patch.setattr(Extension, "of", read_registered)
         yield reads
 
 

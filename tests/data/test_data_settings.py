@@ -10,6 +10,7 @@ from orchestrator.actions.files import settings as file_settings
 from orchestrator.actions.sql import settings as sql_settings
 from orchestrator.compiler.compiler import compile_file
 from orchestrator.config.elements import Element, slots_of
+from orchestrator.file_triggers import configuration as trigger_settings
 from orchestrator.model.runs import Job, Step
 from tests.support.site import orchestration, parameter
 from tests.support.warehouse import OUT, extract, import_, only_on, sql
@@ -112,7 +113,7 @@ def effect_of(site, *parts):
     if said := [each.text for each in compilation.problems]:
         return said
     compiled = compilation.require().find("JOB")
-    action, arrivals = compiled.steps[Step.ACTION], compiled.arrivals
+    action, arrivals = compiled.steps[Step.ACTION], compiled.trigger
     job = Job(7, "JOB", datetime(2027, 1, 4, tzinfo=UTC), {}, "key", secrets={"a": "1", "b": "2"})
     watched = arrivals and (arrivals.pattern, arrivals.stable, arrivals.every)
     return pickle.loads(pickle.dumps(action.task(job))), action.group, action.is_idempotent, watched
@@ -145,7 +146,7 @@ def test_each_setting_changes_what_is_done_or_is_reported(local):
             name,
             after,
         )
-    modules = place_settings, sql_settings, file_settings
+    modules = place_settings, sql_settings, file_settings, trigger_settings
     declared = [
         each
         for module in modules

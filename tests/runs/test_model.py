@@ -168,7 +168,7 @@ class World:
 
     def look(self):
         with self.desk.store.read() as tx:
-            self.runs = {run.id: run for run in read_runs(tx, RUNS)}
+            self.runs = {run.id: run for run in sorted(read_runs(tx, RUNS), key=lambda each: each.id)}
 
     def among(self, *states, of=None):
         return [run for run in self.runs.values() if run.state in states and of in (None, run.identifier)]
@@ -203,7 +203,8 @@ class World:
             self.may_send_again.add(run_id)
         first = self.first_of(run)
         goes_on = [each for each in self.among(State.QUEUED) if each is not first and self.first_of(each) is first]
-        if not goes_on:
+        # A step that a person has retried needs a permit of its own, like a first step.
+        if all(each.retried_by for each in goes_on):
             self.permits.discard(first.id)
 
     def claim(self, **length):
@@ -212,8 +213,8 @@ class World:
         self.desk.take_in()
         claims = self.desk.claim(self.node)
         self.look()
-        # A run between two steps loses its permit if it is cancelled.
-        self.permits &= {self.first_of(run).id for run in self.among(*ACTIVE_STATES)}
+        # A run between two steps loses its permit if it is cancelled, or if its orchestration is disabled.
+        self.permits &= {self.first_of(run).id for run in self.among(*ACTIVE_STATES) if run.group}
         for claim in claims:
             self.judge(claim, self.runs[claim.run_id])
             self.sending[claim.run_id] = claim

@@ -9,7 +9,7 @@ from orchestrator.batches.operations.overview import Progress
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State, ThreadState
 from orchestrator.store import nodes
-from orchestrator.web.console import batch_forms, batch_pages, pages, rendering, run_forms
+from orchestrator.web.console import batch_forms, batch_pages, loads, pages, rendering, run_forms
 from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job, overview, statuses
 from tests.support.console import MARKUP, Console, Press, serving, simple, words
@@ -197,7 +197,7 @@ def test_every_page_shows_what_has_happened(admin, full_pages):
     for path, said in full_pages.items():
         assert said in admin.text(path), path
     shapes = {tuple(path.split("?")[0].split("/")[1::2]) for path in full_pages}
-    assert shapes == {tuple(path.split("/")[1::2]) for path in pages.PAGES | batch_pages.PAGES}
+    assert shapes == {tuple(path.split("/")[1::2]) for path in pages.PAGES | batch_pages.PAGES | loads.PAGES}
 
 
 @pytest.mark.parametrize(
