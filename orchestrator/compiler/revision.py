@@ -156,9 +156,9 @@ class Compiled:
         return list(dict.fromkeys(name for then in self.settings.then for name in listed(then)))
 
     def followers_of(self, step: Step) -> tuple[str, ...]:
-        """Where there is both a flow and an action, `<then>` follows the action."""
+        """Where there is both a flow and an action, `<then>` follows the action. In a load, it follows each slice."""
         leads_to_action = step is Step.BEFORE or (step is Step.FLOW and Step.ACTION in self.steps)
-        return () if leads_to_action else tuple(self.followers)
+        return () if leads_to_action or step is Step.CATCH_UP else tuple(self.followers)
 
     def with_what_follows(self, step: Step, outcome: Outcome) -> Outcome:
         """Adds what follows the step in this revision, which an edit may replace before the job ends."""

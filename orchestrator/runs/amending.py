@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, bindparam, case, delete, exists, func, literal, update
 
 from orchestrator.model.runs import Step
+from orchestrator.runs.attempts import submission_keys
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import keys, runs, successes
 from orchestrator.store.queries import among
@@ -25,9 +26,12 @@ def count_more_missed(tx: Transaction, run_id: int, count: int, last: datetime, 
     tx.change(_ONE, run=run_id, missed=count, due_at=last, reason=reason, ended_at=tx.now)
 
 
-def change_step(tx: Transaction, run_ids: Collection[int], step: Step) -> None:
-    """Is for queued runs, which have to be routed again afterwards."""
-    tx.change_among(_SEVERAL, run_ids, step=step)
+def change_step(tx: Transaction, queued: Collection[Run], step: Step) -> None:
+    """The runs have to be routed again afterwards. The new step repeats no earlier attempt, so it gets a new key."""
+    with_keys = zip(queued, submission_keys(len(queued)), strict=True)
+    tx.change_each(
+        _ONE, [{"run": run.id, "step": step, "submission_key": key, "in_doubt": None} for run, key in with_keys]
+    )
 
 
 def detach_from_timer(tx: Transaction, run_ids: Collection[int]) -> None:

@@ -9,6 +9,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, State
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.handlers import all_handlers
+from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.runs.trees import members_in, with_rejections
@@ -42,6 +43,10 @@ def cancel_runs(
     outcome = Outcome(State.CANCELLED, f"cancelled by {by} while it was queued")
     end_runs(tx, revision, [(run, outcome) for run in chosen if run.state is State.QUEUED])
     end_runs(tx, revision, [(run, Outcome(State.CANCELLED, f"cancelled by {by}")) for run in waiting])
+    if is_replaced and (leaders := runs_by_id(tx, {each for run in chosen for each in run.root_ids})):
+        # Nobody will repair a firing that a newer one has replaced, so nothing should go on waiting for it.
+        for handlers in all_handlers():
+            handlers.cancel_followers(tx, revision, [run for run in leaders if run.state is State.SUCCEEDED], by)
     if root_ids:
         cancel_trees(tx, revision, root_ids, by, is_replaced=is_replaced)
 

@@ -11,7 +11,7 @@ from orchestrator.runs.pauses import RESTORED, why_paused
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 
 
 class Routed(NamedTuple):
@@ -50,6 +50,8 @@ def route(tx: Transaction, revision: Revision, run: Routed, reason: str | None =
     if not compiled or not (queue := revision.ready_queue(run.identifier, run.step)):
         lack = "is removed" if not compiled else f"has no {run.step}" if compiled.settings.enabled else "is disabled"
         reason = f'waiting: the orchestration "{run.identifier}" {lack}'
+        if compiled and run.step not in compiled.steps:
+            tx.topics |= {Topic.REMOVED_STEP, Topic.PROGRESS}
         # It gives up its permit, since only an edit can let it go on.
         return dict.fromkeys(("group", "action_kind", "ready_queue", "has_permit")) | {"reason": reason}
     # A `<before>` does not begin what its action could not go on with.

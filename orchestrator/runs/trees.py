@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, exists, func, select, update
 
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State
-from orchestrator.runs.records import RUNS, read_runs, runs_by_id
+from orchestrator.runs.records import RUNS, as_runs, read_runs, runs_by_id
 from orchestrator.runs.run import SOMEONE, Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
@@ -64,6 +64,7 @@ _WITH_REJECTIONS = select(runs.c.id).where(
     runs.c.tree < bindparam("beyond"),
     exists().where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None)),
 )
+_CHILDREN = RUNS.where(among(runs.c.parent_id))
 _SET_PATH = update(runs).where(runs.c.id == bindparam("run"))
 
 
@@ -114,6 +115,16 @@ def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[Stat
         for run in read_runs(tx, _MEMBERS, states=list(states), path=path, beyond=f"{path}~")
     }
     return [found[run_id] for run_id in sorted(found)]
+
+
+def an_unsuccessful_run(tx: Transaction, run_ids: Collection[int]) -> Run | None:
+    """Looks among these runs and all that descend from them. They need not be roots, so it goes by their parents."""
+    generation = runs_by_id(tx, run_ids)
+    while generation:
+        if found := next((run for run in generation if run.state is not State.SUCCEEDED), None):
+            return found
+        generation = as_runs(tx.rows_among(_CHILDREN, [run.id for run in generation]))
+    return None
 
 
 def with_rejections(tx: Transaction, root_ids: Collection[int]) -> list[int]:

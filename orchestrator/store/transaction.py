@@ -28,6 +28,8 @@ class Topic(Enum):
     TIMERS = auto()
     REVISION = auto()
     PROGRESS = auto()
+    REMOVED_STEP = auto()
+    """A run is queued for a step that its orchestration no longer has."""
 
 
 class Transaction:

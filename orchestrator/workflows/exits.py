@@ -17,6 +17,7 @@ from orchestrator.runs.endings import end_runs
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NewRun, Relation, inherit
 from orchestrator.runs.records import RUNS, fields_of, read_runs, runs
+from orchestrator.runs.routing import reroute_queued
 from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine, followers
@@ -24,7 +25,11 @@ from orchestrator.workflows.engine import Policy
 from orchestrator.workflows.tables import steps
 
 _IN_ORDER = (Step.BEFORE, Step.ACTION, Step.AFTER)
-_IS_QUEUED_EXIT = runs.c.state == State.QUEUED, runs.c.step.in_([Step.BEFORE, Step.AFTER]), runs.c.in_doubt.is_not(True)
+_IS_QUEUED_EXIT = (
+    runs.c.state == State.QUEUED,
+    runs.c.step.in_([Step.BEFORE, Step.AFTER]),
+    runs.c.pinned_revision.is_(None),
+)
 _QUEUED_EXITS = select(runs.c.identifier, runs.c.step).where(*_IS_QUEUED_EXIT).distinct()
 
 
@@ -108,7 +113,8 @@ def pass_removed_exits(tx: Transaction, revision: Revision) -> None:
     for name, step in kinds:
         stranded = read_runs(tx, RUNS.where(*_IS_QUEUED_EXIT, runs.c.identifier == name, runs.c.step == step))
         if step is Step.BEFORE:
-            change_step(tx, [run.id for run in stranded], Step.ACTION)
+            change_step(tx, stranded, Step.ACTION)
+            reroute_queued(tx, revision)
         else:
             outcome = Outcome(State.SUCCEEDED, "there was nothing to run, since an edit had removed the <after>")
             end_runs(tx, revision, [(run, outcome) for run in stranded])

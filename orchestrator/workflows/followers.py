@@ -12,13 +12,22 @@ from sqlalchemy import select
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.children import start_children, start_followers
 from orchestrator.model.fields import from_json
+from orchestrator.model.messages import Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.amending import set_reasons
 from orchestrator.runs.enqueue import end_unstarted
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Ending, Run
-from orchestrator.runs.trees import RunTree, cancelled_members, make_roots, outside_own_tree, trees_of
+from orchestrator.runs.trees import (
+    RunTree,
+    an_unsuccessful_run,
+    cancelled_members,
+    make_roots,
+    members_in,
+    outside_own_tree,
+    trees_of,
+)
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine
@@ -27,6 +36,7 @@ from orchestrator.workflows.tables import steps
 
 _WAITING = "; its <then> waits for the runs that it has started"
 _MOST_LISTED = 1000
+_UNSUCCESSFUL = State.FAILED, State.CANCELLED, State.SKIPPED
 _OPEN_STEPS = select(steps.c.execution_id).where(
     among(steps.c.run_id), steps.c.signal + "" == "", steps.c.passed_at.is_(None)
 )
@@ -49,11 +59,9 @@ class Then(Policy):
             leader = outside_own_tree(leaders[step.run_id]).but(cancelled_by=cancelled_by.get(step.run_id))
             started = start_followers(self.tx, self.revision, leader, step.then, step.outputs)
             reasons.append((leader, (leader.reason or "").partition(_WAITING)[0] + started.remark))
-            if earlier := next(
-                (run for run in runs_by_id(self.tx, step.needs or ()) if run.state is not State.SUCCEEDED), None
-            ):
-                why = f"not started: run {leader.id} yielded a duplicate of run {earlier.id}, which is {earlier.state}"
-                outcome = Outcome(State.FAILED, f"{why}; retry this run if it should start", is_final=True)
+            if not leader.cancelled_by and (earlier := an_unsuccessful_run(self.tx, step.needs or ())):
+                why = f"run {leader.id} yielded a duplicate, whose earlier run {earlier.id} is {earlier.state}"
+                outcome = Outcome(State.FAILED, f"not started: {why}; retry this run if it should start", is_final=True)
                 end_unstarted(self.tx, self.revision, dict.fromkeys(started.run_ids, outcome))
         set_reasons(self.tx, reasons)
 
@@ -70,10 +78,8 @@ def start_requests(tx: Transaction, revision: Revision, successes: Sequence[Endi
         if not (requests or names):
             continue
         # A Request for its own orchestration, such as the next page, has a `<then>` of its own.
-        awaited = [each for each in requests if names and from_json(each.body)["Identifier"] != run.identifier]
-        others = (
-            [each for each in requests if from_json(each.body)["Identifier"] == run.identifier] if awaited else requests
-        )
+        awaited = [each for each in requests if names and not _is_for(revision, each, run.identifier)]
+        others = [each for each in requests if _is_for(revision, each, run.identifier)] if awaited else requests
         _add_to_reason(ending, start_children(tx, revision, run, others).remark)
         if awaited:
             waiting.append((ending, names, awaited))
@@ -95,6 +101,11 @@ def start_requests(tx: Transaction, revision: Revision, successes: Sequence[Endi
             ]
         )
     engine.add_graphs(tx, Then, graphs)
+
+
+def _is_for(revision: Revision, request: Message, identifier: str) -> bool:
+    name = str(from_json(request.body)["Identifier"])
+    return revision.renamed.get(name, name) == identifier
 
 
 def _followers_of(revision: Revision, ending: Ending) -> Sequence[str]:
@@ -137,12 +148,15 @@ def held_up(tx: Transaction) -> list[tuple[Row, RunTree]]:
 
 
 def runs_in_use(tx: Transaction, old: Sequence[Run], cutoff: datetime) -> set[int]:
-    """A tree that a `<then>` waits for stays whole while the member that holds it up is kept."""
+    """A tree that a `<then>` waits for stays whole while any member that holds it up is kept."""
     waiting = tx.rows_among(Then.rows.where(among(steps.c.run_id)), {each for run in old for each in run.root_ids})
     kept = {
         root_id
         for root_id, tree in trees_of(tx, [step.run_id for step in waiting]).items()
-        if tree.state is State.UNKNOWN or tree.rejection or (tree.run.ended_at or cutoff) >= cutoff
+        if tree.is_active
+        or tree.state is State.UNKNOWN
+        or tree.rejection
+        or any((run.ended_at or cutoff) >= cutoff for run in members_in(tx, [root_id], _UNSUCCESSFUL))
     }
     return {run.id for run in old if not kept.isdisjoint(run.root_ids)}
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from orchestrator.compiler.revision import Revision
 from orchestrator.runs.handlers import Handlers
 from orchestrator.runs.run import Ending, Run
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.workflows import exits, followers
 
 
@@ -16,6 +16,11 @@ class _Workflows(Handlers):
 
     def trees_progressed(self, tx: Transaction, revision: Revision, runs: Sequence[Run]) -> None:
         followers.start_waiting(tx, revision, runs)
+
+    def advance(self, tx: Transaction, revision: Revision) -> None:
+        if Topic.REMOVED_STEP in tx.topics:
+            tx.topics.remove(Topic.REMOVED_STEP)
+            exits.pass_removed_exits(tx, revision)
 
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         exits.pass_removed_exits(tx, revision)

@@ -1,5 +1,7 @@
 """What happens where two features meet."""
 
+from datetime import timedelta
+
 import pytest
 
 from orchestrator.model.runs import State
@@ -276,7 +278,46 @@ def test_then_fails_unstarted_if_a_yielded_duplicate_has_not_succeeded(desk):
     desk.cli("start", "JOB")
     desk.finish(desk.claim(), requests=line)
     assert desk.claim() == []
-    assert "duplicate of run 2, which is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+    assert "duplicate, whose earlier run 2 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+
+
+def test_then_fails_unstarted_if_a_later_step_of_a_yielded_duplicate_has_failed(desk):
+    desk.deploy(SERVER, orchestration("JOB", FLOW, "<then>SHIP</then>"), calling("LINE", BEFORE), calling("SHIP"))
+    line = (yielded("LINE").but(message_id="line 1"),)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    desk.finish(desk.claim())
+    desk.finish(desk.claim(), State.FAILED)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    assert desk.claim() == []
+    assert "earlier run 3 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+
+
+def test_then_follows_each_slice_of_a_load_and_not_the_run_that_catches_up(desk):
+    desk.deploy(SERVER, calling("LOAD", THREE_DAYS, "<then>SHIP</then>"), calling("SHIP"))
+    desk.cli("start", "LOAD")
+    assert succeed_in_turn(desk) == [["LOAD action"] * 3, ["SHIP action"] * 3]
+    desk.cli("start", "LOAD")
+    assert succeed_in_turn(desk) == []
+
+
+def test_a_newer_firing_cancels_the_then_that_waits_for_the_runs_which_it_replaces(desk):
+    timer = scheduler(every="PT1M", overlap="cancel")
+    desk.deploy(SERVER, orchestration("JOB", timer, FLOW, "<then>SHIP</then>"), calling("LINE"), calling("SHIP"))
+    desk.cli("pause", "LINE")
+    for _ in range(3):
+        desk.finish(desk.tick(minutes=1), requests=(yielded("LINE"),))
+    assert [run["state"] for run in desk.runs("SHIP")] == ["cancelled"] * 2
+    assert "<then>" not in str(attention(desk.store, desk.catalog).others)
+
+
+def test_a_flow_that_pages_under_its_former_name_has_a_then_for_each_page_at_once(desk):
+    page = orchestration("PAGE", FLOW, "<then>SHIP</then>").replace("<Identifier>", '<Identifier was="OLD">')
+    desk.deploy(SERVER, page, calling("SHIP"))
+    desk.cli("start", "PAGE")
+    desk.finish(desk.claim(), requests=(yielded("OLD"),))
+    assert sorted(steps(desk.claim())) == ["PAGE flow", "SHIP action"]
 
 
 def test_a_flow_that_pages_by_yielding_itself_has_a_then_for_each_page_at_once(desk):
@@ -321,6 +362,20 @@ def test_pruning_keeps_a_waiting_then_as_long_as_its_batch_keeps_the_runs(desk):
     assert succeed_in_turn(desk) == [["LINE action"] * 2, ["SHIP action"]]
 
 
+def test_pruning_keeps_a_waiting_then_while_any_run_that_holds_it_up_is_recent(desk):
+    desk.deploy(*ORDER)
+    desk.cli("start", "ORDER")
+    lines = yield_two_lines(desk)
+    desk.finish(lines, State.FAILED)
+    cutoff = desk.do(lambda tx, _: tx.now) + timedelta(days=1)
+    desk.move(days=29)
+    desk.cli("retry", lines[1].run_id)
+    desk.finish(desk.claim(), State.FAILED)
+    desk.do(lambda tx, _: prune_runs(tx, cutoff, 0))
+    desk.cli("retry", *(line.run_id for line in lines))
+    assert succeed_in_turn(desk) == [["LINE action"] * 2, ["SHIP action"]]
+
+
 def test_pruning_removes_a_waiting_then_with_the_runs_that_hold_it_up(desk):
     desk.deploy(*ORDER)
     desk.cli("start", "ORDER")
@@ -360,6 +415,29 @@ def test_queued_runs_go_on_when_an_edit_removes_their_exits(desk):
     desk.deploy(SERVER, calling("JOB", ONE_AT_A_TIME, "<then>SHIP</then>"), calling("SHIP"))
     assert sorted(steps(desk.claim())) == ["JOB action", "SHIP action"]
     assert desk.runs("SHIP")[0]["fields"] == {"Order": "7"}
+
+
+@pytest.mark.parametrize("state", [State.FAILED, State.UNKNOWN])
+def test_a_before_that_is_removed_and_then_retried_becomes_the_action_with_a_key_of_its_own(desk, state):
+    desk.deploy(SERVER, calling("JOB", BEFORE))
+    desk.cli("start", "JOB")
+    (before,) = desk.claim()
+    desk.finish([before], state)
+    desk.deploy(SERVER, calling("JOB"))
+    desk.cli("retry", before.run_id)
+    (action,) = desk.claim()
+    assert steps([action]) == ["JOB action"]
+    assert action.submission_key != before.submission_key
+
+
+def test_an_after_that_is_removed_while_it_runs_and_fails_does_not_stop_the_timer(desk):
+    settings = scheduler(every="PT1M", overlap="skip"), '<retry attempts="3" backoff="PT10S"/>'
+    desk.deploy(SERVER, calling("JOB", AFTER, *settings))
+    desk.finish(desk.tick(minutes=1))
+    after = desk.claim()
+    desk.deploy(SERVER, calling("JOB", *settings))
+    desk.finish(after, State.FAILED)
+    assert steps(desk.tick(minutes=1)) == ["JOB action"]
 
 
 def test_a_step_of_a_disabled_orchestration_gives_up_its_place_under_the_throttle(desk):

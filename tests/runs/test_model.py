@@ -47,6 +47,8 @@ class World:
         """For each run that was cancelled, the runs that a person has retried since."""
         self.shared = set()
         """Runs that catch up, and whose slices another was waiting for too at a cancellation."""
+        self.replaced = set()
+        """Followers that a newer firing has cancelled, whatever they were waiting for."""
         self.in_doubt = set()
         """An `unknown` run keeps its permit for a time, which the judge does not follow."""
         self.seen = Counter()
@@ -266,7 +268,10 @@ class World:
                 is_held_up = is_then and any(
                     each.identifier == "LINE" and each.state is not State.SUCCEEDED for each in children
                 )
-                assert any(each.identifier == name for each in children) != is_held_up, (run, children)
+                followers = [each for each in children if each.identifier == name]
+                self.replaced |= {each.id for each in followers if "a newer firing" in (each.cancelled_by or "")}
+                was_given_up = any(each.id in self.replaced for each in followers)
+                assert bool(followers) == (was_given_up or not is_held_up), (run, children)
 
     # The course of a test
 

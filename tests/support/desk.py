@@ -80,7 +80,11 @@ class Desk(Site):
         return self.do(claim_runs, node, allowance_of, dict.fromkeys(self.down, "it is down")).claims
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
-        self.do(record_outcomes, [(claim, Outcome(state, reason, **more)) for claim in claims])
+        def record(tx, revision):
+            record_outcomes(tx, revision, [(claim, Outcome(state, reason, **more)) for claim in claims])
+            advance(tx, revision, ["workflows"])  # A node does so in the same commit. The others can wait for `claim`.
+
+        self.do(record)
 
     def tick(self, to=None, **length):
         """Moves the clock, and returns the attempts that then begin."""

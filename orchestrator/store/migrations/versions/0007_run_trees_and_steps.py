@@ -54,7 +54,9 @@ def _make_steps_for_exits() -> None:
     connection = op.get_bind()
     steps = sa.Table("steps", sa.MetaData(), autoload_with=connection)
     first = (connection.scalar(sa.text("SELECT max(id) FROM steps")) or 0) + 1
-    unfinished = "SELECT id, identifier, created_at, fields, context FROM runs WHERE step = 'after' AND state <> 'succeeded'"
+    unfinished = (
+        "SELECT id, identifier, created_at, fields, context FROM runs WHERE step = 'after' AND state <> 'succeeded'"
+    )
     for run in connection.execute(sa.text(unfinished)).all():
         fields, names = from_json(run.fields), json.loads(run.context or "{}").get("outputs", "").split()
         outputs = to_json({name: fields[name] for name in names if name in fields}).decode()
@@ -75,7 +77,12 @@ def _change_runs() -> None:
         op.execute(f'ALTER TABLE runs RENAME COLUMN {old} TO "{new}"')
     op.execute('ALTER TABLE rate_marks RENAME COLUMN lane TO "group"')
     op.add_column("runs", sa.Column("tree", _SORTABLE))
-    for name, kind in (("action_kind", sa.Text), ("has_permit", sa.Boolean), ("is_alert", sa.Boolean), ("cause", sa.Text)):
+    for name, kind in (
+        ("action_kind", sa.Text),
+        ("has_permit", sa.Boolean),
+        ("is_alert", sa.Boolean),
+        ("cause", sa.Text),
+    ):
         op.add_column("runs", sa.Column(name, kind()))
     op.execute("UPDATE runs SET tree = CAST(family AS TEXT) || '/' WHERE family IS NOT NULL")
     op.execute(f"UPDATE runs SET expires_at = NULL WHERE expires_at IS NOT NULL AND ({_CONTINUES} OR {_IS_OF_A_SLICE})")
@@ -145,5 +152,7 @@ def _move_answers() -> None:
     op.add_column("keys", sa.Column("answer", sa.LargeBinary()))
     op.add_column("keys", sa.Column("answered_at", sa.BigInteger()))
     _index("keys_answered", "keys", "answered_at", where="answered_at IS NOT NULL")
-    op.execute("INSERT INTO keys (key, digest, answer, answered_at) SELECT ' answer ' || id, request, body, at FROM answers")
+    op.execute(
+        "INSERT INTO keys (key, digest, answer, answered_at) SELECT ' answer ' || id, request, body, at FROM answers"
+    )
     op.drop_table("answers")
