@@ -28,7 +28,7 @@ from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
 from orchestrator.runs.trees import RunTree
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, open_steps_of
+from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, steps_to_follow
 
 
 class Jobs(Policy):
@@ -94,7 +94,7 @@ def consider(tx: Transaction, revision: Revision, job_ids: Collection[int]) -> N
 
 def note_endings(tx: Transaction, revision: Revision) -> None:
     outputs, policy = take_completion_events(tx, "batches"), Jobs(tx, revision)
-    if open_jobs := open_steps_of(policy, outputs):
+    if open_jobs := steps_to_follow(policy, outputs):
         keep_outputs(tx, {job.id: outputs[job.run_id] for job in open_jobs})
         follow_trees(policy, open_jobs)
 

@@ -30,7 +30,8 @@ _PERMITS = [
 ]
 _IN_POOL = union_all(
     select(runs.c.tree).where(runs.c.pool == bindparam("of_pool"), *_IS_UNFINISHED),
-    select(runs.c.tree).where(runs.c.pool + "" == bindparam("of_pool"), *_IS_BETWEEN_STEPS),
+    # Given any condition that a null fails, SQLite would read the index of pools, with all of their history.
+    select(runs.c.tree).where(func.coalesce(runs.c.pool, "") == bindparam("of_pool"), *_IS_BETWEEN_STEPS),
 )
 _A_PENDING_ACTION = (
     select(runs.c.group)

@@ -96,6 +96,11 @@ def open_steps_of(policy: Policy, run_ids: Collection[int]) -> list[Row]:
     return policy.tx.rows_among(_open_steps(policy.rows), run_ids)
 
 
+def steps_to_follow(policy: Policy, run_ids: Collection[int]) -> list[Row]:
+    """Returns the same steps as `open_steps_of`, with only the columns that `follow_trees` reads."""
+    return policy.tx.rows_among(_narrow(_open_steps(policy.rows)), run_ids)
+
+
 def keep_outputs(tx: Transaction, outputs: Mapping[int, Fields | None]) -> None:
     tx.change_each(_CHANGE_ONE, [{"of_step": step_id, "outputs": each} for step_id, each in outputs.items() if each])
 
@@ -103,7 +108,7 @@ def keep_outputs(tx: Transaction, outputs: Mapping[int, Fields | None]) -> None:
 def follow_trees(policy: Policy, open_steps: Sequence[Row]) -> None:
     """Moves on from those of these steps whose run trees have ended."""
     trees = trees_of(policy.tx, [step.run_id for step in open_steps])
-    succeeded, skipped, failed = [], [], []
+    succeeded, skipped, failed = [], [], {}
     for step in open_steps:
         tree = trees[step.run_id]
         if tree.state is State.SUCCEEDED:
@@ -111,9 +116,9 @@ def follow_trees(policy: Policy, open_steps: Sequence[Row]) -> None:
         elif tree.state is State.FAILED and step.skip_on_error and not tree.run.cancelled_by:
             skipped.append(step.id)
         elif not tree.is_active:
-            failed.append((step, tree))
+            failed[step.run_id] = tree
     policy.tx.change_among(CHANGE_STEPS, skipped, skipped_by=ON_ERROR)
-    policy.on_failed(failed)
+    policy.on_failed([(step, failed[step.run_id]) for step in open_steps_of(policy, failed)])
     succeed(policy, succeeded, also=skipped)
 
 
@@ -178,6 +183,11 @@ def _unblocked(rows: Select[Any]) -> Select[Any]:
 @cache
 def _open_steps(rows: Select[Any]) -> Select[Any]:
     return rows.where(among(steps.c.run_id), steps.c.succeeded_at.is_(None), steps.c.skipped_by.is_(None))
+
+
+@cache
+def _narrow(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(steps.c.id, steps.c.run_id, steps.c.skip_on_error)
 
 
 def _is_due(policy: Policy, step: Row) -> bool:

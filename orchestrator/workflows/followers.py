@@ -127,7 +127,7 @@ def start_waiting(tx: Transaction, revision: Revision, progressed: Sequence[Run]
     """Inner trees go first, since the followers that they start belong to the trees around them."""
     policy = Then(tx, revision)
     depths = {root_id: depth for run in progressed for depth, root_id in enumerate(run.root_ids)}
-    waiting = sorted(engine.open_steps_of(policy, depths), key=lambda step: -depths[step.run_id])
+    waiting = sorted(engine.steps_to_follow(policy, depths), key=lambda step: -depths[step.run_id])
     for _, level in groupby(waiting, lambda step: depths[step.run_id]):
         engine.follow_trees(policy, list(level))
 
