@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, exists, func, select, update
 
-from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State
-from orchestrator.runs.records import RUNS, as_runs, read_runs, runs_by_id
+from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, ActionKind, Origin, State
+from orchestrator.runs.records import RUNS, as_runs, find_run, read_runs, runs_by_id
 from orchestrator.runs.run import SOMEONE, Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
@@ -65,6 +65,9 @@ _WITH_REJECTIONS = select(runs.c.id).where(
     exists().where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None)),
 )
 _CHILDREN = RUNS.where(among(runs.c.parent_id))
+_OPEN_REJECTIONS = select(rejections.c.parent_id).where(
+    among(rejections.c.parent_id), rejections.c.settled_as.is_(None)
+)
 _SET_PATH = update(runs).where(runs.c.id == bindparam("run"))
 
 
@@ -117,14 +120,27 @@ def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[Stat
     return [found[run_id] for run_id in sorted(found)]
 
 
-def an_unsuccessful_run(tx: Transaction, run_ids: Collection[int]) -> Run | None:
+def why_not_done(tx: Transaction, run_ids: Collection[int]) -> str | None:
     """Looks among these runs and all that descend from them. They need not be roots, so it goes by their parents."""
     generation = runs_by_id(tx, run_ids)
     while generation:
         if found := next((run for run in generation if run.state is not State.SUCCEEDED), None):
-            return found
-        generation = as_runs(tx.rows_among(_CHILDREN, [run.id for run in generation]))
+            return f"run {found.id} is {found.state}"
+        # A cycle or a catch-up answers for its own runs, some of which a person may have skipped.
+        parents = [run.id for run in generation if run.step not in WAITING_STEPS]
+        if rejected := tx.rows_among(_OPEN_REJECTIONS, parents):
+            return f"run {rejected[0].parent_id} has a rejected Request"
+        generation = as_runs(tx.rows_among(_CHILDREN, parents))
     return None
+
+
+def lineage_of(tx: Transaction, run: Run) -> set[int]:
+    """Returns the run and its ancestors."""
+    found, ancestor = {run.id}, find_run(tx, run.parent_id)
+    while ancestor:
+        found.add(ancestor.id)
+        ancestor = find_run(tx, ancestor.parent_id)
+    return found
 
 
 def with_rejections(tx: Transaction, root_ids: Collection[int]) -> list[int]:

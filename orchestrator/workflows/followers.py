@@ -21,12 +21,13 @@ from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Ending, Run
 from orchestrator.runs.trees import (
     RunTree,
-    an_unsuccessful_run,
     cancelled_members,
+    lineage_of,
     make_roots,
     members_in,
     outside_own_tree,
     trees_of,
+    why_not_done,
 )
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
@@ -57,10 +58,12 @@ class Then(Policy):
         engine.remove_graphs(self.tx, [step.execution_id for step in waiting])
         for step in waiting:
             leader = outside_own_tree(leaders[step.run_id]).but(cancelled_by=cancelled_by.get(step.run_id))
+            # A duplicate of the leader's own ancestor is a link back, which asks for nothing.
+            lack = step.needs and why_not_done(self.tx, set(step.needs) - lineage_of(self.tx, leader))
             started = start_followers(self.tx, self.revision, leader, step.then, step.outputs)
             reasons.append((leader, (leader.reason or "").partition(_WAITING)[0] + started.remark))
-            if not leader.cancelled_by and (earlier := an_unsuccessful_run(self.tx, step.needs or ())):
-                why = f"run {leader.id} yielded a duplicate, whose earlier run {earlier.id} is {earlier.state}"
+            if lack and not leader.cancelled_by:
+                why = f"run {leader.id} yielded a duplicate of earlier work, in which {lack}"
                 outcome = Outcome(State.FAILED, f"not started: {why}; retry this run if it should start", is_final=True)
                 end_unstarted(self.tx, self.revision, dict.fromkeys(started.run_ids, outcome))
         set_reasons(self.tx, reasons)

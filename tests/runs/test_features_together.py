@@ -278,7 +278,7 @@ def test_then_fails_unstarted_if_a_yielded_duplicate_has_not_succeeded(desk):
     desk.cli("start", "JOB")
     desk.finish(desk.claim(), requests=line)
     assert desk.claim() == []
-    assert "duplicate, whose earlier run 2 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+    assert "earlier work, in which run 2 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
 
 
 def test_then_fails_unstarted_if_a_later_step_of_a_yielded_duplicate_has_failed(desk):
@@ -291,7 +291,43 @@ def test_then_fails_unstarted_if_a_later_step_of_a_yielded_duplicate_has_failed(
     desk.cli("start", "JOB")
     desk.finish(desk.claim(), requests=line)
     assert desk.claim() == []
-    assert "earlier run 3 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+    assert "in which run 3 is failed" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+
+
+def test_then_fails_unstarted_if_a_yielded_duplicate_has_a_rejected_request(desk):
+    desk.deploy(SERVER, orchestration("JOB", FLOW, "<then>SHIP</then>"), orchestration("LINE", FLOW), calling("SHIP"))
+    line = (yielded("LINE").but(message_id="line 1"),)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    desk.finish(desk.claim(), requests=(yielded("NOTHING"),))
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=line)
+    assert desk.claim() == []
+    assert "run 2 has a rejected Request" in desk.runs("SHIP", "--state", "failed")[0]["reason"]
+
+
+def test_then_starts_if_a_yielded_duplicate_is_the_leaders_own_ancestor(desk):
+    desk.deploy(SERVER, orchestration("DIR", FLOW), orchestration("FILE", FLOW, "<then>SHIP</then>"), calling("SHIP"))
+    link = (yielded("DIR").but(message_id="dir 1"),)
+    desk.cli("start", "DIR")
+    desk.finish(desk.claim(), requests=link)
+    desk.finish(desk.claim(), requests=(yielded("FILE", N=1), yielded("FILE", N=2)))
+    desk.finish(desk.claim()[:1], requests=link)
+    assert steps(desk.claim()) == ["SHIP action"]
+
+
+def test_then_starts_if_a_yielded_duplicate_is_a_cycle_whose_failed_job_was_skipped(desk):
+    jobs = batch(cycle(job("A", starts="LINE")))
+    desk.deploy(SERVER, orchestration("JOB", FLOW, "<then>SHIP</then>"), calling("LINE"), calling("SHIP"), jobs)
+    night = (yielded("RSP.Nightly").but(message_id="night 1"),)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=night)
+    desk.finish(desk.claim(), State.FAILED)
+    desk.cli("batch", "skip", "RSP", "A")
+    succeed_in_turn(desk)
+    desk.cli("start", "JOB")
+    desk.finish(desk.claim(), requests=night)
+    assert steps(desk.claim()) == ["SHIP action"]
 
 
 def test_then_follows_each_slice_of_a_load_and_not_the_run_that_catches_up(desk):
