@@ -21,7 +21,7 @@ from orchestrator.loads.coverage import (
 from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import loads, slices
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import Origin, State, Step
+from orchestrator.model.runs import UNSUCCESSFUL_STATES, Origin, State, Step
 from orchestrator.runs.amending import set_reasons
 from orchestrator.runs.claims import begin_waiting, ready_to_wait
 from orchestrator.runs.completion_events import take_completion_events
@@ -45,7 +45,6 @@ _OPEN_CATCH_UPS = RUNS.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), ru
 _BEGUN = select(slices.c.run_id).where(
     among(slices.c.identifier), slices.c.loaded_at.is_(None), slices.c.run_id + 0 > 0
 )
-_RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED)
 
 
 def note_loaded(tx: Transaction) -> None:
@@ -95,7 +94,7 @@ def _begin_catching_up(tx: Transaction, revision: Revision) -> set[str]:
     for run in asked:
         if run.attempts and run.retried_by:
             failed = [each.run_id for each in Load(tx, revision, run.identifier).open_slices() if each.run_id]
-            retry_runs(tx, revision, members_in(tx, failed, _RETRIED), run.retried_by)
+            retry_runs(tx, revision, members_in(tx, failed, UNSUCCESSFUL_STATES), run.retried_by)
     return {run.identifier for run in asked}
 
 

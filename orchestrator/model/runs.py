@@ -21,6 +21,8 @@ class State(StrEnum):
 
 
 ACTIVE_STATES = (State.QUEUED, State.SENDING, State.RUNNING)
+UNSUCCESSFUL_STATES = (State.FAILED, State.CANCELLED, State.SKIPPED)
+"""Those in which a run has certainly ended without succeeding, which leaves out `unknown`."""
 
 
 class ActionKind(StrEnum):

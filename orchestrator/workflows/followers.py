@@ -14,7 +14,7 @@ from orchestrator.messaging.children import start_children, start_followers
 from orchestrator.model.fields import from_json
 from orchestrator.model.messages import Message
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.runs import State, Step
+from orchestrator.model.runs import UNSUCCESSFUL_STATES, State, Step
 from orchestrator.runs.amending import set_reasons
 from orchestrator.runs.enqueue import end_unstarted
 from orchestrator.runs.records import runs_by_id
@@ -37,7 +37,6 @@ from orchestrator.workflows.tables import steps
 
 _WAITING = "; its <then> waits for the runs that it has started"
 _MOST_LISTED = 1000
-_UNSUCCESSFUL = State.FAILED, State.CANCELLED, State.SKIPPED
 _OPEN_STEPS = select(steps.c.execution_id).where(
     among(steps.c.run_id), steps.c.signal + "" == "", steps.c.passed_at.is_(None)
 )
@@ -159,7 +158,7 @@ def runs_in_use(tx: Transaction, old: Sequence[Run], cutoff: datetime) -> set[in
         if tree.is_active
         or tree.state is State.UNKNOWN
         or tree.rejection
-        or any((run.ended_at or cutoff) >= cutoff for run in members_in(tx, [root_id], _UNSUCCESSFUL))
+        or any((run.ended_at or cutoff) >= cutoff for run in members_in(tx, [root_id], UNSUCCESSFUL_STATES))
     }
     return {run.id for run in old if not kept.isdisjoint(run.root_ids)}
 
