@@ -128,6 +128,12 @@ class Binding:
     namespace: str | None = None
     parts: tuple["Binding", ...] = ()
     """The parameters that are joined into this one's text."""
+    is_parameter: bool = True
+    """If it is false, this only records that a field is read, and `name` says in words what reads it."""
+
+    @property
+    def label(self) -> str:
+        return f'parameter "{self.name}"' if self.is_parameter else self.name
 
     def read(self, job: Job) -> Any:
         if self.source is None:
@@ -153,6 +159,11 @@ class Binding:
 
 def fields_read_by(bindings: Sequence[Binding]) -> list[Binding]:
     return [each for binding in bindings for each in binding.parts or [binding] if each.field is not None]
+
+
+def field_read(reader: str, at: Position, field: Path, *, is_optional: bool = False) -> Binding:
+    """Lets the checks of fields cover something that is no parameter."""
+    return Binding(reader, at, Place.BODY, (), As.STRING, field=field, has_default=is_optional, is_parameter=False)
 
 
 def compile_parameters(

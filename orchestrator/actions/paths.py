@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from orchestrator.model.lists import as_list
 from orchestrator.model.problems import Refusal, quoted
 
 Path = tuple[str | int, ...]
@@ -40,7 +41,7 @@ def find(tree: Any, path: Path) -> Any:
     """A single value counts as a list of one, since XML cannot tell them apart."""
     for taken, step in enumerate(path):
         if isinstance(step, int):
-            items = tree if isinstance(tree, list) else [tree]
+            items = as_list(tree)
             tree = items[step - 1] if step <= len(items) else Absent
         elif isinstance(tree, list):
             found = [find(item, path[taken:]) for item in tree]

@@ -13,6 +13,7 @@ from orchestrator.actions.processes.workers import Workers
 from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import Element, Extension, optional_child
 from orchestrator.config.nodes import XmlNode
+from orchestrator.model.fields import Fields
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Problem, Problems, Refusal
 from orchestrator.model.runs import Job, State
@@ -121,6 +122,10 @@ class Action:
 
     def try_value(self, binding: Binding, text: str) -> None:
         """Raises Unmappable if this parameter could not carry this value."""
+
+    def objection_to(self, fields: Fields) -> Refusal | None:
+        """Why a Request in JSON with these fields is not to be taken for one. It is asked before the run is stored."""
+        return None
 
     def preview(self, job: Job) -> Preview:
         """What `submit` would send for this job, whose secrets are masked. It must send nothing."""

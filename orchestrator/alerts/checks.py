@@ -31,7 +31,7 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
         elif not compiled.settings.has_work:
             problems.error(alert.at, f'starts names "{alert.starts}", which has neither a flow nor an action')
         elif compiled.steps:
-            check_fields(compiled.main_action, "an alert", ALERT_FIELDS, "", problems)
+            check_fields(compiled.fields_of_request, "an alert", ALERT_FIELDS, "", problems)
             check_required(compiled, "an alert", ALERT_FIELDS, alert.at, problems)
         if compiled and not compiled.settings.enabled:
             problems.warn(alert.at, f'"{alert.starts}" is disabled, so these alerts will wait')

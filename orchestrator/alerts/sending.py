@@ -31,6 +31,7 @@ _WORDS: dict[str, str] = {
     Alarm.ENDPOINT_DOWN: "is down",
     Alarm.NODE_DEAD: "is dead",
     Alarm.UNHEALTHY: "holds up work",
+    Alarm.APPROVAL: "waits for an approval",
 }
 Gathered = dict[str, Any]
 

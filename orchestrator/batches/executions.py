@@ -13,6 +13,7 @@ from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, remove_graphs
+from orchestrator.workflows.tables import GRAPH_COLUMNS
 from orchestrator.workflows.tables import steps as jobs
 
 EARLY = "for the next day: "
@@ -28,7 +29,7 @@ FORMER_PATHS = "former paths"
 """The key of the paths that a flow's jobs had before an edit renamed or moved them."""
 HAS_RUNS = exists().where(jobs.c.execution_id == executions.c.id, jobs.c.run_id.is_not(None))
 EXECUTIONS = select(executions).order_by(executions.c.id)
-JOBS = select(jobs, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
+JOBS = select(*GRAPH_COLUMNS, *(column for column in executions.c if column.name not in ("id", "parameters"))).join(
     executions, executions.c.id == jobs.c.execution_id
 )
 """The rows that the rules take as jobs. A request's fields may be large, so `parameters_of` reads them once."""

@@ -1,7 +1,6 @@
 """A batch's jobs as steps of the dependency engine."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -20,15 +19,15 @@ from orchestrator.batches.executions import (
 )
 from orchestrator.batches.states import CycleKind, Phase, pool_of
 from orchestrator.batches.tables import batch_days
-from orchestrator.compiler.revision import Compiled, Revision
+from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.runs import Origin, Step
-from orchestrator.runs.completion_events import take_completion_events
+from orchestrator.runs.completion_events import outputs_by_root, take_completion_events
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
 from orchestrator.runs.trees import RunTree
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, steps_to_follow
+from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, passed_on, steps_to_follow
 
 
 class Jobs(Policy):
@@ -72,7 +71,7 @@ class Jobs(Policy):
     def _run_for(self, job: Row, inputs: Mapping[str, Fields], parameters: Mapping[str, Any]) -> NewRun:
         identifier = self.revision.renamed.get(job.starts, job.starts)
         compiled = self.revision.orchestrations.get(identifier)
-        fields = parameters.get(REQUEST_FIELDS, {}) | _passed_on(inputs, compiled) | _own_fields(job, parameters)
+        fields = parameters.get(REQUEST_FIELDS, {}) | passed_on(inputs, compiled) | _own_fields(job, parameters)
         return NewRun(
             identifier,
             compiled.step_of_request if compiled and compiled.steps else Step(job.step),
@@ -93,7 +92,7 @@ def consider(tx: Transaction, revision: Revision, job_ids: Collection[int]) -> N
 
 
 def note_endings(tx: Transaction, revision: Revision) -> None:
-    outputs, policy = take_completion_events(tx, "batches"), Jobs(tx, revision)
+    outputs, policy = outputs_by_root(take_completion_events(tx, "batches")), Jobs(tx, revision)
     if open_jobs := steps_to_follow(policy, outputs):
         keep_outputs(tx, {job.id: outputs[job.run_id] for job in open_jobs})
         follow_trees(policy, open_jobs)
@@ -102,13 +101,3 @@ def note_endings(tx: Transaction, revision: Revision) -> None:
 def _own_fields(job: Row, parameters: Mapping[str, Any]) -> Fields:
     arguments = parameters.get(ARGUMENTS_OF + job.name, job.arguments)
     return {"JobName": job.name} | ({} if arguments is None else {"Arguments": arguments})
-
-
-def _passed_on(outputs: Mapping[str, Fields], compiled: Compiled | None) -> Fields:
-    """An output that several jobs give stands only under each job's name, so that none is taken for another's."""
-    if not outputs:
-        return {}
-    givers = Counter(name for each in outputs.values() for name in each)
-    read = {binding.field[0] for binding in compiled.fields_of_request if binding.field} if compiled else set()
-    by_job = {job: each for job, each in outputs.items() if job in read or any(givers[name] > 1 for name in each)}
-    return {name: value for each in outputs.values() for name, value in each.items() if givers[name] == 1} | by_job

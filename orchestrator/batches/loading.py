@@ -38,6 +38,7 @@ from orchestrator.model.fields import to_json
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, add_graphs
+from orchestrator.workflows.tables import GRAPH_COLUMNS
 from orchestrator.workflows.tables import steps as jobs
 
 _MARKS = ("held_by", "skipped_by", "arrived")
@@ -223,7 +224,7 @@ def _insert(tx: Transaction, about: dict[str, Any], rows: Sequence[dict[str, Any
 
 def load_again(tx: Transaction, execution: Row) -> tuple[Row, list[int]]:
     """Another pass through the same graph, in which holds stay. Returns it, and the jobs that follow no other."""
-    kept = (column for column in jobs.c if column.name not in _PROGRESS)
+    kept = (column for column in GRAPH_COLUMNS if column.name not in _PROGRESS)
     rows = tx.rows(select(*kept).where(jobs.c.execution_id == execution.id).order_by(jobs.c.id))
     about = {name: getattr(execution, name) for name in _OF_FLOW}
     lasting = SWITCHED_OFF, FORMER_PATHS

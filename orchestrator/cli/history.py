@@ -8,10 +8,12 @@ import click
 
 from orchestrator.cli.options import RUN_ID, Command, Site, instant, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_rows, print_table
+from orchestrator.cli.step_trees import print_steps
 from orchestrator.model.runs import State
 
 if TYPE_CHECKING:
     from orchestrator.runs.history import Attempt, RunFilter, RunView
+    from orchestrator.workflows.views import StepView
 
 _MOST_CHILDREN_SHOWN = 50
 _STATES = click.Choice([state.value for state in State], case_sensitive=False)
@@ -78,13 +80,13 @@ def runs(
 @json_option
 @with_site
 def show(site: Site, run_id: int, as_json: bool) -> None:
-    """Show one run: its attempts, requests, replies, log and children."""
+    """Show one run: its attempts, requests, replies, log, steps and children."""
     from orchestrator.runs.history import story_of
 
     story = story_of(site.store, run_id)
-    run = story.run
+    run, steps = story.run, _steps_of(site, run_id) if story.is_workflow else []
     if as_json:
-        more = {"history": story.attempts, "children": [child.id for child in story.children]}
+        more = {"history": story.attempts, "children": [child.id for child in story.children], "steps": steps}
         print_json(vars(story.latest) | vars(run) | more, site.zone)
         return
     print_facts(
@@ -104,6 +106,8 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
             "outputs": json.dumps(run.outputs, ensure_ascii=False) if run.outputs else None,
         }
     )
+    if steps:
+        print_steps(steps, site.zone)
     for attempt in story.attempts:
         _print_attempt(site, f"Attempt {attempt.number}", attempt)
     if run.state is State.QUEUED and story.latest.status:
@@ -111,6 +115,12 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
     if story.children:
         click.echo(f"\nChildren: {len(story.children):,}")
         print_runs(site, story.children[:_MOST_CHILDREN_SHOWN], as_json=False)
+
+
+def _steps_of(site: Site, run_id: int) -> list["StepView"]:
+    from orchestrator.workflows.views import steps_of
+
+    return steps_of(site.store, run_id)
 
 
 def _print_attempt(site: Site, title: str, attempt: "Attempt") -> None:

@@ -35,3 +35,10 @@ def fields_from(assignments: Sequence[str]) -> dict[str, Any]:
         return fields_from_paths([each.partition("=")[::2] for each in assignments])
     except Refusal as refusal:
         raise click.UsageError(str(refusal)) from None
+
+
+def typed_fields_from(assignments: Sequence[str], document: str | None) -> dict[str, Any]:
+    """`FIELD=VALUE` gives text. Numbers and lists come as one JSON object."""
+    from orchestrator.messaging.formats import json_fields
+
+    return (json_fields(document.encode(errors="replace")) if document else {}) | fields_from(assignments)

@@ -21,6 +21,8 @@ _COLOURS = {
     "error": "red",
     "system held": "magenta",
     "hold": "yellow",
+    "waiting": "yellow",
+    "undo failed": "red",
 }
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

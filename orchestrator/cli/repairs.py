@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.history import filter_options, print_runs, run_filter
+from orchestrator.cli.inputs import typed_fields_from
 from orchestrator.cli.options import RUN_ID, Command, Site, actor, comment_option, json_option, with_site
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
@@ -26,6 +27,13 @@ def _choosing_runs(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def output_options(command: Command) -> Command:
+    about = 'Outputs with numbers or lists, as in {"Kwh": 12}.'
+    command = click.option("--outputs-json", metavar="OBJECT", help=about)(command)
+    about = "An output, as text. It may be repeated."
+    return click.option("--output", "outputs", metavar="NAME=VALUE", multiple=True, help=about)(command)
 
 
 def _repair(
@@ -85,12 +93,16 @@ def cancel(site: Site, /, **options: Any) -> None:
     type=click.Choice(["succeeded", "failed", "cancelled", "running"], case_sensitive=False),
     help="What you found on the job server. `running` tracks the job again.",
 )
+@output_options
 @_choosing_runs
-def resolve(site: Site, /, state: str, **options: Any) -> None:
-    """Settle unknown runs, once you know what became of their jobs."""
+def resolve(site: Site, /, state: str, outputs: tuple[str, ...], outputs_json: str | None, **options: Any) -> None:
+    """Settle unknown runs, once you know what became of their jobs.
+
+    With --as succeeded, give the outputs that whatever follows the run needs.
+    """
     from orchestrator.runs.repairs import resolution
 
-    _repair(site, resolution(State(state)), **options)
+    _repair(site, resolution(State(state), typed_fields_from(outputs, outputs_json)), **options)
 
 
 @click.command()

@@ -143,6 +143,8 @@ def _revision(root: Root, document: ConfigDocument, sources: Sources, problems: 
         plans[feature], added = extension.compile_root(root, endpoints, schedules, scope)
         for compiled in added:
             _enrol(compiled, orchestrations, problems)
+    for extension in all_extensions().values():
+        orchestrations |= {each.identifier: each for each in extension.link(orchestrations, shifts, scope)}
     revision = Revision(sources.snapshot(), zone, root, endpoints.all, scope.secrets, orchestrations, plans)
     _check(revision, shifts, problems)
     return revision

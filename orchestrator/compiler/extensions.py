@@ -1,9 +1,10 @@
 """What a feature adds to the compiler. Its `extension.py` overrides the parts that it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from orchestrator.actions.protocol import ActionType
 from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.compiler.loops import Dependencies
@@ -11,17 +12,17 @@ from orchestrator.compiler.revision import Compiled, Revision, Trigger
 from orchestrator.compiler.settings import Orchestration, Root
 from orchestrator.compiler.timers import Schedules
 from orchestrator.config.elements import Extension
+from orchestrator.config.nodes import XmlNode
 from orchestrator.features import modules_named
 from orchestrator.model.problems import Problems
 
 
 class CompilerExtension:
+    action_type: ActionType[Any] | None = None
     trigger_slot: Extension[Any] | None = None
     """Its element in `<Orchestration>`."""
     root_slot: Extension[Any] | None = None
     """Its element in the root."""
-    naming_attributes: tuple[str, ...] = ()
-    """The attributes of its trigger that name other orchestrations, which `for_each` resolves as it does `<then>`."""
 
     def scope_for(self, settings: Orchestration, scope: Scope) -> Scope:
         """Returns the scope in which the steps of an orchestration with its trigger are compiled."""
@@ -30,6 +31,16 @@ class CompilerExtension:
     def compile_trigger(self, compiled: Compiled, scope: Scope) -> Trigger | None:
         """Is called for an orchestration that has its element. It returns None after reporting an error."""
         return None
+
+    def resolve_names(self, node: XmlNode, meant: Callable[[str], str]) -> None:
+        """Rewrites the names of other orchestrations in its elements, as `for_each` does those in `<then>`."""
+
+    def link(self, orchestrations: Mapping[str, Compiled], shifts: Mapping[str, int], scope: Scope) -> list[Compiled]:
+        """Returns the orchestrations that it has completed with what only the others can tell.
+
+        `shifts` says how many lines each has moved since it was read.
+        """
+        return []
 
     def compile_root(
         self, root: Root, endpoints: Endpoints, schedules: Schedules, scope: Scope

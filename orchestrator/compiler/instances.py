@@ -1,6 +1,7 @@
 """`for_each`: one definition becomes an orchestration for each instance of a product."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from orchestrator.compiler.extensions import all_extensions
 from orchestrator.compiler.settings import Instance
@@ -49,9 +50,7 @@ class Instances:
             for then in node.named("then"):
                 then.text = self._meant(then.text, instance)
             for extension in all_extensions().values():
-                for trigger in node.named(extension.trigger_slot.name) if extension.trigger_slot else ():
-                    for name in trigger.attributes.keys() & extension.naming_attributes:
-                        trigger.attributes[name] = self._meant(trigger.attributes[name], instance)
+                extension.resolve_names(node, partial(self._meant, instance=instance))
         if instance:
             _make_its_own(node, instance)
         return node

@@ -81,11 +81,20 @@ def compile_settings(settings: Orchestration, endpoints: Endpoints, schedules: S
     if not steps.keys() & {Step.FLOW, Step.ACTION}:
         steps.clear()
     timer, files = schedules.timer(settings, zone), scope.memo.digests_used()
-    compiled = Compiled(settings, zone, timer, steps, schema, files)
-    for extension in triggers.values():
+    return _with_trigger(Compiled(settings, zone, timer, steps, schema, files), scope)
+
+
+def with_action(compiled: Compiled, action: Action, outer: Scope) -> Compiled:
+    """Gives it an action that reads further fields, and checks again that whatever starts it can give those."""
+    scope = replace(outer, identifier=compiled.identifier, zone=compiled.zone)
+    return _with_trigger(replace(compiled, steps={**compiled.steps, Step.ACTION: action}), scope)
+
+
+def _with_trigger(compiled: Compiled, scope: Scope) -> Compiled:
+    for extension in triggers_written(compiled.settings).values():
         compiled = replace(compiled, trigger=extension.compile_trigger(compiled, scope))
-    if schema and steps:
-        schema.check(compiled.main_action, scope.problems)
+    if compiled.request_schema and compiled.steps:
+        compiled.request_schema.check(compiled.fields_of_request, compiled.main_action, scope.problems)
     check_supply(compiled, scope.problems)
     check_waiting(compiled, scope.problems)
     return compiled

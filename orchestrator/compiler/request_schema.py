@@ -1,7 +1,7 @@
 """An orchestration's XSD for its Requests. lxml validates them; xmlschema says what fields they can have."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 from lxml import etree
 
 from orchestrator.actions.conversions import convert
-from orchestrator.actions.parameters import Binding, Unmappable, fields_read_by
+from orchestrator.actions.parameters import Binding, Unmappable
 from orchestrator.actions.paths import show_path
 from orchestrator.actions.protocol import Action
 from orchestrator.actions.scope import Scope
@@ -87,8 +87,8 @@ class RequestSchema:
         needed = (name for name, child in _children(self._root).items() if self._root.type.overall_min_occurs(child))
         return [name for name in needed if name != "Identifier"]
 
-    def check(self, action: Action, problems: Problems) -> None:
-        for binding in fields_read_by(action.bindings):
+    def check(self, read: Sequence[Binding], action: Action, problems: Problems) -> None:
+        for binding in read:
             try:
                 self._check_field(binding, action, problems)
             except Unmappable as refusal:
@@ -108,7 +108,10 @@ class RequestSchema:
             declared = known[step]
             is_optional |= declared.use != "required" if step.startswith("@") else not declared.effective_min_occurs
         if is_optional and not binding.has_default:
-            problems.warn(binding.at, f'{self.name} lets "{field}" be absent, and then the run fails; add a <default>')
+            way_out = "; add a <default>" if binding.is_parameter else f", since {binding.name} needs it"
+            problems.warn(binding.at, f'{self.name} lets "{field}" be absent, and then the run fails{way_out}')
+        if not binding.is_parameter:
+            return
         for sample in _samples(declared.type):
             try:
                 convert(sample, binding.wanted)

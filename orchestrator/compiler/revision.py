@@ -9,8 +9,9 @@ from zoneinfo import ZoneInfo
 
 from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.actions.http.servers import Server
-from orchestrator.actions.parameters import Binding, fields_read_by
+from orchestrator.actions.parameters import Binding, field_read, fields_read_by
 from orchestrator.actions.protocol import Action
+from orchestrator.compiler.concurrency_settings import Concurrency
 from orchestrator.compiler.schedule_settings import Missed, Overlap
 from orchestrator.compiler.settings import Orchestration, Root
 from orchestrator.config.sources import Snapshot
@@ -52,6 +53,7 @@ class ReadyQueue:
     step: Step | None = None
     limit: int | None = None
     pool: str | None = None
+    limit_per_key: int | None = None
 
     def name_in(self, pool: str | None) -> str:
         """The name of the queue for those of its runs that are under this throttle."""
@@ -139,7 +141,14 @@ class Compiled:
 
     @property
     def fields_of_request(self) -> list[Binding]:
-        return fields_read_by(self.main_action.bindings) if self.steps else []
+        return self.fields_read_in(self._step(Step.ACTION, Step.FLOW)) if self.steps else []
+
+    def fields_read_in(self, step: Step) -> list[Binding]:
+        """Returns what reads a field in this step: its parameters, and `<concurrency per>`."""
+        limit, read = self.settings.concurrency, fields_read_by(self.steps[step].bindings)
+        if limit and limit.per and step in self.keyed_steps:
+            return [*read, field_read("<concurrency per>", limit.at, limit.per)]
+        return read
 
     @property
     def output_names(self) -> list[str]:
@@ -166,15 +175,31 @@ class Compiled:
 
     @cached_property
     def ready_queues(self) -> Mapping[Step, ReadyQueue]:
-        name, limit = self.identifier, self.settings.concurrency
+        name, limit, written = self.identifier, self.limit, self.settings.concurrency
         queues = {self.waiting_step: waiting_queue(self.waiting_step)} if self.waiting_step else {}
         for step, action in self.steps.items():
             group = action.group
-            if limit or step is Step.BEFORE:
-                queues[step] = ReadyQueue(f"{group.name} {name}" if limit else group.name, group, name, step, limit)
+            if written:
+                per_key = written.most if step in self.keyed_steps else None
+                queues[step] = ReadyQueue(f"{group.name} {name}", group, name, step, limit, limit_per_key=per_key)
+            elif step is Step.BEFORE:
+                queues[step] = ReadyQueue(group.name, group, name, step)
             else:
                 queues[step] = ReadyQueue(group.name, group)
         return queues
+
+    @property
+    def limit(self) -> int | None:
+        """How many of its runs may be unfinished at once, whatever their fields."""
+        written = self.settings.concurrency
+        return written.most if written and not written.per else None
+
+    @cached_property
+    def keyed_steps(self) -> frozenset[Step]:
+        """The steps that take turns under `<concurrency per>`: those that get a Request's fields."""
+        if not (self.settings.concurrency and self.settings.concurrency.per):
+            return frozenset()
+        return frozenset(self.steps) - ({Step.FLOW} if Step.ACTION in self.steps else set())
 
     def check_has_work(self) -> None:
         if not (self.steps or self.waiting_step):
@@ -209,6 +234,12 @@ class Revision:
         return {name: each.settings.deadline for name, each in self.orchestrations.items() if each.settings.deadline}
 
     @cached_property
+    def keyed(self) -> Mapping[str, Concurrency]:
+        """Each `<concurrency per>`, by orchestration."""
+        limits = ((name, each.settings.concurrency) for name, each in self.orchestrations.items() if each.keyed_steps)
+        return {name: limit for name, limit in limits if limit}
+
+    @cached_property
     def timers(self) -> Mapping[str, Timer]:
         """The timers of the orchestrations that are enabled."""
         return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
@@ -217,7 +248,7 @@ class Revision:
     def ready_queues(self) -> Mapping[str, ReadyQueue]:
         """The queues that the dispatcher serves. Every group has a plain one, for runs that have their permit."""
         queues = [queue for each in self.orchestrations.values() for queue in each.ready_queues.values()]
-        plain = [ReadyQueue(queue.group.name, queue.group) for queue in queues if queue.limit]
+        plain = [ReadyQueue(queue.group.name, queue.group) for queue in queues if queue.limit or queue.limit_per_key]
         return {queue.name: queue for queue in (*plain, *queues) if queue.group.concurrency}
 
     @cached_property
@@ -273,7 +304,7 @@ class Revision:
             self.renamed,
             self.snapshot.digest,
         )
-        _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls
+        _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls, self.keyed
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

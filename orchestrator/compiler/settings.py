@@ -15,6 +15,7 @@ from orchestrator.actions.plugins.loading import plugin_actions
 from orchestrator.actions.protocol import ActionType
 from orchestrator.actions.python.action import FlowSettings
 from orchestrator.actions.registry import BUILT_IN_ACTIONS
+from orchestrator.compiler.concurrency_settings import Concurrency
 from orchestrator.compiler.retry_settings import Retry
 from orchestrator.compiler.schedule_settings import Calendar, NamedSchedule, Scheduler
 from orchestrator.config.elements import (
@@ -40,7 +41,6 @@ from orchestrator.config.values import (
     ZONE,
     listed,
     one_of,
-    whole_number,
 )
 from orchestrator.features import modules_named
 from orchestrator.model.problems import Problems
@@ -79,7 +79,7 @@ class Orchestration(Extensible):
     )
     after: FlowSettings | None = child(FlowSettings, "A user exit that runs once the action has succeeded.", None)
     request_schema: str | None = child(WORDS, "An XSD file. A Request that it refuses is rejected.", None)
-    concurrency: int | None = child(whole_number(1, 1_000_000), "How many of its runs may be unfinished at once.", None)
+    concurrency: Concurrency | None = child(Concurrency, "How many of its runs may be unfinished at once.", None)
     retry: Retry | None = child(Retry, "", None)
     then: tuple[str, ...] = children(WORDS, "Orchestrations to start on success, with the outputs as fields.")
     history: History = child(one_of(History), "How much of a successful run is kept.", History.FULL)
@@ -197,5 +197,6 @@ def _slots_of_features(kind: str) -> list[Extension[Any]]:
     return [slot for module in modules_named("extension").values() if (slot := getattr(module.EXTENSION, kind))]
 
 
+register_slots(Orchestration, partial(_slots_of_features, "action_type"))
 register_slots(Orchestration, partial(_slots_of_features, "trigger_slot"))
 register_slots(Root, partial(_slots_of_features, "root_slot"))

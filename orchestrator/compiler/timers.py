@@ -8,9 +8,8 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from orchestrator.actions.context_values import OF_SLICE
-from orchestrator.actions.parameters import fields_read_by
+from orchestrator.actions.parameters import Binding
 from orchestrator.actions.paths import show_path
-from orchestrator.actions.protocol import Action
 from orchestrator.compiler.calendars import compile_calendars
 from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, NamedSchedule, QueueOwner, Scheduler, When
@@ -159,21 +158,21 @@ def _has_an_open_day(schedule: Schedule) -> bool:
 def check_supply(compiled: Compiled, problems: Problems) -> None:
     """A firing has no fields and no slice, so what it starts must need none."""
     has_flow = "flow" in compiled.settings.written
-    started = compiled.steps.get(Step.FLOW if has_flow else Step.ACTION)
+    started = compiled.steps.get(step := Step.FLOW if has_flow else Step.ACTION)
     if started and compiled.timer and not compiled.timer.is_external and not compiled.waiting_step:
         others = "" if has_flow else ', a <flow> that yields the Request, or consumer="external" on <queue_name>'
-        check_fields(started, "the timer", (), others, problems)
+        check_fields(compiled.fields_read_in(step), "the timer", (), others, problems)
         for binding in (each for each in started.bindings if each.meaning in OF_SLICE):
             problems.error(binding.at, f"the timer has no {binding.meaning}; add <slices>")
 
 
-def check_fields(action: Action, source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
+def check_fields(read: Sequence[Binding], source: str, given: tuple[str, ...], others: str, problems: Problems) -> None:
     # The path "." means all the fields, so any one is enough for it.
     paths = (*given, ".") if given else ()
-    for binding in fields_read_by(action.bindings):
+    for binding in read:
         if binding.field is not None and not binding.has_default and show_path(binding.field) not in paths:
-            lack = f'parameter "{binding.name}" needs the field "{show_path(binding.field)}", which {source} lacks'
-            problems.error(binding.at, f"{lack}; add a <default>{others}")
+            lack = f'{binding.label} needs the field "{show_path(binding.field)}", which {source} lacks'
+            problems.error(binding.at, f"{lack}; add a <default>{others}" if binding.is_parameter else lack)
 
 
 def lacking_fields(compiled: Compiled, given: Collection[str]) -> list[str]:

@@ -17,7 +17,7 @@ class _FileTriggers(CompilerExtension):
         written = ON_FILE.of(compiled.settings)
         arrivals = compile_arrivals(written, scope) if written else None
         if arrivals and compiled.steps:
-            check_fields(compiled.main_action, "<on_file>", ("File",), "", scope.problems)
+            check_fields(compiled.fields_of_request, "<on_file>", ("File",), "", scope.problems)
             check_required(compiled, "<on_file>", ("File",), compiled.settings.position(ON_FILE.name), scope.problems)
         return arrivals
 

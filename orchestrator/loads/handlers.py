@@ -32,7 +32,7 @@ class _Loads(Handlers):
         return () if is_replaced else slices_to_cancel(tx, [run for run in waiting if run.step is Step.CATCH_UP])
 
     def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
-        of_slices = [run for run in runs if run.is_in_a_slice]
+        of_slices = [run for run in runs if run.is_in_a_slice and not run.workflow_id]
         current = {row.run_id for row in tx.rows_among(_OF_RUNS, {run.root_id for run in of_slices})}
         return {
             run.id: "it was withdrawn, and another run does its slice"

@@ -48,7 +48,7 @@ _BEGUN = select(slices.c.run_id).where(
 
 
 def note_loaded(tx: Transaction) -> None:
-    open_slices = tx.rows_among(_OPEN_OF_RUNS, take_completion_events(tx, "loads"))
+    open_slices = tx.rows_among(_OPEN_OF_RUNS, {event.root_id for event in take_completion_events(tx, "loads")})
     trees = trees_of(tx, [each.run_id for each in open_slices])
     tx.change_among(
         _MARK_LOADED, [key for key, each in trees.items() if each.state is State.SUCCEEDED], loaded_at=tx.now

@@ -1,4 +1,4 @@
-"""Reads Requests and TimeoutRequests, and writes firings."""
+"""Reads Requests, Signals and TimeoutRequests, and writes firings."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from lxml import etree
 from orchestrator.messaging.timer_control import read_control
 from orchestrator.model.fields import Fields, is_deeper_than, to_json
 from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
-from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message, TimerControl
+from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message, Signal, TimerControl
 from orchestrator.model.problems import Refusal, nearest, quoted
 
 DEPTH_LIMIT = 64
@@ -22,13 +22,15 @@ _TOO_DEEP = f"the fields are nested more than {DEPTH_LIMIT} deep"
 _FIRING_ID = re.compile(r"(.+)@([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 
 
-def read_message(message: Message) -> JobRequest | Firing | TimerControl:
+def read_message(message: Message) -> JobRequest | Signal | Firing | TimerControl:
     if message.has_bad_headers:
         raise Refusal("its AMQP headers are nested more than 32 deep, so none of its properties could be read")
     if len(message.body) > BODY_LIMIT:
         raise Refusal(f"the body has {len(message.body):,} bytes; the limit is {BODY_LIMIT >> 20} MiB")
-    kind, fields = ("Request", json_fields(message.body)) if message.is_json else _xml_fields(message.body)
-    identifier = _take_identifier(kind, fields)
+    kind, fields = _json_message(message.body) if message.is_json else _xml_fields(message.body)
+    identifier = _take_text(kind, fields, "Identifier")
+    if kind == "Signal":
+        return _signal(identifier, fields)
     return JobRequest(identifier, fields) if kind == "Request" else _firing(identifier, fields, message.message_id)
 
 
@@ -67,16 +69,33 @@ def _firing(identifier: str, fields: Fields, message_id: str | None) -> Firing |
         raise Refusal(f"the message_id ends in {marked[2]}, which is no instant") from None
 
 
-def _take_identifier(kind: str, fields: Fields) -> str:
-    identifier = fields.pop("Identifier", None)
-    if isinstance(identifier, list):
-        raise Refusal(f"the {kind} has more than one Identifier")
-    if isinstance(identifier, dict):
-        identifier = identifier.get("#text")
-    if not isinstance(identifier, str | int) or not str(identifier).strip():
-        close = nearest("Identifier", fields)
-        raise Refusal(f"the {kind} has no Identifier{f'; it has {quoted(close)}, a misspelling?' if close else ''}")
-    return str(identifier).strip()
+def _signal(identifier: str, fields: Fields) -> Signal:
+    name, run = _take_text("Signal", fields, "Name"), fields.pop("RunId", None)
+    if run is not None and not re.fullmatch(r"[1-9][0-9]{0,14}", str(run).strip()):
+        raise Refusal(f"the Signal has {quoted(str(run))} as its RunId; it must be the number of a run")
+    return Signal(identifier, name, fields, run and int(run))
+
+
+def _take_text(kind: str, fields: Fields, name: str) -> str:
+    value = fields.pop(name, None)
+    if isinstance(value, list):
+        raise Refusal(f"the {kind} has more than one {name}")
+    if isinstance(value, dict):
+        value = value.get("#text")
+    if not isinstance(value, str | int) or not str(value).strip():
+        close = nearest(name, fields)
+        raise Refusal(f"the {kind} has no {name}{f'; it has {quoted(close)}, a misspelling?' if close else ''}")
+    return str(value).strip()
+
+
+def _json_message(body: bytes) -> tuple[str, Fields]:
+    """JSON has no root element, so a Signal is wrapped in one: `{"Signal": {...}}`. No Request looks like that."""
+    fields = json_fields(body)
+    return (
+        ("Signal", fields["Signal"])
+        if [*fields] == ["Signal"] and isinstance(fields["Signal"], dict)
+        else ("Request", fields)
+    )
 
 
 def _xml_fields(body: bytes) -> tuple[str, Fields]:
@@ -87,8 +106,8 @@ def _xml_fields(body: bytes) -> tuple[str, Fields]:
             raise Refusal(f"the body looks like JSON; send it with the content type {JSON}") from None
         raise Refusal(f"line {error.line}: {error}") from None
     kind = local_name(root.tag)
-    if kind not in ("Request", "TimeoutRequest"):
-        raise Refusal(f"the root element is {quoted(kind)}; it must be Request or TimeoutRequest")
+    if kind not in ("Request", "Signal", "TimeoutRequest"):
+        raise Refusal(f"the root element is {quoted(kind)}; it must be Request, Signal or TimeoutRequest")
     return kind, _children(root, 1)
 
 

@@ -7,8 +7,9 @@ from orchestrator.messaging import outbox
 from orchestrator.messaging.formats import read_message
 from orchestrator.messaging.rejections import reject
 from orchestrator.messaging.requests import Arrival, admit_requests
-from orchestrator.model.messages import Delivery, JobRequest, Message
+from orchestrator.model.messages import Delivery, JobRequest, Message, Signal
 from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Step
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.records import find_run
 from orchestrator.store.transaction import Transaction
@@ -34,21 +35,43 @@ def admit(
     tx: Transaction, revision: Revision, deliveries: Mapping[int, Delivery], *, is_replay: bool = False
 ) -> dict[int, int | str | Refusal]:
     """Returns for each its run, what else became of it, or the refusal. Features admit all that is not a Request."""
-    arrivals, others = {}, {}
+    arrivals, signals, others = {}, {}, {}
+    results: dict[int, int | str | Refusal] = {}
     for position, each in deliveries.items():
-        if isinstance(each.content, JobRequest):
+        if (
+            isinstance(each.content, JobRequest)
+            and each.message.is_json
+            and (why := _objection(revision, each.content))
+        ):
+            results[position] = why
+        elif isinstance(each.content, JobRequest):
             # A person who replays a Request wants it to run, even if its parent was cancelled.
             parent = find_run(tx, each.parent_id) if each.parent_id else None
             parent = parent and parent.but(cancelled_by=None, is_cancel_refused=None)
             arrivals[position] = Arrival(each.message, each.content, parent, each.suspected_copy_of)
+        elif isinstance(each.content, Signal):
+            signals[position] = each
         else:
             others[position] = each
-    results: dict[int, int | str | Refusal] = {}
-    for handlers in all_handlers() if others else ():
-        results |= handlers.admit_messages(tx, revision, others, is_replay)
+    results |= _admit_by_features(tx, revision, others, is_replay)
     results.update(
         zip(arrivals, admit_requests(tx, revision, list(arrivals.values()), is_replay=is_replay), strict=True)
     )
+    # A Signal may be for a Request that has come just before it.
+    return results | _admit_by_features(tx, revision, signals, is_replay)
+
+
+def _objection(revision: Revision, request: JobRequest) -> Refusal | None:
+    action = revision.action(revision.renamed.get(request.identifier, request.identifier), Step.ACTION)
+    return action.objection_to(request.fields) if action else None
+
+
+def _admit_by_features(
+    tx: Transaction, revision: Revision, deliveries: Mapping[int, Delivery], is_replay: bool
+) -> dict[int, int | str | Refusal]:
+    results: dict[int, int | str | Refusal] = {}
+    for handlers in all_handlers() if deliveries else ():
+        results |= handlers.admit_messages(tx, revision, deliveries, is_replay)
     return results
 
 

@@ -64,7 +64,8 @@ def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
             run.step = revision.orchestrations[name].work_of_request  # The flow of a slice asks for its action.
         inherit(run, parent, Relation.CHILD, tx.now)
         if parent.is_in_a_slice and run.step is Step.CATCH_UP:
-            run.tree, run.context = None, trace_of(parent)  # That load may be waiting for this very slice.
+            # That load may be waiting for this very slice.
+            run.tree, run.workflow_id, run.context = None, None, trace_of(parent)
     if arrival.suspected_copy_of:
         run.state = State.UNKNOWN
         run.reason = (

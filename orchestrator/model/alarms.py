@@ -16,11 +16,12 @@ class Alarm(StrEnum):
     ENDPOINT_DOWN = "endpoint_down"
     NODE_DEAD = "node_dead"
     UNHEALTHY = "unhealthy"
+    APPROVAL = "approval"
 
 
 @dataclass(frozen=True)
 class Incident:
-    """Something that has gone wrong."""
+    """Something that has gone wrong, or that needs a person."""
 
     event: str
     subject: str

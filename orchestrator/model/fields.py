@@ -61,3 +61,8 @@ class FormField:
     name: str
     is_required: bool
     default: str | None
+
+
+def can_name_an_output(name: str) -> bool:
+    """An output becomes a field of a Request, and an element of a result."""
+    return name != "Identifier" and name.replace("-", "_").replace(".", "_").isidentifier()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from orchestrator.model.lists import as_list
+
 
 class Request:
     """Asks for a run of an orchestration. Keyword arguments, or a mapping, give its fields.
@@ -58,3 +60,14 @@ class Context:
     parameters: Mapping[str, Any]
     fields: Mapping[str, Any]
     log: Log
+
+    def list(self, name: str) -> list[Any]:
+        """Returns a field as a list, whether the Request has it once, several times or not at all.
+
+        A path such as `Order/Line` reads a field within others.
+        """
+        found: list[Any] = [self.fields]
+        for step in name.split("/"):
+            values = [each.get(step) for each in found if isinstance(each, Mapping)]
+            found = [each for value in values if value is not None for each in as_list(value)]
+        return found

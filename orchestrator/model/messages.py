@@ -61,6 +61,16 @@ class JobRequest(Value, frozen=True):
     fields: Fields
 
 
+class Signal(Value, frozen=True):
+    """News for a `<wait>` of a workflow that is under way."""
+
+    identifier: str
+    name: str
+    fields: Fields
+    run_id: int | None = None
+    """It chooses among several runs that the Signal fits."""
+
+
 @dataclass(frozen=True, slots=True)
 class TimerControl:
     """A TimeoutRequest that is no firing. A missing date is today, and a missing time is now."""
@@ -91,7 +101,7 @@ class Delivery(Value, frozen=True):
     """A message with what it turned out to be."""
 
     message: Message
-    content: JobRequest | Firing | TimerControl
+    content: JobRequest | Signal | Firing | TimerControl
     parent_id: int | None = None
     """The run that yielded it, if it is the replay of a rejected Request."""
     suspected_copy_of: str | None = None

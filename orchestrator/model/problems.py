@@ -73,10 +73,13 @@ class Problems:
         return iter(sorted(self._found))
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], at_least: int = 60) -> str | None:
+    """`at_least` is how alike the two have to be, out of 100."""
     from rapidfuzz import fuzz, process
 
-    close = process.extractOne(name[:100], sorted(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=60)
+    close = process.extractOne(
+        name[:100], sorted(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=at_least
+    )
     return close[0] if close else None
 
 

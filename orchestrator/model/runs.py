@@ -34,6 +34,8 @@ class ActionKind(StrEnum):
     """A worker process of the node does the work, which may be partly done after a crash."""
     TRANSACTION = "transaction"
     """A worker process does the work, and records each commit first. So a crash is known to be rolled back."""
+    WORKFLOW = "workflow"
+    """Other runs do the work. No node owns the run, so a crash means nothing to it."""
 
 
 class Origin(StrEnum):
@@ -65,6 +67,8 @@ class Hold(StrEnum):
     OVERLAP = "overlap"
     NEWER_FIRING = "newer_firing"
     DELAY = "delay"
+    KEY = "key"
+    """Earlier runs with the same concurrency key have yet to end."""
 
 
 class ThreadState(StrEnum):

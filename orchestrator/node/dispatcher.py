@@ -83,6 +83,8 @@ class Dispatcher:
             allowance_of, outages = partial(self._allowance_of, held_up), self._node.report.endpoints
             claimed = claim_runs(tx, revision, self._node.id, allowance_of, outages, self._files)
             self._short_of_files = claimed.short_of_files or min(held_up, default=None)
+            if claimed.has_more:
+                tx.on_commit.append(partial(self._node.writer.follow_up, Topic.WORKFLOWS))
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
                 tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))

@@ -19,7 +19,7 @@ from orchestrator.node.counters import Counters
 from orchestrator.node.event_log import EventLog
 from orchestrator.node.revision_cache import RevisionCache
 from orchestrator.node.rollback import RecentClaims, recover
-from orchestrator.runs.advancing import advance
+from orchestrator.runs.advancing import advance_as_needed, has_progressed
 from orchestrator.runs.handlers import handlers_by_feature
 from orchestrator.runs.pauses import RESTORED
 from orchestrator.store.database import Store
@@ -74,8 +74,8 @@ class Node:
 
     def advance_features_in_each_commit(self) -> None:
         def perform(tx: Transaction, features: Collection[str]) -> None:
-            if Topic.PROGRESS in tx.topics:
-                advance(tx, self._live(tx), features)
+            if has_progressed(tx):
+                advance_as_needed(tx, self._live(tx), features)
 
         self.writer.closing_steps.append(ClosingStep(perform, list(handlers_by_feature())))
 

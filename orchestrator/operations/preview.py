@@ -32,7 +32,7 @@ def fields_for(revision: Revision, identifier: str, message: Message) -> Fields:
     names = settings.identifier, *settings.former_names
     request = read_message(message)
     if not isinstance(request, JobRequest):
-        raise Refusal("this is a TimeoutRequest, which has no fields; give a Request")
+        raise Refusal("this is a TimeoutRequest or a Signal, which starts no run with its fields; give a Request")
     if request.identifier not in names:
         raise Refusal(f'this Request is for "{request.identifier}", not for "{identifier}"')
     return request.fields

@@ -10,6 +10,7 @@ from orchestrator.messaging.outbox import waiting_queues
 from orchestrator.messaging.tables import retired_queues
 from orchestrator.reloading.plan import ReloadPlan, changes_in, plan_reload
 from orchestrator.runs.amending import rename_runs
+from orchestrator.runs.concurrency_keys import follow_edited_keys
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.routing import reroute_queued
 from orchestrator.store.records import live_record
@@ -55,7 +56,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
             for name, each in revision.endpoints.items()
             if (rate := each.group.rate)
         },
-        limits={name: each.settings.concurrency for name, each in revision.orchestrations.items()},
+        limits={name: each.limit for name, each in revision.orchestrations.items()},
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )
@@ -73,6 +74,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
     )
     _show_absences(tx, reload_plan)
     watch_timers(tx, revision)
+    follow_edited_keys(tx, live, revision)
     for handlers in all_handlers():
         handlers.revision_went_live(tx, live, revision)
     wake_parked_timers(tx)

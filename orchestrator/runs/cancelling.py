@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, select, update
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, State
+from orchestrator.runs.completion_events import News, tell_workflows
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.records import runs_by_id
@@ -28,10 +29,12 @@ def cancel_runs(
     """A queued run ends at once, and a running one is marked for a node to stop.
 
     A run that only waits for others, such as a cycle, ends at once and takes the trees that it waits for with it.
+    A workflow ends only when it has cancelled and undone its steps.
     `is_replaced` says that it is a newer firing which cancels them.
     """
     tx.change_among(_ASK_TO_STOP, [run.id for run in chosen], cancelled_by=by)
-    running = [run for run in chosen if run.state is State.RUNNING]
+    tell_workflows(tx, [run.id for run in chosen if run.state is State.RUNNING and run.is_workflow], News.CANCELLED)
+    running = [run for run in chosen if run.state is State.RUNNING and not run.is_workflow]
     tx.change_among(_ASK_TO_STOP, [run.id for run in running if run.step not in WAITING_STEPS], poll_at=tx.now)
     waiting = [run for run in running if run.step in WAITING_STEPS]
     # A cycle first takes back its queued jobs, or those that were chosen with it would count as failed.

@@ -12,7 +12,9 @@ from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select
 from orchestrator.actions.groups import WORKER_LIMIT, ConcurrencyGroup
 from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
 from orchestrator.model.runs import ActionKind, Claim, State, Step
+from orchestrator.runs.completion_events import News, tell_workflows
 from orchestrator.runs.conditions import READY
+from orchestrator.runs.key_turns import take_turns
 from orchestrator.runs.limits import Limits
 from orchestrator.runs.rates import room_in_rate, use_rate
 from orchestrator.runs.records import RUNS, with_fields
@@ -40,12 +42,15 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     again_in: timedelta | None = None
     """When a rate will next have room for runs that wait."""
+    has_more: bool = False
+    """Whether another commit should follow at once: workflows have begun, or ready runs were not looked at."""
     short_of_files: str | None = None
     """An endpoint whose runs wait because the node has too few open files for them."""
 
 
 _WORKERS = "worker processes"
 _MOST_WAITING = 1000
+_PAGE, _MOST_PAGES = 200, 10
 _now = bindparam("now", type_=Instant)
 _READY_QUEUES = distinct_values(runs.c.ready_queue, READY)
 _SENDING = (
@@ -100,6 +105,7 @@ def _claiming(*conditions: ColumnElement[bool]) -> Update:
 
 
 _CLAIM, _CLAIM_OTHERS, _CLAIM_NAMED = _claiming(), _claiming(~_IS_NAMED), _claiming(_IS_NAMED)
+_FIRST_READY = _IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
@@ -136,7 +142,8 @@ def claim_runs(
     queues = [queue for row in tx.rows(_READY_QUEUES) if (queue := revision.ready_queue_named(row.value))]
     if not queues or not is_alive(tx, node):
         return claimed
-    slots = _Slots(tx, node, {queue.group.name: allowance_of(queue.group) for queue in queues}, files)
+    groups = (queue.group for queue in queues if queue.group.kind is not ActionKind.WORKFLOW)
+    slots = _Slots(tx, node, {group.name: allowance_of(group) for group in groups}, files)
     limits = Limits(tx, outages, {queue.identifier for queue in queues if queue.identifier and queue.limit})
 
     def room_in(queue: ReadyQueue) -> int:
@@ -153,6 +160,15 @@ def claim_runs(
             in_rate, moves_in = room_in_rate(tx, group)
             if in_rate <= most:
                 most, claimed.again_in = in_rate, min(moves_in, claimed.again_in or moves_in)
+        if most > 0 and (queue.limit_per_key or group.kind is ActionKind.WORKFLOW):
+            first, is_cut_short = _first_in_turn(tx, queue, most)
+            most, claimed.has_more = len(first), claimed.has_more or is_cut_short
+            if group.kind is ActionKind.WORKFLOW:
+                tx.change_among(_BEGIN_WAITING, first, now=tx.now, live=tx.revision_id, reason=None)
+                tell_workflows(tx, first, News.BEGUN)
+                limits.take(queue.identifier, queue.pool, most)
+                claimed.has_more |= bool(first)
+                continue
         taken = _claim(tx, queue, most, node, slots.allowances[group.name]) if most > 0 else []
         use_rate(tx, group, len(taken))
         slots.take(group, len(taken))
@@ -161,10 +177,23 @@ def claim_runs(
     return claimed
 
 
+def _first_in_turn(tx: Transaction, queue: ReadyQueue, most: int) -> tuple[list[int], bool]:
+    """Returns the runs that now head the queue and may begin, and whether it has stopped looking for more."""
+    first: list[int] = []
+    size = most
+    for _ in range(_MOST_PAGES):
+        page = [row.id for row in tx.rows(_FIRST_READY, in_queue=queue.name, now=tx.now, room=size, after=len(first))]
+        first += take_turns(tx, queue.identifier or "", queue.limit_per_key, page) if queue.limit_per_key else page
+        if len(first) >= most or len(page) < size:
+            return first[:most], False
+        size = max(_PAGE, most)
+    return first, True
+
+
 def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
     """Queues that compete for a limit are served by the urgency and the age of their first runs."""
     resources = Counter(_resource(queue.group.name, queue.group.kind) for queue in queues)
-    limited = Counter(queue.identifier for queue in queues if queue.limit)
+    limited = Counter(queue.identifier for queue in queues if queue.limit or queue.limit_per_key)
 
     def head(queue: ReadyQueue) -> tuple[int, int]:
         competes = (
@@ -178,7 +207,7 @@ def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
 
 def _resource(group: str, kind: str) -> str:
     """On one node, all groups that need a worker share the workers, and each endpoint has its share of the files."""
-    return group if kind == ActionKind.REMOTE else _WORKERS
+    return group if kind in (ActionKind.REMOTE, ActionKind.WORKFLOW) else _WORKERS
 
 
 class _Slots:
@@ -194,6 +223,8 @@ class _Slots:
         self._free_files = files - self._own.total() + self._own[_WORKERS]
 
     def room_in(self, group: ConcurrencyGroup) -> int:
+        if group.kind is ActionKind.WORKFLOW:
+            return group.concurrency
         return min(self._on_all_nodes(group), self._on_this_node(group))
 
     def lacks_files(self, group: ConcurrencyGroup) -> bool:

@@ -13,7 +13,8 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.attempts import retry_later, wait_before_retry
 from orchestrator.runs.cleanups import order_cleanups
-from orchestrator.runs.completion_events import add_completion_events
+from orchestrator.runs.completion_events import CompletionEvent, News, add_completion_events
+from orchestrator.runs.concurrency_keys import release_keys
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.incidents import ALARMING, about_run, report
 from orchestrator.runs.overlap import release_firings
@@ -80,9 +81,8 @@ def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Run, 
     for handlers in all_handlers():
         handlers.runs_ended(tx, final)
 
-    # Only the root's own steps give a tree its outputs.
-    events = ((each.run.root_id, None if each.run.depth else each.outcome.outputs) for each in endings if each.run.tree)
-    add_completion_events(tx, [(root_id, outputs) for root_id, outputs in events if root_id])
+    add_completion_events(tx, [_event_of(each) for each in endings if each.run.tree])
+    release_keys(tx, revision, [each.run for each in endings if each.run.concurrency_key])
     if timers := {each.run.timer for each in endings if each.run.timer}:
         release_firings(tx, timers)
 
@@ -92,7 +92,23 @@ def note_progress(tx: Transaction, revision: Revision, run: Run) -> None:
     if run.root_id:
         for handlers in all_handlers():
             handlers.trees_progressed(tx, revision, [run])
-        add_completion_events(tx, [(run.root_id, None)])
+        add_completion_events(tx, [CompletionEvent(run.root_id, bool(run.workflow_id))])
+
+
+def _event_of(ending: Ending) -> CompletionEvent:
+    run, has_succeeded = ending.run, ending.outcome.state is State.SUCCEEDED
+    assert run.root_id
+    # Only the root's own steps give a tree its outputs, and a `<before>` gives them to its action alone.
+    outputs = (
+        (ending.outcome.outputs or {}) if has_succeeded and not run.depth and run.step is not Step.BEFORE else None
+    )
+    return CompletionEvent(run.root_id, bool(run.workflow_id), outputs, News.SUCCEEDED if _is_whole(ending) else None)
+
+
+def _is_whole(ending: Ending) -> bool:
+    """Whether this one success is all of a tree."""
+    is_last = ending.outcome.state is State.SUCCEEDED and not (ending.is_continued or ending.has_children)
+    return is_last and ending.run.id == ending.run.root_id
 
 
 def _ended(tx: Transaction, revision: Revision, ending: Ending, lookup_at: datetime | None) -> dict[str, object]:
@@ -117,7 +133,7 @@ def _follow_successes(tx: Transaction, revision: Revision, successes: Sequence[E
     ]
     tx.change_each(_ONE, changes)
     succeeded = [each.run for each in successes]
-    if in_trees := [run for run in succeeded if run.tree]:
+    if in_trees := [each.run for each in successes if each.run.tree and not _is_whole(each)]:
         for handlers in all_handlers():
             handlers.trees_progressed(tx, revision, in_trees)
     _thin_out(tx, revision, succeeded)

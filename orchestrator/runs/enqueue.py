@@ -15,6 +15,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, Hold, Origin, State
 from orchestrator.runs.attempts import next_attempt, requeue, submission_keys
+from orchestrator.runs.concurrency_keys import key_of, renew_keys
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.firing_policies import apply_overlap, keep_latest, wait_for_turn
 from orchestrator.runs.idempotency import KeyLedger, digest_of
@@ -117,18 +118,20 @@ def retry_runs(
         run = run.but(has_permit=None, priority=run.priority if priority is None else priority)
         changes.append(next_attempt(tx, revision, run, run.state) | afresh | {"priority": run.priority})
     requeue(tx, chosen, changes)
+    renew_keys(tx, revision, chosen)
     # A run that only waits is admitted by its feature, and a later one may be waiting for that very run.
     wait_for_turn(tx, revision, [run for run in chosen if run.timer and run.step not in WAITING_STEPS])
     release_firings(tx, {run.timer for run in chosen if run.timer})
 
 
 def schema_refusals(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> dict[int, str]:
-    """Returns the reason for each run that its schema has refused, and still refuses."""
+    """Returns the reason for each run whose fields were refused, and still are."""
     refusals, unstarted = {}, [run for run in chosen if run.state is State.FAILED and not run.attempts]
     fields = fields_of(tx, [run.id for run in unstarted])
     for run in unstarted:
         try:
             _check_schema(revision, run.identifier, fields[run.id], None, Check.UNDECLARED_FIELDS)
+            key_of(revision, run.identifier, run.step, fields[run.id])
         except Refusal as refusal:
             refusals[run.id] = str(refusal)
     return refusals
@@ -140,6 +143,8 @@ def _refusal_of(revision: Revision, run: NewRun, skip: Check) -> Refusal | None:
             revision.find_enabled(run.identifier).check_has_work()
         if Check.SCHEMA not in skip:
             _check_schema(revision, run.identifier, run.fields, run.message, skip)
+        if run.identifier in revision.keyed and not run.concurrency_key:
+            run.concurrency_key = key_of(revision, run.identifier, run.step, run.fields)
     except Refusal as refusal:
         return refusal
     if run.depth > DEPTH_LIMIT:
@@ -204,11 +209,13 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
             "parent_id": run.parent_id,
             "depth": run.depth,
             "tree": run.tree,
+            "workflow_id": run.workflow_id,
             "timer": run.timer,
             "context": run.context or None,
             "is_alert": run.is_alert,
             "cause": run.cause,
             "pool": run.pool,
+            "concurrency_key": run.concurrency_key,
             "priority": priority,
             "hold": run.hold,
             "due_at": run.due_at,

@@ -37,7 +37,7 @@ def expire_and_wake(tx: Transaction, revision: Revision) -> None:
     expired = [run for run in read_runs(tx, _EXPIRED, now=tx.now) if run.state is State.QUEUED]
     end_runs(tx, revision, [(run, _too_late(run, revision)) for run in expired])
     waking = read_runs(tx, _WAKING, now=tx.now)
-    tx.change_among(_CHANGE, [run.id for run in waking if run.hold is Hold.DELAY], hold=None, wake_at=None)
+    tx.change_among(_CHANGE, [run.id for run in waking if run.hold in (Hold.DELAY, Hold.KEY)], hold=None, wake_at=None)
     apply_overlap(tx, revision, [run for run in waking if run.hold is Hold.NEWER_FIRING])
     release_firings(tx)
 

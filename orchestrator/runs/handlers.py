@@ -12,7 +12,7 @@ from orchestrator.model.alarms import Incident
 from orchestrator.model.messages import Delivery
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.run import Ending, Run
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 
 if TYPE_CHECKING:
     # It imports the actions, which a command that only reads does not need.
@@ -23,7 +23,11 @@ class Handlers:
     """Each method runs inside the transaction of its event."""
 
     waits_for_trees = False
-    """Whether it gets a completion event for each run that ends in a tree. It has to take them in `advance`."""
+    """Whether it gets a completion event for each run that ends in a tree. It has to take them in `advance`.
+
+    The trees of a workflow's steps concern that workflow alone.
+    """
+    advances_on: Collection[Topic] = (Topic.PROGRESS,)
 
     # Runs
 
@@ -54,6 +58,14 @@ class Handlers:
 
     def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
         """Returns the reason, by run, for those that must not be retried."""
+        return {}
+
+    def redirect_retries(self, tx: Transaction, revision: Revision, runs: Sequence[Run]) -> Sequence[Run]:
+        """A person retries these runs. Returns those to queue again, having dealt with the others in its own way."""
+        return runs
+
+    def explain(self, tx: Transaction, workflows: Sequence[Run]) -> Mapping[int, str]:
+        """Returns what each of these running workflows is waiting for."""
         return {}
 
     def audit_subjects(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, bindparam, case, func, literal_column, or_
 
 from orchestrator.model.fields import Fields, as_text, from_json
 from orchestrator.model.problems import NotFound, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, Origin, State, Step
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State, Step
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
@@ -92,6 +92,8 @@ class RunView:
     slice_end: str | None
     overdue_since: datetime | None
     dismissed_by: str | None
+    workflow_id: int | None
+    """The run of the workflow that it works for."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class Story:
     children: list[RunView]
     """The first `most_children` of them."""
     child_count: int
+    is_workflow: bool
 
 
 def list_runs(
@@ -156,7 +159,8 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
         latest, made = _attempt(row, row.attempts), [_attempt(each, each.number) for each in earlier]
         if row.attempts > len(made) or (made and made[-1].state is State.RUNNING):
             made[row.attempts - 1 :] = [latest]
-        return Story(_views(tx, tx.rows(_WHOLE, run=run_id))[0], latest, made, _views(tx, children), child_count)
+        [run] = _views(tx, tx.rows(_WHOLE, run=run_id))
+        return Story(run, latest, made, _views(tx, children), child_count, row.action_kind == ActionKind.WORKFLOW)
 
 
 def made_whole(store: Store, listed: RunView) -> RunView:
@@ -179,9 +183,11 @@ def has_rejected_children(store: Store, parents: Sequence[RunView]) -> bool:
 
 
 def ended_tree(store: Store, run_id: int) -> list[RunView] | None:
-    """Returns the run and all that descend from it, once all of them have ended."""
+    """Returns the run and all that descend from it, once all of them have ended. A workflow answers for its steps."""
     tree = select(runs.c.id).where(runs.c.id == run_id).cte("tree", recursive=True)
-    tree = tree.union_all(select(runs.c.id).where(runs.c.parent_id == tree.c.id))
+    tree = tree.union_all(
+        select(runs.c.id).where(runs.c.parent_id == tree.c.id, runs.c.workflow_id.is_distinct_from(tree.c.id))
+    )
     is_member = runs.c.id.in_(select(tree.c.id))
     with store.read() as tx:
         if tx.first(
@@ -199,11 +205,9 @@ def _attempt(row: Row, number: int) -> Attempt:
 
 
 def _views(tx: Transaction, rows: Sequence[Row]) -> list[RunView]:
-    reasons = Reasons(tx)
-    return [
-        _view(run, reasons.reason_of(run), row.fields, row.outputs)
-        for run, row in zip(as_runs(rows), rows, strict=True)
-    ]
+    found = as_runs(rows)
+    reasons = Reasons(tx, found)
+    return [_view(run, reasons.reason_of(run), row.fields, row.outputs) for run, row in zip(found, rows, strict=True)]
 
 
 def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> RunView:
@@ -233,6 +237,7 @@ def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> Run
         context.get("slice_end"),
         run.overdue_since,
         run.dismissed_by,
+        run.workflow_id,
     )
 
 

@@ -29,13 +29,15 @@ class NewRun(msgspec.Struct):
     depth: int = 0
     tree: str | None = None
     is_root: bool = False
-    """Whether it starts a tree of its own, for which a batch or a load waits."""
+    """Whether it starts a tree of its own, for which a batch, a load or a workflow waits."""
+    workflow_id: int | None = None
     timer: str | None = None
     context: Mapping[str, str] | None = None
     is_alert: bool | None = None
     cause: str | None = None
 
     pool: str | None = None
+    concurrency_key: str | None = None
     priority: int | None = None
     """By default it follows from the origin."""
     has_permit: bool | None = None
@@ -75,11 +77,18 @@ class Relation(Enum):
     """A slice that a run which catches up is waiting for."""
     BATCH_WORK = auto()
     """A job of its cycle, a callback, or a cycle that one of its jobs starts."""
+    WORKFLOW_STEP = auto()
+    """A step of its workflow, one item of such a step, or what undoes that."""
 
 
 def inherit(run: NewRun, parent: Run, relation: Relation, now: datetime) -> None:
     """The one rule of inheritance. `docs/concepts.md` shows it as a table."""
     run.parent_id, run.user, run.is_alert = parent.id, run.user or parent.user, parent.is_alert
+    if relation is Relation.WORKFLOW_STEP:
+        # The workflow holds the throttle's permit and its timer's turn, and answers for how its steps end.
+        run.due_at, run.context, run.is_root, run.workflow_id = parent.due_at, parent.context, True, parent.id
+        run.priority = parent.priority if parent.is_alert else max(parent.priority, NORMAL)
+        return
     if relation is not Relation.BATCH_WORK:
         run.pool = parent.pool
     if relation in (Relation.SLICE, Relation.BATCH_WORK):
@@ -88,7 +97,7 @@ def inherit(run: NewRun, parent: Run, relation: Relation, now: datetime) -> None
         return
 
     run.due_at, run.timer, run.tree = parent.due_at, parent.timer, parent.tree
-    run.context, run.cause = parent.context, parent.cause
+    run.context, run.cause, run.workflow_id = parent.context, parent.cause, parent.workflow_id
     run.cancelled_by = parent.cancelled_by or (SOMEONE if parent.was_cancelled else None)
     if parent.identifier == run.identifier and parent.step is not run.step:
         # The steps of one orchestration have one deadline between them, and pass it once.
@@ -99,6 +108,7 @@ def inherit(run: NewRun, parent: Run, relation: Relation, now: datetime) -> None
         run.priority = parent.priority if parent.is_alert else max(parent.priority, NORMAL)
     else:
         run.depth, run.priority, run.has_permit = parent.depth, parent.priority, parent.holds_permit(now) or None
+        run.concurrency_key = parent.concurrency_key
         run.message_id, run.correlation_id = parent.message_id, parent.correlation_id
         run.reply_to, run.result_type = parent.reply_to, parent.result_type
 

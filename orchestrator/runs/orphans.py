@@ -11,7 +11,7 @@ from sqlalchemy import func, select, update
 
 from orchestrator.model.fields import Fields, from_json, to_json
 from orchestrator.model.runs import WAITING_STEPS, Origin, State
-from orchestrator.runs.completion_events import add_completion_events
+from orchestrator.runs.completion_events import CompletionEvent, add_completion_events
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.run import root_ids_in
 from orchestrator.runs.tables import runs
@@ -20,7 +20,7 @@ from orchestrator.store.transaction import Row, Transaction
 
 _ORPHANS = (
     select(runs.c.id, runs.c.identifier, runs.c.step, runs.c.origin, runs.c.due_at, runs.c.parent_id)
-    .add_columns(runs.c.fields, runs.c.outputs, runs.c.cause)
+    .add_columns(runs.c.fields, runs.c.outputs, runs.c.cause, runs.c.state)
     .where(runs.c.is_orphan.is_not(None), among(runs.c.identifier + ""))
 )
 _CHANGE = update(runs).where(among(runs.c.id))
@@ -28,8 +28,8 @@ _CHANGE = update(runs).where(among(runs.c.id))
 _CHILDREN = select(runs.c.id).where(
     among(runs.c.parent_id), runs.c.parent_id.is_not(None), runs.c.origin == fixed(Origin.GENERATED)
 )
-_INHERITED = ("user", "timer", "pool")
-_OWN = ("parent_id", "depth", "message_id", "correlation_id", "reply_to", "result_type")
+_INHERITED = ("user", "timer", "pool", "workflow_id")
+_OWN = ("parent_id", "depth", "concurrency_key", "message_id", "correlation_id", "reply_to", "result_type")
 
 
 def adopt_orphans(tx: Transaction, new: Sequence[NewRun]) -> Sequence[NewRun]:
@@ -107,5 +107,5 @@ def _adopt(tx: Transaction, run: NewRun, orphan: Row) -> None:
             tx.change_among(_CHANGE.values(tree=run.tree + func.coalesce(runs.c.tree, "")), generation)
         generation = [row.id for row in tx.rows_among(_CHILDREN, generation)]
     if run.tree:
-        outputs = from_json(orphan.outputs) if orphan.outputs and run.is_root else None
-        add_completion_events(tx, [(root_ids_in(run.tree)[0], outputs)])
+        outputs = from_json(orphan.outputs or "{}") if run.is_root and orphan.state == State.SUCCEEDED else None
+        add_completion_events(tx, [CompletionEvent(root_ids_in(run.tree)[0], bool(run.workflow_id), outputs)])

@@ -36,7 +36,7 @@ def _ways_of_being_active(run: FromClause) -> list[ColumnElement[bool]]:
     is_active = run.c.state.in_([fixed(state) for state in ACTIVE_STATES])
     return [
         and_(is_active, run.c.hold.is_(None)),
-        and_(run.c.state == fixed(State.QUEUED), run.c.hold.in_([fixed(Hold.DELAY)])),
+        and_(run.c.state == fixed(State.QUEUED), run.c.hold.in_([fixed(Hold.DELAY), fixed(Hold.KEY)])),
         and_(run.c.state == fixed(State.UNKNOWN), is_in_doubt_and_recent(run)),
     ]
 

@@ -1,10 +1,13 @@
 """Why a run stands where it does. This is worked out when it is read, or an outage would rewrite the whole backlog."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from sqlalchemy import select
 
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, ActionKind, Hold, State
+from orchestrator.runs.handlers import all_handlers
+from orchestrator.runs.key_turns import why_held_for_key
 from orchestrator.runs.limits import Limits
 from orchestrator.runs.overlap import an_active_run
 from orchestrator.runs.run import Run
@@ -19,12 +22,16 @@ _ANY_SENDING = select(runs.c.id).where(runs.c.state == State.SENDING).limit(1)
 class Reasons:
     """Explains runs as one transaction sees them."""
 
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, coming: Sequence[Run] = ()) -> None:
+        """`coming` are runs that it will be asked about. Their workflows are then read together."""
         self._tx = tx
+        self._of_workflows = _explain_workflows(tx, coming)
 
     def reason_of(self, run: Run) -> str:
         if run.state is State.QUEUED:
             return self._why_queued(run)
+        if run.is_workflow and run.state is State.RUNNING:
+            return self._of_workflows.get(run.id) or _explain_workflows(self._tx, [run])[run.id]
         is_remote = run.action_kind in (ActionKind.REMOTE, None)
         reason = run.reason or ("waiting for the server's answer" if is_remote else f"the {run.group} is running")
         if run.state is State.UNKNOWN and run.poll_at:
@@ -43,6 +50,8 @@ class Reasons:
         if run.hold is Hold.OVERLAP:
             blocker = an_active_run(self._tx, run.timer)
             return f"overlap: waiting for {f'run {blocker}, of ' if blocker else ''}an earlier firing"
+        if run.hold is Hold.KEY:
+            return why_held_for_key(self._tx, run)
         if run.hold is Hold.NEWER_FIRING:
             return "waiting a moment, since another firing of its timer is on its way"
         if run.step in WAITING_STEPS and (run.reason or self._nodes):
@@ -54,6 +63,8 @@ class Reasons:
             limits += self._limits.on(run.identifier, run.step, self._live.limits.get(run.identifier), run.pool)
         if reached := next((limit for limit in limits if limit and limit.room <= 0), None):
             return f"waiting for {reached.reason}"
+        if run.is_workflow:
+            return "about to start"
         group = f"endpoint {run.group}" if run.group in self._live.endpoints else run.group
         if rate := self._live.rates.get(run.group):
             return f"waiting for a free slot of the {group}, or for its rate of {rate}"
@@ -76,3 +87,9 @@ class Reasons:
     @cached_property
     def _is_any_sending(self) -> bool:
         return bool(self._tx.first(_ANY_SENDING))
+
+
+def _explain_workflows(tx: Transaction, found: Sequence[Run]) -> dict[int, str]:
+    running = [run for run in found if run.is_workflow and run.state is State.RUNNING]
+    features = all_handlers() if running else ()
+    return {run_id: why for handlers in features for run_id, why in handlers.explain(tx, running).items()}

@@ -7,8 +7,9 @@ from sqlalchemy import ColumnElement, func, select, update
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
+from orchestrator.model.fields import Fields, can_name_an_output
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import NotFound, Refusal
+from orchestrator.model.problems import NotFound, Refusal, quoted
 from orchestrator.model.runs import ACTIVE_STATES, State
 from orchestrator.runs.advancing import advance
 from orchestrator.runs.attempts import archive_attempts
@@ -39,8 +40,14 @@ class Repair:
     perform: Callable[[Transaction, Revision, Sequence[Run], str], None]
 
 
+def _retry(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
+    for handlers in all_handlers():
+        chosen = handlers.redirect_retries(tx, revision, chosen)
+    retry_runs(tx, revision, chosen, by)
+
+
 # A filter never sweeps up an `unknown` run unasked: sending it again may double its job.
-RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKIPPED), (State.FAILED,), retry_runs)
+RETRY = Repair("retry", (State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKIPPED), (State.FAILED,), _retry)
 CANCEL = Repair("cancel", ACTIVE_STATES, ACTIVE_STATES, cancel_runs)
 
 
@@ -64,13 +71,26 @@ def _track_again(tx: Transaction, revision: Revision, chosen: Sequence[Run], by:
     start_tracking(tx, started)
 
 
-def resolution(state: State) -> Repair:
+def resolution(state: State, outputs: Fields | None = None) -> Repair:
+    if outputs and state is not State.SUCCEEDED:
+        raise Refusal(f"only a run that has succeeded has outputs, and not one that is {state}")
+    check_given_outputs(outputs)
+
     def perform(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
+        if outputs and len(chosen) > 1:
+            raise Refusal("outputs belong to one run, so resolve the runs one by one; nothing was changed")
         archive_attempts(tx, chosen)
-        outcome = Outcome(state, f"resolved as {state} by {by}", is_final=True)
+        outcome = Outcome(state, f"resolved as {state} by {by}", outputs=outputs or None, is_final=True)
         end_runs(tx, revision, [(run, outcome) for run in chosen])
 
     return Repair("resolve", (State.UNKNOWN,), (State.UNKNOWN,), _track_again if state is State.RUNNING else perform)
+
+
+def check_given_outputs(outputs: Fields | None) -> None:
+    for name in (each for each in outputs or () if not can_name_an_output(each)):
+        raise Refusal(
+            f'{quoted(name)} cannot be the name of an output; use letters, digits and _ . - but not "Identifier"'
+        )
 
 
 def _conditions(store: Store, repair: Repair, chosen: RunFilter) -> list[ColumnElement[bool]]:
@@ -150,7 +170,7 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
 
 
 def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
-    """Returns the reason for each run that its batch or its load has gone past."""
+    """Returns the reason for each run that its batch, its load or its workflow has gone past."""
     in_trees = [run for run in chosen if run.tree]
     return {
         run_id: why for handlers in all_handlers() for run_id, why in handlers.why_not_retried(tx, in_trees).items()

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.messages import Firing, Message
-from orchestrator.model.runs import WAITING_STEPS, Claim, Origin, State
+from orchestrator.model.runs import WAITING_STEPS, ActionKind, Claim, Origin, State
 from orchestrator.runs.attempts import archive_attempts
 from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.idempotency import INSERT_KEY, find_keys, firing_key, forget_keys, message_key
@@ -33,7 +33,8 @@ def doubt_running_runs(tx: Transaction) -> None:
     reason = "it was running at the point to which the store went back, so it may have ended and started its children"
     doubt = {"state": State.UNKNOWN, "reason": reason, "ended_at": tx.now, "poll_at": None, "poll_owner": None}
     is_open = runs.c.state.in_([State.SENDING, State.RUNNING]) | runs.c.poll_at.is_not(None)
-    tx.change(update(runs).where(is_open, runs.c.step.not_in(WAITING_STEPS)).values(doubt).values(has_permit=None))
+    does_work = runs.c.step.not_in(WAITING_STEPS), runs.c.action_kind.is_distinct_from(ActionKind.WORKFLOW)
+    tx.change(update(runs).where(is_open, *does_work).values(doubt).values(has_permit=None))
 
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, exists, func, select
 
-from orchestrator.model.runs import ACTIVE_STATES, State
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.tables import attempts, cleanups, keys, runs, threads
@@ -78,6 +78,7 @@ def _prune_a_revision(tx: Transaction, cutoff: datetime) -> bool:
     ):
         return False
     is_needed = runs.c.state.in_(_KEPT_STATES) & ((runs.c.revision_id == oldest) | (runs.c.pinned_revision == oldest))
+    is_needed &= runs.c.action_kind.is_distinct_from(ActionKind.WORKFLOW)  # It has a copy of its graph.
     if tx.scalar(select(exists().where(is_needed, (runs.c.state != State.UNKNOWN) | runs.c.poll_at.is_not(None)))):
         return False
     if tx.scalar(select(exists().where(cleanups.c.revision_id == oldest))):

@@ -26,6 +26,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
     parent_id: int | None
     depth: int
     tree: str | None
+    workflow_id: int | None
     timer: str | None
     context: dict[str, str] | None
     """The values that its parameters can read, such as `business_date` and `slice_start`, and its `traceparent`."""
@@ -36,6 +37,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
     ready_queue: str | None
     action_kind: ActionKind | None
     pool: str | None
+    concurrency_key: str | None
     priority: int
     has_permit: bool | None
     hold: Hold | None
@@ -92,6 +94,10 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
         return self.state in ACTIVE_STATES or self.poll_at is not None
 
     @property
+    def is_workflow(self) -> bool:
+        return self.action_kind is ActionKind.WORKFLOW
+
+    @property
     def was_cancelled(self) -> bool:
         """Whether someone has wanted it stopped, however it has ended."""
         return bool(self.cancelled_by or self.is_cancel_refused)
@@ -120,6 +126,8 @@ class Ending(msgspec.Struct):
     outcome: Outcome
     is_continued: bool = False
     """Whether a further step of its orchestration takes over, so that its Request has no result yet."""
+    has_children: bool = False
+    """Whether its success has yielded Requests, or has followers."""
 
 
 def root_ids_in(tree: str | None) -> list[int]:

@@ -82,6 +82,8 @@ runs = Table(
     Column("has_permit", Boolean),  # It continues a run that has begun, and keeps its place within the limits.
     Column("is_alert", Boolean),  # It is an alert's run, or descends from one.
     Column("cause", Text),  # Names what asked for it, in a way that holds if the store loses its last commits.
+    Column("workflow_id", BigInteger),  # The run of the workflow whose step's tree it is in.
+    Column("concurrency_key", Text),  # Under `<concurrency per>`: the field's name, and a digest of its value.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -91,6 +93,7 @@ runs = Table(
     partial_index("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
     partial_index("runs_by_tree", "state", "tree", where="tree IS NOT NULL"),
     partial_index("runs_with_permits", "identifier", where=HAS_PERMIT.text),
+    partial_index("runs_by_key", "concurrency_key", "identifier", "state", "id", where="concurrency_key IS NOT NULL"),
     partial_index("runs_by_pool", "pool", "state", where="pool IS NOT NULL"),
     partial_index("runs_with_polls", "group", "poll_at", where="poll_at IS NOT NULL"),
     partial_index("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),
@@ -178,6 +181,7 @@ completion_events = Table(
     Column("feature", Text, nullable=False),
     Column("root_id", BigInteger, nullable=False),
     Column("outputs", Document),
+    Column("news", Text),
 )
 
 # How many runs of each pool may be unfinished at once. A pool without a row has no limit.

@@ -64,7 +64,7 @@ _WITH_REJECTIONS = select(runs.c.id).where(
     runs.c.tree < bindparam("beyond"),
     exists().where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None)),
 )
-_CHILDREN = RUNS.where(among(runs.c.parent_id))
+_CHILDREN = RUNS.where(among(runs.c.parent_id), runs.c.workflow_id.is_distinct_from(runs.c.parent_id))
 _OPEN_REJECTIONS = select(rejections.c.parent_id).where(
     among(rejections.c.parent_id), rejections.c.settled_as.is_(None)
 )
@@ -90,8 +90,9 @@ class RunTree:
 
     @property
     def can_be_withdrawn(self) -> bool:
-        """Only its own run knows what the earlier attempts of a data action have committed."""
-        return self.is_unsent and not (self.run.attempts and self.run.action_kind in (ActionKind.TRANSACTION, None))
+        """Only its own run knows what the earlier attempts of a data action or a workflow have done."""
+        may_be_partly_done = self.run.action_kind in (ActionKind.TRANSACTION, ActionKind.WORKFLOW, None)
+        return self.is_unsent and not (self.run.attempts and may_be_partly_done)
 
 
 def trees_of(tx: Transaction, root_ids: Collection[int]) -> dict[int, RunTree]:
@@ -126,7 +127,7 @@ def why_not_done(tx: Transaction, run_ids: Collection[int]) -> str | None:
     while generation:
         if found := next((run for run in generation if run.state is not State.SUCCEEDED), None):
             return f"run {found.id} is {found.state}"
-        # A cycle or a catch-up answers for its own runs, some of which a person may have skipped.
+        # A cycle, a catch-up or a workflow answers for its own runs, some of which a person may have skipped.
         parents = [run.id for run in generation if run.step not in WAITING_STEPS]
         if rejected := tx.rows_among(_OPEN_REJECTIONS, parents):
             return f"run {rejected[0].parent_id} has a rejected Request"
@@ -165,4 +166,6 @@ def outside_own_tree(run: Run) -> Run:
     """The run as it was before `make_roots`, for starting what has waited for its tree."""
     if run.origin is Origin.SCHEDULED or (run.is_in_a_slice and run.origin is not Origin.GENERATED):
         return run  # A batch or a load has made it a root, and waits for all that follows it too.
+    if run.workflow_id and run.id == run.root_id:
+        return run  # So has a workflow.
     return run.but(tree=(run.tree or "").removesuffix(f"{run.id}/") or None)

@@ -28,6 +28,8 @@ class Topic(Enum):
     TIMERS = auto()
     REVISION = auto()
     PROGRESS = auto()
+    WORKFLOWS = auto()
+    """Progress that concerns workflows alone, which spares each of their steps a look at all other features."""
     REMOVED_STEP = auto()
     """A run is queued for a step that its orchestration no longer has."""
 

@@ -88,6 +88,10 @@ class Writer:
         """Has it look at once for what was written beside it. Any thread may call this."""
         self._waiting.put(None)
 
+    def follow_up(self, topic: Topic) -> None:
+        """Has the closing steps run again soon, as if this topic had changed. Any thread may call this."""
+        self._waiting.put(_Write(lambda tx: tx.topics.add(topic), self._loop.create_future()))
+
     async def close(self) -> None:
         self._closing.set()
         self._waiting.put(None)

@@ -1,1 +1,1 @@
-"""The dependency engine, and the user exits that run on it."""
+"""The dependency engine, and the workflows and user exits that run on it."""

@@ -2,7 +2,7 @@
 
 A step passes once it has succeeded, is skipped or is disabled, and its blockers have passed. It may also be held by a
 person, wait for outside events, or need a step of another graph. Each step counts its blockers, so moving on costs only
-what it touches. What differs between batches and user exits is their `Policy`.
+what it touches. What differs between batches, workflows and user exits is their `Policy`.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from sqlalchemy import Integer, Select, bindparam, delete, func, insert, select, update
 
-from orchestrator.compiler.revision import Revision
+from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.fields import Fields
 from orchestrator.model.runs import State
 from orchestrator.runs.new_run import NewRun
@@ -49,6 +49,10 @@ class Policy:
     def __init__(self, tx: Transaction, revision: Revision) -> None:
         self.tx = tx
         self.revision = revision
+
+    def start(self, due: Sequence[Row]) -> None:
+        """Starts steps whose turn has come. By default each gets one run."""
+        launch(self, due)
 
     def enqueue(self, chosen: Sequence[Row], inputs: Mapping[int, Mapping[str, Fields]]) -> Sequence[NewRun]:
         """Gives each step a run. `inputs` has, by step, the outputs of those that it follows, by their names."""
@@ -131,7 +135,7 @@ def succeed(policy: Policy, step_ids: Collection[int], also: Collection[int] = (
 def consider_steps(policy: Policy, step_ids: Collection[int]) -> None:
     """Starts those that may start, passes those that are over, and goes on to whatever that frees."""
     while found := sorted(policy.tx.rows_among(_unblocked(policy.rows), step_ids), key=lambda step: step.id):
-        launch(policy, _with_needs_met(policy, [step for step in found if _is_due(policy, step)]))
+        policy.start(_with_needs_met(policy, [step for step in found if _is_due(policy, step)]))
         # A person who skips a step waives what it needs from other graphs. Disabling it does not.
         disabled = _with_needs_met(policy, [step for step in found if step.disabled and not step.skipped_by])
         step_ids = _pass(policy, [step for step in found if step.succeeded_at or step.skipped_by] + disabled)
@@ -156,6 +160,24 @@ def inputs_of(policy: Policy, chosen: Sequence[Row]) -> dict[int, dict[str, Fiel
         step.id: {found[each].name: found[each].outputs for each in (*ids[step.id], *signals[step.id]) if each in found}
         for step in chosen
     }
+
+
+def passed_on(outputs: Mapping[str, Fields], compiled: Compiled | None) -> Fields:
+    """Turns the outputs of several steps into fields for this orchestration.
+
+    An output that several steps give stands only under each step's name, so that none is taken for another's.
+    """
+    if not outputs:
+        return {}
+    givers = Counter(name for each in outputs.values() for name in each)
+    read = {binding.field[0] for binding in compiled.fields_of_request if binding.field} if compiled else set()
+    by_step = {step: each for step, each in outputs.items() if step in read or any(givers[name] > 1 for name in each)}
+    return {name: value for each in outputs.values() for name, value in each.items() if givers[name] == 1} | by_step
+
+
+def unblock_followers(tx: Transaction, passed: Sequence[Any]) -> set[int]:
+    """Returns the followers of steps that have just passed, for `consider_steps`."""
+    return _shift_blockers(tx, passed, -1)
 
 
 def take_back_passes(tx: Transaction, passed: Sequence[Row]) -> None:
@@ -207,7 +229,7 @@ def _pass(policy: Policy, over: Sequence[Row]) -> set[int]:
     tx.change_among(CHANGE_STEPS, [step.id for step in over], passed_at=tx.now)
     policy.on_passed(over)
     awake = {row.id for row in tx.rows_among(_WAKE, [step.signal for step in over if step.signal])}
-    return awake | _shift_blockers(tx, [step for step in over if step.followers], -1)
+    return awake | unblock_followers(tx, over)
 
 
 def _shift_blockers(tx: Transaction, before: Sequence[Row], direction: int) -> set[int]:

@@ -22,7 +22,7 @@ from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine, followers
 from orchestrator.workflows.engine import Policy
-from orchestrator.workflows.tables import steps
+from orchestrator.workflows.tables import GRAPH_COLUMNS, steps
 
 _IN_ORDER = (Step.BEFORE, Step.ACTION, Step.AFTER)
 _IS_QUEUED_EXIT = (
@@ -37,7 +37,7 @@ class Exits(Policy):
     """A step follows the success of the run before it, whatever that run has started."""
 
     name = "exits"
-    rows = select(steps).where(steps.c.policy == name)
+    rows = select(*GRAPH_COLUMNS).where(steps.c.policy == name)
 
     def __init__(self, tx: Transaction, revision: Revision) -> None:
         super().__init__(tx, revision)

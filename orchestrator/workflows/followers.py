@@ -33,7 +33,7 @@ from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine
 from orchestrator.workflows.engine import Policy
-from orchestrator.workflows.tables import steps
+from orchestrator.workflows.tables import GRAPH_COLUMNS, IS_OF_A_THEN, steps
 
 _WAITING = "; its <then> waits for the runs that it has started"
 _MOST_LISTED = 1000
@@ -46,13 +46,13 @@ class Then(Policy):
     """The step passes when its leader's whole tree has succeeded, and the followers then start."""
 
     name = "then"
-    rows = select(steps).where(steps.c.policy == name)
+    rows = select(*GRAPH_COLUMNS).where(steps.c.policy == name)
 
     def on_passed(self, passed: Sequence[Row]) -> None:
         # A run that has succeeded although it was cancelled starts nothing, however far it is from the leader.
-        self.start(passed, cancelled_members(self.tx, [step.run_id for step in passed]))
+        self.release(passed, cancelled_members(self.tx, [step.run_id for step in passed]))
 
-    def start(self, waiting: Sequence[Row], cancelled_by: Mapping[int, str]) -> None:
+    def release(self, waiting: Sequence[Row], cancelled_by: Mapping[int, str]) -> None:
         leaders, reasons = {run.id: run for run in runs_by_id(self.tx, [step.run_id for step in waiting])}, []
         engine.remove_graphs(self.tx, [step.execution_id for step in waiting])
         for step in waiting:
@@ -79,6 +79,7 @@ def start_requests(tx: Transaction, revision: Revision, successes: Sequence[Endi
         run, requests, names = ending.run, ending.outcome.requests, _followers_of(revision, ending)
         if not (requests or names):
             continue
+        ending.has_children = True
         # A Request for its own orchestration, such as the next page, has a `<then>` of its own.
         awaited = [each for each in requests if names and not _is_for(revision, each, run.identifier)]
         others = [each for each in requests if _is_for(revision, each, run.identifier)] if awaited else requests
@@ -138,13 +139,13 @@ def cancel_waiting(tx: Transaction, revision: Revision, leaders: Sequence[Run], 
     """Stores the followers that these runs have waiting as `cancelled`. Returns the runs that had any."""
     policy = Then(tx, revision)
     waiting = engine.open_steps_of(policy, [run.id for run in leaders])
-    policy.start(waiting, {step.run_id: by for step in waiting})
+    policy.release(waiting, {step.run_id: by for step in waiting})
     return [step.run_id for step in waiting]
 
 
 def held_up(tx: Transaction) -> list[tuple[Row, RunTree]]:
     """Returns the newest steps whose trees have ended without succeeding."""
-    waiting = tx.rows(Then.rows.where(steps.c.signal == "").order_by(steps.c.id.desc()).limit(_MOST_LISTED))
+    waiting = tx.rows(select(*GRAPH_COLUMNS).where(IS_OF_A_THEN).order_by(steps.c.id.desc()).limit(_MOST_LISTED))
     trees = trees_of(tx, [step.run_id for step in waiting])
     return [(step, tree) for step in waiting if (tree := trees.get(step.run_id)) and not tree.is_active]
 

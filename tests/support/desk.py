@@ -77,7 +77,13 @@ class Desk(Site):
         def allowance_of(group):
             return Allowance(0 if group.name in self.down else group.concurrency)
 
-        return self.do(claim_runs, node, allowance_of, dict.fromkeys(self.down, "it is down")).claims
+        claims = []
+        while True:
+            claimed = self.do(claim_runs, node, allowance_of, dict.fromkeys(self.down, "it is down"))
+            claims += claimed.claims
+            if not claimed.has_more:
+                return claims
+            self.do(advance)
 
     def finish(self, claims, state=State.SUCCEEDED, reason="by the test", **more):
         def record(tx, revision):

@@ -17,21 +17,25 @@ _CHAINS = ("subexpression", "index_expression", "pipe")
 _PROJECTIONS = ("projection", "filter_projection", "flatten")
 
 
-def compile_query(expression: str) -> Callable[[Any], Any]:
+def parse_query(expression: str, examples: str) -> Any:
+    """Returns the expression's tree, or raises a ValueError that completes a sentence about it."""
     try:
-        compiled = jmespath.compile(expression)
+        tree = jmespath.compile(expression).parsed
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except JMESPathError:
-        examples = "job.id, state == 'DONE' or code == `8`"
         raise ValueError(f"is not a JMESPath expression such as {examples}") from None
-    for node in _nodes(compiled.parsed):
+    for node in _nodes(tree):
         _check(node)
-    interpreter = TreeInterpreter()
+    return tree
+
+
+def compile_query(expression: str) -> Callable[[Any], Any]:
+    tree, interpreter = parse_query(expression, "job.id, state == 'DONE' or code == `8`"), TreeInterpreter()
 
     def search(document: Any) -> Any:
         try:
-            return None if document is None else interpreter.visit(compiled.parsed, document)
+            return None if document is None else interpreter.visit(tree, document)
         except (JMESPathError, TypeError):
             return None
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from orchestrator.model.fields import Fields, from_json, is_deeper_than, to_json
+from orchestrator.model.fields import Fields, can_name_an_output, from_json, is_deeper_than, to_json
 from orchestrator.model.flows import Request
 from orchestrator.model.messages import JSON, Message
 from orchestrator.model.outcomes import Outcome
@@ -92,7 +92,7 @@ class Results:
 def _outputs(returned: Mapping[Any, Any]) -> Fields:
     outputs = {}
     for name, value in returned.items():
-        if not isinstance(name, str) or name == "Identifier" or not _is_a_name(name):
+        if not isinstance(name, str) or not can_name_an_output(name):
             rule = 'use letters, digits and _ . - with a letter or _ first, and not "Identifier"'
             raise ValueError(f"{quoted(str(name))} cannot be the name of an output; {rule}")
         try:
@@ -106,10 +106,6 @@ def _outputs(returned: Mapping[Any, Any]) -> Fields:
             raise ValueError(f"its output {name} cannot be kept: {error}") from None
         outputs.update(output)
     return outputs
-
-
-def _is_a_name(name: str) -> bool:
-    return name.replace("-", "_").replace(".", "_").isidentifier()
 
 
 def _plain(value: Any) -> Any:

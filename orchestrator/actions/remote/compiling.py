@@ -23,6 +23,7 @@ from orchestrator.actions.remote.action import HttpAction, LookingUp, Tracking
 from orchestrator.actions.remote.calls import compile_call, is_soap, usual_part
 from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
+from orchestrator.model.fields import can_name_an_output
 from orchestrator.model.problems import Problems
 
 # These describe one body, or one submission.
@@ -84,10 +85,7 @@ def _check_names(action: HttpAction, problems: Problems) -> None:
 def _outputs(settings: HttpSettings, track: Track | None, scope: Scope) -> dict[str, Selector]:
     outputs: dict[str, Selector] = {}
     for output in settings.outputs:
-        if (
-            output.name in (*outputs, "Identifier")
-            or not output.name.replace("-", "_").replace(".", "_").isidentifier()
-        ):
+        if output.name in outputs or not can_name_an_output(output.name):
             scope.problems.error(output.at, f'the name "{output.name}" is taken, or cannot be a field; choose another')
         if selector := compile_selector(output, usual_part(track or settings), scope.problems):
             outputs[output.name] = selector

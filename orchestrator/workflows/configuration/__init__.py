@@ -1,0 +1,1 @@
+"""`<workflow>`: its elements, its expressions, and the checks of both."""

@@ -1,0 +1,151 @@
+"""JMESPath that gives the same answer for a Request in XML as for one in JSON.
+
+XML has only text, and cannot tell one value from a list of one. So text counts as a number or a truth value where one
+is needed, and a single value counts as a list where one is needed. Arithmetic is decimal.
+"""
+
+import operator
+import re
+from collections.abc import Callable
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import Any
+
+from jmespath.functions import Functions
+from jmespath.visitor import Options, TreeInterpreter
+
+from orchestrator.model.fields import as_text, to_json
+from orchestrator.model.lists import as_list
+from orchestrator.model.problems import quoted
+
+_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,100}(\.[0-9]{1,100})?\s*")
+_ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | Decimal) and not isinstance(value, bool)
+
+
+def _number_or_none(value: Any) -> int | Decimal | None:
+    if isinstance(value, str) and (match := _NUMBER.fullmatch(value)):
+        return Decimal(value) if match[1] else int(value)
+    return value if _is_number(value) else None
+
+
+def _number(value: Any) -> int | Decimal:
+    if (number := _number_or_none(value)) is None:
+        raise ValueError(f"{_shown(value)} is not a number")
+    return number
+
+
+def _truth(value: Any) -> bool | None:
+    return {"true": True, "false": False}.get(value.strip().lower()) if isinstance(value, str) else None
+
+
+def is_false(value: Any) -> bool:
+    return value is None or value is False or value in ("", [], {}) or _truth(value) is False
+
+
+def _shown(value: Any) -> str:
+    return quoted(value) if isinstance(value, str) else to_json(value).decode()[:120]
+
+
+def _items(value: Any) -> list[Any]:
+    if value is None:
+        raise ValueError("a list is needed where there is nothing")
+    return as_list(value)
+
+
+def _sort_keys(values: list[Any]) -> list[Any]:
+    """Numbers if all of them are, or else texts."""
+    if all(isinstance(each, str) for each in values) and None in map(_number_or_none, values):
+        return values
+    return [_number(each) for each in values]
+
+
+def _sorted(value: Any, by: Any = None) -> list[Any]:
+    items = _items(value)
+    keys = _sort_keys([by.visit(by.expression, each) for each in items] if by else items)
+    return [item for _, item in sorted(zip(keys, items, strict=True), key=operator.itemgetter(0))]
+
+
+def _total(value: Any) -> int | Decimal:
+    return sum(map(_number, _items(value)))
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, str) != isinstance(right, str):
+        text, other = (left, right) if isinstance(left, str) else (right, left)
+        if isinstance(other, bool):
+            return _truth(text) is other
+        return _is_number(other) and _number_or_none(text) == other
+    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+
+
+_OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": _total,
+    "avg": lambda value: Decimal(_total(value)) / len(_items(value)) if _items(value) else None,
+    "abs": lambda value: abs(_number(value)),
+    "ceil": lambda value: Decimal(_number(value)).to_integral_value(ROUND_CEILING),
+    "floor": lambda value: Decimal(_number(value)).to_integral_value(ROUND_FLOOR),
+    "to_number": _number_or_none,
+    "to_string": lambda value: as_text(value) if isinstance(value, str | Decimal) else to_json(value).decode(),
+    "sort": _sorted,
+    "sort_by": _sorted,
+    **dict.fromkeys(("min", "min_by"), lambda *given: next(iter(_sorted(*given)), None)),
+    **dict.fromkeys(("max", "max_by"), lambda *given: next(reversed(_sorted(*given)), None)),
+}
+
+
+class _Functions(Functions):
+    def call_function(self, function_name: str, resolved_args: Any) -> Any:
+        if own := _OWN_FUNCTIONS.get(function_name):
+            return own(*resolved_args)
+        if function_name == "type" and _is_number(resolved_args[0]):
+            return "number"
+        return super().call_function(function_name, resolved_args)
+
+
+class _Interpreter(TreeInterpreter):
+    def visit_literal(self, node: Any, value: Any) -> Any:
+        return _exact(node["value"])
+
+    def visit_comparator(self, node: Any, value: Any) -> Any:
+        left, right = (self.visit(child, value) for child in node["children"])
+        if node["value"] not in _ORDERS:
+            return _equal(left, right) == (node["value"] == "eq")
+        return None if left is None or right is None else _ORDERS[node["value"]](*_sort_keys([left, right]))
+
+    def _is_false(self, value: Any) -> bool:
+        return is_false(value)
+
+    def visit_flatten(self, node: Any, value: Any) -> Any:
+        return self._on_a_list(super().visit_flatten, node, value)
+
+    def visit_projection(self, node: Any, value: Any) -> Any:
+        return self._on_a_list(super().visit_projection, node, value)
+
+    def visit_filter_projection(self, node: Any, value: Any) -> Any:
+        return self._on_a_list(super().visit_filter_projection, node, value)
+
+    def visit_index(self, node: Any, value: Any) -> Any:
+        return None if value is None else super().visit_index(node, as_list(value))
+
+    def visit_slice(self, node: Any, value: Any) -> Any:
+        return None if value is None else super().visit_slice(node, as_list(value))
+
+    def _on_a_list(self, visit: Callable[[Any, Any], Any], node: Any, value: Any) -> Any:
+        source, *others = node["children"]
+        found = self.visit(source, value)
+        itself = {"type": "identity", "children": []}
+        return None if found is None else visit(node | {"children": [itself, *others]}, as_list(found))
+
+
+def _exact(literal: Any) -> Any:
+    if isinstance(literal, dict):
+        return {name: _exact(each) for name, each in literal.items()}
+    if isinstance(literal, list):
+        return [_exact(each) for each in literal]
+    return Decimal(repr(literal)) if isinstance(literal, float) else literal
+
+
+INTERPRETER = _Interpreter(Options(custom_functions=_Functions()))

@@ -1,0 +1,153 @@
+"""Stops workflows that have failed or been cancelled, and ends the runs of those that are over."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import func, select, update
+
+from orchestrator.compiler.settings import History
+from orchestrator.model.outcomes import Outcome
+from orchestrator.model.problems import Refusal, counted
+from orchestrator.model.runs import State
+from orchestrator.runs.cancelling import cancel_trees
+from orchestrator.runs.endings import end_runs
+from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.trees import trees_of
+from orchestrator.store.queries import among
+from orchestrator.workflows.configuration.definitions import StepState
+from orchestrator.workflows.running.beginning import begin_afresh
+from orchestrator.workflows.running.changes import Changes
+from orchestrator.workflows.running.inputs import checked_json, named_values
+from orchestrator.workflows.running.records import AN_APPROVAL, ItemState, Phase, Workflow, items_in, unpassed_steps
+from orchestrator.workflows.running.undoing import undo_next
+from orchestrator.workflows.running.values import values_for
+from orchestrator.workflows.tables import items, steps
+
+_OF_GRAPHS = among(steps.c.execution_id)
+_AN_UNPASSED = select(steps.c.execution_id).where(_OF_GRAPHS, steps.c.passed_at.is_(None)).distinct()
+_STILL_RUNNING = _AN_UNPASSED.where(steps.c.running_items > 0)
+_STATES = (
+    select(steps.c.execution_id, steps.c.state, func.count())
+    .where(_OF_GRAPHS)
+    .group_by(steps.c.execution_id, steps.c.state)
+)
+_THIN_OUT = (
+    update(items).where(items.c.step_id.in_(select(steps.c.id).where(_OF_GRAPHS))).values(fields=None, outputs=None),
+    update(steps).where(_OF_GRAPHS).values(fields=None, outputs=None, question=None),
+)
+
+
+def halt(changes: Changes, stopping: Sequence[Workflow]) -> None:
+    """Closes their waits, and takes back the runs that have not begun. A cancellation stops the others too."""
+    tx = changes.tx
+    unfinished = unpassed_steps(tx, [each.execution_id for each in stopping])
+    opened = changes.open([each for each in unfinished if each.state in (StepState.RUNNING, StepState.WAITING)])
+    for record in (step.record for step in opened if step.record.state is StepState.WAITING):
+        record.state, record.reason, record.wake_at = StepState.PENDING, None, None
+        record.awaits = None if record.awaits == AN_APPROVAL else record.awaits
+    running = items_in(tx, [step.record.id for step in opened], ItemState.RUNNING)
+    trees = trees_of(tx, [item.run_id for item in running if item.run_id])
+    withdrawn, endings, to_cancel = [], [], dict[str, list[int]]()
+    for item in running:
+        step, tree = changes.steps[item.step_id], trees[item.run_id or 0]
+        if by := step.workflow.cancelled_by:
+            to_cancel.setdefault(by, []).append(tree.root_id)
+        elif tree.is_unsent and not tree.run.attempts:
+            item.state, step.record.running_items = ItemState.WAITING, step.record.running_items - 1
+            withdrawn.append(item)
+            why = f"not started, because another step of its workflow, run {step.workflow.run_id}, had failed"
+            endings.append((tree.run, Outcome(State.CANCELLED, why)))
+    changes.save_items(withdrawn)
+    end_runs(tx, changes.revision, endings)
+    for by, root_ids in to_cancel.items():
+        cancel_trees(tx, changes.revision, root_ids, by)
+
+
+def review(changes: Changes, chosen: Sequence[Workflow]) -> None:
+    """Takes each to its next phase, if it can. No step may be open."""
+    tx = changes.tx
+    running, stopping = ([each for each in chosen if each.phase is phase] for phase in (Phase.RUNNING, Phase.STOPPING))
+    busy = {row[0] for row in tx.rows_among(_AN_UNPASSED, [each.execution_id for each in running])}
+    busy |= {row[0] for row in tx.rows_among(_STILL_RUNNING, [each.execution_id for each in stopping])}
+    outcomes = _successes(changes, [each for each in running if each.execution_id not in busy])
+    for workflow in (each for each in stopping if each.execution_id not in busy):
+        workflow.phase = Phase.UNDOING
+    afresh = []
+    for workflow in [each for each in chosen if each.phase is Phase.UNDOING]:
+        if failure := undo_next(changes, workflow):
+            outcomes[workflow.run_id] = _failed_undo(workflow, failure)
+        elif workflow.phase is Phase.ENDED and workflow.restarts and not workflow.cancelled_by:
+            afresh.append(workflow)
+        elif workflow.phase is Phase.ENDED:
+            outcomes[workflow.run_id] = _stopped(workflow)
+    begin_afresh(changes, afresh)
+    changes.save_workflows()
+    end_runs(
+        tx,
+        changes.revision,
+        [(run, outcomes[run.id]) for run in sorted(runs_by_id(tx, outcomes), key=lambda run: run.id)],
+    )
+
+
+def _successes(changes: Changes, done: Sequence[Workflow]) -> dict[int, Outcome]:
+    counts = {each.execution_id: Counter[str]() for each in done}
+    for execution_id, state, count in changes.tx.rows_among(_STATES, counts):
+        counts[execution_id][state] = count
+    definitions = {each.run_id: changes.definition_of(each) for each in done}
+    giving = [each for each in done if definitions[each.run_id].outputs]
+    wanted = [
+        (each, (found := definitions[each.run_id]).positions_read_by(found.output_expressions)) for each in giving
+    ]
+    values = dict(zip((each.run_id for each in giving), values_for(changes, wanted), strict=True))
+    outcomes = {}
+    for workflow in done:
+        try:
+            outputs = named_values(definitions[workflow.run_id].outputs, values.get(workflow.run_id, {}))
+            checked_json(outputs, "they")
+        except Refusal as refusal:
+            changes.stop(workflow, f"its outputs could not be worked out: {refusal}")
+            continue
+        workflow.phase = Phase.ENDED
+        follows = {"followers": workflow.followers, "has_after": workflow.has_after}
+        outcome = Outcome(State.SUCCEEDED, _summary(counts[workflow.execution_id]), outputs=outputs or None)
+        outcomes[workflow.run_id] = outcome.but(**follows)
+    _thin_out(changes, [each for each in done if each.run_id in outcomes])
+    return outcomes
+
+
+def _summary(counts: Counter[str]) -> str:
+    others = {StepState.SKIPPED: "skipped", StepState.FAILED: "failed, as on_failure allows"}
+    said = [f"{counts[state]:,} {words}" for state, words in others.items() if counts[state]]
+    return ", ".join([f"{counted(counts[StepState.SUCCEEDED], 'step')} succeeded", *said])
+
+
+def _thin_out(changes: Changes, succeeded: Sequence[Workflow]) -> None:
+    """It holds copies of its steps' values, so it drops them if it, or any of its steps, is to keep none."""
+    revision, runs = changes.revision, changes.runs_of(succeeded)
+
+    def keeps_none(workflow: Workflow) -> bool:
+        names = (runs[workflow.run_id].identifier, *changes.definition_of(workflow).started)
+        found = (revision.orchestrations.get(revision.renamed.get(name, name)) for name in names)
+        return any(each and each.settings.history is History.MINIMAL for each in found)
+
+    for statement in _THIN_OUT:
+        changes.tx.change_among(statement, [each.execution_id for each in succeeded if keeps_none(each)])
+
+
+def why_stopped(workflow: Workflow) -> str:
+    cancelled = workflow.cancelled_by and f"cancelled by {workflow.cancelled_by}"
+    return ", after ".join(filter(None, [cancelled, workflow.failure]))
+
+
+def _stopped(workflow: Workflow) -> Outcome:
+    reason = why_stopped(workflow) + ("; the steps that have an undo are undone" if workflow.has_undone else "")
+    return Outcome(State.CANCELLED if workflow.cancelled_by else State.FAILED, reason, is_final=workflow.is_final)
+
+
+def _failed_undo(workflow: Workflow, failure: str) -> Outcome:
+    # Whoever retries a cancelled workflow, or one within another, wants only the undoing to go on.
+    workflow.is_final, workflow.restarts = True, not workflow.cancelled_by and workflow.depth == 1
+    way_out = "retry that run, or skip the step, to go on undoing"
+    return Outcome(
+        State.FAILED, f"{failure}; {way_out}. It was undoing because: {why_stopped(workflow)}", is_final=True
+    )

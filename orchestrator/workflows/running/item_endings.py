@@ -1,0 +1,167 @@
+"""Records how the runs of items have ended, and ends the steps that are then over. No item's end reads its siblings."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, func, select, update
+
+from orchestrator.model.fields import Fields, from_json, to_json
+from orchestrator.model.problems import counted
+from orchestrator.model.runs import ActionKind, State
+from orchestrator.runs.completion_events import News, outputs_by_root
+from orchestrator.runs.records import runs
+from orchestrator.runs.run import Ending
+from orchestrator.runs.trees import RunTree, trees_of
+from orchestrator.store.queries import among
+from orchestrator.store.transaction import Row, Transaction
+from orchestrator.workflows.configuration.definitions import StepState
+from orchestrator.workflows.limits import MOST_OUTPUT_BYTES
+from orchestrator.workflows.running.changes import Changes, OpenStep
+from orchestrator.workflows.running.item_runs import start_waiting_items, store_new_items
+from orchestrator.workflows.running.records import (
+    Item,
+    ItemState,
+    Phase,
+    items_of_runs,
+)
+from orchestrator.workflows.tables import items, workflows
+
+_LONGEST_ITEM, _LONGEST_REPLY = 120, 300
+_OUTPUTS = (
+    select(items.c.state, items.c.outputs)
+    .where(items.c.step_id == bindparam("step"), items.c.position > 0)
+    .order_by(items.c.position)
+)
+_REPLY = select(func.substr(func.coalesce(runs.c.last_reply, runs.c.reply), 1, 4 * _LONGEST_REPLY)).where(
+    runs.c.id == bindparam("run")
+)
+_MAKE_FINAL = update(workflows).where(among(workflows.c.run_id)).values(is_final=True)
+_TOO_LARGE = f"the outputs of its items pass the limit of {MOST_OUTPUT_BYTES >> 20} MiB"
+
+
+def note_unrepeatable(tx: Transaction, endings: Sequence[Ending]) -> None:
+    """What no retry policy of its own may repeat, the policy of its workflow may not repeat either."""
+    failed = (each for each in endings if each.run.workflow_id and each.outcome.state is State.FAILED)
+    final = {
+        each.run.workflow_id
+        for each in failed
+        if each.outcome.is_final or each.outcome.is_unsafe_to_repeat or each.run.in_doubt
+    }
+    tx.change_among(_MAKE_FINAL, final)
+
+
+def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
+    tx, outputs = changes.tx, outputs_by_root(events)
+    found = items_of_runs(tx, outputs)
+    if not found:
+        return
+    whole = {event.root_id for event in events if event.news == News.SUCCEEDED}
+    running = [item for item in found if item.state is ItemState.RUNNING]
+    trees = trees_of(tx, [item.run_id for item in running if item.run_id and item.run_id not in whole])
+    inner = changes.workflows_of([tree.run.id for tree in trees.values() if tree.run.is_workflow])
+    opened = changes.open_by_id({item.step_id for item in running if not item.is_undo})
+    for workflow in changes.workflows_with({item.execution_id for item in running if item.is_undo}):
+        changes.review(workflow)
+    for item in running:
+        step, tree = opened.get(item.step_id), trees.get(item.run_id or 0)
+        if (given := outputs[item.run_id or 0]) is not None:
+            item.outputs = to_json(given).decode() if given else item.outputs
+            # Its own work has taken effect, whatever becomes of what follows that.
+            if step and step.definition.undo and not item.undo_order:
+                item.undo_order = tx.generation
+        if tree is None or tree.state is State.SUCCEEDED:
+            item.state = ItemState.SUCCEEDED
+        elif tree.is_active or tree.state is State.UNKNOWN:
+            continue
+        elif tree.run.id in inner and inner[tree.run.id].phase is Phase.UNDO_FAILED:
+            continue  # This workflow's own undoing must not overtake that one's.
+        elif step and step.workflow.cancelled_by and tree.state is State.CANCELLED:
+            item.state = ItemState.WAITING
+        else:
+            item.state, item.reason = ItemState.FAILED, _why_failed(tx, tree)
+            if step and (tree.run.was_cancelled or (tree.run.id in inner and inner[tree.run.id].is_final)):
+                step.workflow.is_final = True
+        if step:
+            _count(changes, step, item)
+    changes.save_items(running)
+
+
+def _count(changes: Changes, step: OpenStep, item: Item) -> None:
+    record = step.record
+    record.running_items -= 1
+    if item.state is ItemState.SUCCEEDED:
+        record.done_items += 1
+        record.output_size += len(item.outputs or "")
+        if not step.definition.for_each:
+            step.outputs = from_json(item.outputs) if item.outputs else None
+        elif record.output_size > MOST_OUTPUT_BYTES:
+            _note_failure(changes, step, _TOO_LARGE)
+    elif item.state is ItemState.FAILED:
+        record.failed_items += 1
+        _note_failure(changes, step, failure_of(step, item))
+
+
+def _note_failure(changes: Changes, step: OpenStep, reason: str) -> None:
+    step.record.reason = step.record.reason or reason
+    if not step.definition.may_fail:
+        changes.stop(step.workflow, f'step "{step.record.name}" failed: {step.record.reason}')
+
+
+def failure_of(step: OpenStep, item: Item) -> str:
+    return f"{name_of_item(item)}: {item.reason}" if step.definition.for_each else item.reason or ""
+
+
+def name_of_item(item: Item) -> str:
+    shown = item.fields if len(item.fields or "") <= _LONGEST_ITEM else f"{(item.fields or '')[:_LONGEST_ITEM]}..."
+    return f"item {item.position} {shown}"
+
+
+def _why_failed(tx: Transaction, tree: RunTree) -> str:
+    run = tree.run
+    if tree.rejection:
+        return f"a Request that run {run.id} of {run.identifier} led to is rejected, as message {tree.rejection}"
+    how = "failed" if run.state is State.FAILED else f"was {run.state}"
+    reply = (
+        tx.scalar(_REPLY, run=run.id) if run.action_kind is ActionKind.REMOTE and run.state is State.FAILED else None
+    )
+    words = " ".join((reply or "").split())
+    said = f"; the server said: {words[:_LONGEST_REPLY]}" if words and "SOAP Fault" not in (run.reason or "") else ""
+    return f"run {run.id} of {run.identifier} {how}: {run.reason}{said}"
+
+
+def move_steps_on(changes: Changes) -> None:
+    """Starts further items of the open steps, ends those that are over, and saves them all."""
+    opened = list(changes.steps.values())
+    running = [step for step in opened if step.record.state is StepState.RUNNING]
+    for step in (each for each in running if not (each.record.running_items or _may_go_on(each))):
+        _end(changes, step)
+    going_on = [step for step in running if step.record.state is StepState.RUNNING and _may_go_on(step)]
+    start_waiting_items(changes, [step for step in going_on if step.record.running_items < step.definition.parallel])
+    store_new_items(changes.tx, [step for step in opened if step.new_items])
+    changes.save_steps()
+
+
+def _may_go_on(step: OpenStep) -> bool:
+    is_too_large = step.definition.for_each and step.record.output_size > MOST_OUTPUT_BYTES
+    return bool(step.record.waiting_items) and step.workflow.phase is Phase.RUNNING and not is_too_large
+
+
+def _end(changes: Changes, step: OpenStep) -> None:
+    record, defined = step.record, step.definition
+    if defined.for_each and record.output_size > MOST_OUTPUT_BYTES:
+        changes.end_step(step, StepState.FAILED, _TOO_LARGE)
+    elif record.failed_items and not (defined.may_fail and (record.waiting_items or step.workflow.cancelled_by)):
+        more = f" ({counted(record.failed_items, 'item')} failed in all)" if record.failed_items > 1 else ""
+        outputs = _gathered(changes.tx, step) if defined.may_fail and defined.for_each else None
+        changes.end_step(step, StepState.FAILED, f"{record.reason}{more}", outputs)
+    elif record.waiting_items or record.failed_items:
+        changes.end_step(step, StepState.CANCELLED, "its workflow stopped before it was done")
+    elif defined.for_each:
+        changes.end_step(step, StepState.SUCCEEDED, None, _gathered(changes.tx, step))
+    else:
+        changes.end_step(step, StepState.SUCCEEDED, None, step.outputs)
+
+
+def _gathered(tx: Transaction, step: OpenStep) -> list[Fields | None]:
+    """An item that has failed leaves a null in its place."""
+    rows = tx.rows(_OUTPUTS, step=step.record.id) if step.record.item_count else ()
+    return [None if state == ItemState.FAILED else from_json(outputs or "{}") for state, outputs in rows]
