@@ -1,6 +1,7 @@
 """A simulated job server: SPSS over SOAP, and any REST job. It says what it receives."""
 
 import asyncio
+import re
 import time
 import zlib
 from collections.abc import AsyncIterator, Callable
@@ -30,6 +31,9 @@ class JobServer:
         app.router.add_post("/batch/jobs", self._batch_job)
         app.router.add_get("/batch/jobs/{number}", self._batch_status)
         app.router.add_post("/warehouse/loads", self._load)
+        app.router.add_post("/plant/datasets", self._prepare_data)
+        app.router.add_get("/plant/datasets/{dataset}/evaluation", self._evaluation)
+        app.router.add_delete("/plant/datasets/{dataset}", self._rest)
         app.router.add_post("/{path:.*}", self._rest)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
@@ -78,7 +82,20 @@ class JobServer:
         await asyncio.sleep(1)
         return web.json_response({"rows": zlib.crc32(await request.read()) % 5000})
 
+    async def _prepare_data(self, request: web.Request) -> web.Response:
+        """The id names the line, so that a demo that is started again can still evaluate it."""
+        line = re.sub(r"\W+", "-", str((await request.json())["line"]))
+        dataset = f"{line}-{next(self._numbers)}"
+        self._say(f"job server: prepared the data set {dataset}")
+        return web.json_response({"id": dataset}, status=201)
+
+    async def _evaluation(self, request: web.Request) -> web.Response:
+        """Only the paint shop's new model is worse than its last."""
+        dataset = request.match_info["dataset"]
+        accuracy = 0.87 if dataset.startswith("paint-shop-") else 0.93
+        return web.json_response({"model": f"health-{dataset}", "accuracy": accuracy, "lastAccuracy": 0.91})
+
     async def _rest(self, request: web.Request) -> web.Response:
         number = next(self._numbers)
-        self._say(f"job server: REST job {number}: POST {request.path_qs} {await request.text()}")
+        self._say(f"job server: REST job {number}: {request.method} {request.path_qs} {await request.text()}")
         return web.json_response({"jobId": str(number)}, status=202)

@@ -1,4 +1,4 @@
-"""Gives the demo something to look at: a running batch, sliced loads, and things to repair."""
+"""Gives the demo something to look at: a running batch, sliced loads, workflows, and things to repair."""
 
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -19,6 +19,10 @@ from orchestrator.store.database import Store
 
 _DEMO = Actor("demo", "demo")
 _MISSPELT = b"<Request><Identifier>WTIMR</Identifier><StartDate>2027-01-01</StartDate></Request>"
+_RETRAININGS = (
+    b"<Request><Identifier>RETRAIN</Identifier><Line>press</Line></Request>",
+    b"<Request><Identifier>RETRAIN</Identifier><Line>paint shop</Line></Request>",
+)
 
 
 def add_showcase(config: Path) -> None:
@@ -36,9 +40,8 @@ def set_the_scene(store: Store, revision: Revision) -> str:
     if all(account.name != _DEMO.user for account in accounts.list_accounts(store)):
         accounts.add_account(store, _DEMO, _DEMO.user, AccountRole.ADMIN, secrets.token_urlsafe())
         planning.apply(store, catalog := Catalog(), _DEMO, revision)
-        publishing.publish_to_store(
-            store, _DEMO, publishing.with_ids([Message(revision.request_queue, _MISSPELT, XML)])
-        )
+        requests = [Message(revision.request_queue, body, XML) for body in (_MISSPELT, *_RETRAININGS)]
+        publishing.publish_to_store(store, _DEMO, publishing.with_ids(requests))
         if "RETAIL" in batch_plans(revision):
             start_cycle(store, catalog, _DEMO, "RETAIL", None, CycleRequest())
     return tokens.issue_token(store, _DEMO, _DEMO.user, tokens.SIGN_IN_LINK, timedelta(days=1)).token

@@ -78,7 +78,7 @@
     </rest>
   </Orchestration>
 
-  <Alert on="failed unknown rejected" starts="TELL_OPS" at_most_every="PT30S"/>
+  <Alert on="failed unknown rejected approval" starts="TELL_OPS" at_most_every="PT30S"/>
   <Orchestration>
     <Identifier>TELL_OPS</Identifier>
     <description>Posts alerts to a chat</description>

@@ -75,4 +75,10 @@ def _welcome(config: Path, store: Store, url: str, link: str) -> str:
         f"  export ORCHESTRATOR_CONFIG={shlex.quote(str(config))}\n"
         f"  {command} runs\n"
         f"  {command} start WTIMER --wait\n"
+        "\nThe workflow RETRAIN prepares data, trains a model and scores with it. The paint shop's new model is worse\n"
+        "than its last, so that run waits for you. Answer in the console, or take RUN from the second command.\n\n"
+        f"  {command} start RETRAIN Line=press --wait\n"
+        f"  {command} approvals\n"
+        f"  {command} show RUN\n"
+        f"  {command} approve RUN review\n"
     )

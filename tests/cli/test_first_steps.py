@@ -1,12 +1,17 @@
 """`init`, `demo` and the examples, as a newcomer meets them."""
 
+import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 
+import pytest
 import requests
+from click.testing import CliRunner
 
+from orchestrator.cli import main
 from tests.support.site import REPOSITORY, request
 from tests.support.waiting import until
 
@@ -36,6 +41,77 @@ def test_the_demo_signs_in_to_a_lively_console_and_shows_both_kinds_of_job_arriv
             demo.terminate()
     assert demo.returncode == 0, output.read_text()
     assert list(folder.iterdir()) == []
+
+
+class Demo:
+    def __init__(self, folder, output):
+        self.config, self._output = folder / "config" / "orchestration.xml", output
+
+    @property
+    def printed(self):
+        return self._output.read_text()
+
+    def json(self, *arguments):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--json", "--config", str(self.config)])
+        assert result.exit_code == 0, result.output
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def retraining(self, run_id, state):
+        """Returns the run once it is in that state, with the states of its steps."""
+        [run] = until(lambda: [each for each in self.json("show", run_id) if each["state"] == state], pause=0.2)
+        return run, {step["name"]: step["state"] for step in run["steps"]}
+
+    def approval(self):
+        [waiting] = until(lambda: self.json("approvals"), pause=0.2)
+        return waiting
+
+
+@pytest.fixture
+def demo(tmp_path):
+    output, folder = tmp_path / "output", tmp_path / "demo"
+    command = [sys.executable, "-m", "orchestrator", "demo", "--folder", folder]
+    with output.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            until(lambda: "node.ready" in output.read_text(), seconds=60)
+            yield Demo(folder, output)
+        finally:
+            process.terminate()
+
+
+def test_the_demos_tour_scores_with_a_better_model_at_once_and_with_a_worse_one_once_it_is_approved(demo):
+    start, listing, show, approve = re.findall(r"^  \S*orchestrator (.*)$", demo.printed, re.MULTILINE)[-4:]
+
+    [better, *_] = demo.json(*shlex.split(start))
+    run, states = demo.retraining(better["id"], "succeeded")
+    assert (states["review"], states["score"]) == ("skipped", "succeeded")
+    assert [*run["outputs"]] == ["Model"]
+    assert f"line-health-scoring Line=press Model={run['outputs']['Model']}" in demo.printed
+
+    waiting = demo.approval()
+    assert demo.json(listing) == [waiting]
+    assert "paint shop has an accuracy of 0.87, and the last had 0.91" in waiting["question"]
+    assert demo.json(*show.replace("RUN", str(waiting["run_id"])).split())[0]["state"] == "running"
+    assert "line-health-scoring Line=paint shop" not in demo.printed
+
+    demo.json(*approve.replace("RUN", str(waiting["run_id"])).split())
+    run, states = demo.retraining(waiting["run_id"], "succeeded")
+    assert set(states.values()) == {"succeeded"}
+    assert [*run["outputs"]] == ["Model", "ApprovedBy"]
+    assert f"line-health-scoring Line=paint shop Model={run['outputs']['Model']}" in demo.printed
+
+
+def test_the_demo_scores_nothing_with_a_refused_model_and_drops_its_data(demo):
+    run_id = demo.approval()["run_id"]
+    demo.json("refuse", run_id, "review")
+    _, states = demo.retraining(run_id, "failed")
+    assert (states["review"], states["score"]) == ("failed", "pending")
+    assert "DELETE /plant/datasets/paint-shop-" in demo.printed
+    assert "line-health-scoring Line=paint shop" not in demo.printed
+
+
+def test_check_warns_of_nothing_in_the_example_but_its_stand_in_for_the_servers_wsdl(local):
+    local.config = REPOSITORY / "config" / "orchestration.xml"
+    assert [each["text"].partition(",")[0] for each in local.json("check")] == ["the bundled WSDL is in use"]
 
 
 def test_every_stock_feature_fires_and_succeeds(local, server, monkeypatch):
