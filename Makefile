@@ -39,6 +39,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.workflows
 	$(BIN)/python -m benchmarks.data
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.scale

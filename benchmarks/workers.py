@@ -60,7 +60,7 @@ def start_module(
         )
 
 
-def _publish(rabbit: Rabbit, bodies: list[bytes], **queue_arguments: str) -> None:
+def publish(rabbit: Rabbit, bodies: list[bytes], **queue_arguments: str) -> None:
     rabbit.delete("jobs")
     rabbit.declare("jobs", **queue_arguments)
     for start in range(0, len(bodies), 5000):
@@ -88,19 +88,19 @@ class Orchestrator:
         self.environment: dict[str, str] = {}
 
     def fill(self, rabbit: Rabbit, kind: str, count: int) -> None:
-        _publish(rabbit, [request(kind, number).encode() for number in range(count)])
+        publish(rabbit, [request(kind, number).encode() for number in range(count)])
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
-        self._db_in_use = self._db or str(folder / ".orchestrator" / "store.db")
-        with closing(Store(self._db_in_use, Clock(), create=True)) as store, store.read() as tx:
+        self.db_in_use = self._db or str(folder / ".orchestrator" / "store.db")
+        with closing(Store(self.db_in_use, Clock(), create=True)) as store, store.read() as tx:
             self._earlier_runs = tx.last_run_id
         (config := folder / "orchestration.xml").write_text(self._configuration)
-        arguments = ["serve", "--config", str(config), "--db", self._db_in_use, "--broker", broker, "--replace"]
+        arguments = ["serve", "--config", str(config), "--db", self.db_in_use, "--broker", broker, "--replace"]
         return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server} | self.environment, self.under)
 
     def verify(self, folder: Path, count: int) -> None:
         query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
-        with closing(Store(self._db_in_use, Clock())) as store, store.read() as tx:
+        with closing(Store(self.db_in_use, Clock())) as store, store.read() as tx:
             history = [tuple(row) for row in tx.rows(query, earlier=self._earlier_runs)]
         if history != [("succeeded", "1", count)]:
             sys.exit(f"the history is not whole: {history}")
@@ -155,7 +155,7 @@ class Dramatiq:
         call = {"queue_name": "jobs", "actor_name": kind, "kwargs": {}, "options": {}, "message_timestamp": 0}
         calls = (call | {"args": [request(kind, number)], "message_id": str(uuid.uuid4())} for number in range(count))
         dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs.XQ"}
-        _publish(rabbit, [json.dumps(each).encode() for each in calls], **dead_letters)
+        publish(rabbit, [json.dumps(each).encode() for each in calls], **dead_letters)
 
     def start(self, folder: Path, broker: str, server: str) -> subprocess.Popen[bytes]:
         arguments = [
