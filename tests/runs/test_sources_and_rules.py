@@ -165,6 +165,11 @@ class BatchJob(Caused):
     first = ("batch", "start", "RSP")
 
 
+class WorkflowStep(Caused):
+    steps = '<step name="a" starts="A"/><step name="b" starts="JOB" after="a"/>'
+    others = (orchestration("A", FLOW), orchestration("FIRST", f"<workflow>{steps}</workflow>"))
+
+
 class Alert(Caused):
     others = (orchestration("FIRST", FLOW), '<Alert on="failed" for="FIRST" starts="JOB"/>')
     ending = (State.FAILED, {})
@@ -200,6 +205,7 @@ SOURCES = dict(
             Exit,
             Slice,
             BatchJob,
+            WorkflowStep,
             Alert,
         ),
         strict=True,

@@ -179,6 +179,20 @@
 
   <Orchestration><Identifier>WORK</Identifier>{work}</Orchestration>
   <Orchestration>
+    <Identifier>WORKFLOW</Identifier><concurrency per="Customer|Order">1|2</concurrency>
+    <workflow>
+      <step name="first" starts="WORK"/>
+      <step name="each|every" starts="WORK|FIRST" after="first" when="fields.A" on_failure="continue"
+            for_each="fields.Line|fields.Row" as="Line" parallel="2" undo="WORK">
+        <field name="A|B">item|fields.B</field>
+      </step>
+      <approval name="ask|check" after="first" when="fields.A" on_failure="continue" timeout="P1D">Go on?</approval>
+      <wait name="paid|sent" after="first" when="fields.A" on_failure="continue" match="Customer|Order" timeout="P1D"/>
+      <wait name="rest" for="P1D|P2D"/>
+      <output name="A|B">fields.A|fields.B</output>
+    </workflow>
+  </Orchestration>
+  <Orchestration>
     <Identifier>FLAKY</Identifier><rest><url>${SERVER}/flaky</url><track enabled="false"/></rest>
   </Orchestration>
   <Alert on="unknown failed" starts="WORK" for="money FLAKY" at_most_every="PT1M"/>

@@ -22,8 +22,8 @@ from tests.support.features import (
 )
 from tests.support.site import orchestration, request, rest, scheduler
 
-OF_FEW_RUNS = "runs_with_permits", "runs_unfinished", "runs_orphaned"
-"""The partial indexes that hold only runs which have begun and not ended."""
+OF_FEW_RUNS = "runs_with_permits", "runs_unfinished", "runs_orphaned", "workflows_not_undone"
+"""The partial indexes that hold only runs which have begun and not ended, or that need a person."""
 
 
 def record_statements(desk):
@@ -31,7 +31,7 @@ def record_statements(desk):
 
     @event.listens_for(desk.store.backend.engine, "before_cursor_execute")
     def note(connection, cursor, statement, values, context, is_many):
-        if "runs" in statement or "steps" in statement:
+        if re.search("runs|steps|workflow", statement):
             seen[statement] = values[0] if is_many else values
 
     return seen
@@ -44,7 +44,7 @@ def plans_of(desk, seen):
 
 
 def with_whole_scans(plans):
-    scan = r"SCAN (?:runs|other|root|steps)\b(?: USING (?:COVERING )?INDEX (\w+))?"
+    scan = r"SCAN (?:runs|other|root|held|ended|steps|workflow\w*)\b(?: USING (?:COVERING )?INDEX (\w+))?"
     return {sql: plan for sql, plan in plans.items() if set(re.findall(scan, plan)) - set(OF_FEW_RUNS)}
 
 
@@ -91,3 +91,32 @@ def test_no_step_of_a_throttled_batch_with_exits_children_and_a_load_reads_the_w
     plans = plans_of(desk, seen)
     assert any("runs_by_pool" in plan for plan in plans.values())
     assert with_whole_scans(plans) == {}
+
+
+def test_no_step_of_a_workflow_with_keys_items_a_signal_and_undo_reads_the_whole_history(folder):
+    desk = Desk(folder)
+    steps = """<step name="each" starts="LINE" for_each="fields.Line" parallel="1" undo="LINE"/>
+        <wait name="paid" after="each" match="Customer" timeout="P1D"/><approval name="ask" after="paid"/>
+        <step name="last" starts="LINE" after="ask"/>"""
+    keyed = '<concurrency per="Customer">1</concurrency>'
+    desk.deploy(SERVER, calling("LINE"), orchestration("JOB", keyed, f"<workflow>{steps}</workflow>"))
+    seen = record_statements(desk)
+    desk.send(
+        *[b"<Request><Identifier>JOB</Identifier><Customer>7</Customer><Line>a</Line><Line>b</Line></Request>"] * 2
+    )
+    succeed_in_turn(desk)
+    desk.send(b"<Signal><Identifier>JOB</Identifier><Name>paid</Name><Customer>7</Customer></Signal>")
+    desk.tick()
+    assert [each["step"] for each in desk.json("approvals")] == ["ask"]
+    assert [run["state"] for run in desk.runs("JOB")] == ["running", "queued"]
+    desk.cli("approve", 1, "ask")
+    desk.finish(desk.claim(), State.FAILED)
+    desk.finish(desk.claim(), State.FAILED)
+    desk.cli("retry", 1)
+    succeed_in_turn(desk)
+    desk.cli("show", 1)
+    desk.cli("cancel", 2)
+    plans = plans_of(desk, seen)
+    assert any("runs_by_key" in plan for plan in plans.values())
+    # Listing runs for this test walks them in order.
+    assert {sql: plan for sql, plan in with_whole_scans(plans).items() if "ORDER BY runs.id DESC" not in sql} == {}

@@ -11,6 +11,7 @@ from orchestrator.actions.remote.endpoints import Endpoints
 from orchestrator.actions.scope import Scope
 from orchestrator.batches.configuration.plans import BatchPlan
 from orchestrator.batches.configuration.settings import Callback, CallbackMode
+from orchestrator.compiler.concurrency_settings import Concurrency
 from orchestrator.compiler.orchestrations import compile_settings
 from orchestrator.compiler.revision import Compiled
 from orchestrator.compiler.settings import Identifier, Orchestration
@@ -36,7 +37,8 @@ def orchestrations_of(batch: BatchPlan, endpoints: Endpoints, schedules: Schedul
         yield replace(compile_settings(settings, endpoints, schedules, scope), trigger=cycle)
     if (callback := batch.settings.callback) and callback.mode is not CallbackMode.NONE:
         # One at a time, so that a job's ERROR does not arrive after its COMPLETED.
-        parts = {"extensions": {REST: _call(callback)}, "retry": callback.retry, "concurrency": 1}
+        one_at_a_time = Concurrency(at=callback.at, written={}, most=1)
+        parts = {"extensions": {REST: _call(callback)}, "retry": callback.retry, "concurrency": one_at_a_time}
         settings = _standing_for(callback, "rest", batch.callback_identifier, **parts)
         yield compile_settings(settings, endpoints, schedules, scope)
 

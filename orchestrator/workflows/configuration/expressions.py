@@ -73,6 +73,8 @@ def _follow(node: Any, start: Read | None, reads: set[Read]) -> Read | None:
     if kind in _TRANSPARENT:
         return start
     if kind in _CHAINS:
+        if kind != "pipe" and children[0]["type"] == "not_expression":
+            raise ValueError("negates only the first name, and so is always null; write it as !(step.Name)")
         for child in children:
             start = _follow(child, start, reads)
         return start

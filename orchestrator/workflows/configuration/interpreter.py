@@ -118,6 +118,9 @@ class _Interpreter(TreeInterpreter):
     def _is_false(self, value: Any) -> bool:
         return is_false(value)
 
+    def visit_not_expression(self, node: Any, value: Any) -> Any:
+        return is_false(self.visit(node["children"][0], value))
+
     def visit_flatten(self, node: Any, value: Any) -> Any:
         return self._on_a_list(super().visit_flatten, node, value)
 

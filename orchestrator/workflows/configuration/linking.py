@@ -152,8 +152,11 @@ class _Linker:
         givers = [each.name for each in before if not each.for_each and name in self._outputs[each.name].names]
         if name in set_here:
             return
-        if len(givers) > 1:
-            way_out = f'read {givers[0]}/{name}, or add <field name="{name}">{givers[0]}.{name}</field>'
+        if len(givers) > 1 and step.kind is Kind.SIGNAL:
+            self._read(reader, at, path, is_optional=False)  # A wait matches on the workflow's own field first.
+        elif len(givers) > 1:
+            way_out = f"read {givers[0]}/{name}"
+            way_out += f', or add <field name="{name}">{givers[0]}.{name}</field>' if step.kind is Kind.STEP else ""
             self._problems.error(at, f'{reader} reads "{name}", which {" and ".join(givers)} each give; {way_out}')
         elif name in (each.name for each in before):
             has = self._outputs[name]
