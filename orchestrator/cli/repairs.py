@@ -54,6 +54,10 @@ def _repair(
             raise Refusal("Nothing was changed.")
         done = repairs.apply_to_matching(site.store, site.catalog, actor(comment), repair, seen)
     changed = history.runs_numbered(site.store, done)
+    if repair is repairs.RETRY:
+        # The retry of a step is its workflow's to make.
+        of_steps = {run.workflow_id for run in changed if run.workflow_id and run.state is not State.QUEUED}
+        changed += history.runs_numbered(site.store, sorted(of_steps - set(done)))
     print_runs(site, changed, as_json)
     if any(run.state in (State.QUEUED, State.SENDING, State.RUNNING) for run in changed):
         site.warn_if_idle()

@@ -126,7 +126,7 @@ class Compiled:
     def work_of_firing(self) -> Step:
         return self._step(Step.FLOW, Step.BEFORE, Step.ACTION)
 
-    @property
+    @cached_property
     def step_of_request(self) -> Step:
         return self.waiting_step or self.work_of_request
 
@@ -139,7 +139,7 @@ class Compiled:
         """The action that reads a Request's fields."""
         return self.steps[self._step(Step.ACTION, Step.FLOW)]
 
-    @property
+    @cached_property
     def fields_of_request(self) -> list[Binding]:
         return self.fields_read_in(self._step(Step.ACTION, Step.FLOW)) if self.steps else []
 

@@ -89,6 +89,9 @@ class Handlers:
         """Whether `advance` may have something to do within a minute, even if nothing is written."""
         return False
 
+    def time_passed(self, tx: Transaction, revision: Revision) -> None:
+        """A node that runs flows calls this several times a second, for as long as any run is active."""
+
     def next_waking(self, tx: Transaction) -> int | None:
         """The second at which AutoTrigger should next call `wake`."""
         return None

@@ -3,7 +3,10 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, TextClause, bindparam, literal_column, select
+from sqlalchemy import ARRAY, ColumnElement, Select, TextClause, any_, bindparam, literal_column, select
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 
 def fixed(value: StrEnum) -> ColumnElement[str]:
@@ -11,9 +14,26 @@ def fixed(value: StrEnum) -> ColumnElement[str]:
     return literal_column(f"'{value}'")
 
 
+class _Among(FunctionElement[bool]):
+    inherit_cache = True
+
+
+@compiles(_Among)
+def _as_a_list(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    [column] = element.clauses
+    return compiler.process(column.in_(bindparam("among", expanding=True)), **options)
+
+
+@compiles(_Among, "postgresql")
+def _as_an_array(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    """With a list, each length would be another statement, for the driver to parse and the server to plan."""
+    [column] = element.clauses
+    return compiler.process(column == any_(bindparam("among", type_=ARRAY(column.type))), **options)
+
+
 def among(column: ColumnElement[Any]) -> ColumnElement[bool]:
     """Makes an IN condition whose values `Transaction.rows_among` or `change_among` supplies."""
-    return column.in_(bindparam("among", expanding=True))
+    return _Among(column)
 
 
 def distinct_values(column: ColumnElement[Any], *conditions: ColumnElement[bool] | TextClause) -> Select[Any]:

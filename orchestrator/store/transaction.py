@@ -86,10 +86,12 @@ class Transaction:
             self.has_changes = True
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
+        if not wanted:
+            return []
         return [row for some in _portions(wanted) for row in self.rows(statement, among=some, **values)]
 
     def change_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> int:
-        return sum(self.change(statement, among=some, **values) for some in _portions(wanted))
+        return sum(self.change(statement, among=some, **values) for some in _portions(wanted)) if wanted else 0
 
     def next_run_id(self) -> int:
         self.last_run_id += 1

@@ -30,6 +30,7 @@ _CHANGE_ONE = update(steps).where(steps.c.id == bindparam("of_step"))
 _SHIFT_BLOCKERS = _CHANGE_ONE.values(blockers=steps.c.blockers + bindparam("by", type_=Integer))
 _WAKE = update(steps).where(among(steps.c.awaits)).values(awaits=None).returning(steps.c.id)
 _PASSED = select(steps.c.signal).where(among(steps.c.signal), steps.c.passed_at.is_not(None))
+_REMOVE = delete(steps).where(among(steps.c.execution_id))
 _LAST_ID = select(func.max(steps.c.id))
 _OUTPUTS = (
     select(steps.c.id, steps.c.signal, steps.c.name, steps.c.outputs)
@@ -92,7 +93,7 @@ def add_graphs(tx: Transaction, policy: type[Policy], graphs: Sequence[Sequence[
 
 
 def remove_graphs(tx: Transaction, execution_ids: Collection[int]) -> None:
-    tx.change_among(delete(steps).where(among(steps.c.execution_id)), execution_ids)
+    tx.change_among(_REMOVE, execution_ids)
 
 
 def open_steps_of(policy: Policy, run_ids: Collection[int]) -> list[Row]:

@@ -59,7 +59,8 @@ class Exits(Policy):
 def follow_successes(tx: Transaction, revision: Revision, successes: Sequence[Ending]) -> None:
     policy = Exits(tx, revision)
     # Only a step that another has started can have a graph already.
-    later = [each.run.id for each in successes if each.run.parent_id and each.run.step in _IN_ORDER[1:]]
+    started = (each.run for each in successes if each.run.parent_id and each.run.step in _IN_ORDER[1:])
+    later = [run.id for run in started if not (run.workflow_id and run.id == run.root_id)]
     own_steps = {step.run_id: step for step in engine.open_steps_of(policy, later)}
     for ending in successes:
         compiled, step = revision.orchestrations.get(ending.run.identifier), ending.run.step

@@ -50,6 +50,9 @@ class _Workflows(Handlers):
     ) -> Mapping[int, int | str | Refusal]:
         return signals.admit_signals(tx, revision, deliveries, is_replay)
 
+    def time_passed(self, tx: Transaction, revision: Revision) -> None:
+        progress.end_due_waits(tx, revision)
+
     def clock_went_back(self, tx: Transaction, ahead: datetime) -> None:
         progress.restart_waits_set_ahead(tx, ahead)
 

@@ -1,17 +1,27 @@
 """What a running workflow is waiting for. This is worked out when it is read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import select
 
 from orchestrator.model.runs import State
 from orchestrator.runs.records import runs
 from orchestrator.runs.run import Run
+from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.definitions import StepState
 from orchestrator.workflows.running.ending import why_stopped
-from orchestrator.workflows.running.records import STEPS, Phase, StepRecord, Workflow, as_records, workflows_of
+from orchestrator.workflows.running.records import (
+    STEPS,
+    ItemState,
+    Phase,
+    StepRecord,
+    Workflow,
+    as_records,
+    items_in,
+    workflows_of,
+)
 from orchestrator.workflows.tables import IS_STUCK_UNDOING, steps, workflows
 
 _MOST_NAMED = 3
@@ -31,8 +41,12 @@ def explain(tx: Transaction, running: Sequence[Run]) -> dict[int, str]:
     for step in as_records(StepRecord, tx.rows_among(_OPEN_STEPS, open_steps)):
         open_steps[step.execution_id].append(step)
     obstacles = obstacles_in(tx, found)
+    single = [step.id for each in open_steps.values() for step in each[:_MOST_NAMED] if step.item_count == 1]
+    roots = {item.step_id: item.run_id for item in items_in(tx, single, ItemState.RUNNING) if item.run_id}
+    trees = trees_of(tx, roots.values())
+    deciding = {step_id: trees[root_id].run for step_id, root_id in roots.items()}
     reasons = {
-        run_id: _reason(workflow, open_steps[workflow.execution_id], obstacles.get(run_id))
+        run_id: _reason(workflow, open_steps[workflow.execution_id], deciding, obstacles.get(run_id))
         for run_id, workflow in found.items()
     }
     return {run.id: reasons.get(run.id) or "its first steps are about to start" for run in running}
@@ -50,10 +64,15 @@ def obstacles_in(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
     }
 
 
-def _reason(workflow: Workflow, open_steps: Sequence[StepRecord], obstacle: str | None) -> str:
-    said = [f'step "{step.name}" {progress_of(step)}' for step in open_steps[:_MOST_NAMED]]
+def _reason(
+    workflow: Workflow, open_steps: Sequence[StepRecord], deciding: Mapping[int, Run], obstacle: str | None
+) -> str:
+    def standing(step: StepRecord) -> str:
+        return f"waits for run {run.id}, which is {run.state}" if (run := deciding.get(step.id)) else progress_of(step)
+
+    said = [f'step "{step.name}" {standing(step)}' for step in open_steps[:_MOST_NAMED]]
     said += [f"and {len(open_steps) - _MOST_NAMED:,} more"] if open_steps[_MOST_NAMED:] else []
-    now = "it is undoing its steps" if workflow.phase is Phase.UNDOING else ", ".join(said)
+    now = "it is undoing its steps" if workflow.phase is Phase.UNDOING else "; ".join(said)
     stopped = why_stopped(workflow) if workflow.phase in (Phase.STOPPING, Phase.UNDOING) else None
     return "; ".join(filter(None, [obstacle, now, stopped]))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
-from sqlalchemy import bindparam, insert, select
+from sqlalchemy import bindparam, exists, insert, select
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
@@ -29,9 +29,13 @@ _MOST_NAMED = 5
 _WAITS = (
     select(steps.c.awaits, steps.c.id, workflows.c.run_id, runs.c.identifier)
     .join(workflows, workflows.c.execution_id == steps.c.execution_id)
-    .where(among(steps.c.awaits), runs.c.id == workflows.c.run_id, runs.c.state + "" == fixed(State.RUNNING))
+    .where(among(steps.c.awaits), runs.c.id == workflows.c.run_id, runs.c.cancelled_by.is_(None))
+    .where((runs.c.state + "").in_([fixed(State.RUNNING), fixed(State.QUEUED)]))
 )
-_UNBEGUN = select(runs.c.id, runs.c.fields).where(runs.c.identifier + "" == bindparam("name"))
+_GOES_ON = exists().where(workflows.c.run_id == runs.c.id, ~workflows.c.has_undone)
+_UNBEGUN = select(runs.c.id, runs.c.fields).where(
+    runs.c.identifier + "" == bindparam("name"), runs.c.cancelled_by.is_(None), ~_GOES_ON
+)
 _QUEUED = _UNBEGUN.where(runs.c.state == fixed(State.QUEUED), runs.c.step.in_([fixed(Step.BEFORE), fixed(Step.ACTION)]))
 _IN_AN_EXIT = _UNBEGUN.where(runs.c.state == fixed(State.SENDING), runs.c.step == fixed(Step.BEFORE))
 _KEPT = select(signals.c.run_id).where(among(signals.c.run_id), signals.c.name == bindparam("wait"))
@@ -136,10 +140,12 @@ class _Matcher:
             key = signal_key(signal.name, match, signal.fields[match]) or ""
             fitting = self._open_to(signal, self._unbegun(signal.identifier, signal.name, match).get(key, []))
             if not fitting:
-                which = f"run {signal.run_id} is not" if signal.run_id else "no run is"
-                value = to_json(signal.fields[match]).decode()[:120]
-                wanted = f'an unfinished run of "{signal.identifier}" with {match} {value}'
-                raise Refusal(f'{which} {wanted} that still needs the Signal "{signal.name}"')
+                value, numbered = (
+                    to_json(signal.fields[match]).decode()[:120],
+                    f" {signal.run_id}" * bool(signal.run_id),
+                )
+                wanted = f'run{numbered} of "{signal.identifier}" with {match} {value}'
+                raise Refusal(f'no unfinished {wanted} still needs the Signal "{signal.name}"')
         if len(fitting) > 1:
             named = ", ".join(map(str, fitting[:_MOST_NAMED])) + (" and more" if fitting[_MOST_NAMED:] else "")
             raise Refusal(f"this Signal fits several runs: {named}; add a RunId to choose one")

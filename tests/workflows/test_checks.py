@@ -118,6 +118,22 @@ def test_the_output_of_a_step_that_is_further_back_is_suggested_as_a_field(local
     assert text.endswith('add <field name="Total">a.Total</field>')
 
 
+def test_the_length_of_a_field_that_may_come_only_once_is_warned_of(local):
+    [(_, is_error, text)] = problems(local, workflow('<approval name="a" when="length(fields.Line) > `9`"/>'))
+    assert (is_error, "write length(fields.Line[])" in text) == (False, True)
+    assert problems(local, workflow('<approval name="a" when="length(fields.Line[]) > `9`"/>')) == []
+
+
+def test_a_retry_policy_that_would_repeat_a_step_without_an_undo_is_warned_of(local):
+    steps = (
+        '<step name="reserve" starts="GIVE" undo="GIVE"/>',
+        '<step name="charge" starts="GIVE" after="reserve"/>',
+        '<step name="ship" starts="GIVE" after="charge"/>',
+    )
+    [(line, is_error, text)] = problems(local, workflow(*steps, more="<retry/>"))
+    assert (line, is_error, 'repeats the step "charge"' in text) == (4, False, True)
+
+
 def test_an_edit_of_a_step_alone_is_checked_against_the_workflow_that_starts_it(local):
     steps = workflow(FIRST, '<output name="A">a.Total</output>')
     local.write(steps, GIVE)

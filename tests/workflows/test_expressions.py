@@ -44,7 +44,8 @@ def values(request):
         ("max_by(fields.Line, &Sum).Id", "x"),
         ("ceil(fields.Tax[0])", 1),
         ("type(to_number(fields.Tax[0]))", "number"),
-        ("fields.Absent > `1`", None),
+        ("fields.Absent && fields.Absent > `1`", None),
+        ("fields.Line[?Absent > `1`]", []),
         ("fields.Absent[].Id", None),
     ],
 )
@@ -61,6 +62,14 @@ def test_a_condition_is_false_for_false_and_for_nothing(values, text, holds):
 def test_a_comparison_with_what_is_no_number_is_refused_rather_than_false(total):
     with pytest.raises(Refusal, match="is not a number"):
         compile_expression("fields.Total > `1000`").holds_in({"fields": {"Total": total}})
+
+
+def test_a_missing_value_is_not_taken_to_be_within_its_limit_unless_its_step_was_skipped():
+    values = {"fields": {}, "a": None, "b": None, "states": {"a": "succeeded", "b": "skipped"}}
+    for text in ("fields.Total > `1`", "`1` < a.Total"):
+        with pytest.raises(Refusal, match=r"there is no \w+.Total to compare"):
+            compile_expression(text).holds_in(values)
+    assert not compile_expression("b.Total > `1`").holds_in(values)
 
 
 def test_the_sum_of_nothing_is_refused_but_that_of_no_items_is_zero():

@@ -23,6 +23,7 @@ from orchestrator.workflows.configuration.expressions import (
     STATES,
     Expression,
     compile_expression,
+    fields_measured,
     literals_compared,
 )
 from orchestrator.workflows.configuration.settings import AnyStep, Approval, OnFailure, Wait, WorkflowSettings, WorkStep
@@ -51,6 +52,10 @@ class WorkflowAction(Action):
             warn_of_ignored(step, ("item_name", "parallel"), "this step has no items", 'add for_each="..."', problems)
         for wait in (each for each in self.settings.waits if each.length):
             refuse_ignored(wait, ("timeout", "on_failure"), "a wait for a time cannot fail", "", problems)
+        for at, expression in self.expressions():
+            for path in fields_measured(expression.tree):
+                harm = f"length({path}) counts its letters or its parts if a Request in XML has it only once"
+                problems.warn(at, f"{harm}; write length({path}[]), or for letters length(to_string({path}))")
 
     def objection_to(self, fields: Fields) -> Refusal | None:
         """Taken for a Request, a Signal that lacks its wrapper would start the whole workflow again."""

@@ -90,6 +90,10 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """The orchestrations that its steps start, also to undo."""
         return {name for step in self.steps for name in (step.starts, step.undo) if name}
 
+    @cached_property
+    def has_signals(self) -> bool:
+        return any(step.match for step in self.steps)
+
     def has_graph_of(self, other: "Definition") -> bool:
         """Whether the two differ only in what matters when a step starts, such as expressions and timeouts."""
         return list(self._graph()) == list(other._graph())

@@ -11,7 +11,7 @@ from jmespath.functions import Functions
 from orchestrator.actions.http.json_queries import parse_query
 from orchestrator.model.fields import Fields
 from orchestrator.model.problems import Refusal, counted, quoted
-from orchestrator.workflows.configuration.interpreter import INTERPRETER, is_false
+from orchestrator.workflows.configuration.interpreter import INTERPRETER, Values, is_false, names_in
 
 FIELDS, STATES, ITEM = OWN_NAMES = ("fields", "states", "item")
 
@@ -35,7 +35,7 @@ class Expression:
     def value_in(self, values: Fields) -> Any:
         """Raises a Refusal if the values do not suit it."""
         try:
-            return INTERPRETER.visit(self.tree, values)
+            return INTERPRETER.visit(self.tree, Values(values))
         except (JMESPathError, AttributeError, TypeError, ValueError, ArithmeticError) as error:
             raise Refusal(f"{quoted(self.text)} has no value: {str(error)[:300]}") from None
 
@@ -63,6 +63,14 @@ def literals_compared(tree: Any) -> Iterator[tuple[Read, Any]]:
     elif tree["type"] in ("and_expression", "or_expression", "not_expression"):
         for child in tree["children"]:
             yield from literals_compared(child)
+
+
+def fields_measured(tree: Any) -> Iterator[str]:
+    """Yields each field whose `length` is taken without first making it a list."""
+    for child in (each for each in tree["children"] if isinstance(each, dict)):
+        if tree.get("value") == "length" and (names := names_in(child))[:1] == [FIELDS] and names[1:]:
+            yield ".".join(names)
+        yield from fields_measured(child)
 
 
 def _follow(node: Any, start: Read | None, reads: set[Read]) -> Read | None:

@@ -21,6 +21,22 @@ _NUMBER = re.compile(r"\s*[-+]?[0-9]{1,100}(\.[0-9]{1,100})?\s*")
 _ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
+class Values(dict[str, Any]):
+    """What an expression starts from."""
+
+    def check_may_lack(self, names: list[str]) -> None:
+        """Were a missing amount simply not above its limit, an approval or an invoice would be skipped unseen."""
+        if names and self.get("states", {}).get(names[0]) not in ("skipped", "failed"):
+            path = ".".join(names)
+            raise ValueError(f"there is no {path} to compare; if it may be missing, begin with {path} &&")
+
+
+def names_in(node: Any) -> list[str]:
+    """Returns the names of a plain path such as `fields.Order.Total`, and none for anything else."""
+    parts = node["children"] if node["type"] == "subexpression" else [node]
+    return [each["value"] for each in parts] if all(each["type"] == "field" for each in parts) else []
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | Decimal) and not isinstance(value, bool)
 
@@ -113,7 +129,11 @@ class _Interpreter(TreeInterpreter):
         left, right = (self.visit(child, value) for child in node["children"])
         if node["value"] not in _ORDERS:
             return _equal(left, right) == (node["value"] == "eq")
-        return None if left is None or right is None else _ORDERS[node["value"]](*_sort_keys([left, right]))
+        if left is not None and right is not None:
+            return _ORDERS[node["value"]](*_sort_keys([left, right]))
+        if isinstance(value, Values):
+            value.check_may_lack(names_in(node["children"][left is not None]))
+        return None
 
     def _is_false(self, value: Any) -> bool:
         return is_false(value)

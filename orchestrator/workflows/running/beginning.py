@@ -41,10 +41,14 @@ _REOPEN_UNDO = (
     .where(items.c.position < 0)
     .values(state=ItemState.WAITING)
 )
+_REMOVE_ITEMS = delete(items).where(items.c.step_id.in_(_STEPS_OF))
+_REMOVE = delete(workflows).where(among(workflows.c.run_id))
 _NO_ITEMS = dict.fromkeys(("item_count", "running_items", "done_items", "failed_items", "output_size"), 0)
 
 
 def begin_attempts(changes: Changes, run_ids: Collection[int]) -> None:
+    if not run_ids:
+        return
     begun = [run for run in runs_by_id(changes.tx, run_ids) if run.state is State.RUNNING]
     changes.know_runs(begun)
     earlier = changes.workflows_of([run.id for run in begun if run.attempts > 1])
@@ -95,9 +99,9 @@ def begin_afresh(changes: Changes, undone: Sequence[Workflow]) -> None:
 
 def remove_workflows(tx: Transaction, chosen: Sequence[Workflow]) -> None:
     execution_ids = [each.execution_id for each in chosen]
-    tx.change_among(delete(items).where(items.c.step_id.in_(_STEPS_OF)), execution_ids)
+    tx.change_among(_REMOVE_ITEMS, execution_ids)
     remove_graphs(tx, execution_ids)
-    tx.change_among(delete(workflows).where(among(workflows.c.run_id)), [each.run_id for each in chosen])
+    tx.change_among(_REMOVE, [each.run_id for each in chosen])
 
 
 def _add_workflows(changes: Changes, begun: Sequence[Run]) -> None:
@@ -114,7 +118,7 @@ def _add_workflows(changes: Changes, begun: Sequence[Run]) -> None:
             chosen.append((run, action.definition))
     end_runs(tx, changes.revision, [(run, Outcome(State.FAILED, why, is_final=True)) for run, why in refused])
 
-    with_signals = [run for run, definition in chosen if any(step.match for step in definition.steps)]
+    with_signals = [run for run, definition in chosen if definition.has_signals]
     fields = {run_id: from_json(each) for run_id, each in fields_of(tx, [run.id for run in with_signals]).items()}
     _take_over_signals(tx, with_signals)
     graphs = [[_row_of(step, fields.get(run.id, {})) for step in definition.steps] for run, definition in chosen]

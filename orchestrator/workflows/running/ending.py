@@ -21,7 +21,7 @@ from orchestrator.workflows.running.inputs import checked_json, named_values
 from orchestrator.workflows.running.records import AN_APPROVAL, ItemState, Phase, Workflow, items_in, unpassed_steps
 from orchestrator.workflows.running.undoing import undo_next
 from orchestrator.workflows.running.values import values_for
-from orchestrator.workflows.tables import items, steps
+from orchestrator.workflows.tables import items, signals, steps
 
 _OF_GRAPHS = among(steps.c.execution_id)
 _AN_UNPASSED = select(steps.c.execution_id).where(_OF_GRAPHS, steps.c.passed_at.is_(None)).distinct()
@@ -31,6 +31,7 @@ _STATES = (
     .where(_OF_GRAPHS)
     .group_by(steps.c.execution_id, steps.c.state)
 )
+_UNUSED_SIGNALS = select(signals.c.run_id, signals.c.name).where(among(signals.c.run_id))
 _THIN_OUT = (
     update(items).where(items.c.step_id.in_(select(steps.c.id).where(_OF_GRAPHS))).values(fields=None, outputs=None),
     update(steps).where(_OF_GRAPHS).values(fields=None, outputs=None, question=None),
@@ -81,6 +82,10 @@ def review(changes: Changes, chosen: Sequence[Workflow]) -> None:
         elif workflow.phase is Phase.ENDED:
             outcomes[workflow.run_id] = _stopped(workflow)
     begin_afresh(changes, afresh)
+    with_waits = [each.run_id for each in chosen if each.run_id in outcomes and changes.definition_of(each).has_signals]
+    for run_id, name in tx.rows_among(_UNUSED_SIGNALS, with_waits):
+        remark = f'; the Signal "{name}" had come, and was not used'
+        outcomes[run_id] = outcomes[run_id].but(reason=outcomes[run_id].reason + remark)
     changes.save_workflows()
     end_runs(
         tx,
@@ -140,7 +145,9 @@ def why_stopped(workflow: Workflow) -> str:
 
 
 def _stopped(workflow: Workflow) -> Outcome:
-    reason = why_stopped(workflow) + ("; the steps that have an undo are undone" if workflow.has_undone else "")
+    reason = why_stopped(workflow) + (
+        "; its undoing is complete, and a retry begins it afresh" if workflow.has_undone else ""
+    )
     return Outcome(State.CANCELLED if workflow.cancelled_by else State.FAILED, reason, is_final=workflow.is_final)
 
 

@@ -24,6 +24,7 @@ from orchestrator.workflows.tables import steps
 
 _PORTION = 1000
 _DUE = STEPS.where(steps.c.wake_at <= bindparam("now", type_=Instant)).order_by(steps.c.wake_at).limit(_PORTION)
+_A_DUE_WAIT = _DUE.limit(1)
 
 
 def advance_workflows(tx: Transaction, revision: Revision) -> None:
@@ -38,8 +39,6 @@ def changing(tx: Transaction, revision: Revision) -> Iterator[Changes]:
     begin_attempts(changes, {event.root_id for event in events if event.news == News.BEGUN})
     _cancel(changes, {event.root_id for event in events if event.news == News.CANCELLED})
     note_item_endings(changes, [event for event in events if event.news in (None, News.SUCCEEDED)])
-    for step in changes.open(as_records(StepRecord, tx.rows(_DUE, now=tx.now))):
-        end_if_due(changes, step)
     _move_on(changes)
     yield changes
     _move_on(changes)
@@ -66,6 +65,13 @@ def _cancel(changes: Changes, run_ids: Collection[int]) -> None:
     for run in (each for each in runs_by_id(changes.tx, found) if each.is_active and each.cancelled_by):
         found[run.id].cancelled_by = run.cancelled_by
         changes.stop(found[run.id])
+
+
+def end_due_waits(tx: Transaction, revision: Revision) -> None:
+    if tx.first(_A_DUE_WAIT, now=tx.now):
+        with changing(tx, revision) as changes:
+            for step in changes.open(as_records(StepRecord, tx.rows(_DUE, now=tx.now))):
+                end_if_due(changes, step)
 
 
 def end_if_due(changes: Changes, step: OpenStep) -> None:

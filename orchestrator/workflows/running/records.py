@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import msgspec
 from sqlalchemy import Select, Table, select
@@ -127,9 +128,12 @@ _UNFINISHED_ITEMS = {
 _DOCUMENT = select(definitions.c.document).where(among(definitions.c.digest))
 
 
+_list_of = cache(list.__class_getitem__)
+
+
 def as_records(kind: type[R], rows: Sequence[Row]) -> list[R]:
     """The rows start with that record's columns."""
-    return [msgspec.convert(tuple(row), kind) for row in rows]
+    return cast(list[R], msgspec.convert(list(map(tuple, rows)), _list_of(kind))) if rows else []
 
 
 def workflows_of(tx: Transaction, run_ids: Collection[int]) -> dict[int, Workflow]:
