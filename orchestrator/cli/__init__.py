@@ -9,6 +9,7 @@ import click
 from orchestrator.cli import (
     backfill,
     configuring,
+    graphs,
     history,
     imports,
     planning,
@@ -60,6 +61,6 @@ def main() -> None:
 
 
 _CORE = configuring, serving, starting, history, repairs, rejected, backfill, imports, threads, planning, secrets, store
-for _module in (*_CORE, *faces_in("orchestrator.cli")):
+for _module in (*_CORE, graphs, *faces_in("orchestrator.cli")):
     for _command in _module.COMMANDS:
         main.add_command(_command)
