@@ -18,6 +18,7 @@ from orchestrator.messaging.rejected import Rejection, open_rejections
 from orchestrator.model.problems import Concern, NotFound
 from orchestrator.model.runs import State
 from orchestrator.monitoring.health import Kind, health_problems
+from orchestrator.monitoring.workflows import IS_IN_A_RUNNING_WORKFLOW, IS_IN_NO_WORKFLOW, blocked_workflows
 from orchestrator.runs.conditions import FAILED_UNSEEN, OVERDUE
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
@@ -32,6 +33,7 @@ from orchestrator.store.tables import nodes, rejections
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.deadlines import has_run_since
 from orchestrator.timers.tables import watches
+from orchestrator.workflows.views import WaitingApproval, count_waiting_approvals, waiting_approvals
 
 MOST_RUNS = 1000
 """How many of the newest runs of each kind are looked at."""
@@ -54,6 +56,9 @@ class Attention:
     batches: list[Concern]
     batch_jobs: list[JobView]
     loads: list[Concern]
+    approvals: list[WaitingApproval]
+    """Those of the oldest runs."""
+    waiting_approvals: int
     unknown: list[RunGroup]
     failed: list[RunGroup]
     overdue: list[RunGroup]
@@ -80,15 +85,19 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         for each in stuck
         for job in list_jobs(store, each.subject, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
     ]
+    approvals = waiting_approvals(store, _MOST_SHOWN)
     with store.read() as tx:
         revision, alive = catalog.live(tx), living_nodes(tx)
-        unknown, failed, overdue = (
-            read_runs(tx, _SEEN.where(condition))
-            for condition in (runs.c.state == fixed(State.UNKNOWN), FAILED_UNSEEN, OVERDUE)
+        unknown, overdue = (
+            read_runs(tx, _SEEN.where(condition)) for condition in (runs.c.state == fixed(State.UNKNOWN), OVERDUE)
         )
-        # Those of batches are shown as their jobs, and what a batch or a load has gone past needs nobody.
-        of_batches = jobs_of_trees(tx, failed).keys()
-        past = why_not_retried(tx, [run for run in failed if run.id not in of_batches])
+        # A workflow that has ended stands for its steps. Steps are read apart, or their items would crowd out the rest.
+        alone, of_steps = (
+            read_runs(tx, _SEEN.where(FAILED_UNSEEN, condition))
+            for condition in (IS_IN_NO_WORKFLOW, IS_IN_A_RUNNING_WORKFLOW)
+        )
+        of_steps = _needing_repair(tx, of_steps)
+        failed = sorted([*_needing_repair(tx, alone), *of_steps], key=lambda run: -run.id)
         shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
         dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
         by_kind: dict[Kind, list[Concern]] = {}
@@ -97,14 +106,17 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         of_features = {
             name: module.stuck_work(tx, revision)[:_MOST_SHOWN] for name, module in modules_named("monitoring").items()
         }
+        blocked = blocked_workflows(tx, {run.id for run in failed}, _MOST_SHOWN)
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
             of_features.pop("loads", []),
+            approvals,
+            count_waiting_approvals(tx),
             _grouped(tx, [run for run in unknown if run.id not in shown]),
-            _grouped(tx, [run for run in failed if run.id not in of_batches and run.id not in past]),
+            _grouped(tx, failed),
             _grouped(tx, overdue),
-            MOST_RUNS in map(len, (unknown, failed, overdue)),
+            MOST_RUNS in map(len, (unknown, alone, of_steps, overdue)),
             _never_started(tx, revision),
             list(islice(open_rejections(store), _MOST_SHOWN)),
             tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None))),
@@ -119,8 +131,16 @@ def attention(store: Store, catalog: Catalog) -> Attention:
             ],
             by_kind.pop(Kind.ENDPOINT, []),
             by_kind.pop(Kind.UNREAD_QUEUE, []),
-            [each for others in (*by_kind.values(), *of_features.values()) for each in others],
+            [each for others in (*by_kind.values(), *of_features.values(), blocked) for each in others],
         )
+
+
+def _needing_repair(tx: Transaction, failed: Sequence[Run]) -> list[Run]:
+    """Those of batches are shown as their jobs, and what a batch, a load or a workflow has gone past needs nobody."""
+    of_batches = jobs_of_trees(tx, failed).keys()
+    others = [run for run in failed if run.id not in of_batches]
+    past = why_not_retried(tx, others)
+    return [run for run in others if run.id not in past]
 
 
 def _advice(batch: Overview) -> str | None:

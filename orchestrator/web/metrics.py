@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus. Every label is a fixed word or a name from the live revision."""
+"""`/metrics`, for Prometheus. Every label is a fixed word or a name from the configuration."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

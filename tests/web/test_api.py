@@ -120,11 +120,15 @@ def test_schemathesis_finds_nothing(local, tmp_path, monkeypatch):
     rsp = batch(
         '<application name="RI"/>', cycle(job("A", external="FILE"), job("B", "A")), hourly(job("H")), adhoc(job("X"))
     )
-    api = Api(local, JOB, TIMED, WORK, rsp)
-    local.send(request(), b"<Request/>")
+    asks = orchestration(
+        "ASKS", '<workflow><approval name="ask"/><step name="do" starts="JOB" after="ask"/></workflow>'
+    )
+    api = Api(local, JOB, TIMED, WORK, rsp, asks)
+    local.send(request("ASKS"), request(), b"<Request/>")
     local.cli("user", "add", "fuzz", "--role", "admin", "--password-stdin", input="fuzz")
     # Real names, or nearly every call would end at a 404.
     names = {"batch": "RSP", "schedule": "RSP", "job": "B", "application": "RI", "event": "FILE", "identifier": "TIMED"}
+    names["step"] = "ask"
     settings = "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in names.items())
     (tmp_path / "schemathesis.toml").write_text(settings)
     phases, count = ("coverage,fuzzing", "25") if os.environ.get("FAULTS") == "long" else ("fuzzing", "4")

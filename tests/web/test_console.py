@@ -9,7 +9,7 @@ from orchestrator.batches.operations.overview import Progress
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State, ThreadState
 from orchestrator.store import nodes
-from orchestrator.web.console import batch_forms, batch_pages, loads, pages, rendering, run_forms
+from orchestrator.web.console import batch_forms, batch_pages, loads, pages, rendering, run_forms, workflows
 from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job, overview, statuses
 from tests.support.console import MARKUP, Console, Press, serving, simple, words
@@ -18,7 +18,7 @@ from tests.support.waiting import free_port, until
 
 DAILY = scheduler(scheduled_time="03:00")
 SLICES = '<slices start="2027-01-01T00:00" duration="P1D"/>'
-EVERY_FORM = {f"/do/{name}" for name in run_forms.form | batch_forms.form}
+EVERY_FORM = {f"/do/{name}" for name in run_forms.form | batch_forms.form | workflows.form}
 THREE_DAYS = urlencode({"first": "2027-01-01T00:00", "last": "2027-01-03T12:00"})
 
 
@@ -55,6 +55,11 @@ def troubled(tmp_path_factory):
         simple("DROPS", path="drop"),
         simple("PARENT", "<then>FAILS_OFTEN</then>"),
         simple("LOAD", SLICES, path="fail"),
+        simple("BAD_STEP", path="fail"),
+        orchestration(
+            "ASKS", '<workflow><approval name="ask">{Who}?</approval><wait name="told" match="Who"/></workflow>'
+        ),
+        orchestration("BREAKS", '<workflow><step name="bad" starts="BAD_STEP"/></workflow>'),
         orchestration("LATE", "<deadline>PT1M</deadline>", rest(url="/jobs", attributes='endpoint="gone"')),
         simple("OUTSIDE", "<deadline>PT1M</deadline>", f"{external}</scheduler>"),
         batch(
@@ -75,6 +80,7 @@ def troubled(tmp_path_factory):
         site = api.site
         site.edit(*parts, simple("ADDED"))
         api.runs = {name: start(site, name) for name in ("FAILS", "FAILS_OFTEN", "DROPS", "PARENT", "LATE")}
+        api.runs |= {"ASKS": start(site, "ASKS", f"Who={MARKUP}"), "BREAKS": start(site, "BREAKS")}
         site.cli("batch", "run", "RSP", "QUICK")
         reaches(site, "RSP", QUICK="Completed")
         site.cli("batch", "start", "RSP", "--comment", MARKUP)
@@ -83,7 +89,7 @@ def troubled(tmp_path_factory):
         site.cli("pause", "ADDED")
         site.send(f"</textarea>{MARKUP}".encode())
         site.rejected()
-        for name, count in {"FAILS": 1, "FAILS_OFTEN": 2, "DROPS": 1, "LOAD": 1}.items():
+        for name, count in {"FAILS": 1, "FAILS_OFTEN": 2, "DROPS": 1, "LOAD": 1, "BREAKS": 1}.items():
             site.ended(count, name)
         reaches(site, "RSP", BAD="Failed")
         reaches(site, "EARLY", BAD_BY_HAND="Failed")
@@ -119,6 +125,10 @@ def full_pages(troubled):
         "/runs/bulk?repair=retry&identifier=FAILS_OFTEN": "Retry 2 runs?",
         f"/runs/{troubled.runs['FAILS']}": "Request POST http://127.0.0.1",
         f"/runs/{troubled.runs['PARENT']}": "It started 1 run",
+        f"/runs/{troubled.runs['ASKS']}": "ask waits for an approval",
+        f"/runs/{troubled.runs['BREAKS']}": "Skip bad",
+        "/approvals": f"ask {MARKUP}?",
+        "/orchestrations/ASKS": "a wait for a Signal",
         "/rejections/1": "Its body",
         "/loads": "LOAD ✕ failed",
         "/loads/LOAD": "Execution log",
@@ -184,6 +194,7 @@ def test_every_page_of_a_new_installation_says_that_it_is_empty(local):
         "/schedules?q=other": "No orchestration matches",
         "/orchestrations/JOB": "It has not run yet",
         "/runs": "No runs match",
+        "/approvals": "No approval is waiting",
         "/runs/bulk?repair=retry": "Retry 0 runs?",
         "/batches": "The configuration has no <Batch>",
         "/loads": "No orchestration that matches has slices",
@@ -197,7 +208,8 @@ def test_every_page_shows_what_has_happened(admin, full_pages):
     for path, said in full_pages.items():
         assert said in admin.text(path), path
     shapes = {tuple(path.split("?")[0].split("/")[1::2]) for path in full_pages}
-    assert shapes == {tuple(path.split("/")[1::2]) for path in pages.PAGES | batch_pages.PAGES | loads.PAGES}
+    known = pages.PAGES | batch_pages.PAGES | loads.PAGES | workflows.PAGES
+    assert shapes == {tuple(path.split("/")[1::2]) for path in known}
 
 
 @pytest.mark.parametrize(
@@ -206,6 +218,7 @@ def test_every_page_shows_what_has_happened(admin, full_pages):
         ("failed-runs", "HTTP 400 Bad Request", "Retry"),
         ("failed-runs", "FAILS_OFTEN 2 runs", "Retry all…"),
         ("runs-in-doubt", "DROPS", "It succeeded"),
+        ("approvals", f"of ASKS ask {MARKUP}?", "Approve"),
         ("overdue-runs", "LATE", "Cancel"),
         ("overdue-firings", "its firing of 2027-01-04 10:30:00 never started", "Start or backfill"),
         ("rejections", "1 rejected message", "Replay"),

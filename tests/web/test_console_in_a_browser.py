@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.api import PASSWORD
 from tests.support.batches import WORK, batch, cycle, job, statuses
-from tests.support.console import MARKUP, serving
+from tests.support.console import MARKUP, serving, simple
 from tests.support.installed import needs
 from tests.support.site import orchestration, parameter, rest
 from tests.support.waiting import until
@@ -34,6 +34,13 @@ def node(browser, tmp_path_factory):
         *(batch(cycle(*chain), name=name) for name in ("PLACE", "TYPED", "MOVED", "GRAPH")),
         batch(cycle(*chain, job("BAD_FAR", "J39")), name="FAR"),
         orchestration("GREET", rest(parameter("name", "Name", "dynamic"), url="${SERVER}/greet")),
+        simple("REFUSED", path="fail"),
+        orchestration(
+            "ORDER",
+            '<workflow><approval name="review">Send it to {Customer}?</approval>'
+            '<step name="name" starts="REFUSED" after="review"/>'
+            '<wait name="paid" after="name" match="Customer"/><output name="Amount">paid.Amount</output></workflow>',
+        ),
     ]
     with serving(tmp_path_factory.mktemp("node"), *parts) as (api, server):
         api.server = server
@@ -146,6 +153,30 @@ def test_a_button_that_has_just_moved_cannot_be_pressed(node, page):
     assert not is_within_reach()
     page.clock.fast_forward(1000)
     assert is_within_reach()
+
+
+def test_an_operator_starts_a_workflow_approves_it_skips_its_failed_step_and_signals_it_on_a_phone(node, page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    sign_in(page, f"{node.url}/orchestrations/ORDER")
+    page.get_by_label("Customer").fill(MARKUP)
+    page.get_by_role("button", name="Start with these values").click()
+    expect(page.get_by_role("status")).to_contain_text("Started run")
+    page.wait_for_load_state()
+    refresh_until(page, approve := page.get_by_role("button", name="Approve review"))
+    expect(page.locator("#approve-review")).to_contain_text(f"Send it to {MARKUP}?")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    approve.click()
+    expect(page.get_by_role("status")).to_contain_text("review is approved")
+    page.wait_for_load_state()
+    refresh_until(page, skip := page.get_by_role("button", name="Skip name"))
+    page.once("dialog", lambda question: question.accept())
+    skip.click()
+    expect(page.get_by_role("status")).to_contain_text("skipped name")
+    page.wait_for_load_state()
+    refresh_until(page, page.locator("#step-paid", has_text="waits for a Signal"))
+    page.get_by_label("Other fields").fill("Amount=80\nBank=North")
+    page.get_by_role("button", name="Send paid").click()
+    assert node.site.ended(1, "ORDER")[0]["outputs"] == {"Amount": "80"}
 
 
 def test_the_page_says_when_the_node_does_not_answer_and_fits_a_phone(node, page):

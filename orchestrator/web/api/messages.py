@@ -21,7 +21,7 @@ ContentType = Literal["application/xml", "application/json"]
 
 
 class Outgoing(Commented):
-    body: Annotated[str, Field(description="The message as text: a Request or a TimeoutRequest.")]
+    body: Annotated[str, Field(description="The message as text: a Request, a TimeoutRequest or a Signal.")]
     content_type: ContentType = "application/xml"
     queue: Annotated[Name | None, Field(description="By default the configuration's request_queue.")] = None
     message_id: Name | None = None

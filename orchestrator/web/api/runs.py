@@ -63,6 +63,7 @@ class Selection(Commented):
 
 class Resolution(Selection):
     outcome: Annotated[Ending, Field(alias="as")]
+    outputs: Annotated[dict[str, Any] | None, Field(description="Of one run that has succeeded.")] = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def cancel_runs(call: Operator, body: Selection) -> Repaired:
 @router.post("/repairs/resolve")
 def resolve_runs(call: Operator, body: Resolution) -> Repaired:
     """Settles unknown runs. `running` tracks their jobs again."""
-    return _repair(call, repairs.resolution(State(body.outcome)), body)
+    return _repair(call, repairs.resolution(State(body.outcome), body.outputs), body)
 
 
 @router.post("/repairs/dismiss")

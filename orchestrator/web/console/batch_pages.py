@@ -46,7 +46,7 @@ def batch_page(visit: Visit) -> Values:
     }
     if view == "graph":
         notable = [job for status in _URGENCY[:3] for job in shown if job.status is status]
-        return values | {"graph": charts.graph(shown), "notable": notable[:8]}
+        return values | {"graph": charts.graph(charts.boxes_of(shown)), "notable": notable[:8]}
     if view == "gantt":
         bars, ids = charts.gantt(found, visit.store.clock.now()), {job.id for job in shown}
         span = (bars[0].start, max(bar.end for bar in bars)) if bars else None

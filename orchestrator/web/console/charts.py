@@ -1,13 +1,13 @@
 """The geometry of the console's charts. The templates draw them as SVG."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from graphlib import TopologicalSorter
 from itertools import accumulate, islice
 from statistics import fmean
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from orchestrator.batches.operations.jobs import JobView
 from orchestrator.batches.states import JobStatus
@@ -15,10 +15,12 @@ from orchestrator.model.runs import State
 from orchestrator.monitoring.schedules import Past
 from orchestrator.timers.operations import Coming
 
-BOX_WIDTH, BOX_HEIGHT = 190, 28
-_COLUMN, _ROW = BOX_WIDTH + 50, BOX_HEIGHT + 10
+BOX_WIDTH = 190
+_ONE_LINE, _TWO_LINES = 28, 44
+_COLUMN, _BETWEEN_ROWS = BOX_WIDTH + 50, 10
 _MOST_EDGES = 4000
 _MARK_PERCENT = 2
+T = TypeVar("T")
 Mark = TypeVar("Mark", Past, Coming)
 Before = Mapping[int, Sequence[JobView]]
 
@@ -83,42 +85,60 @@ def around(jobs: Sequence[JobView], name: str) -> list[JobView]:
 
 
 @dataclass(frozen=True)
-class Graph:
-    boxes: list[tuple[JobView, int, int]]
+class Box(Generic[T]):
+    subject: T
+    """The job or the step that it stands for."""
+    key: Hashable
+    name: str
+    after: Sequence[Hashable]
+    """The keys of other boxes."""
+    state: str | None
+    detail: str = ""
+    """A second line."""
+
+
+@dataclass(frozen=True)
+class Graph(Generic[T]):
+    boxes: list[tuple[Box[T], int, int]]
     edges: str
     """One SVG path for all edges, which a browser draws much faster than thousands of paths."""
     has_all_edges: bool
+    box_height: int
     width: int
     height: int
 
 
-def graph(jobs: Sequence[JobView]) -> Graph:
-    """Lays jobs out in columns by dependency depth. Within a column, a job is placed near its predecessors."""
-    before, depths = predecessors(jobs), dict[int, int]()
-    for job_id in TopologicalSorter(
-        {key: [each.id for each in earlier] for key, earlier in before.items()}
-    ).static_order():
-        depths[job_id] = max((depths[each.id] + 1 for each in before[job_id]), default=0)
-    columns: dict[int, list[JobView]] = {}
-    for job in jobs:
-        columns.setdefault(depths[job.id], []).append(job)
-    places: dict[int, tuple[int, int]] = {}
+def boxes_of(jobs: Sequence[JobView]) -> list[Box[JobView]]:
+    before = predecessors(jobs)
+    return [Box(job, job.id, job.name, [each.id for each in before[job.id]], job.status) for job in jobs]
+
+
+def graph(boxes: Sequence[Box[T]]) -> Graph[T]:
+    """Lays boxes out in columns by dependency depth. Within a column, a box is placed near its predecessors."""
+    before, depths = {box.key: box.after for box in boxes}, dict[Hashable, int]()
+    for key in TopologicalSorter(before).static_order():
+        depths[key] = max((depths[each] + 1 for each in before[key]), default=0)
+    columns: dict[int, list[Box[T]]] = {}
+    for box in boxes:
+        columns.setdefault(depths[box.key], []).append(box)
+    height = _TWO_LINES if any(box.detail for box in boxes) else _ONE_LINE
+    places, row_height = dict[Hashable, tuple[int, int]](), height + _BETWEEN_ROWS
     for depth, column in sorted(columns.items()):
-        column.sort(key=lambda job: fmean([places[each.id][1] for each in before[job.id]] or [0]))
-        places |= {job.id: (depth * _COLUMN + 2, row * _ROW + 2) for row, job in enumerate(column)}
-    pairs = ((places[each.id], places[job.id]) for job in jobs for each in before[job.id])
-    curves = [_curve(*pair) for pair in islice(pairs, _MOST_EDGES + 1)]
-    boxes = [(job, *places[job.id]) for _, column in sorted(columns.items()) for job in column]
-    size = len(columns) * _COLUMN - 44, max(map(len, columns.values()), default=0) * _ROW
-    return Graph(boxes, "".join(curves), len(curves) <= _MOST_EDGES, *size)
+        column.sort(key=lambda box: fmean([places[each][1] for each in box.after] or [0]))
+        places |= {box.key: (depth * _COLUMN + 2, row * row_height + 2) for row, box in enumerate(column)}
+    pairs = ((places[each], places[box.key]) for box in boxes for each in box.after)
+    curves = [_curve(*pair, height) for pair in islice(pairs, _MOST_EDGES + 1)]
+    placed = [(box, *places[box.key]) for _, column in sorted(columns.items()) for box in column]
+    size = len(columns) * _COLUMN - 44, max(map(len, columns.values()), default=0) * row_height
+    return Graph(placed, "".join(curves), len(curves) <= _MOST_EDGES, height, *size)
 
 
-def _curve(start: tuple[int, int], end: tuple[int, int]) -> str:
-    x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + BOX_HEIGHT // 2, end[0], end[1] + BOX_HEIGHT // 2
+def _curve(start: tuple[int, int], end: tuple[int, int], height: int) -> str:
+    x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + height // 2, end[0], end[1] + height // 2
     if to_x - x == (gap := _COLUMN - BOX_WIDTH):
         return f"M{x} {y}{_bend(x, y, to_x, to_y)}"
     # A long edge runs between two rows, or it would seem to end at each box that it passes behind.
-    between_rows = y + _ROW // 2
+    between_rows = y + (height + _BETWEEN_ROWS) // 2
     return f"M{x} {y}{_bend(x, y, x + gap, between_rows)}H{to_x - gap}{_bend(to_x - gap, between_rows, to_x, to_y)}"
 
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from orchestrator.accounts.roles import AccountRole
-from orchestrator.model.problems import Refusal
+from orchestrator.actions.paths import fields_from_paths
+from orchestrator.messaging.formats import json_fields
+from orchestrator.model.fields import Fields
+from orchestrator.model.problems import Refusal, quoted
 from orchestrator.web.console.visits import Visit
 
 T = TypeVar("T")
@@ -38,3 +41,13 @@ def required(value: T | None, what: str) -> T:
     if not value:
         raise Refusal(f"say {what}")
     return value
+
+
+def typed_fields(text: str) -> Fields:
+    """Reads a line of `Name=value` for each field, which gives text, or one JSON object."""
+    if text.startswith("{"):
+        return json_fields(text.encode())
+    lines = [line.partition("=") for line in text.splitlines() if line.strip()]
+    for name, _, _ in (each for each in lines if not each[1]):
+        raise Refusal(f'{quoted(name)} is not Name=value; write one on each line, or JSON such as {{"Amount": 80}}')
+    return fields_from_paths([(name.strip(), value.strip()) for name, _, value in lines])

@@ -20,6 +20,7 @@ from orchestrator.runs.history import RunFilter
 from orchestrator.runs.thread_history import list_threads
 from orchestrator.store import audit
 from orchestrator.timers import backfill
+from orchestrator.web.console.steps import planned_graph, shown_steps
 from orchestrator.web.console.visits import Visit
 
 Values = dict[str, Any]
@@ -66,6 +67,7 @@ def orchestration_page(visit: Visit) -> Values:
     return {
         "compiled": compiled,
         "cycle": cycle,
+        "graph": planned_graph(compiled),
         "span": _span(visit),
         "line": schedules.timelines(visit.store, visit.revision, [name], _span(visit))[0],
         "fields": schedules.form_fields(compiled) + (job_fields(visit.revision, cycle) if cycle else []),
@@ -144,6 +146,7 @@ def run_page(visit: Visit) -> Values:
     causes = history.runs_numbered(visit.store, [story.run.parent_id or 0])
     return {
         "story": story,
+        "steps": shown_steps(visit.store, story.run) if story.is_workflow else None,
         "cause": next(iter(causes), None),
         "threads": list_threads(visit.store, story.run.id, None, limit=100),
     }

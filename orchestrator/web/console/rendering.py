@@ -22,12 +22,12 @@ _TONES = {
     word: tone
     for tone, words in {
         "good": "succeeded completed done",
-        "bad": "failed error",
+        "bad": "failed error undo_failed",
         "doubt": "unknown system_held",
-        "busy": "sending running committing written",
+        "busy": "sending running committing written undoing",
         "waiting": "queued pending loaded",
-        "held": "hold paused",
-        "past": "skipped",
+        "held": "hold paused waiting",
+        "past": "skipped undone",
         "off": "cancelled disabled stopped",
     }.items()
     for word in words.split()

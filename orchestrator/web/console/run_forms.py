@@ -17,7 +17,7 @@ from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.audit import record
 from orchestrator.timers import backfill
 from orchestrator.timers import operations as timers
-from orchestrator.web.console.forms import Done, Forms, required
+from orchestrator.web.console.forms import Done, Forms, required, typed_fields
 from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
 from orchestrator.web.console.rendering import address
 from orchestrator.web.console.visits import Visit
@@ -95,7 +95,9 @@ def repair(v: Visit) -> Done:
     how = v.text("repair")
     if how not in (*BULK, *_RESOLUTIONS):
         raise Refusal("that is no repair")
-    chosen = BULK.get(how) or repairs.resolution(State(how))
+    if (outputs := typed_fields(v.text("body"))) and how != State.SUCCEEDED:
+        raise Refusal('outputs go only with "It succeeded"; press that, or leave them out')
+    chosen = BULK.get(how) or repairs.resolution(State(how), outputs)
     if chosen is not repairs.CANCEL:
         # The page may be stale: what a person knows of one attempt says nothing of the next.
         repairs.check_state(v.store, v.number("run"), v.text("was"))
