@@ -43,12 +43,18 @@ def configuration_of(page):
     return root
 
 
-def files_named_by(root):
+def function_on(page, name):
+    """The page's own block that defines it, since `check` reads whether it returns outputs; or else a stand-in."""
+    blocks = (text for language, text in FENCED.findall(page.read_text(encoding="utf-8")) if language == "python")
+    return next((text for text in blocks if f"def {name}(" in text), f"def {name}(context): ...\n")
+
+
+def files_named_by(root, page):
     """A stand-in for each. Every WSDL is the tests' own, so examples use its operations."""
     files = {}
     for flow in root.iter("flow", "before", "after"):
         name, _, function = flow.text.strip().rpartition(":")
-        files[name] = files.get(name, "") + f"def {function}(context): ...\n"
+        files[name] = files.get(name, "") + function_on(page, function)
     for name in (each.text.strip() for each in root.iter("wsdl")):
         assert not re.search(r"://|\$\{", name), "name the WSDL by a file, or `check` would fetch it"
         files[name] = (DATA / "jobs.wsdl").read_bytes()
@@ -80,7 +86,7 @@ def test_the_configuration_on_a_page_passes_check(local, monkeypatch, page):
     root = configuration_of(page)
     for name in root.xpath("//Variable/@env"):
         monkeypatch.delenv(name, raising=False)
-    for name, content in files_named_by(root).items():
+    for name, content in files_named_by(root, page).items():
         local.put(f"config/{name}", content)
     local.config = local.put("config/orchestration.xml", etree.tostring(root))
     local.cli("check")
