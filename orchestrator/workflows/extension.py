@@ -17,9 +17,10 @@ class _Workflows(CompilerExtension):
 
     def resolve_names(self, node: XmlNode, meant: Callable[[str], str]) -> None:
         for step in (each for workflow in node.named(WORKFLOW.name) for each in workflow.named("step")):
-            step.attributes |= {
-                name: meant(step.attributes[name]) for name in step.attributes.keys() & {"starts", "undo"}
-            }
+            for name in step.attributes.keys() & {"starts", "undo"}:
+                # A step starts one orchestration. A name that means several stays, and is reported as unknown.
+                if len(found := meant(step.attributes[name]).split()) == 1:
+                    step.attributes[name] = found[0]
 
     def link(self, orchestrations: Mapping[str, Compiled], shifts: Mapping[str, int], scope: Scope) -> list[Compiled]:
         return link_workflows(orchestrations, shifts, scope)

@@ -17,6 +17,7 @@ from orchestrator.workflows.configuration.action import WorkflowAction, workflow
 from orchestrator.workflows.configuration.definitions import (
     APPROVAL_OUTPUTS,
     PLACEHOLDER,
+    USUAL_ITEM_NAME,
     Kind,
     StepDefinition,
 )
@@ -162,7 +163,10 @@ class _Linker:
     ) -> None:
         """Finds where the step gets this field. What no step before it gives, the workflow itself has to be given."""
         name, before = str(path[0]), [self._steps[position] for position in step.after]
-        set_here = [*(each for each, _ in step.fields), *filter(None, [step.for_each and step.item_name])]
+        set_here = [
+            *(each for each, _ in step.fields),
+            *filter(None, [step.for_each and (step.item_name or USUAL_ITEM_NAME)]),
+        ]
         givers = [each.name for each in before if not each.for_each and name in self._outputs[each.name].names]
         if name in set_here:
             return
