@@ -24,7 +24,7 @@ from tests.support.snapshots import snapshot
 from tests.support.waiting import free_port, until
 
 CONCURRENCY = 16
-_TIMEOUT = 8
+TIMEOUT = 8
 _TIMERS, _OTHER_QUEUE = "orchestrator.timers", "OTHER.IN"
 _BAD_ADDRESS = "amq.rabbitmq.reply-to.abc.def"
 
@@ -38,7 +38,7 @@ def configuration(version, *, with_timer=True, other_queue=_TIMERS, url="${SERVE
 
     timer = scheduler(every="PT1S", missed="all", overlap="allow") if with_timer else ""
     return (
-        endpoint(f"<concurrency>{CONCURRENCY}</concurrency><timeout>PT{_TIMEOUT}S</timeout>", url=url),
+        endpoint(f"<concurrency>{CONCURRENCY}</concurrency><timeout>PT{TIMEOUT}S</timeout>", url=url),
         job("ONCE"),
         job("IDEMPOTENT", extra="<idempotent>true</idempotent>"),
         job("TICK", timer, value=("due_at", "context")),
@@ -48,6 +48,9 @@ def configuration(version, *, with_timer=True, other_queue=_TIMERS, url="${SERVE
 
 
 class Ordeal:
+    _configuration = staticmethod(configuration)
+    _module, _lease_seconds = "orchestrator", LEASE.total_seconds()
+
     def __init__(self, site, server, postgres, nodes, seed):
         self._site, self._server, self._postgres, self._rabbit = site, server, postgres, site.rabbit
         self._random = random.Random(seed)
@@ -70,8 +73,8 @@ class Ordeal:
 
     def run(self, messages, faults):
         self._server.answer = self._answer
-        self._site.write(*configuration(0))
-        self._nodes = [self._site.spawn("--drain", "20") for _ in range(self._size)]
+        self._site.write(*self._configuration(0))
+        self._nodes = [self._spawn() for _ in range(self._size)]
         order = [kind for _ in range(faults) for kind in self._random.sample(self.kinds, len(self.kinds))][:faults]
         for number, fault in enumerate(order, 1):
             # A portion goes in just before each fault, so that each meets work in flight.
@@ -104,7 +107,7 @@ class Ordeal:
         node = self._random.choice(self._nodes)
         node.send_signal(signal.SIGSTOP)
         self._note_in_flight(node)
-        time.sleep(LEASE.total_seconds() + 5)
+        time.sleep(self._lease_seconds + min(5, self._lease_seconds / 2))
         node.send_signal(signal.SIGCONT)
 
     def fill_disk(self):
@@ -198,7 +201,7 @@ class Ordeal:
             node.kill()
             node.wait()
         self._site.cli("store", "restore", saved)
-        self._nodes = [self._site.spawn("--drain", "20") for _ in self._nodes]
+        self._nodes = [self._spawn() for _ in self._nodes]
         self._resume()
 
     def _resume(self):
@@ -210,7 +213,7 @@ class Ordeal:
     def _edit(self, request_queue=REQUESTS, **options):
         self._version += 1
         attributes = f'timezone="UTC" request_queue="{request_queue}"'
-        text = self._site.text_of(*configuration(self._version, **options), attributes=attributes)
+        text = self._site.text_of(*self._configuration(self._version, **options), attributes=attributes)
         self._site.put("next.xml.tmp", text).replace(self._site.config)
 
     def _problems(self):
@@ -230,7 +233,7 @@ class Ordeal:
         self._server.start()
 
     def hang(self):
-        self._mistreat(lambda: asyncio.sleep(_TIMEOUT + 1))
+        self._mistreat(lambda: asyncio.sleep(TIMEOUT + 1))
 
     def drop(self):
         self._mistreat(lambda: DROP)
@@ -250,8 +253,11 @@ class Ordeal:
     def _take_node(self):
         return self._nodes.pop(self._random.randrange(len(self._nodes)))
 
+    def _spawn(self):
+        return self._site.spawn("--drain", "20", module=self._module)
+
     def _replace_node(self):
-        self._nodes.append(self._site.spawn("--drain", "20"))
+        self._nodes.append(self._spawn())
 
     def _note_in_flight(self, node):
         time.sleep(0.3)  # For a commit that was already on its way to the database.
@@ -259,13 +265,15 @@ class Ordeal:
             owned = text("SELECT id FROM runs WHERE state = 'sending' AND owner LIKE :node")
             self._in_flight |= {row.id for row in tx.rows(owned, node=f"%:{node.pid}:%")}
 
+    def _request(self, number):
+        return request("IDEMPOTENT" if number % 3 == 0 else "ONCE", N=number)
+
     def _publish(self, through):
         """Like a careful publisher, it sends again under the same ids whatever was not confirmed."""
         while self._sent < through:
             numbers = range(self._sent, min(self._sent + 100, through))
-            bodies = [request("IDEMPOTENT" if number % 3 == 0 else "ONCE", N=number) for number in numbers]
             try:
-                self._site.send(*bodies, queue=REQUESTS, ids=list(map(str, numbers)))
+                self._site.send(*map(self._request, numbers), queue=REQUESTS, ids=list(map(str, numbers)))
                 self._sent = numbers.stop
             except (AMQPError, DBAPIError, Refusal, OSError):
                 time.sleep(0.3)

@@ -1,0 +1,1 @@
+"""The fault suite for workflows and for `<concurrency per>`."""
