@@ -188,6 +188,58 @@ def batches(stage: Stage) -> None:
     stage.get("/batches/RSP?view=gantt")
 
 
+@scene(300, "items in one step, with undo, and as many workflows that wait")
+def workflows(stage: Stage) -> None:
+    items = '<step name="each" starts="JOB" for_each="fields.Line" undo="UNDO"/><approval name="review" after="each"/>'
+    waits = '<wait name="paid" match="N"/><approval name="review" after="paid">Ship {N}?</approval>'
+    stage.serve(
+        _SERVER,
+        orchestration("JOB", _call(parameter("line", "Item", "dynamic"))),
+        orchestration("UNDO", _call()),
+        orchestration("FAN", f"<workflow>{items}</workflow>"),
+        orchestration("WAIT", f"<workflow>{waits}</workflow>"),
+    )
+
+    def wait_for_approvals(count: int) -> None:
+        stage.wait_until(lambda: stage.site.count("name = 'review' AND state = 'waiting'", "steps") == count)
+
+    lines = "".join(f"<Line>L{n}</Line>" for n in range(stage.size))
+    with stage.timing("queue", "items"):
+        stage.site.send(f"<Request><Identifier>FAN</Identifier>{lines}</Request>".encode())
+        wait_for_approvals(1)
+    stage.cli("show", 1)
+    stage.get("/api/v1/runs/1", "/api/v1/runs/1/steps", "/runs/1")
+    with stage.timing("node", "refused and undone"):
+        stage.site.cli("refuse", 1, "review")
+        stage.wait_for(1, "failed")
+    stage.send("to waiting", [request("WAIT", N=n) for n in range(stage.size)], "running")
+    with stage.timing("queue", "Signals"):
+        signal = "<Signal><Identifier>WAIT</Identifier><Name>paid</Name><N>{}</N></Signal>"
+        stage.site.send(*(signal.format(n).encode() for n in range(stage.size)))
+        wait_for_approvals(stage.size)
+    stage.cli("approvals")
+    stage.cli("status")
+    stage.cli("approve", stage.site.count("true"), "review", step="approve")
+    stage.get("/", "/api/v1/approvals", "/api/v1/attention", "/metrics")
+    with stage.timing("node", "cancelled"):
+        stage.cli("cancel", "--identifier", "WAIT", "--yes")
+        stage.wait_for(stage.size - 1, "cancelled")
+
+
+@scene(300, "concurrency keys with two Requests each, and as many Requests for one key")
+def keys(stage: Stage) -> None:
+    in_turn = '<concurrency per="Customer">1</concurrency>'
+    holds = """<workflow><wait name="hold" when="fields.Customer == 'busy'" for="P1D"/></workflow>"""
+    stage.serve(_SERVER, orchestration("JOB", in_turn, _call()), orchestration("HELD", in_turn, holds))
+    stage.send("many keys", [request(Customer=n // 2) for n in range(stage.size * 2)])
+    stage.send("one key", [request(Customer="busy")] * stage.size)
+    stage.send("a backlog for one key", [request("HELD", Customer="busy")] * stage.size, "queued", stage.size - 1)
+    stage.send("other keys beside it", [request("HELD", Customer=f"C{n}") for n in range(stage.size)])
+    stage.cli("runs", "--state", "queued")
+    stage.cli("status")
+    stage.get("/", "/runs?state=queued", "/metrics")
+
+
 @scene(100, "slices of a dimension, and of a fact after it")
 def slices(stage: Stage) -> None:
     def load(name: str, more: str = "") -> str:
