@@ -7,10 +7,12 @@ from sqlalchemy import bindparam, select, update
 
 from orchestrator.actions.paths import Absent, find, show_path
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.model.fields import as_text, from_json
+from orchestrator.model.fields import as_text, from_json, to_json
 from orchestrator.model.problems import Refusal, nearest, quoted
 from orchestrator.model.runs import ACTIVE_STATES, Hold, State, Step
+from orchestrator.runs.conditions import HELD_FOR_KEY
 from orchestrator.runs.idempotency import digest_of
+from orchestrator.runs.key_turns import first_with_key
 from orchestrator.runs.records import RUNS, as_runs, fields_of
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
@@ -18,14 +20,8 @@ from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
 
 _PORTION = 2000
-_ended, _held = runs.alias("ended"), runs.alias("held")
-_OLDEST_HELD = (
-    select(_held.c.id)
-    .where(_held.c.concurrency_key == _ended.c.concurrency_key, _held.c.identifier == _ended.c.identifier)
-    .where(_held.c.state == fixed(State.QUEUED), _held.c.hold + "" == fixed(Hold.KEY))
-    .order_by(_held.c.id)
-    .limit(1)
-)
+_ended = runs.alias("ended")
+_OLDEST_HELD = first_with_key(_ended, HELD_FOR_KEY).limit(1)
 _RELEASE = update(runs).values(hold=None, wake_at=None)
 _RELEASE_NEXT = _RELEASE.where(runs.c.id.in_(select(_OLDEST_HELD.scalar_subquery()).where(among(_ended.c.id))))
 _RELEASE_ALL = _RELEASE.where(runs.c.hold == fixed(Hold.KEY), among(runs.c.identifier + ""))
@@ -45,16 +41,20 @@ def key_of(revision: Revision, identifier: str, step: Step, fields_json: str) ->
     elif not isinstance(value := as_text(value), str) or not value.strip():
         lack = "is not a single value" if value and not isinstance(value, str) else "is empty"
     else:
-        return f"{name} {digest_of(value.strip().encode()).hex()}"
+        return _key(identifier, name, value.strip())
     raise Refusal(f'the runs of "{identifier}" take turns by the field "{name}", which {lack}')
+
+
+def _key(identifier: str, field: str, value: str) -> str:
+    return f"{field} {digest_of(to_json([identifier, value])).hex()}"
 
 
 def release_keys(tx: Transaction, revision: Revision, ended: Sequence[Run]) -> None:
     """Lets the oldest held run go for each that has ended. The claim holds it again if it is not yet its turn."""
     counts: Counter[int] = Counter()
-    firsts: dict[tuple[str, str | None], int] = {}
+    firsts: dict[str | None, int] = {}
     for run in ended:
-        first = firsts.setdefault((run.identifier, run.concurrency_key), run.id)
+        first = firsts.setdefault(run.concurrency_key, run.id)
         # A place that a run in doubt has given up by its timeout was freed by no ending.
         limit = revision.keyed.get(run.identifier)
         counts[first] += 2 if limit and limit.most > 1 else 1
@@ -71,14 +71,14 @@ def renew_keys(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> No
             try:
                 key = key_of(revision, run.identifier, run.step, fields[run.id])
             except Refusal:
-                key = "field"
+                key = _key(run.identifier, "key", "")
             if key != run.concurrency_key:
                 changes.append({"run": run.id, "concurrency_key": key})
         tx.change_each(_SET_KEY, changes)
 
 
 def follow_edited_keys(tx: Transaction, previous: Revision | None, revision: Revision) -> None:
-    """Has the claim look again at the runs of each orchestration whose limit has changed, or that was disabled."""
+    """Has the claim look again at the runs of each orchestration that is renamed, disabled or limited anew."""
     before = previous.orchestrations if previous else {}
 
     def limit_in(compiled: Compiled | None) -> object:

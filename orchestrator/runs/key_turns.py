@@ -5,11 +5,12 @@ key with a long backlog delays no other.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, ScalarSelect, and_, bindparam, func, select, update
+from sqlalchemy import FromClause, Select, TextClause, bindparam, func, or_, select, update
 
-from orchestrator.model.runs import ACTIVE_STATES, Hold, State
-from orchestrator.runs.conditions import HAS_PERMIT
+from orchestrator.model.runs import Hold, State
+from orchestrator.runs.conditions import HAS_PERMIT, QUEUED_WITH_KEY, UNFINISHED_WITH_KEY
 from orchestrator.runs.overlap import is_in_doubt_and_recent
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
@@ -18,42 +19,45 @@ from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
 
 _other = runs.alias("other")
-_HAS_SAME_KEY = and_(_other.c.concurrency_key == runs.c.concurrency_key, _other.c.identifier == runs.c.identifier)
-_IS_IN_DOUBT = and_(_other.c.state == fixed(State.UNKNOWN), is_in_doubt_and_recent(_other))
-_IS_AHEAD = _other.c.state == fixed(State.QUEUED), _other.c.id < runs.c.id, _other.c.has_permit.is_(None)
 
 
-def _count(*conditions: ColumnElement[bool]) -> ScalarSelect[int]:
-    some = select(_other.c.id).where(_HAS_SAME_KEY, *conditions).limit(bindparam("most")).correlate(runs)
-    return select(func.count()).select_from(some.subquery()).scalar_subquery()
+def first_with_key(run: FromClause, condition: TextClause) -> Select[Any]:
+    """Selects the ids of the other runs with this run's key that meet an index's condition, oldest first.
+
+    Given an equal key and the order of ids, PostgreSQL may walk all runs in that order. So the key is a range.
+    """
+    has_same_key = _other.c.concurrency_key.between(run.c.concurrency_key, run.c.concurrency_key)
+    found = select(_other.c.id).where(has_same_key, condition).correlate(run)
+    return found.order_by(_other.c.concurrency_key, _other.c.id)
 
 
+_HAS_PERMIT = (
+    _other.c.concurrency_key == runs.c.concurrency_key,
+    UNFINISHED_WITH_KEY,
+    or_(_other.c.state + "" != fixed(State.UNKNOWN), is_in_doubt_and_recent(_other)),
+)
+_FIRST_QUEUED = first_with_key(runs, QUEUED_WITH_KEY).where(_other.c.has_permit.is_(None))
+_heads = _FIRST_QUEUED.limit(bindparam("most")).subquery("heads")
 _TURNS = select(
     runs.c.id,
     runs.c.concurrency_key,
-    _count(*_IS_AHEAD)
-    + _count(_other.c.state.in_([fixed(State.SENDING), fixed(State.RUNNING)]))
-    + _count(_IS_IN_DOUBT),
+    select(func.count()).where(_heads.c.id < runs.c.id).correlate(runs).scalar_subquery()
+    + select(func.count()).where(*_HAS_PERMIT).scalar_subquery(),
     select(func.min(_other.c.timeout_at))
-    .where(_HAS_SAME_KEY, _IS_IN_DOUBT, _other.c.timeout_at > bindparam("now", type_=Instant))
+    .where(*_HAS_PERMIT, _other.c.state + "" == fixed(State.UNKNOWN))
+    .where(_other.c.timeout_at > bindparam("now", type_=Instant))
     .scalar_subquery(),
 ).where(among(runs.c.id))
 _BETWEEN_STEPS = (
-    select(runs.c.concurrency_key + "", func.count())
+    select(runs.c.concurrency_key, func.count())
     .where(HAS_PERMIT, runs.c.identifier == bindparam("name"), runs.c.state + "" == fixed(State.QUEUED))
     .group_by(runs.c.concurrency_key)
 )
 _HOLD = update(runs).where(runs.c.id == bindparam("run")).values(hold=fixed(Hold.KEY))
 _A_BLOCKER = select(
     func.coalesce(
-        *(
-            select(_other.c.id).where(_HAS_SAME_KEY, condition).order_by(_other.c.id).limit(1).scalar_subquery()
-            for condition in (
-                _other.c.state.in_([fixed(state) for state in ACTIVE_STATES[1:]]),
-                _IS_IN_DOUBT,
-                and_(_other.c.state == fixed(State.QUEUED), _other.c.hold.is_distinct_from(fixed(Hold.KEY))),
-            )
-        )
+        select(_other.c.id).where(*_HAS_PERMIT).limit(1).scalar_subquery(),
+        func.nullif(_FIRST_QUEUED.limit(1).scalar_subquery(), runs.c.id),
     )
 ).where(runs.c.id == bindparam("run"))
 

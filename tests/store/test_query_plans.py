@@ -117,6 +117,6 @@ def test_no_step_of_a_workflow_with_keys_items_a_signal_and_undo_reads_the_whole
     desk.cli("show", 1)
     desk.cli("cancel", 2)
     plans = plans_of(desk, seen)
-    assert any("runs_by_key" in plan for plan in plans.values())
+    assert any("runs_held_by_key" in plan for plan in plans.values())
     # Listing runs for this test walks them in order.
     assert {sql: plan for sql, plan in with_whole_scans(plans).items() if "ORDER BY runs.id DESC" not in sql} == {}

@@ -20,9 +20,11 @@ from orchestrator.workflows.running.records import ITEMS, Item, ItemState, Workf
 from orchestrator.workflows.tables import IS_UNFINISHED_ITEM, items, steps
 
 _PORTION = 2000
+_WAITING = fixed(ItemState.WAITING)
+# Given an equal state, the primary key would seem to serve, and each look would pass all the items that are done.
 _NEXT_WAITING = (
-    ITEMS.where(IS_UNFINISHED_ITEM, items.c.step_id == bindparam("step"), items.c.state == fixed(ItemState.WAITING))
-    .order_by(items.c.position)
+    ITEMS.where(IS_UNFINISHED_ITEM, items.c.step_id == bindparam("step"), items.c.state.between(_WAITING, _WAITING))
+    .order_by(items.c.state, items.c.position)
     .limit(bindparam("most"))
 )
 _SHARED_FIELDS = select(steps.c.id, steps.c.fields).where(among(steps.c.id))

@@ -12,7 +12,10 @@ _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     op.add_column("runs", sa.Column("workflow_id", sa.BigInteger()))
     op.add_column("runs", sa.Column("concurrency_key", sa.Text()))
-    _index("runs_by_key", "runs", "concurrency_key", "identifier", "state", "id", where="concurrency_key IS NOT NULL")
+    has_key = "concurrency_key IS NOT NULL AND state || ''"
+    _index("runs_queued_by_key", "runs", "concurrency_key", "id", where=f"{has_key} = 'queued'")
+    _index("runs_unfinished_by_key", "runs", "concurrency_key", where=f"{has_key} IN ('sending', 'running', 'unknown')")
+    _index("runs_held_by_key", "runs", "concurrency_key", "id", where="hold || '' = 'key'")
     op.add_column("completion_events", sa.Column("news", sa.Text()))
     _change_steps()
     _make_workflows()
@@ -87,5 +90,10 @@ def _make_items() -> None:
     _index("workflow_items_by_run", "workflow_items", "run_id", where="run_id IS NOT NULL")
     _index("workflow_items_unfinished", "workflow_items", "step_id", "state", "position", where="state <> 'succeeded'")
     _index(
-        "workflow_items_to_undo", "workflow_items", "execution_id", "undo_order", "run_id", where="undo_order IS NOT NULL"
+        "workflow_items_to_undo",
+        "workflow_items",
+        "execution_id",
+        "undo_order",
+        "run_id",
+        where="undo_order IS NOT NULL",
     )
