@@ -28,6 +28,8 @@ class Call:
     item: int | None
     state: str = "waiting"
     was_sent: bool = False
+    is_in_doubt: bool = False
+    """It was unknown, and is queued to be sent again."""
     outputs: dict | None = None
     undoes: "Call | None" = None
     run_id: int | None = None
@@ -105,7 +107,8 @@ class Model:
     def signal(self, name, fields):
         """Returns whether it takes the Signal."""
         progress = self.steps.get(name)
-        if self.state != "running" or not progress or progress.is_done or name in self.kept_signals:
+        is_open = self.state == "running" and not self.is_cancelled
+        if not (is_open and progress) or progress.is_done or name in self.kept_signals:
             return False
         self.kept_signals[name] = fields
         self.settle()
@@ -222,7 +225,7 @@ class Model:
         for progress in (each for each in self.steps.values() if each.state == "waiting"):
             progress.state = "pending"
         for call in (each for each in self.calls("queued") if self.is_cancelled or not each.was_sent):
-            call.state = "waiting"
+            call.state, call.is_in_doubt = "unknown" if call.is_in_doubt else "waiting", False
 
     def undo_next(self):
         if self.undo and self.undo.state == "done":

@@ -183,7 +183,7 @@ class World:
                 self.finish([(model, call, self.outputs())])
             case "retry" if not model.is_cancelled:
                 self.repair(repairs.RETRY, call.run_id)
-                call.state = "queued"
+                call.state, call.is_in_doubt = "queued", True
             case "succeeded" | "failed" as state:
                 outputs = self.outputs() if state == "succeeded" else None
                 self.repair(repairs.resolution(State(state), outputs), call.run_id)
@@ -263,7 +263,8 @@ class World:
             call = (self.judge_undo if claim.identifier == "UNDO" else self.judge_work)(model, fields)
             assert call.state == "queued", f"{fields} begins, but it is {call.state} in a run that is {model.phase}"
             assert call.run_id in (None, claim.run_id), f"{fields} has a second run"
-            call.state, call.was_sent, call.run_id, self.claims[call] = "sending", True, claim.run_id, claim
+            call.state, call.was_sent, call.is_in_doubt = "sending", True, False
+            call.run_id, self.claims[call] = claim.run_id, claim
             self.seen[claim.identifier] += 1
         assert [call for _, call in self.calls("queued")] == [], "these are lost"
 
@@ -326,6 +327,8 @@ def test_workflows_do_what_the_model_does_whatever_happens(desk, seed, monkeypat
     world = World(desk, seed, monkeypatch)
     for _ in range(EVENTS):
         world.step()
+    while not world.seen["WORK"]:
+        world.step()
     world.run_out()
     world.claim()
     shown = {run["id"]: run for run in desk.runs()}
@@ -333,4 +336,4 @@ def test_workflows_do_what_the_model_does_whatever_happens(desk, seed, monkeypat
         outputs = {name: model.steps[name].outputs for name in with_outputs(model.graph)}
         assert shown[run_id]["outputs"] == as_shown({name: each for name, each in outputs.items() if each is not None})
     assert [run for run in shown.values() if run["state"] in ("queued", "sending", "running", "unknown")] == []
-    assert {"WORK", "rollback"} <= world.seen.keys()
+    assert world.seen["rollback"]

@@ -124,6 +124,20 @@ def test_a_signal_at_the_timeout_is_rejected_even_if_no_node_has_noticed_the_tim
     assert (driver.states()["paid"], len(driver.rejections())) == ("failed", 1)
 
 
+def test_a_signal_for_a_run_that_is_being_cancelled_is_rejected(driver):
+    driver.begin(*PAID_LATER, Key="k")
+    driver.do("cancel", 1)
+    assert (driver.send(xml_signal("paid", Key="k")), driver.state(), len(driver.rejections())) == ([], "running", 1)
+
+
+def test_a_cancelled_run_takes_no_signal_while_its_failed_undo_is_retried(driver):
+    driver.begin(step("a", undo="UN_A"), wait("paid", "a", match="Key"), Key="k")
+    driver.end("a")
+    assert (driver.do("cancel", 1), driver.fail("un_a"), driver.do("retry", 1)) == (["un_a"], [], ["un_a"])
+    driver.send(xml_signal("paid", Key="k"))
+    assert len(driver.rejections()) == 1
+
+
 def test_a_wait_may_match_on_an_output_from_the_time_that_it_begins(driver):
     driver.begin(step("bill"), wait("paid", "bill", match="Ref"), step("ship", "paid"))
     driver.send(xml_signal("paid", Ref="r"))
