@@ -30,6 +30,7 @@ _WAITS = (
     select(steps.c.awaits, steps.c.id, workflows.c.run_id, runs.c.identifier)
     .join(workflows, workflows.c.execution_id == steps.c.execution_id)
     .where(among(steps.c.awaits), runs.c.id == workflows.c.run_id, runs.c.cancelled_by.is_(None))
+    .where(workflows.c.cancelled_by.is_(None) | ~workflows.c.has_undone)
     .where((runs.c.state + "").in_([fixed(State.RUNNING), fixed(State.QUEUED)]))
 )
 _GOES_ON = exists().where(workflows.c.run_id == runs.c.id, ~workflows.c.has_undone)
