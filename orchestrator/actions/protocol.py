@@ -94,6 +94,8 @@ class Action:
     """Given if `look_up` can ask whether a job in doubt arrived."""
     can_fail_by_timeout: bool = False
     """A timeout may leave its run `failed`, and not always `unknown`."""
+    needs_order: bool = False
+    """Its messages have to be taken in the order in which they were published."""
     server: Server | None = None
     """The server whose circuit breaker applies."""
     url: str | None = None
@@ -124,7 +126,7 @@ class Action:
         """Raises Unmappable if this parameter could not carry this value."""
 
     def objection_to(self, fields: Fields) -> Refusal | None:
-        """Why a Request in JSON with these fields is not to be taken for one. It is asked before the run is stored."""
+        """Why a published Request with these fields is not to be taken for one. No run is stored yet."""
         return None
 
     def preview(self, job: Job) -> Preview:

@@ -8,6 +8,7 @@ import click
 from orchestrator.cli.history import filter_options, print_runs, run_filter
 from orchestrator.cli.inputs import typed_fields_from
 from orchestrator.cli.options import RUN_ID, Command, Site, actor, comment_option, json_option, with_site
+from orchestrator.cli.output import harmless
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 
@@ -49,6 +50,9 @@ def _repair(
         seen = repairs.matching(site.store, repair, wanted := run_filter(site, **chosen))
         if dismissed := repairs.count_dismissed(site.store, repair, wanted):
             click.echo(f"Leaving out {counted(dismissed, 'dismissed run')}; to retry one, give its number.", err=True)
+        if barred := repairs.left_out(site.store, repair, wanted, seen):
+            run_id, why = next(iter(barred.items()))
+            click.echo(harmless(f"Leaving out {counted(len(barred), 'run')}, such as run {run_id}: {why}."), err=True)
         question = f"{repair.name.capitalize()} {counted(len(seen), 'run')}?"
         if seen and not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
             raise Refusal("Nothing was changed.")

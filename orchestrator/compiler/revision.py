@@ -240,6 +240,12 @@ class Revision:
         return {name: limit for name, limit in limits if limit}
 
     @cached_property
+    def needs_order(self) -> bool:
+        """Whether the request queue has to be read in order, which takes a single reader."""
+        actions = (action for each in self.orchestrations.values() for action in each.steps.values())
+        return bool(self.keyed) or any(action.needs_order for action in actions)
+
+    @cached_property
     def timers(self) -> Mapping[str, Timer]:
         """The timers of the orchestrations that are enabled."""
         return {name: each.timer for name, each in self.orchestrations.items() if each.timer and each.settings.enabled}
@@ -304,7 +310,7 @@ class Revision:
             self.renamed,
             self.snapshot.digest,
         )
-        _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls, self.keyed
+        _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls, self.needs_order
 
     def find(self, identifier: str) -> Compiled:
         if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):

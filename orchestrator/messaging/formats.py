@@ -91,11 +91,11 @@ def _take_text(kind: str, fields: Fields, name: str) -> str:
 def _json_message(body: bytes) -> tuple[str, Fields]:
     """JSON has no root element, so a Signal is wrapped in one: `{"Signal": {...}}`. No Request looks like that."""
     fields = json_fields(body)
-    return (
-        ("Signal", fields["Signal"])
-        if [*fields] == ["Signal"] and isinstance(fields["Signal"], dict)
-        else ("Request", fields)
-    )
+    if len(fields) == 1:
+        [(name, inner)] = fields.items()
+        if name.lower() == "signal" and isinstance(inner, dict):
+            return "Signal", inner
+    return "Request", fields
 
 
 def _xml_fields(body: bytes) -> tuple[str, Fields]:

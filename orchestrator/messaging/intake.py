@@ -38,11 +38,7 @@ def admit(
     arrivals, signals, others = {}, {}, {}
     results: dict[int, int | str | Refusal] = {}
     for position, each in deliveries.items():
-        if (
-            isinstance(each.content, JobRequest)
-            and each.message.is_json
-            and (why := _objection(revision, each.content))
-        ):
+        if isinstance(each.content, JobRequest) and (why := _objection(revision, each.content)):
             results[position] = why
         elif isinstance(each.content, JobRequest):
             # A person who replays a Request wants it to run, even if its parent was cancelled.

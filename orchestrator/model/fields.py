@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -52,6 +53,12 @@ def as_text(value: Any) -> Any:
         case Decimal() if abs(value.adjusted()) < 100:
             return f"{value:f}"
     return str(value)
+
+
+def single_text(value: Any) -> str:
+    """Returns a value as the text by which it is matched, or nothing if it is a list or a structure."""
+    value = value.get("#text") if isinstance(value, dict) else value
+    return "" if isinstance(value, dict | list) else normalize("NFC", as_text(value) or "").strip()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from orchestrator.compiler.difference import Difference, compare
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import counted
 from orchestrator.model.runs import ACTIVE_STATES, State, Step
+from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.pauses import kept_on_hold
 from orchestrator.runs.records import runs
 from orchestrator.schedule.changes import FiringChanges, compare_plans
@@ -135,8 +136,7 @@ def _lost_outside_plans(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Ch
             due = instant_at(row.due).astimezone(revision.zone)
             yield Change(row.identifier, "lost", f"{due:%a %Y-%m-%d %H:%M:%S %Z}, which is deferred", due, due)
     for row in tx.rows(select(message_timers.c.identifier)):
-        compiled = revision.orchestrations.get(revision.renamed.get(row.identifier, row.identifier))
-        if row.identifier in edited and not (compiled and compiled.settings.enabled):
+        if row.identifier in edited and not _is_enabled(revision, row.identifier):
             yield Change(row.identifier, "lost", "the firings of the timer that a TimeoutRequest has set")
 
 
@@ -157,3 +157,13 @@ def _in_flight(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
             else:
                 fate = "will wait until it is back and enabled"
             yield Change(name, "in_flight", f"{counted(count, f'{state} run')} {fate}")
+    gone = [name for name in (*difference.removed, *difference.changed) if not _is_enabled(reload_plan.revision, name)]
+    for handlers in all_handlers() if gone else ():
+        for name, count in handlers.runs_needing(tx, gone).items():
+            harm = "may still start it as a step, and would wait until it is back and enabled; for a rename, use was"
+            yield Change(name, "in_flight", f"{counted(count, 'running workflow')} {harm}")
+
+
+def _is_enabled(revision: Revision, name: str) -> bool:
+    compiled = revision.orchestrations.get(revision.renamed.get(name, name))
+    return bool(compiled and compiled.settings.enabled)

@@ -34,6 +34,11 @@ def change_step(tx: Transaction, queued: Collection[Run], step: Step) -> None:
     )
 
 
+def undismiss(tx: Transaction, run_ids: Collection[int]) -> None:
+    """Is for runs that a person has retried by number, and that their feature will queue again."""
+    tx.change_among(_SEVERAL.where(runs.c.dismissed_by.is_not(None)), run_ids, dismissed_by=None)
+
+
 def detach_from_timer(tx: Transaction, run_ids: Collection[int]) -> None:
     tx.change_among(_SEVERAL, run_ids, timer=None)
 

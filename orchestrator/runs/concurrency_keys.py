@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select, update
 
 from orchestrator.actions.paths import Absent, find, show_path
 from orchestrator.compiler.revision import Compiled, Revision
-from orchestrator.model.fields import as_text, from_json, to_json
+from orchestrator.model.fields import from_json, single_text, to_json
 from orchestrator.model.problems import Refusal, nearest, quoted
 from orchestrator.model.runs import ACTIVE_STATES, Hold, State, Step
 from orchestrator.runs.conditions import HELD_FOR_KEY
@@ -38,10 +38,10 @@ def key_of(revision: Revision, identifier: str, step: Step, fields_json: str) ->
     if (value := find(fields, limit.per)) is Absent:
         close = nearest(name, fields)
         lack = f"is missing{f'; there is {quoted(close)}' if close else ''}"
-    elif not isinstance(value := as_text(value), str) or not value.strip():
+    elif not (text := single_text(value)):
         lack = "is not a single value" if value and not isinstance(value, str) else "is empty"
     else:
-        return _key(identifier, name, value.strip())
+        return _key(identifier, name, text)
     raise Refusal(f'the runs of "{identifier}" take turns by the field "{name}", which {lack}')
 
 
@@ -62,6 +62,11 @@ def release_keys(tx: Transaction, revision: Revision, ended: Sequence[Run]) -> N
         counts = Counter({run_id: count - 1 for run_id, count in counts.items() if count > 1})
 
 
+def release_all_keys(tx: Transaction) -> None:
+    """Is for when runs have stopped holding their keys without ending."""
+    tx.change(_RELEASE.where(runs.c.hold == fixed(Hold.KEY)))
+
+
 def renew_keys(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> None:
     """Gives runs the keys of the live revision. Those that were accepted without the field share one key."""
     concerned = [run for run in chosen if run.concurrency_key or run.identifier in revision.keyed]
@@ -73,7 +78,7 @@ def renew_keys(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> No
             except Refusal:
                 key = _key(run.identifier, "key", "")
             if key != run.concurrency_key:
-                changes.append({"run": run.id, "concurrency_key": key})
+                changes.append({"run": run.id, "concurrency_key": key, "turn": run.turn or run.id})
         tx.change_each(_SET_KEY, changes)
 
 

@@ -164,6 +164,8 @@ def _check_schema(revision: Revision, identifier: str, fields_json: str, message
 
 def _admit(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Check) -> None:
     for run in new:
+        if run.concurrency_key and not run.turn:
+            run.turn = run.id
         if run.is_root:
             run.tree = f"{run.id}/"
     new = adopt_orphans(tx, new)
@@ -216,6 +218,7 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
             "cause": run.cause,
             "pool": run.pool,
             "concurrency_key": run.concurrency_key,
+            "turn": run.turn,
             "priority": priority,
             "hold": run.hold,
             "due_at": run.due_at,

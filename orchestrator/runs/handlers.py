@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.features import modules_named
 from orchestrator.model.alarms import Incident
+from orchestrator.model.fields import Fields
 from orchestrator.model.messages import Delivery
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.run import Ending, Run
@@ -64,6 +65,9 @@ class Handlers:
         """A person retries these runs. Returns those to queue again, having dealt with the others in its own way."""
         return runs
 
+    def check_outputs(self, tx: Transaction, revision: Revision, runs: Sequence[Run], outputs: Fields) -> None:
+        """A person says that these runs have succeeded. Raises a Refusal if what follows needs other outputs."""
+
     def explain(self, tx: Transaction, workflows: Sequence[Run]) -> Mapping[int, str]:
         """Returns what each of these running workflows is waiting for."""
         return {}
@@ -106,6 +110,10 @@ class Handlers:
 
     def renamed(self, tx: Transaction, old: str, new: str) -> None:
         """An orchestration has a new Identifier, with `was`."""
+
+    def runs_needing(self, tx: Transaction, identifiers: Collection[str]) -> Mapping[str, int]:
+        """Returns how many running runs may yet start each of these orchestrations, whatever an edit says."""
+        return {}
 
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         """`previous` is None if there was none, or if this release cannot compile it."""

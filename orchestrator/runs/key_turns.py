@@ -24,11 +24,11 @@ _other = runs.alias("other")
 def first_with_key(run: FromClause, condition: TextClause) -> Select[Any]:
     """Selects the ids of the other runs with this run's key that meet an index's condition, oldest first.
 
-    Given an equal key and the order of ids, PostgreSQL may walk all runs in that order. So the key is a range.
+    The key is given as a range, so that no other index seems to PostgreSQL to serve as well.
     """
     has_same_key = _other.c.concurrency_key.between(run.c.concurrency_key, run.c.concurrency_key)
     found = select(_other.c.id).where(has_same_key, condition).correlate(run)
-    return found.order_by(_other.c.concurrency_key, _other.c.id)
+    return found.order_by(_other.c.concurrency_key, _other.c.turn)
 
 
 _HAS_PERMIT = (
@@ -37,11 +37,11 @@ _HAS_PERMIT = (
     or_(_other.c.state + "" != fixed(State.UNKNOWN), is_in_doubt_and_recent(_other)),
 )
 _FIRST_QUEUED = first_with_key(runs, QUEUED_WITH_KEY).where(_other.c.has_permit.is_(None))
-_heads = _FIRST_QUEUED.limit(bindparam("most")).subquery("heads")
+_heads = _FIRST_QUEUED.add_columns(_other.c.turn).limit(bindparam("most")).subquery("heads")
 _TURNS = select(
     runs.c.id,
     runs.c.concurrency_key,
-    select(func.count()).where(_heads.c.id < runs.c.id).correlate(runs).scalar_subquery()
+    select(func.count()).where(_heads.c.turn < runs.c.turn).correlate(runs).scalar_subquery()
     + select(func.count()).where(*_HAS_PERMIT).scalar_subquery(),
     select(func.min(_other.c.timeout_at))
     .where(*_HAS_PERMIT, _other.c.state + "" == fixed(State.UNKNOWN))

@@ -38,6 +38,7 @@ class NewRun(msgspec.Struct):
 
     pool: str | None = None
     concurrency_key: str | None = None
+    turn: int | None = None
     priority: int | None = None
     """By default it follows from the origin."""
     has_permit: bool | None = None
@@ -108,7 +109,7 @@ def inherit(run: NewRun, parent: Run, relation: Relation, now: datetime) -> None
         run.priority = parent.priority if parent.is_alert else max(parent.priority, NORMAL)
     else:
         run.depth, run.priority, run.has_permit = parent.depth, parent.priority, parent.holds_permit(now) or None
-        run.concurrency_key = parent.concurrency_key
+        run.concurrency_key, run.turn = parent.concurrency_key, parent.turn or parent.id
         run.message_id, run.correlation_id = parent.message_id, parent.correlation_id
         run.reply_to, run.result_type = parent.reply_to, parent.result_type
 

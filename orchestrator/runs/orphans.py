@@ -29,7 +29,7 @@ _CHILDREN = select(runs.c.id).where(
     among(runs.c.parent_id), runs.c.parent_id.is_not(None), runs.c.origin == fixed(Origin.GENERATED)
 )
 _INHERITED = ("user", "timer", "pool", "workflow_id")
-_OWN = ("parent_id", "depth", "concurrency_key", "message_id", "correlation_id", "reply_to", "result_type")
+_OWN = ("parent_id", "depth", "concurrency_key", "turn", "message_id", "correlation_id", "reply_to", "result_type")
 
 
 def adopt_orphans(tx: Transaction, new: Sequence[NewRun]) -> Sequence[NewRun]:

@@ -1,6 +1,6 @@
 """Retrying, cancelling and resolving runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, func, select, update
@@ -19,7 +19,7 @@ from orchestrator.runs.enqueue import retry_runs, schema_refusals
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.history import RunFilter, check_identifier
 from orchestrator.runs.outcomes import start_tracking
-from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.records import RUNS, read_runs, runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.audit import Actor, record
@@ -79,6 +79,8 @@ def resolution(state: State, outputs: Fields | None = None) -> Repair:
     def perform(tx: Transaction, revision: Revision, chosen: Sequence[Run], by: str) -> None:
         if outputs and len(chosen) > 1:
             raise Refusal("outputs belong to one run, so resolve the runs one by one; nothing was changed")
+        for handlers in all_handlers() if state is State.SUCCEEDED else ():
+            handlers.check_outputs(tx, revision, chosen, outputs or {})
         archive_attempts(tx, chosen)
         outcome = Outcome(state, f"resolved as {state} by {by}", outputs=outputs or None, is_final=True)
         end_runs(tx, revision, [(run, outcome) for run in chosen])
@@ -121,6 +123,16 @@ def count_dismissed(store: Store, repair: Repair, chosen: RunFilter) -> int:
     query = select(func.count()).where(*_conditions(store, repair, chosen), runs.c.dismissed_by.is_not(None))
     with store.read() as tx:
         return int(tx.scalar(query))
+
+
+def left_out(store: Store, repair: Repair, chosen: RunFilter, taken: Collection[int]) -> dict[int, str]:
+    """Returns the reason for each run that a filtered retry leaves alone, although it is not dismissed."""
+    if repair is not RETRY:
+        return {}
+    query = RUNS.where(*_conditions(store, repair, replace(chosen, is_unseen=True)), runs.c.tree + "" != "")
+    with store.read() as tx:
+        others = [run for run in read_runs(tx, query) if run.id not in taken and run.workflow_id not in taken]
+        return why_not_retried(tx, others)
 
 
 def check_state(store: Store, run_id: int, seen: str) -> None:

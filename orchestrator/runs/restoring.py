@@ -9,6 +9,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.messages import Firing, Message
 from orchestrator.model.runs import WAITING_STEPS, ActionKind, Claim, Origin, State
 from orchestrator.runs.attempts import archive_attempts
+from orchestrator.runs.concurrency_keys import release_all_keys
 from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.idempotency import INSERT_KEY, find_keys, firing_key, forget_keys, message_key
 from orchestrator.runs.new_run import NewRun
@@ -35,6 +36,7 @@ def doubt_running_runs(tx: Transaction) -> None:
     is_open = runs.c.state.in_([State.SENDING, State.RUNNING]) | runs.c.poll_at.is_not(None)
     does_work = runs.c.step.not_in(WAITING_STEPS), runs.c.action_kind.is_distinct_from(ActionKind.WORKFLOW)
     tx.change(update(runs).where(is_open, *does_work).values(doubt).values(has_permit=None))
+    release_all_keys(tx)
 
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:

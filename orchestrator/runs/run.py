@@ -38,6 +38,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
     action_kind: ActionKind | None
     pool: str | None
     concurrency_key: str | None
+    turn: int | None
     priority: int
     has_permit: bool | None
     hold: Hold | None

@@ -93,6 +93,7 @@ runs = Table(
     Column("cause", Text),  # Names what asked for it, in a way that holds if the store loses its last commits.
     Column("workflow_id", BigInteger),  # The run of the workflow whose step's tree it is in.
     Column("concurrency_key", Text),  # Under `<concurrency per>`: a field's name, and a digest with its value.
+    Column("turn", BigInteger),  # Its place among the runs with that key: the id of its Request's first run.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -102,9 +103,9 @@ runs = Table(
     partial_index("runs_unfinished", "identifier", "state", where=UNFINISHED.text),
     partial_index("runs_by_tree", "state", "tree", where="tree IS NOT NULL"),
     partial_index("runs_with_permits", "identifier", where=HAS_PERMIT.text),
-    partial_index("runs_queued_by_key", "concurrency_key", "id", where=QUEUED_WITH_KEY.text),
+    partial_index("runs_queued_by_key", "concurrency_key", "turn", where=QUEUED_WITH_KEY.text),
     partial_index("runs_unfinished_by_key", "concurrency_key", where=UNFINISHED_WITH_KEY.text),
-    partial_index("runs_held_by_key", "concurrency_key", "id", where=HELD_FOR_KEY.text),
+    partial_index("runs_held_by_key", "concurrency_key", "turn", where=HELD_FOR_KEY.text),
     partial_index("runs_by_pool", "pool", "state", where="pool IS NOT NULL"),
     partial_index("runs_with_polls", "group", "poll_at", where="poll_at IS NOT NULL"),
     partial_index("runs_by_parent", "parent_id", where="parent_id IS NOT NULL"),

@@ -49,6 +49,8 @@ class Report:
     """Queues in RabbitMQ that hold messages for another program, and have no consumer."""
     url: str | None = None
     """The address at which the node serves HTTP."""
+    has_left_broker: bool = False
+    """It reads no queue of RabbitMQ just now, since it is stopping or has lost its connection."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class LivingNode:
 
 
 _IS_ALIVE = nodes.c.state == fixed(Life.ALIVE)
-_ALIVE = select(nodes).where(_IS_ALIVE).order_by(nodes.c.started_at)
+_ALIVE = select(nodes).where(_IS_ALIVE).order_by(nodes.c.started_at, nodes.c.id)
 _ONE_ALIVE = select(nodes.c.id).where(_IS_ALIVE, nodes.c.id == bindparam("node"))
 _CHANGE = update(nodes).where(_IS_ALIVE, nodes.c.id == bindparam("node"))
 _BEAT = _CHANGE.values(beats=nodes.c.beats + 1)

@@ -6,7 +6,7 @@ others. A run that has no exits, as nearly all have, gets no graph.
 
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import Fields, from_json, to_json
@@ -21,8 +21,9 @@ from orchestrator.runs.routing import reroute_queued
 from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine, followers
+from orchestrator.workflows.configuration.action import workflow_of
 from orchestrator.workflows.engine import Policy
-from orchestrator.workflows.tables import GRAPH_COLUMNS, steps
+from orchestrator.workflows.tables import GRAPH_COLUMNS, signals, steps
 
 _IN_ORDER = (Step.BEFORE, Step.ACTION, Step.AFTER)
 _IS_QUEUED_EXIT = (
@@ -30,6 +31,7 @@ _IS_QUEUED_EXIT = (
     runs.c.step.in_([Step.BEFORE, Step.AFTER]),
     runs.c.pinned_revision.is_(None),
 )
+_MOVE_SIGNALS = update(signals).where(signals.c.run_id == bindparam("of_exit"))
 _QUEUED_EXITS = select(runs.c.identifier, runs.c.step).where(*_IS_QUEUED_EXIT).distinct()
 
 
@@ -53,6 +55,13 @@ class Exits(Policy):
             inherit(run, earlier, Relation.NEXT_STEP, self.tx.now)
         # The first step has passed these checks for them all.
         enqueue_or_fail(self.tx, self.revision, new, skip=Check.ENABLED | Check.SCHEMA | Check.OVERLAP)
+        # A Signal that came while a `<before>` was running was kept for that run.
+        actions = (
+            run
+            for run in new
+            if run.step is Step.ACTION and workflow_of(self.revision.orchestrations.get(run.identifier))
+        )
+        self.tx.change_each(_MOVE_SIGNALS, [{"of_exit": run.parent_id, "run_id": run.id} for run in actions])
         return new
 
 

@@ -33,6 +33,7 @@ from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine
 from orchestrator.workflows.engine import Policy
+from orchestrator.workflows.running.item_endings import note_duplicates
 from orchestrator.workflows.tables import GRAPH_COLUMNS, IS_OF_A_THEN, steps
 
 _WAITING = "; its <then> waits for the runs that it has started"
@@ -83,7 +84,10 @@ def start_requests(tx: Transaction, revision: Revision, successes: Sequence[Endi
         # A Request for its own orchestration, such as the next page, has a `<then>` of its own.
         awaited = [each for each in requests if names and not _is_for(revision, each, run.identifier)]
         others = [each for each in requests if _is_for(revision, each, run.identifier)] if awaited else requests
-        _add_to_reason(ending, start_children(tx, revision, run, others).remark)
+        newest, children = tx.last_run_id, start_children(tx, revision, run, others)
+        _add_to_reason(ending, children.remark)
+        if run.workflow_id:
+            note_duplicates(tx, run, [run_id for run_id in children.run_ids if run_id <= newest])
         if awaited:
             waiting.append((ending, names, awaited))
         else:

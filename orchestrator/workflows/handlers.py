@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from orchestrator.compiler.revision import Revision
+from orchestrator.model.fields import Fields
 from orchestrator.model.messages import Delivery
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.handlers import Handlers
 from orchestrator.runs.run import Ending, Run
 from orchestrator.store.transaction import Topic, Transaction
-from orchestrator.workflows import exits, followers, reasons, retention, retrying, signals
-from orchestrator.workflows.running import item_endings, progress
+from orchestrator.workflows import exits, followers, given_outputs, reasons, retention, retrying, signals
+from orchestrator.workflows.running import item_endings, progress, records
 
 
 class _Workflows(Handlers):
@@ -42,6 +43,9 @@ class _Workflows(Handlers):
     def redirect_retries(self, tx: Transaction, revision: Revision, runs: Sequence[Run]) -> Sequence[Run]:
         return retrying.redirect_retries(tx, revision, runs)
 
+    def check_outputs(self, tx: Transaction, revision: Revision, runs: Sequence[Run], outputs: Fields) -> None:
+        given_outputs.check_for_runs(tx, revision, runs, outputs)
+
     def explain(self, tx: Transaction, workflows: Sequence[Run]) -> Mapping[int, str]:
         return reasons.explain(tx, workflows)
 
@@ -55,6 +59,12 @@ class _Workflows(Handlers):
 
     def clock_went_back(self, tx: Transaction, ahead: datetime) -> None:
         progress.restart_waits_set_ahead(tx, ahead)
+
+    def renamed(self, tx: Transaction, old: str, new: str) -> None:
+        records.rename_in_definitions(tx, old, new)
+
+    def runs_needing(self, tx: Transaction, identifiers: Collection[str]) -> Mapping[str, int]:
+        return reasons.count_runs_needing(tx, identifiers)
 
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         exits.pass_removed_exits(tx, revision)

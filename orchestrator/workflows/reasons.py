@@ -1,16 +1,18 @@
 """What a running workflow is waiting for. This is worked out when it is read."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from orchestrator.model.runs import State
+from orchestrator.model.runs import UNSUCCESSFUL_STATES, State
+from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
-from orchestrator.workflows.configuration.definitions import StepState
+from orchestrator.workflows.configuration.definitions import StepState, read_definition
 from orchestrator.workflows.running.ending import why_stopped
 from orchestrator.workflows.running.records import (
     STEPS,
@@ -22,16 +24,26 @@ from orchestrator.workflows.running.records import (
     items_in,
     workflows_of,
 )
-from orchestrator.workflows.tables import IS_STUCK_UNDOING, steps, workflows
+from orchestrator.workflows.running.undoing import next_to_undo
+from orchestrator.workflows.tables import IS_STUCK_UNDOING, definitions, steps, workflows
 
 _MOST_NAMED = 3
 _OPEN_STEPS = STEPS.where(
     among(steps.c.execution_id), steps.c.passed_at.is_(None), steps.c.state.in_([StepState.RUNNING, StepState.WAITING])
 ).order_by(steps.c.id)
+_RUNNING_BY_DEFINITION = (
+    select(definitions.c.document, func.count())
+    .where(
+        runs.c.state == fixed(State.RUNNING),
+        workflows.c.run_id == runs.c.id,
+        definitions.c.digest == workflows.c.digest,
+    )
+    .group_by(definitions.c.digest)
+)
 _MEMBERS = select(runs.c.workflow_id, runs.c.id, runs.c.identifier).where(among(runs.c.workflow_id))
 _IN_DOUBT = _MEMBERS.where(runs.c.state == fixed(State.UNKNOWN))
 _NOT_UNDONE = _MEMBERS.where(
-    runs.c.id.in_(select(workflows.c.run_id).where(IS_STUCK_UNDOING)), runs.c.state + "" == fixed(State.FAILED)
+    runs.c.id.in_(select(workflows.c.run_id).where(IS_STUCK_UNDOING)), (runs.c.state + "").in_(UNSUCCESSFUL_STATES)
 )
 
 
@@ -40,16 +52,44 @@ def explain(tx: Transaction, running: Sequence[Run]) -> dict[int, str]:
     open_steps: dict[int, list[StepRecord]] = {each.execution_id: [] for each in found.values()}
     for step in as_records(StepRecord, tx.rows_among(_OPEN_STEPS, open_steps)):
         open_steps[step.execution_id].append(step)
-    obstacles = obstacles_in(tx, found)
     single = [step.id for each in open_steps.values() for step in each[:_MOST_NAMED] if step.item_count == 1]
-    roots = {item.step_id: item.run_id for item in items_in(tx, single, ItemState.RUNNING) if item.run_id}
-    trees = trees_of(tx, roots.values())
-    deciding = {step_id: trees[root_id].run for step_id, root_id in roots.items()}
-    reasons = {
-        run_id: _reason(workflow, open_steps[workflow.execution_id], deciding, obstacles.get(run_id))
-        for run_id, workflow in found.items()
+    of_steps = {item.step_id: item.run_id for item in items_in(tx, single, ItemState.RUNNING)}
+    undoing = (each for each in found.values() if each.phase is Phase.UNDOING)
+    of_undos = {each.run_id: undo.run_id for each in undoing if (undo := next_to_undo(tx, each)[1])}
+    trees = trees_of(tx, [each for each in (*of_steps.values(), *of_undos.values()) if each])
+    reasons, obstacles = Reasons(tx), obstacles_in(tx, found)
+
+    def waiting_for(root_id: int | None) -> str | None:
+        if not (tree := trees.get(root_id or 0)):
+            return None
+        why = f" ({reasons.reason_of(tree.run)})" if tree.run.state is State.QUEUED else ""
+        return f"waits for run {tree.run.id}, which is {tree.run.state}{why}"
+
+    def reason_of(workflow: Workflow) -> str:
+        steps_now = open_steps[workflow.execution_id]
+        said = [
+            f'step "{each.name}" {waiting_for(of_steps.get(each.id)) or progress_of(each)}'
+            for each in steps_now[:_MOST_NAMED]
+        ]
+        said += [f"and {len(steps_now) - _MOST_NAMED:,} more"] if steps_now[_MOST_NAMED:] else []
+        if workflow.phase is Phase.UNDOING:
+            said = [
+                ", and ".join(filter(None, ["it is undoing its steps", waiting_for(of_undos.get(workflow.run_id))]))
+            ]
+        stopped = why_stopped(workflow) if workflow.phase in (Phase.STOPPING, Phase.UNDOING) else None
+        return "; ".join(filter(None, [obstacles.get(workflow.run_id), *said, stopped]))
+
+    return {
+        run.id: (run.id in found and reason_of(found[run.id])) or "its first steps are about to start"
+        for run in running
     }
-    return {run.id: reasons.get(run.id) or "its first steps are about to start" for run in running}
+
+
+def count_runs_needing(tx: Transaction, identifiers: Collection[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for document, count in tx.rows(_RUNNING_BY_DEFINITION):
+        counts.update(dict.fromkeys(read_definition(document).started.intersection(identifiers), count))
+    return counts
 
 
 def obstacles_in(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
@@ -62,19 +102,6 @@ def obstacles_in(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
         parent: f"it waits for run {run_id} of {name}, which is unknown, and undoes or repeats nothing meanwhile"
         for parent, run_id, name in tx.rows_among(_IN_DOUBT, run_ids)
     }
-
-
-def _reason(
-    workflow: Workflow, open_steps: Sequence[StepRecord], deciding: Mapping[int, Run], obstacle: str | None
-) -> str:
-    def standing(step: StepRecord) -> str:
-        return f"waits for run {run.id}, which is {run.state}" if (run := deciding.get(step.id)) else progress_of(step)
-
-    said = [f'step "{step.name}" {standing(step)}' for step in open_steps[:_MOST_NAMED]]
-    said += [f"and {len(open_steps) - _MOST_NAMED:,} more"] if open_steps[_MOST_NAMED:] else []
-    now = "it is undoing its steps" if workflow.phase is Phase.UNDOING else "; ".join(said)
-    stopped = why_stopped(workflow) if workflow.phase in (Phase.STOPPING, Phase.UNDOING) else None
-    return "; ".join(filter(None, [obstacle, now, stopped]))
 
 
 def progress_of(step: StepRecord) -> str:

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from sqlalchemy import update
 
 from orchestrator.compiler.revision import Revision
+from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.runs import repairs
+from orchestrator.runs.amending import undismiss
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Transaction
+from orchestrator.workflows.configuration.action import workflow_of
+from orchestrator.workflows.configuration.definitions import StepState
 from orchestrator.workflows.running.beginning import resume
 from orchestrator.workflows.running.progress import changing
 from orchestrator.workflows.running.records import (
@@ -20,12 +24,15 @@ from orchestrator.workflows.running.records import (
     Phase,
     StepRecord,
     Workflow,
+    definition_of,
     items_of_runs,
     steps_by_id,
+    unpassed_steps,
     workflows_of,
 )
 from orchestrator.workflows.tables import workflows
 
+_GOING = (Phase.RUNNING, Phase.STOPPING)
 _ONLY_UNDO = update(workflows).where(among(workflows.c.run_id)).values(restarts=False)
 
 
@@ -34,7 +41,21 @@ class _Target:
     """The run to retry instead. If it is running, it is a workflow that goes on where it is."""
 
     run: Run
-    is_for_an_undo: bool = False
+    items: tuple[Item, ...] = ()
+    """Those that lead from it down to the run that was chosen."""
+
+
+def failures_in(tx: Transaction, workflow: Workflow) -> int:
+    """Counts the steps and items that have failed and hold the workflow up."""
+    defined, unpassed = definition_of(tx, workflow).steps, unpassed_steps(tx, [workflow.execution_id])
+    binding = (each for each in unpassed if not defined[each.position].may_fail)
+    return sum(each.failed_items or each.state is StepState.FAILED for each in binding)
+
+
+def check_is_still_a_workflow(revision: Revision, run: Run) -> None:
+    """Its next attempt would otherwise do something else altogether."""
+    if (compiled := revision.orchestrations.get(run.identifier)) and not workflow_of(compiled):
+        raise Refusal(f'run {run.id} cannot go on, since an edit has removed the <workflow> of "{run.identifier}"')
 
 
 def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
@@ -48,13 +69,28 @@ def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
 
 
 def redirect_retries(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> list[Run]:
-    targets = [each for each in _targets(tx, chosen).values() if isinstance(each, _Target)]
-    by_number = {run.id: run for run in chosen if not run.workflow_id}
-    tx.change_among(_ONLY_UNDO, {each.run.id for each in targets if each.is_for_an_undo} - by_number.keys())
-    if going := {each.run.id for each in targets if each.run.state is State.RUNNING}:
+    found = {run_id: each for run_id, each in _targets(tx, chosen).items() if isinstance(each, _Target)}
+    targets, by_number = found.values(), {run.id: run for run in chosen if not run.workflow_id}
+    going = {each.run.id for each in targets if each.run.state is State.RUNNING}
+    for run in {each.run.id: each.run for each in targets if each.items and each.run.id not in going}.values():
+        check_is_still_a_workflow(revision, run)
+    undismiss(tx, found)
+    tx.change_among(
+        _ONLY_UNDO, {each.run.id for each in targets if each.items and each.items[0].is_undo} - by_number.keys()
+    )
+    if items := {item.run_id: item for each in targets for item in each.items if not item.is_undo}:
         with changing(tx, revision) as changes:
-            found = changes.workflows_of(going).values()
-            resume(changes, [each for each in found if each.phase in (Phase.RUNNING, Phase.STOPPING)])
+            failed = [
+                each for each in items_of_runs(tx, [each for each in items if each]) if each.state is ItemState.FAILED
+            ]
+            opened = changes.open_by_id({item.step_id for item in failed})
+            # `resume` takes back the other failures, but leaves those that `on_failure` allows.
+            allowed = [item for item in failed if opened[item.step_id].definition.may_fail]
+            for item in allowed:
+                item.state = ItemState.WAITING
+                opened[item.step_id].record.failed_items -= 1
+            changes.save_items(allowed)
+            resume(changes, [each for each in changes.workflows_of(going).values() if each.phase in _GOING])
     return list((by_number | {each.run.id: each.run for each in targets if each.run.id not in going}).values())
 
 
@@ -67,8 +103,8 @@ def _targets(tx: Transaction, chosen: Sequence[Run]) -> dict[int, _Target | str]
     steps = {step.id: step for step in steps_by_id(tx, {item.step_id for item in items.values()})}
     found = workflows_of(tx, {run.workflow_id for run in members if run.workflow_id})
     parents = {run.id: run for run in runs_by_id(tx, found)}
-    outer = _targets(tx, [run for run in parents.values() if not run.is_active])
     targets: dict[int, _Target | str] = {}
+    through: dict[int, list[tuple[Run, Item]]] = {}
     for run in members:
         item, parent = items.get(run.root_id), parents.get(run.workflow_id or 0)
         if not (item and parent):
@@ -78,9 +114,27 @@ def _targets(tx: Transaction, chosen: Sequence[Run]) -> dict[int, _Target | str]
         elif why := _why_not(item, steps[item.step_id], found[parent.id], parent):
             targets[run.id] = why
         else:
-            target = outer.get(parent.id, _Target(parent))
-            targets[run.id] = _Target(parent, item.is_undo) if target == _Target(parent) else target
+            through.setdefault(parent.id, []).append((run, item))
+    outer = _targets(tx, [parents[run_id] for run_id in through if not parents[run_id].is_active])
+    for run_id, pairs in through.items():
+        target = _others_failed(tx, found[run_id], [item for _, item in pairs]) or outer.get(
+            run_id, _Target(parents[run_id])
+        )
+        for run, item in pairs:
+            targets[run.id] = target if isinstance(target, str) else _Target(target.run, (*target.items, item))
     return targets
+
+
+def _others_failed(tx: Transaction, workflow: Workflow, chosen: Sequence[Item]) -> str | None:
+    """The workflow could go on only by repeating those too, and nobody has asked for that."""
+    if any(item.is_undo for item in chosen):
+        return None
+    defined = definition_of(tx, workflow).steps
+    binding = (item for item in chosen if not defined[item.step_id - workflow.execution_id].may_fail)
+    if failures_in(tx, workflow) > len({item.run_id for item in binding if item.state is ItemState.FAILED}):
+        way_out = "retry those with it, or retry that run once it has ended"
+        return f"other steps or items of its workflow, run {workflow.run_id}, have failed too; {way_out}"
+    return None
 
 
 def _why_not(item: Item, step: StepRecord, workflow: Workflow, parent: Run) -> str | None:

@@ -13,21 +13,24 @@ from orchestrator.runs.run import Run
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.workflows.configuration.definitions import Kind, StepState
-from orchestrator.workflows.limits import MOST_OUTPUT_BYTES
+from orchestrator.workflows.given_outputs import check_for_step
+from orchestrator.workflows.retrying import check_is_still_a_workflow, failures_in
 from orchestrator.workflows.running.beginning import resume
 from orchestrator.workflows.running.changes import Changes, OpenStep
-from orchestrator.workflows.running.item_endings import failure_of, move_steps_on
+from orchestrator.workflows.running.item_endings import failure_of, has_too_large_outputs, move_steps_on
 from orchestrator.workflows.running.progress import changing, end_if_due
 from orchestrator.workflows.running.records import (
+    Item,
     ItemState,
     Phase,
     StepRecord,
     Workflow,
     items_in,
     steps_by_id,
-    unpassed_steps,
 )
-from orchestrator.workflows.running.undoing import next_to_undo
+
+_APPROVED, _REFUSED = _ANSWERS = ("approved", "refused")
+"""The first word of the reason of an approval that was answered."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def answer(store: Store, catalog: Catalog, actor: Actor, run_id: int, name: str,
                 end_if_due(changes, step := changes.open([found])[0])
             if found.state is not StepState.WAITING:
                 raise Refusal(f'the approval "{name}" of run {run_id} {_why_closed(run, workflow, found)}')
-            state, verb = (StepState.SUCCEEDED, "approved") if is_approved else (StepState.FAILED, "refused")
+            state, verb = (StepState.SUCCEEDED, _APPROVED) if is_approved else (StepState.FAILED, _REFUSED)
             at = tx.now.astimezone(revision.zone).isoformat(timespec="seconds")
             outputs = {"By": actor.user, "At": at, "Comment": actor.comment or ""}
             changes.end_step(step, state, f"{verb} by {actor}", outputs)
@@ -62,7 +65,7 @@ def _why_closed(run: Run, workflow: Workflow, step: StepRecord) -> str:
     if step.state is StepState.PENDING:
         is_going = run.state is State.RUNNING and workflow.phase is Phase.RUNNING
         return "has not been reached yet" if is_going else "is not open, since its workflow has stopped"
-    is_answered = (step.reason or "").startswith(("approved", "refused"))
+    is_answered = (step.reason or "").startswith(_ANSWERS)
     return f"was already {step.reason}" if is_answered else f"is {step.state}: {step.reason}"
 
 
@@ -80,21 +83,21 @@ def skip_step(
     with catalog.writing(store) as (tx, revision):
         with changing(tx, revision) as changes:
             run, workflow, found = _find_step(changes, run_id, name)
-            if workflow.phase is Phase.UNDO_FAILED and run.state is State.FAILED:
-                count = _skip_undo(changes, actor, workflow, found, outputs, item)
+            failed = items_in(tx, [found.id], ItemState.FAILED)
+            if undo := next((each for each in failed if each.is_undo), None):
+                workflow = _skip_undo(changes, actor, undo, outputs, item)
+                count, goes_on = 1, True
             else:
                 _check_may_skip(run, workflow, found)
-                count = _skip(changes, actor, changes.open([found])[0], outputs or None, item)
-            move_steps_on(changes)
-            others = unpassed_steps(tx, [workflow.execution_id]) if workflow.phase is not Phase.UNDO_FAILED else ()
-            defined = changes.definition_of(workflow).steps
-            binding = (each for each in others if not defined[each.position].may_fail)
-            goes_on = not any(each.state is StepState.FAILED or each.failed_items for each in binding)
-            if goes_on and run.state is State.RUNNING and workflow.phase is Phase.STOPPING:
-                resume(changes, [workflow])
-        if goes_on and (ended := find_run(tx, run_id)) and ended.state is State.FAILED:
+                count = _skip(changes, actor, changes.open([found])[0], failed, outputs or None, item)
+                move_steps_on(changes)
+                goes_on = not failures_in(tx, workflow)
+                if goes_on and run.state is State.RUNNING and workflow.phase is Phase.STOPPING:
+                    resume(changes, [workflow])
+        if goes_on and (ended := find_run(tx, workflow.run_id)) and not ended.is_active:
             for why in why_not_retried(tx, [ended]).values():
-                raise Refusal(f"run {run_id} could not go on: {why}; nothing was changed")
+                raise Refusal(f"run {ended.id} could not go on: {why}; nothing was changed")
+            check_is_still_a_workflow(revision, ended)
             RETRY.perform(tx, revision, [ended], str(actor))
         record(tx, actor, "skip step", f"run {run_id}, step {name}{f', item {item}' if item else ''}")
         advance(tx, revision)
@@ -103,6 +106,8 @@ def skip_step(
 
 def _check_may_skip(run: Run, workflow: Workflow, step: StepRecord) -> None:
     which = f'the step "{step.name}" of run {run.id}'
+    if workflow.phase is Phase.UNDO_FAILED:
+        raise Refusal(f"run {run.id} is being undone, so only the step whose undo has failed can be skipped")
     if workflow.has_undone or workflow.phase is Phase.UNDOING:
         raise Refusal(f"run {run.id} has undone its steps, so it cannot go on; `orchestrator retry` begins it afresh")
     if workflow.cancelled_by or run.state is State.CANCELLED:
@@ -113,21 +118,25 @@ def _check_may_skip(run: Run, workflow: Workflow, step: StepRecord) -> None:
         raise Refusal(f"{which} is {step.state}; only a step that has failed can be skipped")
 
 
-def _skip(changes: Changes, actor: Actor, step: OpenStep, outputs: Fields | None, position: int | None) -> int:
+def _skip(
+    changes: Changes, actor: Actor, step: OpenStep, failed: list[Item], outputs: Fields | None, position: int | None
+) -> int:
     found, reason = step.record, f"skipped by {actor}"
-    failed = items_in(changes.tx, [found.id], ItemState.FAILED)
     chosen = [each for each in failed if position in (None, each.position)]
     if position and not (chosen and step.definition.for_each):
         raise Refusal(f'the step "{found.name}" has no item {position} that has failed')
+    kept = from_json(chosen[0].outputs) if chosen and chosen[0].outputs else None
+    if outputs or not step.definition.for_each:
+        definition, subject = changes.definition_of(step.workflow), f'the step "{found.name}"'
+        check_for_step(changes.revision, definition, found.position, outputs or kept or {}, subject, is_undoable=False)
     for item in chosen:
         item.state, item.reason = ItemState.SKIPPED, reason
         item.outputs = to_json(outputs).decode() if outputs else item.outputs
     changes.save_items(chosen)
     found.failed_items, found.done_items = found.failed_items - len(chosen), found.done_items + len(chosen)
     if not step.definition.for_each:
-        kept = from_json(chosen[0].outputs) if chosen and chosen[0].outputs else None
         changes.end_step(step, StepState.SKIPPED, reason, outputs or kept)
-    elif not chosen or found.output_size > MOST_OUTPUT_BYTES:
+    elif not chosen or has_too_large_outputs(step):
         if found.running_items:
             raise Refusal(f'items of the step "{found.name}" are still running; skip it when they have ended')
         changes.end_step(step, StepState.SKIPPED, reason, [outputs] if outputs else [])
@@ -138,17 +147,16 @@ def _skip(changes: Changes, actor: Actor, step: OpenStep, outputs: Fields | None
     return len(chosen)
 
 
-def _skip_undo(
-    changes: Changes, actor: Actor, workflow: Workflow, step: StepRecord, outputs: Fields | None, position: int | None
-) -> int:
-    item, undo = next_to_undo(changes, workflow) or (None, None)
-    if not (item and undo) or item.step_id != step.id or position not in (None, item.position):
-        raise Refusal(f"run {workflow.run_id} is being undone, so only the step whose undo has failed can be skipped")
+def _skip_undo(changes: Changes, actor: Actor, undo: Item, outputs: Fields | None, position: int | None) -> Workflow:
+    """Returns the workflow that is undoing, which may be one around the step's own."""
+    if position not in (None, -undo.position):
+        raise Refusal(f"the undo that has failed is that of item {-undo.position}")
     if outputs:
         raise Refusal("an undo has no outputs")
+    [workflow] = changes.workflows_with({undo.execution_id})
     undo.state, undo.reason, workflow.restarts = ItemState.SKIPPED, f"skipped by {actor}", False
     changes.save_items([undo])
-    return 1
+    return workflow
 
 
 def _find_step(changes: Changes, run_id: int, name: str) -> tuple[Run, Workflow, StepRecord]:

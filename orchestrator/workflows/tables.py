@@ -98,12 +98,15 @@ items = Table(
     metadata,
     Column("step_id", BigInteger, primary_key=True, autoincrement=False),
     Column("position", Integer, primary_key=True, autoincrement=False),  # From 1. What undoes item N is item -N.
-    Column("execution_id", BigInteger, nullable=False),
+    Column(
+        "execution_id", BigInteger, nullable=False
+    ),  # Of the workflow that would undo it, which may be an outer one.
     Column("state", Text, nullable=False),
     Column("reason", Prose),
     Column("run_id", BigInteger),
     Column("fields", Text),  # Besides those of its step.
     Column("outputs", Text),
+    Column("needs", Document),  # Earlier runs, of which its flows have yielded duplicates.
     Column("undo_order", BigInteger),  # The commit in which its work succeeded, for as long as it could be undone.
     partial_index("workflow_items_by_run", "run_id", where="run_id IS NOT NULL"),
     partial_index("workflow_items_unfinished", "step_id", "state", "position", where=IS_UNFINISHED_ITEM.text),

@@ -155,7 +155,7 @@ class _Viewer:
         }
         undos: dict[int, dict[str, tuple[int, int]]] = {}
         for step_id, state, count, latest in tx.rows_among(
-            _UNDOS, [each.id for each in records] if workflow.has_undone else ()
+            _UNDOS, [each.id for each in records if defined[each.position].undo]
         ):
             undos.setdefault(step_id, {})[state] = count, latest
         kept = dict(map(tuple, tx.rows(_KEPT_SIGNALS, run=run_id)))

@@ -131,3 +131,16 @@ def test_copies_of_a_configuration_are_alike_unless_two_files_change_places():
         return Snapshot(f"{folder}/main.xml", answers).fingerprint
 
     assert fingerprint("/a", b"1", b"2") == fingerprint("/b/c", b"1", b"2") != fingerprint("/a", b"2", b"1")
+
+
+def test_one_node_reads_the_requests_in_order_if_that_matters_and_another_takes_over(clustered, server):
+    call = rest(parameter("n", "N", "dynamic"), more='<track enabled="false"/>')
+    first = clustered.serve(orchestration("JOB", '<concurrency per="Key">1</concurrency>', call))
+    clustered.serve()
+    clustered.serve()
+    clustered.send(*(request(Key="k", N=n) for n in range(30)))
+    clustered.ended(30)
+    first.stop()
+    clustered.send(*(request(Key="k", N=n) for n in range(30, 60)))
+    clustered.ended(60)
+    assert [each.json["n"] for each in server.received] == [str(n) for n in range(60)]

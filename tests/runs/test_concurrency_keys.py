@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from orchestrator.model.runs import State
+from orchestrator.operations.holding import put_on_hold
 from tests.support.features import AFTER, BEFORE, FLOW, SERVER, calling, write_files, yielded
 from tests.support.site import endpoint, orchestration, request, scheduler
 
@@ -29,7 +30,8 @@ def test_customers_run_side_by_side_and_each_in_order_on_whichever_node(desk):
     assert (ids(first), desk.claim("other")) == ([1, 3], [])
     assert desk.show(4)["reason"] == "waiting for run 1, which has the same Customer"
     desk.finish(first[:1], State.FAILED)
-    assert ids(second := desk.claim("other")) == [2]
+    second = desk.claim("other")
+    assert ids(second) == [2]
     desk.finish([*first[1:], *second])
     assert ids(desk.claim()) == [4, 5]
 
@@ -166,3 +168,27 @@ def test_whatever_ends_when_each_key_begins_in_order_and_no_place_stays_free(des
         assert ids(claims) == expected
         running += claims
         waiting = {run_id: customer for run_id, customer in waiting.items() if run_id not in expected}
+
+
+def test_an_action_after_its_before_keeps_the_place_of_its_request(desk):
+    write_files(desk)
+    desk.deploy(SERVER, calling("JOB", ONE_EACH, BEFORE))
+    send(desk, "a", "a")
+    desk.finish(desk.tick())
+    desk.deploy(SERVER, calling("JOB", ONE_EACH, BEFORE, attributes='enabled="false"'))
+    desk.deploy(SERVER, calling("JOB", ONE_EACH, BEFORE))
+    action = desk.claim()
+    assert ids(action) == [3]
+    desk.finish(action, State.FAILED)
+    desk.cli("retry", 3)
+    assert ids(desk.claim()) == [3]
+
+
+def test_a_store_that_is_put_on_hold_frees_a_key_when_the_doubt_has_timed_out(desk):
+    desk.deploy(SERVER, calling("JOB", ONE_EACH))
+    send(desk, "a", "a")
+    desk.tick()
+    desk.do(put_on_hold, "restored")
+    desk.cli("resume", "backup")
+    assert desk.claim() == []
+    assert ids(desk.tick(days=1)) == [2]

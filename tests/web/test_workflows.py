@@ -238,14 +238,14 @@ def test_the_first_page_leads_to_all_approvals(api, console):
     assert console.page(second).xpath("//tbody//td[1]/a[1]/text()") == [f"run {last}"]
 
 
-@pytest.mark.parametrize("typed", ["Number = N7\r\n\r\nOther=a=b", '{"Number": "N7"}'])
+@pytest.mark.parametrize("typed", ["\r\nNumber = N=7\r\n\r\n", '{"Number": "N=7"}'])
 def test_a_failed_step_is_skipped_with_outputs_as_lines_or_as_json(api, console, server, typed):
     run_id = failed(api, server, "CHAIN", 400)
     assert "Outputs (Number)" in console.text(f"/runs/{run_id}", "skip-find")
     assert "is not Name=value" in console.button(f"/runs/{run_id}", "Skip find", body="N7").refused()
     assert console.press(f"/runs/{run_id}", "Skip find", body=typed) == f"Run {run_id}: skipped find."
     api.site.reaches(run_id, "succeeded")
-    assert used(server) == [{"Number": "N7"}]
+    assert used(server) == [{"Number": "N=7"}]
 
 
 def test_a_page_from_before_a_retry_does_not_skip_the_item_that_has_failed_since(api, console, server):

@@ -44,7 +44,9 @@ def problems(local, *parts):
         ),
         ("""<approval name="b" after="a" when="states.a == 'faild'"/>""", 'did you mean "failed"?'),
         ('<step name="b" starts="GIVE" when="item"/>', "reads item, which only a <field> of a step with for_each has"),
-        ('<step name="b" starts="GIVE" when="fields.A > 5"/>', "is not a JMESPath expression"),
+        ('<step name="b" starts="GIVE" when="fields.A > 5"/>', "such as a > `5`, with the number in backticks"),
+        ('<step name="b" starts="GIVE" for_each="[`1e999`]"/>', "has a literal that JSON cannot carry"),
+        ('<approval name="b" after="a">Pay {a.Total}?</approval>', "write {a/Total}"),
         ('<step name="b" starts="GIVE" when="length()"/>', "gives length 0 arguments, but it takes 1"),
         ('<step name="fields" starts="GIVE"/>', "already means something else"),
         ('<step name="b" starts="GIVE" when="!fields.A"/>', "negates only the first name"),
@@ -120,7 +122,7 @@ def test_the_output_of_a_step_that_is_further_back_is_suggested_as_a_field(local
 
 def test_the_length_of_a_field_that_may_come_only_once_is_warned_of(local):
     [(_, is_error, text)] = problems(local, workflow('<approval name="a" when="length(fields.Line) > `9`"/>'))
-    assert (is_error, "write length(fields.Line[])" in text) == (False, True)
+    assert (is_error, "write fields.Line[] or" in text) == (False, True)
     assert problems(local, workflow('<approval name="a" when="length(fields.Line[]) > `9`"/>')) == []
 
 

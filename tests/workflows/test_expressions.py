@@ -9,9 +9,11 @@ from orchestrator.model.messages import JSON, XML, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.workflows.configuration.expressions import compile_expression
 
-AS_XML = b"""<Request><Identifier>A</Identifier><Total>900</Total><Limit>2000</Limit><Rush>false</Rush>
+AS_XML = b"""<Request><Identifier>A</Identifier><Total currency="EUR">900</Total><Paid>0</Paid>
+    <Limit>2000</Limit><Rush>false</Rush>
     <Line><Id>x</Id><Sum>0.1</Sum></Line><Tax>0.1</Tax><Tax>0.2</Tax><Tax>10</Tax><Tax>9</Tax></Request>"""
-AS_JSON = b"""{"Identifier": "A", "Total": 900, "Limit": 2000, "Rush": false, "Line": [{"Id": "x", "Sum": 0.1}],
+AS_JSON = b"""{"Identifier": "A", "Total": 900, "Limit": 2000, "Rush": false, "Paid": false,
+    "Line": [{"Id": "x", "Sum": 0.1}],
     "Tax": [0.1, 0.2, 10, 9]}"""
 
 
@@ -30,6 +32,7 @@ def values(request):
         ("fields.Total != `901`", True),
         ("fields.Rush == `false`", True),
         ("!(fields.Rush)", True),
+        ("fields.Paid == `false`", True),
         ("fields.Rush || 'no'", "no"),
         ("fields.Line[].Id", ["x"]),
         ("fields.Line[*].Id", ["x"]),
@@ -66,8 +69,8 @@ def test_a_comparison_with_what_is_no_number_is_refused_rather_than_false(total)
 
 def test_a_missing_value_is_not_taken_to_be_within_its_limit_unless_its_step_was_skipped():
     values = {"fields": {}, "a": None, "b": None, "states": {"a": "succeeded", "b": "skipped"}}
-    for text in ("fields.Total > `1`", "`1` < a.Total"):
-        with pytest.raises(Refusal, match=r"there is no \w+.Total to compare"):
+    for text in ("fields.Total > `1`", "`1` < a.Total", "to_number(fields.Total) > `1`", "fields.L[0].Total > `1`"):
+        with pytest.raises(Refusal, match=r"there is no \w+.Total to compare|one side of the comparison is null"):
             compile_expression(text).holds_in(values)
     assert not compile_expression("b.Total > `1`").holds_in(values)
 
@@ -90,3 +93,14 @@ def test_the_sum_of_nothing_is_refused_but_that_of_no_items_is_zero():
 )
 def test_what_an_expression_reads_is_known_before_it_runs(text, reads):
     assert compile_expression(text).reads == reads
+
+
+def test_zero_is_neither_true_nor_false():
+    with pytest.raises(Refusal, match="may mean true or false"):
+        compile_expression("fields.Urgent").holds_in({"fields": {"Urgent": "0"}})
+
+
+def test_what_does_not_read_the_item_is_worked_out_once_for_a_step():
+    expression = compile_expression("{big: item.A > avg(fields.L[].A), own: fields.L[?A > `1`].A | [0]}").for_one_step()
+    assert expression.value_in({"fields": {"L": [{"A": 1}, {"A": 3}]}, "item": {"A": 1}}) == {"big": False, "own": 3}
+    assert expression.value_in({"fields": {"L": []}, "item": {"A": 3}}) == {"big": True, "own": 3}

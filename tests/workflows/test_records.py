@@ -95,6 +95,7 @@ def test_pruning_removes_all_of_a_workflow_that_has_ended(desk, driver):
     driver.send(xml_signal("paid", Key="k"))
     driver.end("read 1", "read 2")
     driver.fail("bad")
+    driver.run_through()
     assert all(desk.count("true", table) for table in TABLES)
     prune(desk)
     assert [table for table in TABLES if desk.count("true", table)] == []

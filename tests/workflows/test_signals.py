@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.features import BEFORE, write_files
+from tests.support.features import BEFORE, write_files, yielded
 from tests.support.site import request
 from tests.support.workflows import json_signal, step, wait, worker, workflow, xml_signal
 
@@ -53,8 +53,51 @@ def test_a_run_that_has_begun_takes_a_signal_before_one_that_is_queued_behind_it
     driver.begin(*PAID, more='<concurrency per="Key">1</concurrency>', Key="k")
     driver.start(Key="k")
     driver.send(xml_signal("paid", Key="k", Amount=1), xml_signal("paid", Key="k", Amount=2))
-    assert (driver.fields("ship")["Amount"], driver.rejections()) == ("1", [])
-    assert (driver.end("ship"), driver.fields("ship")["Amount"]) == (["ship"], "2")
+    [rejection] = driver.rejections()
+    assert (driver.fields("ship")["Amount"], "run 1 no longer needs" in rejection) == ("1", True)
+    driver.send(xml_signal("paid", Key="k", Amount=3, RunId=2))
+    assert (driver.end("ship"), driver.fields("ship")["Amount"]) == (["ship"], "3")
+
+
+def test_a_signal_that_is_too_late_for_a_run_is_not_given_to_the_run_behind_it(driver):
+    steps = wait("paid", match="Key", timeout="PT1H", on_failure="continue"), step("remind", "paid")
+    driver.begin(*steps, more='<concurrency per="Key">1</concurrency>', Key="k")
+    driver.start(Key="k")
+    assert driver.tick(hours=2) == ["remind"]
+    driver.send(xml_signal("paid", Key="k"))
+    assert (len(driver.rejections()), driver.end("remind")) == (1, [])
+
+
+def test_a_signal_after_the_timeout_is_refused_while_a_sibling_still_runs(driver):
+    driver.begin(wait("paid", match="Key", timeout="PT1H"), step("slow"), Key="k")
+    driver.tick(hours=2)
+    assert "no Signal came within PT1H" in driver.refused("signal", "FLOW", "paid", "Key=k")
+
+
+def test_a_signal_that_came_during_a_before_goes_once_to_its_own_workflow(desk, driver):
+    write_files(desk)
+    audit = workflow(wait("paid", match="Key"), step("audit", "paid"), name="OTHER")
+    driver.begin(*PAID, more=BEFORE, beside=[audit], Key="k")
+    driver.send(xml_signal("paid", Key="k", Amount=1))
+    desk.cli("pause", "FLOW")
+    assert driver.end("flow before", outcome={"requests": (yielded("OTHER", Key="other"),)}) == []
+    driver.send(xml_signal("paid", Key="k", Amount=2))
+    assert (driver.do("resume", "FLOW"), driver.fields("ship")["Amount"]) == (["ship"], "1")
+    assert len(driver.rejections()) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"Identifier": "FLOW", "name": "Paid", "Key": "k"}',
+        b'{"Identifier": "FLOW", "Signal": {"Name": "paid"}, "Key": "k"}',
+        b"<Request><Identifier>FLOW</Identifier><Name>paid</Name><Key>k</Key></Request>",
+    ],
+)
+def test_a_signal_that_is_wrongly_wrapped_does_not_start_the_workflow_again(desk, driver, body):
+    driver.begin(*PAID, Key="k")
+    driver.send(body)
+    assert (len(desk.runs()), "looks like the Signal" in driver.rejections()[0]) == (1, True)
 
 
 @in_both_formats

@@ -151,7 +151,7 @@ def test_retrying_a_cancelled_workflow_whose_undo_failed_only_finishes_undoing(d
     assert (driver.run_through(), driver.state()) == ([["un_a"]], "cancelled")
 
 
-def test_an_inner_workflow_that_has_succeeded_is_undone_only_by_the_undo_of_its_step(driver):
+def test_an_inner_workflow_that_has_succeeded_is_undone_by_the_undo_of_its_step_if_that_has_one(driver):
     inner = workflow(step("a", undo="UN_A"), name="INNER")
     driver.begin(step("inner", undo="UN_INNER"), step("last", "inner"), beside=[inner])
     driver.end("a")
@@ -186,3 +186,39 @@ def test_an_undo_may_be_a_workflow(driver):
     driver.begin(step("a", undo="BACK"), step("bad", "a"), beside=[workflow(step("x"), step("y", "x"), name="BACK")])
     driver.do("cancel", 1)
     assert (driver.run_through(), driver.state()) == ([["a"], ["x"], ["y"]], "cancelled")
+
+
+@pytest.fixture
+def branch(driver):
+    """Two workflows deep, a step has succeeded between two of the outermost one, whose last step has then failed."""
+    inner = workflow(step("b", undo="UNB"), name="INNER", more="<history>minimal</history>")
+    beside = [workflow(step("inner"), name="MIDDLE"), inner]
+    driver.begin(
+        step("a", undo="UNA"),
+        step("middle", "a"),
+        step("c", "middle", undo="UNC"),
+        step("d", "c"),
+        beside=beside,
+        Key="k",
+    )
+    driver.end("a")
+    driver.end("b", Ref="r")
+    driver.end("c")
+    assert (driver.fail("d"), driver.end("unc")) == (["unc"], ["unb"])
+    return driver
+
+
+def test_the_steps_of_an_inner_workflow_are_undone_in_their_turn_if_its_step_has_no_undo(branch):
+    assert branch.fields("unb") == {"Key": "k", "Ref": "r"}
+    assert (branch.run_through(), branch.state()) == ([["unb"], ["una"]], "failed")
+    assert branch.steps()["middle"]["steps"][0]["steps"][0]["state"] == "undone"
+    branch.do("retry", 1)
+    assert branch.run_through() == [["a"], ["b"], ["c"], ["d"]]
+
+
+@pytest.mark.parametrize("way_on", ["retry", "skip"])
+def test_the_failed_undo_of_such_a_step_is_repaired_like_any_other(branch, way_on):
+    branch.fail("unb")
+    assert 'the undo of step "b" of run 4 failed' in branch.reason()
+    branch.do(*{"retry": ("retry", branch.run_id("unb")), "skip": ("skip-step", 4, "b")}[way_on])
+    assert (branch.run_through(), branch.state()) == ([["unb"]] * (way_on == "retry") + [["una"]], "failed")

@@ -44,6 +44,7 @@ class BrokerIntake:
     async def _consume(self, connection: Connection) -> None:
         session = _Session(self._node, self._broker, connection, self._apart)
         connection.on_close(self._changed.set)
+        self._node.tell(has_left_broker=False)
         try:
             while not self.connecting.is_stopping:
                 connection.check()
@@ -54,6 +55,7 @@ class BrokerIntake:
                 await wait_for(self._changed, REVIEW_SECONDS)
             await session.finish()
         finally:
+            self._node.tell(has_left_broker=True)
             await session.close()
 
 
@@ -74,7 +76,7 @@ class _Session:
         self._broker = broker
         self._connection = connection
         self._apart = apart
-        self._queues = Queues(node)
+        self._queues = Queues(node, are_shared=True)
         self._readings: dict[str, _Reading] = {}
         self._one_at_a_time = asyncio.Lock()
         self._began = node.clock.monotonic()
@@ -164,7 +166,11 @@ class _Session:
 
     async def _age_receipts(self) -> None:
         now = self._node.clock.monotonic()
-        if self._queues.is_full or not all(reading.is_consuming for reading in self._readings.values()):
+        if (
+            self._queues.is_full
+            or self._queues.stands_by
+            or not all(reading.is_consuming for reading in self._readings.values())
+        ):
             self._mark = None  # A queue that is not read may still hold messages to deliver again.
             return
         if self._mark is None or now - self._mark[1] >= _RECEIPT_SECONDS:

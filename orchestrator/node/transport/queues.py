@@ -1,5 +1,7 @@
 """Which queues a node reads just now."""
 
+from itertools import takewhile
+
 from sqlalchemy import func, select
 
 from orchestrator.compiler.revision import Revision
@@ -7,6 +9,7 @@ from orchestrator.model.runs import State
 from orchestrator.node.node import Node
 from orchestrator.reloading.applying import retired_queue_names
 from orchestrator.runs.records import runs
+from orchestrator.store.nodes import Role, living_nodes
 from orchestrator.store.queries import fixed
 from orchestrator.store.transaction import Transaction
 
@@ -16,11 +19,15 @@ _QUEUED = select(func.count()).where(runs.c.state == fixed(State.QUEUED))
 
 
 class Queues:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, *, are_shared: bool = False) -> None:
+        """`are_shared` says that readers on several nodes each get some of a queue's messages, as from RabbitMQ."""
         self.wanted: frozenset[str] = frozenset()
         self.retired: set[str] = set()
         """The queues that only an earlier revision names."""
         self.is_full = False
+        self.stands_by = False
+        """Whether it leaves the request queue to another node, so that it is read in order."""
+        self._are_shared = are_shared
         self._node = node
         self._reviewed: tuple[int | None, float] = None, float("-inf")
         self._queued_at_most = BACKLOG_LIMIT
@@ -40,6 +47,7 @@ class Queues:
         node.set_problem("backlog", full if self.is_full else None)
         consumed = revision.consumed_queues
         self.wanted = consumed - {revision.request_queue} if self.is_full else consumed | self.retired
+        self.wanted -= {revision.request_queue} if self.stands_by else set()
 
     def _look(self, tx: Transaction, revision: Revision) -> tuple[int | None, Revision, set[str]]:
         # Counting reads the whole backlog, so it is done only when the limit could have been reached.
@@ -47,4 +55,14 @@ class Queues:
         self._last_run_id = tx.last_run_id
         if self._queued_at_most >= BACKLOG_LIMIT:
             self._queued_at_most = tx.scalar(_QUEUED)
+        self.stands_by = self._are_shared and revision.needs_order and self._has_an_older_reader(tx, revision)
         return tx.revision_id, revision, retired_queue_names(tx)
+
+    def _has_an_older_reader(self, tx: Transaction, revision: Revision) -> bool:
+        """In any doubt this node reads too, which costs only the order."""
+        older = takewhile(lambda each: each.id != self._node.id, living_nodes(tx))
+        obstacles = {f"queue {revision.request_queue}", "BrokerIntake", "broker (consuming)"}
+        return any(
+            Role.FLOWS in each.roles and not each.report.has_left_broker and obstacles.isdisjoint(each.report.troubles)
+            for each in older
+        )

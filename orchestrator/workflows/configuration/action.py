@@ -23,7 +23,7 @@ from orchestrator.workflows.configuration.expressions import (
     STATES,
     Expression,
     compile_expression,
-    fields_measured,
+    fields_taken_for_lists,
     literals_compared,
 )
 from orchestrator.workflows.configuration.settings import AnyStep, Approval, OnFailure, Wait, WorkflowSettings, WorkStep
@@ -46,6 +46,7 @@ class WorkflowAction(Action):
 
     def __post_init__(self) -> None:
         self.group, self.output_names = _GROUP, tuple(name for name, _ in self.definition.outputs)
+        self.needs_order = self.definition.has_signals  # A Signal must not overtake its Request.
 
     def check(self, problems: Problems) -> None:
         for step in (each for each in self.settings.steps if not each.for_each):
@@ -53,16 +54,21 @@ class WorkflowAction(Action):
         for wait in (each for each in self.settings.waits if each.length):
             refuse_ignored(wait, ("timeout", "on_failure"), "a wait for a time cannot fail", "", problems)
         for at, expression in self.expressions():
-            for path in fields_measured(expression.tree):
-                harm = f"length({path}) counts its letters or its parts if a Request in XML has it only once"
-                problems.warn(at, f"{harm}; write length({path}[]), or for letters length(to_string({path}))")
+            for function, path in fields_taken_for_lists(expression.tree):
+                harm = f"{function} looks at the letters or parts of {path} if a Request in XML has that only once"
+                problems.warn(at, f"{harm}; write {path}[] or, to mean its letters, to_string({path})")
 
     def objection_to(self, fields: Fields) -> Refusal | None:
-        """Taken for a Request, a Signal that lacks its wrapper would start the whole workflow again."""
-        for wait in (each for each in self.settings.waits if each.match):
-            if wait.name in (fields.get("Name"), fields.get("Signal")):
-                form = f'{{"Signal": {{"Identifier": ..., "Name": "{wait.name}", "{wait.match}": ...}}}}'
-                return Refusal(f'this Request looks like the Signal "{wait.name}"; in JSON, write a Signal as {form}')
+        """Taken for a Request, a Signal that is wrongly wrapped would start the whole workflow again."""
+        if not self.definition.has_signals:
+            return None
+        read = {binding.field[0] for binding in self.bindings if binding.field}
+        marks = [value for name, value in fields.items() if name.lower() in ("name", "signal") and name not in read]
+        names = {str(each.get("Name") if isinstance(each, dict) else each).strip().lower() for each in marks}
+        for wait in (each for each in self.settings.waits if each.match and each.name.lower() in names):
+            form = f'{{"Signal": {{"Identifier": ..., "Name": "{wait.name}", "{wait.match}": ...}}}}'
+            way_out = f"give it the root element Signal or, in JSON, write it as {form}"
+            return Refusal(f'this Request looks like the Signal "{wait.name}"; {way_out}')
         return None
 
     def expressions(self) -> Iterator[tuple[Position, Expression]]:

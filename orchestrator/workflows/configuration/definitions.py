@@ -94,6 +94,13 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def has_signals(self) -> bool:
         return any(step.match for step in self.steps)
 
+    def with_renamed(self, old: str, new: str) -> "Definition":
+        def renamed(step: StepDefinition) -> StepDefinition:
+            changed = {name: new for name in ("starts", "undo") if getattr(step, name) == old}
+            return msgspec.structs.replace(step, **changed)
+
+        return Definition(tuple(map(renamed, self.steps)), self.outputs)
+
     def has_graph_of(self, other: "Definition") -> bool:
         """Whether the two differ only in what matters when a step starts, such as expressions and timeouts."""
         return list(self._graph()) == list(other._graph())

@@ -1,7 +1,9 @@
 """A workflow's expressions, and what each of them reads."""
 
+import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +13,7 @@ from jmespath.functions import Functions
 from orchestrator.actions.http.json_queries import parse_query
 from orchestrator.model.fields import Fields
 from orchestrator.model.problems import Refusal, counted, quoted
-from orchestrator.workflows.configuration.interpreter import INTERPRETER, Values, is_false, names_in
+from orchestrator.workflows.configuration.interpreter import INTERPRETER, Values, for_every_item, is_false, names_in
 
 FIELDS, STATES, ITEM = OWN_NAMES = ("fields", "states", "item")
 
@@ -40,13 +42,28 @@ class Expression:
             raise Refusal(f"{quoted(self.text)} has no value: {str(error)[:300]}") from None
 
     def holds_in(self, values: Fields) -> bool:
-        return not is_false(self.value_in(values))
+        if (value := self.value_in(values)) == "0" or (value == 0 and value is not False):
+            # It is false in XML Schema, and true in JMESPath.
+            raise Refusal(f"{quoted(self.text)} is 0, which may mean true or false; add == `true` or > `0`")
+        return not is_false(value)
+
+    def of_every_item(self) -> "Expression":
+        """The same list, but one from which no item is left out for lack of a value."""
+        return replace(self, tree=for_every_item(self.tree))
+
+    def for_one_step(self) -> "Expression":
+        """A copy for the items of one step, which works out only once whatever does not read `item`."""
+        return replace(self, tree=_sharing(self.tree))
 
 
 @lru_cache(maxsize=4096)
 def compile_expression(text: str) -> Expression:
     """Raises a ValueError whose text completes a sentence that starts with the expression."""
-    tree, reads = parse_query(text, "fields.Customer, read.Total > `2000` or states.paid == 'failed'"), set[Read]()
+    examples = "fields.Customer, read.Total > `2000` or states.paid == 'failed'"
+    if bare := re.search(r"[<>=]\s*(-?\d[\d.]*)", text):
+        examples = f"a > `{bare[1]}`, with the number in backticks"
+    tree, reads = parse_query(text, examples), set[Read]()
+    _check_literals(tree)
     if (last := _follow(tree, (), reads)) is not None:
         reads.add(last)
     if () in reads:
@@ -65,12 +82,13 @@ def literals_compared(tree: Any) -> Iterator[tuple[Read, Any]]:
             yield from literals_compared(child)
 
 
-def fields_measured(tree: Any) -> Iterator[str]:
-    """Yields each field whose `length` is taken without first making it a list."""
+def fields_taken_for_lists(tree: Any) -> Iterator[tuple[str, str]]:
+    """Yields `length` and `contains`, each with a field that it is given without first making that a list."""
+    is_either = tree["type"] == "function_expression" and tree["value"] in ("length", "contains")
+    if is_either and (names := names_in(tree["children"][0]))[:1] == [FIELDS] and names[1:]:
+        yield tree["value"], ".".join(names)
     for child in (each for each in tree["children"] if isinstance(each, dict)):
-        if tree.get("value") == "length" and (names := names_in(child))[:1] == [FIELDS] and names[1:]:
-            yield ".".join(names)
-        yield from fields_measured(child)
+        yield from fields_taken_for_lists(child)
 
 
 def _follow(node: Any, start: Read | None, reads: set[Read]) -> Read | None:
@@ -95,6 +113,28 @@ def _follow(node: Any, start: Read | None, reads: set[Read]) -> Read | None:
     of_this_value = {"value_projection": children[:1], "expref": []}.get(kind, children)
     reads.update(each for child in of_this_value if (each := _follow(child, start, reads)) is not None)
     return None
+
+
+def _sharing(node: Any) -> Any:
+    kind, reads = node["type"], set[Read]()
+    if kind == "expref" or kind in _TRANSPARENT or names_in(node):
+        return node
+    reads.add(_follow(node, (), reads) or ("",))
+    if all(read and read[0] != ITEM for read in reads) and kind != "key_val_pair":
+        return {"type": "once", "children": [node], "value": []}
+    # In a chain or a projection, the later parts are given the value of the first, and not the step's values.
+    own = 1 if kind in (*_CHAINS, "filter_projection", "value_projection") else len(node["children"])
+    return node | {"children": [*map(_sharing, node["children"][:own]), *node["children"][own:]]}
+
+
+def _check_literals(node: Any) -> None:
+    if node["type"] == "literal":
+        try:
+            json.dumps(node["value"], allow_nan=False, ensure_ascii=False).encode()
+        except ValueError:
+            raise ValueError("has a literal that JSON cannot carry") from None
+    for child in (each for each in node["children"] if isinstance(each, dict)):
+        _check_literals(child)
 
 
 def _check_arguments(function: str, count: int) -> None:

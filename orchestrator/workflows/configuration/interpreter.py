@@ -6,7 +6,7 @@ is needed, and a single value counts as a list where one is needed. Arithmetic i
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
@@ -24,11 +24,30 @@ _ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": oper
 class Values(dict[str, Any]):
     """What an expression starts from."""
 
-    def check_may_lack(self, names: list[str]) -> None:
+    def check_may_lack(self, operand: Any) -> None:
         """Were a missing amount simply not above its limit, an approval or an invoice would be skipped unseen."""
-        if names and self.get("states", {}).get(names[0]) not in ("skipped", "failed"):
-            path = ".".join(names)
-            raise ValueError(f"there is no {path} to compare; if it may be missing, begin with {path} &&")
+        states = self.get("states", {})
+        if not any(states.get(name) in ("skipped", "failed") for name in _fields_under(operand)):
+            if path := ".".join(names_in(operand)):
+                raise ValueError(f"there is no {path} to compare; if it may be missing, begin with {path} &&")
+            raise ValueError("one side of the comparison is null; if it may be, give it a value with ||")
+
+
+def _fields_under(node: Any) -> Iterator[str]:
+    if node["type"] == "field":
+        yield node["value"]
+    for child in (each for each in node["children"] if isinstance(each, dict)):
+        yield from _fields_under(child)
+
+
+def for_every_item(node: Any) -> Any:
+    """JMESPath leaves an item that lacks the value out of a list. This makes that an error in the list's own place."""
+    if node["type"] == "or_expression":
+        return node | {"children": [for_every_item(each) for each in node["children"]]}
+    if node["type"] not in ("projection", "filter_projection"):
+        return node
+    source, value, *condition = node["children"]
+    return node | {"children": [source, {"type": "required", "children": [value]}, *condition]}
 
 
 def names_in(node: Any) -> list[str]:
@@ -41,7 +60,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | Decimal) and not isinstance(value, bool)
 
 
+def _text_of(value: Any) -> Any:
+    """An element with attributes, such as an amount with its currency, stands for its text."""
+    return value.get("#text", value) if isinstance(value, dict) else value
+
+
 def _number_or_none(value: Any) -> int | Decimal | None:
+    value = _text_of(value)
     if isinstance(value, str) and (match := _NUMBER.fullmatch(value)):
         return Decimal(value) if match[1] else int(value)
     return value if _is_number(value) else None
@@ -73,6 +98,7 @@ def _items(value: Any) -> list[Any]:
 
 def _sort_keys(values: list[Any]) -> list[Any]:
     """Numbers if all of them are, or else texts."""
+    values = [_text_of(each) for each in values]
     if all(isinstance(each, str) for each in values) and None in map(_number_or_none, values):
         return values
     return [_number(each) for each in values]
@@ -89,10 +115,11 @@ def _total(value: Any) -> int | Decimal:
 
 
 def _equal(left: Any, right: Any) -> bool:
+    left, right = _text_of(left), _text_of(right)
     if isinstance(left, str) != isinstance(right, str):
         text, other = (left, right) if isinstance(left, str) else (right, left)
         if isinstance(other, bool):
-            return _truth(text) is other
+            return _truth(text) is other or text.strip() == str(int(other))
         return _is_number(other) and _number_or_none(text) == other
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
@@ -125,6 +152,24 @@ class _Interpreter(TreeInterpreter):
     def visit_literal(self, node: Any, value: Any) -> Any:
         return _exact(node["value"])
 
+    def visit_function_expression(self, node: Any, value: Any) -> Any:
+        if node["value"] in ("sum", "avg", "min", "max"):
+            node = node | {"children": [for_every_item(each) for each in node["children"]]}
+        return super().visit_function_expression(node, value)
+
+    def visit_required(self, node: Any, value: Any) -> Any:
+        """An item that is itself null has failed or was skipped, and is meant to be left out."""
+        if (found := self.visit(node["children"][0], value)) is None and value is not None:
+            path = ".".join(names_in(node["children"][0])) or "value"
+            raise ValueError(f"the item {_shown(value)} has no {path}; to leave such items out, write [?{path}]")
+        return found
+
+    def visit_once(self, node: Any, value: Any) -> Any:
+        """A part that is the same for every item of a step."""
+        if not (known := node["value"]):
+            known.append(self.visit(node["children"][0], value))
+        return known[0]
+
     def visit_comparator(self, node: Any, value: Any) -> Any:
         left, right = (self.visit(child, value) for child in node["children"])
         if node["value"] not in _ORDERS:
@@ -132,7 +177,7 @@ class _Interpreter(TreeInterpreter):
         if left is not None and right is not None:
             return _ORDERS[node["value"]](*_sort_keys([left, right]))
         if isinstance(value, Values):
-            value.check_may_lack(names_in(node["children"][left is not None]))
+            value.check_may_lack(node["children"][left is not None])
         return None
 
     def _is_false(self, value: Any) -> bool:

@@ -132,6 +132,10 @@ class _Linker:
 
     def _placeholders(self, step: StepDefinition, at: Position) -> Iterator[Path]:
         for match in PLACEHOLDER.finditer(step.question):
+            source, _, output = match[1].partition(".")
+            if output and source in (FIELDS, *self._outputs):
+                meant = output if source == FIELDS else f"{source}/{output}"
+                self._problems.error(at, f"{match[0]} is a field's name, and not an expression; write {{{meant}}}")
             try:
                 yield parse_path(match[1])
             except ValueError as error:

@@ -4,41 +4,32 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from orchestrator.model.fields import Fields, from_json, to_json
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.idempotency import digest_of
-from orchestrator.runs.records import fields_of, runs, runs_by_id
+from orchestrator.runs.records import fields_of, runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.action import workflow_of
-from orchestrator.workflows.configuration.definitions import Definition, Kind, StepDefinition, StepState
+from orchestrator.workflows.configuration.definitions import Kind, StepDefinition, StepState
 from orchestrator.workflows.engine import add_graphs, remove_graphs
 from orchestrator.workflows.limits import DEEPEST
 from orchestrator.workflows.running.changes import Changes
 from orchestrator.workflows.running.inputs import signal_key
-from orchestrator.workflows.running.records import ItemState, Phase, Workflow, unpassed_steps
+from orchestrator.workflows.running.records import ItemState, Phase, Workflow, store_definitions, unpassed_steps
 from orchestrator.workflows.running.starting import WorkflowSteps
-from orchestrator.workflows.tables import IS_UNFINISHED_ITEM, definitions, items, signals, steps, workflows
+from orchestrator.workflows.running.undoing import resume_undoing
+from orchestrator.workflows.tables import IS_UNFINISHED_ITEM, items, steps, workflows
 
-_KNOWN = select(definitions.c.digest).where(among(definitions.c.digest))
-_OF_EXITS = select(runs.c.id).where(among(runs.c.id), runs.c.step + "" == fixed(Step.BEFORE))
-_MOVE_SIGNALS = update(signals).where(signals.c.run_id == bindparam("of_exit"))
 _STEPS_OF = select(steps.c.id).where(among(steps.c.execution_id))
 _REOPEN_ITEMS = (
     update(items)
-    .where(IS_UNFINISHED_ITEM, items.c.step_id.in_(_STEPS_OF.where(steps.c.passed_at.is_(None))))
-    .where(items.c.state == fixed(ItemState.FAILED))
-    .values(state=ItemState.WAITING)
-)
-_REOPEN_UNDO = (
-    update(items)
-    .where(IS_UNFINISHED_ITEM, items.c.step_id.in_(_STEPS_OF), items.c.state == fixed(ItemState.FAILED))
-    .where(items.c.position < 0)
+    .where(IS_UNFINISHED_ITEM, among(items.c.step_id), items.c.state == fixed(ItemState.FAILED))
     .values(state=ItemState.WAITING)
 )
 _REMOVE_ITEMS = delete(items).where(items.c.step_id.in_(_STEPS_OF))
@@ -52,11 +43,8 @@ def begin_attempts(changes: Changes, run_ids: Collection[int]) -> None:
     begun = [run for run in runs_by_id(changes.tx, run_ids) if run.state is State.RUNNING]
     changes.know_runs(begun)
     earlier = changes.workflows_of([run.id for run in begun if run.attempts > 1])
-    to_undo = [each for each in earlier.values() if each.phase is Phase.UNDO_FAILED]
-    changes.tx.change_among(_REOPEN_UNDO, [each.execution_id for each in to_undo])
-    for workflow in to_undo:
-        workflow.phase = Phase.UNDOING
-        changes.review(workflow)
+    for workflow in (each for each in earlier.values() if each.phase is Phase.UNDO_FAILED):
+        resume_undoing(changes, workflow)
     ended = [each for each in earlier.values() if each.phase is Phase.ENDED]
     resume(changes, [each for each in ended if not each.has_undone])
     begin_afresh(changes, [each for each in ended if each.has_undone])
@@ -64,7 +52,7 @@ def begin_attempts(changes: Changes, run_ids: Collection[int]) -> None:
 
 
 def resume(changes: Changes, chosen: Sequence[Workflow]) -> None:
-    """Has the steps and items that did not succeed start again.
+    """Has the steps and items that did not succeed start again, but for those whose failure `on_failure` allows.
 
     An edit that has left the graph as it was applies from here on, so that a wrong expression can be corrected.
     """
@@ -77,16 +65,18 @@ def resume(changes: Changes, chosen: Sequence[Workflow]) -> None:
             and live.definition.digest != workflow.digest
             and live.definition.has_graph_of(changes.definition_of(workflow))
         ):
-            _store_definitions(tx, [live.definition])
+            store_definitions(tx, [live.definition])
             workflow.digest = live.definition.digest
         changes.review(workflow)
-    tx.change_among(_REOPEN_ITEMS, [each.execution_id for each in chosen])
-    for step in changes.open(unpassed_steps(tx, [each.execution_id for each in chosen])):
+    opened = changes.open(unpassed_steps(tx, [each.execution_id for each in chosen]))
+    for step in (each for each in opened if not (each.record.passed_at or each.record.state is StepState.WAITING)):
         record = step.record
-        if not (record.passed_at or record.state is StepState.WAITING):
-            record.state = StepState.RUNNING if record.item_count else StepState.PENDING
-            record.reason, record.ended_at, record.failed_items, step.outputs = None, None, 0, None
-            changes.unblocked.add(record.id)
+        record.state, record.ended_at = StepState.RUNNING if record.item_count else StepState.PENDING, None
+        if record.failed_items and not step.definition.may_fail:
+            tx.change_among(_REOPEN_ITEMS, [record.id])
+            record.failed_items = 0
+        record.reason, step.outputs = record.reason if record.failed_items else None, None
+        changes.unblocked.add(record.id)
 
 
 def begin_afresh(changes: Changes, undone: Sequence[Workflow]) -> None:
@@ -120,9 +110,8 @@ def _add_workflows(changes: Changes, begun: Sequence[Run]) -> None:
 
     with_signals = [run for run, definition in chosen if definition.has_signals]
     fields = {run_id: from_json(each) for run_id, each in fields_of(tx, [run.id for run in with_signals]).items()}
-    _take_over_signals(tx, with_signals)
     graphs = [[_row_of(step, fields.get(run.id, {})) for step in definition.steps] for run, definition in chosen]
-    _store_definitions(tx, [definition for _, definition in chosen])
+    store_definitions(tx, [definition for _, definition in chosen])
     added = []
     for (run, definition), first in zip(chosen, add_graphs(tx, WorkflowSteps, graphs), strict=True):
         compiled = everyone[run.identifier]
@@ -146,16 +135,3 @@ def _row_of(step: StepDefinition, fields: Fields) -> dict[str, Any]:
         "skip_on_error": step.may_fail,
     }
     return about | _NO_ITEMS | {"after": step.after, "state": StepState.PENDING, "awaits": awaits}
-
-
-def _take_over_signals(tx: Transaction, begun: Sequence[Run]) -> None:
-    """A Signal that came while a `<before>` was running was kept for that run."""
-    following = {run.parent_id: run.id for run in begun if run.parent_id}
-    exits = tx.rows_among(_OF_EXITS, following)
-    tx.change_each(_MOVE_SIGNALS, [{"of_exit": row.id, "run_id": following[row.id]} for row in exits])
-
-
-def _store_definitions(tx: Transaction, chosen: Sequence[Definition]) -> None:
-    documents = {each.digest: each.document for each in chosen}
-    new = documents.keys() - {row.digest for row in tx.rows_among(_KNOWN, documents)}
-    tx.change_each(insert(definitions), [{"digest": digest, "document": documents[digest]} for digest in new])

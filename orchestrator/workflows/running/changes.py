@@ -15,7 +15,6 @@ from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.definitions import Definition, StepDefinition, StepState
 from orchestrator.workflows.engine import unblock_followers
 from orchestrator.workflows.running.records import (
-    AN_APPROVAL,
     WORKFLOWS,
     Item,
     Phase,
@@ -60,7 +59,7 @@ class Changes:
         """Steps that may be able to start."""
         self.to_review: dict[int, Workflow] = {}
         """Workflows that may have to stop, to undo or to end, by run."""
-        self.to_halt: set[int] = set()
+        self.to_withdraw: set[int] = set()
         """The runs of those whose unfinished steps have yet to be withdrawn or cancelled."""
         self.finished: dict[int, OpenStep] = {}
         """The steps that have passed in this transaction, whose outputs need not be read again."""
@@ -123,15 +122,15 @@ class Changes:
         workflow.failure = workflow.failure or failure
         if workflow.phase is Phase.RUNNING or (workflow.phase is Phase.STOPPING and workflow.cancelled_by):
             workflow.phase = Phase.STOPPING
-            self.to_halt.add(workflow.run_id)
+            self.to_withdraw.add(workflow.run_id)
             self.review(workflow)
 
     def end_step(self, step: OpenStep, state: StepState, reason: str | None, outputs: StepOutputs = None) -> None:
         record, may_fail = step.record, step.definition.may_fail
         record.state, record.reason, record.ended_at, record.wake_at = state, reason, self.tx.now, None
-        record.awaits = None if record.awaits == AN_APPROVAL else record.awaits
+        record.stop_asking()
         if state in (StepState.SUCCEEDED, StepState.SKIPPED) or (state is StepState.FAILED and may_fail):
-            record.passed_at, record.awaits = self.tx.now, None
+            record.passed_at = self.tx.now
         elif state is StepState.FAILED:
             self.stop(step.workflow, f'step "{record.name}" failed: {reason}')
         step.outputs = outputs

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import func, select, update
+from sqlalchemy import case, exists, func, select, update
 
 from orchestrator.compiler.settings import History
 from orchestrator.model.outcomes import Outcome
-from orchestrator.model.problems import Refusal, counted
+from orchestrator.model.problems import counted
 from orchestrator.model.runs import State
 from orchestrator.runs.cancelling import cancel_trees
 from orchestrator.runs.endings import end_runs
@@ -18,8 +18,9 @@ from orchestrator.workflows.configuration.definitions import StepState
 from orchestrator.workflows.running.beginning import begin_afresh
 from orchestrator.workflows.running.changes import Changes
 from orchestrator.workflows.running.inputs import checked_json, named_values
-from orchestrator.workflows.running.records import AN_APPROVAL, ItemState, Phase, Workflow, items_in, unpassed_steps
-from orchestrator.workflows.running.undoing import undo_next
+from orchestrator.workflows.running.records import ItemState, Phase, Workflow, items_in, unpassed_steps
+from orchestrator.workflows.running.starting import why_impossible
+from orchestrator.workflows.running.undoing import hand_up, undo_next
 from orchestrator.workflows.running.values import values_for
 from orchestrator.workflows.tables import items, signals, steps
 
@@ -27,25 +28,34 @@ _OF_GRAPHS = among(steps.c.execution_id)
 _AN_UNPASSED = select(steps.c.execution_id).where(_OF_GRAPHS, steps.c.passed_at.is_(None)).distinct()
 _STILL_RUNNING = _AN_UNPASSED.where(steps.c.running_items > 0)
 _STATES = (
-    select(steps.c.execution_id, steps.c.state, func.count())
+    select(
+        steps.c.execution_id, steps.c.state, func.count(), func.count(case((steps.c.item_count > 0, steps.c.reason)))
+    )
     .where(_OF_GRAPHS)
     .group_by(steps.c.execution_id, steps.c.state)
 )
+_MOST_NAMED = 5
+_PARTLY_SKIPPED = "of them with items that a person skipped"
+_WITH_WORK_DONE = select(steps.c.id, steps.c.name).where(_OF_GRAPHS, steps.c.done_items > 0).order_by(steps.c.id)
 _UNUSED_SIGNALS = select(signals.c.run_id, signals.c.name).where(among(signals.c.run_id))
+_IS_NOT_HANDED_UP = items.c.execution_id == steps.c.execution_id
 _THIN_OUT = (
-    update(items).where(items.c.step_id.in_(select(steps.c.id).where(_OF_GRAPHS))).values(fields=None, outputs=None),
-    update(steps).where(_OF_GRAPHS).values(fields=None, outputs=None, question=None),
+    update(items).where(_OF_GRAPHS, items.c.step_id == steps.c.id, _IS_NOT_HANDED_UP).values(fields=None, outputs=None),
+    update(steps).where(_OF_GRAPHS).values(outputs=None, question=None),
+    update(steps)
+    .where(_OF_GRAPHS, ~exists().where(items.c.step_id == steps.c.id, ~_IS_NOT_HANDED_UP))
+    .values(fields=None),
 )
 
 
-def halt(changes: Changes, stopping: Sequence[Workflow]) -> None:
+def withdraw_steps(changes: Changes, stopping: Sequence[Workflow]) -> None:
     """Closes their waits, and takes back the runs that have not begun. A cancellation stops the others too."""
     tx = changes.tx
     unfinished = unpassed_steps(tx, [each.execution_id for each in stopping])
     opened = changes.open([each for each in unfinished if each.state in (StepState.RUNNING, StepState.WAITING)])
     for record in (step.record for step in opened if step.record.state is StepState.WAITING):
         record.state, record.reason, record.wake_at = StepState.PENDING, None, None
-        record.awaits = None if record.awaits == AN_APPROVAL else record.awaits
+        record.stop_asking()
     running = items_in(tx, [step.record.id for step in opened], ItemState.RUNNING)
     trees = trees_of(tx, [item.run_id for item in running if item.run_id])
     withdrawn, endings, to_cancel = [], [], dict[str, list[int]]()
@@ -80,7 +90,7 @@ def review(changes: Changes, chosen: Sequence[Workflow]) -> None:
         elif workflow.phase is Phase.ENDED and workflow.restarts and not workflow.cancelled_by:
             afresh.append(workflow)
         elif workflow.phase is Phase.ENDED:
-            outcomes[workflow.run_id] = _stopped(workflow)
+            outcomes[workflow.run_id] = _stopped(changes, workflow)
     begin_afresh(changes, afresh)
     with_waits = [each.run_id for each in chosen if each.run_id in outcomes and changes.definition_of(each).has_signals]
     for run_id, name in tx.rows_among(_UNUSED_SIGNALS, with_waits):
@@ -96,8 +106,9 @@ def review(changes: Changes, chosen: Sequence[Workflow]) -> None:
 
 def _successes(changes: Changes, done: Sequence[Workflow]) -> dict[int, Outcome]:
     counts = {each.execution_id: Counter[str]() for each in done}
-    for execution_id, state, count in changes.tx.rows_among(_STATES, counts):
+    for execution_id, state, count, with_remarks in changes.tx.rows_among(_STATES, counts):
         counts[execution_id][state] = count
+        counts[execution_id][_PARTLY_SKIPPED] += with_remarks if state == StepState.SUCCEEDED else 0
     definitions = {each.run_id: changes.definition_of(each) for each in done}
     giving = [each for each in done if definitions[each.run_id].outputs]
     wanted = [
@@ -109,19 +120,27 @@ def _successes(changes: Changes, done: Sequence[Workflow]) -> dict[int, Outcome]
         try:
             outputs = named_values(definitions[workflow.run_id].outputs, values.get(workflow.run_id, {}))
             checked_json(outputs, "they")
-        except Refusal as refusal:
-            changes.stop(workflow, f"its outputs could not be worked out: {refusal}")
+        except Exception as error:  # One run's values must not stall all workflows.
+            changes.stop(
+                workflow, f"its outputs could not be worked out: {why_impossible(changes.tx, workflow, error)}"
+            )
             continue
         workflow.phase = Phase.ENDED
         follows = {"followers": workflow.followers, "has_after": workflow.has_after}
         outcome = Outcome(State.SUCCEEDED, _summary(counts[workflow.execution_id]), outputs=outputs or None)
         outcomes[workflow.run_id] = outcome.but(**follows)
-    _thin_out(changes, [each for each in done if each.run_id in outcomes])
+    succeeded = [each for each in done if each.run_id in outcomes]
+    hand_up(changes, succeeded)
+    _thin_out(changes, succeeded)
     return outcomes
 
 
 def _summary(counts: Counter[str]) -> str:
-    others = {StepState.SKIPPED: "skipped", StepState.FAILED: "failed, as on_failure allows"}
+    others = {
+        _PARTLY_SKIPPED: _PARTLY_SKIPPED,
+        StepState.SKIPPED: "skipped",
+        StepState.FAILED: "failed, as on_failure allows",
+    }
     said = [f"{counts[state]:,} {words}" for state, words in others.items() if counts[state]]
     return ", ".join([f"{counted(counts[StepState.SUCCEEDED], 'step')} succeeded", *said])
 
@@ -144,10 +163,16 @@ def why_stopped(workflow: Workflow) -> str:
     return ", after ".join(filter(None, [cancelled, workflow.failure]))
 
 
-def _stopped(workflow: Workflow) -> Outcome:
-    reason = why_stopped(workflow) + (
-        "; its undoing is complete, and a retry begins it afresh" if workflow.has_undone else ""
-    )
+def _stopped(changes: Changes, workflow: Workflow) -> Outcome:
+    reason = why_stopped(workflow)
+    if workflow.has_undone:
+        defined, done = (
+            changes.definition_of(workflow).steps,
+            changes.tx.rows_among(_WITH_WORK_DONE, [workflow.execution_id]),
+        )
+        lasting = [f'"{row.name}"' for row in done if not defined[row.id - workflow.execution_id].undo]
+        repeats = f", which repeats {', '.join(lasting[:_MOST_NAMED])}{' and more' * bool(lasting[_MOST_NAMED:])}"
+        reason += f"; its undoing is complete, and a retry begins it afresh{repeats if lasting else ''}"
     return Outcome(State.CANCELLED if workflow.cancelled_by else State.FAILED, reason, is_final=workflow.is_final)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.actions.paths import Absent, find, parse_path
 from orchestrator.compiler.revision import Compiled
-from orchestrator.model.fields import Fields, as_text, to_json
+from orchestrator.model.fields import JSON_DEPTH_LIMIT, Fields, as_text, is_too_deep, single_text, to_json
 from orchestrator.model.lists import as_list
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.runs.idempotency import digest_of
@@ -59,11 +59,12 @@ def fields_and_items(
     size = len(checked_json(shared, "its fields"))
     if not step.for_each:
         return shared, [None]
-    if (found := compile_expression(step.for_each).value_in(values)) is None:
+    if (found := compile_expression(step.for_each).of_every_item().value_in(values)) is None:
         raise Refusal(f"for_each {quoted(step.for_each)} is null, and not a list; for no items, add || `[]`")
     if len(listed := as_list(found)) > MOST_ITEMS:
         raise Refusal(f"for_each gives {len(listed):,} items; the limit is {MOST_ITEMS:,}")
     own: list[str | None] = []
+    per_item = [(name, compile_expression(text).for_one_step()) for name, text in of_each]
     total = size * len(listed)
     for item in listed:
         if total > MOST_FIELD_BYTES:
@@ -71,7 +72,8 @@ def fields_and_items(
         fields = _fields_of_item(step, item)
         if named:
             fields = {name: value for name, value in fields.items() if name not in named}
-            fields |= named_values(of_each, values | {ITEM: item})
+            found = ((name, expression.value_in(values | {ITEM: item})) for name, expression in per_item)
+            fields |= {name: value for name, value in found if value is not None}
         own.append(document := checked_json(fields, "the fields of an item"))
         total += len(document)
     return shared, own
@@ -80,11 +82,13 @@ def fields_and_items(
 def checked_json(value: object, what: str) -> str:
     try:
         document = to_json(value)
-    except (TypeError, RecursionError):
+    except (TypeError, ValueError, RecursionError):
         raise Refusal(f"{what} cannot be written as JSON") from None
     if len(document) > MOST_OUTPUT_BYTES:
         raise Refusal(f"{what} pass the limit of {MOST_OUTPUT_BYTES >> 20} MiB")
-    return document.decode()
+    if is_too_deep(text := document.decode(), value):
+        raise Refusal(f"{what} are nested more than {JSON_DEPTH_LIMIT} deep")
+    return text
 
 
 def question_of(definition: Definition, step: StepDefinition, values: Fields) -> str:
@@ -104,7 +108,7 @@ def question_of(definition: Definition, step: StepDefinition, values: Fields) ->
 
 def signal_key(wait: str, field: str, value: Any) -> str | None:
     """What a step `awaits`, and a Signal looks it up by. Only a single value that is not empty can match."""
-    if isinstance(value, dict | list) or not (text := (as_text(value) or "").strip()):
+    if not (text := single_text(value)):
         return None
     return f"Signal {digest_of(to_json([wait, field, text])).hex()}"
 

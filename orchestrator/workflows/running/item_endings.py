@@ -9,8 +9,8 @@ from orchestrator.model.problems import counted
 from orchestrator.model.runs import ActionKind, State
 from orchestrator.runs.completion_events import News, outputs_by_root
 from orchestrator.runs.records import runs
-from orchestrator.runs.run import Ending
-from orchestrator.runs.trees import RunTree, trees_of
+from orchestrator.runs.run import Ending, Run
+from orchestrator.runs.trees import RunTree, lineage_of, trees_of, why_not_done
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.configuration.definitions import StepState
@@ -21,6 +21,7 @@ from orchestrator.workflows.running.records import (
     Item,
     ItemState,
     Phase,
+    items_in,
     items_of_runs,
 )
 from orchestrator.workflows.tables import items, workflows
@@ -49,6 +50,14 @@ def note_unrepeatable(tx: Transaction, endings: Sequence[Ending]) -> None:
     tx.change_among(_MAKE_FINAL, final)
 
 
+def note_duplicates(tx: Transaction, run: Run, earlier: Sequence[int]) -> None:
+    """Their runs are in other trees, so they are looked at once, when the item's own tree has succeeded."""
+    # A duplicate of the run's own ancestor is a link back, which asks for nothing.
+    for item in items_of_runs(tx, [run.root_id] if earlier and run.root_id else []):
+        needs = sorted({*(item.needs or ()), *earlier} - lineage_of(tx, run))
+        tx.change(update(items).filter_by(step_id=item.step_id, position=item.position), needs=needs)
+
+
 def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
     tx, outputs = changes.tx, outputs_by_root(events)
     found = items_of_runs(tx, outputs)
@@ -69,7 +78,9 @@ def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
             if step and step.definition.undo and not item.undo_order:
                 item.undo_order = tx.generation
         if tree is None or tree.state is State.SUCCEEDED:
-            item.state = ItemState.SUCCEEDED
+            lack = why_not_done(tx, item.needs) if item.needs else None
+            item.state = ItemState.FAILED if lack else ItemState.SUCCEEDED
+            item.reason = lack and f"run {item.run_id} yielded a duplicate of earlier work, in which {lack}"
         elif tree.is_active or tree.state is State.UNKNOWN:
             continue
         elif tree.run.id in inner and inner[tree.run.id].phase is Phase.UNDO_FAILED:
@@ -78,7 +89,8 @@ def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
             item.state = ItemState.WAITING
         else:
             item.state, item.reason = ItemState.FAILED, _why_failed(tx, tree)
-            if step and (tree.run.was_cancelled or (tree.run.id in inner and inner[tree.run.id].is_final)):
+            is_decided = tree.run.was_cancelled or tree.run.dismissed_by
+            if step and (is_decided or (tree.run.id in inner and inner[tree.run.id].is_final)):
                 step.workflow.is_final = True
         if step:
             _count(changes, step, item)
@@ -93,7 +105,7 @@ def _count(changes: Changes, step: OpenStep, item: Item) -> None:
         record.output_size += len(item.outputs or "")
         if not step.definition.for_each:
             step.outputs = from_json(item.outputs) if item.outputs else None
-        elif record.output_size > MOST_OUTPUT_BYTES:
+        elif has_too_large_outputs(step):
             _note_failure(changes, step, _TOO_LARGE)
     elif item.state is ItemState.FAILED:
         record.failed_items += 1
@@ -119,6 +131,9 @@ def _why_failed(tx: Transaction, tree: RunTree) -> str:
     run = tree.run
     if tree.rejection:
         return f"a Request that run {run.id} of {run.identifier} led to is rejected, as message {tree.rejection}"
+    if run.dismissed_by:
+        way_out = "retry it by its number, or skip the step"
+        return f"run {run.id} of {run.identifier} was dismissed by {run.dismissed_by}; {way_out}"
     how = "failed" if run.state is State.FAILED else f"was {run.state}"
     reply = (
         tx.scalar(_REPLY, run=run.id) if run.action_kind is ActionKind.REMOTE and run.state is State.FAILED else None
@@ -140,14 +155,17 @@ def move_steps_on(changes: Changes) -> None:
     changes.save_steps()
 
 
+def has_too_large_outputs(step: OpenStep) -> bool:
+    return bool(step.definition.for_each) and step.record.output_size > MOST_OUTPUT_BYTES
+
+
 def _may_go_on(step: OpenStep) -> bool:
-    is_too_large = step.definition.for_each and step.record.output_size > MOST_OUTPUT_BYTES
-    return bool(step.record.waiting_items) and step.workflow.phase is Phase.RUNNING and not is_too_large
+    return bool(step.record.waiting_items) and step.workflow.phase is Phase.RUNNING and not has_too_large_outputs(step)
 
 
 def _end(changes: Changes, step: OpenStep) -> None:
     record, defined = step.record, step.definition
-    if defined.for_each and record.output_size > MOST_OUTPUT_BYTES:
+    if has_too_large_outputs(step):
         changes.end_step(step, StepState.FAILED, _TOO_LARGE)
     elif record.failed_items and not (defined.may_fail and (record.waiting_items or step.workflow.cancelled_by)):
         more = f" ({counted(record.failed_items, 'item')} failed in all)" if record.failed_items > 1 else ""
@@ -156,12 +174,23 @@ def _end(changes: Changes, step: OpenStep) -> None:
     elif record.waiting_items or record.failed_items:
         changes.end_step(step, StepState.CANCELLED, "its workflow stopped before it was done")
     elif defined.for_each:
-        changes.end_step(step, StepState.SUCCEEDED, None, _gathered(changes.tx, step))
+        skipped = items_in(changes.tx, [record.id], ItemState.SKIPPED)
+        reason = (
+            f"{counted(len(skipped), 'item')} skipped, such as item {skipped[0].position}: {skipped[0].reason}"
+            if skipped
+            else None
+        )
+        changes.end_step(step, StepState.SUCCEEDED, reason, _gathered(changes.tx, step))
     else:
         changes.end_step(step, StepState.SUCCEEDED, None, step.outputs)
 
 
 def _gathered(tx: Transaction, step: OpenStep) -> list[Fields | None]:
-    """An item that has failed leaves a null in its place."""
+    """An item that has failed, or was skipped without outputs, leaves a null in its place."""
     rows = tx.rows(_OUTPUTS, step=step.record.id) if step.record.item_count else ()
-    return [None if state == ItemState.FAILED else from_json(outputs or "{}") for state, outputs in rows]
+    return [
+        None
+        if state == ItemState.FAILED or (state == ItemState.SKIPPED and not outputs)
+        else from_json(outputs or "{}")
+        for state, outputs in rows
+    ]

@@ -97,12 +97,12 @@ def _new_run(
 
 def _retry(changes: Changes, parents: dict[int, Run]) -> None:
     """`parents` has the workflow's run for the root of each tree."""
-    tx, by_person = changes.tx, dict[str, list[Run]]()
+    tx, by_asker = changes.tx, dict[str, list[Run]]()
     members = members_in(tx, parents, UNSUCCESSFUL_STATES)
     refused = schema_refusals(tx, changes.revision, members)
-    for run in (each for each in members if each.id not in refused):
+    for run in (each for each in members if not (each.id in refused or each.dismissed_by)):
         parent = parents[run.root_id or 0]
-        by_person.setdefault(parent.retried_by or f"its workflow, run {parent.id}", []).append(run)
-    for by, chosen in by_person.items():
+        by_asker.setdefault(parent.retried_by or f"its workflow, run {parent.id}", []).append(run)
+    for by, chosen in by_asker.items():
         retry_runs(tx, changes.revision, chosen, by)
     tell_workflows(tx, list(parents), None)  # A tree in which nothing could be retried has to end its item again.

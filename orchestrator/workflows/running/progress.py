@@ -16,7 +16,7 @@ from orchestrator.workflows.configuration.definitions import Kind, StepState
 from orchestrator.workflows.engine import consider_steps
 from orchestrator.workflows.running.beginning import begin_attempts
 from orchestrator.workflows.running.changes import Changes, OpenStep
-from orchestrator.workflows.running.ending import halt, review
+from orchestrator.workflows.running.ending import review, withdraw_steps
 from orchestrator.workflows.running.item_endings import move_steps_on, note_item_endings
 from orchestrator.workflows.running.records import AN_APPROVAL, STEPS, StepRecord, as_records
 from orchestrator.workflows.running.starting import WorkflowSteps
@@ -48,9 +48,9 @@ def _move_on(changes: Changes) -> None:
     while changes.steps or changes.unblocked or changes.to_review:
         if changes.steps:
             move_steps_on(changes)
-        elif changes.to_halt:
-            stopping, changes.to_halt = [changes.to_review[run_id] for run_id in changes.to_halt], set()
-            halt(changes, stopping)
+        elif changes.to_withdraw:
+            stopping, changes.to_withdraw = [changes.to_review[run_id] for run_id in changes.to_withdraw], set()
+            withdraw_steps(changes, stopping)
         elif changes.unblocked:
             step_ids, changes.unblocked = changes.unblocked, set()
             consider_steps(WorkflowSteps(changes), step_ids)

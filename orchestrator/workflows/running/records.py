@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import msgspec
-from sqlalchemy import Select, Table, select
+from sqlalchemy import Select, Table, delete, insert, select, update
 
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
@@ -90,6 +90,10 @@ class StepRecord(msgspec.Struct, array_like=True):
     def position(self) -> int:
         return self.id - self.execution_id
 
+    def stop_asking(self) -> None:
+        """An approval can no longer be answered. A wait for a Signal keeps its key, by which a late one is known."""
+        self.awaits = None if self.awaits == AN_APPROVAL else self.awaits
+
     @property
     def waiting_items(self) -> int:
         return self.item_count - self.running_items - self.done_items - self.failed_items
@@ -105,6 +109,7 @@ class Item(msgspec.Struct, array_like=True):
     fields: str | None = None
     outputs: str | None = None
     undo_order: int | None = None
+    needs: list[int] | None = None
 
     @property
     def is_undo(self) -> bool:
@@ -125,6 +130,7 @@ _ITEMS_OF_RUNS = ITEMS.where(among(items.c.run_id))
 _UNFINISHED_ITEMS = {
     state: ITEMS.where(IS_UNFINISHED_ITEM, among(items.c.step_id), items.c.state == fixed(state)) for state in ItemState
 }
+_KNOWN = select(definitions.c.digest).where(among(definitions.c.digest))
 _DOCUMENT = select(definitions.c.document).where(among(definitions.c.digest))
 
 
@@ -166,3 +172,18 @@ def definition_of(tx: Transaction, workflow: Workflow) -> Definition:
             _DEFINITIONS.clear()
         _DEFINITIONS[workflow.digest] = definition
     return definition
+
+
+def store_definitions(tx: Transaction, chosen: Sequence[Definition]) -> None:
+    documents = {each.digest: each.document for each in chosen}
+    new = documents.keys() - {row.digest for row in tx.rows_among(_KNOWN, documents)}
+    tx.change_each(insert(definitions), [{"digest": digest, "document": documents[digest]} for digest in new])
+
+
+def rename_in_definitions(tx: Transaction, old: str, new: str) -> None:
+    """Runs that are under way follow a rename at once, since `was` may be gone by the time that their step starts."""
+    for row in tx.rows(select(definitions).where(definitions.c.document.contains(f'"{old}"', autoescape=True))):
+        if old in (definition := read_definition(row.document)).started:
+            store_definitions(tx, [renamed := definition.with_renamed(old, new)])
+            tx.change(update(workflows).filter_by(digest=row.digest).values(digest=renamed.digest))
+            tx.change(delete(definitions).filter_by(digest=row.digest))

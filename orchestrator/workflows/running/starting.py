@@ -1,5 +1,6 @@
 """Starts the steps whose turn has come."""
 
+import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -11,18 +12,26 @@ from orchestrator.model.problems import Refusal, quoted
 from orchestrator.runs.incidents import about_run, report
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Row
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.configuration.definitions import Kind, StepState
 from orchestrator.workflows.configuration.expressions import compile_expression
 from orchestrator.workflows.engine import Policy
 from orchestrator.workflows.running.changes import Changes, OpenStep
 from orchestrator.workflows.running.inputs import fields_and_items, fields_before, question_of, signal_key
-from orchestrator.workflows.running.records import AN_APPROVAL, STEPS, Item, Phase, StepRecord, as_records
+from orchestrator.workflows.running.records import AN_APPROVAL, STEPS, Item, Phase, StepRecord, Workflow, as_records
 from orchestrator.workflows.running.values import values_for
 from orchestrator.workflows.tables import signals, steps
 
 _KEPT_SIGNALS = select(signals).where(among(signals.c.run_id))
 _FOR_THE_ENGINE = ("succeeded_at", "skipped_by", "disabled", "run_id", "held_by", "events")
+
+
+def why_impossible(tx: Transaction, workflow: Workflow, error: Exception) -> str:
+    """An unexpected error's text may hold a secret, so only its type is told."""
+    if isinstance(error, Refusal):
+        return str(error)
+    tx.note("run.not_handled", logging.ERROR, run=workflow.run_id, exception=type(error).__name__)
+    return f"an internal error ({type(error).__name__}) kept its values from being worked out"
 
 
 class WorkflowSteps(Policy):
@@ -46,8 +55,8 @@ class WorkflowSteps(Policy):
             if step.workflow.phase is Phase.RUNNING:
                 try:
                     self._start(step, values)
-                except Refusal as refusal:
-                    changes.end_step(step, StepState.FAILED, str(refusal))
+                except Exception as error:  # It writes nothing, and one run's values must not stall all workflows.
+                    changes.end_step(step, StepState.FAILED, why_impossible(self.tx, step.workflow, error))
         waiting = [step for step in opened if step.record.state is StepState.WAITING]
         waiting = [step for step in waiting if step.workflow.phase is Phase.RUNNING]
         self._ask([step for step in waiting if step.definition.kind is Kind.APPROVAL])

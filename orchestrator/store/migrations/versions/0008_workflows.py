@@ -12,10 +12,11 @@ _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     op.add_column("runs", sa.Column("workflow_id", sa.BigInteger()))
     op.add_column("runs", sa.Column("concurrency_key", sa.Text()))
+    op.add_column("runs", sa.Column("turn", sa.BigInteger()))
     has_key = "concurrency_key IS NOT NULL AND state || ''"
-    _index("runs_queued_by_key", "runs", "concurrency_key", "id", where=f"{has_key} = 'queued'")
+    _index("runs_queued_by_key", "runs", "concurrency_key", "turn", where=f"{has_key} = 'queued'")
     _index("runs_unfinished_by_key", "runs", "concurrency_key", where=f"{has_key} IN ('sending', 'running', 'unknown')")
-    _index("runs_held_by_key", "runs", "concurrency_key", "id", where="hold || '' = 'key'")
+    _index("runs_held_by_key", "runs", "concurrency_key", "turn", where="hold || '' = 'key'")
     op.add_column("completion_events", sa.Column("news", sa.Text()))
     _change_steps()
     _make_workflows()
@@ -84,6 +85,7 @@ def _make_items() -> None:
         sa.Column("run_id", sa.BigInteger()),
         sa.Column("fields", sa.Text()),
         sa.Column("outputs", sa.Text()),
+        sa.Column("needs", sa.Text()),
         sa.Column("undo_order", sa.BigInteger()),
         sqlite_with_rowid=False,
     )
