@@ -1,6 +1,7 @@
 """Tasks that each end in an outcome, and the recording of those outcomes in groups."""
 
 import asyncio
+import time
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,8 @@ from orchestrator.store.transaction import Transaction
 
 T = TypeVar("T")
 
+_LONGEST_PATIENCE, _JUST_BEGUN_SECONDS = 0.005, 0.02
+
 log = structlog.get_logger()
 
 
@@ -25,7 +28,9 @@ class TaskGroup(Generic[T]):
     ) -> None:
         self._node = node
         self._rule = record
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], float] = {}
+        """When each began."""
+        self._commit_seconds = 0.0
         self._finished: list[tuple[T, Outcome]] = []
         self._recording: asyncio.Task[None] | None = None
 
@@ -35,8 +40,8 @@ class TaskGroup(Generic[T]):
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        self._running[task] = time.monotonic()
+        task.add_done_callback(self._running.pop)
 
     def report(self, subject: T, outcome: Outcome) -> None:
         self._finished.append((subject, outcome))
@@ -47,7 +52,7 @@ class TaskGroup(Generic[T]):
         # A claim may be on its way from the writer; one more commit is sure to come after it.
         if not self._node.writer.outage:
             await self._node.writer.write(lambda _: None)
-        while pending := self._running | ({self._recording} if self._recording else set()):
+        while pending := self._running.keys() | ({self._recording} if self._recording else set()):
             await asyncio.wait(pending)
 
     async def close(self) -> None:
@@ -60,10 +65,22 @@ class TaskGroup(Generic[T]):
     async def _record_finished(self) -> None:
         try:
             while self._finished:
-                results, self._finished = self._finished, []
+                await self._wait_for_others()
+                results, self._finished, began = self._finished, [], time.monotonic()
                 await write_in_halves(results, self._record, self._record_as_unknown)
+                self._commit_seconds = time.monotonic() - began
         finally:
             self._recording = None
+
+    async def _wait_for_others(self) -> None:
+        """Calls that began together tend to end together, and a commit for all costs little more than for one.
+
+        It waits only for calls that have just begun, and for no longer than a part of what a commit takes.
+        """
+        patience = min(self._commit_seconds / 2, _LONGEST_PATIENCE)
+        since = time.monotonic() - _JUST_BEGUN_SECONDS
+        if recent := [task for task, began in self._running.items() if began > since and not task.done()]:
+            await asyncio.wait(recent, timeout=patience)
 
     async def _record(self, results: Sequence[tuple[T, Outcome]]) -> None:
         await self._node.write(lambda tx, revision: self._rule(tx, revision, results))
