@@ -81,12 +81,12 @@ def runs(
 @with_site
 def show(site: Site, run_id: int, as_json: bool) -> None:
     """Show one run: its attempts, requests, replies, log, steps and children."""
-    from orchestrator.runs.history import story_of
+    from orchestrator.runs.history import children_of, story_of
 
-    story = story_of(site.store, run_id)
+    story = story_of(site.store, run_id, 0 if as_json else _MOST_CHILDREN_SHOWN)
     run, steps = story.run, _steps_of(site, run_id) if story.is_workflow else []
     if as_json:
-        more = {"history": story.attempts, "children": [child.id for child in story.children], "steps": steps}
+        more = {"history": story.attempts, "children": children_of(site.store, run_id), "steps": steps}
         print_json(vars(story.latest) | vars(run) | more, site.zone)
         return
     print_facts(
@@ -113,8 +113,8 @@ def show(site: Site, run_id: int, as_json: bool) -> None:
     if run.state is State.QUEUED and story.latest.status:
         _print_attempt(site, "The last try, which started nothing", story.latest)
     if story.children:
-        click.echo(f"\nChildren: {len(story.children):,}")
-        print_runs(site, story.children[:_MOST_CHILDREN_SHOWN], as_json=False)
+        click.echo(f"\nChildren: {story.child_count:,}")
+        print_runs(site, story.children, as_json=False)
 
 
 def _steps_of(site: Site, run_id: int) -> list["StepView"]:

@@ -83,7 +83,7 @@ def skip_step(
 
     given = typed_fields_from(outputs, outputs_json)
     if not steering.skip_step(site.store, site.catalog, actor(comment), run_id, step, given, item).goes_on:
-        click.echo(f"More has failed in run {run_id}; skip that too, or retry the run.", err=True)
+        click.echo(f"More has failed in or around run {run_id}; skip that too, or retry the outermost run.", err=True)
     _print_run(site, run_id, as_json)
 
 

@@ -4,7 +4,6 @@ import json
 import re
 import zlib
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any, NoReturn
 from xml.sax.saxutils import escape
 from zoneinfo import ZoneInfo
@@ -12,7 +11,7 @@ from zoneinfo import ZoneInfo
 from lxml import etree
 
 from orchestrator.messaging.timer_control import read_control
-from orchestrator.model.fields import Fields, is_deeper_than, to_json
+from orchestrator.model.fields import Fields, exact_integer, exact_number, is_deeper_than, to_json
 from orchestrator.model.markup import BadXml, is_nil, local_name, own_attributes, parse_xml, value_of
 from orchestrator.model.messages import BODY_LIMIT, JSON, XML, Firing, JobRequest, Message, Signal, TimerControl
 from orchestrator.model.problems import Refusal, nearest, quoted
@@ -142,14 +141,20 @@ def _value(element: etree._Element, depth: int) -> Any:
 
 def json_fields(body: bytes) -> Fields:
     try:
-        fields = json.loads(body, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
+        fields = json.loads(
+            body,
+            parse_float=exact_number,
+            parse_int=exact_integer,
+            parse_constant=_no_constant,
+            object_pairs_hook=_no_repeats,
+        )
         if is_deeper_than(DEPTH_LIMIT, fields):
             raise Refusal(_TOO_DEEP)
         to_json(fields)  # Half a surrogate pair is legal JSON, but no text.
     except RecursionError:
         raise Refusal(_TOO_DEEP) from None
     except (ValueError, ArithmeticError) as error:
-        raise Refusal(f"not valid JSON: {str(error).partition('; use sys.')[0]}") from None
+        raise Refusal(f"not valid JSON: {error}") from None
     if not isinstance(fields, dict):
         raise Refusal('a JSON Request is an object, such as {"Identifier": "WTIMER"}')
     return fields

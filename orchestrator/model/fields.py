@@ -13,6 +13,7 @@ Fields = dict[str, Any]
 JSON_DEPTH_LIMIT = 128
 """Whatever shows or sends a value recurses through it."""
 
+_LONGEST_NUMBER = 4000
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str.__str__)
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 
@@ -23,6 +24,21 @@ def to_json(value: object) -> bytes:
 
 def from_json(document: str | bytes) -> Any:
     return _DECODER.decode(document)
+
+
+def exact_number(text: str) -> Decimal:
+    return Decimal(_within_limit(text))
+
+
+def exact_integer(text: str) -> int:
+    return int(_within_limit(text))
+
+
+def _within_limit(number: str) -> str:
+    """A longer one might be stored as an integer that could not be read back."""
+    if len(number) > _LONGEST_NUMBER:
+        raise ValueError(f"a number has more than {_LONGEST_NUMBER:,} digits")
+    return number
 
 
 def is_deeper_than(limit: int, tree: Any) -> bool:

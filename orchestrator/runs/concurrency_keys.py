@@ -55,9 +55,9 @@ def release_keys(tx: Transaction, revision: Revision, ended: Sequence[Run]) -> N
     firsts: dict[str | None, int] = {}
     for run in ended:
         first = firsts.setdefault(run.concurrency_key, run.id)
-        # A place that a run in doubt has given up by its timeout was freed by no ending.
+        # A place that a run in doubt has given up by its timeout was freed by no ending, so one more is tried.
         limit = revision.keyed.get(run.identifier)
-        counts[first] += 2 if limit and limit.most > 1 else 1
+        counts[first] = min(counts[first] + 2, limit.most if limit else 1)
     while counts and tx.change_among(_RELEASE_NEXT, counts):
         counts = Counter({run_id: count - 1 for run_id, count in counts.items() if count > 1})
 

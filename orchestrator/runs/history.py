@@ -163,6 +163,11 @@ def story_of(store: Store, run_id: int, most_children: int | None = None) -> Sto
         return Story(run, latest, made, _views(tx, children), child_count, row.action_kind == ActionKind.WORKFLOW)
 
 
+def children_of(store: Store, run_id: int) -> list[int]:
+    with store.read() as tx:
+        return sorted(row.id for row in tx.rows(select(runs.c.id).where(runs.c.parent_id == run_id)))
+
+
 def made_whole(store: Store, listed: RunView) -> RunView:
     """Returns a listed run with the large fields and outputs that a list leaves out."""
     if listed.fields is not None and listed.outputs is not None:

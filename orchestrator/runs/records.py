@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Executable, select
 
+from orchestrator.model.runs import State
 from orchestrator.runs import tables
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.store.queries import among
+from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -23,6 +24,9 @@ RUNS = select(*(runs.c[name] for name in Run.__struct_fields__))
 """A query that is built on this can be given to `read_runs`."""
 _WITH_FIELDS = RUNS.add_columns(runs.c.fields, runs.c.key)
 _BY_ID = RUNS.where(among(runs.c.id))
+_DISMISSED_STEPS = select(runs.c.workflow_id, runs.c.id).where(
+    runs.c.state == fixed(State.FAILED), runs.c.dismissed_by.is_not(None), among(runs.c.workflow_id)
+)
 _FIELDS = select(runs.c.id, runs.c.fields).where(among(runs.c.id))
 
 
@@ -55,6 +59,11 @@ def with_fields(rows: Sequence[Row]) -> list[RunWithFields]:
 def fields_of(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
     """Returns the fields of each run, as JSON."""
     return {row.id: row.fields for row in tx.rows_among(_FIELDS, run_ids)}
+
+
+def with_dismissed_steps(tx: Transaction, workflow_ids: Collection[int]) -> dict[int, int]:
+    """Returns a step's run that a person has dismissed, for each of these workflows that has one."""
+    return {row.workflow_id: row.id for row in tx.rows_among(_DISMISSED_STEPS, workflow_ids)}
 
 
 def last_successes(tx: Transaction, identifiers: Collection[str] | None = None) -> dict[str, datetime]:

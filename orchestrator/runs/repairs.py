@@ -10,7 +10,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import Fields, can_name_an_output
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import NotFound, Refusal, quoted
-from orchestrator.model.runs import ACTIVE_STATES, State
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.advancing import advance
 from orchestrator.runs.attempts import archive_attempts
 from orchestrator.runs.cancelling import cancel_runs
@@ -19,7 +19,7 @@ from orchestrator.runs.enqueue import retry_runs, schema_refusals
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.history import RunFilter, check_identifier
 from orchestrator.runs.outcomes import start_tracking
-from orchestrator.runs.records import RUNS, read_runs, runs_by_id
+from orchestrator.runs.records import RUNS, read_runs, runs_by_id, with_dismissed_steps
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.audit import Actor, record
@@ -109,10 +109,11 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
     A filter never takes a dismissed run: a person has dealt with it, perhaps by doing its work in another way.
     """
     conditions = _conditions(store, repair, replace(chosen, is_unseen=True))
-    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.tree).where(*conditions)
+    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.tree, runs.c.action_kind).where(*conditions)
     with store.read() as tx:
         rows = tx.rows(query.order_by(runs.c.id))
-        barred = why_not_retried(tx, runs_by_id(tx, [row.id for row in rows if row.tree])) if repair is RETRY else {}
+        concerned = [row.id for row in rows if row.tree or row.action_kind == ActionKind.WORKFLOW]
+        barred = _why_no_filter_takes(tx, runs_by_id(tx, concerned)) if repair is RETRY else {}
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
 
 
@@ -129,10 +130,17 @@ def left_out(store: Store, repair: Repair, chosen: RunFilter, taken: Collection[
     """Returns the reason for each run that a filtered retry leaves alone, although it is not dismissed."""
     if repair is not RETRY:
         return {}
-    query = RUNS.where(*_conditions(store, repair, replace(chosen, is_unseen=True)), runs.c.tree + "" != "")
+    is_concerned = (runs.c.tree + "" != "") | (runs.c.action_kind == ActionKind.WORKFLOW)
+    query = RUNS.where(*_conditions(store, repair, replace(chosen, is_unseen=True)), is_concerned)
     with store.read() as tx:
         others = [run for run in read_runs(tx, query) if run.id not in taken and run.workflow_id not in taken]
-        return why_not_retried(tx, others)
+        return _why_no_filter_takes(tx, others)
+
+
+def _why_no_filter_takes(tx: Transaction, found: Sequence[Run]) -> dict[int, str]:
+    dismissed = with_dismissed_steps(tx, [run.id for run in found if run.is_workflow])
+    reasons = {run_id: f"run {step}, one of its steps, was dismissed" for run_id, step in dismissed.items()}
+    return reasons | why_not_retried(tx, found)
 
 
 def check_state(store: Store, run_id: int, seen: str) -> None:
@@ -145,16 +153,23 @@ def apply_to_matching(
     store: Store, catalog: Catalog, actor: Actor, repair: Repair, seen: dict[int, tuple[State, int]]
 ) -> list[int]:
     """Works in portions, so that the daemon's own writes are not held up."""
-    done, run_ids, barred = [], list(seen), dict[int, str]()
-    for start in range(0, len(run_ids), _PORTION):
+
+    def apply(run_ids: Sequence[int]) -> dict[int, str]:
         with catalog.writing(store) as (tx, revision):
-            found = runs_by_id(tx, run_ids[start : start + _PORTION])
+            found = runs_by_id(tx, run_ids)
             if repair is CANCEL:
                 chosen = [run for run in found if run.state in ACTIVE_STATES]
             else:
                 chosen = [run for run in found if (run.state, run.attempts) == seen[run.id] and not run.dismissed_by]
-            barred |= _barred(tx, revision, repair, chosen)
-            done += _perform(tx, revision, actor, repair, [run for run in chosen if run.id not in barred])
+            refused = _barred(tx, revision, repair, chosen)
+            done.extend(_perform(tx, revision, actor, repair, [run for run in chosen if run.id not in refused]))
+            return refused
+
+    done, run_ids, barred = list[int](), list(seen), dict[int, str]()
+    for start in range(0, len(run_ids), _PORTION):
+        barred |= apply(run_ids[start : start + _PORTION])
+    if barred and len(run_ids) > _PORTION:
+        barred = apply(list(barred))  # The failed steps of a workflow go only together, and portions may part them.
     for run_id, why in () if done else barred.items():
         raise Refusal(f"run {run_id} cannot be retried: {why}")
     return done

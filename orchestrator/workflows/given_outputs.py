@@ -8,7 +8,7 @@ from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Step
 from orchestrator.runs.run import Run
 from orchestrator.store.transaction import Transaction
-from orchestrator.workflows.configuration.definitions import Definition
+from orchestrator.workflows.configuration.definitions import APPROVAL_OUTPUTS, Definition, Kind
 from orchestrator.workflows.running.records import definition_of, items_of_runs, workflows_of
 
 
@@ -26,22 +26,32 @@ def check_for_step(
     revision: Revision, definition: Definition, position: int, outputs: Fields, subject: str, *, is_undoable: bool
 ) -> None:
     step = definition.steps[position]
-    if not (target := revision.orchestrations.get(step.starts)):
-        return
-    declared = target.output_names
-    for name in () if target.has_undeclared_outputs else (each for each in outputs if each not in declared):
-        raise Refusal(f'"{step.starts}" has no output {quoted(name)}{hint(name, declared)}; nothing was changed')
-    needed = _read_of(revision, definition, position, is_undoable)
-    if lacking := [name for name in declared if name in needed and name not in outputs]:
+    target, needed = revision.orchestrations.get(step.starts), _read_of(revision, definition, position, is_undoable)
+    if step.kind is Kind.SIGNAL or (target and target.has_undeclared_outputs):
+        known = needed.intersection(target.output_names if target else ())
+        expected = sorted(map(str, known | _read_by_expressions(definition, step.name)))
+    else:
+        declared = target.output_names if target else APPROVAL_OUTPUTS * (step.kind is Kind.APPROVAL)
+        for name in (each for each in outputs if each not in declared and (target or not step.starts)):
+            raise Refusal(
+                f'the step "{step.name}" has no output {quoted(name)}{hint(name, declared)}; nothing was changed'
+            )
+        expected = [name for name in declared if name in needed]
+    if lacking := [name for name in expected if name not in outputs]:
         way_out = f"give --output {lacking[0]}=VALUE, or null in --outputs-json if there is none"
         raise Refusal(f"the workflow of {subject} goes on with its output {' and '.join(lacking)}; {way_out}")
+
+
+def _read_by_expressions(definition: Definition, step: str) -> set[str]:
+    expressions = [*definition.output_expressions, *(each for other in definition.steps for each in other.expressions)]
+    return {read[1] for each in expressions for read in each.reads if read[0] == step and read[1:]}
 
 
 def _read_of(revision: Revision, definition: Definition, position: int, is_undoable: bool) -> set[object]:
     """Returns the names by which expressions, later steps and its undo read the outputs of this step."""
     step = definition.steps[position]
-    expressions = [*definition.output_expressions, *(each for other in definition.steps for each in other.expressions)]
-    names: set[object] = {read[1] for each in expressions for read in each.reads if read[0] == step.name and read[1:]}
+    names: set[object] = {other.match for other in definition.steps if position in other.after}
+    names |= _read_by_expressions(definition, step.name)
     readers = [(other.starts, dict(other.fields)) for other in definition.steps if position in other.after]
     for identifier, set_otherwise in [*readers, *([(step.undo, {})] if step.undo and is_undoable else [])]:
         compiled = revision.orchestrations.get(identifier)

@@ -7,11 +7,12 @@ from sqlalchemy import update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import State
+from orchestrator.model.runs import UNSUCCESSFUL_STATES, State
 from orchestrator.runs import repairs
 from orchestrator.runs.amending import undismiss
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Run
+from orchestrator.runs.trees import members_in
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.action import workflow_of
@@ -25,6 +26,7 @@ from orchestrator.workflows.running.records import (
     StepRecord,
     Workflow,
     definition_of,
+    items_in,
     items_of_runs,
     steps_by_id,
     unpassed_steps,
@@ -43,13 +45,6 @@ class _Target:
     run: Run
     items: tuple[Item, ...] = ()
     """Those that lead from it down to the run that was chosen."""
-
-
-def failures_in(tx: Transaction, workflow: Workflow) -> int:
-    """Counts the steps and items that have failed and hold the workflow up."""
-    defined, unpassed = definition_of(tx, workflow).steps, unpassed_steps(tx, [workflow.execution_id])
-    binding = (each for each in unpassed if not defined[each.position].may_fail)
-    return sum(each.failed_items or each.state is StepState.FAILED for each in binding)
 
 
 def check_is_still_a_workflow(revision: Revision, run: Run) -> None:
@@ -117,23 +112,25 @@ def _targets(tx: Transaction, chosen: Sequence[Run]) -> dict[int, _Target | str]
             through.setdefault(parent.id, []).append((run, item))
     outer = _targets(tx, [parents[run_id] for run_id in through if not parents[run_id].is_active])
     for run_id, pairs in through.items():
-        target = _others_failed(tx, found[run_id], [item for _, item in pairs]) or outer.get(
-            run_id, _Target(parents[run_id])
-        )
+        target = _others_failed(tx, found[run_id], pairs) or outer.get(run_id, _Target(parents[run_id]))
         for run, item in pairs:
             targets[run.id] = target if isinstance(target, str) else _Target(target.run, (*target.items, item))
     return targets
 
 
-def _others_failed(tx: Transaction, workflow: Workflow, chosen: Sequence[Item]) -> str | None:
+def _others_failed(tx: Transaction, workflow: Workflow, chosen: Sequence[tuple[Run, Item]]) -> str | None:
     """The workflow could go on only by repeating those too, and nobody has asked for that."""
-    if any(item.is_undo for item in chosen):
+    if any(item.is_undo for _, item in chosen):
         return None
-    defined = definition_of(tx, workflow).steps
-    binding = (item for item in chosen if not defined[item.step_id - workflow.execution_id].may_fail)
-    if failures_in(tx, workflow) > len({item.run_id for item in binding if item.state is ItemState.FAILED}):
+    defined, unpassed = definition_of(tx, workflow).steps, unpassed_steps(tx, [workflow.execution_id])
+    binding = [each for each in unpassed if not defined[each.position].may_fail]
+    failed = items_in(tx, [each.id for each in binding if each.failed_items], ItemState.FAILED)
+    roots = {item.run_id for item in (*failed, *(item for _, item in chosen)) if item.run_id}
+    others = {run.id for run in members_in(tx, roots, UNSUCCESSFUL_STATES) if not run.dismissed_by}
+    has_no_run = any(each.state is StepState.FAILED and not each.failed_items for each in binding)
+    if has_no_run or others - {run.id for run, _ in chosen}:
         way_out = "retry those with it, or retry that run once it has ended"
-        return f"other steps or items of its workflow, run {workflow.run_id}, have failed too; {way_out}"
+        return f"other steps or runs of its workflow, run {workflow.run_id}, have failed too; {way_out}"
     return None
 
 

@@ -1,6 +1,6 @@
 """Takes in Signals, each once, from a queue or from a person."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
@@ -20,46 +20,33 @@ def admit_signals(
     tx: Transaction, revision: Revision, deliveries: Mapping[int, Delivery], is_replay: bool
 ) -> dict[int, int | Refusal]:
     """Returns for each Signal its run, or why it has none."""
-    found = {
-        position: (each, each.content) for position, each in deliveries.items() if isinstance(each.content, Signal)
+    signals = {
+        position: each.content.but(identifier=revision.renamed.get(each.content.identifier, each.content.identifier))
+        for position, each in deliveries.items()
+        if isinstance(each.content, Signal)
     }
-    if not found:
+    if not signals:
         return {}
-    found = {
-        at: (each, signal.but(identifier=revision.renamed.get(signal.identifier, signal.identifier)))
-        for at, (each, signal) in found.items()
-    }
-    keys = {at: _key_of(each.message, signal) for at, (each, signal) in found.items()}
-    digests = {at: digest_of(each.message.body) for at, (each, _) in found.items()}
-    # A person who replays a message that clashed with another's id wants it to count, though only once.
-    own_keys = {at: f"{key} {digests[at].hex()}" for at, key in keys.items() if key}
-    ledger = KeyLedger(tx, [*filter(None, keys.values()), *own_keys.values()])
-    results: dict[int, int | Refusal] = {}
+    keys = {position: _keys_of(deliveries[position].message, signal) for position, signal in signals.items()}
+    ledger, results = KeyLedger(tx, [key for some in keys.values() for key in some]), dict[int, int | Refusal]()
     with changing(tx, revision) as changes:
-        matcher = Matcher(changes, [signal for _, signal in found.values()])
-        for at, (delivery, signal) in found.items():
-            key = keys[at]
-            seen = ledger.find(key, digests[at]) if key else None
-            if seen and not seen.has_same_body and (is_replay or ledger.find(own_keys[at], None)):
-                seen = ledger.find(key := own_keys[at], digests[at])
+        matcher = Matcher(changes, list(signals.values()))
+        for position, signal in signals.items():
+            message = deliveries[position].message
             try:
-                if seen and seen.run_id and seen.has_same_body:
-                    tx.note("message.repeated", run=seen.run_id, message_id=delivery.message.message_id)
-                    results[at] = seen.run_id
-                    continue
-                if seen:
-                    clash = (
-                        f"a Signal for run {seen.run_id} had the message_id {quoted(delivery.message.message_id or '')}"
-                    )
-                    raise Refusal(f"{clash} with another body; replay this one if both count")
-                if delivery.suspected_copy_of:
+                earlier, key = _look_up(ledger, keys[position], message, is_replay)
+                if earlier:
+                    tx.note("message.repeated", run=earlier, message_id=message.message_id)
+                elif deliveries[position].suspected_copy_of:
                     raise Refusal("this Signal has no message_id; replay it only if it was a separate one")
-                results[at] = run_id = matcher.deliver(signal)
+                results[position] = run_id = earlier or matcher.deliver(signal)
             except Refusal as refusal:
-                results[at] = refusal
+                results[position] = refusal
             else:
                 if key:
-                    ledger.remember(key, digests[at], run_id, answer=b"")
+                    ledger.remember(
+                        key, digest_of(message.body), run_id, answer=b""
+                    )  # An answer's key is pruned by age.
     ledger.save()
     return results
 
@@ -87,5 +74,22 @@ def send_signal(
         return result
 
 
-def _key_of(message: Message, signal: Signal) -> str | None:
-    return message_key(message, signal.identifier, "signal") if message.message_id or message.place_in_stream else None
+def _keys_of(message: Message, signal: Signal) -> tuple[str, ...]:
+    """The second is for a message that clashed with another's id. A person who replays that wants it to count, once."""
+    if not (message.message_id or message.place_in_stream):
+        return ()
+    key = message_key(message, signal.identifier, "signal")
+    return key, f"{key} {digest_of(message.body).hex()}"
+
+
+def _look_up(
+    ledger: KeyLedger, keys: Sequence[str], message: Message, is_replay: bool
+) -> tuple[int | None, str | None]:
+    """Returns the run that has taken this very message before, or else the key under which to remember it."""
+    known = [seen for key in keys if (seen := ledger.find(key, digest_of(message.body)))]
+    if same := next((each for each in known if each.has_same_body), None):
+        return same.run_id, None
+    if known and not is_replay:
+        clash = f"a Signal for run {known[0].run_id} had the message_id {quoted(message.message_id or '')}"
+        raise Refusal(f"{clash} with another body; replay this one if both count")
+    return None, keys[bool(known)] if keys else None

@@ -14,10 +14,10 @@ from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
 from orchestrator.workflows.configuration.definitions import Kind, StepState
 from orchestrator.workflows.given_outputs import check_for_step
-from orchestrator.workflows.retrying import check_is_still_a_workflow, failures_in
+from orchestrator.workflows.retrying import check_is_still_a_workflow
 from orchestrator.workflows.running.beginning import resume
 from orchestrator.workflows.running.changes import Changes, OpenStep
-from orchestrator.workflows.running.item_endings import failure_of, has_too_large_outputs, move_steps_on
+from orchestrator.workflows.running.item_endings import failure_of
 from orchestrator.workflows.running.progress import changing, end_if_due
 from orchestrator.workflows.running.records import (
     Item,
@@ -27,7 +27,10 @@ from orchestrator.workflows.running.records import (
     Workflow,
     items_in,
     steps_by_id,
+    unpassed_steps,
+    workflows_of,
 )
+from orchestrator.workflows.running.step_endings import has_too_large_outputs, move_steps_on
 
 _APPROVED, _REFUSED = _ANSWERS = ("approved", "refused")
 """The first word of the reason of an approval that was answered."""
@@ -91,17 +94,26 @@ def skip_step(
                 _check_may_skip(run, workflow, found)
                 count = _skip(changes, actor, changes.open([found])[0], failed, outputs or None, item)
                 move_steps_on(changes)
-                goes_on = not failures_in(tx, workflow)
+                goes_on = not _has_failures(changes, workflow)
                 if goes_on and run.state is State.RUNNING and workflow.phase is Phase.STOPPING:
                     resume(changes, [workflow])
         if goes_on and (ended := find_run(tx, workflow.run_id)) and not ended.is_active:
-            for why in why_not_retried(tx, [ended]).values():
-                raise Refusal(f"run {ended.id} could not go on: {why}; nothing was changed")
             check_is_still_a_workflow(revision, ended)
-            RETRY.perform(tx, revision, [ended], str(actor))
+            if not (why := why_not_retried(tx, [ended]).get(ended.id)):
+                RETRY.perform(tx, revision, [ended], str(actor))
+            elif any(not each.has_undone for each in workflows_of(tx, [ended.workflow_id or 0]).values()):
+                goes_on = False  # It goes on when the workflow around it is retried.
+            else:
+                raise Refusal(f"run {ended.id} could not go on: {why}; nothing was changed")
         record(tx, actor, "skip step", f"run {run_id}, step {name}{f', item {item}' if item else ''}")
         advance(tx, revision)
         return Skipped(count, goes_on)
+
+
+def _has_failures(changes: Changes, workflow: Workflow) -> bool:
+    defined, unpassed = changes.definition_of(workflow).steps, unpassed_steps(changes.tx, [workflow.execution_id])
+    binding = (each for each in unpassed if not defined[each.position].may_fail)
+    return any(each.failed_items or each.state is StepState.FAILED for each in binding)
 
 
 def _check_may_skip(run: Run, workflow: Workflow, step: StepRecord) -> None:
@@ -153,7 +165,9 @@ def _skip_undo(changes: Changes, actor: Actor, undo: Item, outputs: Fields | Non
         raise Refusal(f"the undo that has failed is that of item {-undo.position}")
     if outputs:
         raise Refusal("an undo has no outputs")
-    [workflow] = changes.workflows_with({undo.execution_id})
+    if not (found := changes.workflows_with({undo.execution_id})):
+        raise Refusal("the workflow that was undoing this step is no longer kept")
+    [workflow] = found
     undo.state, undo.reason, workflow.restarts = ItemState.SKIPPED, f"skipped by {actor}", False
     changes.save_items([undo])
     return workflow

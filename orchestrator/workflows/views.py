@@ -32,6 +32,7 @@ from orchestrator.workflows.running.records import (
 )
 from orchestrator.workflows.tables import IS_UNFINISHED_ITEM, items, signals, steps, workflows
 
+_OF_UNDOING = ("undo failed", "undoing", "undone")
 _MOST_FAILED_SHOWN = 20
 _MOST_STEPS_SHOWN = 3000
 _LONGEST_OUTPUTS = 16 * 1024
@@ -172,6 +173,9 @@ class _Viewer:
             undone = sum(undo.get(each, (0,))[0] for each in (ItemState.SUCCEEDED, ItemState.SKIPPED))
             nested = next((each for each in (tree.root_id, tree.run.id) if each in inner), None) if tree else None
             has_failed = not record.passed_at and (record.state is StepState.FAILED or record.failed_items > 0)
+            inner_steps = self.steps_of(nested) if nested else []
+            if state == StepState.SUCCEEDED:
+                state = next((each for each in _OF_UNDOING if any(one.state == each for one in inner_steps)), state)
             views.append(
                 StepView(
                     record.name,
@@ -190,7 +194,7 @@ class _Viewer:
                     as_text(row.outputs),
                     as_text(kept.get(record.name)),
                     ItemState.FAILED in undo or (has_failed and not (workflow.has_undone or workflow.cancelled_by)),
-                    self.steps_of(nested) if nested else [],
+                    inner_steps,
                 )
             )
         return views

@@ -44,7 +44,7 @@ def test_a_message_past_a_limit_is_rejected_and_the_next_one_runs(local):
     local.send(*map(str.encode, as_json), content_type="application/json")
     local.send(request())
     reasons = [each["reason"] for each in local.rejected(5)]
-    said = ["1,000 attributes", "Excessive depth", "not a valid value", "1,000 attributes", "4300 digits"]
+    said = ["1,000 attributes", "Excessive depth", "not a valid value", "1,000 attributes", "4,000 digits"]
     assert [words in reason for words, reason in zip(said, reasons, strict=True)] == [True] * 5, reasons
     assert not any("XML_PARSE_HUGE" in reason or "sys." in reason for reason in reasons)
     assert local.ended()[0]["state"] == "succeeded"

@@ -110,6 +110,8 @@ class Model:
         is_open = self.state == "running" and not self.is_cancelled
         if not (is_open and progress) or progress.is_done or name in self.kept_signals:
             return False
+        if progress.state == "failed" and self.phase in ("stopping", "undoing"):
+            return False
         self.kept_signals[name] = fields
         self.settle()
         return True

@@ -136,6 +136,17 @@ def test_a_retry_policy_that_would_repeat_a_step_without_an_undo_is_warned_of(lo
     assert (line, is_error, 'repeats the step "charge"' in text) == (4, False, True)
 
 
+def test_that_warning_counts_the_undo_of_an_inner_workflow(local):
+    inner = workflow('<step name="reserve" starts="GIVE" undo="GIVE"/>', name="INNER")
+    steps = (
+        '<step name="a" starts="INNER"/>',
+        '<step name="b" starts="GIVE" after="a"/>',
+        '<approval name="c" after="b"/>',
+    )
+    [(_, _, text)] = problems(local, workflow(*steps, more="<retry/>"), inner)
+    assert 'repeats the step "b"' in text
+
+
 def test_an_edit_of_a_step_alone_is_checked_against_the_workflow_that_starts_it(local):
     steps = workflow(FIRST, '<output name="A">a.Total</output>')
     local.write(steps, GIVE)

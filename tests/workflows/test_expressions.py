@@ -48,7 +48,8 @@ def values(request):
         ("ceil(fields.Tax[0])", 1),
         ("type(to_number(fields.Tax[0]))", "number"),
         ("fields.Absent && fields.Absent > `1`", None),
-        ("fields.Line[?Absent > `1`]", []),
+        ("fields.Line[?Absent && Absent > `1`]", []),
+        ("contains(fields.Tax, `9`)", True),
         ("fields.Absent[].Id", None),
     ],
 )
@@ -95,9 +96,15 @@ def test_what_an_expression_reads_is_known_before_it_runs(text, reads):
     assert compile_expression(text).reads == reads
 
 
-def test_zero_is_neither_true_nor_false():
+def test_an_item_without_the_value_that_a_filter_compares_is_not_dropped():
+    with pytest.raises(Refusal, match="there is no Sum to compare"):
+        compile_expression("fields.L[?Sum > `5`]").value_in({"fields": {"L": [{"Sum": 1}, None, {"sum": 9}]}})
+
+
+@pytest.mark.parametrize("text", ["fields.Urgent", "!(fields.Urgent)"])
+def test_zero_is_neither_true_nor_false(text):
     with pytest.raises(Refusal, match="may mean true or false"):
-        compile_expression("fields.Urgent").holds_in({"fields": {"Urgent": "0"}})
+        compile_expression(text).holds_in({"fields": {"Urgent": "0"}})
 
 
 def test_what_does_not_read_the_item_is_worked_out_once_for_a_step():

@@ -238,8 +238,15 @@ class World:
             self.repair(repairs.RETRY, call.run_id)
             model.go_on_undoing("queued")
         elif call and model.may_go_on and call.step in model.holding_up():
-            self.repair(repairs.RETRY, call.run_id)
-            model.resume()
+            failed = (
+                [each.state for each in model.steps[one.name].calls].count("failed") for one in model.holding_up()
+            )
+            if sum(count or 1 for count in failed) > 1:
+                with pytest.raises(Refusal, match="have failed too"):
+                    self.repair(repairs.RETRY, call.run_id)
+            else:
+                self.repair(repairs.RETRY, call.run_id)
+                model.resume()
         self.claim()
 
     def skip(self):
@@ -248,7 +255,8 @@ class World:
             self.operate(steering.skip_step, run_id, model.undo.undoes.step.name)
             model.go_on_undoing("done")
         elif model and model.may_go_on and (failed := self.some(model.holding_up())):
-            self.operate(steering.skip_step, run_id, failed.name, outputs := self.outputs())
+            outputs = {"By": "hand"} if failed.kind == "approval" else self.outputs()
+            self.operate(steering.skip_step, run_id, failed.name, outputs)
             model.skip(failed, outputs)
         self.claim()
 

@@ -2,7 +2,7 @@
 
 from orchestrator.runs.retention import prune_runs
 from orchestrator.workflows.limits import DEEPEST, MOST_ITEMS, MOST_STEPS
-from orchestrator.workflows.running import item_endings
+from orchestrator.workflows.running import step_endings
 from tests.support.features import FLOW, write_files, yielded
 from tests.support.site import orchestration
 from tests.support.workflows import approval, on_sqlite, step, wait, with_workers, workflow, xml_signal
@@ -39,7 +39,7 @@ def test_a_workflow_that_a_flow_starts_within_itself_ends_at_the_greatest_depth(
 
 
 def test_outputs_that_together_pass_the_limit_fail_the_step_and_no_further_item_starts(driver, monkeypatch):
-    monkeypatch.setattr(item_endings, "MOST_OUTPUT_BYTES", 1500)
+    monkeypatch.setattr(step_endings, "MOST_OUTPUT_BYTES", 1500)
     driver.begin(step("read", for_each="fields.Line", parallel=1), step("join", "read"), Line=[1, 2, 3])
     assert [driver.end(f"read {item}", Ref="x" * 1000) for item in (1, 2)] == [["read 2"], []]
     assert (driver.state(), "outputs of its items pass the limit" in driver.reason()) == ("failed", True)

@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator.model.runs import State
+from orchestrator.runs import repairs
 from tests.support.features import FLOW, write_files, yielded
 from tests.support.site import orchestration, parameter
 from tests.support.workflows import on_sqlite, output, step, wait, worker, workflow
@@ -17,7 +18,8 @@ def test_a_dismissed_step_is_sent_again_only_by_its_own_number(desk, driver, rep
     driver.fail("pay")
     desk.cli("dismiss", 2, "--comment", "paid by hand")
     assert (driver.do(*repair) if repair else driver.tick(seconds=5)) == []
-    assert (driver.state(), "retry it by its number, or skip the step" in driver.reason()) == ("failed", True)
+    assert driver.state() == "failed"
+    assert "--state" in (repair or ()) or "retry it by its number, or skip the step" in driver.reason()
     assert driver.do("retry", 2) == ["pay"]
 
 
@@ -87,8 +89,15 @@ def test_a_line_without_its_value_does_not_drop_out_of_the_items(driver):
 
 
 def test_a_value_that_cannot_be_stored_fails_its_own_workflow_alone(driver):
-    driver.begin(step("a", fields={"Sum": "sum(fields.L)"}), L=[int("9" * 4300)] * 2)
-    assert (driver.state(), driver.start(L=[1, 2])) == ("failed", ["a"])
+    driver.begin(step("a", fields={"Code": "fields.IsOdd && [&fields.A]"}), IsOdd=True)
+    assert (driver.state(), driver.start()) == ("failed", ["a"])
+
+
+@pytest.mark.parametrize("number", ["9" * 4400 + "e0", "9" * 4400 + ".5", "-" + "9" * 4300], ids=len)
+def test_a_number_that_could_not_be_read_back_is_rejected_and_stalls_nothing(driver, number):
+    driver.deploy(workflow(step("a")))
+    driver.send(f'{{"Identifier": "FLOW", "N": {number}}}'.encode())
+    assert ("more than 4,000 digits" in driver.rejections()[0], driver.start()) == (True, ["a"])
 
 
 def test_a_step_whose_flow_yields_a_duplicate_of_failed_work_has_not_succeeded(desk, driver):
@@ -141,3 +150,58 @@ def test_the_reason_names_the_steps_that_a_fresh_start_would_repeat(driver):
     driver.fail("ship")
     driver.end("un")
     assert driver.reason().endswith('a retry begins it afresh, which repeats "charge"')
+
+
+@pytest.mark.parametrize("by_filter", [False, True])
+def test_an_undone_workflow_with_a_dismissed_step_begins_afresh_only_by_its_number(desk, driver, by_filter):
+    driver.begin(step("a", undo="UN"), step("pay", "a"), more="" if by_filter else '<retry backoff="PT1M"/>')
+    driver.end("a")
+    driver.fail("pay")
+    driver.end("un")
+    desk.cli("dismiss", driver.run_id("pay"), "--comment", "paid by hand")
+    assert (driver.do("retry", "--state", "failed") if by_filter else driver.tick(hours=1)) == []
+    assert (driver.state(), driver.do("retry", 1)) == ("failed", ["a"])
+
+
+def test_retrying_one_yielded_run_does_not_resend_its_siblings(desk, driver):
+    write_files(desk)
+    driver.begin(step("a"), beside=[orchestration("A", FLOW), worker("PAY")])
+    driver.end("a", outcome={"requests": (yielded("PAY", Item=1), yielded("PAY", Item=2))})
+    driver.fail("pay 1", "pay 2")
+    assert "have failed too" in driver.refused("retry", driver.run_id("pay 1"))
+    desk.cli("dismiss", driver.run_id("pay 2"))
+    assert driver.do("retry", driver.run_id("pay 1")) == ["pay 1"]
+
+
+def test_steps_of_two_failed_inner_workflows_are_skipped_one_after_the_other(driver):
+    inner = workflow(step("a"), step("pay", "a"), name="INNER")
+    driver.begin(step("inner", for_each="fields.L"), beside=[inner], L=[1, 2])
+    driver.fail("a 1", "a 2")
+    assert driver.do("skip-step", 2, "a") + driver.do("skip-step", 3, "a") == []
+    assert driver.do("retry", 1) == ["pay 1", "pay 2"]
+
+
+def test_a_wait_is_not_skipped_without_the_field_of_its_signal_that_is_read(driver):
+    steps = wait("paid", match="Key", timeout="PT1H"), step("check", "paid", when="paid.Amount > `500`")
+    driver.begin(*steps, Key="k")
+    driver.tick(hours=2)
+    assert "give --output Amount=VALUE" in driver.refused("skip-step", 1, "paid", "--output", "Amout=900")
+    assert driver.do("skip-step", 1, "paid", "--output", "Amount=900") == ["check"]
+
+
+def test_a_filter_retries_the_items_of_a_workflow_that_two_portions_share(driver, monkeypatch):
+    monkeypatch.setattr(repairs, "_PORTION", 2)
+    driver.begin(step("pay", for_each="fields.L"), L=[1, 2, 3])
+    driver.fail("pay 1", "pay 2", "pay 3")
+    assert driver.do("retry", "--identifier", "PAY") == ["pay 1", "pay 2", "pay 3"]
+
+
+def test_a_minimal_history_keeps_no_value_that_an_inner_workflow_had_kept_for_its_undo(desk, driver):
+    minimal = "<history>minimal</history>"
+    inner = workflow(step("a", undo="UN"), name="INNER", more=minimal)
+    driver.begin(step("inner"), more=minimal, beside=[inner, worker("A", minimal)], Key="k")
+    driver.end("a", Ref="r")
+    assert [desk.count("fields IS NOT NULL OR outputs IS NOT NULL", each) for each in ("steps", "workflow_items")] == [
+        0,
+        0,
+    ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from json import JSONDecoder
 from typing import Any, cast
 
@@ -10,7 +9,7 @@ from lxml import etree
 
 from orchestrator.actions.http.media import encoding_of, fits, root_part
 from orchestrator.actions.redaction import KEPT_LIMIT
-from orchestrator.model.fields import is_too_deep
+from orchestrator.model.fields import exact_integer, exact_number, is_too_deep
 from orchestrator.model.markup import BadXml, local_name, parse_xml
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.secrets.scrubber import MASK
@@ -18,7 +17,7 @@ from orchestrator.secrets.scrubber import MASK
 REPLY_LIMIT = 16 * 1024 * 1024
 # Enough bytes for all that `redact` looks at.
 _SHOWN_BYTES = 8 * KEPT_LIMIT
-_EXACT, _WITH_FLOATS = JSONDecoder(parse_float=Decimal), JSONDecoder()
+_EXACT, _WITH_FLOATS = JSONDecoder(parse_float=exact_number, parse_int=exact_integer), JSONDecoder()
 _ENVELOPES = (
     "{http://schemas.xmlsoap.org/soap/envelope/}Envelope",
     "{http://www.w3.org/2003/05/soap-envelope}Envelope",

@@ -43,6 +43,10 @@ class WorkflowAction(Action):
     """In the order of the definition's steps."""
     bindings: tuple[Binding, ...] = ()
     """The fields of its own that its steps read."""
+    can_undo: bool = False
+    """Whether any step has an `undo`, also within an inner workflow."""
+    repeated: tuple[str, ...] = ()
+    """The steps whose work a fresh start would do a second time."""
 
     def __post_init__(self) -> None:
         self.group, self.output_names = _GROUP, tuple(name for name, _ in self.definition.outputs)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -13,7 +14,7 @@ from jmespath.functions import Functions
 from orchestrator.actions.http.json_queries import parse_query
 from orchestrator.model.fields import Fields
 from orchestrator.model.problems import Refusal, counted, quoted
-from orchestrator.workflows.configuration.interpreter import INTERPRETER, Values, for_every_item, is_false, names_in
+from orchestrator.workflows.configuration.interpreter import INTERPRETER, Values, for_every_item, holds, names_in
 
 FIELDS, STATES, ITEM = OWN_NAMES = ("fields", "states", "item")
 
@@ -36,16 +37,20 @@ class Expression:
 
     def value_in(self, values: Fields) -> Any:
         """Raises a Refusal if the values do not suit it."""
-        try:
+        with self._refusing():
             return INTERPRETER.visit(self.tree, Values(values))
-        except (JMESPathError, AttributeError, TypeError, ValueError, ArithmeticError) as error:
-            raise Refusal(f"{quoted(self.text)} has no value: {str(error)[:300]}") from None
 
     def holds_in(self, values: Fields) -> bool:
-        if (value := self.value_in(values)) == "0" or (value == 0 and value is not False):
-            # It is false in XML Schema, and true in JMESPath.
-            raise Refusal(f"{quoted(self.text)} is 0, which may mean true or false; add == `true` or > `0`")
-        return not is_false(value)
+        value = self.value_in(values)
+        with self._refusing():
+            return holds(value)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (JMESPathError, AttributeError, TypeError, ValueError, ArithmeticError) as error:
+            raise Refusal(f"{quoted(self.text)} has no value: {str(error)[:300]}") from None
 
     def of_every_item(self) -> "Expression":
         """The same list, but one from which no item is left out for lack of a value."""

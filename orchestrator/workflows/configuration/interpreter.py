@@ -24,20 +24,29 @@ _ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": oper
 class Values(dict[str, Any]):
     """What an expression starts from."""
 
-    def check_may_lack(self, operand: Any) -> None:
-        """Were a missing amount simply not above its limit, an approval or an invoice would be skipped unseen."""
-        states = self.get("states", {})
-        if not any(states.get(name) in ("skipped", "failed") for name in _fields_under(operand)):
-            if path := ".".join(names_in(operand)):
-                raise ValueError(f"there is no {path} to compare; if it may be missing, begin with {path} &&")
-            raise ValueError("one side of the comparison is null; if it may be, give it a value with ||")
+
+def _check_may_lack(operand: Any, value: Any) -> None:
+    """Were a missing amount simply not above its limit, an approval or an invoice would be skipped unseen."""
+    states = value.get("states", {}) if isinstance(value, Values) else {}
+    if not any(states.get(name) in ("skipped", "failed") for name in _first_names(operand)):
+        if path := ".".join(names_in(operand)):
+            raise ValueError(f"there is no {path} to compare; if it may be missing, begin with {path} &&")
+        raise ValueError("one side of the comparison is null; if it may be, give it a value with ||")
 
 
-def _fields_under(node: Any) -> Iterator[str]:
+def _first_names(node: Any) -> Iterator[str]:
     if node["type"] == "field":
         yield node["value"]
-    for child in (each for each in node["children"] if isinstance(each, dict)):
-        yield from _fields_under(child)
+    children = node["children"][:1] if node["type"] in ("subexpression", "projection") else node["children"]
+    for child in (each for each in children if isinstance(each, dict)):
+        yield from _first_names(child)
+
+
+def holds(value: Any) -> bool:
+    if (value := _text_of(value)) == "0" or (value == 0 and value is not False):
+        # It is false in XML Schema, and true in JMESPath.
+        raise ValueError("0 may mean true or false; compare it, as in == `true` or > `0`")
+    return not is_false(value)
 
 
 def for_every_item(node: Any) -> Any:
@@ -83,6 +92,7 @@ def _truth(value: Any) -> bool | None:
 
 
 def is_false(value: Any) -> bool:
+    value = _text_of(value)
     return value is None or value is False or value in ("", [], {}) or _truth(value) is False
 
 
@@ -124,12 +134,19 @@ def _equal(left: Any, right: Any) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
+def _contains(subject: Any, sought: Any) -> bool:
+    if isinstance(subject := _text_of(subject), str):
+        return as_text(sought) in subject
+    return any(_equal(each, sought) for each in _items(subject))
+
+
 _OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": _total,
     "avg": lambda value: Decimal(_total(value)) / len(_items(value)) if _items(value) else None,
     "abs": lambda value: abs(_number(value)),
     "ceil": lambda value: Decimal(_number(value)).to_integral_value(ROUND_CEILING),
     "floor": lambda value: Decimal(_number(value)).to_integral_value(ROUND_FLOOR),
+    "contains": _contains,
     "to_number": _number_or_none,
     "to_string": lambda value: as_text(value) if isinstance(value, str | Decimal) else to_json(value).decode(),
     "sort": _sorted,
@@ -176,15 +193,15 @@ class _Interpreter(TreeInterpreter):
             return _equal(left, right) == (node["value"] == "eq")
         if left is not None and right is not None:
             return _ORDERS[node["value"]](*_sort_keys([left, right]))
-        if isinstance(value, Values):
-            value.check_may_lack(node["children"][left is not None])
+        if value is not None:  # An item that is itself null has failed or was skipped.
+            _check_may_lack(node["children"][left is not None], value)
         return None
 
     def _is_false(self, value: Any) -> bool:
         return is_false(value)
 
     def visit_not_expression(self, node: Any, value: Any) -> Any:
-        return is_false(self.visit(node["children"][0], value))
+        return not holds(self.visit(node["children"][0], value))
 
     def visit_flatten(self, node: Any, value: Any) -> Any:
         return self._on_a_list(super().visit_flatten, node, value)

@@ -22,6 +22,7 @@ from orchestrator.workflows.configuration.definitions import (
     StepDefinition,
 )
 from orchestrator.workflows.configuration.expressions import FIELDS, compile_expression
+from orchestrator.workflows.configuration.repeats import warn_of_repeats, with_repeats
 from orchestrator.workflows.limits import DEEPEST
 
 
@@ -39,8 +40,10 @@ def link_workflows(orchestrations: Mapping[str, Compiled], shifts: Mapping[str, 
         with scope.problems.collecting() as found:
             if depths[name] == DEEPEST + 1:
                 scope.problems.error(actions[name].settings.at, f"workflows are nested more than {DEEPEST} deep here")
-            bindings = _Linker(everyone[name], actions[name], everyone, scope.problems).link()
-            everyone[name] = with_action(everyone[name], replace(actions[name], bindings=bindings), scope)
+            action = with_repeats(actions[name], everyone)
+            warn_of_repeats(everyone[name], action, everyone, scope.problems)
+            bindings = _Linker(everyone[name], action, everyone, scope.problems).link()
+            everyone[name] = with_action(everyone[name], replace(action, bindings=bindings), scope)
         scope.problems.add_shifted(found, shifts[name])
     return [everyone[name] for name in order]
 
@@ -88,7 +91,6 @@ class _Linker:
                     fix = hint(rest[0], has.names) or "; it has no outputs"
                     lack = f'reads the output "{rest[0]}", which the step "{root}" does not have'
                     self._problems.error(at, f"{quoted(expression.text)} {lack}{fix}")
-        self._warn_of_repeats()
         # A `<before>` may give the workflow any field.
         is_supplied = Step.BEFORE in self._compiled.steps
         return (
@@ -96,19 +98,6 @@ class _Linker:
             if is_supplied
             else (*self._reads.values(),)
         )
-
-    def _warn_of_repeats(self) -> None:
-        """After an undo, a retry begins afresh. A policy would then repeat work that nothing has undone."""
-        retry = self._compiled.settings.retry
-        if not (retry and retry.attempts > 1 and any(step.undo for step in self._steps)):
-            return
-        followed = {position for step in self._steps for position in step.after}
-        for position, (step, written) in enumerate(zip(self._steps, self._action.written, strict=True)):
-            is_sole_end = followed == set(range(len(self._steps))) - {position} and not step.for_each
-            target = self._everyone.get(step.starts)
-            if target and target.steps and not (step.undo or is_sole_end or target.main_action.is_idempotent):
-                harm = f'<retry> begins this workflow afresh after an undo, and so repeats the step "{step.name}"'
-                self._problems.warn(written.at, f"{harm}; give it an undo, make it idempotent, or remove <retry>")
 
     def _outputs_of(self, step: StepDefinition) -> _Outputs:
         if step.kind is not Kind.STEP:

@@ -11,7 +11,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.idempotency import digest_of
-from orchestrator.runs.records import fields_of, runs_by_id
+from orchestrator.runs.records import fields_of, runs_by_id, with_dismissed_steps
 from orchestrator.runs.run import Run
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Transaction
@@ -47,7 +47,20 @@ def begin_attempts(changes: Changes, run_ids: Collection[int]) -> None:
         resume_undoing(changes, workflow)
     ended = [each for each in earlier.values() if each.phase is Phase.ENDED]
     resume(changes, [each for each in ended if not each.has_undone])
-    begin_afresh(changes, [each for each in ended if each.has_undone])
+    undone, by_id = [each for each in ended if each.has_undone], {run.id: run for run in begun}
+    # A fresh start would send a dismissed step again, which only a person who names this very run may ask for.
+    unasked = [each.run_id for each in undone if each.depth > 1 or not by_id[each.run_id].retried_by]
+    dismissed = with_dismissed_steps(changes.tx, unasked)
+    refusals = {
+        run_id: f"not begun afresh, since run {step}, one of its steps, was dismissed"
+        for run_id, step in dismissed.items()
+    }
+    end_runs(
+        changes.tx,
+        changes.revision,
+        [(by_id[run_id], Outcome(State.FAILED, why, is_final=True)) for run_id, why in refusals.items()],
+    )
+    begin_afresh(changes, [each for each in undone if each.run_id not in dismissed])
     _add_workflows(changes, [run for run in begun if run.id not in earlier])
 
 

@@ -87,7 +87,7 @@ class Changes:
     def workflows_with(self, execution_ids: set[int]) -> list[Workflow]:
         for workflow in as_records(Workflow, self.tx.rows_among(_BY_EXECUTION, execution_ids - self._workflows.keys())):
             self.take(workflow)
-        return [self._workflows[each] for each in execution_ids]
+        return [self._workflows[each] for each in execution_ids if each in self._workflows]
 
     def open(self, records: Sequence[StepRecord]) -> list[OpenStep]:
         self.workflows_with({record.execution_id for record in records})

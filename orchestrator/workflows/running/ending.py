@@ -14,7 +14,8 @@ from orchestrator.runs.endings import end_runs
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.trees import trees_of
 from orchestrator.store.queries import among
-from orchestrator.workflows.configuration.definitions import StepState
+from orchestrator.workflows.configuration.action import workflow_of
+from orchestrator.workflows.configuration.definitions import StepDefinition, StepState
 from orchestrator.workflows.running.beginning import begin_afresh
 from orchestrator.workflows.running.changes import Changes
 from orchestrator.workflows.running.inputs import checked_json, named_values
@@ -36,10 +37,13 @@ _STATES = (
 )
 _MOST_NAMED = 5
 _PARTLY_SKIPPED = "of them with items that a person skipped"
-_WITH_WORK_DONE = select(steps.c.id, steps.c.name).where(_OF_GRAPHS, steps.c.done_items > 0).order_by(steps.c.id)
+_WITH_WORK_DONE = select(steps.c.id).where(_OF_GRAPHS, steps.c.done_items > 0).order_by(steps.c.id)
 _UNUSED_SIGNALS = select(signals.c.run_id, signals.c.name).where(among(signals.c.run_id))
 _IS_NOT_HANDED_UP = items.c.execution_id == steps.c.execution_id
+_IS_LEFT_TO_UNDO = among(items.c.execution_id), items.c.undo_order.is_not(None)
 _THIN_OUT = (
+    update(steps).where(steps.c.id.in_(select(items.c.step_id).where(*_IS_LEFT_TO_UNDO))).values(fields=None),
+    update(items).where(*_IS_LEFT_TO_UNDO).values(fields=None, outputs=None),
     update(items).where(_OF_GRAPHS, items.c.step_id == steps.c.id, _IS_NOT_HANDED_UP).values(fields=None, outputs=None),
     update(steps).where(_OF_GRAPHS).values(outputs=None, question=None),
     update(steps)
@@ -166,14 +170,20 @@ def why_stopped(workflow: Workflow) -> str:
 def _stopped(changes: Changes, workflow: Workflow) -> Outcome:
     reason = why_stopped(workflow)
     if workflow.has_undone:
-        defined, done = (
-            changes.definition_of(workflow).steps,
-            changes.tx.rows_among(_WITH_WORK_DONE, [workflow.execution_id]),
+        defined = changes.definition_of(workflow).steps
+        done = (
+            defined[row.id - workflow.execution_id]
+            for row in changes.tx.rows_among(_WITH_WORK_DONE, [workflow.execution_id])
         )
-        lasting = [f'"{row.name}"' for row in done if not defined[row.id - workflow.execution_id].undo]
+        lasting = [f'"{step.name}"' for step in done if not (step.undo or _is_undone_within(changes, step))]
         repeats = f", which repeats {', '.join(lasting[:_MOST_NAMED])}{' and more' * bool(lasting[_MOST_NAMED:])}"
         reason += f"; its undoing is complete, and a retry begins it afresh{repeats if lasting else ''}"
     return Outcome(State.CANCELLED if workflow.cancelled_by else State.FAILED, reason, is_final=workflow.is_final)
+
+
+def _is_undone_within(changes: Changes, step: StepDefinition) -> bool:
+    inner = workflow_of(changes.revision.orchestrations.get(step.starts))
+    return bool(inner and not inner.repeated)
 
 
 def _failed_undo(workflow: Workflow, failure: str) -> Outcome:

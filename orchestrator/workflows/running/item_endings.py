@@ -1,11 +1,10 @@
-"""Records how the runs of items have ended, and ends the steps that are then over. No item's end reads its siblings."""
+"""Records how the runs of items have ended. No item's end reads its siblings."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import bindparam, func, select, update
 
-from orchestrator.model.fields import Fields, from_json, to_json
-from orchestrator.model.problems import counted
+from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.runs import ActionKind, State
 from orchestrator.runs.completion_events import News, outputs_by_root
 from orchestrator.runs.records import runs
@@ -13,30 +12,21 @@ from orchestrator.runs.run import Ending, Run
 from orchestrator.runs.trees import RunTree, lineage_of, trees_of, why_not_done
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.workflows.configuration.definitions import StepState
-from orchestrator.workflows.limits import MOST_OUTPUT_BYTES
 from orchestrator.workflows.running.changes import Changes, OpenStep
-from orchestrator.workflows.running.item_runs import start_waiting_items, store_new_items
 from orchestrator.workflows.running.records import (
     Item,
     ItemState,
     Phase,
-    items_in,
     items_of_runs,
 )
+from orchestrator.workflows.running.step_endings import TOO_LARGE, has_too_large_outputs
 from orchestrator.workflows.tables import items, workflows
 
 _LONGEST_ITEM, _LONGEST_REPLY = 120, 300
-_OUTPUTS = (
-    select(items.c.state, items.c.outputs)
-    .where(items.c.step_id == bindparam("step"), items.c.position > 0)
-    .order_by(items.c.position)
-)
 _REPLY = select(func.substr(func.coalesce(runs.c.last_reply, runs.c.reply), 1, 4 * _LONGEST_REPLY)).where(
     runs.c.id == bindparam("run")
 )
 _MAKE_FINAL = update(workflows).where(among(workflows.c.run_id)).values(is_final=True)
-_TOO_LARGE = f"the outputs of its items pass the limit of {MOST_OUTPUT_BYTES >> 20} MiB"
 
 
 def note_unrepeatable(tx: Transaction, endings: Sequence[Ending]) -> None:
@@ -106,7 +96,7 @@ def _count(changes: Changes, step: OpenStep, item: Item) -> None:
         if not step.definition.for_each:
             step.outputs = from_json(item.outputs) if item.outputs else None
         elif has_too_large_outputs(step):
-            _note_failure(changes, step, _TOO_LARGE)
+            _note_failure(changes, step, TOO_LARGE)
     elif item.state is ItemState.FAILED:
         record.failed_items += 1
         _note_failure(changes, step, failure_of(step, item))
@@ -141,56 +131,3 @@ def _why_failed(tx: Transaction, tree: RunTree) -> str:
     words = " ".join((reply or "").split())
     said = f"; the server said: {words[:_LONGEST_REPLY]}" if words and "SOAP Fault" not in (run.reason or "") else ""
     return f"run {run.id} of {run.identifier} {how}: {run.reason}{said}"
-
-
-def move_steps_on(changes: Changes) -> None:
-    """Starts further items of the open steps, ends those that are over, and saves them all."""
-    opened = list(changes.steps.values())
-    running = [step for step in opened if step.record.state is StepState.RUNNING]
-    for step in (each for each in running if not (each.record.running_items or _may_go_on(each))):
-        _end(changes, step)
-    going_on = [step for step in running if step.record.state is StepState.RUNNING and _may_go_on(step)]
-    start_waiting_items(changes, [step for step in going_on if step.record.running_items < step.definition.parallel])
-    store_new_items(changes.tx, [step for step in opened if step.new_items])
-    changes.save_steps()
-
-
-def has_too_large_outputs(step: OpenStep) -> bool:
-    return bool(step.definition.for_each) and step.record.output_size > MOST_OUTPUT_BYTES
-
-
-def _may_go_on(step: OpenStep) -> bool:
-    return bool(step.record.waiting_items) and step.workflow.phase is Phase.RUNNING and not has_too_large_outputs(step)
-
-
-def _end(changes: Changes, step: OpenStep) -> None:
-    record, defined = step.record, step.definition
-    if has_too_large_outputs(step):
-        changes.end_step(step, StepState.FAILED, _TOO_LARGE)
-    elif record.failed_items and not (defined.may_fail and (record.waiting_items or step.workflow.cancelled_by)):
-        more = f" ({counted(record.failed_items, 'item')} failed in all)" if record.failed_items > 1 else ""
-        outputs = _gathered(changes.tx, step) if defined.may_fail and defined.for_each else None
-        changes.end_step(step, StepState.FAILED, f"{record.reason}{more}", outputs)
-    elif record.waiting_items or record.failed_items:
-        changes.end_step(step, StepState.CANCELLED, "its workflow stopped before it was done")
-    elif defined.for_each:
-        skipped = items_in(changes.tx, [record.id], ItemState.SKIPPED)
-        reason = (
-            f"{counted(len(skipped), 'item')} skipped, such as item {skipped[0].position}: {skipped[0].reason}"
-            if skipped
-            else None
-        )
-        changes.end_step(step, StepState.SUCCEEDED, reason, _gathered(changes.tx, step))
-    else:
-        changes.end_step(step, StepState.SUCCEEDED, None, step.outputs)
-
-
-def _gathered(tx: Transaction, step: OpenStep) -> list[Fields | None]:
-    """An item that has failed, or was skipped without outputs, leaves a null in its place."""
-    rows = tx.rows(_OUTPUTS, step=step.record.id) if step.record.item_count else ()
-    return [
-        None
-        if state == ItemState.FAILED or (state == ItemState.SKIPPED and not outputs)
-        else from_json(outputs or "{}")
-        for state, outputs in rows
-    ]

@@ -17,9 +17,10 @@ from orchestrator.workflows.engine import consider_steps
 from orchestrator.workflows.running.beginning import begin_attempts
 from orchestrator.workflows.running.changes import Changes, OpenStep
 from orchestrator.workflows.running.ending import review, withdraw_steps
-from orchestrator.workflows.running.item_endings import move_steps_on, note_item_endings
+from orchestrator.workflows.running.item_endings import note_item_endings
 from orchestrator.workflows.running.records import AN_APPROVAL, STEPS, StepRecord, as_records
 from orchestrator.workflows.running.starting import WorkflowSteps
+from orchestrator.workflows.running.step_endings import move_steps_on
 from orchestrator.workflows.tables import steps
 
 _PORTION = 1000
