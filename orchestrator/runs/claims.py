@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import accumulate
 from typing import Any
 
 from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
@@ -51,6 +52,7 @@ class Claimed:
 _WORKERS = "worker processes"
 _MOST_WAITING = 1000
 _PAGE, _MOST_PAGES = 200, 10
+_MOST_BYTES_BEGUN = 250_000
 _now = bindparam("now", type_=Instant)
 _READY_QUEUES = distinct_values(runs.c.ready_queue, READY)
 _SENDING = (
@@ -105,6 +107,7 @@ def _claiming(*conditions: ColumnElement[bool]) -> Update:
 
 
 _CLAIM, _CLAIM_OTHERS, _CLAIM_NAMED = _claiming(), _claiming(~_IS_NAMED), _claiming(_IS_NAMED)
+_SIZES = select(runs.c.id, func.length(runs.c.fields)).where(among(runs.c.id))
 _FIRST_READY = _IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
 
 
@@ -164,9 +167,7 @@ def claim_runs(
             first, is_cut_short = _first_in_turn(tx, queue, most)
             most, claimed.has_more = len(first), claimed.has_more or is_cut_short
             if group.kind is ActionKind.WORKFLOW:
-                tx.change_among(_BEGIN_WAITING, first, now=tx.now, live=tx.revision_id, reason=None)
-                tell_workflows(tx, first, News.BEGUN)
-                limits.take(queue.identifier, queue.pool, most)
+                limits.take(queue.identifier, queue.pool, _begin_workflows(tx, first))
                 claimed.has_more |= bool(first)
                 continue
         taken = _claim(tx, queue, most, node, slots.allowances[group.name]) if most > 0 else []
@@ -175,6 +176,16 @@ def claim_runs(
         limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken
     return claimed
+
+
+def _begin_workflows(tx: Transaction, first: Sequence[int]) -> int:
+    """Returns how many have begun. Long lists make many items, so few large Requests begin in one commit."""
+    sizes = {row[0]: row[1] for row in tx.rows_among(_SIZES, first)}
+    totals = accumulate((sizes[run_id] for run_id in first), initial=0)
+    begun = [run_id for run_id, before in zip(first, totals, strict=False) if before < _MOST_BYTES_BEGUN]
+    tx.change_among(_BEGIN_WAITING, begun, now=tx.now, live=tx.revision_id, reason=None)
+    tell_workflows(tx, begun, News.BEGUN)
+    return len(begun)
 
 
 def _first_in_turn(tx: Transaction, queue: ReadyQueue, most: int) -> tuple[list[int], bool]:

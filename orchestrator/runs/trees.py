@@ -57,7 +57,7 @@ _MEMBERS = RUNS.where(
     runs.c.state.in_(bindparam("states", expanding=True)),
     runs.c.tree >= bindparam("path"),
     runs.c.tree < bindparam("beyond"),
-)
+).order_by(runs.c.state, runs.c.tree)  # Or PostgreSQL may read all runs in a state that its statistics take for rare.
 _WITH_REJECTIONS = select(runs.c.id).where(
     runs.c.state == fixed(State.SUCCEEDED),
     runs.c.tree >= bindparam("path"),

@@ -3,6 +3,8 @@
 MOST_STEPS = 1000
 MOST_ITEMS = 100_000
 USUAL_PARALLEL = 100
+MOST_PARALLEL = 10_000
+"""One commit may have to start, withdraw or cancel them all. A higher `parallel` counts as this."""
 DEEPEST = 20
 """Workflows within workflows, the outermost included."""
 MOST_OUTPUT_BYTES = 64 * 1024 * 1024

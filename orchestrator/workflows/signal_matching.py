@@ -1,7 +1,8 @@
 """Finds the one run that a Signal fits, and ends its wait or keeps the Signal until that wait begins."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, exists, insert, or_, select
 
@@ -11,7 +12,6 @@ from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.records import runs
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Row
 from orchestrator.workflows.configuration.action import workflow_of
 from orchestrator.workflows.configuration.definitions import StepState
 from orchestrator.workflows.running.changes import Changes, OpenStep
@@ -35,7 +35,13 @@ _UNBEGUN = select(runs.c.id, runs.c.fields).where(
 )
 _QUEUED = _UNBEGUN.where(runs.c.state == fixed(State.QUEUED), runs.c.step.in_([fixed(Step.BEFORE), fixed(Step.ACTION)]))
 _IN_AN_EXIT = _UNBEGUN.where(runs.c.state == fixed(State.SENDING), runs.c.step == fixed(Step.BEFORE))
-_KEPT = select(signals.c.run_id).where(among(signals.c.run_id), signals.c.name == bindparam("wait"))
+_KEPT = select(signals.c.run_id, signals.c.name).where(among(signals.c.run_id))
+
+
+class _Wait(NamedTuple):
+    run_id: int
+    step_id: int
+    has_passed: bool
 
 
 def _keys_of(signal: Signal) -> set[str]:
@@ -51,17 +57,21 @@ def _has_timed_out(wait: OpenStep) -> bool:
 class Matcher:
     def __init__(self, changes: Changes, coming: Sequence[Signal]) -> None:
         self._changes, self._tx = changes, changes.tx
-        self._waits: dict[tuple[str, str], list[Row]] = {}
+        self._waits: dict[tuple[str, str], list[_Wait]] = {}
         for row in self._tx.rows_among(_WAITS, {key for signal in coming for key in _keys_of(signal)}):
-            self._waits.setdefault((row.identifier, row.awaits), []).append(row)
+            self._waits.setdefault((row.identifier, row.awaits), []).append(
+                _Wait(row.run_id, row.id, bool(row.passed_at))
+            )
         self._coming, self._unbegun = coming, cache(self._unbegun_runs)
         self._served: set[tuple[int, str]] = set()
+        """Each run that has a Signal already, with that Signal's name."""
+        self._note_kept({row.run_id for rows in self._waits.values() for row in rows})
 
     def deliver(self, signal: Signal) -> int:
         """Runs that have begun come first: one that is queued behind such a run cannot be the subject of news yet."""
         waits = [row for key in _keys_of(signal) for row in self._waits.get((signal.identifier, key), ())]
-        step_ids = {row.run_id: row.id for row in waits if not row.passed_at}
-        if not (fitting := self._open_to(signal, list(step_ids))):
+        step_ids = {run_id: step_id for run_id, step_id, has_passed in waits if not has_passed}
+        if not (fitting := self._open_to(signal, step_ids)):
             if waits and not signal.run_id:
                 # It may be a late one, or a second one, for that run. The run behind it must not take it on a guess.
                 way_out = "if it is for a later run, add that run's RunId"
@@ -80,10 +90,13 @@ class Matcher:
         self._give(signal, fitting[0], step_ids.get(fitting[0]))
         return fitting[0]
 
-    def _open_to(self, signal: Signal, run_ids: Sequence[int]) -> list[int]:
+    def _open_to(self, signal: Signal, run_ids: Collection[int]) -> list[int]:
         """Returns those that have no such Signal yet."""
-        chosen = {each for each in run_ids if signal.run_id in (None, each) and (each, signal.name) not in self._served}
-        return sorted(chosen - {row.run_id for row in self._tx.rows_among(_KEPT, chosen, wait=signal.name)})
+        chosen = run_ids if signal.run_id is None else [signal.run_id] * (signal.run_id in run_ids)
+        return sorted(each for each in chosen if (each, signal.name) not in self._served)
+
+    def _note_kept(self, run_ids: Collection[int]) -> None:
+        self._served.update((row.run_id, row.name) for row in self._tx.rows_among(_KEPT, run_ids))
 
     def _match_of(self, signal: Signal) -> str:
         """Returns the field that the live revision matches on."""
@@ -114,12 +127,13 @@ class Matcher:
     def _unbegun_runs(self, identifier: str, wait: str, match: str) -> dict[str | None, list[int]]:
         """Returns runs whose workflows have yet to begin, by the key of the Signal that they will need."""
         values = (each.fields.get(match) for each in self._coming if (each.identifier, each.name) == (identifier, wait))
-        texts = {text[:100] for value in values if (text := single_text(value))}
+        texts = {text for value in values if (text := single_text(value))}
         # No index has their fields. For a few Signals, the database at least spares us reading them all.
-        sought = [runs.c.fields.contains(to_json(each).decode()[1:-1], autoescape=True) for each in texts]
+        sought = [runs.c.fields.contains(to_json(each[:100]).decode()[1:-1], autoescape=True) for each in texts]
         narrowed = [or_(*sought)] if len(sought) <= _MOST_SOUGHT_AS_TEXT and all(map(str.isascii, texts)) else []
         found: dict[str | None, list[int]] = {}
         for query in (_QUEUED, _IN_AN_EXIT):
             for row in self._tx.rows(query.where(*narrowed), name=identifier):
                 found.setdefault(signal_key(wait, match, from_json(row.fields).get(match)), []).append(row.id)
+        self._note_kept([run_id for text in texts for run_id in found.get(signal_key(wait, match, text), ())])
         return found

@@ -155,7 +155,7 @@ class Model:
         self.phase, self.is_cancelled = "going", False
         for progress in (each for each in self.steps.values() if not each.is_done):
             progress.state = "running" if progress.calls else "pending"
-            for call in (each for each in progress.calls if each.state == "failed"):
+            for call in (each for each in progress.calls if each.state == "failed" and not each.step.may_fail):
                 call.state = "waiting"
         self.settle()
 

@@ -1,11 +1,12 @@
 """How large a workflow may be, how it is shown, and how long it is kept."""
 
+from orchestrator.runs.claims import claim_runs
 from orchestrator.runs.retention import prune_runs
 from orchestrator.workflows.limits import DEEPEST, MOST_ITEMS, MOST_STEPS
 from orchestrator.workflows.running import step_endings
 from tests.support.features import FLOW, write_files, yielded
 from tests.support.site import orchestration
-from tests.support.workflows import approval, on_sqlite, step, wait, with_workers, workflow, xml_signal
+from tests.support.workflows import approval, json_request, on_sqlite, step, wait, with_workers, workflow, xml_signal
 
 TABLES = ("runs", "steps", "workflows", "workflow_items", "workflow_signals", "workflow_definitions")
 
@@ -99,3 +100,14 @@ def test_pruning_removes_all_of_a_workflow_that_has_ended(desk, driver):
     assert all(desk.count("true", table) for table in TABLES)
     prune(desk)
     assert [table for table in TABLES if desk.count("true", table)] == []
+
+
+@on_sqlite
+def test_few_requests_with_long_lists_begin_in_one_commit_and_the_others_follow(desk, driver):
+    driver.deploy(workflow(wait("w", for_="P1D")))
+    desk.send(*[json_request(Line=["x" * 100] * 1500)] * 5, content_type="application/json")
+    desk.take_in()
+    claimed = desk.do(claim_runs, "node", None, {})
+    assert (desk.states().count("running"), claimed.has_more) == (2, True)
+    driver.tick()
+    assert desk.states() == ["running"] * 5

@@ -42,10 +42,10 @@ class Consumer:
         channel.raw.add_on_cancel_callback(self._on_cancelled)
         channel.raw._on_deliver = partial(self._deliver, channel.raw._on_deliver)  # type: ignore[method-assign]
 
-    async def begin(self, start: StreamStart | None) -> None:
+    async def begin(self, start: StreamStart | None, priority: int | None) -> None:
         self._is_stream = start is not None
         await self.confirm_alive()
-        arguments = {_OFFSET: start} if self._is_stream else None
+        arguments = {_OFFSET: start} if self._is_stream else {"x-priority": priority} if priority else None
         consume = self._channel.raw.basic_consume
         await self._channel.call(consume, self._queue, self._on_message, consumer_tag=self.id, arguments=arguments)
 
@@ -114,12 +114,17 @@ class Consumer:
         self._on_change.set()
 
 
-async def consume(connection: Connection, queue: str, start: StreamStart, on_change: asyncio.Event) -> Consumer:
-    """Tries the queue as a stream, then as a plain queue. AMQP cannot ask which it is; only streams take offsets."""
+async def consume(
+    connection: Connection, queue: str, start: StreamStart, on_change: asyncio.Event, priority: int | None = None
+) -> Consumer:
+    """Tries the queue as a stream, then as a plain queue. AMQP cannot ask which it is; only streams take offsets.
+
+    While the consumer with the highest `priority` has room, the others of its queue get nothing.
+    """
 
     async def begin(start: StreamStart | None) -> Consumer:
         consumer = Consumer(connection, await connection.channel(), queue, on_change)
-        await consumer.begin(start)
+        await consumer.begin(start, priority)
         return consumer
 
     try:

@@ -153,7 +153,9 @@ class _Session:
             connection.check()
             try:
                 await (connection.count if queue in self._queues.retired else connection.ensure_queue)(queue)
-                consumer = await consume(connection, queue, start, reading.reader.changed)
+                consumer = await consume(
+                    connection, queue, start, reading.reader.changed, self._queues.priority_for(queue)
+                )
             except BrokerError as error:
                 has_no_free_channel = connection.is_open and not error.code
                 if has_no_free_channel or (not connection.is_open and error.code not in (None, CONNECTION_FORCED)):

@@ -15,6 +15,7 @@ from orchestrator.store.transaction import Transaction
 
 BACKLOG_LIMIT = 1_000_000
 REVIEW_SECONDS = 2.0
+_EPOCH_OF_PRIORITIES = 1_700_000_000  # A priority has 32 bits.
 _QUEUED = select(func.count()).where(runs.c.state == fixed(State.QUEUED))
 
 
@@ -28,6 +29,7 @@ class Queues:
         self.stands_by = False
         """Whether it leaves the request queue to another node, so that it is read in order."""
         self._are_shared = are_shared
+        self._ordered: str | None = None
         self._node = node
         self._reviewed: tuple[int | None, float] = None, float("-inf")
         self._queued_at_most = BACKLOG_LIMIT
@@ -49,13 +51,18 @@ class Queues:
         self.wanted = consumed - {revision.request_queue} if self.is_full else consumed | self.retired
         self.wanted -= {revision.request_queue} if self.stands_by else set()
 
+    def priority_for(self, queue: str) -> int | None:
+        """The reader that began last goes first, so that a frozen one which it replaces is dealt nothing more."""
+        return int(self._node.clock.now().timestamp()) - _EPOCH_OF_PRIORITIES if queue == self._ordered else None
+
     def _look(self, tx: Transaction, revision: Revision) -> tuple[int | None, Revision, set[str]]:
         # Counting reads the whole backlog, so it is done only when the limit could have been reached.
         self._queued_at_most += max(0, tx.last_run_id - self._last_run_id)
         self._last_run_id = tx.last_run_id
         if self._queued_at_most >= BACKLOG_LIMIT:
             self._queued_at_most = tx.scalar(_QUEUED)
-        self.stands_by = self._are_shared and revision.needs_order and self._has_an_older_reader(tx, revision)
+        self._ordered = revision.request_queue if self._are_shared and revision.needs_order else None
+        self.stands_by = bool(self._ordered) and self._has_an_older_reader(tx, revision)
         return tx.revision_id, revision, retired_queue_names(tx)
 
     def _has_an_older_reader(self, tx: Transaction, revision: Revision) -> bool:

@@ -27,7 +27,7 @@ from orchestrator.workflows.configuration.expressions import (
     literals_compared,
 )
 from orchestrator.workflows.configuration.settings import AnyStep, Approval, OnFailure, Wait, WorkflowSettings, WorkStep
-from orchestrator.workflows.limits import MOST_STEPS
+from orchestrator.workflows.limits import MOST_PARALLEL, MOST_STEPS
 
 _BEGUN_IN_ONE_COMMIT = 250
 _GROUP = ConcurrencyGroup("workflow runs", _BEGUN_IN_ONE_COMMIT, timedelta(), kind=ActionKind.WORKFLOW)
@@ -181,7 +181,7 @@ def _define(step: AnyStep, positions: Mapping[str, int]) -> StepDefinition:
     after, may_fail = tuple(positions[name] for name in step.after), step.on_failure is OnFailure.CONTINUE
     if isinstance(step, WorkStep):
         fields = tuple((each.name, each.expression) for each in step.fields)
-        work = step.starts, step.undo, step.for_each, step.item_name, step.parallel, fields
+        work = step.starts, step.undo, step.for_each, step.item_name, min(step.parallel, MOST_PARALLEL), fields
         return StepDefinition(step.name, Kind.STEP, after, step.when, may_fail, *work)
     if isinstance(step, Approval):
         seconds, question = _seconds(step.timeout), " ".join(step.question.split())

@@ -71,7 +71,9 @@ class WorkStep(AnyStep):
         None,
         "as",
     )
-    parallel: int = attribute(whole_number(1, MOST_ITEMS), "How many items may be unfinished at once.", USUAL_PARALLEL)
+    parallel: int = attribute(
+        whole_number(1, MOST_ITEMS), "How many items may be unfinished at once, up to 10,000.", USUAL_PARALLEL
+    )
     undo: str | None = attribute(NAME, "The orchestration that reverses it, if the workflow does not succeed.", None)
     fields: tuple[NamedValue, ...] = children(NamedValue, "", "field")
 

@@ -75,7 +75,7 @@ def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
             continue
         elif tree.run.id in inner and inner[tree.run.id].phase is Phase.UNDO_FAILED:
             continue  # This workflow's own undoing must not overtake that one's.
-        elif step and step.workflow.cancelled_by and tree.state is State.CANCELLED:
+        elif step and _was_stopped_with_its_workflow(step, tree):
             item.state = ItemState.WAITING
         else:
             item.state, item.reason = ItemState.FAILED, _why_failed(tx, tree)
@@ -85,6 +85,12 @@ def note_item_endings(changes: Changes, events: Sequence[Row]) -> None:
         if step:
             _count(changes, step, item)
     changes.save_items(running)
+
+
+def _was_stopped_with_its_workflow(step: OpenStep, tree: RunTree) -> bool:
+    """A failure that a cancellation may have caused is not one that `on_failure` allows, so a retry makes up for it."""
+    may_be_its_effect = step.definition.may_fail and tree.run.was_cancelled
+    return bool(step.workflow.cancelled_by) and (tree.state is State.CANCELLED or may_be_its_effect)
 
 
 def _count(changes: Changes, step: OpenStep, item: Item) -> None:
