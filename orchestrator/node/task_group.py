@@ -17,7 +17,7 @@ from orchestrator.store.transaction import Transaction
 
 T = TypeVar("T")
 
-_LONGEST_PATIENCE, _JUST_BEGUN_SECONDS = 0.005, 0.02
+_LONGEST_PATIENCE, _QUICK_SECONDS, _FEW = 0.005, 0.02, 64
 
 log = structlog.get_logger()
 
@@ -31,6 +31,8 @@ class TaskGroup(Generic[T]):
         self._running: dict[asyncio.Task[None], float] = {}
         """When each began."""
         self._commit_seconds = 0.0
+        self._last_began = 0.0
+        """When the task began that has reported last."""
         self._finished: list[tuple[T, Outcome]] = []
         self._recording: asyncio.Task[None] | None = None
 
@@ -45,6 +47,7 @@ class TaskGroup(Generic[T]):
 
     def report(self, subject: T, outcome: Outcome) -> None:
         self._finished.append((subject, outcome))
+        self._last_began = self._running.get(task, 0.0) if (task := asyncio.current_task()) else 0.0
         if self._recording is None:
             self._recording = asyncio.create_task(self._record_finished())
 
@@ -75,12 +78,13 @@ class TaskGroup(Generic[T]):
     async def _wait_for_others(self) -> None:
         """Calls that began together tend to end together, and a commit for all costs little more than for one.
 
-        It waits only for calls that have just begun, and for no longer than a part of what a commit takes.
+        It waits only while few calls are open and the last was quick, and for a part of the time that a commit takes.
         """
-        patience = min(self._commit_seconds / 2, _LONGEST_PATIENCE)
-        since = time.monotonic() - _JUST_BEGUN_SECONDS
-        if recent := [task for task, began in self._running.items() if began > since and not task.done()]:
-            await asyncio.wait(recent, timeout=patience)
+        since = time.monotonic() - _QUICK_SECONDS
+        if self._last_began > since and len(self._running) <= _FEW:
+            recent = [task for task, began in self._running.items() if began > since and not task.done()]
+            if recent:
+                await asyncio.wait(recent, timeout=min(self._commit_seconds / 2, _LONGEST_PATIENCE))
 
     async def _record(self, results: Sequence[tuple[T, Outcome]]) -> None:
         await self._node.write(lambda tx, revision: self._rule(tx, revision, results))
