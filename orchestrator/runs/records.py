@@ -24,9 +24,11 @@ RUNS = select(*(runs.c[name] for name in Run.__struct_fields__))
 """A query that is built on this can be given to `read_runs`."""
 _WITH_FIELDS = RUNS.add_columns(runs.c.fields, runs.c.key)
 _BY_ID = RUNS.where(among(runs.c.id))
+_IS_IN_A_WORKFLOW = runs.c.workflow_id.is_not(None)
 _DISMISSED_STEPS = select(runs.c.workflow_id, runs.c.id).where(
-    runs.c.state == fixed(State.FAILED), runs.c.dismissed_by.is_not(None), among(runs.c.workflow_id)
+    runs.c.state == fixed(State.FAILED), runs.c.dismissed_by.is_not(None), _IS_IN_A_WORKFLOW
 )
+_OUTER_WORKFLOWS = select(runs.c.id, runs.c.workflow_id).where(among(runs.c.id), _IS_IN_A_WORKFLOW)
 _FIELDS = select(runs.c.id, runs.c.fields).where(among(runs.c.id))
 
 
@@ -62,8 +64,11 @@ def fields_of(tx: Transaction, run_ids: Collection[int]) -> dict[int, str]:
 
 
 def with_dismissed_steps(tx: Transaction, workflow_ids: Collection[int]) -> dict[int, int]:
-    """Returns a step's run that a person has dismissed, for each of these workflows that has one."""
-    return {row.workflow_id: row.id for row in tx.rows_among(_DISMISSED_STEPS, workflow_ids)}
+    """Returns a step's run that a person has dismissed, for each of these workflows that has one at any depth."""
+    found = level = {row[0]: row[1] for row in tx.rows(_DISMISSED_STEPS)} if workflow_ids else {}
+    while level := {outer: level[inner] for inner, outer in tx.rows_among(_OUTER_WORKFLOWS, level)}:
+        found = level | found
+    return {run_id: found[run_id] for run_id in workflow_ids if run_id in found}
 
 
 def last_successes(tx: Transaction, identifiers: Collection[str] | None = None) -> dict[str, datetime]:

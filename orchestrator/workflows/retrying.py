@@ -10,7 +10,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import UNSUCCESSFUL_STATES, State
 from orchestrator.runs import repairs
 from orchestrator.runs.amending import undismiss
-from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.records import runs_by_id, with_dismissed_steps
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import members_in
 from orchestrator.store.queries import among
@@ -35,6 +35,7 @@ from orchestrator.workflows.running.records import (
 from orchestrator.workflows.tables import workflows
 
 _GOING = (Phase.RUNNING, Phase.STOPPING)
+_INSIST = update(workflows).where(among(workflows.c.run_id), workflows.c.has_undone).values(repeats_dismissed=True)
 _ONLY_UNDO = update(workflows).where(among(workflows.c.run_id)).values(restarts=False)
 
 
@@ -69,6 +70,8 @@ def redirect_retries(tx: Transaction, revision: Revision, chosen: Sequence[Run])
     going = {each.run.id for each in targets if each.run.state is State.RUNNING}
     for run in {each.run.id: each.run for each in targets if each.items and each.run.id not in going}.values():
         check_is_still_a_workflow(revision, run)
+    # No filter takes a workflow with a dismissed step, so these were named.
+    tx.change_among(_INSIST, with_dismissed_steps(tx, [run.id for run in chosen if run.is_workflow]))
     undismiss(tx, found)
     tx.change_among(
         _ONLY_UNDO, {each.run.id for each in targets if each.items and each.items[0].is_undo} - by_number.keys()

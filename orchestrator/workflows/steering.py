@@ -12,6 +12,7 @@ from orchestrator.runs.repairs import RETRY, check_given_outputs, why_not_retrie
 from orchestrator.runs.run import Run
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
+from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.definitions import Kind, StepState
 from orchestrator.workflows.given_outputs import check_for_step
 from orchestrator.workflows.retrying import check_is_still_a_workflow
@@ -26,6 +27,7 @@ from orchestrator.workflows.running.records import (
     StepRecord,
     Workflow,
     items_in,
+    items_of_runs,
     steps_by_id,
     unpassed_steps,
     workflows_of,
@@ -101,13 +103,21 @@ def skip_step(
             check_is_still_a_workflow(revision, ended)
             if not (why := why_not_retried(tx, [ended]).get(ended.id)):
                 RETRY.perform(tx, revision, [ended], str(actor))
-            elif any(not each.has_undone for each in workflows_of(tx, [ended.workflow_id or 0]).values()):
+            elif _is_still_awaited(tx, ended):
                 goes_on = False  # It goes on when the workflow around it is retried.
             else:
                 raise Refusal(f"run {ended.id} could not go on: {why}; nothing was changed")
         record(tx, actor, "skip step", f"run {run_id}, step {name}{f', item {item}' if item else ''}")
         advance(tx, revision)
         return Skipped(count, goes_on)
+
+
+def _is_still_awaited(tx: Transaction, inner: Run) -> bool:
+    """Whether a retry of the workflow around it would retry it."""
+    item = next(iter(items_of_runs(tx, [inner.root_id] if inner.workflow_id and inner.root_id else [])), None)
+    if not item or item.state is not ItemState.FAILED or steps_by_id(tx, [item.step_id])[0].passed_at:
+        return False
+    return not any(each.has_undone for each in workflows_of(tx, [inner.workflow_id or 0]).values())
 
 
 def _has_failures(changes: Changes, workflow: Workflow) -> bool:

@@ -83,6 +83,7 @@ workflows = Table(
     Column("is_final", Boolean, nullable=False),
     Column("has_undone", Boolean, nullable=False),
     Column("restarts", Boolean, nullable=False),
+    Column("repeats_dismissed", Boolean, nullable=False),
     Index("workflows_by_execution", "execution_id"),
     Index("workflows_by_digest", "digest"),
     partial_index("workflows_not_undone", "run_id", where=IS_STUCK_UNDOING.text),

@@ -205,3 +205,32 @@ def test_a_minimal_history_keeps_no_value_that_an_inner_workflow_had_kept_for_it
         0,
         0,
     ]
+
+
+@pytest.mark.parametrize("by_filter", [False, True])
+def test_a_dismissed_step_of_an_inner_workflow_is_repeated_only_for_that_workflows_number(desk, driver, by_filter):
+    inner = workflow(step("a", undo="UN"), step("pay", "a"), name="INNER")
+    driver.begin(step("inner"), more="" if by_filter else '<retry backoff="PT1M"/>', beside=[inner])
+    driver.end("a")
+    driver.fail("pay")
+    driver.end("un")
+    desk.cli("dismiss", driver.run_id("pay"))
+    assert (driver.do("retry", "--state", "failed") if by_filter else driver.tick(hours=1)) == []
+    assert (driver.state(), driver.do("retry", 2)) == ("failed", ["a"])
+
+
+def test_a_step_that_is_dismissed_while_its_workflow_is_undoing_again_is_not_repeated(desk, driver):
+    driver.begin(step("a", undo="UN"), step("pay", "a"))
+    driver.end("a")
+    driver.fail("pay")
+    driver.fail("un")
+    assert driver.do("retry", 1) == ["un"]
+    desk.cli("dismiss", driver.run_id("pay"))
+    assert (driver.end("un"), driver.state()) == ([], "failed")
+
+
+def test_a_step_of_an_inner_workflow_that_the_outer_has_gone_past_cannot_be_skipped(driver):
+    inner = workflow(step("a"), step("pay", "a"), name="INNER")
+    driver.begin(step("inner", on_failure="continue"), beside=[inner])
+    driver.fail("a")
+    assert "has gone on without it" in driver.refused("skip-step", 2, "a")

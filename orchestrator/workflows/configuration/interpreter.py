@@ -137,6 +137,8 @@ def _equal(left: Any, right: Any) -> bool:
 def _contains(subject: Any, sought: Any) -> bool:
     if isinstance(subject := _text_of(subject), str):
         return as_text(sought) in subject
+    if isinstance(subject, dict):
+        raise ValueError(f"contains needs a list or a text, and not {_shown(subject)}")
     return any(_equal(each, sought) for each in _items(subject))
 
 

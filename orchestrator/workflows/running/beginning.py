@@ -47,20 +47,7 @@ def begin_attempts(changes: Changes, run_ids: Collection[int]) -> None:
         resume_undoing(changes, workflow)
     ended = [each for each in earlier.values() if each.phase is Phase.ENDED]
     resume(changes, [each for each in ended if not each.has_undone])
-    undone, by_id = [each for each in ended if each.has_undone], {run.id: run for run in begun}
-    # A fresh start would send a dismissed step again, which only a person who names this very run may ask for.
-    unasked = [each.run_id for each in undone if each.depth > 1 or not by_id[each.run_id].retried_by]
-    dismissed = with_dismissed_steps(changes.tx, unasked)
-    refusals = {
-        run_id: f"not begun afresh, since run {step}, one of its steps, was dismissed"
-        for run_id, step in dismissed.items()
-    }
-    end_runs(
-        changes.tx,
-        changes.revision,
-        [(by_id[run_id], Outcome(State.FAILED, why, is_final=True)) for run_id, why in refusals.items()],
-    )
-    begin_afresh(changes, [each for each in undone if each.run_id not in dismissed])
+    begin_afresh(changes, [each for each in ended if each.has_undone])
     _add_workflows(changes, [run for run in begun if run.id not in earlier])
 
 
@@ -93,11 +80,19 @@ def resume(changes: Changes, chosen: Sequence[Workflow]) -> None:
 
 
 def begin_afresh(changes: Changes, undone: Sequence[Workflow]) -> None:
-    runs_of = changes.runs_of(undone)
-    remove_workflows(changes.tx, undone)
-    for workflow in undone:
+    """That would send a dismissed step again, which only a person who names this very run may ask for."""
+    tx, runs_of = changes.tx, changes.runs_of(undone)
+    dismissed = with_dismissed_steps(tx, [each.run_id for each in undone if not each.repeats_dismissed])
+    refusals = []
+    for run in runs_by_id(tx, dismissed):
+        why = f"not begun afresh, since its step's run {dismissed[run.id]} was dismissed; to do so, retry {run.id}"
+        refusals.append((run, Outcome(State.FAILED, why, is_final=True)))
+    end_runs(tx, changes.revision, refusals)
+    chosen = [each for each in undone if each.run_id not in dismissed]
+    remove_workflows(tx, chosen)
+    for workflow in chosen:
         changes.forget(workflow)
-    _add_workflows(changes, [runs_of[each.run_id] for each in undone])
+    _add_workflows(changes, [runs_of[each.run_id] for each in chosen])
 
 
 def remove_workflows(tx: Transaction, chosen: Sequence[Workflow]) -> None:

@@ -65,6 +65,8 @@ class Workflow(msgspec.Struct, array_like=True):
     has_undone: bool = False
     restarts: bool = False
     """It begins afresh once its undoing is complete, since a person has retried it."""
+    repeats_dismissed: bool = False
+    """A person has retried it by its number, although one of its steps was dismissed."""
 
 
 class StepRecord(msgspec.Struct, array_like=True):

@@ -62,7 +62,10 @@ def _make_workflows() -> None:
         sa.Column("phase", sa.Text(), nullable=False),
         sa.Column("failure", sa.Text()),
         sa.Column("cancelled_by", sa.Text()),
-        *(sa.Column(name, sa.Boolean(), nullable=False) for name in ("is_final", "has_undone", "restarts")),
+        *(
+            sa.Column(name, sa.Boolean(), nullable=False)
+            for name in ("is_final", "has_undone", "restarts", "repeats_dismissed")
+        ),
     )
     _index("workflows_by_execution", "workflows", "execution_id")
     _index("workflows_by_digest", "workflows", "digest")
