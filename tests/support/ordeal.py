@@ -52,6 +52,7 @@ class Ordeal:
     _module, _lease_seconds = "orchestrator", LEASE.total_seconds()
 
     def __init__(self, site, server, postgres, nodes, seed):
+        self._seconds_to_settle = 240
         self._site, self._server, self._postgres, self._rabbit = site, server, postgres, site.rabbit
         self._random = random.Random(seed)
         self._size, self._nodes = nodes, []
@@ -87,7 +88,7 @@ class Ordeal:
             self.faults[fault.__name__] += 1
             publisher.join()
         self._edit(with_timer=False)
-        until(lambda: self._has_settled(messages), seconds=240, pause=0.5)
+        until(lambda: self._has_settled(messages), seconds=self._seconds_to_settle, pause=0.5)
         return self._judge(messages)
 
     def kill(self):

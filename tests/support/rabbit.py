@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import textwrap
+import threading
 import warnings
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -18,6 +19,9 @@ from tests.support.waiting import free_port, is_listening, until
 
 INSTALL = "apt-get install rabbitmq-server"
 _NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
+
+_CATCHING_WARNINGS = threading.Lock()
+"""The filters belong to the whole process, so two threads would restore each other's."""
 
 
 def programs():
@@ -109,7 +113,7 @@ class Rabbit:
     @contextmanager
     def channel(self):
         """An outside program's."""
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with _CATCHING_WARNINGS, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             connection = pika.BlockingConnection(pika.URLParameters(self.url))
         with connection:
             yield connection.channel()

@@ -28,6 +28,7 @@ class WorkflowOrdeal(Ordeal):
         self.kinds += [self.restart_database if postgres else self.fill_disk]
         self.kinds += [self.restart_broker] if self._rabbit else []
         if is_long:
+            self._seconds_to_settle = 900  # Most of its 18,000 runs start only after the last Request has come.
             self.kinds += [self.refuse, self.hang] + [self.fill_disk] * bool(postgres)
             self.kinds += [self.alarm] if self._rabbit else []
         else:
