@@ -171,13 +171,13 @@ def test_a_message_that_breaks_our_own_code_holds_up_no_other(site, monkeypatch)
 
 def test_past_the_backlog_limit_requests_wait_in_their_queue_and_timers_go_on(site, server, monkeypatch):
     monkeypatch.setattr(queues, "BACKLOG_LIMIT", 3)
-    server.stop()
     site.put("tick.py", "def tick(context): pass")
     site.serve(
         endpoint(),
         orchestration("JOB", rest(url="/", attributes='endpoint="server"')),
         orchestration("TICK", scheduler(every="PT1S"), "<flow>tick.py:tick</flow>"),
     )
+    site.cli("pause", "JOB")  # A run that is being attempted is not queued, and would take the count under the limit.
     site.send(*[request()] * 3)
     until(lambda: "backlog" in site.status()["nodes"][0]["report"]["troubles"])
     ticks = len(site.runs("TICK", "--state", "succeeded"))
@@ -185,5 +185,5 @@ def test_past_the_backlog_limit_requests_wait_in_their_queue_and_timers_go_on(si
     site.send(request())
     until(lambda: len(site.runs("TICK", "--state", "succeeded")) > ticks + 2)
     assert len(site.runs("JOB")) == 3
-    server.start()
+    site.cli("resume", "JOB")
     assert len(site.ended(4, "JOB")) == len(server.received) == 4
