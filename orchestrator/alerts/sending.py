@@ -61,7 +61,7 @@ def follow_edited_alerts(tx: Transaction, revision: Revision) -> None:
 
 def _successor(name: str, revision: Revision, fresh: Sequence[Alert]) -> Alert | None:
     starts, _, concern = name.rpartition(" ")
-    same_work = [each for each in ALERTS.of(revision.root) if each.starts == revision.renamed.get(starts, starts)]
+    same_work = [each for each in ALERTS.of(revision.root) if each.starts == revision.current_name(starts)]
     return next(iter(same_work or [each for each in fresh if each.concern == concern]), None)
 
 

@@ -69,7 +69,7 @@ class Jobs(Policy):
         announce_errors(self.tx, self.revision, [job for job, _ in failed])
 
     def _run_for(self, job: Row, inputs: Mapping[str, Fields], parameters: Mapping[str, Any]) -> NewRun:
-        identifier = self.revision.renamed.get(job.starts, job.starts)
+        identifier = self.revision.current_name(job.starts)
         compiled = self.revision.orchestrations.get(identifier)
         fields = parameters.get(REQUEST_FIELDS, {}) | passed_on(inputs, compiled) | _own_fields(job, parameters)
         return NewRun(

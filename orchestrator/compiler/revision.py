@@ -312,8 +312,12 @@ class Revision:
         )
         _ = self.snapshot.fingerprint, self._triggers, self.deadlines, self.timer_queues, self.urls, self.needs_order
 
+    def current_name(self, identifier: str) -> str:
+        """Follows a rename. Any other name, known or not, stays as it is."""
+        return self.renamed.get(identifier, identifier)
+
     def find(self, identifier: str) -> Compiled:
-        if found := self.orchestrations.get(self.renamed.get(identifier, identifier)):
+        if found := self.orchestrations.get(self.current_name(identifier)):
             return found
         # A flood of bad messages must not cost a search through every name for each.
         names = self.orchestrations if len(self.orchestrations) <= _MOST_NAMES_COMPARED else ()

@@ -77,7 +77,7 @@ def sliced_loads(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()
 
 
 def _names(revision: Revision, identifiers: Sequence[str]) -> list[str]:
-    names = [revision.renamed.get(name, name) for name in identifiers]
+    names = [revision.current_name(name) for name in identifiers]
     for name in (each for each in names if each not in sliced(revision)):
         raise NotFound(f'no orchestration "{name[:200]}" has <slices>{hint(name, sliced(revision))}')
     return names or list(sliced(revision))

@@ -9,6 +9,7 @@ from orchestrator.messaging.rejections import reject
 from orchestrator.messaging.requests import Arrival, admit_requests
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import JSON, JobRequest, Message
+from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.run import Run
 from orchestrator.store.transaction import Transaction
@@ -24,7 +25,7 @@ class Children(NamedTuple):
 
 
 def start_children(tx: Transaction, revision: Revision, parent: Run, messages: Sequence[Message]) -> Children:
-    portions = (messages[at : at + _PORTION] for at in range(0, len(messages), _PORTION))
+    portions = in_portions(messages, _PORTION)
     run_ids = [run_id for portion in portions for run_id in _admit(tx, revision, parent, portion)]
     rejected = len(messages) - len(run_ids)
     return Children(run_ids, f"; {rejected:,} rejected, as `orchestrator rejected list` shows" if rejected else "")

@@ -56,4 +56,4 @@ def _key_of_request(revision: Revision, message: Message) -> str | None:
         return None
     if not message.message_id or not isinstance(request, JobRequest):
         return None
-    return message_key(message, revision.renamed.get(request.identifier, request.identifier))
+    return message_key(message, revision.current_name(request.identifier))

@@ -58,7 +58,7 @@ def admit(
 
 
 def _objection(revision: Revision, request: JobRequest) -> Refusal | None:
-    action = revision.action(revision.renamed.get(request.identifier, request.identifier), Step.ACTION)
+    action = revision.action(revision.current_name(request.identifier), Step.ACTION)
     return action.objection_to(request.fields) if action else None
 
 

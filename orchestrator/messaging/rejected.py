@@ -16,6 +16,7 @@ from orchestrator.messaging.intake import admit
 from orchestrator.messaging.posting import message_in, outgoing, post
 from orchestrator.model.message_text import body_for, text_of, with_plain_line_ends
 from orchestrator.model.messages import JSON, Delivery, Message, apparent_type
+from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.runs.endings import note_progress
 from orchestrator.runs.records import find_run
@@ -115,11 +116,11 @@ def replay_all(
     store: Store, catalog: Catalog, actor: Actor, numbers: Sequence[int], correction: Message | None = None
 ) -> Iterator[tuple[int, int | str | Refusal]]:
     """Many to a commit, but so few that nodes do not wait long for the store."""
-    for start in range(0, len(numbers), _REPLAYS_AT_ONCE):
+    for some in in_portions(numbers, _REPLAYS_AT_ONCE):
         catalog.load(store)
         results: list[tuple[int, int | str | Refusal]] = []
         with store.as_one() as joined:
-            for number in numbers[start : start + _REPLAYS_AT_ONCE]:
+            for number in some:
                 try:
                     results.append((number, replay(joined, catalog, actor, number, correction)))
                 except Refusal as refusal:

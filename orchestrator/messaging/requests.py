@@ -43,7 +43,7 @@ def admit_requests(
 
 def _new_run(tx: Transaction, revision: Revision, arrival: Arrival) -> NewRun:
     message, request, parent = arrival.message, arrival.request, arrival.parent
-    name = revision.renamed.get(request.identifier, request.identifier)
+    name = revision.current_name(request.identifier)
     run = NewRun(
         name,
         revision.step_of_request(name),

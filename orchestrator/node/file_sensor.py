@@ -1,11 +1,9 @@
 """Watches for files. A worker does the listing, so that a hung mount or server holds nothing else up."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 
 from orchestrator.actions.processes.workers import Order, Workers
 from orchestrator.data.addresses import Folder, is_readable
@@ -14,6 +12,7 @@ from orchestrator.data.versions import FileVersion
 from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files
 from orchestrator.file_triggers.configuration import Arrivals
 from orchestrator.model.fields import Fields
+from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.model.runs import State
 from orchestrator.model.tasks import Task
@@ -97,14 +96,14 @@ class FileSensor:
         async with self._turns:
             files: dict[str, FileVersion] = await self._ask(ListFiles(folder, arrivals.pattern), _LISTING_TIMEOUT)
         now = clock.monotonic()
-        for gone in _portions(watched.settled.keys() - files.keys()):
+        for gone in in_portions(watched.settled.keys() - files.keys(), _PORTION):
             note = partial(note_removed, identifier=name, folder=folder, names=gone, listed_at=listed_at)
             for each in await self._node.write(note):
                 del watched.settled[each]
         changed = (each for each in files.items() if watched.settled.get(each[0]) != each[1] and is_readable(each[0]))
         watched.since = {each: watched.since.get(each, now) for each in changed}
         oldest = began - arrivals.stable.total_seconds()
-        for stable in _portions(each[0] for each, since in watched.since.items() if since <= oldest):
+        for stable in in_portions((each[0] for each, since in watched.since.items() if since <= oldest), _PORTION):
             versions = await self._with_digests(folder, {each: files[each] for each in stable})
             admit = partial(admit_files, identifier=name, folder=folder, files=versions, listed_at=listed_at)
             watched.settled |= {each: files[each] for each in await self._node.write(admit)}
@@ -128,12 +127,6 @@ class FileSensor:
         if outcome.state is not State.SUCCEEDED:
             raise _Away(outcome.reason, outcome.retry_after or 0)
         return outcome.outputs or {}
-
-
-def _portions(names: Iterable[str]) -> Iterator[list[str]]:
-    remaining = iter(list(names))
-    while portion := list(islice(remaining, _PORTION)):
-        yield portion
 
 
 class _Away(Exception):

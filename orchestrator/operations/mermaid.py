@@ -30,7 +30,7 @@ _SPECIAL = re.compile(
 
 
 def flowchart(revision: Revision, name: str) -> str:
-    compiled, batches = revision.orchestrations.get(revision.renamed.get(name, name)), batch_plans(revision)
+    compiled, batches = revision.orchestrations.get(revision.current_name(name)), batch_plans(revision)
     if action := workflow_of(compiled):
         lines = _of_workflow(action.definition)
     elif compiled and (cycle := cycle_of(compiled)):

@@ -16,7 +16,7 @@ def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | N
     with catalog.writing(store) as (tx, revision):
         if until and until <= tx.now:
             raise Refusal("that pause would already be over; nothing was changed")
-        subject = _subject(all_subjects(revision), revision.renamed.get(name, name), kind, "in the live revision")
+        subject = _subject(all_subjects(revision), revision.current_name(name), kind, "in the live revision")
         pausing.pause(tx, revision, subject, str(actor), seconds_of(until) if until else None)
         record(tx, actor, "pause", subject)
         return subject
@@ -25,7 +25,7 @@ def pause(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | N
 def resume(store: Store, catalog: Catalog, actor: Actor, name: str, kind: str | None) -> str:
     with catalog.writing(store) as (tx, revision):
         paused = {subject for name, each in tx.pauses.items() for subject in (name, *each.get("also", ()))}
-        subject = _subject(paused, revision.renamed.get(name, name), kind, "paused")
+        subject = _subject(paused, revision.current_name(name), kind, "paused")
         pausing.resume(tx, revision, subject)
         record(tx, actor, "resume", subject)
         return subject

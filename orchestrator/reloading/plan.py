@@ -132,7 +132,7 @@ def _totals(found: FiringChanges) -> str:
 def _lost_outside_plans(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
     revision, edited = reload_plan.revision, {*reload_plan.difference.removed, *reload_plan.difference.changed}
     for row in tx.rows(select(deferrals).where(deferrals.c.wake_at.is_not(None))):
-        if row.identifier in edited and revision.renamed.get(row.identifier, row.identifier) not in revision.timers:
+        if row.identifier in edited and revision.current_name(row.identifier) not in revision.timers:
             due = instant_at(row.due).astimezone(revision.zone)
             yield Change(row.identifier, "lost", f"{due:%a %Y-%m-%d %H:%M:%S %Z}, which is deferred", due, due)
     for row in tx.rows(select(message_timers.c.identifier)):
@@ -165,5 +165,5 @@ def _in_flight(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
 
 
 def _is_enabled(revision: Revision, name: str) -> bool:
-    compiled = revision.orchestrations.get(revision.renamed.get(name, name))
+    compiled = revision.orchestrations.get(revision.current_name(name))
     return bool(compiled and compiled.settings.enabled)

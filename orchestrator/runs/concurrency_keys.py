@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select, update
 from orchestrator.actions.paths import Absent, find, show_path
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.fields import from_json, single_text, to_json
+from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import Refusal, nearest, quoted
 from orchestrator.model.runs import ACTIVE_STATES, Hold, State, Step
 from orchestrator.runs.conditions import HELD_FOR_KEY
@@ -70,7 +71,7 @@ def release_all_keys(tx: Transaction) -> None:
 def renew_keys(tx: Transaction, revision: Revision, chosen: Sequence[Run]) -> None:
     """Gives runs the keys of the live revision. Those that were accepted without the field share one key."""
     concerned = [run for run in chosen if run.concurrency_key or run.identifier in revision.keyed]
-    for some in (concerned[start : start + _PORTION] for start in range(0, len(concerned), _PORTION)):
+    for some in in_portions(concerned, _PORTION):
         fields, changes = fields_of(tx, [run.id for run in some]), []
         for run in some:
             try:

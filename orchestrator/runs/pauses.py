@@ -61,7 +61,7 @@ def kept_on_hold(tx: Transaction, live: Revision, revision: Revision) -> Iterato
             continue  # It follows `was`, and without that the orchestration is another one.
         covered = {name, *pause.get("also", ())}
         for old in live.orchestrations.values():
-            identifier = revision.renamed.get(old.identifier, old.identifier)
+            identifier = revision.current_name(old.identifier)
             new = revision.orchestrations.get(identifier)
             now = subjects_of(new) if new else {f"orchestration {identifier}"}
             if (held_by := covered & subjects_of(old)) and not covered & now:

@@ -9,6 +9,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import Fields, can_name_an_output
 from orchestrator.model.outcomes import Outcome
+from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import NotFound, Refusal, quoted
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.advancing import advance
@@ -166,8 +167,8 @@ def apply_to_matching(
             return refused
 
     done, run_ids, barred = list[int](), list(seen), dict[int, str]()
-    for start in range(0, len(run_ids), _PORTION):
-        barred |= apply(run_ids[start : start + _PORTION])
+    for some in in_portions(run_ids, _PORTION):
+        barred |= apply(some)
     if barred and len(run_ids) > _PORTION:
         barred = apply(list(barred))  # The failed steps of a workflow go only together, and portions may part them.
     for run_id, why in () if done else barred.items():

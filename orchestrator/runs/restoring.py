@@ -41,7 +41,7 @@ def doubt_running_runs(tx: Transaction) -> None:
 
 def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[Claim, datetime]]) -> None:
     """Attempts that a node remembers having begun, and when. They become `unknown` runs, and so are not sent again."""
-    lost = [(claim.but(identifier=revision.renamed.get(claim.identifier, claim.identifier)), at) for claim, at in lost]
+    lost = [(claim.but(identifier=revision.current_name(claim.identifier)), at) for claim, at in lost]
     key_of = {claim.run_id: key for claim, _ in lost if (key := _key_of(revision, claim))}
     known = find_keys(tx, key_of.values())
     # Another node may have taken the same message again since, under another number.

@@ -11,6 +11,7 @@ import sqlalchemy
 from sqlalchemy import Connection, Executable, Insert, Update
 
 from orchestrator.model.events import Event
+from orchestrator.model.portions import in_portions
 from orchestrator.model.runs import State
 from orchestrator.store.backends import Backend
 
@@ -88,10 +89,12 @@ class Transaction:
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
         if not wanted:
             return []
-        return [row for some in _portions(wanted) for row in self.rows(statement, among=some, **values)]
+        return [row for some in in_portions(wanted, _MOST_VALUES) for row in self.rows(statement, among=some, **values)]
 
     def change_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> int:
-        return sum(self.change(statement, among=some, **values) for some in _portions(wanted)) if wanted else 0
+        if not wanted:
+            return 0
+        return sum(self.change(statement, among=some, **values) for some in in_portions(wanted, _MOST_VALUES))
 
     def next_run_id(self) -> int:
         self.last_run_id += 1
@@ -104,8 +107,3 @@ class Transaction:
         level = logging.WARNING if state in (State.FAILED, State.UNKNOWN) else logging.INFO
         values = {"run": run_id, "identifier": identifier, "job_id": job_id, "reason": reason}
         self.events.append(Event(f"run.{state}", level, values))
-
-
-def _portions(values: Collection[Any]) -> Iterator[list[Any]]:
-    listed = list(values)
-    return (listed[start : start + _MOST_VALUES] for start in range(0, len(listed), _MOST_VALUES))

@@ -40,7 +40,7 @@ _FORGET_DEFERRED = delete(deferrals).where(among(deferrals.c.id))
 
 
 def current_firing(revision: Revision, firing: Firing) -> Firing:
-    return Firing(revision.renamed.get(firing.identifier, firing.identifier), firing.due_at)
+    return Firing(revision.current_name(firing.identifier), firing.due_at)
 
 
 def admit_firings(tx: Transaction, revision: Revision, firings: Sequence[Firing]) -> dict[Firing, int | Refusal]:

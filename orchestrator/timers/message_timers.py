@@ -43,7 +43,7 @@ def control_timer(
     tx: Transaction, revision: Revision, message: Message, control: TimerControl, *, is_replay: bool = False
 ) -> str:
     """Returns what became of it, or raises a Refusal before anything is changed."""
-    name = revision.renamed.get(control.identifier, control.identifier)
+    name = revision.current_name(control.identifier)
     key, digest = message_key(message, name, "control"), digest_of(message.body)
     ledger = KeyLedger(tx, [key] if message.message_id else [])
     if (seen := ledger.find(key, digest)) and seen.has_same_body:

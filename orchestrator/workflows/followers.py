@@ -112,7 +112,7 @@ def start_requests(tx: Transaction, revision: Revision, successes: Sequence[Endi
 
 def _is_for(revision: Revision, request: Message, identifier: str) -> bool:
     name = str(from_json(request.body)["Identifier"])
-    return revision.renamed.get(name, name) == identifier
+    return revision.current_name(name) == identifier
 
 
 def _followers_of(revision: Revision, ending: Ending) -> Sequence[str]:

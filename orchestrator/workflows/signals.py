@@ -21,7 +21,7 @@ def admit_signals(
 ) -> dict[int, int | Refusal]:
     """Returns for each Signal its run, or why it has none."""
     signals = {
-        position: each.content.but(identifier=revision.renamed.get(each.content.identifier, each.content.identifier))
+        position: each.content.but(identifier=revision.current_name(each.content.identifier))
         for position, each in deliveries.items()
         if isinstance(each.content, Signal)
     }

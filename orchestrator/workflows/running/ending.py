@@ -155,11 +155,12 @@ def _thin_out(changes: Changes, succeeded: Sequence[Workflow]) -> None:
 
     def keeps_none(workflow: Workflow) -> bool:
         names = (runs[workflow.run_id].identifier, *changes.definition_of(workflow).started)
-        found = (revision.orchestrations.get(revision.renamed.get(name, name)) for name in names)
+        found = (revision.orchestrations.get(revision.current_name(name)) for name in names)
         return any(each and each.settings.history is History.MINIMAL for each in found)
 
+    execution_ids = [each.execution_id for each in succeeded if keeps_none(each)]
     for statement in _THIN_OUT:
-        changes.tx.change_among(statement, [each.execution_id for each in succeeded if keeps_none(each)])
+        changes.tx.change_among(statement, execution_ids)
 
 
 def why_stopped(workflow: Workflow) -> str:

@@ -6,6 +6,7 @@ import msgspec
 from sqlalchemy import bindparam, insert, select, update
 
 from orchestrator.model.fields import Fields, from_json, to_json
+from orchestrator.model.portions import in_portions
 from orchestrator.model.runs import UNSUCCESSFUL_STATES, Origin
 from orchestrator.runs.completion_events import tell_workflows
 from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs, schema_refusals
@@ -59,8 +60,8 @@ def store_new_items(tx: Transaction, opened: Sequence[OpenStep]) -> None:
 
 
 def insert_items(tx: Transaction, new: Sequence[Item]) -> None:
-    for start in range(0, len(new), _PORTION):
-        tx.change_each(insert(items), [msgspec.structs.asdict(item) for item in new[start : start + _PORTION]])
+    for some in in_portions(new, _PORTION):
+        tx.change_each(insert(items), [msgspec.structs.asdict(item) for item in some])
 
 
 def shared_fields_of(tx: Transaction, step_ids: Sequence[int]) -> dict[int, Fields]:
@@ -74,7 +75,7 @@ def launch_items(changes: Changes, launches: Sequence[Launch]) -> None:
         item.state, item.reason = ItemState.RUNNING, None
     _retry(changes, {item.run_id: runs[workflow.run_id] for workflow, _, item, _ in launches if item.run_id})
     unstarted = [each for each in launches if not each[2].run_id]
-    for some in (unstarted[start : start + _PORTION] for start in range(0, len(unstarted), _PORTION)):
+    for some in in_portions(unstarted, _PORTION):
         new = [_new_run(changes, runs[each[0].run_id], *each) for each in some]
         enqueue_or_fail(changes.tx, changes.revision, new, skip=Check.ENABLED | Check.UNDECLARED_FIELDS)
         for (_, _, item, _), run in zip(some, new, strict=True):
@@ -85,7 +86,7 @@ def _new_run(
     changes: Changes, parent: Run, workflow: Workflow, step: StepDefinition, item: Item, fields: Fields
 ) -> NewRun:
     revision, name = changes.revision, step.undo if step.undo and item.is_undo else step.starts
-    name = revision.renamed.get(name, name)
+    name = revision.current_name(name)
     fields.pop("Identifier", None)
     run = NewRun(name, revision.step_of_request(name), Origin.GENERATED, parent.due_at, to_json(fields).decode())
     inherit(run, parent, Relation.WORKFLOW_STEP, changes.tx.now)

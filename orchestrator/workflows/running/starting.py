@@ -77,7 +77,7 @@ class WorkflowSteps(Policy):
         # A wait for a time does not begin again when its workflow is retried.
         record.started_at = (defined.kind is Kind.DELAY and record.started_at) or self.tx.now
         if defined.kind is Kind.STEP:
-            names = (self.revision.renamed.get(name, name) for name in (defined.starts, defined.undo) if name)
+            names = (self.revision.current_name(name) for name in (defined.starts, defined.undo) if name)
             targets = [self.revision.orchestrations.get(name) for name in names]
             step.shared_fields, own = fields_and_items(definition, defined, values, targets)
             step.new_items = [
