@@ -20,7 +20,7 @@ from orchestrator.model.runs import Job, State
 from orchestrator.secrets.vault import Reference, Unreadable, Vault
 
 if TYPE_CHECKING:
-    # It imports aiohttp, which `check` does not need.
+    # It imports the HTTP client, which `check` does not need.
     from orchestrator.actions.http.sessions import Sessions
 
 SECRET_WAIT_SECONDS = 5

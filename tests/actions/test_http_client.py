@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 import uvloop
 
-from orchestrator.actions.http.client import HttpClient, Route
+from orchestrator.actions.http.client import HttpClient
+from orchestrator.actions.http.connecting import Route
 from orchestrator.actions.http.exchange import REPLY_LIMIT, HttpRequest, NoAnswer, NotSent, Withheld
 
 OK = b"HTTP/1.1 200 Fine\r\nContent-Length: 2\r\n\r\nok"

@@ -1,33 +1,26 @@
 """Sends a request exactly once, and tells apart a request that never left from one that may have arrived.
 
-It takes aiohttp's pool, writer and parser, but not its session. That would repeat some requests by itself, leave no
-moment between connecting and writing, and add a fifth to the cost of a run.
+The usual clients repeat some requests by themselves, and leave no moment between connecting and writing.
 """
 
 import asyncio
-import os
 import re
-import socket
 import ssl
-import struct
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
 from functools import lru_cache
 
-import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
-from orchestrator.actions.http.exchange import REPLY_LIMIT, HttpRequest, NoAnswer, NotSent, Reply, Withheld
+from orchestrator.actions.http.connecting import ENDED_EARLY, Connector, Route
+from orchestrator.actions.http.connection import Connection
+from orchestrator.actions.http.exchange import HttpRequest, NoAnswer, NotSent, Reply, Withheld
 
-_HEADER_LIMIT, _MOST_HEADERS = 64 * 1024, 1000
 _ORIGIN = re.compile(r"(https?://[^/?]+)/?")
-_CONNECT_SECONDS = 10
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # This is shorter than any server's keep-alive, since a close that races a send looks like a lost reply.
 _REUSE_SECONDS = 0.5
+_WITHOUT_CONTENT = ("GET", "HEAD", "OPTIONS")
 # Under TLS 1.3 a server refuses a client's certificate only after the request has been written, but has not read it.
 _CERTIFICATE_ALERTS = (
     "ALERT_CERTIFICATE",
@@ -37,151 +30,123 @@ _CERTIFICATE_ALERTS = (
 )
 
 
-@dataclass(frozen=True)
-class Route:
-    timeout: timedelta
-    tls: ssl.SSLContext | None = None
-    proxy: str | None = None
-    proxy_authorization: str | None = None
-
-
-@dataclass(frozen=True)
-class _Destination:
-    """What all requests with the same method to the same server have in common."""
-
-    pattern: aiohttp.ClientRequest
-    patience: aiohttp.ClientTimeout
-    before_path: str
-
-
 class HttpClient:
     def __init__(self) -> None:
-        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_SECONDS)
-        self._destination = lru_cache(maxsize=1024)(_destination)
+        self._connector = Connector()
+        self._idle: dict[tuple[str, Route], deque[Connection]] = {}
+        """The connections to each origin, with the one that was used last at the end."""
+        self._expiry: asyncio.TimerHandle | None = None
 
     async def close(self) -> None:
-        await self._pool.close()
+        if self._expiry:
+            self._expiry.cancel()
+        self._close_idle(before=float("inf"))
 
     async def send(self, request: HttpRequest, route: Route, may_send: Callable[[], bool] = lambda: True) -> Reply:
         _, origin, path = _ORIGIN.split(request.url, maxsplit=1)
-        destination = self._destination(request.method, origin, route)
-        seconds, connection, is_written, reply = route.timeout.total_seconds(), None, False, None
-        # The texts of aiohttp's exceptions can hold the query and the headers, so they are not passed on.
+        message, loop = _message(request, origin, path, route), asyncio.get_running_loop()
+        seconds, began = route.timeout.total_seconds(), loop.time()
+        connection = self._take_idle(origin, route, began) or await self._connector.connect(_url(origin), route)
+        timer, reply, is_reusable = None, None, False
         try:
-            async with asyncio.timeout(seconds):
-                connection = await self._pool.connect(destination.pattern, [], destination.patience)
-                protocol = connection.protocol
-                assert protocol is not None
-                # Any data that the server sent before the request would be mistaken for the reply.
-                if not protocol.is_connected() or protocol.should_close:
-                    raise protocol.exception() or ConnectionResetError
-                if not may_send():
-                    raise Withheld
-                is_written = True
-                await _write(protocol, destination, path, request)
-                reply = await _read(protocol)
-                # A server may reply with success before it has read the body, and then still needs the rest.
-                while reply.status < 300 and protocol.transport and protocol.transport.get_write_buffer_size():  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
+            if connection.error or connection.transport.is_closing():
+                raise _refused_certificate(connection.error) or NotSent(ENDED_EARLY)
+            if not may_send():
+                raise Withheld
+            timer = loop.call_at(began + seconds, connection.time_out)
+            reply = await connection.ask(message, wants_body=request.method != "HEAD")
+            # A server may reply with success before it has read the body, and then still needs the rest.
+            while reply.status < 300 and connection.is_writing:
+                if loop.time() >= began + seconds:
+                    reply = None
+                    raise TimeoutError
+                await asyncio.sleep(0.01)
             # A refusal may come before the body has been read, and the rest would be mistaken for the next request.
-            # After 421 the connection itself is wrong. In both cases the connection is not reused.
-            if reply.status < 300 or not (request.body or reply.status == 421):
-                connection.release()
+            # After 421 the connection itself is wrong.
+            is_reusable = not connection.error and (reply.status < 300 or not (request.body or reply.status == 421))
             return reply
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            cause = error.__cause__ or error
-            if isinstance(cause, ssl.SSLError) and any(alert in str(cause) for alert in _CERTIFICATE_ALERTS):
-                raise NotSent("no connection: the server refused the client certificate, or wants one") from None
-            raise (_after_writing(error, request, seconds) if is_written else _before_writing(error)) from None
+        except OSError as error:
+            raise _refused_certificate(error) or _after_writing(error, request, seconds) from None
         finally:
-            if connection and connection.protocol is not None:
-                if is_written and not reply:
-                    _forget_unsent(connection.transport)
-                connection.protocol.abort()
-                connection.close()
+            if timer:
+                timer.cancel()
+            if is_reusable:
+                self._keep_idle(origin, route, connection, loop)
+            else:
+                connection.close(discards_unsent=bool(timer and not reply))
+
+    def _take_idle(self, origin: str, route: Route, now: float) -> Connection | None:
+        idle = self._idle.get((origin, route))
+        while idle:
+            connection = idle.pop()
+            if not connection.error and now - connection.idle_since < _REUSE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    def _keep_idle(self, origin: str, route: Route, connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
+        connection.idle_since = loop.time()
+        self._idle.setdefault((origin, route), deque()).append(connection)
+        self._expiry = self._expiry or loop.call_later(_REUSE_SECONDS, self._expire, loop)
+
+    def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._close_idle(before=loop.time() - _REUSE_SECONDS)
+        self._expiry = loop.call_later(_REUSE_SECONDS / 5, self._expire, loop) if self._idle else None
+
+    def _close_idle(self, before: float) -> None:
+        for idle in self._idle.values():
+            while idle and idle[0].idle_since <= before:
+                idle.popleft().close()
+        self._idle = {key: idle for key, idle in self._idle.items() if idle}
 
 
-def _forget_unsent(transport: asyncio.Transport | None) -> None:
-    """Discards unsent bytes, or the kernel could deliver the request after a lookup has found that it never arrived."""
-    if own := transport and transport.get_extra_info("socket"):
-        with suppress(OSError):
-            own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+@lru_cache(maxsize=1024)
+def _url(origin: str) -> URL:
+    return URL(origin, encoded=True)
 
 
-def _destination(method: str, origin: str, route: Route) -> _Destination:
-    for_proxy = {"Proxy-Authorization": route.proxy_authorization} if route.proxy_authorization else {}
-    is_forwarded = bool(route.proxy) and not origin.startswith("https")
-    pattern = aiohttp.ClientRequest(
-        method,
-        URL(origin, encoded=True),
-        headers={"User-Agent": "orchestrator"} | (for_proxy if is_forwarded else {}),
-        loop=asyncio.get_running_loop(),
-        ssl=route.tls or True,
-        proxy=URL(route.proxy) if route.proxy else None,
-        proxy_headers=for_proxy,
+def _message(request: HttpRequest, origin: str, path: str, route: Route) -> bytes:
+    body, given = request.body, request.headers
+    if _CONTROL_CHARACTER.search("".join([path, *given.values()])):
+        raise ValueError("the target or a header holds a control character")
+    is_forwarded = route.proxy and not origin.startswith("https")
+    head = _head(origin, tuple(given), route.proxy_authorization if is_forwarded else None) % tuple(given.values())
+    length = (
+        f"Content-Length: {len(body or b'')}\r\n" if body is not None or request.method not in _WITHOUT_CONTENT else ""
     )
-    seconds = min(_CONNECT_SECONDS, route.timeout.total_seconds() / 2)
-    patience = aiohttp.ClientTimeout(connect=seconds, ceil_threshold=seconds + 1)
-    return _Destination(pattern, patience, f"{method} {origin if is_forwarded else ''}/")
+    start = f"{request.method} {origin if is_forwarded else ''}/{path} HTTP/1.1\r\n{head}{length}\r\n"
+    return start.encode(errors="surrogateescape") + (body or b"")
 
 
-async def _write(protocol: ResponseHandler, destination: _Destination, path: str, request: HttpRequest) -> None:
-    protocol.set_response_params(
-        skip_payload=request.method == "HEAD",
-        read_until_eof=True,
-        max_field_size=_HEADER_LIMIT,
-        max_headers=_MOST_HEADERS,
-    )
-    headers = destination.pattern.headers.copy()
-    headers.update(request.headers)
-    if request.body is not None:
-        headers["Content-Length"] = str(len(request.body))
-    writer = StreamWriter(protocol, destination.pattern.loop)
-    await writer.write_headers(f"{destination.before_path}{path} HTTP/1.1", headers)
-    # A server may answer before it has read all of a large body, so the write is not waited for.
-    await writer.write(request.body or b"", drain=False)
-    writer.set_eof()
+@lru_cache(maxsize=1024)
+def _head(origin: str, names: tuple[str, ...], proxy_authorization: str | None) -> str:
+    """Returns the headers, with `%s` for the value of each name. A name replaces the usual header that has it."""
+    if _CONTROL_CHARACTER.search("".join(names)):
+        raise ValueError("a header's name holds a control character")
+    usual = {
+        "Host": _url(origin).host_port_subcomponent,
+        "User-Agent": "orchestrator",
+        "Accept": "*/*",
+        "Accept-Encoding": "gzip, deflate",
+        "Proxy-Authorization": proxy_authorization,
+    }
+    replaced = {name.lower() for name in names}
+    lines = [
+        f"{name}: {value}\r\n".replace("%", "%%")
+        for name, value in usual.items()
+        if value and name.lower() not in replaced
+    ]
+    return "".join([*lines, *(f"{name.replace('%', '%%')}: %s\r\n" for name in names)])
 
 
-async def _read(protocol: ResponseHandler) -> Reply:
-    head, content = await protocol.read()
-    while 100 <= head.code < 200 and head.code != 101:
-        head, content = await protocol.read()
-    body = bytearray()
-    while chunk := await content.readany():
-        body += chunk
-        if len(body) > REPLY_LIMIT:
-            raise NoAnswer(f"the answer (HTTP {head.code}) was cut off at {REPLY_LIMIT >> 20} MiB")
-    return Reply(head.code, head.reason, head.headers, bytes(body))
+def _refused_certificate(error: Exception | None) -> NotSent | None:
+    if isinstance(error, ssl.SSLError) and any(alert in str(error) for alert in _CERTIFICATE_ALERTS):
+        return NotSent("no connection: the server refused the client certificate, or wants one")
+    return None
 
 
-def _before_writing(error: Exception) -> NotSent:
-    if isinstance(error, TimeoutError):
-        return NotSent("no connection: the server did not accept one in time")
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return NotSent(f"no connection: the proxy answered HTTP {error.status}", error.status == 407)
-    if isinstance(error, aiohttp.ClientConnectorError):
-        to_proxy = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-        return NotSent(f"no connection{to_proxy}: {_cause(error)}")
-    return NotSent("no connection: the server ended it before the request was written")
-
-
-def _cause(error: aiohttp.ClientConnectorError) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is refused: {getattr(error.certificate_error, 'verify_message', 'not valid')}"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return f"TLS failed: {getattr(error.os_error, 'reason', 'no handshake')}"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return f"the name {error.host} does not resolve"
-    return os.strerror(error.errno).lower() if error.errno else "refused"
-
-
-def _after_writing(error: Exception, request: HttpRequest, seconds: float) -> NoAnswer:
+def _after_writing(error: OSError, request: HttpRequest, seconds: float) -> NoAnswer:
     if isinstance(error, TimeoutError):
         return NoAnswer(f"no complete answer within {seconds:g} s")
-    if isinstance(error, HttpProcessingError):
-        return NoAnswer(
-            f"the answer was not HTTP, or had over {_MOST_HEADERS:,} headers, or one over {_HEADER_LIMIT >> 10} KiB"
-        )
     hint = " (a server that wants a client certificate may do this)" if request.url.startswith("https") else ""
     return NoAnswer(f"the connection was lost before the answer was complete{hint}")

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
-from orchestrator.actions.http.client import HttpClient, Route
+from orchestrator.actions.http.client import HttpClient
+from orchestrator.actions.http.connecting import Route
 from orchestrator.actions.http.cookies import Cookies, has_cookie
 from orchestrator.actions.http.credentials import basic, header_for, security_header, tls_context
 from orchestrator.actions.http.endpoint_settings import ClientAuth, Scheme
