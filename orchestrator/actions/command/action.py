@@ -82,6 +82,7 @@ def compile_command(settings: Command, scope: Scope) -> LocalAction | None:
         bindings=all_of(declared, used),
         task=task,
         inherited_secrets=scope.inherited_secrets,
+        reuse_key=CommandTask,
         output_names=("ExitStatus",),
         unlisted_parameters=settings.parameters,
     )

@@ -18,6 +18,8 @@ from orchestrator.secrets.scrubber import Scrubber
 
 _IDLE_LIMIT = 8
 _IDLE_SECONDS = 60
+# Runs that end together are followed by as many, which should find their workers still there.
+_SPARE_SECONDS = 1
 _NODE_STOPPED = "its node was stopped"
 
 T = TypeVar("T")
@@ -148,6 +150,7 @@ class Workers:
         self._busy: set[_Attempt] = set()
         self._pending: set[asyncio.Task[Any]] = set()
         self._orders = 0
+        self._trimming: asyncio.TimerHandle | None = None
 
     @property
     def is_full(self) -> bool:
@@ -224,8 +227,14 @@ class Workers:
         return None
 
     def _keep_idle(self, reuse_key: Hashable, worker: WorkerConnection) -> None:
-        self._idle[worker] = reuse_key, asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
-        if len(self._idle) > _IDLE_LIMIT:
+        loop = asyncio.get_running_loop()
+        self._idle[worker] = reuse_key, loop.call_later(_IDLE_SECONDS, self._retire, worker)
+        if len(self._idle) > _IDLE_LIMIT and not self._trimming:
+            self._trimming = loop.call_later(_SPARE_SECONDS, self._trim)
+
+    def _trim(self) -> None:
+        self._trimming = None
+        while len(self._idle) > _IDLE_LIMIT:
             self._retire(next(iter(self._idle)))
 
     def _retire(self, worker: WorkerConnection, instruction: Instruction = Instruction.KILL) -> None:
