@@ -5,7 +5,7 @@ import gc
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,7 @@ class Daemon:
                 await stack.enter_async_context(serving(self.listener, node, lease, reloader))
             await self._work(stack, node, lease, reloader)
         node.event_log.sum_up()
-        log.info("node.stopped", node=node.id)
+        log.info("node.stopped", node=node.id, **asdict(self.store.totals))
         if self._failure:
             raise self._failure
 

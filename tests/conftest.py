@@ -18,7 +18,7 @@ from tests.support.installed import needs
 from tests.support.job_server import JobServer
 from tests.support.sharing import SharedServers, borrow
 from tests.support.site import REPOSITORY, REQUESTS, SHARED, Site
-from tests.support.stores import PostgresStores, share_compiled_statements
+from tests.support.stores import PostgresStores
 from tests.support.warehouse import Warehouse
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -31,7 +31,6 @@ _SERVERS = pytest.StashKey()
 
 def pytest_configure(config):
     gc.set_threshold(20_000)  # As in a daemon.
-    share_compiled_statements()
     # No test calls a public server, and reading the system's authorities takes 20 ms of each connection to MariaDB.
     os.environ["SSL_CERT_FILE"] = os.devnull
     # Even where the environment forbids bytecode, or each worker and each child process would compile it all again.

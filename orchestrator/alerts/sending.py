@@ -14,13 +14,14 @@ from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NewRun
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.nodes import living_nodes
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _MOST_SUBJECTS = 5
 _LONGEST_REASON = 1000
 _STATES = select(alerts)
-_TAKE_INCIDENTS = delete(incidents).returning(incidents)
+_INCIDENTS = select(incidents)
 _WORDS: dict[str, str] = {
     Alarm.FAILED: "failed",
     Alarm.UNKNOWN: "may or may not have run",
@@ -37,7 +38,7 @@ Gathered = dict[str, Any]
 
 
 def raise_alerts(tx: Transaction, revision: Revision) -> None:
-    found = [Incident(*row) for row in tx.rows(_TAKE_INCIDENTS)]
+    found = [Incident(*row) for row in tx.take(_INCIDENTS)]
     if not ALERTS.of(revision.root):
         return
     states = {row.name: row for row in tx.rows(_STATES)}

@@ -16,7 +16,8 @@ from orchestrator.batches.tables import batch_days as days
 from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.schedule.local_time import DAY
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.transaction import Transaction
 
 _OF_BATCH = select(days).where(days.c.batch == bindparam("name"))
 _OPEN = _OF_BATCH.where(days.c.closed_at.is_(None))

@@ -15,7 +15,8 @@ from orchestrator.batches.executions import (
 from orchestrator.batches.loading import edited_flows
 from orchestrator.batches.switches import SWITCHED_OFF, Key, Switches, switched_off_in
 from orchestrator.compiler.revision import Revision
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.transaction import Transaction
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ class Site:
 
     @cached_property
     def store_if_any(self) -> "Store | None":
-        from orchestrator.store.database import NoStore
+        from orchestrator.store.opening import NoStore
 
         try:
             return self.store

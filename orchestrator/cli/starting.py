@@ -41,7 +41,9 @@ def start(
     fields = fields_from(assignments) if assignments or as_request else None
     zone = site.zone_of(identifier)
     started = starting.start(
-        site.store, site.catalog, actor(comment), identifier, fields, instant(due, zone, "--due"), may_overlap=overlap
+        site.store,
+        site.catalog,
+        starting.Start(actor(comment), identifier, fields, instant(due, zone, "--due"), overlap),
     )
     for warning in started.warnings:
         click.echo(f"warning: {warning}", err=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, insert, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.loads.coverage import (
@@ -33,13 +33,14 @@ from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
 _MARK_LOADED = update(slices).where(among(slices.c.run_id))
 _CHANGE_SLICE = update(slices).where(slices.c.identifier == bindparam("name"), slices.c.starts_at == bindparam("from_"))
-_TAKE_DUE = delete(loads).where(loads.c.wake_at <= bindparam("now")).returning(loads.c.identifier)
+_DUE = select(loads.c.identifier).where(loads.c.wake_at <= bindparam("now"))
 _CATCHING_UP = RUNS.where(UNFINISHED, runs.c.identifier == bindparam("name"), runs.c.step == fixed(Step.CATCH_UP))
 _OPEN_CATCH_UPS = RUNS.where(runs.c.state.in_([State.QUEUED, State.RUNNING]), runs.c.step == Step.CATCH_UP)
 _BEGUN = select(slices.c.run_id).where(
@@ -57,7 +58,7 @@ def note_loaded(tx: Transaction) -> None:
 
 
 def advance_loads(tx: Transaction, revision: Revision) -> None:
-    due = {row.identifier for row in tx.rows(_TAKE_DUE, now=tx.second)}
+    due = {row.identifier for row in tx.take(_DUE, now=tx.second)}
     if not sliced(revision):
         return
     due |= _begin_catching_up(tx, revision)

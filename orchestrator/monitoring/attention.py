@@ -171,6 +171,6 @@ def _never_started(tx: Transaction, revision: Revision) -> list[Concern]:
 
 def forget_node(store: Store, actor: Actor, node: str) -> None:
     with store.write() as tx:
-        if not tx.change(update(nodes).filter_by(id=node, state=Life.DEAD).values(state=Life.STOPPED)):
+        if not tx.count_changed(update(nodes).filter_by(id=node, state=Life.DEAD).values(state=Life.STOPPED)):
             raise NotFound("no such node is dead")
         record(tx, actor, "dismiss", f"node {node}")

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from orchestrator.node.node import Node
@@ -25,9 +26,10 @@ class AutoTrigger:
         await node.write(follow_clock_back)
         latest = node.clock.now()
         fire = partial(fire_due_timers, running_since=seconds_of(latest))
+        next_due: datetime | None = None
         while True:
             self._replanned.clear()
-            next_due = await node.write(fire)
+            next_due = await (node.write if next_due and next_due <= node.clock.now() else node.look)(fire)
             while not self._replanned.is_set():
                 now = node.clock.now()
                 if latest - now > SETBACK:

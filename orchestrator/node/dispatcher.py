@@ -54,7 +54,7 @@ class Dispatcher:
     async def run(self) -> None:
         """Claims need no loop of their own: every commit ends with one, this sweep's too."""
         while True:
-            revision, to_stop, is_busy = await self._node.write(self._sweep)
+            revision, to_stop, is_busy = await self._node.look(self._sweep)
             for run_id, by in to_stop.items():
                 self._tools.workers.cancel(run_id, by)
             self.breakers.forget_removed(revision)
@@ -83,6 +83,7 @@ class Dispatcher:
             allowance_of, outages = partial(self._allowance_of, held_up), self._node.report.endpoints
             claimed = claim_runs(tx, revision, self._node.id, allowance_of, outages, self._files)
             self._short_of_files = claimed.short_of_files or min(held_up, default=None)
+            tx.unannounced.add(Topic.ANYTHING)  # It has left nothing that another node should start at once.
             if claimed.has_more:
                 tx.on_commit.append(partial(self._node.writer.follow_up, Topic.WORKFLOWS))
             if claimed.claims or claimed.again_in:
@@ -155,7 +156,7 @@ class Dispatcher:
             return Outcome(State.QUEUED, reason)
         job = claim.job(may_send)
         if action.group.kind is ActionKind.TRANSACTION:
-            done = {} if claim.attempt == 1 else await self._node.writer.write(partial(earlier_threads, claim=claim))
+            done = {} if claim.attempt == 1 else await self._node.writer.look(partial(earlier_threads, claim=claim))
             if done is None:
                 return Outcome(State.QUEUED, "its last attempt has yet to be cleaned up", again_in=1)
             job = job.but(done=done, note=partial(self._note, claim))

@@ -26,7 +26,7 @@ class HealthWatch:
         """Watches the problems that all nodes share, in a loop of its own, since it waits while the store is away."""
         while True:
             await asyncio.sleep(self._timing.lasting_problem_seconds / 2)
-            self._shared = await self._node.writer.write(self._look)
+            self._shared = await self._node.writer.look(self._look)
 
     async def run(self) -> None:
         node = self._node

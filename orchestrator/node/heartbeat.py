@@ -56,7 +56,7 @@ class Lease:
             self._renewed_at = asked_at
             await self._watch(others)
             if any(each["until"] for each in node.pauses.values()):
-                await node.write(end_timed_pauses)
+                await node.look(end_timed_pauses)
 
     async def _watch(self, others: dict[str, int]) -> None:
         now = self._node.clock.monotonic()

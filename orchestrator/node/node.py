@@ -69,6 +69,10 @@ class Node:
         """The work gets the revision that is live in its own transaction."""
         return await self.writer.write(lambda tx: work(tx, self._live(tx)))
 
+    async def look(self, work: Callable[[Transaction, Revision], T]) -> T:
+        """Like `write`, for work that usually changes nothing. It takes the store's lock only if it does."""
+        return await self.writer.look(lambda tx: work(tx, self._live(tx)))
+
     def close_each_commit_with(self, step: Callable[[Transaction, Revision], None]) -> None:
         self.writer.closing_steps.append(ClosingStep(lambda tx, _: step(tx, self._live(tx)), [step.__qualname__]))
 

@@ -20,7 +20,7 @@ async def prune(node: Node) -> None:
         cutoff, keep = await node.write(partial(_cutoff, lived=timedelta(seconds=lived)))
         after: int | None = 0
         while after is not None:
-            after = await node.writer.write(partial(prune_runs, cutoff=cutoff, after=after))
+            after = await node.writer.look(partial(prune_runs, cutoff=cutoff, after=after))
             await asyncio.sleep(_BETWEEN_STEPS)
         while await node.writer.write(partial(prune_the_rest, cutoff=cutoff)):  # noqa: ASYNC110
             await asyncio.sleep(_BETWEEN_STEPS)

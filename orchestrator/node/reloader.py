@@ -96,11 +96,11 @@ class Reloader:
     async def await_other_nodes(self) -> None:
         """A node that starts on a new release beside nodes of the old one makes it live once those have gone."""
         node, compilation = self._node, self._latest
-        own, live = compilation.snapshot, await node.writer.write(live_record)
+        own, live = compilation.snapshot, await node.writer.look(live_record)
         if not (live and live.fingerprint == own.fingerprint and live.digest != own.digest):
             return
         while node.revision_id == live.id and self._latest is compilation:
-            if await node.writer.write(partial(should_take_own_paths, own=own, node=node.id)):
+            if await node.writer.look(partial(should_take_own_paths, own=own, node=node.id)):
                 await self.apply(lambda tx, *about: tx.revision_id == live.id and should_take_own_paths(tx, *about))
             await asyncio.sleep(_AWAITING_SECONDS)
 

@@ -56,7 +56,7 @@ class Tracker:
     async def run(self) -> None:
         while True:
             if self._node.report.polling:
-                self.breakers.review(await self._node.write(lambda _, revision: revision))
+                self.breakers.review(await self._node.look(lambda _, revision: revision))
                 self.breakers.forget_unused()
             self._slots.report()
             await asyncio.sleep(_REVIEW_SECONDS)

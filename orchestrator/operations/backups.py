@@ -16,8 +16,9 @@ from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.sqlite import Sqlite
 from orchestrator.store.backends.sqlite_files import SIDE_FILES, copy_database, is_in_use, seal_backup
-from orchestrator.store.database import InUse, NoStore, Store
+from orchestrator.store.database import Store
 from orchestrator.store.nodes import end_all_lives, living_nodes
+from orchestrator.store.opening import InUse, NoStore
 from orchestrator.store.transaction import Transaction
 
 _RESTORED = "it was restored from a backup, which lacks what was accepted and sent after it was made"

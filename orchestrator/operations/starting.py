@@ -1,27 +1,42 @@
 """Starting work by hand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple, cast
 
 from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations.cycles import ask_for_cycle
 from orchestrator.compiler.catalog import Catalog
-from orchestrator.compiler.revision import Compiled
+from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.messaging.formats import firing_message
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal, nearest
 from orchestrator.model.runs import Origin, Step
-from orchestrator.runs.enqueue import Check, enqueue_or_refuse
+from orchestrator.runs.enqueue import Check, enqueue
 from orchestrator.runs.idempotency import find_keys, firing_key
 from orchestrator.runs.new_run import NewRun
 from orchestrator.schedule.local_time import seconds_of
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, record, record_each
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
+
+
+@dataclass(frozen=True)
+class Start:
+    """It does what the timer does or, given fields, what a Request does. It claims no key, and moves no timer."""
+
+    actor: Actor
+    identifier: str
+    fields: Fields | None = None
+    due_at: datetime | None = None
+    may_overlap: bool = False
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,38 +47,95 @@ class Started:
     """The queue that its TimeoutRequest went to, instead of a run, if the timer's work is another program's."""
 
 
-def start(
-    store: Store,
-    catalog: Catalog,
-    actor: Actor,
-    identifier: str,
-    fields: Fields | None,
-    due_at: datetime | None,
-    *,
-    may_overlap: bool = False,
-    traceparent: str | None = None,
-) -> Started:
-    """Does what the timer does or, given fields, what a Request does. It claims no key, and moves no timer."""
+def start(store: Store, catalog: Catalog, asked: Start) -> Started:
+    return start_all(store, catalog, [asked])[0]
+
+
+def start_all(store: Store, catalog: Catalog, starts: Sequence[Start]) -> list[Started]:
+    """Starts all of them, or none."""
     with catalog.writing(store) as (tx, revision):
-        compiled = revision.find_enabled(identifier)
-        identifier = compiled.identifier
-        if cycle := cycle_of(compiled):
-            request = CycleRequest.from_json(to_json(fields or {}).decode())
-            return Started(ask_for_cycle(tx, revision, actor, cycle, request, due_at), [])
-        timer = compiled.timer if fields is None else None
-        warnings = _about_fields(compiled, fields) if fields is not None else _about_due(tx, compiled, due_at)
-        if timer and timer.is_external:
-            message = firing_message(Firing(identifier, due_at or tx.now), timer.queue, compiled.zone)
-            post(tx, [outgoing(message.but(user=actor.user))])
-            record(tx, actor, "start", f"timer {identifier}")
-            return Started(None, warnings, message.queue)
-        step = compiled.step_of_firing if fields is None else compiled.step_of_request
-        run = NewRun(identifier, step, Origin.ONLINE, due_at or tx.now, to_json(fields or {}).decode(), user=actor.user)
-        run.timer, run.context = identifier if timer else None, {"traceparent": traceparent} if traceparent else None
-        skip = (Check.SCHEMA if fields is None else Check.NONE) | (Check.OVERLAP if may_overlap else Check.NONE)
-        enqueue_or_refuse(tx, revision, run, skip=skip)
-        record(tx, actor, "start", f"run {run.id}")
-        return Started(run.id, warnings)
+        results = start_each(tx, revision, starts)
+        for position, refusal in enumerate(results):
+            if isinstance(refusal, Refusal):
+                raise type(refusal)(f"nothing was started: runs[{position}]: {refusal}") if starts[1:] else refusal
+        return [each for each in results if isinstance(each, Started)]
+
+
+def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:
+    """One that is refused holds up no other. Only a cycle's refusal is raised, since it comes after changes."""
+    results: list[Started | Refusal] = []
+    plans = [_plan(tx, revision, each) for each in starts]
+    for skip, some in groupby(plans, lambda each: each.skip if isinstance(each, _Plan) and each.is_plain else None):
+        if skip is not None:
+            results += _enqueue(tx, revision, cast(list[_Plan], list(some)), skip)
+        else:
+            results += [each if isinstance(each, Refusal) else _start_alone(tx, revision, each) for each in some]
+    return results
+
+
+class _Plan(NamedTuple):
+    asked: Start
+    compiled: Compiled
+    warnings: list[str]
+
+    @property
+    def timer(self) -> Timer | None:
+        return self.compiled.timer if self.asked.fields is None else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be enqueued together with others, since nothing about it depends on them."""
+        return not (self.timer or cycle_of(self.compiled))
+
+    @property
+    def skip(self) -> Check:
+        schema = Check.SCHEMA if self.asked.fields is None else Check.NONE
+        return schema | Check.OVERLAP if self.asked.may_overlap else schema
+
+
+def _plan(tx: Transaction, revision: Revision, asked: Start) -> _Plan | Refusal:
+    try:
+        compiled = revision.find_enabled(asked.identifier)
+        if cycle_of(compiled):
+            return _Plan(asked, compiled, [])
+        if asked.fields is None:
+            return _Plan(asked, compiled, _about_due(tx, compiled, asked.due_at))
+        return _Plan(asked, compiled, _about_fields(compiled, asked.fields))
+    except Refusal as refusal:
+        return refusal
+
+
+def _start_alone(tx: Transaction, revision: Revision, plan: _Plan) -> Started | Refusal:
+    asked, compiled, timer = plan.asked, plan.compiled, plan.timer
+    if cycle := cycle_of(compiled):
+        request = CycleRequest.from_json(to_json(asked.fields or {}).decode())
+        return Started(ask_for_cycle(tx, revision, asked.actor, cycle, request, asked.due_at), [])
+    if timer and timer.is_external:
+        message = firing_message(Firing(compiled.identifier, asked.due_at or tx.now), timer.queue, compiled.zone)
+        post(tx, [outgoing(message.but(user=asked.actor.user))])
+        record(tx, asked.actor, "start", f"timer {compiled.identifier}")
+        return Started(None, plan.warnings, message.queue)
+    return _enqueue(tx, revision, [plan], plan.skip)[0]
+
+
+def _enqueue(tx: Transaction, revision: Revision, plans: Sequence[_Plan], skip: Check) -> list[Started | Refusal]:
+    new = [_new_run(tx, plan) for plan in plans]
+    results = [
+        result if isinstance(result, Refusal) else Started(run.id, plan.warnings)
+        for plan, run, result in zip(plans, new, enqueue(tx, revision, new, skip=skip), strict=True)
+    ]
+    started = ((plan.asked.actor, each) for plan, each in zip(plans, results, strict=True) if isinstance(each, Started))
+    record_each(tx, "start", [(actor, f"run {each.id}") for actor, each in started])
+    return results
+
+
+def _new_run(tx: Transaction, plan: _Plan) -> NewRun:
+    asked, compiled = plan.asked, plan.compiled
+    step = compiled.step_of_firing if asked.fields is None else compiled.step_of_request
+    run = NewRun(compiled.identifier, step, Origin.ONLINE, asked.due_at or tx.now, to_json(asked.fields or {}).decode())
+    run.user, run.timer = asked.actor.user, compiled.identifier if plan.timer else None
+    run.context = {"traceparent": asked.traceparent} if asked.traceparent else None
+    return run
 
 
 def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:

@@ -106,5 +106,5 @@ def retired_queue_names(tx: Transaction) -> set[str]:
 
 def forget_queue(tx: Transaction, name: str) -> None:
     """Stops reading a retired queue that someone has deleted in the broker."""
-    if name not in waiting_queues(tx) and tx.change(delete(retired_queues).where(retired_queues.c.name == name)):
+    if name not in waiting_queues(tx) and tx.count_changed(delete(retired_queues).where(retired_queues.c.name == name)):
         tx.note("queue.forgotten", queue=name)

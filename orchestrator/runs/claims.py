@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Update, bindparam, case, func, or_, select, update
+from sqlalchemy import ColumnElement, Executable, bindparam, case, func, or_, select, update
 
 from orchestrator.actions.groups import WORKER_LIMIT, ConcurrencyGroup
 from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
@@ -21,10 +22,11 @@ from orchestrator.runs.rates import room_in_rate, use_rate
 from orchestrator.runs.records import RUNS, with_fields
 from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.runs.tables import runs
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values, fixed
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -73,47 +75,46 @@ _READY_TO_WAIT = (
     .limit(_MOST_WAITING)
 )
 
-CLAIMED = (
-    runs.c.id,
-    runs.c.attempts,
-    func.coalesce(runs.c.known_as, runs.c.identifier),
-    runs.c.step,
-    runs.c.due_at,
-    runs.c.fields,
-    runs.c.submission_key,
-    runs.c.context,
-    (runs.c.attempts - 1 - runs.c.resends).label("rerun"),
-    runs.c.origin,
-    runs.c.is_alert,
-    runs.c.cause,
-)
-_ID_OF_A_CHILD = case((runs.c.parent_id.is_not(None), runs.c.message_id))
-_BEGIN_ATTEMPT = (
-    update(runs)
-    .values(attempts=runs.c.attempts + 1, started_at=_now, status=None, request=None, reply=None)
-    .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
-    .values(known_as=case((runs.c.pinned_revision.is_not(None), runs.c.known_as)))
-)
-_BEGIN_WAITING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.RUNNING), expires_at=None)
 
-
-def _claiming(*conditions: ColumnElement[bool]) -> Update:
-    chosen = _IN_ORDER.where(*conditions).limit(bindparam("room")).correlate(None)
+def claim_columns(attempt: ColumnElement[int], known_as: ColumnElement[str]) -> tuple[ColumnElement[Any], ...]:
     return (
-        _BEGIN_ATTEMPT.where(runs.c.id.in_(chosen))
-        .values(state=fixed(State.SENDING), reason=None)
-        .returning(*CLAIMED, runs.c.pinned_revision, runs.c.key, runs.c.parent_id, _ID_OF_A_CHILD)
+        runs.c.id,
+        attempt,
+        func.coalesce(known_as, runs.c.identifier),
+        runs.c.step,
+        runs.c.due_at,
+        runs.c.fields,
+        runs.c.submission_key,
+        runs.c.context,
+        attempt - 1 - runs.c.resends,
+        runs.c.origin,
+        runs.c.is_alert,
+        runs.c.cause,
     )
 
 
-_CLAIM, _CLAIM_OTHERS, _CLAIM_NAMED = _claiming(), _claiming(~_IS_NAMED), _claiming(_IS_NAMED)
+_CLAIM_COLUMNS = 12
+_NEXT_ATTEMPT = runs.c.attempts + 1
+_KNOWN_AS = case((runs.c.pinned_revision.is_not(None), runs.c.known_as))
+_ID_OF_A_CHILD = case((runs.c.parent_id.is_not(None), runs.c.message_id))
+_BEGIN_ATTEMPT = (
+    update(runs)
+    .values(attempts=_NEXT_ATTEMPT, known_as=_KNOWN_AS, started_at=_now, status=None, request=None, reply=None)
+    .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
+)
+_BEGIN_WAITING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.RUNNING), expires_at=None)
+_BEGIN_SENDING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.SENDING), reason=None)
+_NEXT = _IN_ORDER.with_only_columns(
+    *claim_columns(_NEXT_ATTEMPT, _KNOWN_AS), runs.c.pinned_revision, runs.c.key, runs.c.parent_id, _ID_OF_A_CHILD
+).limit(bindparam("room"))
+_NEXT_OF_OTHERS, _NEXT_OF_NAMED = _NEXT.where(~_IS_NAMED), _NEXT.where(_IS_NAMED)
 _SIZES = select(runs.c.id, func.length(runs.c.fields)).where(among(runs.c.id))
 _FIRST_READY = _IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
-    """The row has the columns `CLAIMED`, then a revision, and perhaps a key, a parent and a message's id."""
-    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : len(CLAIMED) + further])
+    """The row has the `claim_columns`, then a revision, and perhaps a key, a parent and a message's id."""
+    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : _CLAIM_COLUMNS + further])
 
 
 def share_of_files(free: int, own: int) -> int:
@@ -155,7 +156,10 @@ def claim_runs(
 
     claimed.short_of_files = next((queue.group.name for queue in queues if slots.lacks_files(queue.group)), None)
     queues = [queue for queue in queues if room_in(queue) > 0]
-    for queue in _in_turn(tx, queues):
+    competing, attempts = _competing(queues), _Attempts(tx, node)
+    for queue in (each for each in queues if each.name not in competing and _is_plain(each)):
+        attempts.prefetch(queue, room_in(queue))
+    for queue in _in_turn(tx, queues, competing):
         group = queue.group
         if (most := room_in(queue)) <= 0:
             continue
@@ -164,17 +168,19 @@ def claim_runs(
             if in_rate <= most:
                 most, claimed.again_in = in_rate, min(moves_in, claimed.again_in or moves_in)
         if most > 0 and (queue.limit_per_key or group.kind is ActionKind.WORKFLOW):
+            attempts.save()
             first, is_cut_short = _first_in_turn(tx, queue, most)
             most, claimed.has_more = len(first), claimed.has_more or is_cut_short
             if group.kind is ActionKind.WORKFLOW:
                 limits.take(queue.identifier, queue.pool, _begin_workflows(tx, first))
                 claimed.has_more |= bool(first)
                 continue
-        taken = _claim(tx, queue, most, node, slots.allowances[group.name]) if most > 0 else []
+        taken = attempts.begin(queue, most, slots.allowances[group.name]) if most > 0 else []
         use_rate(tx, group, len(taken))
         slots.take(group, len(taken))
         limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken
+    attempts.save()
     return claimed
 
 
@@ -201,19 +207,28 @@ def _first_in_turn(tx: Transaction, queue: ReadyQueue, most: int) -> tuple[list[
     return first, True
 
 
-def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
-    """Queues that compete for a limit are served by the urgency and the age of their first runs."""
+def _competing(queues: Sequence[ReadyQueue]) -> set[str]:
+    """Returns the names of those that share a limit with another."""
     resources = Counter(_resource(queue.group.name, queue.group.kind) for queue in queues)
     limited = Counter(queue.identifier for queue in queues if queue.limit or queue.limit_per_key)
+    return {
+        queue.name
+        for queue in queues
+        if queue.pool or resources[_resource(queue.group.name, queue.group.kind)] > 1 or limited[queue.identifier] > 1
+    }
 
-    def head(queue: ReadyQueue) -> tuple[int, int]:
-        competes = (
-            queue.pool or resources[_resource(queue.group.name, queue.group.kind)] > 1 or limited[queue.identifier] > 1
-        )
-        row = tx.first(_HEAD, in_queue=queue.name, now=tx.now) if competes else None
-        return (row.priority, row.id) if row else (0, 0)
 
-    return sorted(queues, key=head)
+def _is_plain(queue: ReadyQueue) -> bool:
+    """Whether its room alone says how many of its runs begin."""
+    return not (queue.group.rate or queue.limit_per_key or queue.group.kind is ActionKind.WORKFLOW)
+
+
+def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue], competing: Collection[str]) -> list[ReadyQueue]:
+    """Queues that compete for a limit are served by the urgency and the age of their first runs."""
+    for name in competing:
+        tx.prefetch(_HEAD, in_queue=name, now=tx.now)
+    heads = {name: tx.first(_HEAD, in_queue=name, now=tx.now) for name in competing}
+    return sorted(queues, key=lambda queue: (head.priority, head.id) if (head := heads.get(queue.name)) else (0, 0))
 
 
 def _resource(group: str, kind: str) -> str:
@@ -254,20 +269,48 @@ class _Slots:
         return share_of_files(self._free_files, own) if group.kind is ActionKind.REMOTE else WORKER_LIMIT - own
 
 
-def _claim(tx: Transaction, queue: ReadyQueue, room: int, node: str, allowance: Allowance) -> list[Claim]:
-    def take(statement: Update, most: int, **more: Any) -> list[Row]:
-        attempt = {"owner": node, "timeout_at": tx.now + queue.group.timeout, "account": queue.group.account}
-        return list(
-            tx.rows(statement, in_queue=queue.name, room=most, now=tx.now, live=tx.revision_id, **attempt, **more)
-        )
+class _Attempts:
+    """Reads the runs that begin, and marks them as `sending` afterwards, together with the commit.
 
-    if not allowance.avoided:
-        rows = take(_CLAIM, room)
-    else:
-        rows = take(_CLAIM_OTHERS, room, names=list(allowance.avoided))
-        if allowance.on_trial and len(rows) < room:
-            rows += take(_CLAIM_NAMED, 1, names=list(_next_on_trial(tx, queue, allowance.on_trial)))
-    return [claim_in(row, node, 4) for row in sorted(rows, key=lambda row: row[0])]
+    So a node knows what it has claimed even if the answer to that commit is lost.
+    """
+
+    def __init__(self, tx: Transaction, node: str) -> None:
+        self._tx = tx
+        self._node = node
+        self._unsaved: dict[tuple[timedelta, str | None], list[int]] = {}
+
+    def prefetch(self, queue: ReadyQueue, room: int) -> None:
+        self._tx.prefetch(_NEXT, **self._values(queue, room))
+
+    def begin(self, queue: ReadyQueue, room: int, allowance: Allowance) -> list[Claim]:
+        def first(query: Executable, most: int, **more: Any) -> list[Row]:
+            return list(self._tx.rows(query, **self._values(queue, most), **more)[:most])
+
+        if not allowance.avoided:
+            rows = first(_NEXT, room)
+        else:
+            rows = first(_NEXT_OF_OTHERS, room, names=list(allowance.avoided))
+            if allowance.on_trial and len(rows) < room:
+                rows += first(_NEXT_OF_NAMED, 1, names=list(_next_on_trial(self._tx, queue, allowance.on_trial)))
+        if rows:
+            self._unsaved.setdefault((queue.group.timeout, queue.group.account), []).extend(row[0] for row in rows)
+        return [claim_in(row, self._node, 4) for row in sorted(rows, key=itemgetter(0))]
+
+    def save(self) -> None:
+        tx, unsaved, self._unsaved = self._tx, self._unsaved, {}
+        for (timeout, account), run_ids in unsaved.items():
+            attempt = {"owner": self._node, "timeout_at": tx.now + timeout, "account": account}
+            tx.has_changes = True
+            tx.change_among(_BEGIN_SENDING, run_ids, now=tx.now, live=tx.revision_id, **attempt)
+
+    def _values(self, queue: ReadyQueue, room: int) -> dict[str, Any]:
+        """A small room is rounded up, so that one commit's read predicts the next one's."""
+        return {
+            "in_queue": queue.name,
+            "now": self._tx.now,
+            "room": room if room > 16 else 1 << (room - 1).bit_length(),
+        }
 
 
 def _next_on_trial(tx: Transaction, queue: ReadyQueue, candidates: Sequence[Collection[str]]) -> Collection[str]:

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, insert
+from sqlalchemy import bindparam, insert, select
 
 from orchestrator.model.fields import Fields
 from orchestrator.runs.handlers import handlers_by_feature
 from orchestrator.runs.tables import completion_events
-from orchestrator.store.transaction import Row, Topic, Transaction
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.transaction import Topic, Transaction
 
 WORKFLOWS = "workflows"
 
 _INSERT = insert(completion_events)
-_TAKE = (
-    delete(completion_events)
-    .where(completion_events.c.feature == bindparam("name"))
-    .returning(completion_events.c.root_id, completion_events.c.outputs, completion_events.c.news)
+_OF_FEATURE = select(completion_events.c.root_id, completion_events.c.outputs, completion_events.c.news).where(
+    completion_events.c.feature == bindparam("name")
 )
 
 
@@ -58,7 +57,7 @@ def tell_workflows(tx: Transaction, run_ids: Sequence[int], news: News | None) -
 
 
 def take_completion_events(tx: Transaction, feature: str) -> Sequence[Row]:
-    return tx.rows(_TAKE, name=feature)
+    return tx.take(_OF_FEATURE, name=feature)
 
 
 def outputs_by_root(events: Sequence[Row]) -> dict[int, Fields | None]:

@@ -59,7 +59,7 @@ def release_keys(tx: Transaction, revision: Revision, ended: Sequence[Run]) -> N
         # A place that a run in doubt has given up by its timeout was freed by no ending, so one more is tried.
         limit = revision.keyed.get(run.identifier)
         counts[first] = min(counts[first] + 2, limit.most if limit else 1)
-    while counts and tx.change_among(_RELEASE_NEXT, counts):
+    while counts and tx.count_changed_among(_RELEASE_NEXT, counts):
         counts = Counter({run_id: count - 1 for run_id, count in counts.items() if count > 1})
 
 

@@ -1,6 +1,6 @@
 """Idempotency keys, which say that a firing, a message or a call to the API has been seen before."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from orchestrator.model.messages import Firing, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.tables import keys
 from orchestrator.schedule.local_time import seconds_of
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))
@@ -77,15 +78,43 @@ class KeyLedger:
         self._tx.change_each(INSERT_KEY, self._new)
 
 
-def once(store: Store, user: str, key: str, request: bytes, work: Callable[[Store], bytes]) -> bytes:
+class CallKey(NamedTuple):
+    """The key of a call to the API or the console, with the digest of its request."""
+
+    name: str
+    digest: bytes
+
+    @classmethod
+    def of(cls, user: str, key: str, request: bytes) -> "CallKey":
+        return cls(f" answer {digest_of(to_json([user, key])).hex()}", digest_of(request))
+
+
+def once(store: Store, key: CallKey, work: Callable[[Store], bytes]) -> bytes:
     """Does the work once for each key, and commits its answer with it. A repeat gets the same answer."""
-    name, digest = f" answer {digest_of(to_json([user, key])).hex()}", digest_of(request)
-    with store.as_one() as joined, joined.write() as tx:
-        ledger = KeyLedger(tx, [name])
-        if seen := ledger.find(name, digest):
-            if not seen.has_same_body:
-                raise Refusal("this Idempotency-Key was used for another request; nothing was done")
-            return bytes(seen.answer or b"")
-        ledger.remember(name, digest, answer=(answer := work(joined)))
-        ledger.save()
+    with store.write() as tx:
+        if isinstance(answer := once_each(tx, [key], lambda _: [work(store.joined_to(tx))])[0], Refusal):
+            raise answer
         return answer
+
+
+def once_each(
+    tx: Transaction, calls: Sequence[CallKey | None], work: Callable[[Sequence[int]], Sequence[bytes | Refusal]]
+) -> list[bytes | Refusal]:
+    """`work` gets the positions of the calls that are no repeats. A call that it refuses leaves its key unused."""
+    ledger = KeyLedger(tx, [key.name for key in calls if key])
+    answers: dict[int, bytes | Refusal] = {}
+    while len(answers) < len(calls):
+        # Of several calls with one key, the later ones wait for the answer to the first.
+        new: dict[str | int, int] = {}
+        for position, key in (each for each in enumerate(calls) if each[0] not in answers):
+            if key and (seen := ledger.find(*key)):
+                reused = "this Idempotency-Key was used for another request; nothing was done"
+                answers[position] = bytes(seen.answer or b"") if seen.has_same_body else Refusal(reused)
+            else:
+                new.setdefault(key.name if key else position, position)
+        for position, answer in zip(new.values(), work(list(new.values())) if new else (), strict=True):
+            answers[position] = answer
+            if (key := calls[position]) and isinstance(answer, bytes):
+                ledger.remember(*key, answer=answer)
+    ledger.save()
+    return [answers[position] for position in range(len(calls))]

@@ -9,32 +9,29 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Poll, State
 from orchestrator.runs.attempts import resend_runs
-from orchestrator.runs.claims import CLAIMED, claim_in
+from orchestrator.runs.claims import claim_columns, claim_in
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.outcomes import start_tracking
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant, Prose
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _now = bindparam("now", type_=Instant)
 _IS_FREE = (runs.c.poll_at.is_not(None), runs.c.poll_owner.is_(None))
 _GROUPS = distinct_values(runs.c.group, *_IS_FREE)
 _DUE = (
-    select(runs.c.id)
+    select(*claim_columns(runs.c.attempts, runs.c.known_as), runs.c.revision_id, runs.c.state, runs.c.job_id)
+    .add_columns(runs.c.status, runs.c.cancelled_by, runs.c.reason, runs.c.resends, runs.c.timeout_at, runs.c.ended_at)
     .where(*_IS_FREE, runs.c.group == bindparam("in_group"), runs.c.poll_at <= _now)
     .order_by(runs.c.poll_at)
     .limit(bindparam("room"))
 )
-_TAKE = (
-    update(runs)
-    .where(runs.c.id.in_(_DUE.correlate(None)))
-    .returning(*CLAIMED, runs.c.revision_id, runs.c.state, runs.c.job_id, runs.c.status, runs.c.cancelled_by)
-    .returning(runs.c.reason, runs.c.resends, runs.c.timeout_at, runs.c.ended_at)
-)
+_TAKE = update(runs).where(among(runs.c.id))
 _OWNED = RUNS.where(among(runs.c.id), runs.c.poll_owner.is_not(None))
 _PUT_OFF = (
     update(runs)
@@ -55,11 +52,15 @@ def take_polls(tx: Transaction, node: str, groups: Sequence[str], room_in: Calla
     rooms = {group: room for group in groups if (room := room_in(group)) > 0}
     if not rooms or not is_alive(tx, node):
         return []
-    return [
+    for group, room in rooms.items():
+        tx.prefetch(_DUE, in_group=group, room=room, now=tx.now)
+    polls = [
         _poll(tx, row, node, group)
         for group, room in rooms.items()
-        for row in tx.rows(_TAKE, in_group=group, room=room, now=tx.now, poll_owner=node)
+        for row in tx.rows(_DUE, in_group=group, room=room, now=tx.now)
     ]
+    tx.change_among(_TAKE, [poll.claim.run_id for poll in polls], poll_owner=node)
+    return polls
 
 
 def _poll(tx: Transaction, row: Row, node: str, group: str) -> Poll:

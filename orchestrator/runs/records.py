@@ -10,8 +10,9 @@ from sqlalchemy import ColumnElement, Executable, select
 from orchestrator.model.runs import State
 from orchestrator.runs import tables
 from orchestrator.runs.run import Run, RunWithFields
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 
 class _ReadOnly:

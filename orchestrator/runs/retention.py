@@ -50,7 +50,7 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     for table in (attempts, threads):
         tx.change_among(delete(table).where(among(table.c.run_id)), [run.id for run in old])
     tx.change_among(delete(keys).where(among(keys.c.key)), [run.key for run in old if run.key])
-    if tx.change_among(delete(runs).where(among(runs.c.id)), [run.id for run in old]):
+    if tx.count_changed_among(delete(runs).where(among(runs.c.id)), [run.id for run in old]):
         tx.note("history.pruned", runs=len(old))
         pruned = {run.id for run in old}
         for handlers in all_handlers():

@@ -23,7 +23,7 @@ def note_thread(tx: Transaction, claim: Claim, thread: Thread) -> bool:
     which = {"run": claim.run_id, "its_attempt": claim.attempt}
     is_own = tx.first(_IS_OWN, **which, node=claim.owner) is not None
     values = {"name": thread.name, "state": thread.state, "records": thread.records, "changed_at": tx.now}
-    if (is_own or thread.state is ThreadState.DONE) and not tx.change(
+    if (is_own or thread.state is ThreadState.DONE) and not tx.count_changed(
         _CHANGE, **which, its_number=thread.number, **values
     ):
         new = {"run_id": claim.run_id, "attempt": claim.attempt, "number": thread.number, "rerun": claim.rerun}

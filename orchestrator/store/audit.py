@@ -1,5 +1,6 @@
 """Who did what."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,6 +9,8 @@ from sqlalchemy import insert, select
 from orchestrator.store.database import Store
 from orchestrator.store.tables import ABOUT_A_BATCH, audit
 from orchestrator.store.transaction import Transaction
+
+_INSERT = insert(audit)
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,12 @@ class Entry:
 
 
 def record(tx: Transaction, actor: Actor, action: str, *subjects: str) -> None:
-    entry = {"at": tx.now, "action": action, **vars(actor)}
-    tx.change_each(insert(audit), [entry | {"subject": subject} for subject in subjects])
+    record_each(tx, action, [(actor, subject) for subject in subjects])
+
+
+def record_each(tx: Transaction, action: str, done: Sequence[tuple[Actor, str]]) -> None:
+    """Each actor comes with its subject."""
+    tx.change_each(_INSERT, [{"at": tx.now, "action": action, "subject": each, **vars(actor)} for actor, each in done])
 
 
 def entries_about_batch(store: Store, batch: str, since: datetime, until: datetime | None, limit: int) -> list[Entry]:

@@ -1,48 +1,41 @@
-"""Opens the store, and hands out transactions."""
+"""Hands out the store's transactions."""
 
+import secrets
 import threading
 import time
-from collections import namedtuple
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
-from datetime import timedelta
-from typing import cast
+from dataclasses import dataclass
+from typing import TypeVar
 
-from sqlalchemy import Connection, Engine, Executable, PoolProxiedConnection, bindparam, inspect, select, text, update
-from sqlalchemy.exc import DBAPIError, NoResultFound
+from sqlalchemy import Engine, PoolProxiedConnection
+from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends import backend_for
-from orchestrator.store.migrations import VERSIONS, migrate
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.backends.session import Session
+from orchestrator.store.control import PendingLock, lock, save_control, snapshot
+from orchestrator.store.opening import bring_up_to_date, is_whole
 from orchestrator.store.outages import Unavailable
+from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
-from orchestrator.store.tables import control, nodes
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Restart, Topic, Transaction
+
+T = TypeVar("T")
 
 UNFINISHED_MOVE = "nowhere yet"
 
-_LOCK_SECONDS = 30
-_LOCK_NOT_AVAILABLE = "55P03"
-_READ_ONLY = "25006"
-_UNDEFINED_TABLE = "42P01"
-_RECENTLY, _BETWEEN_BEATS_SECONDS = timedelta(seconds=10), 3
-_BEATS = select(nodes.c.id, nodes.c.beats).where(nodes.c.state == "alive", nodes.c.heartbeat_at > bindparam("since"))
-_CONTROL = select(control)
-_CONTROL_LOCKED = _CONTROL.with_for_update()
-# Every transaction reads all its values, which a named tuple gives ten times as fast as a row.
-_Control = namedtuple("_Control", control.c.keys())  # type: ignore[misc]
-_SAVE_CONTROL = update(control)
-_CONTROL_VALUES = [column.name for column in control.c if not column.primary_key]
 
+@dataclass
+class Totals:
+    """Of this process's transactions that have taken the lock."""
 
-class NoStore(Refusal):
-    pass
-
-
-class InUse(Refusal):
-    pass
+    commits: int = 0
+    round_trips: int = 0
+    locked_seconds: float = 0
 
 
 class _GenerationReader:
@@ -78,14 +71,15 @@ class Store:
         self.clock = clock
         self.backend = backend_for(location)
         self.name = self.backend.name
-        self.was_created = False
+        self.totals = Totals()
+        self._sender = secrets.token_hex(6)
         self._engine = self.backend.engine
         self._generation = _GenerationReader(self._engine)
         self._rollbacks: RollbackWatch | None = None
         self._on_commit: Callable[[Transaction], None] = lambda _: None
         self._joined: Transaction | None = None
         try:
-            self._bring_up_to_date(create)
+            self.was_created = bring_up_to_date(self.backend, clock, create=create)
         except BaseException as error:
             self.close()
             if isinstance(error, DBAPIError):
@@ -101,7 +95,7 @@ class Store:
         # Now, or it could later take the writer's only connection, which alone can save a deleted store.
         self._generation.read()
         view = copy(self)
-        view._rollbacks = RollbackWatch(recover)
+        view._rollbacks, view._sender = RollbackWatch(recover), secrets.token_hex(6)
         return view
 
     def telling(self, on_commit: Callable[[Transaction], None]) -> "Store":
@@ -112,53 +106,133 @@ class Store:
     @contextmanager
     def as_one(self) -> Iterator["Store"]:
         """Yields a view whose reads and writes all share one transaction."""
+        with self.write() as tx:
+            yield self.joined_to(tx)
+
+    def joined_to(self, tx: Transaction) -> "Store":
+        """A view whose reads and writes all happen in this transaction."""
         view = copy(self)
-        with self.write() as view._joined:
-            yield view
+        view._joined = tx
+        return view
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         if self._joined:
             yield self._joined
             return
-        with self._engine.connect() as connection:
-            self.backend.begin_read(connection)
-            yield Transaction(connection, self.backend, self.clock.now(), _read(connection, _CONTROL))
+        with self._session() as session:
+            yield Transaction(session, self.clock.now(), snapshot(session), may_change=False)
 
     @contextmanager
     def write(self, *, is_moving: bool = False) -> Iterator[Transaction]:
+        """Other processes are told that anything may have changed."""
         if self._joined:
             yield self._joined
             return
-        with self._engine.connect() as connection:
-            locked = self._lock(connection)
-            while self._rollbacks and (seen := self._rollbacks.lost_in(locked)):
-                self._recover(connection, locked, self._rollbacks, seen)
-                locked = self._lock(connection)
-            if locked.moved_to and not is_moving:
-                raise Refusal(self.why_closed(locked.moved_to))
-            tx = Transaction(connection, self.backend, self.clock.now(), locked)
+        with self._session() as session:
+            locked = self._open_for_writing(session, is_moving=is_moving)
+            tx, since = Transaction(session, self.clock.now(), locked), time.monotonic()
             yield tx
-            self._commit(connection, tx)
+            tx.topics.update(Topic)
+            self._commit(session, tx, since)
         self._on_commit(tx)
 
-    def _commit(self, connection: Connection, tx: Transaction) -> None:
+    def perform(
+        self, work: Callable[[Transaction], T], predictor: ReadPredictor, expected: Row | None, *, looks_first: bool
+    ) -> T:
+        """Commits the work, which may be run several times, with few round trips.
+
+        With `looks_first`, no lock is taken unless the work tries to change something. `expected` is what the control
+        row probably holds. The work begins from that, so that the lock and its first reads share a round trip.
+        """
+        with self._session() as session:
+            if looks_first:
+                # Whatever is wrong with the store is found again under the lock, and dealt with there.
+                with suppress(Restart, Exception):
+                    return self._look(session, work, predictor)
+                session.rollback()
+            locked = None
+            if expected and self.backend.is_remote:
+                pending = PendingLock(session, lambda found: found == expected and self._is_usable(found))
+                tx = Transaction(session, self.clock.now(), expected, predictor=predictor, check_control=pending.check)
+                try:
+                    result = work(tx)
+                    tx.confirm()
+                except (Restart, Exception):
+                    if tx.is_confirmed:
+                        raise
+                    if not (locked := pending.found):
+                        session.rollback()
+                else:
+                    self._commit(session, tx, pending.held_since)
+                    return result
+            locked = self._open_for_writing(session, locked)
+            tx, since = Transaction(session, self.clock.now(), locked, predictor=predictor), time.monotonic()
+            result = work(tx)
+            self._commit(session, tx, since)
+            return result
+
+    def _look(self, session: Session, work: Callable[[Transaction], T], predictor: ReadPredictor) -> T:
+        found = snapshot(session)
+        if not self._is_usable(found):
+            raise Restart
+        result = work(tx := Transaction(session, self.clock.now(), found, may_change=False, predictor=predictor))
+        if self._rollbacks:
+            self._rollbacks.remember(tx)
+        return result
+
+    def _is_usable(self, control: Row) -> bool:
+        return not control.moved_to and not (self._rollbacks and self._rollbacks.lost_in(control))
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self._engine.connect() as connection:
+            yield self.backend.session(connection)
+
+    def _open_for_writing(self, session: Session, locked: Row | None = None, *, is_moving: bool = False) -> Row:
+        locked = locked or self._lock(session)
+        while self._rollbacks and (seen := self._rollbacks.lost_in(locked)):
+            self._recover(session, locked, self._rollbacks, seen)
+            locked = self._lock(session)
+        if locked.moved_to and not is_moving:
+            raise Refusal(self.why_closed(locked.moved_to))
+        return locked
+
+    def _lock(self, session: Session) -> Row:
+        if not (locked := lock(session, self.backend)):
+            raise self._not_whole()
+        return locked
+
+    def _commit(self, session: Session, tx: Transaction, locked_since: float) -> None:
+        notification = None
         if tx.has_changes:
             tx.generation += 1
-            connection.execute(_SAVE_CONTROL, {name: getattr(tx, name) for name in _CONTROL_VALUES})
-        connection.commit()
+            save_control(tx)
+            if news := tx.topics.difference(tx.unannounced):
+                notification = " ".join([self._sender, *(topic.name for topic in news)])
+        session.commit(notification)
+        self.totals.commits += 1
+        self.totals.round_trips += session.round_trips
+        self.totals.locked_seconds += time.monotonic() - locked_since
         if self._rollbacks:
             self._rollbacks.remember(tx)
 
-    def _recover(self, connection: Connection, locked: Row, watch: RollbackWatch, seen: LastSeen) -> None:
-        # A dump brings the indexes last, after all the rows.
-        has_indexes = inspect(connection).has_index("runs", "runs_by_state")
-        if not has_indexes or _version(connection) != VERSIONS[-1]:
+    def announcements(self, until: threading.Event) -> Iterator[set[Topic]]:
+        """Yields the topics of other processes' commits as they happen, if the database tells of them."""
+        for notification in self.backend.notifications(until):
+            sender, *names = notification.split(" ")
+            if sender != self._sender:
+                yield {topic for topic in Topic if topic.name in names}
+
+    def _recover(self, session: Session, locked: Row, watch: RollbackWatch, seen: LastSeen) -> None:
+        if not is_whole(session.connection):
             raise self._not_whole()
-        tx = Transaction(connection, self.backend, self.clock.now(), locked)
+        tx, since = Transaction(session, self.clock.now(), locked), time.monotonic()
         watch.recover(tx, seen)
         tx.has_changes, tx.generation = True, max(tx.generation, seen.generation)
-        self._commit(connection, tx)
+        tx.topics.update(Topic)
+        self._commit(session, tx, since)
+        session.connection.rollback()
         watch.has_missed_tables = False
         for step in tx.on_commit:
             step()
@@ -176,70 +250,3 @@ class Store:
     def generation(self) -> int | None:
         """Goes up with every commit that changes something, by any process. None while the store is away."""
         return self._generation.read()
-
-    def _lock(self, connection: Connection) -> Row:
-        deadline, may_reconnect = time.monotonic() + _LOCK_SECONDS, True
-        while True:
-            try:
-                self.backend.begin_write(connection)
-                return _read(connection, _CONTROL_LOCKED)
-            except NoResultFound:
-                raise self._not_whole() from None
-            except DBAPIError as error:
-                connection.rollback()
-                if getattr(error.orig, "sqlstate", None) == _UNDEFINED_TABLE:
-                    raise self._not_whole() from None
-                if getattr(error.orig, "sqlstate", None) == _READ_ONLY:
-                    connection.invalidate()
-                    raise Unavailable("the database is read-only") from None
-                self.backend.after_failed_write(error)
-                is_busy = getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE and time.monotonic() < deadline
-                if not is_busy and not (error.connection_invalidated and may_reconnect):
-                    raise
-                may_reconnect = is_busy
-
-    def _bring_up_to_date(self, create: bool) -> None:
-        version = None
-        if self.backend.prepare(create=create):
-            with self._engine.connect() as connection:
-                version = _version(connection)
-        if version == VERSIONS[-1]:
-            return
-        if version is None and not create:
-            ways_out = "name your daemon's with --db or, if there is no daemon yet, `orchestrator serve` creates one"
-            raise NoStore(f"there is no store at {self.name}; {ways_out}")
-        if version is not None and version not in VERSIONS:
-            raise Refusal(f"the store {self.name} was written by a newer release (format {version}); upgrade this one")
-        if version is not None:
-            self._check_no_node_runs(version)
-        with self._engine.connect() as connection:
-            self.backend.begin_migration(connection)
-            self.was_created = _version(connection) is None
-            migrate(connection)
-            connection.commit()
-
-    def _check_no_node_runs(self, version: str) -> None:
-        """A node of the old release would go on writing by its own rules. One that was killed has stopped beating."""
-
-        def beats() -> set[tuple[str, int]]:
-            with self._engine.connect() as connection:
-                rows = connection.execute(_BEATS, {"since": self.clock.now() - _RECENTLY}).all()
-                return {(row.id, row.beats) for row in rows} if _version(connection) == version else set()
-
-        if before := beats():
-            time.sleep(_BETWEEN_BEATS_SECONDS)
-            if alive := beats() - before:
-                raise InUse(
-                    f"node {min(alive)[0]} of an older release is using the store {self.name}; "
-                    "stop every node before this release migrates it"
-                )
-
-
-def _read(connection: Connection, query: Executable) -> Row:
-    return cast(Row, _Control._make(connection.execute(query).one()))
-
-
-def _version(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()

@@ -100,7 +100,7 @@ def _identity(transport: str) -> tuple[bool, str]:
 def beat(tx: Transaction, node: str, report: Report) -> dict[str, int] | None:
     """The others' counts of beats, or None if this node has been declared dead."""
     had_changes = tx.has_changes
-    if not tx.change(_BEAT, node=node, heartbeat_at=tx.now, report=asdict(report)):
+    if not tx.count_changed(_BEAT, node=node, heartbeat_at=tx.now, report=asdict(report)):
         return None
     tx.has_changes = had_changes  # A heartbeat gives the other nodes nothing to do, so it does not wake them.
     return {row.id: row.beats for row in tx.rows(_ALIVE) if row.id != node}
@@ -121,4 +121,4 @@ def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -
     """Marks a node as stopped or dead. With `beats`, it does so only if the node has not beaten since."""
     tx.known_alive.discard(node)
     change = _CHANGE if beats is None else _CHANGE.where(nodes.c.beats == beats)
-    return tx.change(change, node=node, state=life) > 0
+    return tx.count_changed(change, node=node, state=life) > 0

@@ -2,8 +2,9 @@
 
 from sqlalchemy import ColumnElement, Table, delete, exists, select, tuple_, update
 
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.tables import revisions
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _PORTION = 500
 
@@ -22,4 +23,4 @@ def delete_some(tx: Transaction, table: Table, is_old: ColumnElement[bool]) -> b
     """Deletes a portion of the rows, so that the store is not held for long. Returns whether there may be more."""
     key = table.primary_key.columns
     chosen = select(*key).where(is_old).limit(_PORTION).correlate(None)
-    return tx.change(delete(table).where(tuple_(*key).in_(chosen))) == _PORTION
+    return tx.count_changed(delete(table).where(tuple_(*key).in_(chosen))) == _PORTION

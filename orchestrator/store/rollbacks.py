@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.transaction import Transaction
 
 MOST_WRITERS = 100
 """The control row keeps the last commit of this many writers, besides the latest writer's."""

@@ -5,20 +5,26 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, cast
 
 import sqlalchemy
-from sqlalchemy import Connection, Executable, Insert, Update
+from sqlalchemy import Delete, Executable, Insert, Select, Table, Update
 
 from orchestrator.model.events import Event
 from orchestrator.model.portions import in_portions
 from orchestrator.model.runs import State
-from orchestrator.store.backends import Backend
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.backends.session import Result, Session
+from orchestrator.store.prefetching import ReadPredictor
 
-Row: TypeAlias = "sqlalchemy.Row[*tuple[Any, ...]]"
+__all__ = ["Restart", "Row", "Topic", "Transaction"]
 
-_MOST_VALUES = 900
+_MOST_VALUES = 1024
 _insert_into = cache(sqlalchemy.insert)
+
+
+class Restart(BaseException):
+    """The work has to be run again under the lock. It has changed nothing, and no rule may catch this."""
 
 
 class Topic(Enum):
@@ -36,9 +42,27 @@ class Topic(Enum):
 
 
 class Transaction:
-    def __init__(self, connection: Connection, backend: Backend, now: datetime, control: Row) -> None:
-        self._connection = connection
-        self._backend = backend
+    """Changes may be sent together with a later statement, which then raises their errors."""
+
+    def __init__(
+        self,
+        session: Session,
+        now: datetime,
+        control: Row,
+        *,
+        may_change: bool = True,
+        predictor: ReadPredictor | None = None,
+        check_control: Callable[[], None] | None = None,
+    ) -> None:
+        """With `check_control`, `control` is only expected. That is checked before anything is changed or acted on."""
+        self._session = session
+        self._may_change = may_change
+        self._predictor = predictor
+        if predictor:
+            predictor.note_break()
+        self._check_control = check_control
+        self._has_changes = False
+        self._uncounted: list[Result] = []
         self.now = now
         self.second = int(now.replace(microsecond=0).timestamp())
         self.pauses: dict[str, dict[str, Any]] = control.pauses
@@ -50,22 +74,62 @@ class Transaction:
         self.commits: dict[str, int] = control.commits
         self.history_time: datetime | None = control.history_time
         self.moved_to: str | None = control.moved_to
-        self.has_changes = False
         self.known_alive: set[str] = set()
         self.topics: set[Topic] = set()
+        self.unannounced: set[Topic] = set()
+        """The topics that other processes need not hear of at once."""
         self.events: list[Event] = []
         self.on_commit: list[Callable[[], object]] = []
         """The writer's thread calls these after the commit, before its next transaction."""
         self.after_commit: list[Callable[[], object]] = []
         """The event loop calls these after the commit."""
 
+    @property
+    def has_changes(self) -> bool:
+        if not self._has_changes and self._uncounted:
+            self._session.wait()
+            self._has_changes, self._uncounted = any(each.count for each in self._uncounted), []
+        return self._has_changes
+
+    @has_changes.setter
+    def has_changes(self, value: bool) -> None:
+        if value:
+            self._before_change()
+        self._has_changes, self._uncounted = value, []
+
+    def confirm(self) -> None:
+        """Raises Restart unless the control row is as this transaction has taken it to be."""
+        if self._check_control:
+            self._check_control()
+            self._check_control = None
+
+    @property
+    def is_confirmed(self) -> bool:
+        return not self._check_control
+
     def rows(self, statement: Executable, **values: Any) -> Sequence[Row]:
-        rows = self._connection.execute(statement, values).all()
-        self.has_changes |= bool(rows) and statement.is_dml
+        if statement.is_dml:
+            result = self._send(statement, values)
+            self._session.wait()
+            return result.rows
+        likely = self._predictor.note_read(statement, values, self.now) if self._predictor else ()
+        rows = self._session.read(statement, values, likely)
+        self.confirm()
+        return rows
+
+    def prefetch(self, query: Executable, **values: Any) -> None:
+        """Has a query that will probably be asked share the next round trip."""
+        self._session.prefetch(query, values)
+
+    def take(self, query: Select[Any], **values: Any) -> Sequence[Row]:
+        """Returns the rows of one table, and deletes them. Finding none needs no lock. `query` must be a constant."""
+        if rows := self.rows(query, **values):
+            self.change(_deleting(query), **values)
+            self.has_changes = True
         return rows
 
     def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
-        return self._connection.execute(statement).partitions(size)
+        return self._session.stream(statement, size)
 
     def first(self, statement: Executable, **values: Any) -> "Row | None":
         return next(iter(self.rows(statement, **values)), None)
@@ -74,27 +138,47 @@ class Transaction:
         row = self.first(statement, **values)
         return None if row is None else row[0]
 
-    def change(self, statement: Executable, **values: Any) -> int:
-        count = self._connection.execute(statement, values).rowcount
-        self.has_changes |= count != 0
-        return count
+    def change(self, statement: Executable, **values: Any) -> None:
+        self._send(statement, values)
+
+    def count_changed(self, statement: Executable, **values: Any) -> int:
+        """Like `change`, but it waits to learn how many rows have changed."""
+        result = self._send(statement, values)
+        self._session.wait()
+        return result.count
 
     def change_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            # The backends keep what they have compiled by the statement's identity.
-            known = _insert_into(statement.table) if isinstance(statement, Insert) else statement
-            self._backend.change_each(self._connection, known, rows)
             self.has_changes = True
+            # The backends keep what they have compiled by the statement's identity.
+            self._session.send_each(_insert_into(statement.table) if isinstance(statement, Insert) else statement, rows)
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
         if not wanted:
             return []
         return [row for some in in_portions(wanted, _MOST_VALUES) for row in self.rows(statement, among=some, **values)]
 
-    def change_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> int:
-        if not wanted:
-            return 0
-        return sum(self.change(statement, among=some, **values) for some in in_portions(wanted, _MOST_VALUES))
+    def take_among(self, query: Select[Any], wanted: Collection[Any]) -> list[Row]:
+        return [row for some in in_portions(wanted, _MOST_VALUES) for row in self.take(query, among=some)]
+
+    def change_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> None:
+        for some in in_portions(wanted, _MOST_VALUES) if wanted else ():
+            self.change(statement, among=some, **values)
+
+    def count_changed_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> int:
+        return sum(self.count_changed(statement, among=some, **values) for some in in_portions(wanted, _MOST_VALUES))
+
+    def _send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
+        self._before_change()
+        self._uncounted.append(result := self._session.send(statement, values))
+        return result
+
+    def _before_change(self) -> None:
+        if not self._may_change:
+            raise Restart
+        self.confirm()
+        if self._predictor:
+            self._predictor.note_break()
 
     def next_run_id(self) -> int:
         self.last_run_id += 1
@@ -107,3 +191,9 @@ class Transaction:
         level = logging.WARNING if state in (State.FAILED, State.UNKNOWN) else logging.INFO
         values = {"run": run_id, "identifier": identifier, "job_id": job_id, "reason": reason}
         self.events.append(Event(f"run.{state}", level, values))
+
+
+@cache
+def _deleting(query: Select[Any]) -> Delete:
+    [table] = query.get_final_froms()
+    return sqlalchemy.delete(cast(Table, table)).where(*([] if query.whereclause is None else [query.whereclause]))

@@ -5,7 +5,7 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,17 +16,20 @@ import structlog
 
 from orchestrator.model.backoff import backoff
 from orchestrator.model.problems import Refusal
+from orchestrator.store.backends.compiling import Row
+from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
 from orchestrator.store.outages import OUTAGES
+from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import MOST_WRITERS
 from orchestrator.store.transaction import Topic, Transaction
 
 T = TypeVar("T")
 _Step = Callable[[Transaction], None]
 
-_POLL_SECONDS = 0.07
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _REST_SECONDS = 1.0
+_SHORTEST_WAIT = 0.02
 _PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 
 log = structlog.get_logger()
@@ -52,7 +55,8 @@ class ClosingStep:
 @dataclass(frozen=True, slots=True)
 class _Write:
     work: Callable[[Transaction], Any]
-    done: asyncio.Future[Any]
+    done: asyncio.Future[Any] | None
+    is_a_look: bool = False
 
 
 class Writer:
@@ -67,11 +71,19 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._waiting: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._generation = -1
+        self._control: Row | None = None
+        """The control row, as this writer last saw it."""
         self._known_alive: set[str] = set()
+        self._predictor = ReadPredictor()
+        self._catch_up_at: float | None = None
+        """Others have committed, and this is when it next acts as if every topic had changed."""
+        self._caught_up_at = -inf
+        self.own_topics: set[Topic] = set()
+        """The topics that this node acts on for all, so that no other need be woken for them."""
         self.id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._listen, name="listener", daemon=True).start()
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         """Returns once committed, however long the store is away. `work` may be rolled back and run again."""
@@ -79,44 +91,58 @@ class Writer:
         self._waiting.put(_Write(work, done))
         return await done
 
+    async def look(self, work: Callable[[Transaction], T]) -> T:
+        """Like `write`, for work that usually changes nothing. It takes the lock only if it does."""
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.put(_Write(work, done, is_a_look=True))
+        return await done
+
     @property
     def failed_step(self) -> str | None:
         """The error with which a closing step keeps failing."""
         return next((error for error, _ in self._failures.values()), None)
 
-    def nudge(self) -> None:
-        """Has it look at once for what was written beside it. Any thread may call this."""
-        self._waiting.put(None)
+    def hear(self, topics: Collection[Topic]) -> None:
+        """Has the node act on what was written beside the writer. Any thread may call this."""
+        self._waiting.put(_Write(partial(_hear, topics), None, is_a_look=True))
 
     def follow_up(self, topic: Topic) -> None:
         """Has the closing steps run again soon, as if this topic had changed. Any thread may call this."""
-        self._waiting.put(_Write(lambda tx: tx.topics.add(topic), self._loop.create_future()))
+        self._waiting.put(_Write(lambda tx: tx.topics.add(topic), None))
 
     async def close(self) -> None:
         self._closing.set()
         self._waiting.put(None)
         await asyncio.to_thread(self._thread.join, 2)
 
+    def _listen(self) -> None:
+        for topics in self._store.announcements(self._closing):
+            self.hear(topics)
+
     def _run(self) -> None:
         while not self._closing.is_set():
             group = self._gather()
             try:
                 if group or self._is_stale():
-                    self._commit(group, self._healthy_steps())
+                    self._commit(group, self._healthy_steps(), looks_first=all(each.is_a_look for each in group))
                 self._try_failed_parts_again()
             except Exception:
                 self._commit_apart(group)
 
     def _gather(self) -> list[_Write]:
+        seconds = self._store.backend.poll_seconds
         try:
-            gathered = [self._waiting.get(timeout=_POLL_SECONDS)]
+            left = seconds if self._catch_up_at is None else max(self._catch_up_at - time.monotonic(), _SHORTEST_WAIT)
+            gathered = [self._waiting.get(timeout=left)]
         except queue.Empty:
             return []
         gathered += [self._waiting.get() for _ in range(self._waiting.qsize())]
         return [write for write in gathered if write]
 
     def _is_stale(self) -> bool:
-        return self._store.generation() not in (None, self._generation)
+        if self._catch_up_at is not None:
+            return True
+        return self._store.generation() not in (None, self._control.generation if self._control else -1)
 
     def _commit_apart(self, group: list[_Write]) -> None:
         """One bad write must not fail its neighbours."""
@@ -124,7 +150,7 @@ class Writer:
             try:
                 self._commit([write], ())
             except Exception as error:
-                self._loop.call_soon_threadsafe(_settle, write.done, write.done.set_exception, error)
+                self._loop.call_soon_threadsafe(_settle, write.done, None, error)
         for step in self.closing_steps:
             for part in (each for each in step.parts if each not in self._failures):
                 self._try_alone(step, part)
@@ -152,19 +178,24 @@ class Writer:
                 log.exception("store.closing_step_failed", part=part)
             self._failures = self._failures | {part: (type(error).__name__, time.monotonic() + _REST_SECONDS)}
 
-    def _commit(self, group: list[_Write], closing_steps: Sequence[_Step]) -> None:
+    def _commit(self, group: list[_Write], closing_steps: Sequence[_Step], *, looks_first: bool = False) -> None:
         failures = 0
         in_doubt: tuple[Transaction, list[Any]] | None = None
+
+        def perform(tx: Transaction) -> tuple[Transaction, list[Any]]:
+            nonlocal in_doubt
+            if in_doubt and tx.commits.get(self.id) == in_doubt[0].commits.get(self.id):
+                return in_doubt  # That commit went through, and only its answer was lost.
+            in_doubt = None
+            results = self._perform(tx, group, closing_steps)
+            in_doubt = (tx, results) if tx.has_changes else None
+            return tx, results
+
         while not self._closing.is_set():
             try:
-                with self._store.write() as tx:
-                    if in_doubt and tx.commits.get(self.id) == in_doubt[0].commits.get(self.id):
-                        # That commit went through, and only its answer was lost.
-                        tx, results = in_doubt
-                    else:
-                        in_doubt = None
-                        results = self._perform(tx, group, closing_steps)
-                        in_doubt = (tx, results) if tx.has_changes else None
+                # Only with the lock in hand can it tell what became of a commit in doubt.
+                expected, looks_first = (None, False) if failures else (self._control, looks_first)
+                tx, results = self._store.perform(perform, self._predictor, expected, looks_first=looks_first)
             except Unprepared as unprepared:
                 with suppress(*OUTAGES):
                     unprepared.prepare()
@@ -180,25 +211,32 @@ class Writer:
                 if failures:
                     log.info("store.available")
                 self.outage = None
-                self._generation, self._known_alive = tx.generation, tx.known_alive
+                self._control, self._known_alive = control_of(tx), tx.known_alive
                 for step in tx.on_commit:
                     step()
                 self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
                 return
 
     def _perform(self, tx: Transaction, group: list[_Write], closing_steps: Sequence[_Step]) -> list[Any]:
-        if tx.generation != self._generation:
-            tx.topics.update(Topic)
-        else:
+        if self._control and tx.generation == self._control.generation:
             tx.known_alive |= self._known_alive  # Nobody else has written, so nobody has declared a node dead.
+        elif self._catch_up_at is None:
+            self._catch_up_at = self._caught_up_at + self._store.backend.poll_seconds
+        if self._catch_up_at is not None and self._catch_up_at <= time.monotonic():
+            _hear(Topic, tx)
+            tx.on_commit.append(self._note_caught_up)
         results = [write.work(tx) for write in group]
         for step in closing_steps:
             step(tx)
         if tx.has_changes:
             tx.topics.add(Topic.ANYTHING)
+            tx.unannounced |= self.own_topics
             others = [pair for pair in tx.commits.items() if pair[0] != self.id]
             tx.commits = dict(others[-MOST_WRITERS:]) | {self.id: tx.generation + 1}
         return results
+
+    def _note_caught_up(self) -> None:
+        self._catch_up_at, self._caught_up_at = None, time.monotonic()
 
     def _deliver(self, tx: Transaction, group: list[_Write], results: list[Any]) -> None:
         try:
@@ -207,7 +245,7 @@ class Writer:
                 step()
         finally:
             for write, result in zip(group, results, strict=True):
-                _settle(write.done, write.done.set_result, result)
+                _settle(write.done, result)
         self._on_commit(tx)
 
 
@@ -215,6 +253,11 @@ def _perform_parts(step: ClosingStep, parts: Collection[str], tx: Transaction) -
     step.perform(tx, parts)
 
 
-def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:
-    if not future.done():
-        setter(value)
+def _hear(topics: Iterable[Topic], tx: Transaction) -> None:
+    tx.topics.update(topics)
+    tx.unannounced.update(topics)
+
+
+def _settle(future: asyncio.Future[Any] | None, result: object = None, error: Exception | None = None) -> None:
+    if future and not future.done():
+        future.set_exception(error) if error else future.set_result(result)

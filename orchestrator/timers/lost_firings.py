@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from datetime import timedelta
 
-from sqlalchemy import bindparam, delete, insert
+from sqlalchemy import bindparam, insert, select
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.compiler.schedule_settings import Missed
@@ -24,9 +24,9 @@ RETURN_WITHIN = timedelta(seconds=15)
 _MOST_NEWER = 100
 
 _INSERT = insert(sent_firings)
-_TAKE = delete(sent_firings).returning(sent_firings.c.identifier, sent_firings.c.due_at)
-_TAKE_BEFORE = _TAKE.where(sent_firings.c.sent_at <= bindparam("at", type_=Instant))
-_TAKE_AFTER = _TAKE.where(sent_firings.c.sent_at > bindparam("at", type_=Instant))
+_SENT = select(sent_firings.c.identifier, sent_firings.c.due_at)
+_SENT_BEFORE = _SENT.where(sent_firings.c.sent_at <= bindparam("at", type_=Instant))
+_SENT_AFTER = _SENT.where(sent_firings.c.sent_at > bindparam("at", type_=Instant))
 
 
 def note_sent_firings(tx: Transaction, revision: Revision, published: Iterable[Message]) -> None:
@@ -38,7 +38,7 @@ def note_sent_firings(tx: Transaction, revision: Revision, published: Iterable[M
 def recover_lost_firings(tx: Transaction, revision: Revision) -> None:
     """Should one arrive after all, its key keeps it from running twice."""
     # A time in the future was read from a wrong clock.
-    rows = [*tx.rows(_TAKE_BEFORE, at=tx.now - RETURN_WITHIN), *tx.rows(_TAKE_AFTER, at=tx.now + SETBACK)]
+    rows = [*tx.take(_SENT_BEFORE, at=tx.now - RETURN_WITHIN), *tx.take(_SENT_AFTER, at=tx.now + SETBACK)]
     sent = {firing_key(each): each for each in (current_firing(revision, Firing(*row)) for row in rows)}
     lost = [sent[key] for key, row in find_keys(tx, sent).items() if row.run_id is None]
     outdated = [firing for firing in lost if _is_outdated(tx, revision, firing)]

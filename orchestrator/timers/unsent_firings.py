@@ -2,28 +2,29 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import bindparam, delete
+from sqlalchemy import bindparam, select
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.tables import outbox
 from orchestrator.model.messages import Firing
 from orchestrator.runs.idempotency import find_keys, firing_key
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 from orchestrator.timers.missed import drop_firings
 
-_UNSENT_FIRINGS = delete(outbox).where(outbox.c.owner.is_(None)).returning(outbox.c.timer, outbox.c.due_at)
-_WITHDRAW_OF_TIMERS = _UNSENT_FIRINGS.where(among(outbox.c.timer))
-_WITHDRAW_EXPIRED = _UNSENT_FIRINGS.where(outbox.c.expires_at < bindparam("now", type_=Instant))
+_UNSENT_FIRINGS = select(outbox.c.timer, outbox.c.due_at).where(outbox.c.owner.is_(None))
+_OF_TIMERS = _UNSENT_FIRINGS.where(among(outbox.c.timer))
+_EXPIRED = _UNSENT_FIRINGS.where(outbox.c.expires_at < bindparam("now", type_=Instant))
 
 
 def withdraw_firings(tx: Transaction, revision: Revision, timers: Collection[str]) -> None:
-    _count_withdrawn(tx, revision, tx.rows_among(_WITHDRAW_OF_TIMERS, timers))
+    _count_withdrawn(tx, revision, tx.take_among(_OF_TIMERS, timers))
 
 
 def withdraw_expired(tx: Transaction, revision: Revision) -> None:
-    _count_withdrawn(tx, revision, tx.rows(_WITHDRAW_EXPIRED, now=tx.now))
+    _count_withdrawn(tx, revision, tx.take(_EXPIRED, now=tx.now))
 
 
 def _count_withdrawn(tx: Transaction, revision: Revision, rows: Sequence[Row]) -> None:

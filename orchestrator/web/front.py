@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import chain
 from urllib.parse import parse_qsl
 
@@ -20,6 +21,7 @@ from orchestrator.web.sessions import SIGN_IN, cookie_name
 _BODY_SECONDS = 30
 # Each request takes a thread and a store connection, and one connection must stay free for the node's writer.
 _AT_ONCE = 6
+_START = "POST", "/api/v1/runs"  # It takes neither, since the writer does its work.
 _HEAD_LIMIT = 32 * 1024
 _STRANGERS_BODY_LIMIT = 16 * 1024
 _FOR_PROGRAMS = ("/api", "/ProcessServices", "/metrics")
@@ -104,7 +106,7 @@ class Front:
         async def keep(message: Message) -> None:
             messages.append(message)
 
-        async with self._slots:
+        async with nullcontext() if (request.method, scope["path"]) == _START else self._slots:
             await app(scope, replay, keep)
         for message in messages:
             await send(message)

@@ -5,11 +5,11 @@ import base64
 import hmac
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
@@ -17,10 +17,13 @@ import structlog
 from orchestrator.accounts.accounts import LONGEST_PASSWORD, account_named, hash_of, is_password
 from orchestrator.accounts.roles import AccountRole, Identity
 from orchestrator.accounts.tokens import bearer_of
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
+from orchestrator.web.batching import Batcher
 from orchestrator.web.problems import HttpProblem
 
 T = TypeVar("T")
+_Lookup = tuple[Callable[[Store, str], Any], str]
 FIRST_DELAY, LONGEST_DELAY = 0.1, 3.0
 _FORGOTTEN_SECONDS = 900
 _MOST_WAITING = 8
@@ -46,6 +49,7 @@ class Logins:
         self._failures: OrderedDict[str, tuple[int, float]] = OrderedDict()
         self._key = secrets.token_bytes(32)
         self._verified: dict[str, bytes] = {}
+        self._lookups: Batcher[_Lookup, Any] = Batcher(self._look_up)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -61,7 +65,8 @@ class Logins:
         return await self.by_password(name, password, address) if scheme.lower() == "basic" and colon else None
 
     async def by_token(self, token: str, address: str) -> Identity | None:
-        if not (identity := await self._in_a_thread(lambda: bearer_of(self._store, token))):
+        identity: Identity | None = await self._lookups.ask((bearer_of, token))
+        if not identity:
             await asyncio.sleep(self._delay_for(f"token from {address}"))
         return identity
 
@@ -72,8 +77,11 @@ class Logins:
             raise HttpProblem(429, "too many logins for this name have failed, some from this address", retry_after)
         turns.waiting += 1
         try:
+            account = await self._lookups.ask((_account_named, name))
+            has_to_wait = turns.lock.locked()
             async with turns.lock:
-                identity = await self._in_a_thread(lambda: self._check(name, password[: LONGEST_PASSWORD + 1]))
+                account = await self._lookups.ask((_account_named, name)) if has_to_wait else account
+                identity = await self._check(name, account, password[: LONGEST_PASSWORD + 1])
                 if not identity:
                     turns.is_slowed = True
                     log.warning("login.failed", address=address)
@@ -81,6 +89,14 @@ class Logins:
                 return identity
         finally:
             turns.waiting -= 1
+
+    async def _look_up(self, lookups: Sequence[_Lookup]) -> list[Any]:
+        def read() -> list[Any]:
+            with self._store.read() as tx:
+                found = {(find, text): find(self._store.joined_to(tx), text) for find, text in set(lookups)}
+            return [found[each] for each in lookups]
+
+        return await asyncio.to_thread(read)
 
     async def _in_a_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
@@ -94,14 +110,13 @@ class Logins:
             self._failures.popitem(last=False)
         return float(min(FIRST_DELAY * 2 ** min(count, 10), LONGEST_DELAY))
 
-    def _check(self, name: str, password: str) -> Identity | None:
-        with self._store.read() as tx:
-            account = account_named(tx, name)
-        # An unknown name is checked against a dummy hash, so that the timing does not reveal which accounts exist.
-        password_hash = account.password_hash if account else self._nobodys_hash
+    async def _check(self, name: str, account: Row | None, password: str) -> Identity | None:
         # Argon2 is too slow for each request of a script, so a match is remembered while the hash stays the same.
-        mark = hmac.digest(self._key, f"{password_hash}\0{password}".encode(), "sha256")
-        is_right = hmac.compare_digest(mark, self._verified.get(name, b"")) or is_password(password, password_hash)
+        mark = hmac.digest(self._key, f"{account and account.password_hash}\0{password}".encode(), "sha256")
+        # An unknown name is checked against a dummy hash, so that the timing does not reveal which accounts exist.
+        is_right = hmac.compare_digest(mark, self._verified.get(name, b"")) or await self._in_a_thread(
+            lambda: is_password(password, account.password_hash if account else self._nobodys_hash)
+        )
         if not account or not is_right:
             return None
         self._verified[name] = mark
@@ -110,3 +125,8 @@ class Logins:
     @cached_property
     def _nobodys_hash(self) -> str:
         return hash_of(secrets.token_hex())
+
+
+def _account_named(store: Store, name: str) -> Row | None:
+    with store.read() as tx:
+        return account_named(tx, name)

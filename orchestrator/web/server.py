@@ -14,10 +14,11 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
 from orchestrator.node.reloader import Reloader
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.web.front import Front
 from orchestrator.web.listener import Listener
 from orchestrator.web.services import Services
+from orchestrator.web.starts import Starts
 
 CONNECTION_LIMIT = 256
 _HEAD_SECONDS = 20
@@ -64,7 +65,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
     loop = asyncio.get_running_loop()
 
     def committed(tx: Transaction) -> None:
-        node.writer.nudge()
+        node.writer.hear(tuple(Topic))
         loop.call_soon_threadsafe(node.take_note, tx.events)
 
     reload = partial(loop.call_soon_threadsafe, reloader.watcher.force)
@@ -74,6 +75,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
         reloader.file,
         reloader.trial.compile,
         node.counters,
+        Starts(node),
         reload,
     )
     front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)

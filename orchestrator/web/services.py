@@ -7,6 +7,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.compiler import Compilation
 from orchestrator.node.counters import Counters
 from orchestrator.store.database import Store
+from orchestrator.web.starts import Starts
 
 
 @dataclass(frozen=True)
@@ -17,5 +18,6 @@ class Services:
     """The path of the node's own configuration file."""
     compile: Callable[[str], Compilation]
     counters: Counters
+    starts: Starts
     reload: Callable[[], object]
     """Reloads the configuration, as SIGHUP does. Any thread may call it."""

@@ -4,12 +4,13 @@ import os
 import signal
 
 import pytest
-from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
 from orchestrator.config.sources import Snapshot, Source
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends import backend_for
+from orchestrator.store.backends.postgres_session import PostgresSession
+from orchestrator.store.backends.sqlite_session import SqliteSession
 from tests.support.site import Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -93,16 +94,17 @@ def test_a_node_that_is_frozen_while_it_holds_the_lock_stops_no_other(clustered,
 
 
 def test_a_commit_whose_answer_is_lost_is_not_done_again(brokered, server, monkeypatch):
-    commit, lost = Connection.commit, []
+    kind = PostgresSession if brokered.store.backend.is_remote else SqliteSession
+    commit, lost = kind.commit, []
 
-    def commit_and_lose_the_answer(connection):
-        commit(connection)
+    def commit_and_lose_the_answer(session, notification):
+        commit(session, notification)
         if not lost and brokered.count("true"):
             lost.append(True)
             raise OperationalError("COMMIT", {}, Exception("the connection broke"))
 
     brokered.serve(job(1))
-    monkeypatch.setattr(Connection, "commit", commit_and_lose_the_answer)
+    monkeypatch.setattr(kind, "commit", commit_and_lose_the_answer)
     brokered.send(request(), ids=[None])
     assert ([run["state"] for run in brokered.ended()], len(server.received), lost) == (["succeeded"], 1, [True])
 

@@ -93,7 +93,8 @@ class World:
             case 0:
                 self.desk.send(request(self.random.choice(["ORDER", "FAN", "LINE"])))
             case 1:
-                self.operate(starting.start, self.random.choice(["ORDER", "LOAD"]), None, None)
+                name = self.random.choice(["ORDER", "LOAD"])
+                self.operate(lambda store, catalog, actor: starting.start(store, catalog, starting.Start(actor, name)))
             case _ if not self.among(*ACTIVE_STATES, of="RSP.Hourly"):
                 self.operate(cycles.start_cycle, "RSP", "Hourly", CycleRequest())
 

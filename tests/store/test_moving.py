@@ -1,8 +1,8 @@
 """Moving a store to PostgreSQL."""
 
-from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
+from orchestrator.store.backends.postgres_session import PostgresSession
 from tests.support.site import Site, orchestration, parameter, request, rest, scheduler
 
 JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic", default="0")))
@@ -37,15 +37,15 @@ def test_a_store_moves_to_postgresql_whole_and_the_old_one_runs_no_more(local, s
 def test_a_move_that_fails_at_its_last_commit_can_be_run_again(local, shared_postgres, monkeypatch):
     local.serve(JOB).stop()
     local.cli("start", "JOB")
-    url, commit = shared_postgres.new_database(), Connection.commit
+    url, commit = shared_postgres.new_database(), PostgresSession.commit
 
-    def fail_once_the_old_store_is_closed(connection):
-        if connection.dialect.name == "postgresql" and local.count("moved_to IS NOT NULL", "control"):
+    def fail_once_the_old_store_is_closed(session, notification):
+        if local.count("moved_to IS NOT NULL", "control"):
             raise OperationalError("COMMIT", {}, Exception("the connection broke"))
-        commit(connection)
+        commit(session, notification)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Connection, "commit", fail_once_the_old_store_is_closed)
+        patch.setattr(PostgresSession, "commit", fail_once_the_old_store_is_closed)
         local.cli("store", "move", url, exit_code=1)
     moved = Site(local.folder, db=url)
     assert "has not finished" in moved.cli("serve", exit_code=1).stderr

@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 from sqlalchemy import insert, inspect, select, text
@@ -11,6 +11,8 @@ from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.backends import backend_for
+from orchestrator.store.backends.postgres_session import PostgresSession
+from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.store.database import Store
 from orchestrator.store.tables import all_tables
 from orchestrator.store.writer import Writer
@@ -93,7 +95,7 @@ def test_writes_that_gather_share_a_commit_and_a_bad_one_fails_alone(local):
     commits = []
 
     def add(name):
-        return lambda tx: tx.change(insert(retired_queues), name=name)
+        return lambda tx: tx.count_changed(insert(retired_queues), name=name)
 
     async def write(*names):
         writer = Writer(local.store, lambda tx: commits.append(tx) if tx.has_changes else None)
@@ -112,12 +114,12 @@ def test_writes_that_gather_share_a_commit_and_a_bad_one_fails_alone(local):
 
 
 def test_a_commit_whose_answer_is_lost_again_and_again_is_made_once(desk, monkeypatch):
-    store, write, losses = desk.store, desk.store.write, [1, 2]
+    store, losses = desk.store, [1, 2]
+    kind = PostgresSession if store.backend.is_remote else SqliteSession
+    commit = kind.commit
 
-    @contextmanager
-    def losing_answers():
-        with write() as tx:
-            yield tx
+    def losing_answers(session, notification):
+        commit(session, notification)
         if losses:
             raise OperationalError("COMMIT", None, Exception(f"answer {losses.pop()} is lost"))
 
@@ -126,7 +128,7 @@ def test_a_commit_whose_answer_is_lost_again_and_again_is_made_once(desk, monkey
         await writer.write(lambda tx: record(tx, Actor("test", "test"), "start", "JOB"))
         await writer.close()
 
-    monkeypatch.setattr(store, "write", losing_answers)
+    monkeypatch.setattr(kind, "commit", losing_answers)
     monkeypatch.setattr(store, "generation", lambda: None)
     asyncio.run(audit_once())
     assert (desk.count("true", "audit"), losses) == (1, [])

@@ -1,4 +1,4 @@
-"""Empty stores without running the migrations, and SQL that is compiled once for all of a process's stores."""
+"""Empty stores without running the migrations."""
 
 import tempfile
 from contextlib import suppress
@@ -8,10 +8,7 @@ from pathlib import Path
 import psycopg
 
 from orchestrator.model.clock import Clock
-from orchestrator.store import database
 from orchestrator.store.database import Store
-
-_backend_for = database.backend_for
 
 
 @cache
@@ -79,27 +76,3 @@ class PostgresStores:
             run("INSERT INTO control SELECT * FROM json_populate_record(NULL::control, %s)", [self._control])
             return True
         return False
-
-
-class _CompiledStatements(dict):
-    """SQLAlchemy's keys begin with the engine's own dialect object. Here all dialects of one class are alike."""
-
-    def get(self, key, default=None):
-        return super().get((type(key[0]), *key[1:]), default)
-
-    def __setitem__(self, key, compiled):
-        super().__setitem__((type(key[0]), *key[1:]), compiled)
-
-
-_COMPILED = _CompiledStatements()
-
-
-def share_compiled_statements():
-    """Each test and each command opens its store afresh, and would compile the same statements again."""
-
-    def backend_for(location):
-        backend = _backend_for(location)
-        backend.engine.update_execution_options(compiled_cache=_COMPILED)
-        return backend
-
-    database.backend_for = backend_for

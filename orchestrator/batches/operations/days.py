@@ -20,8 +20,9 @@ from orchestrator.runs.advancing import advance
 from orchestrator.runs.cancelling import cancel_runs
 from orchestrator.runs.records import runs_by_id
 from orchestrator.store.audit import Actor, record
+from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 _FURTHEST_AHEAD = timedelta(days=31)
 

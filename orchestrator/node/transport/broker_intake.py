@@ -91,7 +91,7 @@ class _Session:
             await self._age_receipts()
             # Messages that waited in a queue while nobody read it get time to arrive before firings count as lost.
             if node.clock.monotonic() - self._began >= RETURN_WITHIN.total_seconds():
-                await node.write(recover_lost_firings)
+                await node.look(recover_lost_firings)
         except Refusal:
             raise
         except Exception as error:
@@ -177,6 +177,6 @@ class _Session:
             return
         if self._mark is None or now - self._mark[1] >= _RECEIPT_SECONDS:
             self._old_through = self._mark[0] if self._mark else 0
-            self._mark = await self._node.writer.write(latest_receipt), now
+            self._mark = await self._node.writer.look(latest_receipt), now
         if self._old_through:
             await self._node.writer.write(partial(forget_receipts, old_through=self._old_through))

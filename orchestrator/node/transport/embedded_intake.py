@@ -22,6 +22,7 @@ class EmbeddedIntake:
         self._node = node
         self._queues = Queues(node)
         self._posted = node.listen(Topic.OUTBOX)
+        node.writer.own_topics.add(Topic.OUTBOX)
         self._is_stopping = False
 
     def stop(self) -> None:
@@ -33,7 +34,7 @@ class EmbeddedIntake:
             if self._queues.is_due_for_review:
                 await self._queues.review()
             try:
-                has_more = await self._node.write(self._accept_oldest)
+                has_more = await self._node.look(self._accept_oldest)
             except Exception:
                 numbers, has_more = list(await self._node.writer.write(self._oldest)), True
                 await write_in_halves(numbers, self._accept, self._reject)
@@ -45,6 +46,7 @@ class EmbeddedIntake:
 
     def _accept_oldest(self, tx: Transaction, revision: Revision) -> bool:
         if messages := self._oldest(tx):
+            tx.has_changes = True  # The lock is needed, which is better found out before they are parsed.
             accept_from_outbox(tx, revision, messages)
         return bool(messages)
 

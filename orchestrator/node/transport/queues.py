@@ -42,7 +42,7 @@ class Queues:
 
     async def review(self) -> None:
         node = self._node
-        revision_id, revision, self.retired = await node.write(self._look)
+        revision_id, revision, self.retired = await node.look(self._look)
         self._reviewed = revision_id, node.clock.monotonic()
         self.is_full = self._queued_at_most >= BACKLOG_LIMIT
         full = f"{BACKLOG_LIMIT:,} runs are queued, so Requests are left in their queue"

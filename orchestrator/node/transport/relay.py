@@ -44,6 +44,7 @@ class Relay:
         self._looked_at = float("-inf")
         self._node = node
         self._posted = node.listen(Topic.OUTBOX)
+        node.writer.own_topics.add(Topic.OUTBOX)
         self._resting_until: dict[str, float] = {}
         self._largest_taken = 0
         self._failures: Counter[int] = Counter()
@@ -68,7 +69,7 @@ class Relay:
                 self.connecting.has_tried.set()
             await self._review_queues(connection)
             owner = node.id
-            if messages := await node.write(partial(self._reserve, owner=owner)):
+            if messages := await node.look(partial(self._reserve, owner=owner)):
                 await self._publish(publisher, messages, owner)
                 if not connection.is_open:
                     return
@@ -79,7 +80,7 @@ class Relay:
 
     async def _declare(self, connection: Connection, publisher: Publisher) -> None:
         """Declares the queues early, so that other programs can attach to them before the first firing."""
-        for queue in await self._node.write(lambda _, revision: revision.external_queues | {revision.request_queue}):
+        for queue in await self._node.look(lambda _, revision: revision.external_queues | {revision.request_queue}):
             try:
                 await publisher.declare(queue)
             except BrokerError:
@@ -91,7 +92,7 @@ class Relay:
         if node.clock.monotonic() - self._looked_at < _LOOK_SECONDS:
             return
         self._looked_at = node.clock.monotonic()
-        for queue in await node.write(lambda _, revision: revision.external_queues):
+        for queue in await node.look(lambda _, revision: revision.external_queues):
             try:
                 messages, consumers = await connection.ensure_queue(queue)
                 unread |= {queue: messages} if messages and not consumers else {}
@@ -99,7 +100,7 @@ class Relay:
                 connection.check()
         node.tell(unread=unread)
         # A message that could not be published may have expired since, or another node may have published it.
-        for queue in self._resting_until.keys() - await node.writer.write(outbox.waiting_queues):
+        for queue in self._resting_until.keys() - await node.writer.look(outbox.waiting_queues):
             self._rest(queue, None)
 
     def _reserve(self, tx: Transaction, revision: Revision, owner: str) -> dict[int, Message]:

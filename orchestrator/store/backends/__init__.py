@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from threading import Event
+from typing import Protocol
 
-from sqlalchemy import URL, Connection, Engine, Insert, Update, make_url
+from sqlalchemy import URL, Connection, Engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from orchestrator.model.problems import Refusal
+from orchestrator.store.backends.session import Session
 
 _FORM = (
     "the store must be a file, sqlite:///path/to/file or postgresql://user:password@host/database, with %40 for an @ "
@@ -25,22 +27,22 @@ class Backend(Protocol):
     name: str
     """The store's location, without a password."""
     engine: Engine
+    is_remote: bool
+    """Whether statements take round trips."""
+    poll_seconds: float
+    """How often a node looks for commits of which it was not notified."""
 
     def prepare(self, *, create: bool) -> bool:
         """Returns False if there plainly is no store."""
 
-    def begin_read(self, connection: Connection) -> None: ...
-
-    def begin_write(self, connection: Connection) -> None: ...
+    def session(self, connection: Connection) -> Session: ...
 
     def begin_migration(self, connection: Connection) -> None: ...
 
     def after_failed_write(self, error: DBAPIError) -> None: ...
 
-    def change_each(
-        self, connection: Connection, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]
-    ) -> None:
-        """The rows all have the same keys."""
+    def notifications(self, until: Event) -> Iterator[str]:
+        """Yields those that commits send, until the event is set. Some are missed while the store is away."""
 
 
 def backend_for(location: str) -> Backend:

@@ -1,14 +1,15 @@
 """Prepares many rows at once. SQLAlchemy's own way costs more per row than the database does."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from operator import is_, itemgetter
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, Dialect, FromClause, Update
+from sqlalchemy import BindParameter, Dialect, FromClause, Insert, Update
 from sqlalchemy.sql.visitors import iterate, replacement_traverse
 from sqlalchemy.types import TypeEngine
+
+from orchestrator.store.backends.compiling import processor_of
 
 
 def used_names(rows: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
@@ -23,23 +24,18 @@ def _of(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
 
 
 def column_of(rows: Sequence[Mapping[str, Any]], name: str, kind: TypeEngine[Any], dialect: Dialect) -> list[Any]:
-    values, process = _of(rows, name), _processor_of(kind, dialect)
+    values, process = _of(rows, name), processor_of(kind, dialect)
     if not process:
         return values
     is_constant = all(map(is_, values, repeat(values[0])))
     return [process(values[0])] * len(values) if is_constant else list(map(process, values))
 
 
-@lru_cache(maxsize=1024)
-def _processor_of(kind: TypeEngine[Any], dialect: Dialect) -> Callable[[Any], Any] | None:
-    return kind.dialect_impl(dialect).bind_processor(dialect)
-
-
-def _parameters(statement: Update) -> dict[str, TypeEngine[Any]]:
+def _parameters(statement: Insert | Update) -> dict[str, TypeEngine[Any]]:
     return {each.key: each.type for each in iterate(statement) if isinstance(each, BindParameter)}
 
 
-def kinds_of(statement: Update, names: Sequence[str]) -> dict[str, TypeEngine[Any]]:
+def kinds_of(statement: Insert | Update, names: Sequence[str]) -> dict[str, TypeEngine[Any]]:
     bound = _parameters(statement)
     return {name: bound[name] if name in bound else statement.table.c[name].type for name in names}
 

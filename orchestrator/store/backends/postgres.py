@@ -1,30 +1,22 @@
 """PostgreSQL: one store for nodes on many hosts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from threading import Event
 from typing import Any
 
 import psycopg
 from sqlalchemy import (
     URL,
     Connection,
-    Insert,
-    Text,
-    Update,
-    bindparam,
-    cast,
-    column,
     create_engine,
     event,
     func,
 )
-from sqlalchemy.dialects.postgresql import JSON
 from sqlalchemy.exc import DBAPIError
 
-from orchestrator.model.fields import to_json
 from orchestrator.model.problems import Refusal
-from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
+from orchestrator.store.backends.postgres_session import CHANNEL, PostgresSession
 
 # A server that has vanished is noticed in seconds, and not after TCP's hours.
 _CONNECTING = {
@@ -42,6 +34,7 @@ _SESSION = """
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 _MIGRATION_LOCK = 0x6F726368
+_LISTEN_SECONDS = 0.2
 # A session that holds the store's lock while its node says nothing would stop all the others.
 _END_FROZEN_WRITER = """
     SELECT pg_terminate_backend(activity.pid) FROM pg_stat_activity AS activity
@@ -53,17 +46,20 @@ _END_FROZEN_WRITER = """
 
 
 class Postgres:
+    is_remote = True
+    poll_seconds = 1.0
+
     def __init__(self, url: URL) -> None:
         self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
         options = {name: value for name, value in _CONNECTING.items() if name not in url.query}
+        # Once psycopg has prepared a statement itself, each rollback makes the server forget ours too.
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args=options | {"client_encoding": "utf8"},
+            connect_args=options | {"client_encoding": "utf8", "prepare_threshold": None},
             isolation_level="READ COMMITTED",
             hide_parameters=True,
         )
         event.listen(self.engine.pool, "connect", _set_up_session)
-        self._joined = lru_cache(maxsize=256)(_joined_to_json)
 
     def prepare(self, *, create: bool) -> bool:
         with self.engine.connect() as connection:
@@ -72,19 +68,8 @@ class Postgres:
             raise Refusal(f"the database {self.name} has the encoding {encoding}; create one with ENCODING 'UTF8'")
         return True
 
-    def begin_read(self, connection: Connection) -> None:
-        statement = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-        try:
-            connection.exec_driver_sql(statement)
-        except DBAPIError as error:
-            if not error.connection_invalidated:
-                raise
-            # The server has restarted since this connection was last used.
-            connection.rollback()
-            connection.exec_driver_sql(statement)
-
-    def begin_write(self, connection: Connection) -> None:
-        """Locking the control row is all it takes."""
+    def session(self, connection: Connection) -> PostgresSession:
+        return PostgresSession(connection)
 
     def begin_migration(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
@@ -95,37 +80,18 @@ class Postgres:
             with suppress(DBAPIError), self.engine.connect() as connection:
                 connection.exec_driver_sql(_END_FROZEN_WRITER)
 
-    def change_each(
-        self, connection: Connection, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]
-    ) -> None:
-        if isinstance(statement, Insert):
-            self._copy(connection, statement.table, rows)
-            return
-        joined, kinds = self._joined(statement, tuple(rows[0]))
-        columns = [column_of(rows, name, kind, self.engine.dialect) for name, kind in kinds.items()]
-        batch = [dict(zip(kinds, values, strict=True)) for values in zip(*columns, strict=True)]
-        connection.execute(joined, {"batch": to_json(batch).decode()})
-
-    def _copy(self, connection: Connection, table: Any, rows: Sequence[Mapping[str, Any]]) -> None:
-        names, quote = used_names(rows), self.engine.dialect.identifier_preparer.quote
-        columns = [column_of(rows, name, table.c[name].type, self.engine.dialect) for name in names]
-        command = f"COPY {quote(table.name)} ({', '.join(map(quote, names))}) FROM STDIN"
-        driver: Any = connection.connection.driver_connection
-        try:
-            with driver.cursor() as cursor, cursor.copy(command) as copy:
-                for values in zip(*columns, strict=True):
-                    copy.write_row(values)
-        except psycopg.Error as error:
-            if driver.broken or driver.closed:
-                connection.invalidate()
-            raise DBAPIError.instance(command, None, error, psycopg.Error, hide_parameters=True) from None
-
-
-def _joined_to_json(statement: Update, names: tuple[str, ...]) -> tuple[Update, dict[str, Any]]:
-    kinds = kinds_of(statement, names)
-    source = func.json_to_recordset(cast(bindparam("batch", type_=Text), JSON))
-    batch = source.table_valued(*(column(name, kind) for name, kind in kinds.items()))
-    return joined_to(statement, batch.render_derived("batch", with_types=True)), kinds
+    def notifications(self, until: Event) -> Iterator[str]:
+        while not until.is_set():
+            with suppress(DBAPIError, psycopg.Error), self.engine.connect() as connection:
+                driver: Any = connection.connection.driver_connection
+                try:
+                    driver.execute(f"LISTEN {CHANNEL}")
+                    driver.commit()
+                    while not until.is_set():
+                        yield from [each.payload for each in driver.notifies(timeout=_LISTEN_SECONDS, stop_after=1)]
+                finally:
+                    connection.invalidate()
+            until.wait(self.poll_seconds)
 
 
 def _set_up_session(connection: Any, _record: object) -> None:

@@ -11,6 +11,7 @@ from starlette.routing import compile_path
 
 from orchestrator.features import faces_in
 from orchestrator.model.problems import NotFound, Refusal
+from orchestrator.store.outages import Unavailable
 from orchestrator.web.api import messages, pom, runs, system, threads
 from orchestrator.web.problems import PROBLEM_JSON, HttpProblem
 from orchestrator.web.services import Services
@@ -73,6 +74,8 @@ def build_app(services: Services) -> FastAPI:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     match error:
+        case Unavailable():
+            raise error  # It is answered as any outage is.
         case HttpProblem():
             problem = error
         case RequestValidationError():

@@ -1,7 +1,7 @@
 """What each route is given: who is calling, and a way to perform an operation idempotently."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
@@ -14,7 +14,7 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.messaging.formats import json_fields
 from orchestrator.model.messages import traceparent_in
 from orchestrator.model.problems import Refusal
-from orchestrator.runs.idempotency import once
+from orchestrator.runs.idempotency import CallKey, once
 from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.shapes import Commented
@@ -45,6 +45,13 @@ class Call:
     def traceparent(self) -> str | None:
         return traceparent_in(self.request.headers.get("traceparent"))
 
+    @property
+    def call_key(self) -> CallKey | None:
+        if not self.key:
+            return None
+        asked = f"{self.request.method} {self.request.scope['raw_path']!r} {self.request.query_params}\n".encode()
+        return CallKey.of(self.identity.name, self.key, asked + self.request.state.body)
+
     def actor(self, body: Commented | None = None) -> Actor:
         return Actor(self.identity.name, "api", body.comment if body else None, self.request.state.address)
 
@@ -60,21 +67,23 @@ class Call:
         def perform(store: Store) -> T:
             return operation(store, self.catalog, self.actor(body), *arguments, **options)
 
-        if not self.key:
+        if not (key := self.call_key):
             return perform(self.store)
         self.catalog.load(self.store)
-        asked = f"{self.request.method} {self.request.scope['raw_path']!r} {self.request.query_params}\n".encode()
         form: TypeAdapter[T] = _adapter(get_type_hints(operation)["return"])
-        which = self.identity.name, self.key, asked + self.request.state.body
-        return form.validate_json(once(self.store, *which, lambda store: form.dump_json(perform(store))))
+        return form.validate_json(once(self.store, key, lambda store: form.dump_json(perform(store))))
+
+
+def _call_of(request: Request, role: AccountRole, key: str | None = None) -> Call:
+    identity: Identity = request.state.identity
+    if not identity.may(role):
+        raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
+    return Call(request.app.state.services, identity, request, key)
 
 
 def _needing(role: AccountRole) -> Callable[[Request], Coroutine[Any, Any, Call]]:
     async def call(request: Request) -> Call:
-        identity: Identity = request.state.identity
-        if not identity.may(role):
-            raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
-        return Call(request.app.state.services, identity, request)
+        return _call_of(request, role)
 
     return call
 
@@ -83,10 +92,9 @@ def _acting(role: AccountRole) -> Callable[..., Coroutine[Any, Any, Call]]:
     about = "A repeat with the same key does nothing, and gets the first answer."
 
     async def call(
-        plain: Annotated[Call, Depends(_needing(role))],
-        key: Annotated[str, Header(alias="Idempotency-Key", max_length=255, description=about)] = "",
+        request: Request, key: Annotated[str, Header(alias="Idempotency-Key", max_length=255, description=about)] = ""
     ) -> Call:
-        return replace(plain, key=key)
+        return _call_of(request, role, key)
 
     return call
 

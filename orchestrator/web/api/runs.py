@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from fastapi import Query
+from fastapi import Query, Response
 from pydantic import Field
 
 from orchestrator.compiler.catalog import Catalog
@@ -42,6 +42,18 @@ class Start(Commented):
     due_at: Instant | None = None
     overlap: Annotated[bool, Field(description="Start even while a firing of its timer is running.")] = False
 
+    def by(self, actor: Actor, call: Call) -> starting.Start:
+        return starting.Start(actor, self.identifier, self.fields, self.due_at, self.overlap, call.traceparent)
+
+
+class Starts(Commented):
+    runs: Annotated[list[Start], Field(min_length=1, max_length=1000)]
+
+
+@dataclass(frozen=True)
+class StartedRuns:
+    runs: list[starting.Started]
+
 
 @dataclass(frozen=True)
 class RunDetail(RunView):
@@ -72,18 +84,22 @@ class Repaired:
     ids: list[int]
 
 
-@router.post("/runs", status_code=201)
-def start_run(call: Operator, body: Start) -> starting.Started:
+@router.post("/runs", status_code=201, response_model=starting.Started)
+async def start_run(call: Operator, body: Start) -> Response:
     """Does now what the timer does or, given fields, what a Request does."""
-    return call.act(
-        body,
-        starting.start,
-        body.identifier,
-        body.fields,
-        body.due_at,
-        may_overlap=body.overlap,
-        traceparent=call.traceparent,
-    )
+    answer = await call.services.starts.start(body.by(call.actor(body), call), call.call_key)
+    return Response(answer, 201, media_type="application/json")
+
+
+@router.post("/runs/bulk", status_code=201)
+def start_runs(call: Operator, body: Starts) -> StartedRuns:
+    """Starts several runs in one commit: all of them, or none."""
+
+    def work(store: Store, catalog: Catalog, actor: Actor) -> StartedRuns:
+        starts = [each.by(call.actor(each) if each.comment else actor, call) for each in body.runs]
+        return StartedRuns(starting.start_all(store, catalog, starts))
+
+    return call.act(body, work)
 
 
 @router.get("/runs")

@@ -16,7 +16,7 @@ from orchestrator.features import faces_in
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.operations import staleness
-from orchestrator.runs.idempotency import once
+from orchestrator.runs.idempotency import CallKey, once
 from orchestrator.store.database import Store
 from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
 from orchestrator.web.console.forms import Done, Form, required
@@ -103,7 +103,7 @@ def _submit(form: Form, visit: Visit) -> Response:
     if form.is_once:
         key = required(visit.text("key"), "the form's key")
         visit.catalog.load(visit.store)
-        answer = once(visit.store, visit.actor.user, key, visit.request.state.body, perform)
+        answer = once(visit.store, CallKey.of(visit.actor.user, key, visit.request.state.body), perform)
     else:
         answer = perform(visit.store)
     done = Done(**from_json(answer))

@@ -36,7 +36,7 @@ def start(v: Visit) -> Done:
     staleness.check_not_started(v.store, v.number("last_entry"), compiled.identifier)
     given = [(key.removeprefix(_FIELD), value) for key, value in v.values.multi_items() if key.startswith(_FIELD)]
     fields = fields_from_paths(given) if v.text("as_request") else None
-    started = starting.start(v.store, v.catalog, v.actor, name, fields, v.instant("due", compiled.zone))
+    started = starting.start(v.store, v.catalog, starting.Start(v.actor, name, fields, v.instant("due", compiled.zone)))
     said = "; ".join([f"Started run {started.id}" if started.id else f"Sent to {started.queue}", *started.warnings])
     return Done(said, address("runs", started.id) if started.id else None)
 

@@ -1,0 +1,226 @@
+"""Sends a transaction's statements to PostgreSQL in as few round trips as it can, with libpq's pipeline mode."""
+
+import select
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import psycopg
+import psycopg.abc
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+from sqlalchemy import (
+    Connection,
+    Executable,
+    Insert,
+    LargeBinary,
+    Text,
+    Update,
+    bindparam,
+    cast,
+    column,
+    func,
+    sql,
+    text,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import TypeEngine
+
+from orchestrator.model.fields import to_json
+from orchestrator.model.portions import in_portions
+from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
+from orchestrator.store.backends.compiling import Compiled, Compiler, Row
+from orchestrator.store.backends.session import Read, Result
+
+CHANNEL = "orchestrator"
+
+_COMPILER = Compiler(postgresql.psycopg.dialect(paramstyle="numeric_dollar"))  # type: ignore[no-untyped-call]
+_BEGIN_READ, _BEGIN_WRITE = (
+    text("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),
+    text("BEGIN ISOLATION LEVEL READ COMMITTED"),
+)
+_COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
+_NOTIFY = sql.select(func.pg_notify(CHANNEL, bindparam("payload", type_=Text)))
+_MOST_PREPARED = 400
+_MOST_BYTES = 64 * 1024 * 1024
+
+
+class _Sent(NamedTuple):
+    compiled: Compiled
+    sql: str
+    values: list[Any]
+    result: Result
+
+
+class PostgresSession:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.round_trips = 0
+        self._queue: list[_Sent] = []
+        self._fetched: dict[tuple[str, str], _Sent] = {}
+        """Reads whose tables this transaction has not changed since. The lock or the snapshot keeps others out."""
+
+    def begin_read(self) -> None:
+        self.send(_BEGIN_READ, {})
+
+    def begin_write(self) -> None:
+        self.send(_BEGIN_WRITE, {})
+
+    def send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
+        if self._fetched:
+            table = statement.table.name if statement.is_dml else None  # type: ignore[attr-defined]
+            self._fetched = {
+                key: each for key, each in self._fetched.items() if table and table not in each.compiled.words
+            }
+        self._queue.append(sent := _Sent(*_COMPILER.bind(statement, values), Result()))
+        return sent.result
+
+    def send_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+        joined, kinds = _joined_to_json(
+            statement, used_names(rows) if isinstance(statement, Insert) else tuple(rows[0])
+        )
+        columns = [column_of(rows, name, kind, _COMPILER.dialect) for name, kind in kinds.items()]
+        columns = [
+            list(map(_as_hex, each)) if isinstance(kind, LargeBinary) else each
+            for each, kind in zip(columns, kinds.values(), strict=True)
+        ]
+        self._send_as_json(joined, [dict(zip(kinds, values, strict=True)) for values in zip(*columns, strict=True)])
+
+    def _send_as_json(self, joined: Executable, batch: Sequence[object]) -> None:
+        if len(document := to_json(batch)) > _MOST_BYTES and len(batch) > 1:
+            for half in in_portions(batch, (len(batch) + 1) // 2):
+                self._send_as_json(joined, half)
+                self.wait()
+        else:
+            self.send(joined, {"batch": document.decode()})
+
+    def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
+        sent = self._fetch(statement, values)
+        if any(each is sent for each in self._queue):
+            for each in likely:
+                self._fetch(*each)
+            self.wait()
+        return sent.result.rows
+
+    def prefetch(self, statement: Executable, values: Mapping[str, Any]) -> None:
+        self._fetch(statement, values)
+
+    def _fetch(self, statement: Executable, values: Mapping[str, Any]) -> _Sent:
+        sent = _Sent(*_COMPILER.bind(statement, values), Result())
+        if (known := self._fetched.setdefault((sent.sql, repr(sent.values)), sent)) is sent:
+            self._queue.append(sent)
+        return known
+
+    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
+        return iter(in_portions(self.read(statement, {}), size))
+
+    def commit(self, notification: str | None) -> None:
+        if notification:
+            self.send(_NOTIFY, {"payload": notification})
+        self.send(_COMMIT, {})
+        self.wait()
+
+    def rollback(self) -> None:
+        self._queue, self._fetched = [], {}
+        if not self.connection.invalidated and self._driver.pgconn.transaction_status:
+            self.send(_ROLLBACK, {})
+
+    def wait(self) -> None:
+        if not self._queue:
+            return
+        queue, self._queue, driver = self._queue, [], self._driver
+        self.round_trips += 1
+        try:
+            _exchange(driver, self.connection.info.setdefault("prepared", {}), queue)
+        except BaseException as error:
+            self._fetched = {}
+            if is_lost := bool(driver.closed or driver.pgconn.pipeline_status):
+                self.connection.invalidate()
+            if not isinstance(error, psycopg.Error):
+                raise
+            raise DBAPIError.instance(None, None, error, psycopg.Error, connection_invalidated=is_lost) from None
+
+    @property
+    def _driver(self) -> Any:
+        return self.connection.connection.driver_connection
+
+
+def _exchange(driver: "psycopg.Connection[Any]", prepared: dict[str, bytes], queue: Sequence[_Sent]) -> None:
+    """One round trip. `prepared` has the name under which the server knows each SQL text."""
+    server, converter = driver.pgconn, Transformer(driver)
+    encoded = [converter.dump_sequence(each.values, [PyFormat.TEXT] * len(each.values)) for each in queue]
+    expected: list[_Sent | str] = []
+    names: dict[str, bytes] = {}
+    server.enter_pipeline_mode()
+    for sent, values in zip(queue, encoded, strict=True):
+        if not (name := prepared.get(sent.sql) or names.get(sent.sql)):
+            # Past the limit, a statement is prepared without a name, and so only until the next one.
+            name = b"s%d" % (len(prepared) + len(names)) if len(prepared) < _MOST_PREPARED else b""
+            server.send_prepare(name, sent.sql.encode())
+            if name:
+                names[sent.sql] = name
+            expected.append(sent.sql)
+        server.send_query_prepared(name, values)
+        expected.append(sent)
+    server.pipeline_sync()
+    failure = None
+    results = _results(server)
+    try:
+        for each, result in zip(expected, results, strict=False):
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure or psycopg.errors.error_from_result(result)
+            elif isinstance(each, _Sent):
+                _fill(each, result, converter)
+            elif result.status == ExecStatus.COMMAND_OK and each in names:
+                prepared[each] = names[each]
+        next(results)  # It marks the end of the pipeline.
+        server.exit_pipeline_mode()
+    except psycopg.OperationalError as error:
+        failure = failure or error  # A server that closes the connection first says why.
+    if failure:
+        raise failure
+
+
+def _results(server: PGconn) -> Iterator[PGresult]:
+    poller = select.poll()
+    while True:
+        # The server may answer the first statements before it has read the last.
+        while (is_sending := server.flush()) or server.is_busy():
+            poller.register(server.socket, select.POLLIN | (select.POLLOUT if is_sending else 0))
+            poller.poll()
+            server.consume_input()
+        if result := server.get_result():
+            yield result
+        elif server.status:
+            raise psycopg.OperationalError("the connection is lost")
+
+
+def _fill(sent: _Sent, result: PGresult, converter: psycopg.abc.Transformer) -> None:
+    def columns() -> list[tuple[str, object]]:
+        return [((result.fname(each) or b"").decode(), result.ftype(each)) for each in range(result.nfields)]
+
+    sent.result.count = result.command_tuples or 0
+    if result.ntuples:
+        converter.set_pgresult(result)
+        sent.result.rows = sent.compiled.rows(converter.load_rows(0, result.ntuples, tuple), columns)
+
+
+@lru_cache(maxsize=256)
+def _joined_to_json(
+    statement: Insert | Update, names: tuple[str, ...]
+) -> tuple[Executable, dict[str, TypeEngine[Any]]]:
+    """Returns the statement for many rows at once, which it takes as one JSON array, and the type of each name."""
+    kinds = kinds_of(statement, names)
+    source = func.json_to_recordset(cast(bindparam("batch", type_=Text), postgresql.JSON))
+    batch = source.table_valued(*(column(name, kind) for name, kind in kinds.items())).render_derived(
+        "batch", with_types=True
+    )
+    if isinstance(statement, Insert):
+        return statement.from_select(names, sql.select(batch)), kinds
+    return joined_to(statement, batch), kinds
+
+
+def _as_hex(value: bytes | None) -> str | None:
+    return None if value is None else f"\\x{value.hex()}"

@@ -1,0 +1,51 @@
+"""What a transaction needs of a connection."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from sqlalchemy import Connection, Executable, Insert, Update
+
+from orchestrator.store.backends.compiling import Row
+
+Read: TypeAlias = tuple[Executable, Mapping[str, Any]]
+
+
+@dataclass(slots=True)
+class Result:
+    """It is filled in by the time that its session's `wait` returns."""
+
+    rows: Sequence[Row] = ()
+    count: int = 0
+    """How many rows the statement has changed."""
+
+
+class Session(Protocol):
+    """Statements take effect in order. They may be held back until `wait`, which raises the error of any of them."""
+
+    connection: Connection
+    round_trips: int
+
+    def begin_read(self) -> None: ...
+
+    def begin_write(self) -> None: ...
+
+    def send(self, statement: Executable, values: Mapping[str, Any]) -> Result: ...
+
+    def send_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+        """The rows all have the same keys."""
+
+    def wait(self) -> None: ...
+
+    def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
+        """If this takes a round trip, the `likely` reads are prefetched in it."""
+
+    def prefetch(self, statement: Executable, values: Mapping[str, Any]) -> None:
+        """Says that this will probably be read, so that it can share a round trip. It changes no result."""
+
+    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]: ...
+
+    def commit(self, notification: str | None) -> None:
+        """Those who listen to the store get the notification, if the database can send one."""
+
+    def rollback(self) -> None: ...
