@@ -31,6 +31,7 @@ wheel:
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.drain
+	$(BIN)/python -m benchmarks.as_deployed
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.soap_cost
 	$(BIN)/python -m benchmarks.tracking

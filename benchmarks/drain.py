@@ -47,7 +47,7 @@ def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx:
         worker.verify(Path(folder), count)
     if (received := nginx.jobs_received() - before) != count:
         sys.exit(f"{worker.name} sent {received} jobs for {count} messages")
-    return Result(_rate(samples, count * 0.10, count * 0.95), _rate(samples, 1, count), peak / 1e6)
+    return Result(rate_between(samples, count * 0.10, count * 0.95), rate_between(samples, 1, count), peak / 1e6)
 
 
 def peak_memory(pid: int) -> int:
@@ -55,7 +55,7 @@ def peak_memory(pid: int) -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
-def _rate(samples: list[tuple[float, int]], low: float, high: float) -> float:
+def rate_between(samples: list[tuple[float, int]], low: float, high: float) -> float:
     (began, first), (ended, last) = (next(each for each in samples if each[1] >= mark) for mark in (low, high))
     return (last - first) / (ended - began)
 

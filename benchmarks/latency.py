@@ -7,20 +7,22 @@ import tempfile
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import product
 from pathlib import Path
 from statistics import median, quantiles
 
 import pika
 
-from benchmarks.servers import broker_and_job_server
-from benchmarks.workers import Orchestrator, WithoutThreads, Worker, request
+from benchmarks.deployment import deployed, with_endpoints
+from benchmarks.servers import broker_and_job_server, database_server
+from benchmarks.workers import WithoutThreads, check_history, request
+from tests.support.distance import Distance
 from tests.support.rabbit import Rabbit
 
 _WARMING_UP = 20
 # In the second, a node has closed its connection to the job server by the time that the next message comes.
-_PAUSES = {"20 ms": [0.02] * 1000, "1 s": [1.0] * 40}
+_PAUSES = {"20 ms": [0.02] * 500, "1 s": [1.0] * 40}
 _arrivals: queue.SimpleQueue[float] = queue.SimpleQueue()
 
 
@@ -39,23 +41,51 @@ class _JobServer(BaseHTTPRequestHandler):
         _arrivals.put(self._arrived)
 
 
-def delays(worker: Worker, rabbit: Rabbit, server: str, pauses: list[float]) -> list[float]:
+def delays(rabbit: Rabbit, pauses: list[float]) -> list[float]:
     """In ms, for persistent messages that come one at a time, each after its pause."""
-    worker.fill(rabbit, "rest", 0)
     found = []
-    with tempfile.TemporaryDirectory() as folder, rabbit.channel() as channel:
-        with worker.start(Path(folder), rabbit.url, server) as process:
-            try:
-                for number, pause in enumerate([0.02] * _WARMING_UP + pauses):
-                    time.sleep(pause)
-                    properties = pika.BasicProperties(delivery_mode=2, message_id=str(uuid.uuid4()))
-                    began = time.perf_counter()
-                    channel.basic_publish("", "jobs", request("rest", number), properties)
-                    found.append((_arrivals.get(timeout=60) - began) * 1000)
-            finally:
-                process.terminate()
-        worker.verify(Path(folder), len(found))
+    with rabbit.channel() as channel:
+        for number, pause in enumerate([0.02] * _WARMING_UP + pauses):
+            time.sleep(pause)
+            properties = pika.BasicProperties(delivery_mode=2, message_id=str(uuid.uuid4()))
+            body, began = request("rest", number), time.perf_counter()
+            channel.basic_publish("", "jobs", body, properties)
+            found.append((_arrivals.get(timeout=60) - began) * 1000)
     return found[_WARMING_UP:]
+
+
+def delays_of_aio_pika(rabbit: Rabbit, server: str, pauses: list[float]) -> list[float]:
+    worker = WithoutThreads("aio-pika")
+    worker.fill(rabbit, "rest", 0)
+    with tempfile.TemporaryDirectory() as folder, worker.start(Path(folder), rabbit.url, server) as process:
+        try:
+            return delays(rabbit, pauses)
+        finally:
+            process.terminate()
+
+
+def delays_of_nodes(
+    rabbit: Rabbit, server: str, pauses: list[float], db: str | None = None, nodes: int = 1
+) -> list[float]:
+    with deployed(with_endpoints(1), rabbit, server, db, nodes) as deployment:
+        found = delays(rabbit, pauses)
+        deployment.stop()
+        check_history(deployment.db, _WARMING_UP + len(pauses))
+    return found
+
+
+def print_delays(rabbit: Rabbit, server: str, far: Callable[[], str]) -> None:
+    print("| Apart | Worker | Median, ms | 95th percentile | Times aio-pika |\n|---|---|---|---|---|")
+    for apart, pauses in _PAUSES.items():
+        found = {
+            "aio-pika": delays_of_aio_pika(rabbit, server, pauses),
+            "SQLite": delays_of_nodes(rabbit, server, pauses),
+            "PostgreSQL 1 ms away": delays_of_nodes(rabbit, server, pauses, far()),
+            "The same, three nodes": delays_of_nodes(rabbit, server, pauses, far(), 3),
+        }
+        for name, each in found.items():
+            times = f"{median(each):.1f} | {quantiles(each, n=20)[-1]:.1f}"
+            print(f"| {apart} | {name} | {times} | {median(each) / median(found['aio-pika']):.1f} |", flush=True)
 
 
 def seconds_for(*arguments: str) -> float:
@@ -68,12 +98,14 @@ def seconds_for(*arguments: str) -> float:
 
 
 def main() -> None:
-    print("| Apart | Worker | Median, ms | 95th percentile |\n|---|---|---|---|")
-    with broker_and_job_server() as (rabbit, _), ThreadingHTTPServer(("127.0.0.1", 0), _JobServer) as server:
+    with (
+        broker_and_job_server() as (rabbit, _),
+        database_server() as postgres,
+        Distance(postgres.port) as distance,
+        ThreadingHTTPServer(("127.0.0.1", 0), _JobServer) as server,
+    ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        for apart, worker in product(_PAUSES, (WithoutThreads("aio-pika"), Orchestrator())):
-            found = delays(worker, rabbit, f"http://127.0.0.1:{server.server_port}", _PAUSES[apart])
-            print(f"| {apart} | {worker.name} | {median(found):.1f} | {quantiles(found, n=20)[-1]:.1f} |", flush=True)
+        print_delays(rabbit, f"http://127.0.0.1:{server.server_port}", lambda: distance.to(postgres.new_database()))
         server.shutdown()
     print("\n| Command | Seconds |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:

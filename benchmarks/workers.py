@@ -17,7 +17,7 @@ from orchestrator.model.clock import Clock
 from orchestrator.store.database import Store
 from tests.support.rabbit import Rabbit
 
-_PARAMETERS = "".join(
+PARAMETERS = "".join(
     [
         "<parameter><name>Region</name><value>EU</value></parameter>",
         "<parameter><name>Mode</name><value>full</value></parameter>",
@@ -32,12 +32,12 @@ CONFIGURATION = f"""<BatchOrchestration timezone="UTC" request_queue="jobs">
   <Endpoint name="server"><url>${{SERVER}}</url><concurrency>256</concurrency></Endpoint>
   <Orchestration>
     <Identifier>rest</Identifier>
-    <rest endpoint="server"><url>/jobs</url><parameters>{_PARAMETERS}</parameters><job_id>jobId</job_id></rest>
+    <rest endpoint="server"><url>/jobs</url><parameters>{PARAMETERS}</parameters><job_id>jobId</job_id></rest>
   </Orchestration>
   <Orchestration>
     <Identifier>soap</Identifier>
     <webservice endpoint="server">
-      <url>/soap</url><jobLocationURI>spsscr:///job</jobLocationURI><parameters>{_PARAMETERS}</parameters>
+      <url>/soap</url><jobLocationURI>spsscr:///job</jobLocationURI><parameters>{PARAMETERS}</parameters>
       <track enabled="false"/>
     </webservice>
   </Orchestration>
@@ -63,9 +63,21 @@ def start_module(
 def publish(rabbit: Rabbit, bodies: list[bytes], **queue_arguments: str) -> None:
     rabbit.delete("jobs")
     rabbit.declare("jobs", **queue_arguments)
+    add_to_queue(rabbit, bodies)
+
+
+def add_to_queue(rabbit: Rabbit, bodies: list[bytes]) -> None:
     for start in range(0, len(bodies), 5000):
         part = bodies[start : start + 5000]
         rabbit.publish("jobs", part, [str(uuid.uuid4()) for _ in part])
+
+
+def check_history(db: str, count: int, earlier_runs: int = 0) -> None:
+    query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
+    with closing(Store(db, Clock())) as store, store.read() as tx:
+        history = [tuple(row) for row in tx.rows(query, earlier=earlier_runs)]
+    if history != [("succeeded", "1", count)]:
+        sys.exit(f"the history is not whole: {history}")
 
 
 class Worker(Protocol):
@@ -99,11 +111,7 @@ class Orchestrator:
         return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server} | self.environment, self.under)
 
     def verify(self, folder: Path, count: int) -> None:
-        query = text("SELECT state, job_id, count(reply) FROM runs WHERE id > :earlier GROUP BY 1, 2")
-        with closing(Store(self.db_in_use, Clock())) as store, store.read() as tx:
-            history = [tuple(row) for row in tx.rows(query, earlier=self._earlier_runs)]
-        if history != [("succeeded", "1", count)]:
-            sys.exit(f"the history is not whole: {history}")
+        check_history(self.db_in_use, count, self._earlier_runs)
 
 
 class OnASlowDisk(Orchestrator):
