@@ -11,6 +11,7 @@ from orchestrator.data.tasks import DigestFiles, ListFiles
 from orchestrator.data.versions import FileVersion
 from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files
 from orchestrator.file_triggers.configuration import Arrivals
+from orchestrator.file_triggers.statistics import refresh_statistics
 from orchestrator.model.fields import Fields
 from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import Refusal, quoted
@@ -103,7 +104,10 @@ class FileSensor:
         changed = (each for each in files.items() if watched.settled.get(each[0]) != each[1] and is_readable(each[0]))
         watched.since = {each: watched.since.get(each, now) for each in changed}
         oldest = began - arrivals.stable.total_seconds()
-        for stable in in_portions((each[0] for each, since in watched.since.items() if since <= oldest), _PORTION):
+        portions = in_portions((each[0] for each, since in watched.since.items() if since <= oldest), _PORTION)
+        for done, stable in enumerate(portions):
+            if done > 1 and done.bit_count() == 1:  # Each time that the number of admitted files has doubled.
+                await self._node.writer.write(refresh_statistics)
             versions = await self._with_digests(folder, {each: files[each] for each in stable})
             admit = partial(admit_files, identifier=name, folder=folder, files=versions, listed_at=listed_at)
             watched.settled |= {each: files[each] for each in await self._node.write(admit)}

@@ -108,3 +108,15 @@ def test_a_folder_that_is_watched_again_starts_nothing_for_its_old_files(local, 
         local.edit(orchestration("JOB", watch, rest(parameter("file", "file_name", "context"))))
         local.ended(count)
     assert files_after_a_further_look(local, server, deliver) == ["go.flag"] * 2
+
+
+@pytest.mark.both_stores
+def test_each_file_of_a_large_delivery_starts_one_run_and_postgresql_learns_of_them_at_once(local):
+    for number in range(1100):
+        local.put(f"in/{number}.flag", "")
+    local.write(orchestration("JOB", WATCH.format("PT0.2S"), rest()))
+    local.serve(only="autotrigger")
+    until(lambda: local.count("TRUE", "arrived_files") == 1100)
+    assert len({run["fields"]["File"] for run in local.runs()}) == local.count("TRUE") == 1100
+    if "://" in local.db:
+        assert local.count("relname = 'arrived_files' AND reltuples = 1000", "pg_class")
