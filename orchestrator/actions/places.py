@@ -21,7 +21,7 @@ from orchestrator.data.addresses import (
     StorageAddress,
     kind_of_database,
 )
-from orchestrator.model.problems import Position, hint
+from orchestrator.model.problems import Position
 from orchestrator.secrets.vault import Reference
 
 _NO_PASSWORD = 'holds a password, which would be stored; declare a <Secret>, and name it with secret="..."'
@@ -75,7 +75,7 @@ def secrets_of(places: Sequence[DataPlace], scope: Scope) -> tuple[Reference, ..
 
 def find_database(name: str, at: Position, scope: Scope) -> Database | None:
     if name not in scope.databases:
-        fix = hint(name, scope.databases) or f'; declare <Database name="{name}">'
+        fix = scope.problems.hint(name, scope.databases) or f'; declare <Database name="{name}">'
         scope.problems.error(at, f'database "{name}" is not declared{fix}')
     return scope.databases.get(name)
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from orchestrator.actions.place_settings import Database, Storage
 from orchestrator.config.memo import Memo
 from orchestrator.config.sources import Sources
-from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.problems import Position, Problems
 from orchestrator.secrets.vault import Keeper, Reference
 
 T = TypeVar("T")
@@ -47,6 +47,7 @@ class Scope:
         if name in self.secrets:
             return self.secrets[name]
         # The name is not repeated, since a password may have been written in its place.
-        fix = hint(name, self.secrets) or '; declare one, as in <Secret name="..." env="..."/>, and give its name here'
+        fix = self.problems.hint(name, self.secrets)
+        fix = fix or '; declare one, as in <Secret name="..." env="..."/>, and give its name here'
         self.problems.error(at, f"no <Secret> has this name{fix}")
         return Reference(name, Keeper.WALLET, "")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from orchestrator.actions import context_values
 from orchestrator.actions.parameters import Binding, Type, implied, strftime_layout
 from orchestrator.actions.scope import Scope
-from orchestrator.model.problems import Position, hint
+from orchestrator.model.problems import Position
 from orchestrator.model.runs import Job
 
 # Other braces, as in `find -exec {}` or an awk program, are plain text.
@@ -49,7 +49,7 @@ def _binding(name: str, layout: str | None, at: Position, known: Mapping[str, Bi
     if name in known and not layout:
         return known[name]
     if name not in context_values.NAMES:
-        fix = hint(name, [*known, *context_values.NAMES]).partition("; known")[0]
+        fix = scope.problems.hints.did_you_mean(name, known, context_values.NAMES)
         raise ValueError(
             f"is neither a parameter nor a context value{fix or f'; for the text itself write {{{{{name}}}}}'}"
         )

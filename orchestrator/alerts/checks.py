@@ -5,7 +5,7 @@ from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.timers import check_fields, check_required
 from orchestrator.config.ignored import no_effect
 from orchestrator.model.alarms import ALERT_FIELDS, Alarm
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Problems
 
 _ABOUT_NOTHING_NAMED = (Alarm.REJECTED, Alarm.CONFIG_ERROR, Alarm.NODE_DEAD)
 
@@ -22,9 +22,8 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
         seen.add(alert.name)
         compiled = everyone.get(alert.starts)
         if compiled is None:
-            problems.error(
-                alert.at, f'starts names "{alert.starts}", which is no orchestration{hint(alert.starts, everyone)}'
-            )
+            fix = problems.hint(alert.starts, everyone)
+            problems.error(alert.at, f'starts names "{alert.starts}", which is no orchestration{fix}')
         elif compiled.waiting_step:
             harm = "whose runs would get no fields, and would alert again if they failed"
             problems.error(alert.at, f'starts names "{alert.starts}", a cycle or a sliced load, {harm}')
@@ -36,9 +35,8 @@ def check_alerts(revision: Revision, problems: Problems) -> None:
         if compiled and not compiled.settings.enabled:
             problems.warn(alert.at, f'"{alert.starts}" is disabled, so these alerts will wait')
         for name in (each for each in alert.about if each not in known):
-            problems.error(
-                alert.at, f'for names "{name}", which is no orchestration, tag or endpoint{hint(name, known)}'
-            )
+            fix = problems.hint(name, known)
+            problems.error(alert.at, f'for names "{name}", which is no orchestration, tag or endpoint{fix}')
         for event in (each for each in alert.on if alert.about and each in _ABOUT_NOTHING_NAMED):
             problems.warn(alert.at, f'"{event}" is about nothing that for can name; give it an <Alert> without for')
         if alert.on == (Alarm.OVERDUE,) and not revision.deadlines:

@@ -9,8 +9,8 @@ from orchestrator.batches.configuration.plans import CyclePlan
 from orchestrator.batches.cycle_request import OWN_FIELDS, CycleRequest
 from orchestrator.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, is_over_for_now, jobs_in, path_of
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.problems import Refusal, hint, nearest, quoted
 from orchestrator.store.backends.compiling import Row
+from orchestrator.model.problems import KnownNames, Refusal, hint, nearest, quoted
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.tables import steps
@@ -42,8 +42,9 @@ def check_fields(
     names = {each.name for each in reads}
     unread = [name for name in request.fields if name not in names]
     is_open_ended = bool(unread) and may_read_any_field(revision, flows)
+    not_given = KnownNames([*OWN_FIELDS, *(names - request.fields.keys() if is_typed else ())])
     for name in unread:
-        meant = nearest(name, [*OWN_FIELDS, *(names - request.fields.keys() if is_typed else ())])
+        meant = not_given.nearest(name)
         if meant and (not is_open_ended or _is_a_slip(name, meant)):
             raise Refusal(f'no job of the cycle reads the field {quoted(name)}; did you mean "{meant}"?')
     # A nightly flow that goes on after a cancellation still has the fields of its earlier request.

@@ -7,7 +7,7 @@ from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.compiler.timers import lacking_fields
-from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.problems import Position, Problems
 from orchestrator.model.runs import Step
 
 
@@ -20,8 +20,8 @@ def check_chains(revision: Revision, problems: Problems, shifts: Mapping[str, in
                 if name in everyone:
                     _check_follower(compiled, everyone[name], problems)
                 else:
-                    at = compiled.settings.position("then")
-                    problems.error(at, f'<then> names "{name}", which is no orchestration{hint(name, everyone)}')
+                    at, fix = compiled.settings.position("then"), problems.hint(name, everyone)
+                    problems.error(at, f'<then> names "{name}", which is no orchestration{fix}')
             problems.add_shifted(found, shifts[compiled.identifier])
 
 
@@ -47,10 +47,11 @@ def _check_follower(leader: Compiled, follower: Compiled, problems: Problems) ->
         problems.warn(at, f'"{name}" is disabled, so its Requests will be kept as rejected')
     if leader.has_undeclared_outputs:
         return
-    outputs = leader.output_names
+    outputs = dict.fromkeys(leader.output_names)
     for binding in follower.fields_of_request:
         if binding.field and not binding.has_default and binding.field[0] not in outputs:
-            fix = hint(str(binding.field[0]), outputs) or f'; add <output name="{binding.field[0]}"> to this action'
+            output = str(binding.field[0])
+            fix = problems.hint(output, outputs) or f'; add <output name="{output}"> to this action'
             problems.error(at, f'"{name}" needs the field "{show_path(binding.field)}", which no output gives{fix}')
     for field in lacking_fields(follower, outputs):
         problems.error(at, f'the request_schema of "{name}" requires the field "{field}", which no output gives')

@@ -9,7 +9,7 @@ from orchestrator.compiler.retry_settings import Retry, RetryOn
 from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.compiler.schedule_settings import Overlap, QueueOwner, Scheduler, When
 from orchestrator.config.ignored import no_effect, warn_of_ignored
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Problems
 from orchestrator.model.runs import ActionKind, Step
 
 _OF_RUNS = ("retry", "then", "concurrency", "history", "start_within", "request_schema")
@@ -87,8 +87,8 @@ def check_uses(revision: Revision, problems: Problems) -> None:
     if declared := [each for each in revision.endpoints.values() if each.is_declared]:
         actions = [action for each in everyone for action in each.steps.values()]
         check_use_of_endpoints(declared, actions, problems)
-    products = {each.settings.for_each for each in everyone if each.settings.for_each}
+    products = dict.fromkeys(sorted(each.settings.for_each for each in everyone if each.settings.for_each))
     for instance in (each for each in revision.root.instances if each.product not in products):
         because = f'no orchestration has for_each="{instance.product}"'
-        fix = hint(instance.product, sorted(products)) or "; add one, or remove the instance"
+        fix = problems.hint(instance.product, products) or "; add one, or remove the instance"
         problems.warn(instance.at, f'instance "{instance.name}" has no effect, because {because}{fix}')

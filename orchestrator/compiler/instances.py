@@ -10,7 +10,7 @@ from orchestrator.config.elements import by_name
 from orchestrator.config.nodes import XmlNode, node_of
 from orchestrator.config.sources import Sources
 from orchestrator.config.values import listed
-from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.problems import Position, Problems
 
 
 class Instances:
@@ -39,7 +39,8 @@ class Instances:
         if not (product := _product_of(part)):
             return [None]
         if product not in self._of_product:
-            fix = hint(product, self._of_product) or f'; declare <Instance name="..." product="{product}"/>'
+            fix = self._problems.hint(product, self._of_product)
+            fix = fix or f'; declare <Instance name="..." product="{product}"/>'
             self._problems.error(Position(part.file, part.line), f'no <Instance> has the product "{product}"{fix}')
         return self._of_product.get(product, [])
 

@@ -15,7 +15,7 @@ from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.compiler.schedule_settings import TIMER_QUEUE, Calendar, NamedSchedule, QueueOwner, Scheduler, When
 from orchestrator.compiler.settings import Orchestration
 from orchestrator.config.elements import by_name
-from orchestrator.model.problems import Position, Problems, hint
+from orchestrator.model.problems import Position, Problems
 from orchestrator.model.runs import Step
 from orchestrator.schedule.cron import Cron, read_cron
 from orchestrator.schedule.local_time import DAY_SECONDS, instant_of, seconds_of
@@ -44,7 +44,8 @@ class Schedules:
             return scheduler
         named = self._named.get(scheduler.schedule)
         if named is None:
-            fix = hint(scheduler.schedule, self._named) or f'; declare <Schedule name="{scheduler.schedule}">'
+            fix = self._problems.hint(scheduler.schedule, self._named)
+            fix = fix or f'; declare <Schedule name="{scheduler.schedule}">'
             self._problems.error(scheduler.at, f'schedule "{scheduler.schedule}" is not declared{fix}')
             return replace(scheduler, written=dict(scheduler.written) | {"broken": scheduler.at})
         taken = named.written.keys() - scheduler.written.keys() - {"name"}
@@ -71,7 +72,8 @@ class Schedules:
             return None
         calendar = self._calendars.get(when.calendar.name) if when.calendar else None
         if when.calendar and not calendar:
-            fix = hint(when.calendar.name, self._calendars) or f'; declare <Calendar name="{when.calendar.name}">'
+            fix = self._problems.hint(when.calendar.name, self._calendars)
+            fix = fix or f'; declare <Calendar name="{when.calendar.name}">'
             self._problems.error(when.calendar.at, f'calendar "{when.calendar.name}" is not declared{fix}')
         schedule = Schedule(
             zone.key,

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from enum import StrEnum
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import isodate
 
-from orchestrator.model.problems import hint, nearest
+from orchestrator.model.problems import KnownNames, hint
 from orchestrator.schedule.offsets import Offset
 
 
@@ -126,12 +127,17 @@ def offset(text: str) -> Offset:
     return Offset(sign * int(months), sign * dates.tdelta.days, sign * elapsed)
 
 
+@cache
+def _zone_names() -> KnownNames:
+    return KnownNames(available_timezones())
+
+
 def time_zone(text: str) -> ZoneInfo:
     name = text.strip()
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        close = nearest(name, available_timezones())
+        close = _zone_names().nearest(name)
     if close and close.lower() == name.lower():
         return ZoneInfo(close)
     fix = f'did you mean "{close}"?' if close else "write an IANA name such as Europe/London"

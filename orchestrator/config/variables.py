@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from orchestrator.config.nodes import XmlNode
 from orchestrator.config.sources import Sources
-from orchestrator.model.problems import Problems, Refusal, hint
+from orchestrator.model.problems import Hints, Problems, Refusal
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)(\}?)")
 _LENGTH_LIMIT = 1024 * 1024
@@ -21,6 +21,7 @@ class Variables:
         self._final = dict(final)
         self._first = first or self
         self._total = 0
+        self._hints: Hints = first._hints if first else Hints()
 
     def __repr__(self) -> str:
         return repr((self._written, self._final))
@@ -80,7 +81,7 @@ class Variables:
     def _value(self, name: str, within: tuple[str, ...]) -> str:
         if name not in self._final:
             if name not in self._written:
-                fix = hint(name, self._written) or f'; declare it: <Variable name="{name}" env="{name}"/>'
+                fix = self._hints.hint(name, self._written) or f'; declare it: <Variable name="{name}" env="{name}"/>'
                 raise Refusal(f'variable "{name}" is not declared{fix}')
             if name in within:
                 raise Refusal(f"variables refer to each other in a circle: {' > '.join([*within, name])}")

@@ -3,7 +3,7 @@
 from orchestrator.compiler.loops import Dependencies
 from orchestrator.compiler.revision import Revision
 from orchestrator.loads.slicing import sliced
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Problems
 
 _SLICES_OF = "slices of "
 
@@ -22,7 +22,8 @@ def check_loads(revision: Revision, dependencies: Dependencies, problems: Proble
 
     for name, slicing in loads.items():
         for other in (each for each in slicing.settings.after if each not in loads):
-            lack = "has no <slices>" if other in revision.orchestrations else f"is no orchestration{hint(other, loads)}"
+            is_known = other in revision.orchestrations
+            lack = "has no <slices>" if is_known else f"is no orchestration{problems.hint(other, loads)}"
             problems.error(slicing.settings.at, f'after names "{other}", which {lack}')
         dependencies.waits[_SLICES_OF + name] = [_SLICES_OF + other for other in slicing.settings.after]
     dependencies.reporters.append(report)

@@ -1,9 +1,13 @@
 """What is wrong, where, and the way out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+_ALIKE = 60
+_SHORT_LIST, _MOST_COMPARED = 100, 1_000_000
 
 
 class Refusal(Exception):
@@ -42,9 +46,10 @@ class Problems:
     """Gathers every problem of a configuration, so that one look shows them all."""
 
     def __init__(self, *, is_stored: bool = False) -> None:
-        self._is_stored = is_stored
+        self.is_stored = is_stored
         self._found: set[Problem] = set()
         self.errors = 0
+        self.hints = Hints()
 
     def error(self, at: Position, text: str) -> None:
         self._found.add(Problem(at, text))
@@ -52,10 +57,13 @@ class Problems:
 
     def error_unless_stored(self, at: Position, text: str) -> None:
         """Is for what an earlier release accepted: its stored revisions must still compile, or their jobs are lost."""
-        (self.warn if self._is_stored else self.error)(at, text)
+        (self.warn if self.is_stored else self.error)(at, text)
 
     def warn(self, at: Position, text: str) -> None:
         self._found.add(Problem(at, text, is_error=False))
+
+    def hint(self, name: str, *known: Collection[str]) -> str:
+        return self.hints.hint(name, *known)
 
     @contextmanager
     def collecting(self) -> Iterator[set[Problem]]:
@@ -73,24 +81,57 @@ class Problems:
         return iter(sorted(self._found))
 
 
-def nearest(name: str, known: Iterable[str], at_least: int = 60) -> str | None:
-    """`at_least` is how alike the two have to be, out of 100."""
-    from rapidfuzz import fuzz, process
+class KnownNames:
+    """Names that are prepared once, to be searched many times."""
 
-    close = process.extractOne(
-        name[:100], sorted(known), scorer=fuzz.ratio, processor=str.casefold, score_cutoff=at_least
-    )
-    return close[0] if close else None
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = sorted(names)
+        self._folded = [each.casefold() for each in self._names]
+
+    def nearest(self, name: str, at_least: int = _ALIKE) -> str | None:
+        """`at_least` is how alike the two have to be, out of 100."""
+        from rapidfuzz import fuzz, process
+
+        close = process.extractOne(name[:100].casefold(), self._folded, scorer=fuzz.ratio, score_cutoff=at_least)
+        return self._names[close[2]] if close else None
+
+
+class Hints:
+    """Gives the hints of one report, which may have thousands of wrong names.
+
+    Each search reads every known name, so long lists are searched only up to a total. Short ones always are.
+    """
+
+    def __init__(self) -> None:
+        self._compared = 0
+
+    def nearest(self, name: str, *known: Collection[str], at_least: int = _ALIKE) -> str | None:
+        if (count := sum(map(len, known))) > _SHORT_LIST:
+            if self._compared >= _MOST_COMPARED:
+                return None
+            self._compared += count
+        return KnownNames(chain(*known)).nearest(name, at_least)
+
+    def did_you_mean(self, name: str, *known: Collection[str]) -> str:
+        close = self.nearest(name, *known)
+        return f'; did you mean "{close}"?' if close else ""
+
+    def hint(self, name: str, *known: Collection[str]) -> str:
+        """The end of a sentence about an unknown name: the nearest known one, or else the first few."""
+        if question := self.did_you_mean(name, *known):
+            return question
+        if not (names := list(islice(chain(*known), 13))):
+            return ""
+        return f"; known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    return KnownNames(known).nearest(name)
 
 
 def hint(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name: the nearest known one, or else the first few."""
-    names = list(known)
-    if close := nearest(name, names):
-        return f'; did you mean "{close}"?'
-    if not names:
-        return ""
-    return f"; known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+    """For one wrong name, or a fixed list of known ones. Where both can be many, keep a `Hints`."""
+    return Hints().hint(name, list(known))
 
 
 def quoted(text: str) -> str:

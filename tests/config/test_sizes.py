@@ -7,7 +7,10 @@ import pytest
 import requests
 from aiohttp import web
 
+from orchestrator.compiler import request_schema
+from orchestrator.compiler.compiler import compile_file, compile_snapshot
 from orchestrator.config import sources
+from orchestrator.model.messages import JobRequest
 from orchestrator.runs.history import RunFilter, list_runs
 from tests.support.console import serving
 from tests.support.site import endpoint, orchestration, parameter, request, rest
@@ -159,3 +162,66 @@ def test_long_headers_and_a_long_comment_are_refused(tmp_path):
     with serving(tmp_path, orchestration("JOB", rest())) as (api, _):
         assert requests.get(f"{api.url}/api/v1/me", headers={"X": "x" * 33_000}).status_code == 431
         assert "2,000" in api.site.cli("start", "JOB", "-m", "x" * 2001, exit_code=2).stderr
+
+
+def optional(prefix, count):
+    return "".join(f'<element name="{prefix}{number}" minOccurs="0"/>' for number in range(count))
+
+
+def write_schema(site, content, declarations=""):
+    root = f'<element name="Request"><complexType>{content}</complexType></element>'
+    namespaces = 'xmlns="http://www.w3.org/2001/XMLSchema" xmlns:t="urn:t" targetNamespace="urn:t"'
+    site.put("wide.xsd", f"<schema {namespaces}>{root}{declarations}</schema>")
+    site.write(orchestration("JOB", "<request_schema>wide.xsd</request_schema>", rest()))
+
+
+@pytest.mark.parametrize(
+    ("content", "declarations"),
+    [
+        (f"<sequence>{optional('A', 1001)}</sequence>", ""),
+        (
+            f'<sequence>{optional("A", 501)}<group ref="t:more" minOccurs="0"/></sequence>',
+            f'<group name="more"><sequence>{optional("B", 500)}</sequence></group>',
+        ),
+        (
+            f'<complexContent><extension base="t:base"><sequence>{optional("A", 501)}</sequence></extension>'
+            "</complexContent>",
+            f'<complexType name="base"><sequence>{optional("B", 500)}</sequence></complexType>',
+        ),
+    ],
+    ids=["plain", "named group", "base type"],
+)
+def test_a_schema_with_too_many_optional_elements_in_a_row_is_refused(local, content, declarations):
+    write_schema(local, content, declarations)
+    assert local.problems() == [
+        "2: the schema wide.xsd does not load: a sequence has 1,001 optional elements in a row, and the limit is "
+        "1,000; use <all> in place of <sequence>, or nest some of them in an element of their own"
+    ]
+
+
+@pytest.mark.parametrize("group", ["all", "sequence"])
+def test_a_schema_may_have_thousands_of_optional_elements_that_are_not_in_a_row(local, group):
+    blocks = (f'{optional(f"A{number}_", 100)}<element name="R{number}"/>' for number in range(20))
+    write_schema(local, f"<{group}>{''.join(blocks)}</{group}>")
+    schema = compile_file(local.config).require().orchestrations["JOB"].request_schema
+    assert schema.required_fields() == [f"R{number}" for number in range(20)]
+    schema.validate(JobRequest("JOB", dict.fromkeys(["A19_99", *schema.required_fields(), "A0_0"], "x")))
+
+
+def test_a_stored_revision_compiles_although_its_schema_is_past_the_limit(local, monkeypatch):
+    monkeypatch.setattr(request_schema, "_MOST_OPTIONAL", 10)
+    write_schema(local, f"<sequence>{optional('A', 11)}</sequence>")
+    refused = compile_file(local.config)
+    assert not refused.revision
+    assert compile_snapshot(refused.snapshot).revision
+
+
+def test_thousands_of_wrong_names_are_all_reported_and_the_first_ones_get_a_hint(local):
+    secrets = [f'<Secret name="password_{number}" env="P{number}"/>' for number in range(2000)]
+    wrong = [parameter(f"p{number}", f"pasword_{number}", "secret") + "\n" for number in range(2000)]
+    short_list = orchestration("LAST", rest(url="/jobs", attributes='endpoint="sever"'))
+    *found, last = local.problems(*secrets, endpoint(), orchestration("JOB", rest(*wrong)), short_list)
+    assert ["did you mean" in each for each in found] == [True] * 500 + [False] * 1500
+    assert found[499].endswith('did you mean "password_499"?')
+    assert "no <Secret> has this name; known: password_0, password_1," in found[500]
+    assert last.endswith('did you mean "server"?')

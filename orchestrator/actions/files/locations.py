@@ -13,7 +13,7 @@ from orchestrator.actions.templates import Template, compile_template
 from orchestrator.config.sources import beside
 from orchestrator.data.addresses import Folder, StorageAddress, is_readable
 from orchestrator.data.orders import THREAD_NUMBER
-from orchestrator.model.problems import Position, hint, quoted
+from orchestrator.model.problems import Position, quoted
 from orchestrator.model.runs import Job
 
 _SCHEME = "file-storage://"
@@ -87,8 +87,7 @@ def _in_storage(head: str, rest: Template, scope: Scope) -> Location:
             f"write a location as {_SCHEME}alias/bucket/name, with no placeholder or wildcard in the bucket"
         )
     if alias not in scope.storages:
-        raise Unmappable(
-            f'storage "{alias}" is not declared' + (hint(alias, scope.storages) or "; declare a <Storage>")
-        )
+        fix = scope.problems.hint(alias, scope.storages) or "; declare a <Storage>"
+        raise Unmappable(f'storage "{alias}" is not declared{fix}')
     storage = scope.storages[alias]
     return Location(storage, checked_name(storage.bucket_prefix + folders.removesuffix("/")), head, rest)

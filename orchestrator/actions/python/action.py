@@ -3,7 +3,7 @@
 import ast
 import symtable
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import decode_source
@@ -18,7 +18,7 @@ from orchestrator.config.elements import text
 from orchestrator.config.sources import beside
 from orchestrator.config.values import ValueKind
 from orchestrator.model.fields import as_text
-from orchestrator.model.problems import Position, Refusal, hint
+from orchestrator.model.problems import Position, Refusal
 from orchestrator.model.runs import ActionKind, Job
 
 
@@ -43,8 +43,8 @@ class Module:
     path: str
     sources: Mapping[str, str]
     """The text of the file and of the modules beside it that it imports, by path."""
-    names: frozenset[str] | None
-    """The names that the file defines, or None if a `*` import hides some."""
+    names: Collection[str] | None
+    """The names that the file defines, sorted, or None if a `*` import hides some."""
     returning_nothing: frozenset[str]
     """The functions that are sure to return no outputs."""
 
@@ -78,7 +78,8 @@ def compile_flow(
         scope.problems.error(at, f"not valid Python: {getattr(error, 'msg', error)}")
         return None
     if module.names is not None and function not in module.names:
-        scope.problems.error(flow.at, f'{file} has no function "{function}"{hint(function, sorted(module.names))}')
+        fix = scope.problems.hint(function, module.names)
+        scope.problems.error(flow.at, f'{file} has no function "{function}"{fix}')
     return LocalAction(
         noun="flow",
         settings=flow,
@@ -96,7 +97,7 @@ def _read_module(path: str, scope: Scope) -> Module:
     sources: dict[str, str] = {}
     has_star = _read_with_siblings(path, scope.sources.file(path), sources, scope)
     symbols = symtable.symtable(sources[path], path, "exec").get_symbols()
-    names = None if has_star else frozenset(each.get_name() for each in symbols if each.is_local())
+    names = None if has_star else dict.fromkeys(sorted(each.get_name() for each in symbols if each.is_local()))
     statements = ast.parse(sources[path]).body
     functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
     return Module(path, sources, names, frozenset(name for name, each in functions.items() if not _may_return(each)))

@@ -14,7 +14,7 @@ from orchestrator.actions.scope import Scope
 from orchestrator.config.elements import by_name
 from orchestrator.config.ignored import no_effect, warn_of_ignored
 from orchestrator.config.sources import beside
-from orchestrator.model.problems import Position, Problems, Refusal, hint
+from orchestrator.model.problems import Position, Problems, Refusal
 
 
 class Endpoints:
@@ -37,7 +37,7 @@ class Endpoints:
                 return None
             return self.all.setdefault(origin, Server(Endpoint(at=at, written={}, name=origin, url=origin))), url
         if name is not None and name not in self._declared:
-            fix = hint(name, self._declared) or f'; declare <Endpoint name="{name}">'
+            fix = self._problems.hint(name, self._declared) or f'; declare <Endpoint name="{name}">'
             self._problems.error(call.at, f'endpoint "{name}" is not declared{fix}')
         server = self.all.get(name) if name else usual
         if server and not is_whole(url):

@@ -15,7 +15,7 @@ from orchestrator.actions.soap.operation import Operation
 from orchestrator.actions.soap.rendering import XSI_TYPE
 from orchestrator.actions.soap.template import EnvelopeTemplate
 from orchestrator.actions.soap.wsdl import find_operation, load_wsdl
-from orchestrator.model.problems import hint, nearest
+from orchestrator.model.problems import Hints
 from orchestrator.model.runs import Job
 from orchestrator.model.xml_text import escape_text, xml_of
 
@@ -48,6 +48,7 @@ class SoapPayload:
         self._usual: dict[bool, EnvelopeTemplate] = {}
         self._has_fixed_headers = not any(each.source for each in self._undescribed)
         self._headers: str | None = None
+        self._hints = Hints()
 
     def write(self, job: Job, url: str, security: str) -> bytes:
         extras = {"headers": security + self._undescribed_headers(job)}
@@ -89,7 +90,7 @@ class SoapPayload:
             yield f"{xpath} is looked for directly under the Envelope; start it with //"
         for name in re.findall(r"/@?([A-Za-z_][\w.-]*)(?![\w.(:-])", re.sub(r"'[^']*'|\"[^\"]*\"", "", xpath)):
             if name not in known and name not in _OF_SOAP:
-                yield f'the WSDL has no "{name}"{hint(name, known) if nearest(name, known) else ""}'
+                yield f'the WSDL has no "{name}"{self._hints.did_you_mean(name, known)}'
 
     def try_value(self, binding: Binding, text: str) -> None:
         tried = [replace(each, source=None, constant=text) if each is binding else each for each in self.described]

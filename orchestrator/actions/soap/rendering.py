@@ -16,7 +16,7 @@ from orchestrator.actions.soap.simple_types import SimpleTypes, Writer
 from orchestrator.actions.soap.structures import ContentModel, Structures, is_any_type
 from orchestrator.actions.soap.template import Filling, Hole
 from orchestrator.model.markup import NIL
-from orchestrator.model.problems import hint, nearest
+from orchestrator.model.problems import Hints
 
 XSI_TYPE = "@xsi:type"
 TEXT = "#text"
@@ -31,6 +31,7 @@ class Renderer:
         self._structures = structures
         self._types = types
         self._operation = operation
+        self._hints = Hints()
 
     def body(self, parent: etree._Element, root: Child, tree: Any) -> None:
         """Writes the message's body. The path `.` means the only child of a message that has just one."""
@@ -113,7 +114,8 @@ class Renderer:
         known = {each.qname.localname: each for each in subtypes}
         kind = next((each for each in subtypes if each.qname.text == hole.filling), None)
         if (kind := kind or known.get(hole.filling.rpartition("}")[2].rpartition(":")[2])) is None:
-            self._mistake(hole, f"names a type that {show_path(path)} cannot have{hint(hole.filling, known)}")
+            fix = self._hints.hint(hole.filling, known)
+            self._mistake(hole, f"names a type that {show_path(path)} cannot have{fix}")
         return kind
 
     def _structure(self, node: etree._Element, kind: Any, tree: Any, path: Path) -> None:
@@ -136,9 +138,9 @@ class Renderer:
         for written, subtree in _gathered(tree, content).items():
             key = _key_for(written, content)
             if key is None:
-                meant.add(nearest(written, children) or "")
-                known = [*children, *content.attributes]
-                self._mistake(subtree, f'has "{written}", which is not in {name}{hint(written, known)}')
+                meant.add(self._hints.nearest(written, children) or "")
+                fix = self._hints.hint(written, children, content.attributes)
+                self._mistake(subtree, f'has "{written}", which is not in {name}{fix}')
             elif key in given:
                 self._mistake(subtree, f'gives "{show_path((*path, key))}" a second value')
             elif key in children and children[key].is_wildcard:

@@ -24,7 +24,7 @@ from orchestrator.actions.soap.preparing import Declarations
 from orchestrator.actions.soap.structures import Structures
 from orchestrator.bundled import SCHEMAS
 from orchestrator.config.sources import beside
-from orchestrator.model.problems import Position, Problems, Refusal, hint
+from orchestrator.model.problems import Position, Problems, Refusal
 
 _BUNDLED = "bundled:"
 # zeep would fetch these standard schemas from the web, so the copies in the xmlschema package are used.
@@ -152,7 +152,7 @@ def find_key(wsdl: Wsdl, call: SoapSettings, problems: Problems) -> tuple[str, s
     for column, setting in enumerate(("service", "port", "operation")):
         name, known = getattr(call, setting), dict.fromkeys(key[column] for key in keys)
         if name is not None and name not in known:
-            text = f'{setting} "{name}" is not in {wsdl.name}{hint(name, known)}{fault}'
+            text = f'{setting} "{name}" is not in {wsdl.name}{problems.hint(name, known)}{fault}'
             problems.error(call.position(setting), text)
             return None
         keys = [key for key in keys if name in (None, key[column])]

@@ -11,7 +11,7 @@ from orchestrator.actions.parameters import Binding, Type, implied
 from orchestrator.actions.scope import Scope
 from orchestrator.actions.sql import sql_text
 from orchestrator.data.addresses import Statement
-from orchestrator.model.problems import Position, hint
+from orchestrator.model.problems import Position
 from orchestrator.model.runs import Job
 
 WORK_TABLE = "{work_table}"
@@ -51,7 +51,8 @@ def compile_statement(
         if name in known or name in context_values.NAMES:
             bindings[name] = known.get(name) or implied(name, name, Type.CONTEXT, at, scope)
         else:
-            scope.problems.error(at, f":{name} is no parameter{hint(name, known) or '; add it to <parameters>'}")
+            fix = scope.problems.hint(name, known) or "; add it to <parameters>"
+            scope.problems.error(at, f":{name} is no parameter{fix}")
         return token[0]
 
     tokens = sql_text.tokens_for(written, kind)

@@ -7,7 +7,7 @@ from orchestrator.batches.configuration.fields import fields_read_in, required_o
 from orchestrator.batches.configuration.plans import BatchPlan, CyclePlan, batch_plans, cycle_of
 from orchestrator.compiler.chains import warn_if_untracked
 from orchestrator.compiler.revision import Revision
-from orchestrator.model.problems import Problems, hint
+from orchestrator.model.problems import Problems
 
 
 def check_batches(revision: Revision, problems: Problems) -> None:
@@ -19,11 +19,12 @@ def check_batches(revision: Revision, problems: Problems) -> None:
 
 
 def _check_names(batch: BatchPlan, revision: Revision, problems: Problems) -> None:
-    hint_for = cache(lambda name: hint(name, revision.orchestrations))
+    hint_for = cache(lambda name: problems.hint(name, revision.orchestrations))
     seen = set()
     for job in (each.settings for each in batch.jobs()):
         if job.application and job.application not in batch.applications:
-            fix = hint(job.application, batch.applications) or f'; declare <application name="{job.application}"/>'
+            fix = problems.hint(job.application, batch.applications)
+            fix = fix or f'; declare <application name="{job.application}"/>'
             problems.error(job.at, f'application "{job.application}" is not declared{fix}')
         compiled = revision.orchestrations.get(job.starts)
         if compiled is None:

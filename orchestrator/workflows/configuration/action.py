@@ -123,7 +123,8 @@ def _compile(settings: WorkflowSettings, scope: Scope) -> WorkflowAction | None:
 
 def _check_step(step: AnyStep, named: Mapping[str, AnyStep], problems: Problems) -> None:
     for name in (each for each in step.after if each not in named):
-        problems.error(step.at, f'after names "{name}", which is no step of this workflow{hint(name, named)}')
+        fix = problems.hint(name, named)
+        problems.error(step.at, f'after names "{name}", which is no step of this workflow{fix}')
     if isinstance(step, WorkStep):
         by_name(step.fields, "field", problems)
     if isinstance(step, Wait) and ("length" in step.written) == ("match" in step.written):
@@ -169,7 +170,7 @@ def _check_reads(
         elif name in named and name not in earlier:
             problems.error(at, f'{shown} reads "{name}", which this step is not after; add it to after')
         elif name not in named and (name != root or root not in OWN_NAMES):
-            fix = hint(name, [*named, *OWN_NAMES]).partition("; known")[0]
+            fix = problems.hints.did_you_mean(name, named, OWN_NAMES)
             way_out = fix or f"; for a field write {FIELDS}.{name}, and for the text itself '{name}'"
             problems.error(at, f'{shown} reads "{name}", which is no step{way_out}')
     for read, value in literals_compared(expression.tree):

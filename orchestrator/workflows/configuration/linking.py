@@ -11,7 +11,7 @@ from orchestrator.compiler.chains import warn_if_untracked
 from orchestrator.compiler.orchestrations import with_action
 from orchestrator.compiler.revision import Compiled
 from orchestrator.compiler.timers import lacking_fields
-from orchestrator.model.problems import Position, Problems, hint, nearest, quoted
+from orchestrator.model.problems import Position, Problems, quoted
 from orchestrator.model.runs import Step
 from orchestrator.workflows.configuration.action import WorkflowAction, workflow_of
 from orchestrator.workflows.configuration.definitions import (
@@ -88,7 +88,7 @@ class _Linker:
                 if root == FIELDS:
                     self._read(quoted(expression.text), at, tuple(rest[:1]), is_optional=True)
                 elif rest and (has := self._outputs.get(root)) and not has.is_open and rest[0] not in has.names:
-                    fix = hint(rest[0], has.names) or "; it has no outputs"
+                    fix = self._problems.hint(rest[0], has.names) or "; it has no outputs"
                     lack = f'reads the output "{rest[0]}", which the step "{root}" does not have'
                     self._problems.error(at, f"{quoted(expression.text)} {lack}{fix}")
         # A `<before>` may give the workflow any field.
@@ -107,9 +107,8 @@ class _Linker:
 
     def _target(self, attribute: str, name: str, at: Position) -> Compiled | None:
         if not (target := self._everyone.get(name)):
-            self._problems.error(
-                at, f'{attribute} names "{name}", which is no orchestration{hint(name, self._everyone)}'
-            )
+            fix = self._problems.hint(name, self._everyone)
+            self._problems.error(at, f'{attribute} names "{name}", which is no orchestration{fix}')
         elif not target.settings.has_work:
             self._problems.error(at, f'{attribute} names "{name}", which has neither a flow nor an action')
         else:
@@ -173,7 +172,7 @@ class _Linker:
             has = self._outputs[name]
             if len(path) > 1 and isinstance(path[1], str) and not has.is_open and path[1] not in has.names:
                 lack = f'reads the output "{path[1]}", which the step "{name}" does not have'
-                self._problems.error(at, f"{reader} {lack}{hint(path[1], has.names)}")
+                self._problems.error(at, f"{reader} {lack}{self._problems.hint(path[1], has.names)}")
         elif not givers:
             may_be_given = bool(step.for_each and not step.item_name) or any(
                 self._outputs[each.name].is_open and not each.for_each for each in before
@@ -198,7 +197,7 @@ class _Linker:
                 self._problems.warn(
                     at, f'{lack}; for the output of "{giver.name}", add <field name="{name}">{source}</field>'
                 )
-        elif close := nearest(name, near, at_least=80):
+        elif close := self._problems.hints.nearest(name, near, at_least=80):
             self._problems.warn(at, f'{lack}; did you mean "{close}"?')
 
     def _read(self, reader: str, at: Position, path: Path, *, is_optional: bool) -> None:
