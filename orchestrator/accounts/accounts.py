@@ -13,9 +13,8 @@ from orchestrator.accounts.roles import AccountRole
 from orchestrator.accounts.tables import accounts, tokens
 from orchestrator.model.problems import NotFound, Refusal, quoted
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 LONGEST_PASSWORD = 1024
 SESSION = "console session"

@@ -14,9 +14,8 @@ from orchestrator.model.fields import to_json
 from orchestrator.model.runs import Origin
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NewRun
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.nodes import living_nodes
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _MOST_SUBJECTS = 5
 _LONGEST_REASON = 1000

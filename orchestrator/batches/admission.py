@@ -28,8 +28,7 @@ from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.model.runs import Origin, State
 from orchestrator.runs.records import find_run
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from orchestrator.model.runs import Origin, Step
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
 from orchestrator.runs.records import find_run
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS
 
 

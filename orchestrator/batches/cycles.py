@@ -35,9 +35,8 @@ from orchestrator.runs.idempotency import digest_of
 from orchestrator.runs.new_run import trace_of
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import RunWithFields
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.tables import steps as jobs
 
 _IS_RUNNING = executions.c.phase == fixed(Phase.RUNNING)

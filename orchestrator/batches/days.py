@@ -16,8 +16,7 @@ from orchestrator.batches.tables import batch_days as days
 from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.schedule.local_time import DAY
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _OF_BATCH = select(days).where(days.c.batch == bindparam("name"))
 _OPEN = _OF_BATCH.where(days.c.closed_at.is_(None))

@@ -19,9 +19,8 @@ from orchestrator.batches.states import Phase
 from orchestrator.batches.switches import Switches, is_switched_off, switched_off_in
 from orchestrator.compiler.revision import Revision
 from orchestrator.runs.trees import trees_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.tables import steps as jobs
 
 _CHANGE_ONE = update(jobs).where(jobs.c.id == bindparam("job"))

@@ -10,9 +10,8 @@ from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import trees_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, remove_graphs
 from orchestrator.workflows.tables import GRAPH_COLUMNS
 from orchestrator.workflows.tables import steps as jobs

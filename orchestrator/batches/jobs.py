@@ -26,8 +26,7 @@ from orchestrator.runs.completion_events import outputs_by_root, take_completion
 from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.new_run import NORMAL, NewRun, Relation, inherit
 from orchestrator.runs.trees import RunTree
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import Policy, consider_steps, follow_trees, keep_outputs, passed_on, steps_to_follow
 
 

@@ -35,9 +35,8 @@ from orchestrator.batches.switches import SWITCHED_OFF, Switches, is_switched_of
 from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.fields import to_json
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, add_graphs
 from orchestrator.workflows.tables import GRAPH_COLUMNS
 from orchestrator.workflows.tables import steps as jobs

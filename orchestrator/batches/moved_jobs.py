@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.batches.configuration.plans import BatchPlan
 from orchestrator.batches.executions import former_paths_of, jobs_in, path_of
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 def moved_jobs(earlier: Iterable[str], batch: BatchPlan) -> list[tuple[str, str]]:

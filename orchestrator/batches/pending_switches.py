@@ -15,8 +15,7 @@ from orchestrator.batches.executions import (
 from orchestrator.batches.loading import edited_flows
 from orchestrator.batches.switches import SWITCHED_OFF, Key, Switches, switched_off_in
 from orchestrator.compiler.revision import Revision
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 @dataclass(frozen=True)

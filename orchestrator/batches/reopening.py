@@ -13,9 +13,8 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.trees import RunTree, trees_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, take_back_passes
 from orchestrator.workflows.tables import steps
 

@@ -9,10 +9,9 @@ from orchestrator.batches.configuration.plans import CyclePlan
 from orchestrator.batches.cycle_request import OWN_FIELDS, CycleRequest
 from orchestrator.batches.executions import ARGUMENTS_OF, REQUEST_FIELDS, is_over_for_now, jobs_in, path_of
 from orchestrator.compiler.revision import Revision
-from orchestrator.store.backends.compiling import Row
 from orchestrator.model.problems import KnownNames, Refusal, hint, nearest, quoted
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.tables import steps
 
 _NAMES = select(steps.c.name).where(among(steps.c.execution_id))

@@ -8,8 +8,7 @@ from orchestrator.batches.states import Phase
 from orchestrator.model.runs import Origin
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.run import Run
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:

@@ -14,8 +14,7 @@ from orchestrator.batches.tables import batch_switches
 from orchestrator.compiler.revision import Revision
 from orchestrator.config.values import WEEKDAY_NAMES
 from orchestrator.runs.limits import set_throttles
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 class Switch(StrEnum):

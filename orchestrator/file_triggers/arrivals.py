@@ -21,9 +21,8 @@ from orchestrator.runs.enqueue import Check, enqueue_or_fail
 from orchestrator.runs.idempotency import digest_of, find_keys, forget_keys
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.records import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import SETBACK
 
 _ITS_OWN = arrived_files.c.identifier == bindparam("of")

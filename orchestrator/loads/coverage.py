@@ -7,10 +7,9 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from orchestrator.loads.slicing import Slicing
 from orchestrator.loads.tables import loads, slices
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 
 # What ends before a start that has been moved on is no longer wanted.
 OWN_SLICES = select(slices).where(

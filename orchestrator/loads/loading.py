@@ -33,9 +33,8 @@ from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
 from orchestrator.runs.run import Run
 from orchestrator.runs.trees import members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _OPEN_OF_RUNS = select(slices).where(among(slices.c.run_id), slices.c.loaded_at.is_(None))
 _MARK_LOADED = update(slices).where(among(slices.c.run_id))

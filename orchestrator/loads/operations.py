@@ -18,10 +18,9 @@ from orchestrator.runs.advancing import advance
 from orchestrator.runs.pauses import why_paused
 from orchestrator.runs.trees import trees_of
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 RELOAD_LIMIT = 100_000
 

@@ -8,8 +8,7 @@ from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.idempotency import INSERT_KEY, digest_of, find_keys, message_key
 from orchestrator.runs.records import runs
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _CREATED_AT = select(runs.c.created_at).where(runs.c.id == bindparam("run"))
 

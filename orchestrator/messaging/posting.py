@@ -7,9 +7,8 @@ from sqlalchemy import insert
 
 from orchestrator.messaging.tables import outbox
 from orchestrator.model.messages import Firing, Message
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.tables import MESSAGE_COLUMNS
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 
 _INSERT = insert(outbox)
 

@@ -11,9 +11,8 @@ from orchestrator.messaging.intake import accept
 from orchestrator.messaging.tables import receipts
 from orchestrator.model.messages import Message
 from orchestrator.runs.idempotency import digest_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 # A broker that crashes forgets acknowledgements by the ten thousand, however long ago they were made.
 _ALWAYS_KEPT = 100_000

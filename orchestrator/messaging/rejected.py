@@ -21,10 +21,9 @@ from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.runs.endings import note_progress
 from orchestrator.runs.records import find_run
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.tables import rejections
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _IS_OPEN = rejections.c.settled_at.is_(None)
 _FIND = select(rejections).where(rejections.c.id == bindparam("number"))

@@ -7,10 +7,9 @@ from sqlalchemy import ColumnElement, func, select
 
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.records import runs_by_id
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.tables import audit
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 def last_entry(store: Store) -> int:

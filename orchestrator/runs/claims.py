@@ -22,11 +22,10 @@ from orchestrator.runs.rates import room_in_rate, use_rate
 from orchestrator.runs.records import RUNS, with_fields
 from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.runs.tables import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 @dataclass(frozen=True)

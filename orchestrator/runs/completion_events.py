@@ -9,8 +9,7 @@ from sqlalchemy import bindparam, insert, select
 from orchestrator.model.fields import Fields
 from orchestrator.runs.handlers import handlers_by_feature
 from orchestrator.runs.tables import completion_events
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 
 WORKFLOWS = "workflows"
 

@@ -14,13 +14,12 @@ from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import ATTEMPT_COLUMNS, attempts, runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.records import live_record
 from orchestrator.store.tables import rejections
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _PAGE = 500
 _LONGEST_LISTED = 16 * 1024

@@ -11,10 +11,9 @@ from orchestrator.model.messages import Firing, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.tables import keys
 from orchestrator.schedule.local_time import seconds_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))

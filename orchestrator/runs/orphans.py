@@ -15,9 +15,8 @@ from orchestrator.runs.completion_events import CompletionEvent, add_completion_
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.run import root_ids_in
 from orchestrator.runs.tables import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _ORPHANS = (
     select(runs.c.id, runs.c.identifier, runs.c.step, runs.c.origin, runs.c.due_at, runs.c.parent_id)

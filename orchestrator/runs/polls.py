@@ -15,11 +15,10 @@ from orchestrator.runs.outcomes import start_tracking
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant, Prose
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, distinct_values
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _now = bindparam("now", type_=Instant)
 _IS_FREE = (runs.c.poll_at.is_not(None), runs.c.poll_owner.is_(None))

@@ -12,10 +12,9 @@ from orchestrator.runs.limits import Limits
 from orchestrator.runs.overlap import an_active_run
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.nodes import LivingNode, Role, living_nodes
 from orchestrator.store.records import live_record
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _ANY_SENDING = select(runs.c.id).where(runs.c.state == State.SENDING).limit(1)
 

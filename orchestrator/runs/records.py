@@ -10,9 +10,8 @@ from sqlalchemy import ColumnElement, Executable, select
 from orchestrator.model.runs import State
 from orchestrator.runs import tables
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 class _ReadOnly:

@@ -9,11 +9,10 @@ from sqlalchemy import Executable, select, update
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.store.backends import Backend
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.backends.session import Session
 from orchestrator.store.outages import Unavailable
 from orchestrator.store.tables import control
-from orchestrator.store.transaction import Restart, Transaction
+from orchestrator.store.transaction import Restart, Row, Transaction
 
 _LOCK_SECONDS = 30
 _FRESH_SECONDS = 0.05

@@ -15,14 +15,13 @@ from sqlalchemy.exc import DBAPIError
 from orchestrator.model.clock import Clock
 from orchestrator.model.problems import Refusal
 from orchestrator.store.backends import backend_for
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.backends.session import Session
 from orchestrator.store.control import PendingLock, lock, save_control, snapshot
 from orchestrator.store.opening import bring_up_to_date, is_whole
 from orchestrator.store.outages import Unavailable
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
-from orchestrator.store.transaction import Restart, Topic, Transaction
+from orchestrator.store.transaction import Restart, Row, Topic, Transaction
 
 T = TypeVar("T")
 

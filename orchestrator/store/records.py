@@ -2,9 +2,8 @@
 
 from sqlalchemy import ColumnElement, Table, delete, exists, select, tuple_, update
 
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.tables import revisions
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _PORTION = 500
 

@@ -16,13 +16,12 @@ import structlog
 
 from orchestrator.model.backoff import backoff
 from orchestrator.model.problems import Refusal
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
 from orchestrator.store.outages import OUTAGES
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import MOST_WRITERS
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 
 T = TypeVar("T")
 _Step = Callable[[Transaction], None]

@@ -17,8 +17,7 @@ from orchestrator.runs.idempotency import INSERT_KEY, KeyLedger, digest_of, find
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.pauses import why_paused
 from orchestrator.schedule.local_time import instant_at, instant_of, seconds_of
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.firings import GRACE
 from orchestrator.timers.missed import Gap, count_missed
 from orchestrator.timers.tables import message_timers

@@ -20,8 +20,7 @@ from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.records import runs
 from orchestrator.schedule.local_time import seconds_of, wall_time
 from orchestrator.schedule.timelines import Timeline
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _LATEST_RUN = (
     select(runs.c.id, runs.c.state, runs.c.reason, runs.c.missed, runs.c.missed_from, runs.c.due_at)

@@ -22,9 +22,8 @@ from orchestrator.schedule.plans import Plan, deploy
 from orchestrator.schedule.plans import replan as planned_afresh
 from orchestrator.schedule.words import describe, every, what_moved
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.deadlines import watch_timers
 from orchestrator.timers.missed import already_fired
 from orchestrator.timers.plans import advance_plans, plan_under, replace_plans, stored_plans

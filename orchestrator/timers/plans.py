@@ -13,10 +13,9 @@ from orchestrator.runs.handlers import all_handlers
 from orchestrator.schedule.local_time import instant_at, seconds_of
 from orchestrator.schedule.plans import Plan, counterpart, deploy, edit
 from orchestrator.schedule.schedules import Schedule
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
 from orchestrator.store.tables import revisions
-from orchestrator.store.transaction import Topic, Transaction
+from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.missed import Gap, count_missed
 from orchestrator.timers.tables import timers, watches
 

@@ -8,10 +8,9 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.tables import outbox
 from orchestrator.model.messages import Firing
 from orchestrator.runs.idempotency import find_keys, firing_key
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.missed import drop_firings
 
 _UNSENT_FIRINGS = select(outbox.c.timer, outbox.c.due_at).where(outbox.c.owner.is_(None))

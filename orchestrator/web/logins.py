@@ -17,8 +17,8 @@ import structlog
 from orchestrator.accounts.accounts import LONGEST_PASSWORD, account_named, hash_of, is_password
 from orchestrator.accounts.roles import AccountRole, Identity
 from orchestrator.accounts.tokens import bearer_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
+from orchestrator.store.transaction import Row
 from orchestrator.web.batching import Batcher
 from orchestrator.web.problems import HttpProblem
 

@@ -18,9 +18,8 @@ from orchestrator.model.fields import Fields
 from orchestrator.model.runs import State
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.trees import RunTree, trees_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.tables import steps
 
 ON_ERROR = "skip_on_error"

@@ -19,8 +19,7 @@ from orchestrator.runs.new_run import NewRun, Relation, inherit
 from orchestrator.runs.records import RUNS, fields_of, read_runs, runs
 from orchestrator.runs.routing import reroute_queued
 from orchestrator.runs.run import Ending, Run
-from orchestrator.store.backends.compiling import Row
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine, followers
 from orchestrator.workflows.configuration.action import workflow_of
 from orchestrator.workflows.engine import Policy

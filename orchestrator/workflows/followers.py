@@ -29,9 +29,8 @@ from orchestrator.runs.trees import (
     trees_of,
     why_not_done,
 )
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows import engine
 from orchestrator.workflows.engine import Policy
 from orchestrator.workflows.running.item_endings import note_duplicates

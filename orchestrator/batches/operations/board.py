@@ -29,9 +29,8 @@ from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, runs, runs_by_id, runs_with_fields
 from orchestrator.runs.run import RunWithFields
 from orchestrator.runs.trees import RunTree, trees_of
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import in_words, stored_plans
 from orchestrator.workflows.engine import ON_ERROR, missing_events
 from orchestrator.workflows.tables import steps

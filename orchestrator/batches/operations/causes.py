@@ -4,7 +4,7 @@ from collections import deque
 
 from orchestrator.batches.operations.board import Board, Obstacles
 from orchestrator.batches.states import JobStatus, Phase
-from orchestrator.store.backends.compiling import Row
+from orchestrator.store.transaction import Row
 
 # What needs a person comes before what only needs time.
 _URGENCY = [JobStatus.FAILED, JobStatus.SYSTEM_HELD, JobStatus.HOLD, JobStatus.PENDING, JobStatus.RUNNING]

@@ -20,9 +20,8 @@ from orchestrator.runs.advancing import advance
 from orchestrator.runs.cancelling import cancel_runs
 from orchestrator.runs.records import runs_by_id
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 _FURTHEST_AHEAD = timedelta(days=31)
 

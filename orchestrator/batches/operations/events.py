@@ -23,10 +23,9 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.runs.advancing import advance
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS
 from orchestrator.workflows.tables import steps
 

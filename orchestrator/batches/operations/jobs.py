@@ -12,9 +12,8 @@ from orchestrator.batches.operations.causes import Causes
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.problems import NotFound, hint, quoted
 from orchestrator.runs.records import runs
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import is_over, missing_events
 
 _MOST_CAUSES = 50

@@ -20,10 +20,9 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.runs.limits import throttle_sizes
 from orchestrator.runs.reasons import Reasons
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 
 
 class Progress(StrEnum):

@@ -9,9 +9,8 @@ from orchestrator.batches.executions import EXECUTIONS, HAS_RUNS, flow_path, job
 from orchestrator.batches.moved_jobs import former_jobs
 from orchestrator.batches.states import CycleKind, Phase, cycle_identifier
 from orchestrator.batches.tables import batch_executions as executions
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.tables import ABOUT_A_BATCH, audit
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.plans import stored_plans
 
 # A quarter of the usual time from one pass to the next.

@@ -22,9 +22,8 @@ from orchestrator.runs.enqueue import retry_runs
 from orchestrator.runs.repairs import RETRY
 from orchestrator.runs.trees import members_in
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.engine import CHANGE_STEPS, launch, missing_events, signals_given
 
 ACTIONS_ON: dict[JobStatus, tuple[JobAction, ...]] = {

@@ -15,8 +15,8 @@ from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.runs.advancing import advance
 from orchestrator.store.audit import Actor, record
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.database import Store
+from orchestrator.store.transaction import Row
 
 _MOST_NAMED = 5
 

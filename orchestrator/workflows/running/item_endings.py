@@ -10,9 +10,8 @@ from orchestrator.runs.completion_events import News, outputs_by_root
 from orchestrator.runs.records import runs
 from orchestrator.runs.run import Ending, Run
 from orchestrator.runs.trees import RunTree, lineage_of, trees_of, why_not_done
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.running.changes import Changes, OpenStep
 from orchestrator.workflows.running.records import (
     Item,

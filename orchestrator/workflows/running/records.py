@@ -9,9 +9,8 @@ from typing import Any, TypeVar, cast
 import msgspec
 from sqlalchemy import Select, Table, delete, insert, select, update
 
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among, fixed
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.configuration.definitions import Definition, StepState, read_definition
 from orchestrator.workflows.tables import IS_UNFINISHED_ITEM, definitions, items, steps, workflows
 

@@ -11,9 +11,8 @@ from orchestrator.model.fields import Fields
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.runs.incidents import about_run, report
 from orchestrator.schedule.local_time import wall_time
-from orchestrator.store.backends.compiling import Row
 from orchestrator.store.queries import among
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.workflows.configuration.definitions import Kind, StepState
 from orchestrator.workflows.configuration.expressions import compile_expression
 from orchestrator.workflows.engine import Policy
