@@ -19,7 +19,7 @@ from benchmarks.workers import PARAMETERS, add_to_queue, check_history, publish,
 from tests.support.rabbit import Rabbit
 from tests.support.waiting import free_port, until
 
-_LONGEST_SECONDS = 300
+_LONGEST_SECONDS = 120
 
 
 def with_endpoints(count: int) -> str:

@@ -73,7 +73,8 @@ class Dispatcher:
 
     def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
-        tx.topics.add(Topic.PROGRESS)
+        tx.topics |= {Topic.PROGRESS, Topic.POLLS}
+        tx.unannounced.add(Topic.POLLS)
         self.cleaner.take(tx, revision)
         return revision, runs_to_stop(tx, self._node.id) if self.tasks.is_busy else {}, has_work_in_hand(tx)
 

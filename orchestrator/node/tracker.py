@@ -21,12 +21,10 @@ from orchestrator.node.poll_slots import PollSlots, PollTarget
 from orchestrator.node.task_group import TaskGroup, log_internal_error
 from orchestrator.runs.pauses import RESTORED, pause_covering
 from orchestrator.runs.polls import groups_with_polls, record_polls, take_polls
-from orchestrator.store.transaction import Transaction
+from orchestrator.store.transaction import Topic, Transaction
 
 RESEND_LIMIT = 8
 _REVIEW_SECONDS = 1.0
-# While nothing is tracked, not every commit looks. The dispatcher's sweep makes one soon after a job has started.
-_IDLE_SECONDS = 0.05
 _USUAL_CONCURRENCY = 16
 # Each poll is a moment on the event loop and on the writer, so that this many keep no timer waiting.
 _MOST_AT_ONCE = 64
@@ -50,7 +48,8 @@ class Tracker:
         self._placed: Counter[str] = Counter()
         """The polls whose orchestration, and so whose server, has been found."""
         self._slots = PollSlots(node, files)
-        self._found_none_at = float("-inf")
+        self._is_idle = False
+        """While nothing is tracked, only the sweep looks. One follows soon after a job has started."""
         node.close_each_commit_with(self._take)
 
     async def run(self) -> None:
@@ -72,11 +71,10 @@ class Tracker:
             busy = self._begun[name] - self._placed[name] + self._slots.taken[name, server.origin if server else ""]
             return min(self.breakers.usual_limit(group), _MOST_AT_ONCE) - busy
 
-        now = self._node.clock.monotonic()
-        if self.is_draining or not self._lease.is_held or now - self._found_none_at < _IDLE_SECONDS:
+        if self.is_draining or not self._lease.is_held or (self._is_idle and Topic.POLLS not in tx.topics):
             return
-        if not (groups := groups_with_polls(tx)) and not self.tasks.is_busy:
-            self._found_none_at = now
+        groups = groups_with_polls(tx)
+        self._is_idle = not groups and not self.tasks.is_busy
         if polls := take_polls(tx, self._node.id, groups, room_in):
             tx.on_commit.append(partial(self._begun.update, [poll.group for poll in polls]))
             tx.after_commit.append(partial(self._launch, revision, tx.revision_id, polls))

@@ -9,22 +9,34 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, bindparam, case, func, or_, select, update
+from sqlalchemy import Executable, bindparam, func, select, update
 
 from orchestrator.actions.groups import WORKER_LIMIT, ConcurrencyGroup
 from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
 from orchestrator.model.runs import ActionKind, Claim, State, Step
 from orchestrator.runs.completion_events import News, tell_workflows
-from orchestrator.runs.conditions import READY
 from orchestrator.runs.key_turns import take_turns
 from orchestrator.runs.limits import Limits
 from orchestrator.runs.rates import room_in_rate, use_rate
+from orchestrator.runs.ready import (
+    HEAD,
+    IN_ORDER,
+    IS_IN_QUEUE,
+    IS_IN_TIME,
+    KNOWN_AS,
+    NEXT,
+    NEXT_ATTEMPT,
+    READY_QUEUES,
+    claim_in,
+    next_in,
+    slots_taken,
+)
 from orchestrator.runs.records import RUNS, with_fields
 from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant
 from orchestrator.store.nodes import is_alive
-from orchestrator.store.queries import among, distinct_values, fixed
+from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -55,65 +67,25 @@ _MOST_WAITING = 1000
 _PAGE, _MOST_PAGES = 200, 10
 _MOST_BYTES_BEGUN = 250_000
 _now = bindparam("now", type_=Instant)
-_READY_QUEUES = distinct_values(runs.c.ready_queue, READY)
-_SENDING = (
-    select(runs.c.group, runs.c.action_kind, runs.c.owner, func.count())
-    .where(runs.c.state == fixed(State.SENDING))
-    .group_by(runs.c.group, runs.c.action_kind, runs.c.owner)
-)
-_IS_IN_QUEUE = READY, runs.c.ready_queue == bindparam("in_queue")
-_IS_IN_TIME = or_(runs.c.expires_at.is_(None), runs.c.expires_at > _now)
-_IN_ORDER = select(runs.c.id).where(*_IS_IN_QUEUE, _IS_IN_TIME).order_by(runs.c.priority, runs.c.id)
-_HEAD = _IN_ORDER.add_columns(runs.c.priority).limit(1)
 _IS_NAMED = runs.c.identifier.in_(bindparam("names", expanding=True))
-_QUEUED_AMONG = select(runs.c.identifier).where(*_IS_IN_QUEUE, _IS_NAMED).distinct()
+_QUEUED_AMONG = select(runs.c.identifier).where(*IS_IN_QUEUE, _IS_NAMED).distinct()
 _READY_TO_WAIT = (
     RUNS.add_columns(runs.c.fields, runs.c.key)
-    .where(*_IS_IN_QUEUE, _IS_IN_TIME)
+    .where(*IS_IN_QUEUE, IS_IN_TIME)
     .order_by(runs.c.priority, runs.c.id)
     .limit(_MOST_WAITING)
 )
 
-
-def claim_columns(attempt: ColumnElement[int], known_as: ColumnElement[str]) -> tuple[ColumnElement[Any], ...]:
-    return (
-        runs.c.id,
-        attempt,
-        func.coalesce(known_as, runs.c.identifier),
-        runs.c.step,
-        runs.c.due_at,
-        runs.c.fields,
-        runs.c.submission_key,
-        runs.c.context,
-        attempt - 1 - runs.c.resends,
-        runs.c.origin,
-        runs.c.is_alert,
-        runs.c.cause,
-    )
-
-
-_CLAIM_COLUMNS = 12
-_NEXT_ATTEMPT = runs.c.attempts + 1
-_KNOWN_AS = case((runs.c.pinned_revision.is_not(None), runs.c.known_as))
-_ID_OF_A_CHILD = case((runs.c.parent_id.is_not(None), runs.c.message_id))
 _BEGIN_ATTEMPT = (
     update(runs)
-    .values(attempts=_NEXT_ATTEMPT, known_as=_KNOWN_AS, started_at=_now, status=None, request=None, reply=None)
+    .values(attempts=NEXT_ATTEMPT, known_as=KNOWN_AS, started_at=_now, status=None, request=None, reply=None)
     .values(revision_id=func.coalesce(runs.c.pinned_revision, bindparam("live")))
 )
 _BEGIN_WAITING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.RUNNING), expires_at=None)
 _BEGIN_SENDING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State.SENDING), reason=None)
-_NEXT = _IN_ORDER.with_only_columns(
-    *claim_columns(_NEXT_ATTEMPT, _KNOWN_AS), runs.c.pinned_revision, runs.c.key, runs.c.parent_id, _ID_OF_A_CHILD
-).limit(bindparam("room"))
-_NEXT_OF_OTHERS, _NEXT_OF_NAMED = _NEXT.where(~_IS_NAMED), _NEXT.where(_IS_NAMED)
+_NEXT_OF_OTHERS, _NEXT_OF_NAMED = NEXT.where(~_IS_NAMED), NEXT.where(_IS_NAMED)
 _SIZES = select(runs.c.id, func.length(runs.c.fields)).where(among(runs.c.id))
-_FIRST_READY = _IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
-
-
-def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
-    """The row has the `claim_columns`, then a revision, and perhaps a key, a parent and a message's id."""
-    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : _CLAIM_COLUMNS + further])
+_FIRST_READY = IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
 
 
 def share_of_files(free: int, own: int) -> int:
@@ -142,7 +114,7 @@ def claim_runs(
 ) -> Claimed:
     """`outages` are as `Limits` takes them, and `files` is how many calls the node can have open."""
     claimed = Claimed()
-    queues = [queue for row in tx.rows(_READY_QUEUES) if (queue := revision.ready_queue_named(row.value))]
+    queues = [queue for row in tx.rows(READY_QUEUES) if (queue := revision.ready_queue_named(row.value))]
     if not queues or not is_alive(tx, node):
         return claimed
     groups = (queue.group for queue in queues if queue.group.kind is not ActionKind.WORKFLOW)
@@ -225,8 +197,8 @@ def _is_plain(queue: ReadyQueue) -> bool:
 def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue], competing: Collection[str]) -> list[ReadyQueue]:
     """Queues that compete for a limit are served by the urgency and the age of their first runs."""
     for name in competing:
-        tx.prefetch(_HEAD, in_queue=name, now=tx.now)
-    heads = {name: tx.first(_HEAD, in_queue=name, now=tx.now) for name in competing}
+        tx.prefetch(HEAD, in_queue=name, now=tx.now)
+    heads = {name: tx.first(HEAD, in_queue=name, now=tx.now) for name in competing}
     return sorted(queues, key=lambda queue: (head.priority, head.id) if (head := heads.get(queue.name)) else (0, 0))
 
 
@@ -242,7 +214,7 @@ class _Slots:
         self.allowances = allowances
         self._sending: Counter[str] = Counter()
         self._own: Counter[str] = Counter()
-        for group, kind, owner, number in tx.rows(_SENDING):
+        for group, kind, owner, number in slots_taken(tx):
             self._sending[group] += number
             self._own[_resource(group, kind)] += number if owner == node else 0
         self._free_files = files - self._own.total() + self._own[_WORKERS]
@@ -280,14 +252,14 @@ class _Attempts:
         self._unsaved: dict[tuple[timedelta, str | None], list[int]] = {}
 
     def prefetch(self, queue: ReadyQueue, room: int) -> None:
-        self._tx.prefetch(_NEXT, **self._values(queue, room))
+        self._tx.prefetch(NEXT, **next_in(self._tx, queue.name, room))
 
     def begin(self, queue: ReadyQueue, room: int, allowance: Allowance) -> list[Claim]:
         def first(query: Executable, most: int, **more: Any) -> list[Row]:
-            return list(self._tx.rows(query, **self._values(queue, most), **more)[:most])
+            return list(self._tx.rows(query, **next_in(self._tx, queue.name, most), **more)[:most])
 
         if not allowance.avoided:
-            rows = first(_NEXT, room)
+            rows = first(NEXT, room)
         else:
             rows = first(_NEXT_OF_OTHERS, room, names=list(allowance.avoided))
             if allowance.on_trial and len(rows) < room:
@@ -302,14 +274,6 @@ class _Attempts:
             attempt = {"owner": self._node, "timeout_at": tx.now + timeout, "account": account}
             tx.has_changes = True
             tx.change_among(_BEGIN_SENDING, run_ids, now=tx.now, live=tx.revision_id, **attempt)
-
-    def _values(self, queue: ReadyQueue, room: int) -> dict[str, Any]:
-        """A small room is rounded up, so that one commit's read predicts the next one's."""
-        return {
-            "in_queue": queue.name,
-            "now": self._tx.now,
-            "room": room if room > 16 else 1 << (room - 1).bit_length(),
-        }
 
 
 def _next_on_trial(tx: Transaction, queue: ReadyQueue, candidates: Sequence[Collection[str]]) -> Collection[str]:

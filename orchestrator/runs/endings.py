@@ -18,6 +18,7 @@ from orchestrator.runs.concurrency_keys import release_keys
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.incidents import ALARMING, about_run, report
 from orchestrator.runs.overlap import release_firings
+from orchestrator.runs.ready import move_on
 from orchestrator.runs.run import Ending, Run
 from orchestrator.runs.successes import note_successes
 from orchestrator.runs.tables import runs
@@ -61,7 +62,8 @@ def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Run, 
         return
     endings = [Ending(run, _as_it_counts(run, outcome)) for run, outcome in reported]
     lookups = {each.run.id: at for each in endings if (at := _first_lookup(tx, revision, each.run, each.outcome))}
-    tx.change_each(_END, [_ended(tx, revision, each, lookups.get(each.run.id)) for each in endings])
+    changes = [_ended(tx, revision, each, lookups.get(each.run.id)) for each in endings]
+    move_on(tx, _END, [run for run, _ in reported], changes)
     order_cleanups(tx, endings)
     _follow_successes(tx, revision, [each for each in endings if each.outcome.state is State.SUCCEEDED])
 

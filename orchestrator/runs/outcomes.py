@@ -1,6 +1,7 @@
 """Records what became of attempts. A node can settle only the attempt that it made."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Claim, Hold, Origin, State
 from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on
 from orchestrator.runs.firing_policies import keep_latest
+from orchestrator.runs.ready import move_on, prefetch_for_claim
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.routing import Routed, route
 from orchestrator.runs.run import Run
@@ -44,6 +46,7 @@ _SETTLE_ARCHIVED = update(attempts).where(
 
 
 def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
+    prefetch_for_claim(tx, _slots_freed(revision, [claim for claim, _ in results]))
     stored = {run.id: run for run in runs_by_id(tx, [claim.run_id for claim, _ in results])}
     ended: list[tuple[Run, Outcome]] = []
     running: list[tuple[Run, Outcome]] = []
@@ -72,6 +75,14 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
         _give_back(tx, revision, unstarted)
 
 
+def _slots_freed(revision: Revision, claims: Sequence[Claim]) -> Counter[str]:
+    freed: Counter[str] = Counter()
+    for (identifier, step), count in Counter([(claim.identifier, claim.step) for claim in claims]).items():
+        if queue := revision.ready_queue(identifier, step):
+            freed[queue.name] += count
+    return freed
+
+
 def _is_its_attempt(run: Run, claim: Claim) -> bool:
     """A store that has gone back may give a run's number out again, but never its key. A retry changes the key."""
     is_same_run = run.submission_key == claim.submission_key or run.state == State.QUEUED
@@ -86,7 +97,7 @@ def start_tracking(tx: Transaction, started: Sequence[tuple[Run, Outcome]]) -> N
         times = {"poll_at": first_poll, "timeout_at": tx.now + outcome.track_for, "ended_at": None}
         changes.append(moved_on(run, outcome) | times | {"in_doubt": None, "pinned_revision": None})
         tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id)
-    tx.change_each(MOVE_ON, changes)
+    move_on(tx, MOVE_ON, [run for run, _ in started], changes)
 
 
 def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Run, Outcome]]) -> None:

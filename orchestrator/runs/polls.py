@@ -9,21 +9,21 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Poll, State
 from orchestrator.runs.attempts import resend_runs
-from orchestrator.runs.claims import claim_columns, claim_in
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.outcomes import start_tracking
+from orchestrator.runs.ready import claim_columns, claim_in
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant, Prose
 from orchestrator.store.nodes import is_alive
-from orchestrator.store.queries import among, distinct_values
+from orchestrator.store.queries import among, distinct_values, in_one_fetch
 from orchestrator.store.transaction import Row, Transaction
 
 _now = bindparam("now", type_=Instant)
 _IS_FREE = (runs.c.poll_at.is_not(None), runs.c.poll_owner.is_(None))
 _GROUPS = distinct_values(runs.c.group, *_IS_FREE)
-_DUE = (
+_DUE = in_one_fetch(
     select(*claim_columns(runs.c.attempts, runs.c.known_as), runs.c.revision_id, runs.c.state, runs.c.job_id)
     .add_columns(runs.c.status, runs.c.cancelled_by, runs.c.reason, runs.c.resends, runs.c.timeout_at, runs.c.ended_at)
     .where(*_IS_FREE, runs.c.group == bindparam("in_group"), runs.c.poll_at <= _now)
@@ -31,7 +31,7 @@ _DUE = (
     .limit(bindparam("room"))
 )
 _TAKE = update(runs).where(among(runs.c.id))
-_OWNED = RUNS.where(among(runs.c.id), runs.c.poll_owner.is_not(None))
+_OWNED = in_one_fetch(RUNS.where(among(runs.c.id), runs.c.poll_owner.is_not(None)))
 _PUT_OFF = (
     update(runs)
     .where(runs.c.id == bindparam("run"))

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Executable, select
 from orchestrator.model.runs import State
 from orchestrator.runs import tables
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.store.queries import among, fixed
+from orchestrator.store.queries import among, fixed, in_one_fetch
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -23,7 +23,7 @@ runs = _ReadOnly()
 RUNS = select(*(runs.c[name] for name in Run.__struct_fields__))
 """A query that is built on this can be given to `read_runs`."""
 _WITH_FIELDS = RUNS.add_columns(runs.c.fields, runs.c.key)
-_BY_ID = RUNS.where(among(runs.c.id))
+_BY_ID = in_one_fetch(RUNS.where(among(runs.c.id)))
 _IS_IN_A_WORKFLOW = runs.c.workflow_id.is_not(None)
 _DISMISSED_STEPS = select(runs.c.workflow_id, runs.c.id).where(
     runs.c.state == fixed(State.FAILED), runs.c.dismissed_by.is_not(None), _IS_IN_A_WORKFLOW

@@ -3,10 +3,12 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ARRAY, ColumnElement, Select, TextClause, any_, bindparam, literal_column, select
+from sqlalchemy import ARRAY, ColumnElement, Select, Text, TextClause, any_, bindparam, literal_column, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+
+from orchestrator.store.backends.session import AS_ONE_VALUE
 
 
 def fixed(value: StrEnum) -> ColumnElement[str]:
@@ -43,3 +45,29 @@ def distinct_values(column: ColumnElement[Any], *conditions: ColumnElement[bool]
     following = lowest.where(column > hops.c.value).scalar_subquery()
     hops = hops.union_all(select(following).where(hops.c.value.is_not(None)))
     return select(hops.c.value).where(hops.c.value.is_not(None))
+
+
+def in_one_fetch(query: Select[Any]) -> Select[Any]:
+    """Marks a query that the writer asks for many rows. It may have no column of bytes."""
+    options: dict[str, Any] = {AS_ONE_VALUE: True}
+    return query.execution_options(**options)
+
+
+class _Listed(FunctionElement[str]):
+    inherit_cache = True
+    type = Text()
+
+
+@compiles(_Listed)
+def _by_group_concat(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"group_concat({compiler.process(element.clauses, **options)}, ' ')"
+
+
+@compiles(_Listed, "postgresql")
+def _by_string_agg(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"string_agg({compiler.process(element.clauses, **options)}::text, ' ')"
+
+
+def listed(column: ColumnElement[int]) -> ColumnElement[str]:
+    """Aggregates the numbers of a group into one text, with spaces between them."""
+    return _Listed(column)

@@ -35,6 +35,7 @@ class Topic(Enum):
     TIMERS = auto()
     REVISION = auto()
     PROGRESS = auto()
+    POLLS = auto()
     WORKFLOWS = auto()
     """Progress that concerns workflows alone, which spares each of their steps a look at all other features."""
     REMOVED_STEP = auto()
@@ -78,6 +79,8 @@ class Transaction:
         self.topics: set[Topic] = set()
         self.unannounced: set[Topic] = set()
         """The topics that other processes need not hear of at once."""
+        self.done_sending: set[int] = set()
+        """The runs that this transaction has moved on from `sending`."""
         self.events: list[Event] = []
         self.on_commit: list[Callable[[], object]] = []
         """The writer's thread calls these after the commit, before its next transaction."""
@@ -147,11 +150,16 @@ class Transaction:
         self._session.wait()
         return result.count
 
-    def change_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+    def change_each(
+        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+    ) -> None:
+        """`spares` names prefetched queries whose users can do with what they gave before this change."""
         if rows:
             self.has_changes = True
             # The backends keep what they have compiled by the statement's identity.
-            self._session.send_each(_insert_into(statement.table) if isinstance(statement, Insert) else statement, rows)
+            self._session.send_each(
+                _insert_into(statement.table) if isinstance(statement, Insert) else statement, rows, spares
+            )
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
         if not wanted:

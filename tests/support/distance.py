@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import pairwise
 
 _CHUNK = 1 << 18
 
@@ -59,7 +60,15 @@ def _connect(client, port, seconds):
         back.join()
 
 
+def _oversleeping(seconds):
+    """The least by which the system wakes a sleeper late, which would be added to each delay."""
+    moments = [(select.select([], [], [], seconds), time.monotonic())[1] for _ in range(20)]
+    return min(after - before for before, after in pairwise(moments)) - seconds
+
+
 if __name__ == "__main__":
     listening = socket.socket(fileno=int(sys.argv[1]))
+    delay = float(sys.argv[3])
+    delay -= min(_oversleeping(delay), delay)
     while True:
-        threading.Thread(target=_connect, args=(listening.accept()[0], int(sys.argv[2]), float(sys.argv[3]))).start()
+        threading.Thread(target=_connect, args=(listening.accept()[0], int(sys.argv[2]), delay)).start()

@@ -6,7 +6,7 @@ The usual clients repeat some requests by themselves, and leave no moment betwee
 import asyncio
 import re
 import ssl
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -20,6 +20,7 @@ _ORIGIN = re.compile(r"(https?://[^/?]+)/?")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # This is shorter than any server's keep-alive, since a close that races a send looks like a lost reply.
 _REUSE_SECONDS = 0.5
+_REVIEW_SECONDS = 0.05
 _WITHOUT_CONTENT = ("GET", "HEAD", "OPTIONS")
 # Under TLS 1.3 a server refuses a client's certificate only after the request has been written, but has not read it.
 _CERTIFICATE_ALERTS = (
@@ -33,13 +34,15 @@ _CERTIFICATE_ALERTS = (
 class HttpClient:
     def __init__(self) -> None:
         self._connector = Connector()
-        self._idle: dict[tuple[str, Route], deque[Connection]] = {}
+        self._idle: dict[tuple[str, Route], deque[Connection]] = defaultdict(deque)
         """The connections to each origin, with the one that was used last at the end."""
-        self._expiry: asyncio.TimerHandle | None = None
+        self._deadlines: dict[Connection, float] = {}
+        self._review: asyncio.TimerHandle | None = None
+        """One timer serves all connections, since setting one costs a tenth of a call."""
 
     async def close(self) -> None:
-        if self._expiry:
-            self._expiry.cancel()
+        if self._review:
+            self._review.cancel()
         self._close_idle(before=float("inf"))
 
     async def send(self, request: HttpRequest, route: Route, may_send: Callable[[], bool] = lambda: True) -> Reply:
@@ -47,13 +50,14 @@ class HttpClient:
         message, loop = _message(request, origin, path, route), asyncio.get_running_loop()
         seconds, began = route.timeout.total_seconds(), loop.time()
         connection = self._take_idle(origin, route, began) or await self._connector.connect(_url(origin), route)
-        timer, reply, is_reusable = None, None, False
+        reply, is_reusable = None, False
         try:
             if connection.error or connection.transport.is_closing():
                 raise _refused_certificate(connection.error) or NotSent(ENDED_EARLY)
             if not may_send():
                 raise Withheld
-            timer = loop.call_at(began + seconds, connection.time_out)
+            self._deadlines[connection] = began + seconds
+            self._review = self._review or loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop)
             reply = await connection.ask(message, wants_body=request.method != "HEAD")
             # A server may reply with success before it has read the body, and then still needs the rest.
             while reply.status < 300 and connection.is_writing:
@@ -68,12 +72,12 @@ class HttpClient:
         except OSError as error:
             raise _refused_certificate(error) or _after_writing(error, request, seconds) from None
         finally:
-            if timer:
-                timer.cancel()
+            is_written = self._deadlines.pop(connection, None) is not None
             if is_reusable:
-                self._keep_idle(origin, route, connection, loop)
+                connection.idle_since = loop.time()
+                self._idle[origin, route].append(connection)
             else:
-                connection.close(discards_unsent=bool(timer and not reply))
+                connection.close(discards_unsent=is_written and not reply)
 
     def _take_idle(self, origin: str, route: Route, now: float) -> Connection | None:
         idle = self._idle.get((origin, route))
@@ -84,20 +88,19 @@ class HttpClient:
             connection.close()
         return None
 
-    def _keep_idle(self, origin: str, route: Route, connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
-        connection.idle_since = loop.time()
-        self._idle.setdefault((origin, route), deque()).append(connection)
-        self._expiry = self._expiry or loop.call_later(_REUSE_SECONDS, self._expire, loop)
-
-    def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._close_idle(before=loop.time() - _REUSE_SECONDS)
-        self._expiry = loop.call_later(_REUSE_SECONDS / 5, self._expire, loop) if self._idle else None
+    def _look_at_the_time(self, loop: asyncio.AbstractEventLoop) -> None:
+        now = loop.time()
+        for connection in [each for each, deadline in self._deadlines.items() if deadline <= now]:
+            connection.fail(TimeoutError())
+        self._close_idle(before=now - _REUSE_SECONDS)
+        is_in_use = self._idle or self._deadlines
+        self._review = loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop) if is_in_use else None
 
     def _close_idle(self, before: float) -> None:
         for idle in self._idle.values():
             while idle and idle[0].idle_since <= before:
                 idle.popleft().close()
-        self._idle = {key: idle for key, idle in self._idle.items() if idle}
+        self._idle = defaultdict(deque, {key: idle for key, idle in self._idle.items() if idle})
 
 
 @lru_cache(maxsize=1024)

@@ -49,9 +49,6 @@ class Connection(asyncio.Protocol):
             self._reply.set_exception(error)
         self._reply = None
 
-    def time_out(self) -> None:
-        self.fail(TimeoutError())
-
     @property
     def is_writing(self) -> bool:
         return not self.transport.is_closing() and bool(self.transport.get_write_buffer_size())

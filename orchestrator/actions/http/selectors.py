@@ -204,13 +204,17 @@ def _in_xml(expression: str, *, is_test: bool) -> Finder:
             found = [each for each in found if isinstance(each, str) or each.get("nil") not in ("true", "1")]
             if is_test:
                 return any(map(_says_yes, found))
-            texts = [(each if isinstance(each, str) else "".join(each.itertext())).strip() for each in found]
+            texts = [_text_of(each).strip() for each in found]
             return texts if len(texts) > 1 else next(iter(texts), None)
         if isinstance(found, float):
             return int(found) if found.is_integer() else None if found != found else str(found)
         return found if found != "" else None
 
     return find
+
+
+def _text_of(node: Any) -> str:
+    return node if isinstance(node, str) else "".join(node.itertext()) if len(node) else node.text or ""
 
 
 def _says_yes(node: Any) -> bool:

@@ -38,6 +38,7 @@ class Compiled:
         self._compiled = compiled = cast(
             SQLCompiler, statement.compile(None, dialect, column_keys=names, cache_key=key)
         )
+        assert not compiled.literal_execute_params, "write such values into the SQL with `fixed`"
         self._dialect = dialect
         self._kinds = [each.type for each in getattr(statement, "exported_columns", ())]
         parameters = {name: each for each, name in compiled.bind_names.items()}

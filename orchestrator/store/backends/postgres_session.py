@@ -1,8 +1,9 @@
 """Sends a transaction's statements to PostgreSQL in as few round trips as it can, with libpq's pipeline mode."""
 
 import select
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import psycopg
@@ -19,18 +20,16 @@ from sqlalchemy import (
     Update,
     bindparam,
     cast,
-    column,
     func,
     sql,
     text,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.types import TypeEngine
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.portions import in_portions
-from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
+from orchestrator.store.backends.batches import Shape, batch_of
 from orchestrator.store.backends.compiling import Compiled, Compiler, Row
 from orchestrator.store.backends.session import Read, Result
 
@@ -48,6 +47,7 @@ _MOST_BYTES = 64 * 1024 * 1024
 
 
 class _Sent(NamedTuple):
+    statement: Executable
     compiled: Compiled
     sql: str
     values: list[Any]
@@ -68,33 +68,31 @@ class PostgresSession:
     def begin_write(self) -> None:
         self.send(_BEGIN_WRITE, {})
 
-    def send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
-        if self._fetched:
-            table = statement.table.name if statement.is_dml else None  # type: ignore[attr-defined]
-            self._fetched = {
-                key: each for key, each in self._fetched.items() if table and table not in each.compiled.words
-            }
-        self._queue.append(sent := _Sent(*_COMPILER.bind(statement, values), Result()))
+    def send(self, statement: Executable, values: Mapping[str, Any], spares: Collection[Executable] = ()) -> Result:
+        table = statement.table.name if statement.is_dml else None  # type: ignore[attr-defined]
+        self._fetched = {
+            key: each
+            for key, each in self._fetched.items()
+            if each.statement in spares or (table and table not in each.compiled.words)
+        }
+        self._queue.append(sent := _Sent(statement, *_COMPILER.bind(statement, values), Result()))
         return sent.result
 
-    def send_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
-        joined, kinds = _joined_to_json(
-            statement, used_names(rows) if isinstance(statement, Insert) else tuple(rows[0])
-        )
-        columns = [column_of(rows, name, kind, _COMPILER.dialect) for name, kind in kinds.items()]
-        columns = [
-            list(map(_as_hex, each)) if isinstance(kind, LargeBinary) else each
-            for each, kind in zip(columns, kinds.values(), strict=True)
-        ]
-        self._send_as_json(joined, [dict(zip(kinds, values, strict=True)) for values in zip(*columns, strict=True)])
-
-    def _send_as_json(self, joined: Executable, batch: Sequence[object]) -> None:
-        if len(document := to_json(batch)) > _MOST_BYTES and len(batch) > 1:
-            for half in in_portions(batch, (len(batch) + 1) // 2):
-                self._send_as_json(joined, half)
+    def send_each(
+        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+    ) -> None:
+        shape, columns, constants = batch_of(statement, rows, _COMPILER.dialect)
+        joined, of_bytes = _joined_to_json(shape)
+        for position in of_bytes:
+            columns[position] = list(map(_as_hex, columns[position]))
+        document = to_json(list(map(dict, map(zip, repeat(shape.varying), zip(*columns, strict=True)))))
+        if len(document) > _MOST_BYTES and len(rows) > 1:
+            del document, columns
+            for half in in_portions(rows, (len(rows) + 1) // 2):
+                self.send_each(statement, half)
                 self.wait()
         else:
-            self.send(joined, {"batch": document.decode()})
+            self.send(joined, constants | {"rows_as_json": document.decode()}, spares)
 
     def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
         sent = self._fetch(statement, values)
@@ -108,7 +106,7 @@ class PostgresSession:
         self._fetch(statement, values)
 
     def _fetch(self, statement: Executable, values: Mapping[str, Any]) -> _Sent:
-        sent = _Sent(*_COMPILER.bind(statement, values), Result())
+        sent = _Sent(statement, *_COMPILER.bind(statement, values), Result())
         if (known := self._fetched.setdefault((sent.sql, repr(sent.values)), sent)) is sent:
             self._queue.append(sent)
         return known
@@ -208,18 +206,11 @@ def _fill(sent: _Sent, result: PGresult, converter: psycopg.abc.Transformer) -> 
 
 
 @lru_cache(maxsize=256)
-def _joined_to_json(
-    statement: Insert | Update, names: tuple[str, ...]
-) -> tuple[Executable, dict[str, TypeEngine[Any]]]:
-    """Returns the statement for many rows at once, which it takes as one JSON array, and the type of each name."""
-    kinds = kinds_of(statement, names)
-    source = func.json_to_recordset(cast(bindparam("batch", type_=Text), postgresql.JSON))
-    batch = source.table_valued(*(column(name, kind) for name, kind in kinds.items())).render_derived(
-        "batch", with_types=True
-    )
-    if isinstance(statement, Insert):
-        return statement.from_select(names, sql.select(batch)), kinds
-    return joined_to(statement, batch), kinds
+def _joined_to_json(shape: Shape) -> tuple[Executable, list[int]]:
+    """Returns the statement, which takes the rows as one JSON array, and the positions of the columns of bytes."""
+    source = func.json_to_recordset(cast(bindparam("rows_as_json", type_=Text), postgresql.JSON))
+    batch = source.table_valued(*shape.columns).render_derived("batch", with_types=True)
+    return shape.joined_to(batch), [place for place, each in enumerate(batch.c) if isinstance(each.type, LargeBinary)]
 
 
 def _as_hex(value: bytes | None) -> str | None:

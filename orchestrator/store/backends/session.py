@@ -1,12 +1,14 @@
 """What a transaction needs of a connection."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from sqlalchemy import Connection, Executable, Insert, Update
 
 from orchestrator.store.backends.compiling import Row
+
+AS_ONE_VALUE = "as_one_value"
 
 Read: TypeAlias = tuple[Executable, Mapping[str, Any]]
 
@@ -32,8 +34,10 @@ class Session(Protocol):
 
     def send(self, statement: Executable, values: Mapping[str, Any]) -> Result: ...
 
-    def send_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
-        """The rows all have the same keys."""
+    def send_each(
+        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+    ) -> None:
+        """The rows all have the same keys. What was fetched for the queries in `spares` stays good."""
 
     def wait(self) -> None: ...
 

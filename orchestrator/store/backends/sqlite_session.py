@@ -1,18 +1,19 @@
 """Executes a transaction's statements on SQLite, each at once."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, cast
 
-from sqlalchemy import Connection, Executable, Insert, Update, column, table
+from sqlalchemy import Connection, Executable, Insert, Select, Update, table
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DataError, DBAPIError
 
-from orchestrator.store.backends.batches import column_of, joined_to, kinds_of, used_names
+from orchestrator.model.fields import from_json
+from orchestrator.store.backends.batches import Shape, batch_of
 from orchestrator.store.backends.compiling import Compiler, Row
-from orchestrator.store.backends.session import Read, Result
+from orchestrator.store.backends.session import AS_ONE_VALUE, Read, Result
 from orchestrator.store.backends.sqlite_files import StoreFiles
 
 _COMPILER = Compiler(sqlite.dialect())
@@ -44,25 +45,36 @@ class SqliteSession:
         cursor, rows = self._execute(sql, bound)
         return Result(compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount)
 
-    def send_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+    def send_each(
+        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+    ) -> None:
         """One statement takes many rows. With `executemany`, the writer would wait for the GIL after each."""
-        names = used_names(rows) if isinstance(statement, Insert) else tuple(rows[0])
-        before, after, kinds = _around_the_rows(statement, names)
-        columns = [column_of(rows, name, kind, _COMPILER.dialect) for name, kind in kinds.items()]
-        values, marks = tuple(chain.from_iterable(zip(*columns, strict=True))), f"({','.join('?' * len(names))})"
-        start = 0
+        shape, columns, constants = batch_of(statement, rows, _COMPILER.dialect)
+        head, joined = _for_batch(shape)
+        _, sql, shared = _COMPILER.bind(joined, constants)
+        values, width = list(chain.from_iterable(zip(*columns, strict=True))), len(columns)
+        start, marks = 0, f"({','.join('?' * width)})"
         while left := len(rows) - start:
             # Few sizes, so that each has been prepared before.
             size = min(1 << left.bit_length() - 1, _MOST_ROWS)
-            some = values[start * len(names) : (start + size) * len(names)]
-            self._execute(f"{before}{','.join([marks] * size)}{after}", some)
+            some = values[start * width : (start + size) * width]
+            self._execute(f"{head}{','.join([marks] * size)}) {sql}", some + shared)
             start += size
 
     def wait(self) -> None:
         """Nothing is held back."""
 
     def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
-        return self.send(statement, values).rows
+        if not statement.get_execution_options().get(AS_ONE_VALUE):
+            return self.send(statement, values).rows
+        # The driver lets go of the GIL for each value that it fetches, and a busy event loop is slow to give it back.
+        compiled, sql, bound = _COMPILER.bind(statement, values)
+        names = cast(Select[Any], statement).selected_columns.keys()
+        try:
+            rows = from_json(self._execute(_as_one_value(sql, len(names)), bound)[1][0][0])
+        except DataError:  # One value may have a gigabyte.
+            return self.send(statement, values).rows
+        return compiled.rows(rows, lambda: ((name, None) for name in names))
 
     def prefetch(self, statement: Executable, values: Mapping[str, Any]) -> None:
         """There are no round trips to save."""
@@ -85,12 +97,13 @@ class SqliteSession:
 
 
 @lru_cache(maxsize=256)
-def _around_the_rows(statement: Insert | Update, names: tuple[str, ...]) -> tuple[str, str, dict[str, Any]]:
-    """Returns the SQL before and after the rows, and the type of each name."""
-    quote, kinds = _COMPILER.dialect.identifier_preparer.quote, kinds_of(statement, names)
-    listed = ", ".join(map(quote, names))
-    if isinstance(statement, Insert):
-        return f"INSERT INTO {quote(statement.table.name)} ({listed}) VALUES ", "", kinds
-    joined = joined_to(statement, table("batch", *(column(name, kind) for name, kind in kinds.items())))
-    sql = joined.compile(dialect=_COMPILER.dialect, compile_kwargs={"literal_binds": True})
-    return f"WITH batch ({listed}) AS (VALUES ", f") {sql}", kinds
+def _for_batch(shape: Shape) -> tuple[str, Executable]:
+    """Returns the SQL before the rows, and the statement that follows them."""
+    names = ", ".join(map(_COMPILER.dialect.identifier_preparer.quote, shape.varying))
+    return f"WITH batch ({names}) AS (VALUES ", shape.joined_to(table("batch", *shape.columns))
+
+
+@lru_cache(maxsize=1024)
+def _as_one_value(sql: str, width: int) -> str:
+    names = ", ".join(f"c{number}" for number in range(width))
+    return f"WITH found ({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found"
