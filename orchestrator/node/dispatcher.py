@@ -20,7 +20,7 @@ from orchestrator.runs.cancelling import runs_to_stop
 from orchestrator.runs.claims import Allowance, Claimed, claim_runs
 from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.incidents import report
-from orchestrator.runs.outcomes import record_outcomes
+from orchestrator.runs.outcomes import prefetch_for_outcomes, record_outcomes
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 
@@ -87,6 +87,9 @@ class Dispatcher:
             tx.unannounced.add(Topic.ANYTHING)  # It has left nothing that another node should start at once.
             if claimed.has_more:
                 tx.on_commit.append(partial(self._node.writer.follow_up, Topic.WORKFLOWS))
+            if claimed.claims and tx.done_sending and self.tasks.expects_soon(len(claimed.claims)):
+                prefetch = partial(prefetch_for_outcomes, revision=revision, claims=claimed.claims)
+                tx.on_commit.append(partial(self._node.writer.begin_early, prefetch))
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
                 tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))

@@ -4,6 +4,7 @@ import asyncio
 import time
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
+from math import inf
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -14,6 +15,7 @@ from orchestrator.model.runs import State
 from orchestrator.node.halving import write_in_halves
 from orchestrator.node.node import Node
 from orchestrator.store.transaction import Transaction
+from orchestrator.store.writer import EARLY_SECONDS
 
 T = TypeVar("T")
 
@@ -33,12 +35,17 @@ class TaskGroup(Generic[T]):
         self._commit_seconds = 0.0
         self._last_began = 0.0
         """When the task began that has reported last."""
+        self._last_seconds = inf
         self._finished: list[tuple[T, Outcome]] = []
         self._recording: asyncio.Task[None] | None = None
 
     @property
     def is_busy(self) -> bool:
         return bool(self._running)
+
+    def expects_soon(self, count: int) -> bool:
+        """Whether that many tasks, if they began now, would report together within a moment."""
+        return self._last_seconds < EARLY_SECONDS and count + len(self._running) <= _FEW
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -48,6 +55,7 @@ class TaskGroup(Generic[T]):
     def report(self, subject: T, outcome: Outcome) -> None:
         self._finished.append((subject, outcome))
         self._last_began = self._running.get(task, 0.0) if (task := asyncio.current_task()) else 0.0
+        self._last_seconds = time.monotonic() - self._last_began
         if self._recording is None:
             self._recording = asyncio.create_task(self._record_finished())
 

@@ -13,7 +13,7 @@ from orchestrator.model.runs import Claim, Hold, Origin, State
 from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on
 from orchestrator.runs.firing_policies import keep_latest
 from orchestrator.runs.ready import move_on, prefetch_for_claim
-from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.records import prefetch_runs, runs_by_id
 from orchestrator.runs.routing import Routed, route
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import attempts, runs
@@ -46,8 +46,9 @@ _SETTLE_ARCHIVED = update(attempts).where(
 
 
 def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple[Claim, Outcome]]) -> None:
-    prefetch_for_claim(tx, _slots_freed(revision, [claim for claim, _ in results]))
-    stored = {run.id: run for run in runs_by_id(tx, [claim.run_id for claim, _ in results])}
+    claims = [claim for claim, _ in results]
+    prefetch_for_outcomes(tx, revision, claims)
+    stored = {run.id: run for run in runs_by_id(tx, _run_ids(claims))}
     ended: list[tuple[Run, Outcome]] = []
     running: list[tuple[Run, Outcome]] = []
     unstarted = []
@@ -75,12 +76,18 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
         _give_back(tx, revision, unstarted)
 
 
-def _slots_freed(revision: Revision, claims: Sequence[Claim]) -> Counter[str]:
+def prefetch_for_outcomes(tx: Transaction, revision: Revision, claims: Sequence[Claim]) -> None:
+    """Asks for all that recording these outcomes, and claiming the runs that follow, usually reads."""
     freed: Counter[str] = Counter()
     for (identifier, step), count in Counter([(claim.identifier, claim.step) for claim in claims]).items():
         if queue := revision.ready_queue(identifier, step):
             freed[queue.name] += count
-    return freed
+    prefetch_runs(tx, _run_ids(claims))
+    prefetch_for_claim(tx, freed)
+
+
+def _run_ids(claims: Sequence[Claim]) -> list[int]:
+    return sorted([claim.run_id for claim in claims])
 
 
 def _is_its_attempt(run: Run, claim: Claim) -> bool:

@@ -45,6 +45,10 @@ def runs_by_id(tx: Transaction, run_ids: Collection[int]) -> list[Run]:
     return as_runs(tx.rows_among(_BY_ID, run_ids))
 
 
+def prefetch_runs(tx: Transaction, run_ids: Collection[int]) -> None:
+    tx.prefetch_among(_BY_ID, run_ids)
+
+
 def find_run(tx: Transaction, run_id: int | None) -> Run | None:
     return next(iter(runs_by_id(tx, [run_id] if run_id else [])), None)
 

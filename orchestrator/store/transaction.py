@@ -166,6 +166,10 @@ class Transaction:
             return []
         return [row for some in in_portions(wanted, _MOST_VALUES) for row in self.rows(statement, among=some, **values)]
 
+    def prefetch_among(self, query: Executable, wanted: Collection[Any]) -> None:
+        for some in in_portions(wanted, _MOST_VALUES):
+            self.prefetch(query, among=some)
+
     def take_among(self, query: Select[Any], wanted: Collection[Any]) -> list[Row]:
         return [row for some in in_portions(wanted, _MOST_VALUES) for row in self.take(query, among=some)]
 

@@ -29,6 +29,8 @@ _Step = Callable[[Transaction], None]
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _REST_SECONDS = 1.0
 _SHORTEST_WAIT = 0.02
+EARLY_SECONDS = 0.004
+"""How long a transaction that has begun early keeps the lock while it waits for its write."""
 _PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 
 log = structlog.get_logger()
@@ -56,6 +58,7 @@ class _Write:
     work: Callable[[Transaction], Any]
     done: asyncio.Future[Any] | None
     is_a_look: bool = False
+    only_prefetches: bool = False
 
 
 class Writer:
@@ -109,6 +112,11 @@ class Writer:
         """Has the closing steps run again soon, as if this topic had changed. Any thread may call this."""
         self._waiting.put(_Write(lambda tx: tx.topics.add(topic), None))
 
+    def begin_early(self, prefetch: Callable[[Transaction], None]) -> None:
+        """Begins the next transaction now, for a write that is expected within its first round trip."""
+        if self._store.backend.is_remote:
+            self._waiting.put(_Write(prefetch, None, only_prefetches=True))
+
     async def close(self) -> None:
         self._closing.set()
         self._waiting.put(None)
@@ -120,7 +128,7 @@ class Writer:
 
     def _run(self) -> None:
         while not self._closing.is_set():
-            group = self._gather()
+            group = self._gather(self._seconds_until_poll())
             try:
                 if group or self._is_stale():
                     self._commit(group, self._healthy_steps(), looks_first=all(each.is_a_look for each in group))
@@ -128,15 +136,18 @@ class Writer:
             except Exception:
                 self._commit_apart(group)
 
-    def _gather(self) -> list[_Write]:
-        seconds = self._store.backend.poll_seconds
+    def _gather(self, seconds: float) -> list[_Write]:
         try:
-            left = seconds if self._catch_up_at is None else max(self._catch_up_at - time.monotonic(), _SHORTEST_WAIT)
-            gathered = [self._waiting.get(timeout=left)]
+            gathered = [self._waiting.get(timeout=seconds)]
         except queue.Empty:
             return []
         gathered += [self._waiting.get() for _ in range(self._waiting.qsize())]
         return [write for write in gathered if write]
+
+    def _seconds_until_poll(self) -> float:
+        if self._catch_up_at is None:
+            return self._store.backend.poll_seconds
+        return max(self._catch_up_at - time.monotonic(), _SHORTEST_WAIT)
 
     def _is_stale(self) -> bool:
         if self._catch_up_at is not None:
@@ -224,7 +235,12 @@ class Writer:
         if self._catch_up_at is not None and self._catch_up_at <= time.monotonic():
             _hear(Topic, tx)
             tx.on_commit.append(self._note_caught_up)
-        results = [write.work(tx) for write in group]
+        if len(group) == 1 and group[0].only_prefetches:
+            group[0].work(tx)
+            tx.confirm()
+            group.clear()
+            group += self._gather(EARLY_SECONDS)
+        results = [None if write.only_prefetches else write.work(tx) for write in group]
         for step in closing_steps:
             step(tx)
         if tx.has_changes:

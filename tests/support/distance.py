@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import pairwise
+from statistics import median
 
 _CHUNK = 1 << 18
 
@@ -60,15 +60,31 @@ def _connect(client, port, seconds):
         back.join()
 
 
-def _oversleeping(seconds):
-    """The least by which the system wakes a sleeper late, which would be added to each delay."""
-    moments = [(select.select([], [], [], seconds), time.monotonic())[1] for _ in range(20)]
-    return min(after - before for before, after in pairwise(moments)) - seconds
+def _own_delay(seconds):
+    """How much longer than `seconds` a round trip gets, since the proxy takes time to wake up and to pass data on."""
+
+    def echo(connection):
+        with connection:
+            while data := connection.recv(1):
+                connection.sendall(data)
+
+    def round_trip(connection):
+        began = time.perf_counter()
+        connection.sendall(b"x")
+        connection.recv(1)
+        return time.perf_counter() - began
+
+    with socket.create_server(("127.0.0.1", 0)) as far, socket.create_server(("127.0.0.1", 0)) as near:
+        direct, proxied = (socket.create_connection(each.getsockname()) for each in (far, near))
+        threading.Thread(target=_connect, args=(near.accept()[0], far.getsockname()[1], seconds)).start()
+        for _ in range(2):
+            threading.Thread(target=echo, args=(far.accept()[0],)).start()
+        with direct, proxied:
+            return min(round_trip(proxied) for _ in range(50)) - median(round_trip(direct) for _ in range(50)) - seconds
 
 
 if __name__ == "__main__":
-    listening = socket.socket(fileno=int(sys.argv[1]))
-    delay = float(sys.argv[3])
-    delay -= min(_oversleeping(delay), delay)
+    listening, delay = socket.socket(fileno=int(sys.argv[1])), float(sys.argv[3])
+    delay -= _own_delay(delay)
     while True:
         threading.Thread(target=_connect, args=(listening.accept()[0], int(sys.argv[2]), delay)).start()
