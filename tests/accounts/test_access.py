@@ -10,7 +10,7 @@ import trustme
 
 from orchestrator.model.problems import Refusal
 from orchestrator.web import listener, logins
-from orchestrator.web.server import CONNECTION_LIMIT
+from orchestrator.web.connection import CONNECTION_LIMIT
 from tests.support.api import PASSWORD, Api
 from tests.support.site import orchestration, rest
 from tests.support.waiting import free_port

@@ -62,11 +62,12 @@ def build_app(services: Services) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((Refusal, HttpProblem, HTTPException, RequestValidationError), _refuse),
     )
     app.state.services = services
-    for module in (system, runs, messages, threads, *faces_in("orchestrator.web.api")):
+    for module in (runs, system, messages, threads, *faces_in("orchestrator.web.api")):
         app.include_router(module.router, prefix=PREFIX)
     app.include_router(pom.router)
     return app

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
@@ -24,6 +24,14 @@ from orchestrator.web.services import Services
 T = TypeVar("T")
 P = ParamSpec("P")
 _adapter = cache(TypeAdapter)
+_KEY, _LONGEST_KEY = "Idempotency-Key", 255
+_KEY_PARAMETER = {
+    "name": _KEY,
+    "in": "header",
+    "required": False,
+    "schema": {"type": "string", "maxLength": _LONGEST_KEY},
+    "description": "A repeat with the same key does nothing, and gets the first answer.",
+}
 
 
 @dataclass(frozen=True)
@@ -74,34 +82,24 @@ class Call:
         return form.validate_json(once(self.store, key, lambda store: form.dump_json(perform(store))))
 
 
-def _call_of(request: Request, role: AccountRole, key: str | None = None) -> Call:
-    identity: Identity = request.state.identity
-    if not identity.may(role):
-        raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
-    return Call(request.app.state.services, identity, request, key)
-
-
-def _needing(role: AccountRole) -> Callable[[Request], Coroutine[Any, Any, Call]]:
+def _needing(role: AccountRole, *, takes_key: bool = False) -> Callable[[Request], Coroutine[Any, Any, Call]]:
     async def call(request: Request) -> Call:
-        return _call_of(request, role)
+        identity: Identity = request.state.identity
+        if not identity.may(role):
+            raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
+        key = request.headers.get(_KEY, "") if takes_key else ""
+        if len(key) > _LONGEST_KEY:
+            raise HttpProblem(422, f"header.{_KEY}: String should have at most {_LONGEST_KEY} characters")
+        return Call(request.app.state.services, identity, request, key)
 
     return call
 
 
-def _acting(role: AccountRole) -> Callable[..., Coroutine[Any, Any, Call]]:
-    about = "A repeat with the same key does nothing, and gets the first answer."
-
-    async def call(
-        request: Request, key: Annotated[str, Header(alias="Idempotency-Key", max_length=255, description=about)] = ""
-    ) -> Call:
-        return _call_of(request, role, key)
-
-    return call
-
-
+# FastAPI could read and describe the header, but that would add a tenth to the cost of a start.
+_OPERATING, _ADMINISTERING = (_needing(role, takes_key=True) for role in (AccountRole.OPERATOR, AccountRole.ADMIN))
 Viewer = Annotated[Call, Depends(_needing(AccountRole.VIEWER))]
-Operator = Annotated[Call, Depends(_acting(AccountRole.OPERATOR))]
-Admin = Annotated[Call, Depends(_acting(AccountRole.ADMIN))]
+Operator = Annotated[Call, Depends(_OPERATING)]
+Admin = Annotated[Call, Depends(_ADMINISTERING)]
 KeylessAdmin = Annotated[Call, Depends(_needing(AccountRole.ADMIN))]
 """An admin's call without an Idempotency-Key, which would leave a digest of the request's password in the store."""
 
@@ -117,6 +115,11 @@ class _ExactRequest(Request):
 
 
 class _Route(APIRoute):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if any(each.call in (_OPERATING, _ADMINISTERING) for each in self.dependant.dependencies):
+            self.openapi_extra = (self.openapi_extra or {}) | {"parameters": [_KEY_PARAMETER]}
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
