@@ -20,7 +20,7 @@ from benchmarks.workers import WithoutThreads, check_history, request
 from tests.support.distance import Distance
 from tests.support.rabbit import Rabbit
 
-_WARMING_UP = 20
+_WARMING_UP = 100
 # In the second, a node has closed its connection to the job server by the time that the next message comes.
 _PAUSES = {"20 ms": [0.02] * 500, "1 s": [1.0] * 40}
 _arrivals: queue.SimpleQueue[float] = queue.SimpleQueue()

@@ -141,6 +141,9 @@ class Action:
         """Whether a submission that ended with this status is known to have arrived, and so is never resent."""
         return False
 
+    def get_ready(self, tools: Tools) -> None:
+        """A run's claim is being committed. It may still fail, so nothing may be sent."""
+
     async def poll(self, job: Job, tools: Tools) -> Outcome:
         """`running` until a good reply says how the job has ended."""
         return Outcome(State.UNKNOWN, "its action does not track jobs")

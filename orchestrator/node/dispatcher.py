@@ -43,6 +43,7 @@ class Dispatcher:
         self._files = files
         self._short_of_files: str | None = None
         self._node = node
+        self._loop = asyncio.get_running_loop()
         self._lease = lease
         self._tools = tools
         self._changed = node.listen(Topic.ANYTHING)
@@ -87,6 +88,8 @@ class Dispatcher:
             tx.unannounced.add(Topic.ANYTHING)  # It has left nothing that another node should start at once.
             if claimed.has_more:
                 tx.on_commit.append(partial(self._node.writer.follow_up, Topic.WORKFLOWS))
+            if claimed.claims and not (self.tasks.is_busy or tx.done_sending):
+                self._loop.call_soon_threadsafe(self._get_ready, revision, claimed.claims[0])
             if claimed.claims and tx.done_sending and self.tasks.expects_soon(len(claimed.claims)):
                 prefetch = partial(prefetch_for_outcomes, revision=revision, claims=claimed.claims)
                 tx.on_commit.append(partial(self._node.writer.begin_early, prefetch))
@@ -102,6 +105,12 @@ class Dispatcher:
             held_up.append(group.name)
         return Allowance(0 if workers.is_full else min(group.concurrency, workers.limit))
 
+    def _get_ready(self, revision: Revision, claim: Claim) -> None:
+        """An idle node has no connection to the server, and can open one while the claim is synced to disk."""
+        if action := revision.action(claim.identifier, claim.step):
+            self._tools.follow(revision.secrets, revision.endpoints)
+            action.get_ready(self._tools)
+
     def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
         self._tools.follow(revision.secrets, revision.endpoints)
         self._node.counters.count_starts(claimed.claims, self._node.clock.now())
@@ -110,9 +119,7 @@ class Dispatcher:
         if claimed.again_in:
             if self._nudge:
                 self._nudge.cancel()
-            self._nudge = asyncio.get_running_loop().call_later(
-                claimed.again_in.total_seconds() + 0.001, self._nudged.set
-            )
+            self._nudge = self._loop.call_later(claimed.again_in.total_seconds() + 0.001, self._nudged.set)
 
     async def _perform(self, claim: Claim, revision: Revision, revision_id: int | None) -> None:
         try:

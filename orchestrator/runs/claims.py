@@ -29,6 +29,7 @@ from orchestrator.runs.ready import (
     READY_QUEUES,
     claim_in,
     next_in,
+    prefetch_for_claim,
     slots_taken,
 )
 from orchestrator.runs.records import RUNS, with_fields
@@ -63,6 +64,7 @@ class Claimed:
 
 
 _WORKERS = "worker processes"
+_FEW = 32
 _MOST_WAITING = 1000
 _PAGE, _MOST_PAGES = 200, 10
 _MOST_BYTES_BEGUN = 250_000
@@ -114,6 +116,10 @@ def claim_runs(
 ) -> Claimed:
     """`outages` are as `Limits` takes them, and `files` is how many calls the node can have open."""
     claimed = Claimed()
+    if 0 < tx.enqueued_for.total() <= _FEW:
+        # These are probably not part of a backlog, and so find their slots free.
+        fed = (revision.ready_queue_named(name) for name in tx.enqueued_for if name)
+        prefetch_for_claim(tx, {queue.name: queue.group.concurrency for queue in fed if queue and _is_plain(queue)})
     queues = [queue for row in tx.rows(READY_QUEUES) if (queue := revision.ready_queue_named(row.value))]
     if not queues or not is_alive(tx, node):
         return claimed

@@ -248,6 +248,7 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
         elif run.step in WAITING_STEPS:
             tx.topics.add(Topic.PROGRESS)
         rows.append(row)
+    tx.enqueued_for.update([row["ready_queue"] for row in rows])
     tx.change_each(_INSERT, rows)
 
 

@@ -49,7 +49,7 @@ _SENDING = (
     .group_by(runs.c.group, runs.c.action_kind, runs.c.owner)
 )
 _CLAIM_COLUMNS = 12
-_MOST_ROUNDED = 16
+_USUAL_ROOMS = (1, 4, 16)
 
 
 def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
@@ -59,7 +59,7 @@ def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
 
 def next_in(tx: Transaction, queue: str, room: int) -> dict[str, Any]:
     """Returns the values for `NEXT`. A small room is rounded up, so that a guess at it is usually right."""
-    return {"in_queue": queue, "now": tx.now, "room": room if room > _MOST_ROUNDED else 1 << (room - 1).bit_length()}
+    return {"in_queue": queue, "now": tx.now, "room": next((each for each in _USUAL_ROOMS if each >= room), room)}
 
 
 def slots_taken(tx: Transaction) -> list[tuple[str, str, str, int]]:
@@ -70,11 +70,11 @@ def slots_taken(tx: Transaction) -> list[tuple[str, str, str, int]]:
     ]
 
 
-def prefetch_for_claim(tx: Transaction, freed: Mapping[str, int]) -> None:
-    """`freed` says how many slots each ready queue is about to get back."""
+def prefetch_for_claim(tx: Transaction, rooms: Mapping[str, int]) -> None:
+    """`rooms` says how many free slots the claim will probably find for each ready queue."""
     tx.prefetch(READY_QUEUES)
     tx.prefetch(_SENDING)
-    for queue, room in freed.items():
+    for queue, room in rooms.items():
         tx.prefetch(NEXT, **next_in(tx, queue, room))
 
 

@@ -1,6 +1,7 @@
 """One transaction, with the instant at which it began and what has to follow its commit."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
@@ -81,6 +82,8 @@ class Transaction:
         """The topics that other processes need not hear of at once."""
         self.done_sending: set[int] = set()
         """The runs that this transaction has moved on from `sending`."""
+        self.enqueued_for: Counter[Any] = Counter()
+        """How many runs it has put into each ready queue."""
         self.events: list[Event] = []
         self.on_commit: list[Callable[[], object]] = []
         """The writer's thread calls these after the commit, before its next transaction."""

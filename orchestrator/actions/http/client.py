@@ -36,6 +36,7 @@ class HttpClient:
         self._connector = Connector()
         self._idle: dict[tuple[str, Route], deque[Connection]] = defaultdict(deque)
         """The connections to each origin, with the one that was used last at the end."""
+        self._opening: dict[tuple[str, Route], asyncio.Task[Connection]] = {}
         self._deadlines: dict[Connection, float] = {}
         self._review: asyncio.TimerHandle | None = None
         """One timer serves all connections, since setting one costs a tenth of a call."""
@@ -43,13 +44,31 @@ class HttpClient:
     async def close(self) -> None:
         if self._review:
             self._review.cancel()
+        for opening in self._opening.values():
+            opening.cancel()
         self._close_idle(before=float("inf"))
+
+    def connect_early(self, origin: str, route: Route) -> None:
+        """Opens a connection for a request that is about to come, unless there is one. It sends nothing."""
+        key, loop = (origin, route), asyncio.get_running_loop()
+
+        def keep_if_unused(opening: "asyncio.Task[Connection]") -> None:
+            if self._opening.get(key) is opening:
+                del self._opening[key]
+                if not opening.cancelled() and not opening.exception():
+                    self._keep_idle(key, opening.result(), loop)
+
+        if connection := self._take_idle(origin, route, loop.time()):
+            self._idle[key].append(connection)
+        elif key not in self._opening:
+            self._opening[key] = loop.create_task(self._connector.connect(_url(origin), route))
+            self._opening[key].add_done_callback(keep_if_unused)
 
     async def send(self, request: HttpRequest, route: Route, may_send: Callable[[], bool] = lambda: True) -> Reply:
         _, origin, path = _ORIGIN.split(request.url, maxsplit=1)
         message, loop = _message(request, origin, path, route), asyncio.get_running_loop()
         seconds, began = route.timeout.total_seconds(), loop.time()
-        connection = self._take_idle(origin, route, began) or await self._connector.connect(_url(origin), route)
+        connection = self._take_idle(origin, route, began) or await self._connect(origin, route)
         reply, is_reusable = None, False
         try:
             if connection.error or connection.transport.is_closing():
@@ -74,10 +93,13 @@ class HttpClient:
         finally:
             is_written = self._deadlines.pop(connection, None) is not None
             if is_reusable:
-                connection.idle_since = loop.time()
-                self._idle[origin, route].append(connection)
+                self._keep_idle((origin, route), connection, loop)
             else:
                 connection.close(discards_unsent=is_written and not reply)
+
+    async def _connect(self, origin: str, route: Route) -> Connection:
+        opening = self._opening.pop((origin, route), None)
+        return await (opening or self._connector.connect(_url(origin), route))
 
     def _take_idle(self, origin: str, route: Route, now: float) -> Connection | None:
         idle = self._idle.get((origin, route))
@@ -87,6 +109,11 @@ class HttpClient:
                 return connection
             connection.close()
         return None
+
+    def _keep_idle(self, key: tuple[str, Route], connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
+        connection.idle_since = loop.time()
+        self._idle[key].append(connection)
+        self._review = self._review or loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop)
 
     def _look_at_the_time(self, loop: asyncio.AbstractEventLoop) -> None:
         now = loop.time()

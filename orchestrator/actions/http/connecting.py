@@ -51,12 +51,14 @@ class Connector:
             raise
 
     async def _open(self, peer: URL, route: Route) -> Connection:
-        addresses = await asyncio.shield(self._look_up(peer))
-        delay = _NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
-        plain = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=delay)
+        loop, lookup = asyncio.get_running_loop(), self._look_up(peer)
+        addresses = lookup.result() if lookup.done() else await asyncio.shield(lookup)
         tls = self._tls_options(peer, route) if peer.scheme == "https" else {}
+        if len(addresses) == 1 and addresses[0][0] == socket.AF_INET:
+            return (await loop.create_connection(Connection, *addresses[0][4], **tls))[1]
+        plain = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
         try:
-            return (await asyncio.get_running_loop().create_connection(Connection, sock=plain, **tls))[1]
+            return (await loop.create_connection(Connection, sock=plain, **tls))[1]
         except BaseException:
             plain.close()
             raise

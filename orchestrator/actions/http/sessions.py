@@ -107,6 +107,10 @@ class Session:
         except Unmappable as refusal:
             return Exchange(objection=Outcome(State.FAILED, str(refusal), is_final=True))
 
+    def connect_early(self, origin: str) -> None:
+        with suppress(Unreadable):
+            self._http.connect_early(origin, self._route())
+
     def expect(self, secrets: Iterable[Reference]) -> None:
         for secret in secrets:
             with suppress(Unreadable):

@@ -130,6 +130,9 @@ class HttpAction(Action):
     def was_accepted(self, status: int | None) -> bool:
         return status is not None and status < 300
 
+    def get_ready(self, tools: Tools) -> None:
+        tools.sessions.of(self.call.server).connect_early(self.call.target.origin)
+
     async def submit(self, job: Job, tools: Tools) -> Outcome:
         session = tools.sessions.of(self.call.server)
         try:
