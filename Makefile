@@ -44,6 +44,8 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.data
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.scale --stores 3
+	$(BIN)/python -m benchmarks.growth
 
 generated: $(VENV)/.installed
 	$(BIN)/python -m orchestrator.compiler.reference

@@ -16,6 +16,8 @@ import psutil
 from benchmarks.drain import peak_memory, rate_between
 from benchmarks.nginx import Nginx
 from benchmarks.workers import PARAMETERS, add_to_queue, check_history, publish, request, start_module
+from orchestrator.model.clock import Clock
+from orchestrator.store.database import Store
 from tests.support.rabbit import Rabbit
 from tests.support.waiting import free_port, until
 
@@ -115,6 +117,7 @@ def deployed(text: str, rabbit: Rabbit, server: str, db: str | None = None, node
             db or str(folder / ".orchestrator" / "store.db"),
             [f"127.0.0.1:{free_port()}" for _ in range(nodes)],
         )
+        Store(db, Clock(), create=True).close()
         started: list[subprocess.Popen[bytes]] = []
         deployment = Deployment(folder, db, started, addresses[0])
         stack.callback(deployment.stop)

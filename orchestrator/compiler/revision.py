@@ -336,7 +336,7 @@ class Revision:
     def step_of_request(self, identifier: str) -> Step:
         """Takes any name, so that a run can be described before it is known whether it may start."""
         found = self.orchestrations.get(identifier)
-        return found.step_of_request if found and found.settings.has_work else Step.ACTION
+        return found.step_of_request if found and (found.steps or found.settings.has_work) else Step.ACTION
 
     def ready_queue_named(self, name: str) -> ReadyQueue | None:
         trunk, _, pool = name.partition(_BRANCH)

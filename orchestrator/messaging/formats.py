@@ -113,7 +113,7 @@ def _xml_fields(body: bytes) -> tuple[str, Fields]:
 def _children(parent: etree._Element, depth: int) -> Fields:
     if depth > DEPTH_LIMIT:
         raise Refusal(_TOO_DEEP)
-    fields: Fields = {f"@{name}": value for name, value in own_attributes(parent).items()}
+    fields: Fields = {f"@{name}": value for name, value in own_attributes(parent).items()} if parent.keys() else {}
     if text := value_of(parent):
         fields["#text"] = text
     for element in parent:

@@ -1,22 +1,28 @@
 """Every message ends as a run or as a rejection, whichever transport brought it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging import outbox
 from orchestrator.messaging.formats import read_message
 from orchestrator.messaging.rejections import reject
 from orchestrator.messaging.requests import Arrival, admit_requests
-from orchestrator.model.messages import Delivery, JobRequest, Message, Signal
+from orchestrator.model.messages import Delivery, Firing, JobRequest, Message, Signal, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Step
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.records import find_run
 from orchestrator.store.transaction import Transaction
 
+Reader = Callable[[Message], JobRequest | Signal | Firing | TimerControl]
+
 
 def accept(
-    tx: Transaction, revision: Revision, messages: Sequence[Message], originals: Mapping[int, str] | None = None
+    tx: Transaction,
+    revision: Revision,
+    messages: Sequence[Message],
+    originals: Mapping[int, str] | None = None,
+    read: Reader = read_message,
 ) -> list[str]:
     """Returns what each was kept as. `originals` says, by position, what an equal message was kept as before."""
     originals = originals or {}
@@ -24,7 +30,7 @@ def accept(
     deliveries: dict[int, Delivery] = {}
     for position, message in enumerate(messages):
         try:
-            deliveries[position] = Delivery(message, read_message(message), None, originals.get(position))
+            deliveries[position] = Delivery(message, read(message), None, originals.get(position))
         except Refusal as refusal:
             results[position] = refusal
     results |= admit(tx, revision, deliveries)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, delete, func, insert, select
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.messaging.intake import accept
+from orchestrator.messaging.formats import read_message
+from orchestrator.messaging.intake import Reader, accept
 from orchestrator.messaging.tables import receipts
 from orchestrator.model.messages import Message
 from orchestrator.runs.idempotency import digest_of
@@ -39,7 +40,12 @@ class Fence:
 
 
 def accept_deliveries(
-    tx: Transaction, revision: Revision, connection: str, fence: Fence, messages: Sequence[Message]
+    tx: Transaction,
+    revision: Revision,
+    connection: str,
+    fence: Fence,
+    messages: Sequence[Message],
+    read: Reader = read_message,
 ) -> Fence:
     nameless = {
         position: digest_of(f"{message.queue}\0".encode() + message.body)
@@ -49,7 +55,7 @@ def accept_deliveries(
     if nameless and fence.redeliveries != tx.redeliveries:
         return Fence(tx.redeliveries)
     redelivered = {position: print_ for position, print_ in nameless.items() if messages[position].redelivered}
-    kept_as = accept(tx, revision, messages, _match_originals(tx, connection, redelivered))
+    kept_as = accept(tx, revision, messages, _match_originals(tx, connection, redelivered), read)
     rows = [
         {"connection": connection, "fingerprint": each, "kept_as": kept_as[place]} for place, each in nameless.items()
     ]

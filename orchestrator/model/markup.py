@@ -1,12 +1,13 @@
 """Reads XML that someone else wrote: configurations, messages and replies."""
 
 import re
+import threading
 
 from lxml import etree
 
 NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
-_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+_BEGINS_WITH_ITS_ROOT = re.compile(rb"(?:<\?xml [^>]*>)?\s*<[A-Za-z]")
 
 ATTRIBUTE_LIMIT = 1000
 """lxml takes quadratic time to list an element's attributes."""
@@ -32,20 +33,30 @@ class BadXml(Exception):
         self.line = line
 
 
+class _Parsers(threading.local):
+    """Threads that share a parser wait for each other."""
+
+    def __init__(self) -> None:
+        self.own = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+
+
+_PARSERS = _Parsers()
+
+
 def parse_xml(document: bytes, encoding: str | None = None, *, allow_doctype: bool = False) -> etree._Element:
     """`encoding` is what its carrier says. Entities are never expanded, and nothing is fetched."""
     if encoding:
         document = _DECLARATION.sub(rb"\1", document.decode(encoding, "replace").encode(), count=1)
     try:
-        root = etree.fromstring(as_meant(document), _PARSER)
+        root = etree.fromstring(as_meant(document), _PARSERS.own)
     except etree.XMLSyntaxError as error:
         fix = next((fix for name, fix in _FIXES.items() if getattr(etree.ErrorTypes, name) == error.code), None)
         cause = cause_of(error)
         raise BadXml(error.lineno or 1, f"not well-formed XML: {cause}{f'; {fix}' if fix else ''}") from None
-    if not allow_doctype and root.getroottree().docinfo.doctype:
+    if not (allow_doctype or _BEGINS_WITH_ITS_ROOT.match(document)) and root.getroottree().docinfo.doctype:
         line = document.partition(b"<!DOCTYPE")[0].count(b"\n") + 1
         raise BadXml(min(line, root.sourceline or 1), "a DOCTYPE is not allowed; remove it")
-    if document.count(b"=") > ATTRIBUTE_LIMIT:
+    if len(document) > ATTRIBUTE_LIMIT and document.count(b"=") > ATTRIBUTE_LIMIT:
         for element in _CROWDED(root):
             _check_attributes(element)
     return root

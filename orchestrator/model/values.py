@@ -3,8 +3,9 @@
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 
 class Value(msgspec.Struct, frozen=True):
     def but(self, **changes: Any) -> Self:
-        return msgspec.structs.replace(self, **changes)
+        return replace(self, **changes)

@@ -56,6 +56,8 @@ class Scrubber:
 
     def finds_in(self, text: str) -> bool:
         """Whether a value certainly holds a secret."""
+        if not self._patterns:
+            return False
         sure = (each for each in self._patterns if len(each) >= DISTINCT_LENGTH and each not in self._uncertain)
         return any(pattern.search(text) for secret in sure for pattern in self._patterns[secret])
 
@@ -67,6 +69,8 @@ class Scrubber:
         return text
 
     def scrub_and_cut(self, text: str, limit: int) -> str:
+        if len(text) <= limit and not self._patterns:
+            return text
         scrubbed = self.scrub(text[: limit + _MARGIN])
         if len(text) > limit + _MARGIN:
             scrubbed = scrubbed[:-_MARGIN]

@@ -145,7 +145,7 @@ def _message(request: HttpRequest, origin: str, path: str, route: Route) -> byte
         f"Content-Length: {len(body or b'')}\r\n" if body is not None or request.method not in _WITHOUT_CONTENT else ""
     )
     start = f"{request.method} {origin if is_forwarded else ''}/{path} HTTP/1.1\r\n{head}{length}\r\n"
-    return start.encode(errors="surrogateescape") + (body or b"")
+    return start.encode("utf-8", "surrogateescape") + (body or b"")
 
 
 @lru_cache(maxsize=1024)

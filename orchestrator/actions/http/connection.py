@@ -102,7 +102,7 @@ class Connection(asyncio.Protocol):
         if len(name) + len(value) > _HEADER_LIMIT or len(self._headers) >= _MOST_HEADERS:
             self.fail(NoAnswer(_NOT_HTTP))
         elif not self._status:
-            self._headers.add(name.decode(errors="surrogateescape"), value.strip().decode(errors="surrogateescape"))
+            self._headers.add(name.decode("utf-8", "surrogateescape"), value.strip().decode("utf-8", "surrogateescape"))
 
     def on_headers_complete(self) -> None:
         assert self._parser
@@ -138,7 +138,7 @@ class Connection(asyncio.Protocol):
         if len(body) > REPLY_LIMIT:
             self.fail(self._cut_off())
         if self._reply and not self._reply.done():
-            phrase = self._phrase.decode(errors="surrogateescape")
+            phrase = self._phrase.decode("utf-8", "surrogateescape")
             self._reply.set_result(Reply(self._status, phrase, self._headers, body))
         self._reply, self._unparsed = None, 0
         self._begin_reply()

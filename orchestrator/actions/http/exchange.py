@@ -48,11 +48,11 @@ class HttpRequest:
     body: bytes | None
 
     def shown(self, leaving_out: str) -> str:
-        body = (self.body or b"")[:_SHOWN_BYTES].decode(errors="replace")
+        body = (self.body or b"")[:_SHOWN_BYTES].decode("utf-8", "replace")
         return f"{self.method} {self.url}\n\n{body.replace(leaving_out, '', 1)}".rstrip()
 
 
-@dataclass
+@dataclass(slots=True)
 class Reply:
     status: int
     phrase: str
@@ -62,6 +62,7 @@ class Reply:
     """The encoding that the reply names: None until it is looked up, and empty if the reply names none."""
     _root_tag: str | None = None
     """The root element's tag, with the namespace that `xml` removes."""
+    _soap_body: etree._Element | None = None
     _parsed: dict[JSONDecoder | None, Any] = field(default_factory=dict)
     """Parsed bodies. `cached_property` has one lock for all replies, so a large reply would block the event loop."""
 
@@ -84,8 +85,7 @@ class Reply:
 
     @property
     def soap_body(self) -> etree._Element | None:
-        # Every reply to SOAP comes here, and `find` is several times slower.
-        return None if (root := self.xml) is None else next(root.iterchildren("Body"), None)
+        return None if self.xml is None else self._soap_body
 
     @property
     def charset(self) -> str:
@@ -125,7 +125,8 @@ class Reply:
         """The document without its namespaces, so that an XPath needs no prefixes. None if it is not XML."""
         if None not in self._parsed:
             self._parsed[None] = self._xml()
-        return cast("etree._Element | None", self._parsed[None])
+        root: etree._Element | None = self._parsed[None]
+        return root
 
     def parse(self) -> None:
         """Parses the body now, so that the first queries do not have to."""
@@ -150,11 +151,14 @@ class Reply:
             return None
         self._root_tag = str(root.tag)
         for element in root.iter(etree.Element):
-            element.tag = local_name(element.tag)
+            if (tag := cast(str, element.tag))[0] == "{":
+                element.tag = tag.rpartition("}")[2]
             for name, value in element.items():
                 if name.startswith("{"):
                     element.attrib.pop(name)
                     element.set(local_name(name), element.get(local_name(name), value))
+        # Every reply to SOAP comes here, and `find` is several times slower.
+        self._soap_body = next((each for each in root if each.tag == "Body"), None)
         may_refer = b"href=" in document or b"\0" in document
         return root if not may_refer or _follow_references(root) else None
 

@@ -6,12 +6,13 @@ channel and the messages that it holds.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import structlog
 
 from orchestrator.compiler.revision import Revision
-from orchestrator.messaging.intake import accept
+from orchestrator.messaging.formats import read_message
+from orchestrator.messaging.intake import Reader, accept
 from orchestrator.messaging.rabbitmq.connection import BrokerError
 from orchestrator.messaging.rabbitmq.consumer import Consumer, Deliveries, StreamStart
 from orchestrator.messaging.receipts import Fence, accept_deliveries
@@ -109,7 +110,9 @@ class QueueReader:
         consumer.acknowledge(deliveries)
 
     async def _commit(self, consumer: Consumer, messages: Sequence[Message], offsets: Sequence[int]) -> None:
-        write = partial(self._accept, consumer=consumer.id, messages=messages, offsets=offsets)
+        # If another node has written meanwhile, the work is run again, and then while it holds the lock.
+        read = cache(read_message) if self._node.store.backend.is_remote else read_message
+        write = partial(self._accept, consumer=consumer.id, messages=messages, offsets=offsets, read=read)
         while not ((fence := await self._node.write(write)) and fence.was_passed):
             if not fence:
                 await asyncio.sleep(_AGAIN_SECONDS)
@@ -118,14 +121,20 @@ class QueueReader:
         self._fence = fence
 
     def _accept(
-        self, tx: Transaction, revision: Revision, consumer: str, messages: Sequence[Message], offsets: Sequence[int]
+        self,
+        tx: Transaction,
+        revision: Revision,
+        consumer: str,
+        messages: Sequence[Message],
+        offsets: Sequence[int],
+        read: Reader,
     ) -> Fence | None:
         """Stores the messages. Returns None while this node counts as dead and has not yet rejoined."""
         if not is_alive(tx, self._node.id):
             return None
         if not offsets:
-            return accept_deliveries(tx, revision, consumer, self._fence, messages)
-        accept(tx, revision, self._unread(tx, messages, offsets))
+            return accept_deliveries(tx, revision, consumer, self._fence, messages, read)
+        accept(tx, revision, self._unread(tx, messages, offsets), read=read)
         return Fence(self._fence.redeliveries, was_passed=True)
 
     def _unread(self, tx: Transaction, messages: Sequence[Message], offsets: Sequence[int]) -> Sequence[Message]:
