@@ -145,3 +145,8 @@ def _known_by_their_keys(tx: Transaction, identifier: str, files: Mapping[str, F
         for key, row in keys.items()
         if row.run_id not in began or not files[names[key]].is_delivered_after(began[row.run_id])
     }
+
+
+def refresh_statistics(tx: Transaction) -> None:
+    """Until autovacuum notices a large delivery, PostgreSQL would read all of its records for each portion of files."""
+    tx.analyze(*arrived_files.c["identifier", "name_digest", "folder_digest", "location_digest"])

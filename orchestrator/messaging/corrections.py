@@ -1,5 +1,7 @@
 """Keeps a corrected Request and its publisher's own resends, of the original or a corrected one, to one run."""
 
+from collections.abc import Mapping
+
 from sqlalchemy import bindparam, select
 
 from orchestrator.compiler.revision import Revision
@@ -15,8 +17,13 @@ _CREATED_AT = select(runs.c.created_at).where(runs.c.id == bindparam("run"))
 
 def earlier_run_of(tx: Transaction, original: Message) -> int | None:
     """The run that a correction of this very message has become."""
-    found = find_keys(tx, [_key_of_original(original)] if original.message_id else [])
-    return next((row.run_id for row in found.values()), None)
+    return earlier_runs_of(tx, {0: original}).get(0)
+
+
+def earlier_runs_of(tx: Transaction, originals: Mapping[int, Message]) -> dict[int, int]:
+    keys = {number: _key_of_original(each) for number, each in originals.items() if each.message_id}
+    found = find_keys(tx, keys.values())
+    return {number: found[key].run_id for number, key in keys.items() if key in found}
 
 
 def remember_original(tx: Transaction, revision: Revision, original: Message, run_id: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging import outbox
 from orchestrator.messaging.formats import read_message
-from orchestrator.messaging.rejections import reject
+from orchestrator.messaging.rejections import reject_each
 from orchestrator.messaging.requests import Arrival, admit_requests
 from orchestrator.model.messages import Delivery, Firing, JobRequest, Message, Signal, TimerControl
 from orchestrator.model.problems import Refusal
@@ -34,7 +34,12 @@ def accept(
         except Refusal as refusal:
             results[position] = refusal
     results |= admit(tx, revision, deliveries)
-    return [_kept_as(tx, message, results[at], originals.get(at)) for at, message in enumerate(messages)]
+    refused = {
+        at: _reason(result, originals.get(at)) for at, result in sorted(results.items()) if isinstance(result, Refusal)
+    }
+    numbers = reject_each(tx, [(messages[at], reason) for at, reason in refused.items()])
+    results.update((at, f"rejection {number}") for at, number in zip(refused, numbers, strict=True))
+    return [f"run {each}" if isinstance(each := results[at], int) else str(each) for at in range(len(messages))]
 
 
 def admit(
@@ -83,8 +88,5 @@ def accept_from_outbox(tx: Transaction, revision: Revision, messages: Mapping[in
     outbox.remove(tx, messages)
 
 
-def _kept_as(tx: Transaction, message: Message, result: int | str | Refusal, original: str | None) -> str:
-    if not isinstance(result, Refusal):
-        return f"run {result}" if isinstance(result, int) else result
-    reason = f"{result} (it was redelivered, and may be a copy of {original})" if original else str(result)
-    return f"rejection {reject(tx, message, reason)}"
+def _reason(refusal: Refusal, original: str | None) -> str:
+    return f"{refusal} (it was redelivered, and may be a copy of {original})" if original else str(refusal)

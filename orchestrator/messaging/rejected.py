@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select, update
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.corrected_files import text_of_correction
-from orchestrator.messaging.corrections import check_correction, earlier_run_of, remember_original
+from orchestrator.messaging.corrections import check_correction, earlier_runs_of, remember_original
 from orchestrator.messaging.formats import read_message
 from orchestrator.messaging.intake import admit
 from orchestrator.messaging.posting import message_in, outgoing, post
@@ -19,14 +19,16 @@ from orchestrator.model.messages import JSON, Delivery, Message, apparent_type
 from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.runs.endings import note_progress
-from orchestrator.runs.records import find_run
+from orchestrator.runs.records import runs_by_id
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.database import Store
+from orchestrator.store.queries import among
 from orchestrator.store.tables import rejections
 from orchestrator.store.transaction import Row, Transaction
 
 _IS_OPEN = rejections.c.settled_at.is_(None)
 _FIND = select(rejections).where(rejections.c.id == bindparam("number"))
+_AMONG = select(rejections).where(among(rejections.c.id))
 _CHANGE = update(rejections).where(rejections.c.id == bindparam("number"))
 _PAGE = 200
 _REPLAYS_AT_ONCE = 50
@@ -90,26 +92,10 @@ def correction_from_file(store: Store, number: int, saved: Message) -> Message:
 def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int | str:
     """Returns its run, or what else became of it. If it still cannot be used it stays, and the reason is raised."""
     with catalog.writing(store) as (tx, revision):
-        row = _find_open(tx, number)
-        message = original = message_in(row)
-        if correction:
-            message = original.but(body=correction.body, content_type=correction.content_type)
-        if row.is_outgoing and (message.is_result or message.queue not in revision.consumed_queues):
-            return _send_again(tx, revision, actor, row, message)
-        earlier = earlier_run_of(tx, original)
-        if message.body != original.body:
-            check_correction(tx, revision, row, message, earlier)
-        result = earlier or _admit(tx, revision, message, row.parent_id)
-        if correction and isinstance(result, int) and not earlier:
-            remember_original(tx, revision, original, result)
-        record(tx, actor, "replay", f"rejection {number}")
-        if not isinstance(result, Refusal):
-            kept_as = f"run {result}" if isinstance(result, int) else result
-            _settle(tx, revision, row, f"replayed as {kept_as}")
-            return result
-        if not correction:
-            tx.change(_CHANGE, number=number, reason=str(result))
-    raise Refusal(f"rejection {number} still cannot be used: {result}")
+        result = _replay_together(tx, revision, actor, [_find_open(tx, number)], correction)[number]
+    if isinstance(result, Refusal):
+        raise result
+    return result
 
 
 def replay_all(
@@ -117,38 +103,75 @@ def replay_all(
 ) -> Iterator[tuple[int, int | str | Refusal]]:
     """Many to a commit, but so few that nodes do not wait long for the store."""
     for some in in_portions(numbers, _REPLAYS_AT_ONCE):
-        catalog.load(store)
         results: list[tuple[int, int | str | Refusal]] = []
-        with store.as_one() as joined:
-            for number in some:
+        with catalog.writing(store) as (tx, revision):
+            while some:
+                rows = _independent(tx, some[:1] if correction else some)
                 try:
-                    results.append((number, replay(joined, catalog, actor, number, correction)))
+                    done = _replay_together(tx, revision, actor, rows or [_find_open(tx, some[0])], correction)
                 except Refusal as refusal:
-                    results.append((number, refusal))
+                    done = {some[0]: refusal}
+                results += [(number, done[number]) for number in some[: len(done)]]
+                some = some[len(done) :]
         yield from results
+
+
+def _independent(tx: Transaction, numbers: Sequence[int]) -> list[Row]:
+    """Returns the first few, for as long as they are open and none has the message_id of an earlier one."""
+    found = {row.id: row for row in tx.rows_among(_AMONG, numbers) if not row.settled_at}
+    rows: dict[object, Row] = {}
+    for number in numbers:
+        if not (row := found.get(number)) or (row.message_id or number) in rows:
+            break
+        rows[row.message_id or number] = row
+    return list(rows.values())
+
+
+def _replay_together(
+    tx: Transaction, revision: Revision, actor: Actor, rows: Sequence[Row], correction: Message | None
+) -> dict[int, int | str | Refusal]:
+    """Only a correction that may not be made raises a Refusal, and that before anything has changed."""
+    originals = {row.id: message_in(row) for row in rows}
+    earlier = earlier_runs_of(tx, originals)
+    results: dict[int, int | str | Refusal] = {}
+    deliveries = {}
+    for row in rows:
+        message = original = originals[row.id]
+        if correction:
+            message = original.but(body=correction.body, content_type=correction.content_type)
+        if row.is_outgoing and (message.is_result or message.queue not in revision.consumed_queues):
+            post(tx, [outgoing(message)])  # It is a message of ours that the broker has refused.
+            results[row.id] = f"a message to {message.queue}"
+            continue
+        if message.body != original.body:
+            check_correction(tx, revision, row, message, earlier.get(row.id))
+        try:
+            if row.id in earlier:
+                results[row.id] = earlier[row.id]
+            else:
+                deliveries[row.id] = Delivery(message, read_message(message), row.parent_id)
+        except Refusal as refusal:
+            results[row.id] = refusal
+    results |= admit(tx, revision, deliveries, is_replay=True)
+    record(tx, actor, "replay", *(f"rejection {row.id}" for row in rows))
+    settled, refused = {}, []
+    for row in rows:
+        if isinstance(result := results[row.id], Refusal):
+            refused.append({"number": row.id, "reason": str(result)})
+            results[row.id] = Refusal(f"rejection {row.id} still cannot be used: {result}")
+            continue
+        if correction and isinstance(result, int) and row.id in deliveries:
+            remember_original(tx, revision, originals[row.id], result)
+        settled[row.id] = f"replayed as {f'run {result}' if isinstance(result, int) else result}"
+    tx.change_each(_CHANGE, [] if correction else refused)
+    _settle(tx, revision, [(row, settled[row.id]) for row in rows if row.id in settled])
+    return results
 
 
 def discard(store: Store, catalog: Catalog, actor: Actor, number: int) -> None:
     with catalog.writing(store) as (tx, revision):
-        _settle(tx, revision, _find_open(tx, number), f"discarded by {actor}")
+        _settle(tx, revision, [(_find_open(tx, number), f"discarded by {actor}")])
         record(tx, actor, "discard", f"rejection {number}")
-
-
-def _send_again(tx: Transaction, revision: Revision, actor: Actor, row: Row, message: Message) -> str:
-    """Sends again a message of ours that the broker has refused."""
-    post(tx, [outgoing(message)])
-    record(tx, actor, "replay", f"rejection {row.id}")
-    result = f"a message to {message.queue}"
-    _settle(tx, revision, row, f"replayed as {result}")
-    return result
-
-
-def _admit(tx: Transaction, revision: Revision, message: Message, parent_id: int | None) -> int | str | Refusal:
-    try:
-        content = read_message(message)
-    except Refusal as refusal:
-        return refusal
-    return admit(tx, revision, {0: Delivery(message, content, parent_id)}, is_replay=True)[0]
 
 
 def _find(tx: Transaction, number: int) -> Row:
@@ -165,8 +188,8 @@ def _find_open(tx: Transaction, number: int) -> Row:
     return row
 
 
-def _settle(tx: Transaction, revision: Revision, row: Row, how: str) -> None:
-    """What waits for its parent's tree counts it as a failure until now."""
-    tx.change(_CHANGE, number=row.id, settled_at=tx.now, settled_as=how)
-    if parent := find_run(tx, row.parent_id):
+def _settle(tx: Transaction, revision: Revision, settled: Sequence[tuple[Row, str]]) -> None:
+    """Each comes with how it is settled. What waits for its parent's tree counts it as a failure until now."""
+    tx.change_each(_CHANGE, [{"number": row.id, "settled_at": tx.now, "settled_as": how} for row, how in settled])
+    for parent in runs_by_id(tx, {row.parent_id for row, _ in settled if row.parent_id}):
         note_progress(tx, revision, parent)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from orchestrator.model.runs import Thread
 
 LENGTH = struct.Struct(">I")
-END_OF_LOG = b"\0end of log\0"
 NOTED = "noted"
 KILL_SECONDS = 5
 """How long a process may take to die of SIGKILL before it counts as a survivor."""
@@ -101,3 +100,8 @@ class Task(Protocol):
 def framed(value: object) -> bytes:
     content = pickle.dumps(value)
     return LENGTH.pack(len(content)) + content
+
+
+def end_of_log(mark: str) -> bytes:
+    """Parts one task's output from the next one's. Each worker has a random mark, so that no output holds this."""
+    return f"\0end of log {mark}\0".encode()

@@ -75,7 +75,6 @@ class Dispatcher:
     def _sweep(self, tx: Transaction, revision: Revision) -> tuple[Revision, dict[int, str], bool]:
         sweep(tx, revision)
         tx.topics |= {Topic.PROGRESS, Topic.POLLS}
-        tx.unannounced.add(Topic.POLLS)
         self.cleaner.take(tx, revision)
         return revision, runs_to_stop(tx, self._node.id) if self.tasks.is_busy else {}, has_work_in_hand(tx)
 
@@ -85,10 +84,12 @@ class Dispatcher:
             allowance_of, outages = partial(self._allowance_of, held_up), self._node.report.endpoints
             claimed = claim_runs(tx, revision, self._node.id, allowance_of, outages, self._files)
             self._short_of_files = claimed.short_of_files or min(held_up, default=None)
-            tx.unannounced.add(Topic.ANYTHING)  # It has left nothing that another node should start at once.
+            if not (self._short_of_files or outages or claimed.is_out_of_workers):
+                tx.unannounced.add(Topic.ANYTHING)  # It has left nothing that another node could start.
             if claimed.has_more:
                 tx.on_commit.append(partial(self._node.writer.follow_up, Topic.WORKFLOWS))
-            if claimed.claims and not (self.tasks.is_busy or tx.done_sending):
+            is_idle = not (self.tasks.is_busy or tx.done_sending)
+            if claimed.claims and is_idle and tx.revision_id == self._node.revision_id:
                 self._loop.call_soon_threadsafe(self._get_ready, revision, claimed.claims[0])
             if claimed.claims and tx.done_sending and self.tasks.expects_soon(len(claimed.claims)):
                 prefetch = partial(prefetch_for_outcomes, revision=revision, claims=claimed.claims)

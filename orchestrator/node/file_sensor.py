@@ -9,9 +9,8 @@ from orchestrator.actions.processes.workers import Order, Workers
 from orchestrator.data.addresses import Folder, is_readable
 from orchestrator.data.tasks import DigestFiles, ListFiles
 from orchestrator.data.versions import FileVersion
-from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files
+from orchestrator.file_triggers.arrivals import admit_files, note_removed, present_files, refresh_statistics
 from orchestrator.file_triggers.configuration import Arrivals
-from orchestrator.file_triggers.statistics import refresh_statistics
 from orchestrator.model.fields import Fields
 from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import Refusal, quoted

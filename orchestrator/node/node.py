@@ -122,7 +122,7 @@ class Node:
             log.info("config.followed", revision=tx.revision_id, cause="another node has loaded it")
         self.revision_id, self.pauses = tx.revision_id, tx.pauses
         for topic, event in self._listeners:
-            if topic in tx.topics:
+            if topic in tx.topics or topic in tx.heard:
                 event.set()
         self.take_note(tx.events)
 

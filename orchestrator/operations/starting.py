@@ -15,7 +15,7 @@ from orchestrator.messaging.formats import firing_message
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import Firing
-from orchestrator.model.problems import Refusal, nearest
+from orchestrator.model.problems import KnownNames, Refusal
 from orchestrator.model.runs import Origin, Step
 from orchestrator.runs.enqueue import Check, enqueue
 from orchestrator.runs.idempotency import find_keys, firing_key
@@ -149,8 +149,9 @@ def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
     paths = [binding.field for binding in compiled.fields_of_request]
     read = {str(path[0]) for path in paths if path}
     unread = [name for name in fields if name not in read and () not in paths]
+    lacking = KnownNames(read - fields.keys())
     for name in unread:
-        if meant := nearest(name, read - fields.keys()):
+        if meant := lacking.nearest(name):
             raise Refusal(f'no parameter reads the field "{name}"; did you mean "{meant}"?')
     return [f'no parameter reads the field "{name}"' for name in unread]
 

@@ -59,6 +59,7 @@ class Claimed:
     """When a rate will next have room for runs that wait."""
     has_more: bool = False
     """Whether another commit should follow at once: workflows have begun, or ready runs were not looked at."""
+    is_out_of_workers: bool = False
     short_of_files: str | None = None
     """An endpoint whose runs wait because the node has too few open files for them."""
 
@@ -133,10 +134,12 @@ def claim_runs(
 
     claimed.short_of_files = next((queue.group.name for queue in queues if slots.lacks_files(queue.group)), None)
     queues = [queue for queue in queues if room_in(queue) > 0]
-    competing, attempts = _competing(queues), _Attempts(tx, node)
-    for queue in (each for each in queues if each.name not in competing and _is_plain(each)):
+    queues, attempts = _in_turn(tx, queues), _Attempts(tx, node)
+    slots_left = {queue.group.name: slots.room_in(queue.group) for queue in queues}
+    for queue in (each for each in queues if _is_plain(each) and slots_left[each.group.name] > 0):
         attempts.prefetch(queue, room_in(queue))
-    for queue in _in_turn(tx, queues, competing):
+        slots_left[queue.group.name] -= 1  # It may have only one run.
+    for queue in queues:
         group = queue.group
         if (most := room_in(queue)) <= 0:
             continue
@@ -158,6 +161,7 @@ def claim_runs(
         limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken
     attempts.save()
+    claimed.is_out_of_workers = slots.is_out_of_workers
     return claimed
 
 
@@ -200,9 +204,9 @@ def _is_plain(queue: ReadyQueue) -> bool:
     return not (queue.group.rate or queue.limit_per_key or queue.group.kind is ActionKind.WORKFLOW)
 
 
-def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue], competing: Collection[str]) -> list[ReadyQueue]:
+def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
     """Queues that compete for a limit are served by the urgency and the age of their first runs."""
-    for name in competing:
+    for name in (competing := _competing(queues)):
         tx.prefetch(HEAD, in_queue=name, now=tx.now)
     heads = {name: tx.first(HEAD, in_queue=name, now=tx.now) for name in competing}
     return sorted(queues, key=lambda queue: (head.priority, head.id) if (head := heads.get(queue.name)) else (0, 0))
@@ -230,6 +234,10 @@ class _Slots:
             return group.concurrency
         return min(self._on_all_nodes(group), self._on_this_node(group))
 
+    @property
+    def is_out_of_workers(self) -> bool:
+        return self._own[_WORKERS] >= WORKER_LIMIT
+
     def lacks_files(self, group: ConcurrencyGroup) -> bool:
         return group.kind is ActionKind.REMOTE and self._on_this_node(group) <= 0 < self._on_all_nodes(group)
 
@@ -247,32 +255,33 @@ class _Slots:
 
 
 class _Attempts:
-    """Reads the runs that begin, and marks them as `sending` afterwards, together with the commit.
-
-    So a node knows what it has claimed even if the answer to that commit is lost.
-    """
+    """Reads the runs that begin, and then marks them as `sending` in the round trip of the commit."""
 
     def __init__(self, tx: Transaction, node: str) -> None:
         self._tx = tx
         self._node = node
+        self._prefetched: dict[str, int] = {}
+        self._begun: set[int] = set()
+        """Until they are saved, a query could find them again."""
         self._unsaved: dict[tuple[timedelta, str | None], list[int]] = {}
 
     def prefetch(self, queue: ReadyQueue, room: int) -> None:
+        self._prefetched[queue.name] = room
         self._tx.prefetch(NEXT, **next_in(self._tx, queue.name, room))
 
     def begin(self, queue: ReadyQueue, room: int, allowance: Allowance) -> list[Claim]:
         def first(query: Executable, most: int, **more: Any) -> list[Row]:
-            return list(self._tx.rows(query, **next_in(self._tx, queue.name, most), **more)[:most])
+            values = next_in(self._tx, queue.name, max(most, self._prefetched.get(queue.name, 0)))
+            return [row for row in self._tx.rows(query, **values, **more)[:most] if row[0] not in self._begun]
 
-        if not allowance.avoided:
-            rows = first(NEXT, room)
-        else:
-            rows = first(_NEXT_OF_OTHERS, room, names=list(allowance.avoided))
-            if allowance.on_trial and len(rows) < room:
-                rows += first(_NEXT_OF_NAMED, 1, names=list(_next_on_trial(self._tx, queue, allowance.on_trial)))
+        rows = first(_NEXT_OF_OTHERS, room, names=list(allowance.avoided)) if allowance.avoided else first(NEXT, room)
+        self._begun.update(row[0] for row in rows)
+        if allowance.avoided and allowance.on_trial and len(rows) < room:
+            names = [name for name in _next_on_trial(self._tx, queue, allowance.on_trial) if name in allowance.avoided]
+            rows += first(_NEXT_OF_NAMED, 1, names=names)
         if rows:
             self._unsaved.setdefault((queue.group.timeout, queue.group.account), []).extend(row[0] for row in rows)
-        return [claim_in(row, self._node, 4) for row in sorted(rows, key=itemgetter(0))]
+        return [claim_in(row, self._node) for row in sorted(rows, key=itemgetter(0))]
 
     def save(self) -> None:
         tx, unsaved, self._unsaved = self._tx, self._unsaved, {}

@@ -15,6 +15,13 @@ _BEFORE = (
     .order_by(keys.c.key.desc())
     .limit(1)
 )
+_BETWEEN = (
+    select(keys.c.key, keys.c.run_id)
+    .where(keys.c.key >= bindparam("low"), keys.c.key <= bindparam("high"))
+    .order_by(keys.c.key)
+    .limit(bindparam("most"))
+)
+_ALL = 2**31 - 1
 # Keys sort as text. No timer has fired before this second, in 2001.
 _TEN_DIGITS = 10**9
 
@@ -29,12 +36,17 @@ def firings_between(
     tx: Transaction, identifier: str, first: int, last: int, most: int | None = None
 ) -> dict[int, int | None]:
     """The run of each firing that has been sent, by the second at which it was due."""
-    prefix = firing_prefix(identifier)
-    low, high = (f"{prefix}{max(second, _TEN_DIGITS)}" for second in (first, last))
-    rows = tx.rows(
-        select(keys.c.key, keys.c.run_id).where(keys.c.key >= low, keys.c.key <= high).order_by(keys.c.key).limit(most)
-    )
-    return {int(row.key.removeprefix(prefix)): row.run_id for row in rows}
+    rows = tx.rows(_BETWEEN, **_range(identifier, first, last, most))
+    return {int(row.key.rpartition(" ")[2]): row.run_id for row in rows}
+
+
+def prefetch_firings(tx: Transaction, identifier: str, first: int, last: int) -> None:
+    tx.prefetch(_BETWEEN, **_range(identifier, first, last, None))
+
+
+def _range(identifier: str, first: int, last: int, most: int | None) -> dict[str, object]:
+    low, high = (f"{firing_prefix(identifier)}{max(second, _TEN_DIGITS)}" for second in (first, last))
+    return {"low": low, "high": high, "most": _ALL if most is None else most}
 
 
 def assign_firings(tx: Transaction, run_ids: Mapping[Firing, int | None]) -> None:

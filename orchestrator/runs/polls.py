@@ -23,8 +23,9 @@ from orchestrator.store.transaction import Row, Transaction
 _now = bindparam("now", type_=Instant)
 _IS_FREE = (runs.c.poll_at.is_not(None), runs.c.poll_owner.is_(None))
 _GROUPS = distinct_values(runs.c.group, *_IS_FREE)
+_OF_ITS_CLAIM = *claim_columns(runs.c.attempts, runs.c.known_as), runs.c.revision_id
 _DUE = in_one_fetch(
-    select(*claim_columns(runs.c.attempts, runs.c.known_as), runs.c.revision_id, runs.c.state, runs.c.job_id)
+    select(*_OF_ITS_CLAIM, runs.c.state, runs.c.job_id)
     .add_columns(runs.c.status, runs.c.cancelled_by, runs.c.reason, runs.c.resends, runs.c.timeout_at, runs.c.ended_at)
     .where(*_IS_FREE, runs.c.group == bindparam("in_group"), runs.c.poll_at <= _now)
     .order_by(runs.c.poll_at)
@@ -66,7 +67,7 @@ def _poll(tx: Transaction, row: Row, node: str, group: str) -> Poll:
     is_overdue = row.timeout_at is not None and row.timeout_at <= tx.now
     in_doubt_for = tx.now - (row.ended_at or tx.now)
     about = row.reason or "", row.job_id, row.status, row.cancelled_by, row.resends
-    return Poll(claim_in(row, node), group, State(row.state), *about, is_overdue, in_doubt_for)
+    return Poll(claim_in(row[: len(_OF_ITS_CLAIM)], node), group, State(row.state), *about, is_overdue, in_doubt_for)
 
 
 def record_polls(tx: Transaction, revision: Revision, results: Sequence[tuple[Poll, Outcome]]) -> None:

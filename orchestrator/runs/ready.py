@@ -11,7 +11,7 @@ from orchestrator.runs.run import Run
 from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant
 from orchestrator.store.queries import distinct_values, fixed, in_one_fetch, listed
-from orchestrator.store.transaction import Row, Transaction
+from orchestrator.store.transaction import Transaction
 
 
 def claim_columns(attempt: ColumnElement[int], known_as: ColumnElement[str]) -> tuple[ColumnElement[Any], ...]:
@@ -48,13 +48,12 @@ _SENDING = (
     .where(runs.c.state == fixed(State.SENDING))
     .group_by(runs.c.group, runs.c.action_kind, runs.c.owner)
 )
-_CLAIM_COLUMNS = 12
 _USUAL_ROOMS = (1, 4, 16)
 
 
-def claim_in(row: Row, owner: str, further: int = 1) -> Claim:
+def claim_in(row: Sequence[Any], owner: str) -> Claim:
     """The row has the `claim_columns`, then a revision, and perhaps a key, a parent and a message's id."""
-    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4 : _CLAIM_COLUMNS + further])
+    return Claim(row[0], row[1], owner, row[2], Step(row[3]), *row[4:])
 
 
 def next_in(tx: Transaction, queue: str, room: int) -> dict[str, Any]:

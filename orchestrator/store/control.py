@@ -15,7 +15,7 @@ from orchestrator.store.tables import control
 from orchestrator.store.transaction import Restart, Row, Transaction
 
 _LOCK_SECONDS = 30
-_FRESH_SECONDS = 0.05
+_FRESH_SECONDS = 0.02
 _LOCK_NOT_AVAILABLE = "55P03"
 _READ_ONLY = "25006"
 _UNDEFINED_TABLE = "42P01"
@@ -35,6 +35,7 @@ def snapshot(session: Session) -> Row:
         if not error.connection_invalidated:
             raise
     # The server has restarted since this connection was last used.
+    session.rollback()
     session.begin_read()
     return _ask(session, _READ)[0]
 
@@ -76,7 +77,7 @@ class PendingLock:
     def check(self) -> None:
         self._session.wait()
         self.found, self.held_since = next(iter(self._result.rows), None), time.monotonic()
-        # After a long wait, the transaction's time would be wrong.
+        # After a long wait the transaction's time would be wrong, and with it the count of an endpoint's rate.
         if not self.found or not self._is_as_expected(self.found) or self.held_since - self._asked_at > _FRESH_SECONDS:
             raise Restart
 

@@ -150,26 +150,39 @@ class Store:
                 with suppress(Restart, Exception):
                     return self._look(session, work, predictor)
                 session.rollback()
-            locked = None
+            pending = None
             if expected and self.backend.is_remote:
                 pending = PendingLock(session, lambda found: found == expected and self._is_usable(found))
-                tx = Transaction(session, self.clock.now(), expected, predictor=predictor, check_control=pending.check)
-                try:
-                    result = work(tx)
-                    tx.confirm()
-                except (Restart, Exception):
-                    if tx.is_confirmed:
-                        raise
-                    if not (locked := pending.found):
-                        session.rollback()
-                else:
-                    self._commit(session, tx, pending.held_since)
-                    return result
+                with suppress(Restart):
+                    return self._perform_as_expected(session, work, predictor, expected, pending)
+            if not (locked := pending.found if pending else None):
+                session.rollback()
             locked = self._open_for_writing(session, locked)
             tx, since = Transaction(session, self.clock.now(), locked, predictor=predictor), time.monotonic()
             result = work(tx)
             self._commit(session, tx, since)
             return result
+
+    def _perform_as_expected(
+        self,
+        session: Session,
+        work: Callable[[Transaction], T],
+        predictor: ReadPredictor,
+        expected: Row,
+        pending: PendingLock,
+    ) -> T:
+        """Raises Restart if the expectation was wrong, or if anything fails before that is known."""
+        tx = Transaction(session, self.clock.now(), expected, predictor=predictor, check_control=pending.check)
+        try:
+            result = work(tx)
+            tx.confirm()
+        except Exception:
+            if tx.is_confirmed:
+                raise
+            pending.found = None
+            raise Restart from None
+        self._commit(session, tx, pending.held_since)
+        return result
 
     def _look(self, session: Session, work: Callable[[Transaction], T], predictor: ReadPredictor) -> T:
         found = snapshot(session)

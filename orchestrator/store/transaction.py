@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, cast
 
 import sqlalchemy
-from sqlalchemy import Delete, Executable, Insert, Select, Table, Update
+from sqlalchemy import Column, Delete, Executable, Insert, Select, Table, Update
 
 from orchestrator.model.events import Event
 from orchestrator.model.portions import in_portions
@@ -37,6 +37,7 @@ class Topic(Enum):
     REVISION = auto()
     PROGRESS = auto()
     POLLS = auto()
+    """It is time to look for jobs to track."""
     WORKFLOWS = auto()
     """Progress that concerns workflows alone, which spares each of their steps a look at all other features."""
     REMOVED_STEP = auto()
@@ -78,7 +79,9 @@ class Transaction:
         self.moved_to: str | None = control.moved_to
         self.known_alive: set[str] = set()
         self.topics: set[Topic] = set()
-        self.unannounced: set[Topic] = set()
+        self.heard: set[Topic] = set()
+        """What other processes have changed, or may have."""
+        self.unannounced = {Topic.POLLS}
         """The topics that other processes need not hear of at once."""
         self.done_sending: set[int] = set()
         """The runs that this transaction has moved on from `sending`."""
@@ -100,7 +103,7 @@ class Transaction:
     @has_changes.setter
     def has_changes(self, value: bool) -> None:
         if value:
-            self._before_change()
+            self.require_lock()
         self._has_changes, self._uncounted = value, []
 
     def confirm(self) -> None:
@@ -153,6 +156,12 @@ class Transaction:
         self._session.wait()
         return result.count
 
+    def first_of_each(self, statement: Executable, each_values: Sequence[Mapping[str, Any]]) -> list[Row]:
+        """Performs a change that returns one row, once for each set of values, in one round trip."""
+        if results := [self._send(statement, values) for values in each_values]:
+            self._session.wait()
+        return [result.rows[0] for result in results]
+
     def change_each(
         self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
     ) -> None:
@@ -184,16 +193,21 @@ class Transaction:
         return sum(self.count_changed(statement, among=some, **values) for some in in_portions(wanted, _MOST_VALUES))
 
     def _send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
-        self._before_change()
+        self.require_lock()
         self._uncounted.append(result := self._session.send(statement, values))
         return result
 
-    def _before_change(self) -> None:
+    def require_lock(self) -> None:
+        """Every change does this first. Work that knows it will change something can do so sooner."""
         if not self._may_change:
             raise Restart
         self.confirm()
         if self._predictor:
             self._predictor.note_break()
+
+    def analyze(self, *columns: Column[Any]) -> None:
+        self.require_lock()
+        self._session.analyze(columns)
 
     def next_run_id(self) -> int:
         self.last_run_id += 1

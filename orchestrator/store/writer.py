@@ -28,6 +28,7 @@ _Step = Callable[[Transaction], None]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _REST_SECONDS = 1.0
+_FOR_CLOSING_STEPS = {Topic.PROGRESS, Topic.WORKFLOWS, Topic.REMOVED_STEP, Topic.POLLS}
 _SHORTEST_WAIT = 0.02
 EARLY_SECONDS = 0.004
 """How long a transaction that has begun early keeps the lock while it waits for its write."""
@@ -80,7 +81,7 @@ class Writer:
         self._catch_up_at: float | None = None
         """Others have committed, and this is when it next acts as if every topic had changed."""
         self._caught_up_at = -inf
-        self.own_topics: set[Topic] = set()
+        self.own_topics: frozenset[Topic] = frozenset()
         """The topics that this node acts on for all, so that no other need be woken for them."""
         self.id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
@@ -156,7 +157,7 @@ class Writer:
 
     def _commit_apart(self, group: list[_Write]) -> None:
         """One bad write must not fail its neighbours."""
-        for write in group:
+        for write in (each for each in group if not each.only_prefetches):
             try:
                 self._commit([write], ())
             except Exception as error:
@@ -241,6 +242,8 @@ class Writer:
             group.clear()
             group += self._gather(EARLY_SECONDS)
         results = [None if write.only_prefetches else write.work(tx) for write in group]
+        if closing_steps:
+            tx.topics |= tx.heard & _FOR_CLOSING_STEPS
         for step in closing_steps:
             step(tx)
         if tx.has_changes:
@@ -269,8 +272,7 @@ def _perform_parts(step: ClosingStep, parts: Collection[str], tx: Transaction) -
 
 
 def _hear(topics: Iterable[Topic], tx: Transaction) -> None:
-    tx.topics.update(topics)
-    tx.unannounced.update(topics)
+    tx.heard.update(topics)
 
 
 def _settle(future: asyncio.Future[Any] | None, result: object = None, error: Exception | None = None) -> None:

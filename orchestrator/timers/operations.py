@@ -14,7 +14,7 @@ from orchestrator.model.messages import Firing
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.runs.enqueue import record_unstarted
-from orchestrator.runs.firing_keys import assign_firings, firings_between
+from orchestrator.runs.firing_keys import assign_firings, firings_between, prefetch_firings
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.pauses import why_paused
 from orchestrator.schedule.local_time import instant_at, seconds_of
@@ -73,6 +73,7 @@ def _stored_firings(
     set_by_message = {row.identifier: row for row in tx.rows(select(message_timers))}
     deferred = tx.rows(select(deferrals).where(deferrals.c.wake_at > after).order_by(deferrals.c.due))
     stored = stored_plans(tx, [*(names or revision.timers), *revision.renamed])
+    found: dict[str, list[Coming]] = {}
     for name in names or dict.fromkeys([*revision.timers, *(set_by_message.keys() & revision.orchestrations.keys())]):
         compiled, sources = revision.orchestrations[name], []
         if name in set_by_message and compiled.settings.enabled:
@@ -85,13 +86,17 @@ def _stored_firings(
                 _planned(name, replace(plan, spent=frozenset()).from_instant(after) if is_past else plan, after)
             )
             sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
-        paused = why_paused(tx, revision, name)
         coming: list[Coming] = []
         for each in islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count):
             if coming and through and each.due_at > through:
                 break
             coming.append(each)
-        fired = firings_between(tx, name, tx.second + 1, seconds_of(coming[-1].due_at)) if coming else {}
+        if coming:
+            found[name] = coming
+            prefetch_firings(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
+    for name, coming in found.items():
+        paused = why_paused(tx, revision, name)
+        fired = firings_between(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
         for each in coming:
             due = seconds_of(each.due_at)
             notes = [paused, f"will be skipped: {already_fired(fired[due])}" if due in fired else None]

@@ -10,7 +10,7 @@ Q = TypeVar("Q")
 A = TypeVar("A")
 
 # Callers that are answered together come back together, and a visit for all costs little more than for one.
-_PATIENCE_SECONDS, _ENOUGH = 0.003, 32
+_PATIENCE_SECONDS, _LARGEST_BATCH = 0.003, 32
 
 
 class Batcher(Generic[Q, A]):
@@ -22,13 +22,13 @@ class Batcher(Generic[Q, A]):
         self._working: asyncio.Task[None] | None = None
         self._callers = 1
         """How many were lately asking at once."""
-        self._all_here = asyncio.Event()
+        self._is_full = asyncio.Event()
 
     async def ask(self, question: Q) -> A:
         answer: asyncio.Future[A] = asyncio.get_running_loop().create_future()
         self._waiting.append((question, answer))
         if len(self._waiting) >= self._callers:
-            self._all_here.set()
+            self._is_full.set()
         self._working = self._working or asyncio.create_task(self._work())
         return await answer
 
@@ -36,14 +36,14 @@ class Batcher(Generic[Q, A]):
         try:
             while self._waiting:
                 if len(self._waiting) < self._callers:
-                    self._all_here.clear()
-                    await wait_for(self._all_here, _PATIENCE_SECONDS)
-                batch, self._waiting = self._waiting, []
+                    self._is_full.clear()
+                    await wait_for(self._is_full, _PATIENCE_SECONDS)
+                batch, self._waiting = self._waiting[:_LARGEST_BATCH], self._waiting[_LARGEST_BATCH:]
                 try:
                     results = await self._answer_all([question for question, _ in batch])
                 except Exception as error:
                     results = [error] * len(batch)
-                self._callers = min(len(batch) + len(self._waiting), _ENOUGH)
+                self._callers = min(len(batch) + len(self._waiting), _LARGEST_BATCH)
                 for (_, answer), result in zip(batch, results, strict=True):
                     if not answer.done():
                         answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)

@@ -15,6 +15,8 @@ class Connection(HttpToolsProtocol):
 
     _deadline: asyncio.TimerHandle | None = None
     _idle_since = 0.0
+    _unanswered = 0
+    _refusal: str | None = None
     _head_bytes = 0
     """How much has come since the parser last passed on a whole head or a part of a body."""
 
@@ -32,6 +34,8 @@ class Connection(HttpToolsProtocol):
             self._deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
+        if self._refusal:
+            return
         super().data_received(b"")  # That only stops the timer of an idle connection.
         self._head_bytes += len(data)
         try:
@@ -42,9 +46,15 @@ class Connection(HttpToolsProtocol):
                 except HttpParserUpgrade as upgrade:
                     data = self._without_upgrade(data[upgrade.args[0] :])
         except HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
-        if self._head_bytes > _LARGEST_HEAD and not self.transport.is_closing():
-            self.send_400_response("The request's head is too large.")
+            self._refusal = "Invalid HTTP request received."
+        if self._head_bytes > _LARGEST_HEAD:
+            self._refusal = "The request's head is too large."
+        self._refuse_in_turn()
+
+    def _refuse_in_turn(self) -> None:
+        """Earlier requests get their own answers first. A caller that took the 400 for one would send it again."""
+        if self._refusal and self._unanswered <= 0 and not self.transport.is_closing():
+            self.send_400_response(self._refusal)
 
     def _without_upgrade(self, rest: bytes) -> bytes:
         """Java's client offers HTTP/2 in its first request, whose body the parser would then leave out."""
@@ -52,6 +62,7 @@ class Connection(HttpToolsProtocol):
             raise HttpParserError
         headers = [b"%b: %b" % each for each in self.headers if each[0] != b"upgrade"]
         self.parser = HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return b"\r\n".join([b"%b %b HTTP/1.1" % (method, self.url), *headers, b"", rest])
 
     def on_headers_complete(self) -> None:
@@ -65,9 +76,12 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
+            self._unanswered += 1
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._unanswered -= 1
+        self._refuse_in_turn()
         super().on_response_complete()
         self._idle_since = self.loop.time()
 

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _Lookup = tuple[Callable[[Store, str], Any], str]
 FIRST_DELAY, LONGEST_DELAY = 0.1, 3.0
 _FORGOTTEN_SECONDS = 900
+_FRESH_SECONDS = 0.005
 _MOST_WAITING = 8
 _MOST_REMEMBERED = 10_000
 
@@ -78,9 +79,11 @@ class Logins:
         turns.waiting += 1
         try:
             account = await self._lookups.ask((_account_named, name))
-            has_to_wait = turns.lock.locked()
+            asked_at = self._store.clock.monotonic()
             async with turns.lock:
-                account = await self._lookups.ask((_account_named, name)) if has_to_wait else account
+                # Failures may have kept it waiting, and the account may have changed meanwhile.
+                if self._store.clock.monotonic() - asked_at > _FRESH_SECONDS:
+                    account = await self._lookups.ask((_account_named, name))
                 identity = await self._check(name, account, password[: LONGEST_PASSWORD + 1])
                 if not identity:
                     turns.is_slowed = True

@@ -66,6 +66,9 @@ class Matcher:
         self._served: set[tuple[int, str]] = set()
         """Each run that has a Signal already, with that Signal's name."""
         self._note_kept({row.run_id for rows in self._waits.values() for row in rows})
+        changes.open_by_id(
+            [rows[0].step_id for rows in self._waits.values() if len(rows) == 1 and not rows[0].has_passed]
+        )
 
     def deliver(self, signal: Signal) -> int:
         """Runs that have begun come first: one that is queued behind such a run cannot be the subject of news yet."""

@@ -158,3 +158,28 @@ def test_commands_and_flows_wait_in_the_queue_while_the_node_has_too_few_open_fi
     local.put("go", "")
     assert {(run["state"], run["attempts"]) for run in local.ended(36)} == {("succeeded", 1)}
     assert ("Too many open files" in local.log, "store.unavailable" in local.log) == (False, False)
+
+
+def test_a_worker_runs_one_command_after_another_until_one_leaves_a_process_running(local):
+    tell = command("sh", "-c", "echo $PPID $OWN.")
+    own = "<parameters>" + parameter("OWN", "mine", in_="env") + "</parameters>"
+    local.serve(
+        orchestration("TELL", tell),
+        orchestration("OWN", command("sh", "-c", "echo $PPID $OWN.", more=own)),
+        orchestration("LEAVE", command("sh", "-c", "(sleep 1; echo late) &amp; echo $PPID .")),
+    )
+    logs = [
+        local.show(local.json("start", name, "--wait")[0]["id"])["log"].split()
+        for name in ("OWN", "TELL", "LEAVE", "TELL")
+    ]
+    assert [log[1:] for log in logs] == [["mine."], ["."], ["."], ["."]]
+    assert logs[0][0] == logs[1][0] == logs[2][0] != logs[3][0]
+
+
+def test_a_command_succeeds_after_the_daemon_s_folder_was_moved(local, tmp_path, monkeypatch):
+    (folder := tmp_path / "release").mkdir()
+    monkeypatch.chdir(folder)
+    local.serve(orchestration("JOB", command("true")))
+    local.cli("start", "JOB", "--wait")
+    folder.rename(tmp_path / "old release")
+    assert local.json("start", "JOB", "--wait")[0]["state"] == "succeeded"

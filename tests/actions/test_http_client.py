@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import socket
+import zlib
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
@@ -77,10 +78,24 @@ def zipped(body):
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n", False),
         (zipped(gzip.compress(b"ok", mtime=0)), False),
         (OK.replace(b"\r\n", b"\r\nSet-Cookie: " + b"x" * 20_000 + b"\r\n", 1), False),
+        (zipped(gzip.compress(b"ok", mtime=0)[:-8]), False),
+        (zipped(gzip.compress(b"o", mtime=0) + gzip.compress(b"k", mtime=0)), False),
+        (zipped(zlib.compress(b"ok", wbits=-15)).replace(b"gzip", b"deflate"), False),
         (b"HTTP/1.0 200 OK\r\n\r\nok", True),
         (b"HTTP/1.1 200\nConnection: close\nContent-Length: 2\n\nok", True),
     ],
-    ids=["counted", "after interim answers", "chunked", "gzip", "a large cookie", "until the close", "bare line feeds"],
+    ids=[
+        "counted",
+        "after interim answers",
+        "chunked",
+        "gzip",
+        "a large cookie",
+        "gzip with no end",
+        "two members",
+        "bare deflate",
+        "until the close",
+        "bare line feeds",
+    ],
 )
 def test_every_framing_gives_the_same_reply_and_only_a_connection_that_stays_open_is_used_again(answer, hangs_up):
     server, reply = exchange(answer, hangs_up, times=2)
@@ -93,12 +108,26 @@ def test_every_framing_gives_the_same_reply_and_only_a_connection_that_stays_ope
         (b"", "connection was lost"),
         (OK[:-1], "connection was lost"),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n", "connection was lost"),
-        (zipped(b"not gzip"), "connection was lost"),
+        (OK[:-1].replace(b"Length:", b"Length :"), "connection was lost"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n", "was lost"),
+        (zipped(b"ok").replace(b"gzip", b"br"), "compressed with br"),
+        (zipped(b"not gzip"), "cannot be unpacked"),
         (b"SSH-2.0 SSLV3_ALERT_BAD_CERTIFICATE\r\n", "not HTTP"),
         (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", "one over 64 KiB"),
         (zipped(gzip.compress(bytes(REPLY_LIMIT + 1), mtime=0)), "cut off at 16 MiB"),
     ],
-    ids=["nothing", "short", "no last chunk", "bad gzip", "another protocol", "a long header", "too much inflated"],
+    ids=[
+        "nothing",
+        "short",
+        "no last chunk",
+        "a space in a name",
+        "two codings",
+        "brotli",
+        "bad gzip",
+        "another protocol",
+        "a long header",
+        "too much inflated",
+    ],
 )
 def test_a_part_of_an_answer_is_no_answer(answer, said):
     with pytest.raises(NoAnswer, match=said):
@@ -187,3 +216,37 @@ def test_the_right_to_send_is_checked_once_the_connection_stands():
 def test_a_connection_that_got_421_is_not_used_again():
     server, reply = exchange(b"HTTP/1.1 421 Misdirected Request\r\nContent-Length: 0\r\n\r\n", times=2, method="GET")
     assert (reply.status, len(server.connections)) == (421, 2)
+
+
+def test_a_server_that_agrees_and_stops_writing_before_it_has_read_the_request_gets_all_of_it():
+    async def talk():
+        read = asyncio.get_running_loop().create_future()
+
+        async def handle(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(OK)
+            writer.write_eof()
+            await asyncio.sleep(0.2)
+            read.set_result(len(await reader.read()))
+            writer.close()
+
+        async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+            request = HttpRequest("POST", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/", {}, LARGE)
+            await (client := HttpClient()).send(request, Route(timedelta(seconds=30)))
+            await client.close()
+            return await asyncio.wait_for(read, 30)
+
+    assert uvloop.run(talk()) == len(LARGE)
+
+
+@pytest.mark.parametrize("pause", [0, 0.05])
+def test_a_connection_that_is_opened_early_sends_nothing_and_carries_the_next_request(pause):
+    async def talk():
+        async with wire() as server:
+            for _ in range(2):
+                server.client.connect_early(server.url, Route(timedelta(seconds=30)))
+            await asyncio.sleep(pause)
+            assert server.bytes_read == 0
+            return (await server.send()).body, len(server.connections)
+
+    assert uvloop.run(talk()) == (b"ok", 1)

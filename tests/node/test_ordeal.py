@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 
 from tests.support import postgres, rabbit
+from tests.support.distance import Distance
 from tests.support.installed import needs
 from tests.support.ordeal import Ordeal
 from tests.support.site import Site
@@ -14,26 +15,33 @@ from tests.support.workflow_ordeal.ordeal import WorkflowOrdeal
 
 IS_LONG = os.environ.get("FAULTS") == "long"
 ALL = list(product(["sqlite", "postgresql"], ["embedded", "rabbitmq"], [1, 3]))
+ALL += [("distant", "embedded", 1), ("distant", "rabbitmq", 3)]
 SOME = [
     ("sqlite", "embedded", 1),
     ("sqlite", "rabbitmq", 3),
     ("postgresql", "embedded", 1),
-    ("postgresql", "rabbitmq", 3),
+    ("distant", "rabbitmq", 3),
 ]
 
 
 @pytest.fixture
 def stage(folder, server, tmp_path, store, transport, nodes):
-    """What an ordeal is made from. Its database and its broker are its own, since it kills them."""
+    """What an ordeal is made from. Its database and its broker are its own, since it kills them.
+
+    The store `distant` is PostgreSQL, 1 ms away.
+    """
     with ExitStack() as stack:
-        database = broker = None
-        if store == "postgresql":
+        database = broker = url = None
+        if store != "sqlite":
             needs(postgres.programs(), postgres.INSTALL)
             database = stack.enter_context(postgres.Postgres())
+            url = database.new_database()
+        if store == "distant":
+            url = stack.enter_context(Distance(database.port)).to(url)
         if transport == "rabbitmq":
             needs(rabbit.programs(), rabbit.INSTALL)
             broker = stack.enter_context(rabbit.Rabbit(tmp_path))
-        site = Site(folder, server.url, broker, database and database.new_database())
+        site = Site(folder, server.url, broker, url)
         stack.callback(site.close)
         yield site, server, database, nodes, f"{os.environ.get('SEED', 1)} {store} {transport} {nodes}"
 

@@ -1,16 +1,22 @@
 """The operations, over HTTP."""
 
+import base64
 import os
+import re
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
+from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.web import logins
-from tests.support.api import Api
+from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job
 from tests.support.site import orchestration, parameter, request, rest, scheduler
+from tests.support.waiting import until
 
 JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic", default="0", as_="number")))
 TIMED = orchestration("TIMED", scheduler(scheduled_time="03:00"), rest())
@@ -137,3 +143,76 @@ def test_schemathesis_finds_nothing(local, tmp_path, monkeypatch):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
     assert "passed" in done.stdout
+
+
+@pytest.mark.both_stores
+def test_starts_that_come_together_each_get_their_own_run_or_their_own_refusal(local, server):
+    api = Api(local, JOB)
+
+    def start(number):
+        return api.request("POST", "runs", {"identifier": "JOB" if number % 3 else "NONE", "fields": {"N": number}})
+
+    with ThreadPoolExecutor(12) as threads:
+        replies = list(threads.map(start, range(60)))
+    assert [each.status_code for each in replies] == [404, 201, 201] * 20
+    local.ended(40)
+    started = {each.json()["id"]: number for number, each in enumerate(replies) if each.ok}
+    assert {run["id"]: int(run["fields"]["N"]) for run in map(local.show, started)} == started
+    assert sorted(each.json["n"] for each in server.received) == sorted(started.values())
+    assert local.count("action = 'start'", "audit") == 40
+
+
+@pytest.mark.both_stores
+def test_a_bulk_start_makes_all_its_runs_in_order_or_none_and_only_once_for_a_key(local, server):
+    api = Api(local, JOB, TIMED)
+    runs = [{"identifier": "JOB", "fields": {"N": number}} for number in range(20)] + [{"identifier": "TIMED"}]
+    assert "nothing was started: runs[21]: " in api.post(
+        "runs/bulk", {"runs": [*runs, {"identifier": "NONE"}]}, status=404
+    )
+    assert local.count("true") == 0
+    answers = [api.post("runs/bulk", {"runs": runs}, headers={"Idempotency-Key": "k"}, status=201) for _ in range(2)]
+    assert [[each["id"] for each in answer["runs"]] for answer in answers] == [list(range(1, 22))] * 2
+    assert (len(local.ended(21)), len(server.received), local.show(20)["fields"]) == (21, 21, {"N": "19"})
+    assert "at most 1000" in api.post("runs/bulk", {"runs": runs * 50}, status=422)
+
+
+def test_a_start_that_was_answered_with_503_is_not_made_when_the_store_is_back(local, server, monkeypatch):
+    api = Api(local, JOB)
+    api.get("me")
+
+    def away(_):
+        raise OperationalError("BEGIN", None, Exception("the disk is gone"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqliteSession, "begin_write", away)
+        api.post("runs", {"identifier": "JOB", "fields": {"N": 1}}, status=503)
+    until(lambda: api.request("GET", "/readyz").ok)
+    assert api.post("runs", {"identifier": "JOB", "fields": {"N": 2}})["id"] == 1
+
+
+def _raw_start(more=b""):
+    login = base64.b64encode(f"operator:{PASSWORD}".encode())
+    head = (
+        b"POST /api/v1/runs HTTP/1.1\r\nHost: a\r\nAuthorization: Basic %b\r\nContent-Type: application/json\r\n"
+        % login
+    )
+    return head + more + b'Content-Length: 20\r\n\r\n{"identifier":"JOB"}'
+
+
+@pytest.mark.parametrize(
+    ("sent", "statuses"),
+    [
+        (_raw_start(b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n") + b"?", [201, 400]),
+        (_raw_start() * 2 + b"?", [201, 201, 400]),
+        (b"GET / HTTP/1.1\r\nX: " + b"x" * 140_000, [400]),
+        (b"CONNECT a:1 HTTP/1.1\r\n\r\n", [400]),
+    ],
+    ids=["an offer of HTTP/2", "pipelined", "an endless head", "a tunnel"],
+)
+def test_each_whole_request_gets_its_own_answer_before_a_bad_one_is_refused(local, sent, statuses):
+    api = Api(local, JOB)
+    with socket.create_connection(("127.0.0.1", int(api.url.rpartition(":")[2])), 30) as connection:
+        connection.sendall(sent)
+        answers = b"".join(iter(lambda: connection.recv(1 << 16), b""))
+    assert [int(each) for each in re.findall(rb"HTTP/1.1 (\d+)", answers)] == statuses
+    assert local.count("true") == statuses.count(201)

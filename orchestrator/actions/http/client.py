@@ -20,7 +20,7 @@ _ORIGIN = re.compile(r"(https?://[^/?]+)/?")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # This is shorter than any server's keep-alive, since a close that races a send looks like a lost reply.
 _REUSE_SECONDS = 0.5
-_REVIEW_SECONDS = 0.05
+_TIMER_SECONDS = 0.05
 _WITHOUT_CONTENT = ("GET", "HEAD", "OPTIONS")
 # Under TLS 1.3 a server refuses a client's certificate only after the request has been written, but has not read it.
 _CERTIFICATE_ALERTS = (
@@ -38,12 +38,12 @@ class HttpClient:
         """The connections to each origin, with the one that was used last at the end."""
         self._opening: dict[tuple[str, Route], asyncio.Task[Connection]] = {}
         self._deadlines: dict[Connection, float] = {}
-        self._review: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         """One timer serves all connections, since setting one costs a tenth of a call."""
 
     async def close(self) -> None:
-        if self._review:
-            self._review.cancel()
+        if self._timer:
+            self._timer.cancel()
         for opening in self._opening.values():
             opening.cancel()
         self._close_idle(before=float("inf"))
@@ -76,7 +76,7 @@ class HttpClient:
             if not may_send():
                 raise Withheld
             self._deadlines[connection] = began + seconds
-            self._review = self._review or loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop)
+            self._timer = self._timer or loop.call_later(_TIMER_SECONDS, self._expire, loop)
             reply = await connection.ask(message, wants_body=request.method != "HEAD")
             # A server may reply with success before it has read the body, and then still needs the rest.
             while reply.status < 300 and connection.is_writing:
@@ -94,8 +94,10 @@ class HttpClient:
             is_written = self._deadlines.pop(connection, None) is not None
             if is_reusable:
                 self._keep_idle((origin, route), connection, loop)
+            elif reply and reply.status < 300:
+                connection.close()
             else:
-                connection.close(discards_unsent=is_written and not reply)
+                connection.abort(discards_unsent=is_written and not reply)
 
     async def _connect(self, origin: str, route: Route) -> Connection:
         opening = self._opening.pop((origin, route), None)
@@ -113,15 +115,15 @@ class HttpClient:
     def _keep_idle(self, key: tuple[str, Route], connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
         connection.idle_since = loop.time()
         self._idle[key].append(connection)
-        self._review = self._review or loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop)
+        self._timer = self._timer or loop.call_later(_TIMER_SECONDS, self._expire, loop)
 
-    def _look_at_the_time(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
         now = loop.time()
         for connection in [each for each, deadline in self._deadlines.items() if deadline <= now]:
             connection.fail(TimeoutError())
         self._close_idle(before=now - _REUSE_SECONDS)
         is_in_use = self._idle or self._deadlines
-        self._review = loop.call_later(_REVIEW_SECONDS, self._look_at_the_time, loop) if is_in_use else None
+        self._timer = loop.call_later(_TIMER_SECONDS, self._expire, loop) if is_in_use else None
 
     def _close_idle(self, before: float) -> None:
         for idle in self._idle.values():

@@ -35,19 +35,19 @@ class Connector:
     async def connect(self, server: URL, route: Route) -> Connection:
         """Raises NotSent."""
         proxy, connection = URL(route.proxy) if route.proxy else None, None
-        whither = " to the proxy" if proxy else ""
+        which_peer = " to the proxy" if proxy else ""
         try:
             async with asyncio.timeout(min(_CONNECT_SECONDS, route.timeout.total_seconds() / 2)):
                 connection = await self._open(proxy or server, route)
                 if proxy and server.scheme == "https":
-                    whither = ""
+                    which_peer = ""
                     await self._tunnel(connection, server, route)
                 return connection
         except BaseException as error:
             if connection:
-                connection.close()
+                connection.abort()
             if isinstance(error, OSError | NoAnswer):
-                raise NotSent(_in_words(error, proxy or server, whither)) from None
+                raise NotSent(_in_words(error, proxy or server, which_peer)) from None
             raise
 
     async def _open(self, peer: URL, route: Route) -> Connection:
@@ -56,12 +56,18 @@ class Connector:
         tls = self._tls_options(peer, route) if peer.scheme == "https" else {}
         if len(addresses) == 1 and addresses[0][0] == socket.AF_INET:
             return (await loop.create_connection(Connection, *addresses[0][4], **tls))[1]
-        plain = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
-        try:
-            return (await loop.create_connection(Connection, sock=plain, **tls))[1]
-        except BaseException:
-            plain.close()
-            raise
+        tries = len(addresses)
+        while True:
+            tries -= 1
+            plain = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+            try:
+                addresses = [each for each in addresses if each[4][:2] != plain.getpeername()[:2]]
+                return (await loop.create_connection(Connection, sock=plain, **tls))[1]
+            except BaseException as error:
+                plain.close()
+                # One address may accept connections and then fail the handshake, as a balancer with no server does.
+                if not (tries and addresses and isinstance(error, OSError)):
+                    raise
 
     def _look_up(self, peer: URL) -> "asyncio.Task[Any]":
         """Connections that open together share one lookup, and its answer is kept for a moment."""
@@ -107,15 +113,15 @@ class Connector:
         return context
 
 
-def _in_words(error: Exception, peer: URL, whither: str) -> str:
+def _in_words(error: Exception, peer: URL, which_peer: str) -> str:
     if isinstance(error, TimeoutError):
         return "no connection: the server did not accept one in time"
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"no connection{whither}: its certificate is refused: {error.verify_message}"
+        return f"no connection{which_peer}: its certificate is refused: {error.verify_message}"
     if isinstance(error, ssl.SSLError):
-        return f"no connection{whither}: TLS failed: {getattr(error, 'reason', 'no handshake')}"
+        return f"no connection{which_peer}: TLS failed: {getattr(error, 'reason', 'no handshake')}"
     if isinstance(error, socket.gaierror):
-        return f"no connection{whither}: the name {peer.host} does not resolve"
+        return f"no connection{which_peer}: the name {peer.host} does not resolve"
     if isinstance(error, OSError) and error.errno:
-        return f"no connection{whither}: {os.strerror(error.errno).lower()}"
-    return ENDED_EARLY if isinstance(error, ConnectionResetError | NoAnswer) else f"no connection{whither}: refused"
+        return f"no connection{which_peer}: {os.strerror(error.errno).lower()}"
+    return ENDED_EARLY if isinstance(error, ConnectionResetError | NoAnswer) else f"no connection{which_peer}: refused"

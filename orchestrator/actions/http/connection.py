@@ -14,6 +14,7 @@ from orchestrator.actions.http.exchange import REPLY_LIMIT, NoAnswer, Reply
 
 _HEADER_LIMIT, _MOST_HEADERS = 64 * 1024, 1000
 _MOST_MEMBERS = 1000
+_FLUSH_SECONDS = 30
 _NOT_HTTP = f"the answer was not HTTP, or had over {_MOST_HEADERS:,} headers, or one over {_HEADER_LIMIT >> 10} KiB"
 
 
@@ -53,7 +54,14 @@ class Connection(asyncio.Protocol):
     def is_writing(self) -> bool:
         return not self.transport.is_closing() and bool(self.transport.get_write_buffer_size())
 
-    def close(self, *, discards_unsent: bool = False) -> None:
+    def close(self) -> None:
+        """What has been written still goes out."""
+        self.error = self.error or ConnectionResetError()
+        if self.is_writing:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.transport.abort)
+        self.transport.close()
+
+    def abort(self, *, discards_unsent: bool = False) -> None:
         """Bytes that stay with the kernel could deliver a request after a lookup has found that it never arrived."""
         if discards_unsent and not self.transport.is_closing() and (own := self.transport.get_extra_info("socket")):
             with suppress(OSError):
@@ -68,8 +76,7 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        is_framed = "Content-Length" in self._headers or "chunked" in self._headers.get("Transfer-Encoding", "").lower()
-        if self._reply and self._status and not is_framed:
+        if self._reply and self._status and not self._is_framed():
             self._end_reply()
         self.fail(exc or ConnectionResetError())
         self._parser = None
@@ -102,7 +109,9 @@ class Connection(asyncio.Protocol):
         if len(name) + len(value) > _HEADER_LIMIT or len(self._headers) >= _MOST_HEADERS:
             self.fail(NoAnswer(_NOT_HTTP))
         elif not self._status:
-            self._headers.add(name.decode("utf-8", "surrogateescape"), value.strip().decode("utf-8", "surrogateescape"))
+            self._headers.add(
+                name.strip().decode("utf-8", "surrogateescape"), value.strip().decode("utf-8", "surrogateescape")
+            )
 
     def on_headers_complete(self) -> None:
         assert self._parser
@@ -125,30 +134,49 @@ class Connection(asyncio.Protocol):
             self.error = ConnectionResetError()
         self._end_reply()
 
+    def _codings(self, header: str) -> list[str]:
+        return ",".join(self._headers.getall(header, ())).lower().replace(" ", "").split(",")
+
+    def _is_framed(self) -> bool:
+        """Whether the reply says where it ends. Otherwise the end of the connection does."""
+        return "Content-Length" in self._headers or self._codings("Transfer-Encoding")[-1] == "chunked"
+
     def _begin_reply(self) -> None:
         self._status, self._phrase, self._body = 0, b"", bytearray()
         self._headers: CIMultiDict[str] = CIMultiDict()
 
     def _end_reply(self) -> None:
-        body, coding = bytes(self._body), self._headers.get("Content-Encoding", "").lower()
-        try:
-            body = _unpacked(body) if body and coding in ("gzip", "deflate") else body
-        except zlib.error:
-            self.fail(ConnectionResetError())
-        if len(body) > REPLY_LIMIT:
-            self.fail(self._cut_off())
+        body = bytes(self._body)
+        if body and "Content-Encoding" in self._headers:
+            body = self._decoded(body)
         if self._reply and not self._reply.done():
             phrase = self._phrase.decode("utf-8", "surrogateescape")
             self._reply.set_result(Reply(self._status, phrase, self._headers, body))
         self._reply, self._unparsed = None, 0
         self._begin_reply()
 
+    def _decoded(self, body: bytes) -> bytes:
+        codings = set(self._codings("Content-Encoding"))
+        if unasked := codings & {"br", "zstd"}:
+            self.fail(
+                NoAnswer(
+                    f"the answer (HTTP {self._status}) is compressed with {unasked.pop()}, which was not asked for"
+                )
+            )
+        try:
+            body = _unpacked(body, is_whole=self._is_framed()) if codings & {"gzip", "deflate"} else body
+        except zlib.error:
+            self.fail(NoAnswer(f"the answer (HTTP {self._status}) cannot be unpacked"))
+        if len(body) > REPLY_LIMIT:
+            self.fail(self._cut_off())
+        return body
+
     def _cut_off(self) -> NoAnswer:
         return NoAnswer(f"the answer (HTTP {self._status}) was cut off at {REPLY_LIMIT >> 20} MiB")
 
 
-def _unpacked(packed: bytes) -> bytes:
-    """Stops just past the limit. Some servers send `deflate` without its header, and gzip may have several members."""
+def _unpacked(packed: bytes, *, is_whole: bool) -> bytes:
+    """Stops just past the limit. Some servers leave out the header or the end, or send several members."""
     has_header = packed[:2] == b"\x1f\x8b" or packed[0] & 0x0F == zlib.DEFLATED
     body = bytearray()
     for _ in range(_MOST_MEMBERS):
@@ -157,5 +185,7 @@ def _unpacked(packed: bytes) -> bytes:
         if len(body) > REPLY_LIMIT or (inflater.eof and not (packed := inflater.unused_data).strip(b"\0")):
             return bytes(body)
         if not inflater.eof:
+            if is_whole and body:
+                return bytes(body)
             break
     raise zlib.error

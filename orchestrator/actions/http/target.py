@@ -10,7 +10,7 @@ from orchestrator.actions.conversions import As
 from orchestrator.actions.http.addresses import origin_of
 from orchestrator.actions.parameters import Binding, Place, Unmappable
 from orchestrator.actions.scope import Scope
-from orchestrator.model.problems import Position, hint, quoted
+from orchestrator.model.problems import Position, quoted
 from orchestrator.model.runs import Job
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -82,7 +82,7 @@ def _pieces(url: str, at: Position, by_name: dict[str, Binding], scope: Scope) -
             except ValueError as error:
                 scope.problems.error(at, str(error))
         else:
-            fix = hint(name, by_name) or f"; add a parameter named {name} with <in>path</in>"
+            fix = scope.problems.hint(name, by_name) or f"; add a parameter named {name} with <in>path</in>"
             scope.problems.error(at, f"{{{name}}} in the URL is neither a path parameter nor a context value{fix}")
     for name in by_name.keys() - {part.strip() for part in parts[1::2]}:
         scope.problems.error(by_name[name].at, f'parameter "{name}" goes in the path, but the URL has no {{{name}}}')

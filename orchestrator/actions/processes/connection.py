@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import secrets
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -20,6 +21,7 @@ _ANSWER_SECONDS = 10
 @dataclass(eq=False)
 class WorkerConnection:
     grace: float
+    mark: str
     log: asyncio.StreamReader
     ended: "asyncio.Task[tasks.Ended | None]"
     """The supervisor's report, which also comes if the worker dies. None if the supervisor itself has died."""
@@ -31,6 +33,7 @@ class WorkerConnection:
 
     @classmethod
     async def start(cls, grace: float) -> "WorkerConnection":
+        mark = secrets.token_hex(8)
         with ExitStack() as theirs, ExitStack() as ours:
             reports, orders, for_worker = await _socket_pair(ours, theirs)
             answers, control, for_supervisor = await _socket_pair(ours, theirs)
@@ -45,7 +48,8 @@ class WorkerConnection:
             ours.callback(log_pipe.close)
             # The supervisor gets its own session, so that Ctrl-C does not reach it during a drain.
             supervisor = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "orchestrator.actions.processes.supervisor", str(reading), str(grace)),
+                *(sys.executable, "-P", "-m", "orchestrator.actions.processes.supervisor"),
+                *(str(reading), str(grace), mark),
                 stdin=for_worker,
                 stdout=for_supervisor,
                 stderr=writing,
@@ -54,7 +58,9 @@ class WorkerConnection:
                 env={name: value for name, value in os.environ.items() if name not in (PASSWORD, PASSWORD_FILE)},
             )
             ours.pop_all()
-        return cls(grace, log, asyncio.create_task(_receive(answers)), supervisor, reports, orders, control, log_pipe)
+        return cls(
+            grace, mark, log, asyncio.create_task(_receive(answers)), supervisor, reports, orders, control, log_pipe
+        )
 
     @property
     def is_alive(self) -> bool:

@@ -18,7 +18,8 @@ class StreamsChanged:
 class Streams:
     """Descriptors 1 and 2 lead to the run's log. The worker itself writes to a third, which no task knows of."""
 
-    def __init__(self) -> None:
+    def __init__(self, mark: str) -> None:
+        self._end = tasks.end_of_log(mark)
         os.dup2(2, 1)
         self.log = _open(os.dup(2))
         self.for_logging = _open(self.log.fileno())
@@ -45,7 +46,7 @@ class Streams:
 
     def end_log(self) -> None:
         os.set_blocking(self.log.fileno(), True)
-        os.write(self.log.fileno(), tasks.END_OF_LOG)
+        os.write(self.log.fileno(), self._end)
 
     def _state(self) -> list[object]:
         settings = [(each.closed, each.encoding, each.errors, each.line_buffering) for each in self._standard]

@@ -2,7 +2,7 @@
 
 It runs none of the users' code, so it still acts when the worker hangs or crashes, or the daemon dies.
 Descriptor 0 is the worker's socket, 1 is the supervisor's, and 2 is the log. The arguments are the descriptor of the
-log's reading end, and the seconds of grace.
+log's reading end, the seconds of grace, and the mark that ends each task's log.
 """
 
 import mmap
@@ -130,7 +130,7 @@ def _restore_limit_on_open_files() -> None:
 
 
 def main() -> None:
-    log, grace = _keep_only(int(sys.argv[1])), float(sys.argv[2])
+    log, grace, mark = _keep_only(int(sys.argv[1])), float(sys.argv[2]), sys.argv[3]
     del sys.argv[1:]
     _restore_limit_on_open_files()
     tree, stopping = ProcessTree.of_this_process(), mmap.mmap(-1, 1)
@@ -140,7 +140,7 @@ def main() -> None:
         os._exit(0)
     os.close(log)
     os.setpgid(0, 0)
-    Worker(tree, grace, stopping).serve()
+    Worker(tree, grace, stopping, mark).serve()
 
 
 if __name__ == "__main__":

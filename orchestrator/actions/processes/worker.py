@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import threading
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, TextIO
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class Worker:
     """All that a task or its children print goes to descriptor 2, which the daemon keeps as the run's log."""
 
-    def __init__(self, tree: ProcessTree, grace: float, stopping: mmap.mmap) -> None:
+    def __init__(self, tree: ProcessTree, grace: float, stopping: mmap.mmap, mark: str) -> None:
         """The supervisor sets the byte of `stopping` before it sends any signal."""
         self.grace = grace
         self._tree = tree
@@ -33,7 +34,7 @@ class Worker:
         self._orders = open(os.dup(0), "rb")  # noqa: SIM115
         self._reports = open(os.dup(0), "wb")  # noqa: SIM115
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self._streams = Streams()
+        self._streams = Streams(mark)
         self._noting = threading.Lock()
 
     @property
@@ -48,7 +49,8 @@ class Worker:
                 signal.signal(signal.SIGTERM, lambda *_: None)
             result = self._perform(order)
             is_cut_off = result.is_cut_off or (self.grace and self.is_stopping)
-            os.chdir(folder)
+            with suppress(OSError):  # A deployment may have moved it.
+                os.chdir(folder)
             self._streams.flush()
             has_left_processes = self._settle_others()
             if is_cut_off:

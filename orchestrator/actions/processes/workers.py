@@ -62,7 +62,7 @@ class _Attempt:
             self._interruption.set_result(cut)
 
     async def attend(self) -> Outcome:
-        log, seconds = Transcript(), self.order.timeout.total_seconds()
+        log, seconds = Transcript(self.worker.mark), self.order.timeout.total_seconds()
         reading, talk = asyncio.create_task(log.read(self.worker.log)), asyncio.create_task(self._converse())
         try:
             events: list[asyncio.Future[Any]] = [talk, self._interruption, self.worker.ended]

@@ -22,11 +22,12 @@ class EmbeddedIntake:
         self._node = node
         self._queues = Queues(node)
         self._posted = node.listen(Topic.OUTBOX)
-        node.writer.own_topics.add(Topic.OUTBOX)
+        node.writer.own_topics |= {Topic.OUTBOX}
         self._is_stopping = False
 
     def stop(self) -> None:
         self._is_stopping = True
+        self._node.writer.own_topics -= {Topic.OUTBOX}
         self._posted.set()
 
     async def run(self) -> None:
@@ -46,7 +47,7 @@ class EmbeddedIntake:
 
     def _accept_oldest(self, tx: Transaction, revision: Revision) -> bool:
         if messages := self._oldest(tx):
-            tx.has_changes = True  # The lock is needed, which is better found out before they are parsed.
+            tx.require_lock()
             accept_from_outbox(tx, revision, messages)
         return bool(messages)
 

@@ -44,7 +44,6 @@ class Relay:
         self._looked_at = float("-inf")
         self._node = node
         self._posted = node.listen(Topic.OUTBOX)
-        node.writer.own_topics.add(Topic.OUTBOX)
         self._resting_until: dict[str, float] = {}
         self._largest_taken = 0
         self._failures: Counter[int] = Counter()
@@ -55,7 +54,14 @@ class Relay:
         self._posted.set()
 
     async def run(self) -> None:
-        await self.connecting.run(self._relay)
+        await self.connecting.run(self._relay_for_all)
+
+    async def _relay_for_all(self, connection: Connection) -> None:
+        self._node.writer.own_topics |= {Topic.OUTBOX}
+        try:
+            await self._relay(connection)
+        finally:
+            self._node.writer.own_topics -= {Topic.OUTBOX}
 
     async def _relay(self, connection: Connection) -> None:
         node, publisher = self._node, Publisher(connection)

@@ -12,6 +12,7 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 from sqlalchemy import (
+    Column,
     Connection,
     Executable,
     Insert,
@@ -43,7 +44,7 @@ _BEGIN_READ, _BEGIN_WRITE = (
 _COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
 _NOTIFY = sql.select(func.pg_notify(CHANNEL, bindparam("payload", type_=Text)))
 _MOST_PREPARED = 400
-_MOST_BYTES = 64 * 1024 * 1024
+_MOST_BYTES = 16 * 1024 * 1024
 
 
 class _Sent(NamedTuple):
@@ -59,6 +60,9 @@ class PostgresSession:
         self.connection = connection
         self.round_trips = 0
         self._queue: list[_Sent] = []
+        self._queued_bytes = 0
+        self._failure: BaseException | None = None
+        """What has broken the transaction. A new connection would run its later statements without the lock."""
         self._fetched: dict[tuple[str, str], _Sent] = {}
         """Reads whose tables this transaction has not changed since. The lock or the snapshot keeps others out."""
 
@@ -90,13 +94,15 @@ class PostgresSession:
             del document, columns
             for half in in_portions(rows, (len(rows) + 1) // 2):
                 self.send_each(statement, half)
-                self.wait()
-        else:
-            self.send(joined, constants | {"rows_as_json": document.decode()}, spares)
+            return
+        self.send(joined, constants | {"rows_as_json": document.decode()}, spares)
+        self._queued_bytes += len(document)
+        if self._queued_bytes > _MOST_BYTES:
+            self.wait()
 
     def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
         sent = self._fetch(statement, values)
-        if any(each is sent for each in self._queue):
+        if self._failure or not sent.result.is_known:
             for each in likely:
                 self._fetch(*each)
             self.wait()
@@ -114,6 +120,11 @@ class PostgresSession:
     def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
         return iter(in_portions(self.read(statement, {}), size))
 
+    def analyze(self, columns: Sequence[Column[Any]]) -> None:
+        """It does not wait for a vacuum, since every other write waits for this one."""
+        names = ", ".join(each.name for each in columns)
+        self.send(text(f"ANALYZE (SKIP_LOCKED) {columns[0].table.name} ({names})"), {})
+
     def commit(self, notification: str | None) -> None:
         if notification:
             self.send(_NOTIFY, {"payload": notification})
@@ -121,24 +132,28 @@ class PostgresSession:
         self.wait()
 
     def rollback(self) -> None:
-        self._queue, self._fetched = [], {}
+        self._queue, self._fetched, self._failure = [], {}, None
         if not self.connection.invalidated and self._driver.pgconn.transaction_status:
             self.send(_ROLLBACK, {})
 
     def wait(self) -> None:
+        if self._failure:
+            raise self._failure
         if not self._queue:
             return
         queue, self._queue, driver = self._queue, [], self._driver
-        self.round_trips += 1
+        self.round_trips, self._queued_bytes = self.round_trips + 1, 0
         try:
             _exchange(driver, self.connection.info.setdefault("prepared", {}), queue)
         except BaseException as error:
             self._fetched = {}
             if is_lost := bool(driver.closed or driver.pgconn.pipeline_status):
                 self.connection.invalidate()
+            self._failure = error
             if not isinstance(error, psycopg.Error):
                 raise
-            raise DBAPIError.instance(None, None, error, psycopg.Error, connection_invalidated=is_lost) from None
+            self._failure = DBAPIError.instance(None, None, error, psycopg.Error, connection_invalidated=is_lost)
+            raise self._failure from None
 
     @property
     def _driver(self) -> Any:
@@ -199,7 +214,7 @@ def _fill(sent: _Sent, result: PGresult, converter: psycopg.abc.Transformer) -> 
     def columns() -> list[tuple[str, object]]:
         return [((result.fname(each) or b"").decode(), result.ftype(each)) for each in range(result.nfields)]
 
-    sent.result.count = result.command_tuples or 0
+    sent.result.is_known, sent.result.count = True, result.command_tuples or 0
     if result.ntuples:
         converter.set_pgresult(result)
         sent.result.rows = sent.compiled.rows(converter.load_rows(0, result.ntuples, tuple), columns)

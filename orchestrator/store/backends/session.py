@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from sqlalchemy import Connection, Executable, Insert, Update
+from sqlalchemy import Column, Connection, Executable, Insert, Update
 
 from orchestrator.store.backends.compiling import Row
 
@@ -20,6 +20,7 @@ class Result:
     rows: Sequence[Row] = ()
     count: int = 0
     """How many rows the statement has changed."""
+    is_known: bool = False
 
 
 class Session(Protocol):
@@ -48,6 +49,9 @@ class Session(Protocol):
         """Says that this will probably be read, so that it can share a round trip. It changes no result."""
 
     def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]: ...
+
+    def analyze(self, columns: Sequence[Column[Any]]) -> None:
+        """Refreshes the planner's statistics of these columns of one table."""
 
     def commit(self, notification: str | None) -> None:
         """Those who listen to the store get the notification, if the database can send one."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, cast
 
-from sqlalchemy import Connection, Executable, Insert, Select, Update, table
+from sqlalchemy import Column, Connection, Executable, Insert, Select, Update, table
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DataError, DBAPIError
 
@@ -43,7 +43,9 @@ class SqliteSession:
     def send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
         compiled, sql, bound = _COMPILER.bind(statement, values)
         cursor, rows = self._execute(sql, bound)
-        return Result(compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount)
+        return Result(
+            compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount, is_known=True
+        )
 
     def send_each(
         self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
@@ -81,6 +83,9 @@ class SqliteSession:
 
     def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
         return cast(Iterator[Sequence[Row]], self.connection.execute(statement).partitions(size))
+
+    def analyze(self, columns: Sequence[Column[Any]]) -> None:
+        """SQLite picks the right index without statistics."""
 
     def commit(self, notification: str | None) -> None:
         self._execute("COMMIT")

@@ -46,7 +46,7 @@ class Start(Commented):
         return starting.Start(actor, self.identifier, self.fields, self.due_at, self.overlap, call.traceparent)
 
 
-class Starts(Commented):
+class BulkStart(Commented):
     runs: Annotated[list[Start], Field(min_length=1, max_length=1000)]
 
 
@@ -92,7 +92,7 @@ async def start_run(call: Operator, body: Start) -> Response:
 
 
 @router.post("/runs/bulk", status_code=201)
-def start_runs(call: Operator, body: Starts) -> StartedRuns:
+def start_runs(call: Operator, body: BulkStart) -> StartedRuns:
     """Starts several runs in one commit: all of them, or none."""
 
     def work(store: Store, catalog: Catalog, actor: Actor) -> StartedRuns:
