@@ -5,6 +5,7 @@ import asyncio
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from datetime import timedelta
 from functools import partial
 from statistics import median
 
+import psycopg
 import uvloop
 from sqlalchemy import text
 
@@ -159,6 +161,12 @@ async def _call_all(calls: Iterator[HttpRequest], clients: int) -> None:
     await http.close()
 
 
+def _round_trip(url: str) -> float:
+    """In ms, at the median."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        return median(timeit.repeat(lambda: connection.execute("SELECT 1"), number=1, repeat=500)) * 1000
+
+
 def main() -> None:
     parts = {each.__name__: each for each in (stores, commands, api)}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -169,7 +177,11 @@ def main() -> None:
     with ExitStack() as stack:
         servers, postgres = stack.enter_context(broker_and_job_server()), stack.enter_context(database_server())
         distance = stack.enter_context(Distance(postgres.port))
-        far = lambda: distance.to(postgres.new_database())  # noqa: E731
+
+        def far() -> str:
+            return distance.to(postgres.new_database())
+
+        print(f"The proxy adds {_round_trip(far()) - _round_trip(postgres.new_database()):.2f} ms to a round trip.\n")
         bench = Bench(*servers, postgres.new_database, far, options.messages, options.rounds)
         for name in options.parts or parts:
             print(*parts[name](bench), "", sep="\n", flush=True)

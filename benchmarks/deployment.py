@@ -83,7 +83,7 @@ class Deployment:
         commits, trips, locked = (
             sum(float(found) for log in self._logs() for found in re.findall(rf"node\.stopped.* {name}=(\S+)", log))
             or 1
-            for name in ("commits", "round_trips", "locked_seconds")
+            for name in ("commits", "round_trips", "lock_seconds")
         )
         rate = rate_between(samples, count * 0.10, count * 0.95)
         return Cost(rate, spent, trips / commits, locked / commits, count / commits, peak / 1e6)

@@ -5,7 +5,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +12,7 @@ import psutil
 
 from benchmarks.nginx import Nginx
 from benchmarks.servers import broker_and_job_server
-from benchmarks.workers import Dramatiq, OnASlowDisk, Orchestrator, WithoutThreads, Worker
+from benchmarks.workers import Dramatiq, OnASlowDisk, Orchestrator, WithDefaults, WithoutThreads, Worker
 from tests.support import rabbit as rabbitmq
 
 _LONGEST_DRAIN_SECONDS = 600
@@ -65,21 +64,27 @@ def main() -> None:
     parser.add_argument("--messages", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    workers = [Dramatiq(), WithoutThreads("FastStream"), WithoutThreads("aio-pika"), Orchestrator(), OnASlowDisk()]
-    print("| Jobs | Worker | Jobs/s | Ratio | Ratio, first job to last | MB |\n|---|---|---|---|---|---|")
+    peers: list[Worker] = [Dramatiq(), WithoutThreads("FastStream"), WithoutThreads("aio-pika")]
+    ratios = " | ".join(f"Times {each.name}" for each in peers)
+    print(f"| Jobs | Worker | Jobs/s | First job to last | {ratios} | MB |\n{'|---' * 8}|")
     with broker_and_job_server() as servers:
-        for kind, path in product(("rest", "soap"), ("", "/slow")):
+        for kind, path in (("rest", ""), ("soap", ""), ("rest", "/slow")):
+            workers = [*peers, Orchestrator()]
+            if not path:  # Against the slow server, 16 calls at once would only measure that server.
+                workers += [WithDefaults(), OnASlowDisk()] if kind == "rest" else [WithDefaults()]
             # The workers take turns, so that a noisy minute falls on all.
             rounds = [
                 [drain(each, kind, options.messages, *servers, path) for each in workers] for _ in range(options.rounds)
             ]
             by_worker = list(zip(*rounds, strict=True))
             rates = [median(each.rate for each in results) for results in by_worker]
-            whole = [median(each.whole_rate for each in results) for results in by_worker]
-            for number, worker in enumerate(workers):
-                ratios = f"{rates[number] / rates[0]:.2f} | {whole[number] / whole[0]:.2f}"
-                memory, jobs = max(each.megabytes for each in by_worker[number]), kind.upper() + ", 50 ms" * bool(path)
-                print(f"| {jobs} | {worker.name} | {rates[number]:,.0f} | {ratios} | {memory:.0f} |", flush=True)
+            for worker, results, rate in zip(workers, by_worker, rates, strict=True):
+                whole, memory = median(each.whole_rate for each in results), max(each.megabytes for each in results)
+                jobs, ratios = (
+                    kind.upper() + ", 50 ms" * bool(path),
+                    " | ".join(f"{rate / each:.2f}" for each in rates[:3]),
+                )
+                print(f"| {jobs} | {worker.name} | {rate:,.0f} | {whole:,.0f} | {ratios} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

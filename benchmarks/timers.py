@@ -14,8 +14,9 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from benchmarks.nginx import Nginx
-from benchmarks.servers import broker_and_job_server
+from benchmarks.servers import broker_and_job_server, database_server
 from tests.support import rabbit as rabbitmq
+from tests.support.distance import Distance
 from tests.support.site import Site, orchestration, parameter, rest, scheduler
 from tests.support.waiting import until
 
@@ -71,7 +72,7 @@ def our_burst(count: int, rabbit: rabbitmq.Rabbit) -> float:
     return took
 
 
-def edits(count: int, nginx: Nginx) -> str:
+def edits(count: int, nginx: Nginx, db: str | None) -> str:
     def parts(version: int) -> list[str]:
         values = [parameter(name, name) for name in "abc"]
         return [
@@ -84,12 +85,12 @@ def edits(count: int, nginx: Nginx) -> str:
         ]
 
     with tempfile.TemporaryDirectory() as folder:
-        site = Site(folder, nginx.url)
+        site = Site(folder, nginx.url, db=db)
         try:
             site.write(*parts(0))
             daemon = psutil.Process(site.spawn().pid)
             began, delays = time.time() + 1, []
-            for version in range(1, 21):
+            for version in range(1, 11):
                 text = site.text_of(*parts(version))
                 time.sleep(1.33)
                 site.config.write_text(text)
@@ -100,8 +101,8 @@ def edits(count: int, nginx: Nginx) -> str:
             site.edit(*(part for part in parts(0) if "TICK" not in part))
             time.sleep(3)
             before = sum(daemon.cpu_times()[:2])
-            time.sleep(30)
-            idle = (sum(daemon.cpu_times()[:2]) - before) / 30
+            time.sleep(10)
+            idle = (sum(daemon.cpu_times()[:2]) - before) / 10
         finally:
             site.close()
     return f"| {count:,} | {median(delays):.2f} | {max(delays):.2f} | {late * 1000:.0f} | {idle:.2%} |"
@@ -133,12 +134,21 @@ def main() -> None:
         ):
             print(f"| {name} | {took:.2f} | {ours / took:.2f} |", flush=True)
     if options.only != "burst":
-        print(
-            "\n| Orchestrations | Edit live, median s | Slowest s | Latest timer ms | Idle CPU |\n|---|---|---|---|---|"
-        )
-        with tempfile.TemporaryDirectory() as folder, Nginx(Path(folder)) as nginx:
-            for size in (100, count):
-                print(edits(size, nginx), flush=True)
+        print("\n| Store | Orchestrations | Edit live, median s | Slowest s | Latest timer ms | Idle CPU |")
+        print("|---|---|---|---|---|---|")
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Nginx(Path(folder)) as nginx,
+            database_server() as postgres,
+            Distance(postgres.port) as distance,
+        ):
+            for store, size, db in (
+                ("SQLite", 100, None),
+                ("SQLite", count, None),
+                ("PostgreSQL", count, postgres.new_database()),
+                ("1 ms away", count, distance.to(postgres.new_database())),
+            ):
+                print(f"| {store} {edits(size, nginx, db)}", flush=True)
 
 
 if __name__ == "__main__":

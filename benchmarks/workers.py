@@ -114,6 +114,13 @@ class Orchestrator:
         check_history(self.db_in_use, count, self._earlier_runs)
 
 
+class WithDefaults(Orchestrator):
+    name = "orchestrator, with the default concurrency"
+
+    def __init__(self) -> None:
+        super().__init__(configuration=CONFIGURATION.replace("<concurrency>256</concurrency>", ""))
+
+
 class OnASlowDisk(Orchestrator):
     name = "orchestrator, 2 ms added to each fsync"
     under = tuple(

@@ -7,7 +7,7 @@ from lxml import etree
 
 NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
-_BEGINS_WITH_ITS_ROOT = re.compile(rb"(?:<\?xml [^>]*>)?\s*<[A-Za-z]")
+_BEGINS_WITH_ITS_ROOT = re.compile(rb"""(?:<\?xml [\w\s"'=.-]*\?>)?\s*<[A-Za-z]""")
 
 ATTRIBUTE_LIMIT = 1000
 """lxml takes quadratic time to list an element's attributes."""

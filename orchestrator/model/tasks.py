@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 LENGTH = struct.Struct(">I")
 NOTED = "noted"
+BEGUN = "begun"
 KILL_SECONDS = 5
 """How long a process may take to die of SIGKILL before it counts as a survivor."""
 

@@ -18,6 +18,9 @@ from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
 
+NO_ORPHANS = "no orphans"
+
+_AN_ORPHAN = select(runs.c.identifier).where(runs.c.is_orphan.is_not(None)).limit(1)
 _ORPHANS = (
     select(runs.c.id, runs.c.identifier, runs.c.step, runs.c.origin, runs.c.due_at, runs.c.parent_id)
     .add_columns(runs.c.fields, runs.c.outputs, runs.c.cause, runs.c.state)
@@ -35,6 +38,11 @@ _OWN = ("parent_id", "depth", "concurrency_key", "turn", "message_id", "correlat
 def adopt_orphans(tx: Transaction, new: Sequence[NewRun]) -> Sequence[NewRun]:
     """Returns the runs that are still to be created."""
     asked = [run for run in new if _may_be_asked_again(run)]
+    if not asked or NO_ORPHANS in tx.known:
+        return new
+    if not tx.first(_AN_ORPHAN):
+        tx.known.add(NO_ORPHANS)
+        return new
     if not (rows := tx.rows_among(_ORPHANS, {run.identifier for run in asked})):
         return new
     orphans = _Orphans(rows)

@@ -13,6 +13,7 @@ from orchestrator.runs.concurrency_keys import release_all_keys
 from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.idempotency import INSERT_KEY, find_keys, firing_key, forget_keys, message_key
 from orchestrator.runs.new_run import NewRun
+from orchestrator.runs.orphans import NO_ORPHANS
 from orchestrator.runs.records import runs_by_id
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among
@@ -72,6 +73,7 @@ def restore_attempts(tx: Transaction, revision: Revision, lost: Sequence[tuple[C
     record_unstarted(tx, revision, new)
     tx.change_each(_IN_DOUBT, changes)
     tx.change_among(update(runs).where(among(runs.c.id)), orphans, is_orphan=True)
+    tx.known.discard(NO_ORPHANS)
     forget_keys(tx, new_keys)
     tx.change_each(INSERT_KEY, [{"key": key, "run_id": run_id} for key, run_id in new_keys.items()])
 

@@ -34,7 +34,7 @@ class Totals:
 
     commits: int = 0
     round_trips: int = 0
-    locked_seconds: float = 0
+    lock_seconds: float = 0
 
 
 class _GenerationReader:
@@ -225,7 +225,7 @@ class Store:
         session.commit(notification)
         self.totals.commits += 1
         self.totals.round_trips += session.round_trips
-        self.totals.locked_seconds += time.monotonic() - locked_since
+        self.totals.lock_seconds += time.monotonic() - locked_since
         if self._rollbacks:
             self._rollbacks.remember(tx)
 

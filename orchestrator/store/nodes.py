@@ -107,9 +107,9 @@ def beat(tx: Transaction, node: str, report: Report) -> dict[str, int] | None:
 
 
 def is_alive(tx: Transaction, node: str) -> bool:
-    if node not in tx.known_alive and tx.first(_ONE_ALIVE, node=node):
-        tx.known_alive.add(node)
-    return node in tx.known_alive
+    if (fact := (Life.ALIVE, node)) not in tx.known and tx.first(_ONE_ALIVE, node=node):
+        tx.known.add(fact)
+    return fact in tx.known
 
 
 def end_all_lives(tx: Transaction) -> None:
@@ -119,6 +119,6 @@ def end_all_lives(tx: Transaction) -> None:
 
 def end_life(tx: Transaction, node: str, life: Life, beats: int | None = None) -> bool:
     """Marks a node as stopped or dead. With `beats`, it does so only if the node has not beaten since."""
-    tx.known_alive.discard(node)
+    tx.known.discard((Life.ALIVE, node))
     change = _CHANGE if beats is None else _CHANGE.where(nodes.c.beats == beats)
     return tx.count_changed(change, node=node, state=life) > 0

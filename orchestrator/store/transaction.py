@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
@@ -77,7 +77,8 @@ class Transaction:
         self.commits: dict[str, int] = control.commits
         self.history_time: datetime | None = control.history_time
         self.moved_to: str | None = control.moved_to
-        self.known_alive: set[str] = set()
+        self.known: set[Hashable] = set()
+        """Facts that the writer keeps from one commit to the next, until another process has written."""
         self.topics: set[Topic] = set()
         self.heard: set[Topic] = set()
         """What other processes have changed, or may have."""

@@ -5,7 +5,7 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +76,7 @@ class Writer:
         self._closing = threading.Event()
         self._control: Row | None = None
         """The control row, as this writer last saw it."""
-        self._known_alive: set[str] = set()
+        self._known: set[Hashable] = set()
         self._predictor = ReadPredictor()
         self._catch_up_at: float | None = None
         """Others have committed, and this is when it next acts as if every topic had changed."""
@@ -222,15 +222,15 @@ class Writer:
                 if failures:
                     log.info("store.available")
                 self.outage = None
-                self._control, self._known_alive = control_of(tx), tx.known_alive
+                self._control, self._known = control_of(tx), tx.known
                 for step in tx.on_commit:
                     step()
                 self._loop.call_soon_threadsafe(self._deliver, tx, group, results)
                 return
 
     def _perform(self, tx: Transaction, group: list[_Write], closing_steps: Sequence[_Step]) -> list[Any]:
-        if self._control and tx.generation == self._control.generation:
-            tx.known_alive |= self._known_alive  # Nobody else has written, so nobody has declared a node dead.
+        if control_of(tx) == self._control:
+            tx.known |= self._known
         elif self._catch_up_at is None:
             self._catch_up_at = self._caught_up_at + self._store.backend.poll_seconds
         if self._catch_up_at is not None and self._catch_up_at <= time.monotonic():

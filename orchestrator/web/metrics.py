@@ -67,6 +67,13 @@ class _Metrics(Collector):
                 if (count := counters.endings[name, state]) or state in _ALWAYS_COUNTED:
                     ended.add_metric([name, state], count)
         yield ended
+        totals = self._services.store.totals
+        for name, about, value in (
+            ("commits", "This node's transactions that have taken the store's lock.", totals.commits),
+            ("round_trips", "The round trips to PostgreSQL of those transactions.", totals.round_trips),
+            ("lock_seconds", "How long those transactions have held the lock.", totals.lock_seconds),
+        ):
+            yield CounterMetricFamily(f"orchestrator_store_{name}", about, value)
         about = "From when a run was due to when this node began it."
         lateness = HistogramMetricFamily("orchestrator_run_lateness_seconds", about, labels=["origin"])
         for origin, counts in counters.lateness.items():

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import sys
 from datetime import timedelta
 
@@ -183,3 +185,14 @@ def test_a_command_succeeds_after_the_daemon_s_folder_was_moved(local, tmp_path,
     local.cli("start", "JOB", "--wait")
     folder.rename(tmp_path / "old release")
     assert local.json("start", "JOB", "--wait")[0]["state"] == "succeeded"
+
+
+def test_a_command_goes_to_another_worker_if_its_own_is_killed_before_it_begins(local):
+    local.serve(orchestration("JOB", command("sh", "-c", "echo $PPID | tee -a workers")))
+    worker = int(local.show(local.json("start", "JOB", "--wait")[0]["id"])["log"])
+    os.kill(worker, signal.SIGSTOP)
+    local.cli("start", "JOB")
+    local.reaches(2, "sending")
+    os.kill(worker, signal.SIGKILL)
+    assert [(run["state"], run["attempts"]) for run in local.ended(2)] == [("succeeded", 1)] * 2
+    assert len((local.folder / "workers").read_text().split()) == 2

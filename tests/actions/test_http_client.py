@@ -250,3 +250,23 @@ def test_a_connection_that_is_opened_early_sends_nothing_and_carries_the_next_re
             return (await server.send()).body, len(server.connections)
 
     assert uvloop.run(talk()) == (b"ok", 1)
+
+
+def test_an_early_answer_does_not_count_if_the_server_never_reads_the_request():
+    async def talk():
+        async def handle(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(OK)
+            writer.write_eof()
+            await done.wait()
+            writer.close()
+
+        done = asyncio.Event()
+        async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+            request = HttpRequest("POST", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/", {}, LARGE)
+            with pytest.raises(NoAnswer, match="within 1 s"):
+                await (client := HttpClient()).send(request, Route(timedelta(seconds=1)))
+            done.set()
+            await client.close()
+
+    uvloop.run(talk())

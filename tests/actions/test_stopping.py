@@ -362,8 +362,8 @@ def test_no_process_of_the_daemons_stays_once_its_commands_and_what_they_left_ha
 
     local.write(shell(local, "sleep 0.3 &"), shell(local, "true", name="PLAIN"))
     daemon = local.spawn(environment={"SITE": str(tmp_path)})
-    local.send(request(), request("PLAIN"))
-    local.ended(2)
+    for name in ("PLAIN", "JOB"):  # The second takes the first one's worker, which would stay for a minute.
+        local.cli("start", name, "--wait")
     until(lambda: of_the_daemon() == [daemon.pid], 10)
 
 

@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from orchestrator.messaging import intake
+from orchestrator.messaging import formats
 from orchestrator.node.transport import queues
 from tests.support.site import endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
@@ -72,6 +72,7 @@ def test_bad_messages_are_kept_whole_and_their_neighbours_run(site, server):
         request("JOBB"): 'did you mean "JOB"?',
         request("OFF"): '"OFF" is disabled',
         b'<!DOCTYPE Request [<!ENTITY e "1">]>' + request(N="&e;"): "DOCTYPE",
+        b'<?xml version="1.0" encoding="UTF-7"?+AD4-<!DOCTYPE Request>' + request(): "DOCTYPE",
         request(N="x" * 4 * 1024 * 1024): "the limit is 4 MiB",
         b"\xff\x00\xfe": "not well-formed",
         b"": "not well-formed",
@@ -161,8 +162,8 @@ def test_publish_can_go_straight_to_the_broker_before_any_store_exists(brokered)
 
 @pytest.mark.internal_errors
 def test_a_message_that_breaks_our_own_code_holds_up_no_other(site, monkeypatch):
-    read = intake.read_message
-    monkeypatch.setattr(intake, "read_message", lambda message: 1 / 0 if b"bomb" in message.body else read(message))
+    parse = formats.parse_xml
+    monkeypatch.setattr(formats, "parse_xml", lambda body: 1 / 0 if b"bomb" in body else parse(body))
     site.serve(JOB)
     site.send(request(N="1"), request(N="bomb"), request(N="2"))
     assert "an internal error" in site.rejected()[0]["reason"]

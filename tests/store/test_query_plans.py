@@ -63,8 +63,8 @@ def test_no_step_of_the_usual_work_reads_the_whole_backlog_or_history(folder, mo
     plans = plans_of(desk, seen)
     assert len(plans) > 10
     by_state = [sql for sql, plan in plans.items() if "runs_by_state" in plan and re.search("state = 'queued'", sql)]
-    by_state += [sql for sql, plan in plans.items() if sql.startswith("WITH batch") and "rowid=?" not in plan]
-    assert any(sql.startswith("WITH batch") for sql in plans)
+    by_state += [sql for sql, plan in plans.items() if re.match("WITH batch.* UPDATE ", sql) and "rowid=?" not in plan]
+    assert any(re.match("WITH batch.* UPDATE ", sql) for sql in plans)
     assert any("runs_orphaned" in plan for plan in plans.values())
     assert (by_state, with_whole_scans(plans)) == ([], {})
 

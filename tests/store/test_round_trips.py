@@ -22,6 +22,7 @@ from orchestrator.store.backends import postgres_session
 from orchestrator.store.backends.postgres import Postgres
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
+from orchestrator.store.nodes import Life
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Topic
@@ -60,7 +61,7 @@ def test_ending_runs_and_claiming_the_next_takes_two_round_trips(desk):
 
     def end_and_claim(tx):
         revision = desk.catalog.live(tx)
-        tx.known_alive.add("node")
+        tx.known.add((Life.ALIVE, "node"))
         record_outcomes(tx, revision, [(each, Outcome(State.SUCCEEDED, "")) for each in claimed[-16:]])
         return claim_runs(tx, revision, "node", lambda group: Allowance(group.concurrency), {}).claims
 

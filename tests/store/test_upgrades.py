@@ -13,7 +13,7 @@ from sqlalchemy import MetaData, func, select, text
 
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
-from orchestrator.runs.idempotency import once
+from orchestrator.runs.idempotency import CallKey, once
 from orchestrator.runs.polls import record_polls, take_polls
 from orchestrator.store.backends import backend_for
 from orchestrator.store.migrations import migrate
@@ -108,7 +108,7 @@ def test_a_store_in_the_middle_of_work_opens_whole(in_work):
     jobs, slices = desk.json("batch", "jobs", "RSP"), desk.json("slices", "list", "LOAD")
     now = desk.runs(), jobs, slices, desk.json("user", "list"), desk.json("audit")
     assert with_the_old_keys(now, seen) == list(seen.values())
-    assert once(desk.store, "ops", "key-1", b"request", lambda _: b"done again") == b"answer"
+    assert once(desk.store, CallKey.of("ops", "key-1", b"request"), lambda _: b"done again") == b"answer"
 
 
 def test_runs_between_their_exits_go_on_after_an_upgrade(in_work):

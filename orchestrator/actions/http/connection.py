@@ -81,8 +81,10 @@ class Connection(asyncio.Protocol):
         self.fail(exc or ConnectionResetError())
         self._parser = None
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
+        """Stays open while a server that has answered may still read the request. TLS has no such half."""
         self.error = self.error or ConnectionResetError()
+        return not self._reply and self.is_writing and not self.transport.get_extra_info("sslcontext")
 
     def data_received(self, data: bytes) -> None:
         if not (self._reply and self._parser):

@@ -47,6 +47,7 @@ class Worker:
         while (order := self._receive()) and not self.is_stopping:
             if self.grace:
                 signal.signal(signal.SIGTERM, lambda *_: None)
+            self._report(tasks.BEGUN)
             result = self._perform(order)
             is_cut_off = result.is_cut_off or (self.grace and self.is_stopping)
             with suppress(OSError):  # A deployment may have moved it.

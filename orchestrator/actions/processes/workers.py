@@ -43,7 +43,7 @@ class Order:
 class _Attempt:
     """One order on one worker."""
 
-    def __init__(self, order: Order, worker: WorkerConnection) -> None:
+    def __init__(self, order: Order, worker: WorkerConnection, *, is_reused: bool) -> None:
         self.order = order
         self.worker = worker
         self.is_reusable = False
@@ -53,6 +53,8 @@ class _Attempt:
         self._interruption: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._settled: Outcome | None = None
         self._has_left_processes = False
+        self._may_have_begun = not is_reused
+        """A worker may have been killed while it was idle. A new one that dies at once would do so again."""
 
     def interrupt(self, state: State, reason: str, *, is_timed_out: bool = False) -> None:
         """Asks for the attempt to be stopped. Only the first interruption's reason is kept."""
@@ -90,6 +92,8 @@ class _Attempt:
             return own  # The task had ended before any signal was sent.
         if self._settled:
             return self._settled
+        if not (cause or self._may_have_begun or ended.survivors) and talk.done():
+            return Outcome(State.QUEUED, "its worker process had ended before the run began")
         if cause:
             outcome = cause.but(status=own.status, request=own.request) if own else cause
         elif own and own.state is State.UNKNOWN:
@@ -109,6 +113,8 @@ class _Attempt:
         requests: list[Message] = []
         while True:
             match await self.worker.receive():
+                case tasks.BEGUN:
+                    self._may_have_begun = True
                 case Message() as request:
                     requests.append(request)
                 case Thread() as thread:
@@ -181,7 +187,7 @@ class Workers:
 
     async def _run(self, order: Order) -> Outcome:
         try:
-            worker = self._take_idle(order) or await self._start(order)
+            worker = (idle := self._take_idle(order)) or await self._start(order)
         except OSError as error:
             return Outcome(State.QUEUED, f"no worker process could be started: {error.strerror}", again_in=5)
         except asyncio.CancelledError:
@@ -191,7 +197,7 @@ class Workers:
         if not order.may_send():
             self._retire(worker)
             return OUT_OF_TOUCH
-        attempt = _Attempt(order, worker)
+        attempt = _Attempt(order, worker, is_reused=bool(idle))
         self._busy.add(attempt)
         attending = self._in_background(self._attend(attempt))
         try:

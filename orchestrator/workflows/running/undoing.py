@@ -23,7 +23,8 @@ from orchestrator.workflows.tables import items
 
 _IS_TO_UNDO = items.c.execution_id == bindparam("graph"), items.c.undo_order.is_not(None)
 _NEWEST = ITEMS.where(*_IS_TO_UNDO).order_by(items.c.undo_order.desc(), items.c.run_id.desc()).limit(1)
-_ONE_ITEM = ITEMS.where(items.c.step_id == bindparam("step"), items.c.position == bindparam("item"))
+_newest = _NEWEST.with_only_columns(items.c.step_id, items.c.position).subquery("newest")
+_ITS_UNDO = ITEMS.where(items.c.step_id == _newest.c.step_id, items.c.position == -_newest.c.position)
 _HAND_UP = update(items).where(*_IS_TO_UNDO)
 
 
@@ -42,10 +43,9 @@ def hand_up(changes: Changes, succeeded: Sequence[Workflow]) -> None:
 
 def next_to_undo(tx: Transaction, workflow: Workflow) -> tuple[Item | None, Item | None]:
     """Returns the newest item that is not undone, with its undo if that has begun."""
-    for item in as_records(Item, tx.rows(_NEWEST, graph=workflow.execution_id)):
-        found = as_records(Item, tx.rows(_ONE_ITEM, step=item.step_id, item=-item.position))
-        return item, next(iter(found), None)
-    return None, None
+    tx.prefetch(_ITS_UNDO, graph=workflow.execution_id)
+    item, undo = (as_records(Item, tx.rows(query, graph=workflow.execution_id)) for query in (_NEWEST, _ITS_UNDO))
+    return next(iter(item), None), next(iter(undo), None)
 
 
 def resume_undoing(changes: Changes, workflow: Workflow) -> None:
