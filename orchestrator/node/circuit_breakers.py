@@ -19,7 +19,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.node.circuit_breaker import NEVER, CircuitBreaker, wait_after
 from orchestrator.node.node import Node
-from orchestrator.runs.claims import Allowance
+from orchestrator.runs.slots import Allowance
 
 # A wrong password is refused within this time, so one request goes ahead of the others for no longer.
 _HEAD_START_SECONDS = 2.0

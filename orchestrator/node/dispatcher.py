@@ -17,10 +17,11 @@ from orchestrator.node.node import Node, wait_for
 from orchestrator.node.sweep import sweep
 from orchestrator.node.task_group import TaskGroup, log_internal_error
 from orchestrator.runs.cancelling import runs_to_stop
-from orchestrator.runs.claims import Allowance, Claimed, claim_runs
+from orchestrator.runs.claims import Claimed, claim_runs
 from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.incidents import report
 from orchestrator.runs.outcomes import prefetch_for_outcomes, record_outcomes
+from orchestrator.runs.slots import Allowance
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 

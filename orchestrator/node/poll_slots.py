@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from orchestrator.model.outcomes import EndpointFault, Outcome
 from orchestrator.node.node import Node
-from orchestrator.runs.claims import share_of_files
+from orchestrator.runs.slots import share_of_files
 
 PollTarget = tuple[str, str]
 """A group and a server's origin. A server that an endpoint has left may hang, so it has slots of its own."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import accumulate
@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Executable, bindparam, func, select, update
 
-from orchestrator.actions.groups import WORKER_LIMIT, ConcurrencyGroup
+from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.compiler.revision import ReadyQueue, Revision, waiting_queue
 from orchestrator.model.runs import ActionKind, Claim, State, Step
 from orchestrator.runs.completion_events import News, tell_workflows
@@ -30,26 +30,15 @@ from orchestrator.runs.ready import (
     claim_in,
     next_in,
     prefetch_for_claim,
-    slots_taken,
 )
 from orchestrator.runs.records import RUNS, with_fields
 from orchestrator.runs.run import Run, RunWithFields
+from orchestrator.runs.slots import Allowance, Slots, resource_of
 from orchestrator.runs.tables import runs
 from orchestrator.store.columns import Instant
 from orchestrator.store.nodes import is_alive
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """What a node's own experience of a concurrency group permits just now."""
-
-    limit: int
-    avoided: Collection[str] = ()
-    """Orchestrations whose runs the server keeps refusing."""
-    on_trial: Sequence[Collection[str]] = ()
-    """Sets of those. The first set that has a run waiting may send one, if the others leave room."""
 
 
 @dataclass
@@ -64,7 +53,6 @@ class Claimed:
     """An endpoint whose runs wait because the node has too few open files for them."""
 
 
-_WORKERS = "worker processes"
 _FEW = 32
 _MOST_WAITING = 1000
 _PAGE, _MOST_PAGES = 200, 10
@@ -89,11 +77,6 @@ _BEGIN_SENDING = _BEGIN_ATTEMPT.where(among(runs.c.id)).values(state=fixed(State
 _NEXT_OF_OTHERS, _NEXT_OF_NAMED = NEXT.where(~_IS_NAMED), NEXT.where(_IS_NAMED)
 _SIZES = select(runs.c.id, func.length(runs.c.fields)).where(among(runs.c.id))
 _FIRST_READY = IN_ORDER.limit(bindparam("room")).offset(bindparam("after"))
-
-
-def share_of_files(free: int, own: int) -> int:
-    """An endpoint never has more calls open than it leaves files free, so one that hangs starves no other."""
-    return (free - own + 1) // 2
 
 
 def ready_to_wait(tx: Transaction, step: Step) -> list[RunWithFields]:
@@ -125,7 +108,7 @@ def claim_runs(
     if not queues or not is_alive(tx, node):
         return claimed
     groups = (queue.group for queue in queues if queue.group.kind is not ActionKind.WORKFLOW)
-    slots = _Slots(tx, node, {group.name: allowance_of(group) for group in groups}, files)
+    slots = Slots(tx, node, {group.name: allowance_of(group) for group in groups}, files)
     limits = Limits(tx, outages, {queue.identifier for queue in queues if queue.identifier and queue.limit})
 
     def room_in(queue: ReadyQueue) -> int:
@@ -133,12 +116,9 @@ def claim_runs(
         return min([slots.room_in(queue.group), *(limit.room for limit in shared)])
 
     claimed.short_of_files = next((queue.group.name for queue in queues if slots.lacks_files(queue.group)), None)
-    queues = [queue for queue in queues if room_in(queue) > 0]
-    queues, attempts = _in_turn(tx, queues), _Attempts(tx, node)
-    slots_left = {queue.group.name: slots.room_in(queue.group) for queue in queues}
-    for queue in (each for each in queues if _is_plain(each) and slots_left[each.group.name] > 0):
+    queues, attempts = _in_turn(tx, [queue for queue in queues if room_in(queue) > 0]), _Attempts(tx, node)
+    for queue in _likely_served(queues, slots):
         attempts.prefetch(queue, room_in(queue))
-        slots_left[queue.group.name] -= 1  # It may have only one run.
     for queue in queues:
         group = queue.group
         if (most := room_in(queue)) <= 0:
@@ -190,12 +170,12 @@ def _first_in_turn(tx: Transaction, queue: ReadyQueue, most: int) -> tuple[list[
 
 def _competing(queues: Sequence[ReadyQueue]) -> set[str]:
     """Returns the names of those that share a limit with another."""
-    resources = Counter(_resource(queue.group.name, queue.group.kind) for queue in queues)
+    resources = Counter(resource_of(queue.group.name, queue.group.kind) for queue in queues)
     limited = Counter(queue.identifier for queue in queues if queue.limit or queue.limit_per_key)
     return {
         queue.name
         for queue in queues
-        if queue.pool or resources[_resource(queue.group.name, queue.group.kind)] > 1 or limited[queue.identifier] > 1
+        if queue.pool or resources[resource_of(queue.group.name, queue.group.kind)] > 1 or limited[queue.identifier] > 1
     }
 
 
@@ -204,54 +184,21 @@ def _is_plain(queue: ReadyQueue) -> bool:
     return not (queue.group.rate or queue.limit_per_key or queue.group.kind is ActionKind.WORKFLOW)
 
 
+def _likely_served(queues: Sequence[ReadyQueue], slots: Slots) -> Iterator[ReadyQueue]:
+    """Each may have only one run, so a group may serve as many queues as it has free slots."""
+    served: Counter[str] = Counter()
+    for queue in filter(_is_plain, queues):
+        served[queue.group.name] += 1
+        if served[queue.group.name] <= slots.room_in(queue.group):
+            yield queue
+
+
 def _in_turn(tx: Transaction, queues: Sequence[ReadyQueue]) -> list[ReadyQueue]:
     """Queues that compete for a limit are served by the urgency and the age of their first runs."""
     for name in (competing := _competing(queues)):
         tx.prefetch(HEAD, in_queue=name, now=tx.now)
     heads = {name: tx.first(HEAD, in_queue=name, now=tx.now) for name in competing}
     return sorted(queues, key=lambda queue: (head.priority, head.id) if (head := heads.get(queue.name)) else (0, 0))
-
-
-def _resource(group: str, kind: str) -> str:
-    """On one node, all groups that need a worker share the workers, and each endpoint has its share of the files."""
-    return group if kind in (ActionKind.REMOTE, ActionKind.WORKFLOW) else _WORKERS
-
-
-class _Slots:
-    """The room in each concurrency group, over all nodes and on this one."""
-
-    def __init__(self, tx: Transaction, node: str, allowances: Mapping[str, Allowance], files: int) -> None:
-        self.allowances = allowances
-        self._sending: Counter[str] = Counter()
-        self._own: Counter[str] = Counter()
-        for group, kind, owner, number in slots_taken(tx):
-            self._sending[group] += number
-            self._own[_resource(group, kind)] += number if owner == node else 0
-        self._free_files = files - self._own.total() + self._own[_WORKERS]
-
-    def room_in(self, group: ConcurrencyGroup) -> int:
-        if group.kind is ActionKind.WORKFLOW:
-            return group.concurrency
-        return min(self._on_all_nodes(group), self._on_this_node(group))
-
-    @property
-    def is_out_of_workers(self) -> bool:
-        return self._own[_WORKERS] >= WORKER_LIMIT
-
-    def lacks_files(self, group: ConcurrencyGroup) -> bool:
-        return group.kind is ActionKind.REMOTE and self._on_this_node(group) <= 0 < self._on_all_nodes(group)
-
-    def take(self, group: ConcurrencyGroup, count: int) -> None:
-        self._sending[group.name] += count
-        self._own[_resource(group.name, group.kind)] += count
-        self._free_files -= count if group.kind is ActionKind.REMOTE else 0
-
-    def _on_all_nodes(self, group: ConcurrencyGroup) -> int:
-        return self.allowances[group.name].limit - self._sending[group.name]
-
-    def _on_this_node(self, group: ConcurrencyGroup) -> int:
-        own = self._own[_resource(group.name, group.kind)]
-        return share_of_files(self._free_files, own) if group.kind is ActionKind.REMOTE else WORKER_LIMIT - own
 
 
 class _Attempts:

@@ -14,9 +14,10 @@ from orchestrator.model.clock import Clock
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import State
 from orchestrator.runs.cancelling import cancel_runs
-from orchestrator.runs.claims import Allowance, claim_runs
+from orchestrator.runs.claims import claim_runs
 from orchestrator.runs.outcomes import record_outcomes
 from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.slots import Allowance
 from orchestrator.runs.tables import keys
 from orchestrator.store.backends import postgres_session
 from orchestrator.store.backends.postgres import Postgres

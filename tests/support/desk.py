@@ -14,8 +14,9 @@ from orchestrator.model.runs import State
 from orchestrator.node.sweep import sweep
 from orchestrator.reloading.applying import apply_revision
 from orchestrator.runs.advancing import advance
-from orchestrator.runs.claims import Allowance, claim_runs
+from orchestrator.runs.claims import claim_runs
 from orchestrator.runs.outcomes import record_outcomes
+from orchestrator.runs.slots import Allowance
 from orchestrator.store import nodes
 from orchestrator.timers.firing import fire_due_timers
 from tests.support.clock import StillClock, at

@@ -53,6 +53,7 @@ class _Sent(NamedTuple):
     sql: str
     values: list[Any]
     result: Result
+    only_reads: bool = False
 
 
 class PostgresSession:
@@ -112,7 +113,7 @@ class PostgresSession:
         self._fetch(statement, values)
 
     def _fetch(self, statement: Executable, values: Mapping[str, Any]) -> _Sent:
-        sent = _Sent(statement, *_COMPILER.bind(statement, values), Result())
+        sent = _Sent(statement, *_COMPILER.bind(statement, values), Result(), only_reads=True)
         if (known := self._fetched.setdefault((sent.sql, repr(sent.values)), sent)) is sent:
             self._queue.append(sent)
         return known
@@ -126,6 +127,8 @@ class PostgresSession:
         self.send(text(f"ANALYZE (SKIP_LOCKED) {columns[0].table.name} ({names})"), {})
 
     def commit(self, notification: str | None) -> None:
+        # Nobody has asked for these. One whose rows cannot be converted would make a commit look as if it had failed.
+        self._queue = [each for each in self._queue if not each.only_reads]
         if notification:
             self.send(_NOTIFY, {"payload": notification})
         self.send(_COMMIT, {})
