@@ -43,6 +43,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Refusal as refusal:
             click.echo(refusal, err=True)
+            raise click.exceptions.Exit(refusal.exit_status) from None
         except UnicodeEncodeError as error:
             click.echo(f"an argument is not UTF-8 text: {error.object!a:.200}", err=True)
         except BrokenPipeError:

@@ -19,6 +19,7 @@ _MOST_LINES_WAITING = 20_000
 def configure_logs(*, as_json: bool = False) -> None:
     # pika logs each refused connection at length, which the daemon reports in one line.
     logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL + 1)  # So does this, for a lost one.
     stderr = _Stderr()
     for_people: list[Processor] = [
         structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S%z", utc=False),

@@ -1,12 +1,14 @@
 """Every message ends as a run or as a rejection, whichever transport brought it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.messaging import outbox
 from orchestrator.messaging.formats import read_message
 from orchestrator.messaging.rejections import reject_each
 from orchestrator.messaging.requests import Arrival, admit_requests
+from orchestrator.model.fields import single_text
 from orchestrator.model.messages import Delivery, Firing, JobRequest, Message, Signal, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Step
@@ -61,11 +63,37 @@ def admit(
         else:
             others[position] = each
     results |= _admit_by_features(tx, revision, others, is_replay)
-    results.update(
-        zip(arrivals, admit_requests(tx, revision, list(arrivals.values()), is_replay=is_replay), strict=True)
+    turns = (
+        _in_turns({at: each for at, each in deliveries.items() if at in arrivals or at in signals})
+        if signals
+        else [list(arrivals)]
     )
-    # A Signal may be for a Request that has come just before it.
-    return results | _admit_by_features(tx, revision, signals, is_replay)
+    for turn in turns:
+        requests = {at: arrivals[at] for at in turn if at in arrivals}
+        admitted = admit_requests(tx, revision, list(requests.values()), is_replay=is_replay)
+        results.update(zip(requests, admitted, strict=True))
+        # A Signal may be for a Request that has come just before it.
+        results |= _admit_by_features(tx, revision, {at: signals[at] for at in turn if at in signals}, is_replay)
+    early = {
+        at: signals[at] for turn in turns[:-1] for at in turn if at in signals and isinstance(results[at], Refusal)
+    }
+    return results | _admit_by_features(tx, revision, early, is_replay)
+
+
+def _in_turns(deliveries: Mapping[int, Delivery]) -> list[list[int]]:
+    """Splits before each Request that shares a value with an earlier Signal, which would otherwise fit its run too."""
+    turns: list[list[int]] = [[]]
+    signalled: set[tuple[str, str, str | None]] = set()
+    for position, each in deliveries.items():
+        content = cast(JobRequest | Signal, each.content)
+        values = {(content.identifier, name, single_text(value)) for name, value in content.fields.items()}
+        if isinstance(content, Signal):
+            signalled |= values
+        elif not signalled.isdisjoint(values):
+            turns.append([])
+            signalled = set()
+        turns[-1].append(position)
+    return turns
 
 
 def _objection(revision: Revision, request: JobRequest) -> Refusal | None:

@@ -13,6 +13,8 @@ _SHORT_LIST, _MOST_COMPARED = 100, 1_000_000
 class Refusal(Exception):
     """Something that cannot be done. Its text is written for the person who asked."""
 
+    exit_status = 1
+
 
 class NotFound(Refusal):
     """What was named does not exist."""

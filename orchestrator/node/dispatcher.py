@@ -1,6 +1,7 @@
 """Claims queued runs, performs them, and has their outcomes recorded."""
 
 import asyncio
+import time
 from functools import partial
 
 from orchestrator.actions.groups import ConcurrencyGroup
@@ -21,12 +22,14 @@ from orchestrator.runs.claims import Claimed, claim_runs
 from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.incidents import report
 from orchestrator.runs.outcomes import prefetch_for_outcomes, record_outcomes
+from orchestrator.runs.rates import MARGIN
 from orchestrator.runs.slots import Allowance
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
 _IDLE_SECONDS = 30
+_LATE_SECONDS = 1.0
 _STILL_DOWN_SECONDS = 15
 # A resend may go to a server that the live revision no longer has, whose breaker no claim consults.
 _RESEND_WAIT_SECONDS = 2.0
@@ -97,7 +100,7 @@ class Dispatcher:
                 tx.on_commit.append(partial(self._node.writer.begin_early, prefetch))
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
-                tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed))
+                tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed, time.monotonic()))
 
     def _allowance_of(self, held_up: list[str], group: ConcurrencyGroup) -> Allowance:
         workers = self._tools.workers
@@ -113,11 +116,18 @@ class Dispatcher:
             self._tools.follow(revision.secrets, revision.endpoints)
             action.get_ready(self._tools)
 
-    def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed) -> None:
+    def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed, claimed_at: float) -> None:
         self._tools.follow(revision.secrets, revision.endpoints)
         self._node.counters.count_starts(claimed.claims, self._node.clock.now())
+        delay = time.monotonic() - claimed_at
         for claim in claimed.claims:
-            self.tasks.start(self._perform(claim, revision, revision_id))
+            if delay > _LATE_SECONDS and _has_missed_its_turn(claim, revision, delay):
+                self._node.recent_claims.forget(claim)
+                self.tasks.report(
+                    claim, Outcome(State.QUEUED, "the store was slow, so it takes a new turn in the rate")
+                )
+            else:
+                self.tasks.start(self._perform(claim, revision, revision_id))
         if claimed.again_in:
             if self._nudge:
                 self._nudge.cancel()
@@ -177,3 +187,9 @@ class Dispatcher:
         if action.server:
             self.breakers.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
         return compiled.with_what_follows(claim.step, outcome)
+
+
+def _has_missed_its_turn(claim: Claim, revision: Revision, delay: float) -> bool:
+    """A rate counts a run when it is claimed. Much later, it would go together with those of the next window."""
+    action = revision.action(claim.identifier, claim.step)
+    return bool(action and action.group.rate and delay > action.group.rate[1].total_seconds() * MARGIN)

@@ -13,7 +13,7 @@ from orchestrator.store.nodes import living_nodes
 from orchestrator.store.tables import all_tables, control
 from orchestrator.store.transaction import Transaction
 
-_PORTION = 2000
+_PORTION = 100
 
 
 def move(store: Store, actor: Actor, url: str, say: Callable[[str], None]) -> str:

@@ -1,6 +1,6 @@
 """Starting work by hand."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -11,6 +11,7 @@ from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations.cycles import ask_for_cycle
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Compiled, Revision, Timer
+from orchestrator.compiler.schedule_settings import Overlap
 from orchestrator.messaging.formats import firing_message
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.fields import Fields, to_json
@@ -25,6 +26,9 @@ from orchestrator.store.audit import Actor, record, record_each
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
+
+_MOST_ALONE = 32
+"""Each takes several round trips while the store is locked."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,14 @@ def start_all(store: Store, catalog: Catalog, starts: Sequence[Start]) -> list[S
 def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:
     """One that is refused holds up no other. Only a cycle's refusal is raised, since it comes after changes."""
     results: list[Started | Refusal] = []
-    plans = [_plan(tx, revision, each) for each in starts]
+    firings = (Firing(revision.current_name(each.identifier), each.due_at) for each in starts if each.due_at)
+    fired = find_keys(tx, set(map(firing_key, firings)))
+    plans = [_plan(tx, revision, each, fired) for each in starts]
+    if sum(isinstance(each, _Plan) and not each.is_plain for each in plans) > _MOST_ALONE:
+        raise Refusal(
+            f"nothing was started: one call may start {_MOST_ALONE} cycles, firings for another program, or "
+            "firings that may not overlap; send them in several calls"
+        )
     for skip, some in groupby(plans, lambda each: each.skip if isinstance(each, _Plan) and each.is_plain else None):
         if skip is not None:
             results += _enqueue(tx, revision, cast(list[_Plan], list(some)), skip)
@@ -85,7 +96,9 @@ class _Plan(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it can be enqueued together with others, since nothing about it depends on them."""
-        return not (self.timer or cycle_of(self.compiled))
+        timer = self.timer
+        is_free = not timer or (not timer.is_external and (self.asked.may_overlap or timer.overlap is Overlap.ALLOW))
+        return is_free and not cycle_of(self.compiled)
 
     @property
     def skip(self) -> Check:
@@ -93,13 +106,13 @@ class _Plan(NamedTuple):
         return schema | Check.OVERLAP if self.asked.may_overlap else schema
 
 
-def _plan(tx: Transaction, revision: Revision, asked: Start) -> _Plan | Refusal:
+def _plan(tx: Transaction, revision: Revision, asked: Start, fired: Collection[str]) -> _Plan | Refusal:
     try:
         compiled = revision.find_enabled(asked.identifier)
         if cycle_of(compiled):
             return _Plan(asked, compiled, [])
         if asked.fields is None:
-            return _Plan(asked, compiled, _about_due(tx, compiled, asked.due_at))
+            return _Plan(asked, compiled, _about_due(tx, compiled, asked.due_at, fired))
         return _Plan(asked, compiled, _about_fields(compiled, asked.fields))
     except Refusal as refusal:
         return refusal
@@ -156,10 +169,10 @@ def _about_fields(compiled: Compiled, fields: Fields) -> list[str]:
     return [f'no parameter reads the field "{name}"' for name in unread]
 
 
-def _about_due(tx: Transaction, compiled: Compiled, due_at: datetime | None) -> list[str]:
+def _about_due(tx: Transaction, compiled: Compiled, due_at: datetime | None, fired: Collection[str]) -> list[str]:
     if not due_at or not compiled.timer:
         return []
-    if find_keys(tx, [firing_key(Firing(compiled.identifier, due_at))]):
+    if firing_key(Firing(compiled.identifier, due_at)) in fired:
         return ["the timer has already fired for that instant; this run comes on top of it"]
     plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
     is_planned = next(plan.firings_after(seconds_of(due_at) - 1), None) == seconds_of(due_at)

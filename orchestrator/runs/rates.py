@@ -10,7 +10,7 @@ from orchestrator.store.columns import Instant
 from orchestrator.store.transaction import Transaction
 
 # Requests take unequal times to arrive, so the window is a little longer here than the server's.
-_MARGIN = 1 / 16
+MARGIN = 1 / 16
 _LONGEST_MARGIN = timedelta(seconds=1)
 
 _OF_GROUP = rate_marks.c.group == bindparam("of_group")
@@ -24,7 +24,7 @@ _MARK = insert(rate_marks)
 
 def _window(tx: Transaction, per: timedelta) -> tuple[timedelta, dict[str, datetime]]:
     """Marks from the near future are another node's; those from further on were made by a wrong clock."""
-    length = per + min(per * _MARGIN, _LONGEST_MARGIN)
+    length = per + min(per * MARGIN, _LONGEST_MARGIN)
     return length, {"since": tx.now - length, "until": tx.now + length}
 
 

@@ -18,7 +18,7 @@ from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.session import Session
 from orchestrator.store.control import PendingLock, lock, save_control, snapshot
 from orchestrator.store.opening import bring_up_to_date, is_whole
-from orchestrator.store.outages import Unavailable
+from orchestrator.store.outages import CommitInDoubt, Unavailable
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
 from orchestrator.store.transaction import Restart, Row, Topic, Transaction
@@ -133,7 +133,15 @@ class Store:
             tx, since = Transaction(session, self.clock.now(), locked), time.monotonic()
             yield tx
             tx.topics.update(Topic)
-            self._commit(session, tx, since)
+            try:
+                self._commit(session, tx, since)
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                way_out = "look at `orchestrator audit` before you repeat it"
+                raise CommitInDoubt(
+                    f"the connection to the store was lost, and the change may have been made; {way_out}"
+                ) from None
         self._on_commit(tx)
 
     def perform(

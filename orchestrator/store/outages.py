@@ -13,4 +13,10 @@ class Unavailable(Refusal):
         return str(self)
 
 
+class CommitInDoubt(Unavailable):
+    """The connection was lost before the answer to a commit came."""
+
+    exit_status = 3
+
+
 OUTAGES = (OperationalError, InterfaceError, Unavailable)

@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+import time
 from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from sqlalchemy import bindparam, delete, insert, select, text, update
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from orchestrator.messaging.tables import retired_queues
 from orchestrator.model.clock import Clock
@@ -21,9 +22,11 @@ from orchestrator.runs.slots import Allowance
 from orchestrator.runs.tables import keys
 from orchestrator.store.backends import postgres_session
 from orchestrator.store.backends.postgres import Postgres
+from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Life
+from orchestrator.store.outages import CommitInDoubt
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Topic
@@ -170,7 +173,7 @@ def test_rows_past_the_size_of_one_statement_are_all_written(desk, monkeypatch):
 
 def test_a_transaction_whose_statement_has_failed_commits_nothing_on_postgresql(shared_postgres):
     with closing(Store(shared_postgres.new_database(), Clock(), create=True)) as store:
-        with pytest.raises(DBAPIError), store.write() as tx:  # noqa: PT012
+        with pytest.raises(CommitInDoubt), store.write() as tx:  # noqa: PT012
             add("before")(tx)
             with pytest.raises(DBAPIError):
                 tx.rows(text("SELECT pg_terminate_backend(pg_backend_pid())"))
@@ -236,3 +239,33 @@ def test_a_writer_hears_the_topics_of_another_without_polling(shared_postgres, m
 
     with closing(Store(url, Clock(), create=True)) as one, closing(Store(url, Clock())) as other:
         assert asyncio.run(talk(one, other)) == {Topic.TIMERS, Topic.ANYTHING}
+
+
+def test_a_command_whose_commit_gets_no_answer_says_that_it_may_have_been_made(desk, monkeypatch):
+    desk.deploy(orchestration("JOB", rest()))
+    kind = postgres_session.PostgresSession if desk.store.backend.is_remote else SqliteSession
+    commit = kind.commit
+
+    def lose_the_answer(session, notification):
+        commit(session, notification)
+        raise OperationalError("COMMIT", None, Exception("the connection broke"), connection_invalidated=True)
+
+    monkeypatch.setattr(kind, "commit", lose_the_answer)
+    assert "may have been made" in desk.cli("start", "JOB", exit_code=3).stderr
+    assert desk.count("true") == 1
+
+
+def test_claims_whose_commit_was_slow_take_a_new_turn_in_their_endpoint_s_rate(local, server, monkeypatch):
+    commit, delayed = SqliteSession.commit, []
+
+    def slowly(session, notification):
+        commit(session, notification)
+        if not delayed and local.count("state = 'sending'"):
+            delayed.append(local.count("state = 'sending'"))
+            time.sleep(1.1)
+
+    local.serve(endpoint('<rate per="PT15S">2</rate>'), orchestration("JOB", ON_THE_ENDPOINT))
+    monkeypatch.setattr(SqliteSession, "commit", slowly)
+    local.cli("start", "JOB")
+    assert [(run["state"], run["attempts"]) for run in local.ended()] == [("succeeded", 1)]
+    assert (delayed, local.count("true", "rate_marks"), len(server.received)) == ([1], 2, 1)

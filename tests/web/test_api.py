@@ -216,3 +216,10 @@ def test_each_whole_request_gets_its_own_answer_before_a_bad_one_is_refused(loca
         answers = b"".join(iter(lambda: connection.recv(1 << 16), b""))
     assert [int(each) for each in re.findall(rb"HTTP/1.1 (\d+)", answers)] == statuses
     assert local.count("true") == statuses.count(201)
+
+
+def test_a_bulk_start_takes_many_firings_only_if_they_may_overlap(local):
+    api = Api(local, TIMED)
+    assert "may not overlap" in api.post("runs/bulk", {"runs": [{"identifier": "TIMED"}] * 33}, status=409)
+    assert len(api.post("runs/bulk", {"runs": [{"identifier": "TIMED", "overlap": True}] * 33})["runs"]) == 33
+    assert {run["state"] for run in local.ended(33)} == {"succeeded"}

@@ -218,3 +218,13 @@ def test_the_command_sends_a_signal_once_for_each_id_and_refuses_one_that_fits_n
     assert (driver.do(*command), driver.fields("ship")["Amount"]) == (["ship"], 80)
     assert (driver.start(Key="k"), driver.do(*command), driver.rejections()) == ([], [], [])
     assert desk.json("audit")[-1]["subject"] == "run 1, step paid"
+
+
+def test_requests_and_signals_for_one_key_that_come_together_are_matched_in_their_order(driver):
+    driver.deploy(workflow(PAID[0]))
+    messages = [
+        each for amount in "12" for each in (request("FLOW", Key="k"), xml_signal("paid", Key="k", Amount=amount))
+    ]
+    early = [xml_signal("paid", Key="e", Amount="3"), request("FLOW", Key="e")]
+    assert (driver.send(*messages, *early), driver.rejections()) == ([], [])
+    assert [driver.steps(run_id)["paid"]["outputs"]["Amount"] for run_id in (1, 2, 3)] == ["1", "2", "3"]
