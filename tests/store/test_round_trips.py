@@ -26,7 +26,7 @@ from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Life
-from orchestrator.store.outages import CommitInDoubt
+from orchestrator.store.outages import OUTAGES, CommitInDoubt
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Topic
@@ -269,3 +269,9 @@ def test_claims_whose_commit_was_slow_take_a_new_turn_in_their_endpoint_s_rate(l
     local.cli("start", "JOB")
     assert [(run["state"], run["attempts"]) for run in local.ended()] == [("succeeded", 1)]
     assert (delayed, local.count("true", "rate_marks"), len(server.received)) == ([1], 2, 1)
+
+
+def test_an_internal_error_of_postgresql_is_an_outage_and_no_fault_of_the_write(shared_postgres):
+    store = Store(shared_postgres.new_database(), Clock(), create=True)
+    with closing(store), pytest.raises(OUTAGES, match="File too large"), store.write() as tx:
+        tx.change(text("DO $$ BEGIN RAISE 'File too large' USING ERRCODE = 'XX000'; END $$"))

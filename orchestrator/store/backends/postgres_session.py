@@ -26,7 +26,7 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.portions import in_portions
@@ -43,6 +43,7 @@ _BEGIN_READ, _BEGIN_WRITE = (
 )
 _COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
 _NOTIFY = sql.select(func.pg_notify(CHANNEL, bindparam("payload", type_=Text)))
+_INTERNAL_ERROR = "XX"
 _MOST_PREPARED = 400
 _MOST_BYTES = 16 * 1024 * 1024
 
@@ -155,7 +156,11 @@ class PostgresSession:
             self._failure = error
             if not isinstance(error, psycopg.Error):
                 raise
-            self._failure = DBAPIError.instance(None, None, error, psycopg.Error, connection_invalidated=is_lost)
+            # A server that cannot write to its disk may report an internal error, even for a commit that it has made.
+            if is_lost or (error.sqlstate or "").startswith(_INTERNAL_ERROR):
+                self._failure = OperationalError(None, None, error, connection_invalidated=is_lost)
+            else:
+                self._failure = DBAPIError.instance(None, None, error, psycopg.Error)
             raise self._failure from None
 
     @property
