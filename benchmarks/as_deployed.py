@@ -115,7 +115,7 @@ def api(bench: Bench) -> Iterator[str]:
             "The drain from RabbitMQ": bench.drain,
             f"`POST /runs` from {_CLIENTS} clients": partial(_starts, bench, 1),
             "The same, each with an `Idempotency-Key`": partial(_starts, bench, 1, has_keys=True),
-            f"`POST /runs/bulk`, {_BULK} at a time": partial(_starts, bench, _BULK),
+            f"`POST /bulk/runs`, {_BULK} at a time": partial(_starts, bench, _BULK),
         }
     )
     drained = next(iter(costs.values())).rate
@@ -130,7 +130,7 @@ def _starts(bench: Bench, in_a_call: int, *, has_keys: bool = False) -> Cost:
     with deployed(with_endpoints(1), bench.rabbit, bench.nginx.url) as node, ThreadPoolExecutor(1) as thread:
         node.cli("user", "add", "bench", "--role", "operator", "--password-stdin", text="not used at all")
         usual = {"Authorization": f"Bearer {node.cli('token', 'add', 'bench')}", "Content-Type": "application/json"}
-        url = f"http://{node.address}/api/v1/runs{'/bulk' if in_a_call > 1 else ''}"
+        url = f"http://{node.address}/api/v1{'/bulk' if in_a_call > 1 else ''}/runs"
 
         def call(first: int) -> HttpRequest:
             fields = (

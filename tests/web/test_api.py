@@ -167,13 +167,13 @@ def test_a_bulk_start_makes_all_its_runs_in_order_or_none_and_only_once_for_a_ke
     api = Api(local, JOB, TIMED)
     runs = [{"identifier": "JOB", "fields": {"N": number}} for number in range(20)] + [{"identifier": "TIMED"}]
     assert "nothing was started: runs[21]: " in api.post(
-        "runs/bulk", {"runs": [*runs, {"identifier": "NONE"}]}, status=404
+        "bulk/runs", {"runs": [*runs, {"identifier": "NONE"}]}, status=404
     )
     assert local.count("true") == 0
-    answers = [api.post("runs/bulk", {"runs": runs}, headers={"Idempotency-Key": "k"}, status=201) for _ in range(2)]
+    answers = [api.post("bulk/runs", {"runs": runs}, headers={"Idempotency-Key": "k"}, status=201) for _ in range(2)]
     assert [[each["id"] for each in answer["runs"]] for answer in answers] == [list(range(1, 22))] * 2
     assert (len(local.ended(21)), len(server.received), local.show(20)["fields"]) == (21, 21, {"N": "19"})
-    assert "at most 1000" in api.post("runs/bulk", {"runs": runs * 50}, status=422)
+    assert "at most 1000" in api.post("bulk/runs", {"runs": runs * 50}, status=422)
 
 
 def test_a_start_that_was_answered_with_503_is_not_made_when_the_store_is_back(local, server, monkeypatch):
@@ -220,6 +220,6 @@ def test_each_whole_request_gets_its_own_answer_before_a_bad_one_is_refused(loca
 
 def test_a_bulk_start_takes_many_firings_only_if_they_may_overlap(local):
     api = Api(local, TIMED)
-    assert "may not overlap" in api.post("runs/bulk", {"runs": [{"identifier": "TIMED"}] * 33}, status=409)
-    assert len(api.post("runs/bulk", {"runs": [{"identifier": "TIMED", "overlap": True}] * 33})["runs"]) == 33
+    assert "may not overlap" in api.post("bulk/runs", {"runs": [{"identifier": "TIMED"}] * 33}, status=409)
+    assert len(api.post("bulk/runs", {"runs": [{"identifier": "TIMED", "overlap": True}] * 33})["runs"]) == 33
     assert {run["state"] for run in local.ended(33)} == {"succeeded"}

@@ -91,7 +91,7 @@ async def start_run(call: Operator, body: Start) -> Response:
     return Response(answer, 201, media_type="application/json")
 
 
-@router.post("/runs/bulk", status_code=201)
+@router.post("/bulk/runs", status_code=201)
 def start_runs(call: Operator, body: BulkStart) -> StartedRuns:
     """Starts several runs in one commit: all of them, or none."""
 
