@@ -11,6 +11,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.postgres_session import PostgresSession
 from orchestrator.store.backends.sqlite_session import SqliteSession
+from orchestrator.store.outages import CommitInDoubt
 from tests.support.site import Site, endpoint, orchestration, parameter, request, rest, scheduler
 from tests.support.waiting import until
 
@@ -86,7 +87,7 @@ def test_three_nodes_send_each_of_many_firings_once_within_their_limits(site, se
 @pytest.mark.faults
 def test_a_node_that_is_frozen_while_it_holds_the_lock_stops_no_other(clustered, server):
     clustered.serve(job(1))
-    with pytest.raises(OperationalError), clustered.store.write() as tx:  # noqa: PT012
+    with pytest.raises(CommitInDoubt), clustered.store.write() as tx:  # noqa: PT012
         tx.has_changes = True
         clustered.send(request())
         until(lambda: server.received)

@@ -122,7 +122,7 @@ def full_pages(troubled):
         "/orchestrations/FAILS": "The firing of 2027-01-05 03:00:00 alone",
         f"/orchestrations/FAILS/backfill?{THREE_DAYS}": "3 firings to run",
         "/runs": "FAILS_OFTEN",
-        "/bulk/runs?repair=retry&identifier=FAILS_OFTEN": "Retry 2 runs?",
+        "/runs/bulk?repair=retry&identifier=FAILS_OFTEN": "Retry 2 runs?",
         f"/runs/{troubled.runs['FAILS']}": "Request POST http://127.0.0.1",
         f"/runs/{troubled.runs['PARENT']}": "It started 1 run",
         f"/runs/{troubled.runs['ASKS']}": "ask waits for an approval",
@@ -195,7 +195,7 @@ def test_every_page_of_a_new_installation_says_that_it_is_empty(local):
         "/orchestrations/JOB": "It has not run yet",
         "/runs": "No runs match",
         "/approvals": "No approval is waiting",
-        "/bulk/runs?repair=retry": "Retry 0 runs?",
+        "/runs/bulk?repair=retry": "Retry 0 runs?",
         "/batches": "The configuration has no <Batch>",
         "/loads": "No orchestration that matches has slices",
         "/configuration": "There are none",
@@ -282,7 +282,7 @@ def test_text_from_replies_messages_comments_and_addresses_stays_text(admin, tro
         ("/runs/99999999999999999999", 409),
         ("/runs?state=lost", 409),
         ("/runs?since=soon", 409),
-        ("/bulk/runs?repair=retry&state=succeeded", 409),
+        ("/runs/bulk?repair=retry&state=succeeded", 409),
         ("/orchestrations/FAILS/backfill", 409),
     ],
 )
@@ -459,7 +459,7 @@ def test_a_bulk_repair_lists_only_the_runs_that_it_counted(node, console):
     first, second = (start(node.site, "SWAPPED") for _ in range(2))
     node.site.ended(2, "SWAPPED")
     console.press(f"/runs/{second}", "Dismiss")
-    assert console.page("/bulk/runs?repair=dismiss&identifier=SWAPPED").xpath("//tr/@id") == [f"run-{first}"]
+    assert console.page("/runs/bulk?repair=dismiss&identifier=SWAPPED").xpath("//tr/@id") == [f"run-{first}"]
 
 
 def test_older_runs_are_reached_with_the_same_filter(node, console, monkeypatch):

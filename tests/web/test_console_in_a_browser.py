@@ -210,7 +210,7 @@ def test_a_correction_keeps_its_letters_and_the_publishers_own_correction_is_a_r
 def test_sign_out_works_in_a_tab_from_an_earlier_session(node, browser):
     with browser.new_context() as context:
         older, newer = context.new_page(), context.new_page()
-        sign_in(older, f"{node.url}/bulk/runs?repair=retry")
+        sign_in(older, f"{node.url}/runs/bulk?repair=retry")
         newer.goto(node.url)
         newer.get_by_role("button", name="Sign out").click()
         expect(newer.get_by_label("Password")).to_be_visible()

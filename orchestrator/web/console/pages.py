@@ -188,7 +188,7 @@ PAGES: dict[str, Callable[[Visit], Values]] = {
     "/orchestrations/{identifier}": orchestration_page,
     "/orchestrations/{identifier}/backfill": backfill_page,
     "/runs": runs_page,
-    "/bulk/runs": bulk_page,
+    "/runs/bulk": bulk_page,
     "/runs/{run}": run_page,
     "/rejections/{rejection}": rejection_page,
     "/configuration": configuration_page,
