@@ -22,7 +22,7 @@ class Lease:
         self._node = node
         self._timing = timing
         self._join = partial(nodes.join, roles=roles, transport=transport)
-        self._renewed_at = float("-inf")
+        self._renewed_at = self._watched_at = float("-inf")
         self._last_seen: dict[tuple[str, int], float] = {}
 
     @property
@@ -51,15 +51,20 @@ class Lease:
                 await self.take()
                 continue
             if node.clock.monotonic() - self._renewed_at > self._timing.lease_seconds / 2:
-                # The store was away or this node was frozen, so the others' silence proves nothing.
-                self._last_seen.clear()
+                self._discount_gap()
             self._renewed_at = asked_at
             await self._watch(others)
             if any(each["until"] for each in node.pauses.values()):
                 await node.look(end_timed_pauses)
 
+    def _discount_gap(self) -> None:
+        """The store was away or slow, or this node was frozen. The others' silence meanwhile counts as one beat's."""
+        gap = self._node.clock.monotonic() - self._watched_at
+        unproven = max(gap - self._timing.heartbeat_seconds, 0)
+        self._last_seen = {heard: since + unproven for heard, since in self._last_seen.items()}
+
     async def _watch(self, others: dict[str, int]) -> None:
-        now = self._node.clock.monotonic()
+        now = self._watched_at = self._node.clock.monotonic()
         self._last_seen = {heard: self._last_seen.get(heard, now) for heard in others.items()}
         for (other, beats), since in self._last_seen.items():
             if now - since >= self._timing.lease_seconds:

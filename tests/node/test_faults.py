@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sqlite3
+import time
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from orchestrator.model.clock import Timing
 from orchestrator.model.problems import Refusal
 from orchestrator.node import autotrigger
+from orchestrator.store import nodes
 from tests.support import rabbit as rabbitmq
 from tests.support.installed import needs
 from tests.support.job_server import HANG
@@ -113,6 +115,21 @@ def test_a_call_that_outlasts_the_lease_is_not_rescued_from_a_living_node(local,
     local.send(request(N=1))
     local.clock.jump(days=1)
     assert (local.ended()[0]["state"], len(server.received)) == ("succeeded", 1)
+
+
+def test_a_silent_node_is_declared_dead_by_one_whose_every_beat_is_slow(local, monkeypatch):
+    beat = nodes.beat
+
+    def slowly(*arguments, **named):
+        time.sleep(SHORT_LEASE.lease_seconds / 2)
+        return beat(*arguments, **named)
+
+    local.timing = Timing(lease_seconds=SHORT_LEASE.lease_seconds, heartbeat_seconds=1)
+    local.serve(JOB)
+    monkeypatch.setattr(nodes, "beat", slowly)
+    with local.store.write() as tx:
+        nodes.join(tx, "silent", [], nodes.EMBEDDED)
+    until(lambda: local.count("id = 'silent' AND state = 'dead'", "nodes"), 60)
 
 
 def test_a_call_that_outlasts_the_drain_is_unknown_at_once(local, server):
