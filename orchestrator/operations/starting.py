@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.cycle_request import CycleRequest
@@ -61,7 +60,7 @@ def start_all(store: Store, catalog: Catalog, starts: Sequence[Start]) -> list[S
         results = start_each(tx, revision, starts)
         for position, refusal in enumerate(results):
             if isinstance(refusal, Refusal):
-                raise type(refusal)(f"nothing was started: runs[{position}]: {refusal}") if starts[1:] else refusal
+                raise _about(refusal, position, starts)
         return [each for each in results if isinstance(each, Started)]
 
 
@@ -76,12 +75,25 @@ def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> 
             f"nothing was started: one call may start {_MOST_ALONE} cycles, firings for another program, or "
             "firings that may not overlap; send them in several calls"
         )
-    for skip, some in groupby(plans, lambda each: each.skip if isinstance(each, _Plan) and each.is_plain else None):
-        if skip is not None:
-            results += _enqueue(tx, revision, cast(list[_Plan], list(some)), skip)
+    plain: list[_Plan] = []
+    for position, plan in enumerate(plans):
+        if plain and not (isinstance(plan, _Plan) and plan.is_plain and plan.skip == plain[0].skip):
+            results += _enqueue(tx, revision, plain)
+            plain = []
+        if isinstance(plan, Refusal):
+            results.append(plan)
+        elif plan.is_plain:
+            plain.append(plan)
         else:
-            results += [each if isinstance(each, Refusal) else _start_alone(tx, revision, each) for each in some]
-    return results
+            try:
+                results.append(_start_alone(tx, revision, plan))
+            except Refusal as refusal:
+                raise _about(refusal, position, starts) from None
+    return results + _enqueue(tx, revision, plain) if plain else results
+
+
+def _about(refusal: Refusal, position: int, starts: Sequence[Start]) -> Refusal:
+    return type(refusal)(f"nothing was started: runs[{position}]: {refusal}") if starts[1:] else refusal
 
 
 class _Plan(NamedTuple):
@@ -128,14 +140,14 @@ def _start_alone(tx: Transaction, revision: Revision, plan: _Plan) -> Started | 
         post(tx, [outgoing(message.but(user=asked.actor.user))])
         record(tx, asked.actor, "start", f"timer {compiled.identifier}")
         return Started(None, plan.warnings, message.queue)
-    return _enqueue(tx, revision, [plan], plan.skip)[0]
+    return _enqueue(tx, revision, [plan])[0]
 
 
-def _enqueue(tx: Transaction, revision: Revision, plans: Sequence[_Plan], skip: Check) -> list[Started | Refusal]:
+def _enqueue(tx: Transaction, revision: Revision, plans: Sequence[_Plan]) -> list[Started | Refusal]:
     new = [_new_run(tx, plan) for plan in plans]
     results = [
         result if isinstance(result, Refusal) else Started(run.id, plan.warnings)
-        for plan, run, result in zip(plans, new, enqueue(tx, revision, new, skip=skip), strict=True)
+        for plan, run, result in zip(plans, new, enqueue(tx, revision, new, skip=plans[0].skip), strict=True)
     ]
     started = ((plan.asked.actor, each) for plan, each in zip(plans, results, strict=True) if isinstance(each, Started))
     record_each(tx, "start", [(actor, f"run {each.id}") for actor, each in started])

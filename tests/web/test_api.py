@@ -223,3 +223,12 @@ def test_a_bulk_start_takes_many_firings_only_if_they_may_overlap(local):
     assert "may not overlap" in api.post("bulk/runs", {"runs": [{"identifier": "TIMED"}] * 33}, status=409)
     assert len(api.post("bulk/runs", {"runs": [{"identifier": "TIMED", "overlap": True}] * 33})["runs"]) == 33
     assert {run["state"] for run in local.ended(33)} == {"succeeded"}
+
+
+def test_a_bulk_start_names_the_cycle_that_is_refused_and_starts_nothing(local):
+    api = Api(local, JOB, WORK, batch(cycle(job("A"))))
+    refused = {"identifier": "RSP.Nightly", "fields": {"BusinessDate": "soon"}}
+    answer = api.post("bulk/runs", {"runs": [{"identifier": "JOB"}, refused]}, status=409)
+    assert "nothing was started: runs[1]: BusinessDate" in answer
+    assert "runs[" not in api.post("runs", refused, status=409)
+    assert local.count("true") == 0
