@@ -22,14 +22,16 @@ from orchestrator.runs.claims import Claimed, claim_runs
 from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.incidents import report
 from orchestrator.runs.outcomes import prefetch_for_outcomes, record_outcomes
-from orchestrator.runs.rates import MARGIN
+from orchestrator.runs.rates import count_later, is_past_margin
 from orchestrator.runs.slots import Allowance
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
 _IDLE_SECONDS = 30
-_LATE_SECONDS = 1.0
+_TOO_LATE_SECONDS = 1.0
+"""By then another node may have claimed the next window's runs."""
+_NEW_TURN = Outcome(State.QUEUED, "the store was slow, so it takes a new turn in the rate")
 _STILL_DOWN_SECONDS = 15
 # A resend may go to a server that the live revision no longer has, whose breaker no claim consults.
 _RESEND_WAIT_SECONDS = 2.0
@@ -100,7 +102,7 @@ class Dispatcher:
                 tx.on_commit.append(partial(self._node.writer.begin_early, prefetch))
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
-                tx.after_commit.append(partial(self._launch, revision, tx.revision_id, claimed, time.monotonic()))
+                tx.after_commit.append(partial(self._launch, revision, tx, claimed, time.monotonic()))
 
     def _allowance_of(self, held_up: list[str], group: ConcurrencyGroup) -> Allowance:
         workers = self._tools.workers
@@ -116,18 +118,21 @@ class Dispatcher:
             self._tools.follow(revision.secrets, revision.endpoints)
             action.get_ready(self._tools)
 
-    def _launch(self, revision: Revision, revision_id: int | None, claimed: Claimed, claimed_at: float) -> None:
+    def _launch(self, revision: Revision, tx: Transaction, claimed: Claimed, claimed_at: float) -> None:
+        now = self._node.clock.now()
         self._tools.follow(revision.secrets, revision.endpoints)
-        self._node.counters.count_starts(claimed.claims, self._node.clock.now())
-        delay = time.monotonic() - claimed_at
+        self._node.counters.count_starts(claimed.claims, now)
+        late = {run_id: group.name for run_id, group in claimed.rated.items() if is_past_margin(group, now - tx.now)}
+        if late and time.monotonic() - claimed_at <= _TOO_LATE_SECONDS:
+            recount = partial(count_later, groups=set(late.values()), claimed_at=tx.now, sent_at=now)
+            self.tasks.start(self._node.writer.write(recount))
+            late = {}
         for claim in claimed.claims:
-            if delay > _LATE_SECONDS and _has_missed_its_turn(claim, revision, delay):
+            if claim.run_id in late:
                 self._node.recent_claims.forget(claim)
-                self.tasks.report(
-                    claim, Outcome(State.QUEUED, "the store was slow, so it takes a new turn in the rate")
-                )
+                self.tasks.report(claim, _NEW_TURN)
             else:
-                self.tasks.start(self._perform(claim, revision, revision_id))
+                self.tasks.start(self._perform(claim, revision, tx.revision_id))
         if claimed.again_in:
             if self._nudge:
                 self._nudge.cancel()
@@ -187,9 +192,3 @@ class Dispatcher:
         if action.server:
             self.breakers.learn(action.server, claim.identifier, outcome, is_answered=outcome.status is not None)
         return compiled.with_what_follows(claim.step, outcome)
-
-
-def _has_missed_its_turn(claim: Claim, revision: Revision, delay: float) -> bool:
-    """A rate counts a run when it is claimed. Much later, it would go together with those of the next window."""
-    action = revision.action(claim.identifier, claim.step)
-    return bool(action and action.group.rate and delay > action.group.rate[1].total_seconds() * MARGIN)

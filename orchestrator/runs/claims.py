@@ -46,6 +46,8 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     again_in: timedelta | None = None
     """When a rate will next have room for runs that wait."""
+    rated: dict[int, ConcurrencyGroup] = field(default_factory=dict)
+    """The group of each claimed run that a rate has counted."""
     has_more: bool = False
     """Whether another commit should follow at once: workflows have begun, or ready runs were not looked at."""
     is_out_of_workers: bool = False
@@ -136,7 +138,9 @@ def claim_runs(
                 claimed.has_more |= bool(first)
                 continue
         taken = attempts.begin(queue, most, slots.allowances[group.name]) if most > 0 else []
-        use_rate(tx, group, len(taken))
+        if group.rate and taken:
+            use_rate(tx, group, len(taken))
+            claimed.rated.update((claim.run_id, group) for claim in taken)
         slots.take(group, len(taken))
         limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken
@@ -224,6 +228,7 @@ class _Attempts:
         rows = first(_NEXT_OF_OTHERS, room, names=list(allowance.avoided)) if allowance.avoided else first(NEXT, room)
         self._begun.update(row[0] for row in rows)
         if allowance.avoided and allowance.on_trial and len(rows) < room:
+            # The runs of any other name have just been read, and would be found again.
             names = [name for name in _next_on_trial(self._tx, queue, allowance.on_trial) if name in allowance.avoided]
             rows += first(_NEXT_OF_NAMED, 1, names=names)
         if rows:

@@ -1,8 +1,9 @@
 """An endpoint's rate, counted in the store over a sliding window, so that it holds across nodes and restarts."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from sqlalchemy import bindparam, delete, func, insert, or_, select
+from sqlalchemy import bindparam, delete, func, insert, or_, select, update
 
 from orchestrator.actions.groups import ConcurrencyGroup
 from orchestrator.runs.tables import rate_marks
@@ -10,7 +11,7 @@ from orchestrator.store.columns import Instant
 from orchestrator.store.transaction import Transaction
 
 # Requests take unequal times to arrive, so the window is a little longer here than the server's.
-MARGIN = 1 / 16
+_MARGIN = 1 / 16
 _LONGEST_MARGIN = timedelta(seconds=1)
 
 _OF_GROUP = rate_marks.c.group == bindparam("of_group")
@@ -20,11 +21,16 @@ _IN_WINDOW = select(func.sum(rate_marks.c.count), func.min(rate_marks.c.at)).whe
 )
 _FORGET = delete(rate_marks).where(_OF_GROUP, or_(rate_marks.c.at <= _since, rate_marks.c.at > _until))
 _MARK = insert(rate_marks)
+_POSTPONE = update(rate_marks).where(_OF_GROUP, rate_marks.c.at == _since).values(at=_until)
+
+
+def _margin(per: timedelta) -> timedelta:
+    return min(per * _MARGIN, _LONGEST_MARGIN)
 
 
 def _window(tx: Transaction, per: timedelta) -> tuple[timedelta, dict[str, datetime]]:
     """Marks from the near future are another node's; those from further on were made by a wrong clock."""
-    length = per + min(per * MARGIN, _LONGEST_MARGIN)
+    length = per + _margin(per)
     return length, {"since": tx.now - length, "until": tx.now + length}
 
 
@@ -37,6 +43,16 @@ def room_in_rate(tx: Transaction, group: ConcurrencyGroup) -> tuple[int, timedel
 
 
 def use_rate(tx: Transaction, group: ConcurrencyGroup, count: int) -> None:
-    if group.rate and count:
-        tx.change(_FORGET, of_group=group.name, **_window(tx, group.rate[1])[1])
-        tx.change(_MARK, group=group.name, at=tx.now, count=count)
+    assert group.rate
+    tx.change(_FORGET, of_group=group.name, **_window(tx, group.rate[1])[1])
+    tx.change(_MARK, group=group.name, at=tx.now, count=count)
+
+
+def is_past_margin(group: ConcurrencyGroup, delay: timedelta) -> bool:
+    """A rate counts a run when it is claimed. If it goes much later, it goes together with those of the next window."""
+    return bool(group.rate and delay > _margin(group.rate[1]))
+
+
+def count_later(tx: Transaction, groups: Iterable[str], claimed_at: datetime, sent_at: datetime) -> None:
+    for group in groups:
+        tx.change(_POSTPONE, of_group=group, since=claimed_at, until=sent_at)
