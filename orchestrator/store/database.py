@@ -18,7 +18,7 @@ from orchestrator.store.backends import backend_for
 from orchestrator.store.backends.session import Session
 from orchestrator.store.control import PendingLock, lock, save_control, snapshot
 from orchestrator.store.opening import bring_up_to_date, is_whole
-from orchestrator.store.outages import CommitInDoubt, Unavailable
+from orchestrator.store.outages import OUTAGES, CommitInDoubt, Unavailable, is_past_a_limit
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import LastSeen, RollbackWatch
 from orchestrator.store.transaction import Restart, Row, Topic, Transaction
@@ -135,12 +135,12 @@ class Store:
             tx.topics.update(Topic)
             try:
                 self._commit(session, tx, since)
-            except DBAPIError as error:
-                if not error.connection_invalidated:
+            except OUTAGES as error:
+                if is_past_a_limit(error):
                     raise
-                way_out = "look at `orchestrator audit` before you repeat it"
                 raise CommitInDoubt(
-                    f"the connection to the store was lost, and the change may have been made; {way_out}"
+                    f"the store failed during the commit ({str(error.orig).strip()}), and the change may have been "
+                    "made; look at `orchestrator audit` before you repeat it"
                 ) from None
         self._on_commit(tx)
 

@@ -139,7 +139,8 @@ class Transaction:
         return rows
 
     def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
-        return self._session.stream(statement, size)
+        """Yields the rows in portions. It is for SQLite, whose session holds no statement back."""
+        return cast(Iterator[Sequence[Row]], self._session.connection.execute(statement).partitions(size))
 
     def first(self, statement: Executable, **values: Any) -> "Row | None":
         return next(iter(self.rows(statement, **values)), None)

@@ -5,8 +5,8 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -18,7 +18,7 @@ from orchestrator.model.backoff import backoff
 from orchestrator.model.problems import Refusal
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
-from orchestrator.store.outages import OUTAGES
+from orchestrator.store.outages import OUTAGES, is_past_a_limit
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.rollbacks import MOST_WRITERS
 from orchestrator.store.transaction import Row, Topic, Transaction
@@ -32,7 +32,6 @@ _FOR_CLOSING_STEPS = {Topic.PROGRESS, Topic.WORKFLOWS, Topic.REMOVED_STEP, Topic
 _SHORTEST_WAIT = 0.02
 EARLY_SECONDS = 0.004
 """How long a transaction that has begun early keeps the lock while it waits for its write."""
-_PAST_A_LIMIT = "54"  # The driver counts these among its outages, but waiting mends none.
 
 log = structlog.get_logger()
 
@@ -81,12 +80,12 @@ class Writer:
         self._catch_up_at: float | None = None
         """Others have committed, and this is when it next acts as if every topic had changed."""
         self._caught_up_at = -inf
-        self.own_topics: frozenset[Topic] = frozenset()
-        """The topics that this node acts on for all, so that no other need be woken for them."""
+        self._own_topics: frozenset[Topic] = frozenset()
         self.id = secrets.token_hex(6)
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
-        threading.Thread(target=self._listen, name="listener", daemon=True).start()
+        if store.backend.is_remote:
+            threading.Thread(target=self._listen, name="listener", daemon=True).start()
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         """Returns once committed, however long the store is away. `work` may be rolled back and run again."""
@@ -117,6 +116,15 @@ class Writer:
         """Begins the next transaction now, for a write that is expected within its first round trip."""
         if self._store.backend.is_remote:
             self._waiting.put(_Write(prefetch, None, only_prefetches=True))
+
+    @contextmanager
+    def acting_for_all_on(self, topic: Topic) -> Iterator[None]:
+        """Meanwhile, no other node is woken when this one changes the topic."""
+        self._own_topics |= {topic}
+        try:
+            yield
+        finally:
+            self._own_topics -= {topic}
 
     async def close(self) -> None:
         self._closing.set()
@@ -211,7 +219,7 @@ class Writer:
                 with suppress(*OUTAGES):
                     unprepared.prepare()
             except OUTAGES as error:
-                if (getattr(error.orig, "sqlstate", None) or "").startswith(_PAST_A_LIMIT):
+                if is_past_a_limit(error):
                     raise
                 if (cause := str(error.orig).strip()) != self.outage:
                     log.error("store.unavailable", cause=cause)
@@ -248,7 +256,7 @@ class Writer:
             step(tx)
         if tx.has_changes:
             tx.topics.add(Topic.ANYTHING)
-            tx.unannounced |= self.own_topics
+            tx.unannounced |= self._own_topics
             others = [pair for pair in tx.commits.items() if pair[0] != self.id]
             tx.commits = dict(others[-MOST_WRITERS:]) | {self.id: tx.generation + 1}
         return results

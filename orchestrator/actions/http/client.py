@@ -76,7 +76,7 @@ class HttpClient:
             if not may_send():
                 raise Withheld
             self._deadlines[connection] = began + seconds
-            self._timer = self._timer or loop.call_later(_TIMER_SECONDS, self._expire, loop)
+            self._set_timer(loop)
             reply = await connection.ask(message, wants_body=request.method != "HEAD")
             # A server may reply with success before it has read the body, and then still needs the rest.
             while reply.status < 300 and connection.is_writing:
@@ -115,6 +115,9 @@ class HttpClient:
     def _keep_idle(self, key: tuple[str, Route], connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
         connection.idle_since = loop.time()
         self._idle[key].append(connection)
+        self._set_timer(loop)
+
+    def _set_timer(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer = self._timer or loop.call_later(_TIMER_SECONDS, self._expire, loop)
 
     def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -122,8 +125,9 @@ class HttpClient:
         for connection in [each for each, deadline in self._deadlines.items() if deadline <= now]:
             connection.fail(TimeoutError())
         self._close_idle(before=now - _REUSE_SECONDS)
-        is_in_use = self._idle or self._deadlines
-        self._timer = loop.call_later(_TIMER_SECONDS, self._expire, loop) if is_in_use else None
+        self._timer = None
+        if self._idle or self._deadlines:
+            self._set_timer(loop)
 
     def _close_idle(self, before: float) -> None:
         for idle in self._idle.values():

@@ -22,15 +22,17 @@ class EmbeddedIntake:
         self._node = node
         self._queues = Queues(node)
         self._posted = node.listen(Topic.OUTBOX)
-        node.writer.own_topics |= {Topic.OUTBOX}
         self._is_stopping = False
 
     def stop(self) -> None:
         self._is_stopping = True
-        self._node.writer.own_topics -= {Topic.OUTBOX}
         self._posted.set()
 
     async def run(self) -> None:
+        with self._node.writer.acting_for_all_on(Topic.OUTBOX):
+            await self._accept_until_stopped()
+
+    async def _accept_until_stopped(self) -> None:
         while not self._is_stopping:
             if self._queues.is_due_for_review:
                 await self._queues.review()

@@ -57,11 +57,8 @@ class Relay:
         await self.connecting.run(self._relay_for_all)
 
     async def _relay_for_all(self, connection: Connection) -> None:
-        self._node.writer.own_topics |= {Topic.OUTBOX}
-        try:
+        with self._node.writer.acting_for_all_on(Topic.OUTBOX):
             await self._relay(connection)
-        finally:
-            self._node.writer.own_topics -= {Topic.OUTBOX}
 
     async def _relay(self, connection: Connection) -> None:
         node, publisher = self._node, Publisher(connection)

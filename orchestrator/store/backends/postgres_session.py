@@ -104,7 +104,7 @@ class PostgresSession:
 
     def read(self, statement: Executable, values: Mapping[str, Any], likely: Iterable[Read] = ()) -> Sequence[Row]:
         sent = self._fetch(statement, values)
-        if self._failure or not sent.result.is_known:
+        if self._failure or not sent.result.has_arrived:
             for each in likely:
                 self._fetch(*each)
             self.wait()
@@ -118,9 +118,6 @@ class PostgresSession:
         if (known := self._fetched.setdefault((sent.sql, repr(sent.values)), sent)) is sent:
             self._queue.append(sent)
         return known
-
-    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
-        return iter(in_portions(self.read(statement, {}), size))
 
     def analyze(self, columns: Sequence[Column[Any]]) -> None:
         """It does not wait for a vacuum, since every other write waits for this one."""
@@ -222,7 +219,7 @@ def _fill(sent: _Sent, result: PGresult, converter: psycopg.abc.Transformer) -> 
     def columns() -> list[tuple[str, object]]:
         return [((result.fname(each) or b"").decode(), result.ftype(each)) for each in range(result.nfields)]
 
-    sent.result.is_known, sent.result.count = True, result.command_tuples or 0
+    sent.result.has_arrived, sent.result.count = True, result.command_tuples or 0
     if result.ntuples:
         converter.set_pgresult(result)
         sent.result.rows = sent.compiled.rows(converter.load_rows(0, result.ntuples, tuple), columns)

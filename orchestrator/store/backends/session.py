@@ -1,6 +1,6 @@
 """What a transaction needs of a connection."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -20,7 +20,8 @@ class Result:
     rows: Sequence[Row] = ()
     count: int = 0
     """How many rows the statement has changed."""
-    is_known: bool = False
+    has_arrived: bool = False
+    """Only a session that holds statements back keeps track of this."""
 
 
 class Session(Protocol):
@@ -47,8 +48,6 @@ class Session(Protocol):
 
     def prefetch(self, statement: Executable, values: Mapping[str, Any]) -> None:
         """Says that this will probably be read, so that it can share a round trip. It changes no result."""
-
-    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]: ...
 
     def analyze(self, columns: Sequence[Column[Any]]) -> None:
         """Refreshes the planner's statistics of these columns of one table."""

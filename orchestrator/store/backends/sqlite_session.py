@@ -1,7 +1,7 @@
 """Executes a transaction's statements on SQLite, each at once."""
 
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, cast
@@ -43,9 +43,7 @@ class SqliteSession:
     def send(self, statement: Executable, values: Mapping[str, Any]) -> Result:
         compiled, sql, bound = _COMPILER.bind(statement, values)
         cursor, rows = self._execute(sql, bound)
-        return Result(
-            compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount, is_known=True
-        )
+        return Result(compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount)
 
     def send_each(
         self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
@@ -80,9 +78,6 @@ class SqliteSession:
 
     def prefetch(self, statement: Executable, values: Mapping[str, Any]) -> None:
         """There are no round trips to save."""
-
-    def stream(self, statement: Executable, size: int) -> Iterator[Sequence[Row]]:
-        return cast(Iterator[Sequence[Row]], self.connection.execute(statement).partitions(size))
 
     def analyze(self, columns: Sequence[Column[Any]]) -> None:
         """SQLite picks the right index without statistics."""
