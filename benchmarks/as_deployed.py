@@ -74,8 +74,7 @@ def stores(bench: Bench) -> Iterator[str]:
     for name, (_, other) in setups.items():
         cost, spent = costs[name], ", ".join(f"{each * 1e6:.0f}" for each in costs[name].processor_seconds)
         commit = f"{cost.round_trips:.1f}, {cost.lock_seconds * 1000:.1f}, {cost.jobs_per_commit:.0f}"
-        ratio = f"{cost.rate / costs[other].rate:.2f} of {other}"
-        yield f"| {name} | {cost.rate:,.0f} | {ratio} | {spent} | {commit} | {cost.megabytes:.0f} |"
+        yield f"| {name} | {cost.beside(costs[other])} of {other} | {spent} | {commit} | {cost.megabytes:.0f} |"
 
 
 def commands(bench: Bench) -> Iterator[str]:
@@ -118,10 +117,10 @@ def api(bench: Bench) -> Iterator[str]:
             f"`POST /bulk/runs`, {_BULK} at a time": partial(_starts, bench, _BULK),
         }
     )
-    drained = next(iter(costs.values())).rate
+    drained = next(iter(costs.values()))
     yield "| Starts | Jobs/s | Of the drain | MB |\n|---|---|---|---|"
     for name, cost in costs.items():
-        yield f"| {name} | {cost.rate:,.0f} | {cost.rate / drained:.2f} | {cost.megabytes:.0f} |"
+        yield f"| {name} | {cost.beside(drained)} | {cost.megabytes:.0f} |"
 
 
 def _starts(bench: Bench, in_a_call: int, *, has_keys: bool = False) -> Cost:
@@ -181,7 +180,8 @@ def main() -> None:
         def far() -> str:
             return distance.to(postgres.new_database())
 
-        print(f"The proxy adds {_round_trip(far()) - _round_trip(postgres.new_database()):.2f} ms to a round trip.\n")
+        print(f"The proxy adds {_round_trip(far()) - _round_trip(postgres.new_database()):.2f} ms to a round trip.")
+        print("In brackets: between 10% and 95% drained.\n")
         bench = Bench(*servers, postgres.new_database, far, options.messages, options.rounds)
         for name in options.parts or parts:
             print(*parts[name](bench), "", sep="\n", flush=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.drain import peak_memory, rate_between
+from benchmarks.drain import peak_memory, rates_of
 from benchmarks.nginx import Nginx
 from benchmarks.workers import PARAMETERS, add_to_queue, check_history, publish, request, start_module
 from orchestrator.model.clock import Clock
@@ -43,6 +43,7 @@ def configuration(parts: str) -> str:
 @dataclass(frozen=True)
 class Cost:
     rate: float
+    middle_rate: float
     processor_seconds: list[float]
     """Each node's, as a part of each job."""
     round_trips: float
@@ -51,6 +52,11 @@ class Cost:
     """For each commit."""
     jobs_per_commit: float
     megabytes: float
+
+    def beside(self, other: "Cost") -> str:
+        """Returns two cells: the rates, and their ratios to those of the other."""
+        rates = f"{self.rate:,.0f} ({self.middle_rate:,.0f})"
+        return f"{rates} | {self.rate / other.rate:.2f} ({self.middle_rate / other.middle_rate:.2f})"
 
 
 class Deployment:
@@ -70,7 +76,7 @@ class Deployment:
             node.send_signal(signal.SIGCONT)
 
     def measure(self, done: Callable[[], int], count: int) -> Cost:
-        """Waits for the jobs, and stops the nodes. The rate is taken between 10% and 95% of them."""
+        """Waits for the jobs, and stops the nodes."""
         before, samples = self._processor_seconds(), [(time.monotonic(), 0)]
         while samples[-1][1] < count:
             if samples[-1][0] - samples[0][0] > _LONGEST_SECONDS:
@@ -85,8 +91,7 @@ class Deployment:
             or 1
             for name in ("commits", "round_trips", "lock_seconds")
         )
-        rate = rate_between(samples, count * 0.10, count * 0.95)
-        return Cost(rate, spent, trips / commits, locked / commits, count / commits, peak / 1e6)
+        return Cost(*rates_of(samples, count), spent, trips / commits, locked / commits, count / commits, peak / 1e6)
 
     def stop(self) -> None:
         for node in self.nodes:

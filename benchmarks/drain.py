@@ -21,9 +21,9 @@ _LONGEST_DRAIN_SECONDS = 600
 @dataclass(frozen=True)
 class Result:
     rate: float
-    """Between 10% and 95% drained."""
-    whole_rate: float
-    """From the first job to the last, so that work done ahead of the 10% mark counts too."""
+    """From the first job to the last."""
+    middle_rate: float
+    """Between 10% and 95% drained. This flatters a node, which stores many messages ahead of their jobs."""
     megabytes: float
     """The peaks of its processes, added up."""
 
@@ -46,7 +46,7 @@ def drain(worker: Worker, kind: str, count: int, rabbit: rabbitmq.Rabbit, nginx:
         worker.verify(Path(folder), count)
     if (received := nginx.jobs_received() - before) != count:
         sys.exit(f"{worker.name} sent {received} jobs for {count} messages")
-    return Result(rate_between(samples, count * 0.10, count * 0.95), rate_between(samples, 1, count), peak / 1e6)
+    return Result(*rates_of(samples, count), peak / 1e6)
 
 
 def peak_memory(pid: int) -> int:
@@ -54,7 +54,12 @@ def peak_memory(pid: int) -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
-def rate_between(samples: list[tuple[float, int]], low: float, high: float) -> float:
+def rates_of(samples: list[tuple[float, int]], count: int) -> tuple[float, float]:
+    """Returns the rate and the middle rate of a `Result`."""
+    return _rate_between(samples, 1, count), _rate_between(samples, count * 0.10, count * 0.95)
+
+
+def _rate_between(samples: list[tuple[float, int]], low: float, high: float) -> float:
     (began, first), (ended, last) = (next(each for each in samples if each[1] >= mark) for mark in (low, high))
     return (last - first) / (ended - began)
 
@@ -66,7 +71,8 @@ def main() -> None:
     options = parser.parse_args()
     peers: list[Worker] = [Dramatiq(), WithoutThreads("FastStream"), WithoutThreads("aio-pika")]
     ratios = " | ".join(f"Times {each.name}" for each in peers)
-    print(f"| Jobs | Worker | Jobs/s | First job to last | {ratios} | MB |\n{'|---' * 8}|")
+    print("In brackets: between 10% and 95% drained.\n")
+    print(f"| Jobs | Worker | Jobs/s | {ratios} | MB |\n{'|---' * 7}|")
     with broker_and_job_server() as servers:
         for kind, path in (("rest", ""), ("soap", ""), ("rest", "/slow")):
             workers = [*peers, Orchestrator()]
@@ -77,14 +83,14 @@ def main() -> None:
                 [drain(each, kind, options.messages, *servers, path) for each in workers] for _ in range(options.rounds)
             ]
             by_worker = list(zip(*rounds, strict=True))
-            rates = [median(each.rate for each in results) for results in by_worker]
-            for worker, results, rate in zip(workers, by_worker, rates, strict=True):
-                whole, memory = median(each.whole_rate for each in results), max(each.megabytes for each in results)
-                jobs, ratios = (
-                    kind.upper() + ", 50 ms" * bool(path),
-                    " | ".join(f"{rate / each:.2f}" for each in rates[:3]),
-                )
-                print(f"| {jobs} | {worker.name} | {rate:,.0f} | {whole:,.0f} | {ratios} | {memory:.0f} |", flush=True)
+            rates = [
+                (median(each.rate for each in some), median(each.middle_rate for each in some)) for some in by_worker
+            ]
+            jobs = kind.upper() + ", 50 ms" * bool(path)
+            for worker, results, (rate, middle) in zip(workers, by_worker, rates, strict=True):
+                ratios = " | ".join(f"{rate / peer[0]:.2f} ({middle / peer[1]:.2f})" for peer in rates[: len(peers)])
+                memory = max(each.megabytes for each in results)
+                print(f"| {jobs} | {worker.name} | {rate:,.0f} ({middle:,.0f}) | {ratios} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -152,7 +152,7 @@ def steps(bench: Bench) -> None:
     def one_round() -> list[float]:
         workers = [(DbosChains(new(), at_once), options.dbos_workflows)]
         workers += [(Chains(new(), each), options.workflows) for each in ours.values()]
-        return [drain(each, "rest", count * _STEPS, bench.rabbit, bench.nginx).whole_rate for each, count in workers]
+        return [drain(each, "rest", count * _STEPS, bench.rabbit, bench.nginx).rate for each, count in workers]
 
     rates = [median(each) for each in zip(*(one_round() for _ in range(options.rounds or 3)), strict=True)]
     names = [f"DBOS, {at_once} workflows at once", *(f"orchestrator, {each}" for each in ours)]
