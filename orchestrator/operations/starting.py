@@ -50,18 +50,23 @@ class Started:
     """The queue that its TimeoutRequest went to, instead of a run, if the timer's work is another program's."""
 
 
+@dataclass(frozen=True)
+class StartedRuns:
+    runs: list[Started]
+
+
 def start(store: Store, catalog: Catalog, asked: Start) -> Started:
-    return start_all(store, catalog, [asked])[0]
-
-
-def start_all(store: Store, catalog: Catalog, starts: Sequence[Start]) -> list[Started]:
-    """Starts all of them, or none."""
     with catalog.writing(store) as (tx, revision):
-        results = start_each(tx, revision, starts)
-        for position, refusal in enumerate(results):
-            if isinstance(refusal, Refusal):
-                raise _about(refusal, position, starts)
-        return [each for each in results if isinstance(each, Started)]
+        return start_all(tx, revision, [asked]).runs[0]
+
+
+def start_all(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> StartedRuns:
+    """Starts all of them, or raises a refusal, after which the transaction must be rolled back."""
+    results = start_each(tx, revision, starts)
+    for position, refusal in enumerate(results):
+        if isinstance(refusal, Refusal):
+            raise _about(refusal, position, starts)
+    return StartedRuns([each for each in results if isinstance(each, Started)])
 
 
 def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:

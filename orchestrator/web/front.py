@@ -21,7 +21,7 @@ from orchestrator.web.sessions import SIGN_IN, cookie_name
 _BODY_SECONDS = 30
 # Each request takes a thread and a store connection, and one connection must stay free for the node's writer.
 _AT_ONCE = 6
-_START = "POST", "/api/v1/runs"  # It takes neither, since the writer does its work.
+_THROUGH_THE_WRITER = {("POST", "/api/v1/runs"), ("POST", "/api/v1/messages")}  # These take neither.
 _HEAD_LIMIT = 32 * 1024
 _STRANGERS_BODY_LIMIT = 16 * 1024
 _FOR_PROGRAMS = ("/api", "/ProcessServices", "/metrics")
@@ -106,7 +106,7 @@ class Front:
         async def keep(message: Message) -> None:
             messages.append(message)
 
-        async with nullcontext() if (request.method, scope["path"]) == _START else self._slots:
+        async with nullcontext() if (request.method, scope["path"]) in _THROUGH_THE_WRITER else self._slots:
             await app(scope, replay, keep)
         for message in messages:
             await send(message)

@@ -10,15 +10,17 @@ import structlog
 import uvicorn
 
 from orchestrator.compiler.catalog import Catalog
+from orchestrator.messaging.publishing import publish_each
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
 from orchestrator.node.reloader import Reloader
+from orchestrator.operations.starting import start_all, start_each
 from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.web.connection import HEAD_SECONDS, Connection
 from orchestrator.web.front import Front
 from orchestrator.web.listener import Listener
 from orchestrator.web.services import Services
-from orchestrator.web.starts import Starts
+from orchestrator.web.writer_calls import WriterCalls
 
 log = structlog.get_logger()
 
@@ -38,7 +40,11 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
         reloader.file,
         reloader.trial.compile,
         node.counters,
-        Starts(node),
+        WriterCalls(node, start_each),
+        WriterCalls(
+            node, lambda tx, revision, calls: [start_all(tx, revision, each) for each in calls], most_in_a_commit=1
+        ),
+        WriterCalls(node, publish_each),
         reload,
     )
     front = Front(services, lambda: node.report.is_ready and lease.is_held and not node.writer.outage)

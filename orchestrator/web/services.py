@@ -1,13 +1,15 @@
 """What a node provides to the API, the console and the metrics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.compiler import Compilation
+from orchestrator.messaging.publishing import Publication
 from orchestrator.node.counters import Counters
+from orchestrator.operations.starting import Start
 from orchestrator.store.database import Store
-from orchestrator.web.starts import Starts
+from orchestrator.web.writer_calls import WriterCalls
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Services:
     """The path of the node's own configuration file."""
     compile: Callable[[str], Compilation]
     counters: Counters
-    starts: Starts
+    starts: WriterCalls[Start]
+    bulk_starts: WriterCalls[Sequence[Start]]
+    messages: WriterCalls[Publication]
     reload: Callable[[], object]
     """Reloads the configuration, as SIGHUP does. Any thread may call it."""

@@ -232,3 +232,18 @@ def test_a_bulk_start_names_the_cycle_that_is_refused_and_starts_nothing(local):
     assert "nothing was started: runs[1]: BusinessDate" in answer
     assert "runs[" not in api.post("runs", refused, status=409)
     assert local.count("true") == 0
+
+
+@pytest.mark.both_stores
+def test_messages_that_are_published_at_once_each_get_their_own_answer_run_and_audit_entry(local, server):
+    api = Api(local, JOB)
+
+    def publish(number):
+        body = {"body": f"<Request><Identifier>JOB</Identifier><N>{number}</N></Request>", "comment": str(number)}
+        return api.post("messages", body, headers={"Idempotency-Key": str(number)}, status=202)["message_id"]
+
+    with ThreadPoolExecutor(8) as threads:
+        ids = list(threads.map(publish, [number // 2 for number in range(40)]))
+    assert (ids[::2], len(set(ids)), len(local.ended(20))) == (ids[1::2], 20, 20)
+    assert sorted(each.json["n"] for each in server.received) == list(range(20))
+    assert local.count(f"action = 'publish' AND comment = '7' AND subject LIKE '%{ids[14]}%'", "audit") == 1

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from fastapi import Response
 from pydantic import Field
 
 from orchestrator.compiler.catalog import Catalog
@@ -33,34 +34,23 @@ class Correction(Commented):
 
 
 @dataclass(frozen=True)
-class Published:
-    queue: str
-    message_id: str | None
-    is_consumed: bool
-    """Whether the daemon reads that queue."""
-
-
-@dataclass(frozen=True)
 class Settled:
     id: int
     run_id: int | None = None
 
 
-@router.post("/messages", status_code=202)
-def publish_message(call: Operator, body: Outgoing) -> Published:
+@router.post("/messages", status_code=202, response_model=publishing.Published)
+async def publish_message(call: Operator, body: Outgoing) -> Response:
     """Sends a message. One that cannot be used becomes a rejection."""
     try:
-        queue = queue_name(body.queue or publishing.live_request_queue(call.store) or "")
+        queue = queue_name(body.queue) if body.queue else ""
     except ValueError as error:
         raise Refusal(f"the queue {error}") from None
-
-    def work(store: Store, _: Catalog, actor: Actor) -> Published:
-        [message] = publishing.with_ids(
-            [Message(queue, body_for(body.body), body.content_type, body.message_id, traceparent=call.traceparent)]
-        )
-        return Published(queue, message.message_id, publishing.publish_to_store(store, actor, [message]))
-
-    return call.act(body, work)
+    [message] = publishing.with_ids(
+        [Message(queue, body_for(body.body), body.content_type, body.message_id, traceparent=call.traceparent)]
+    )
+    answer = await call.services.messages.perform(publishing.Publication(call.actor(body), message), call.call_key)
+    return Response(answer, 202, media_type="application/json")
 
 
 @router.get("/rejections")

@@ -51,11 +51,6 @@ class BulkStart(Commented):
 
 
 @dataclass(frozen=True)
-class StartedRuns:
-    runs: list[starting.Started]
-
-
-@dataclass(frozen=True)
 class RunDetail(RunView):
     latest: Attempt
     history: list[Attempt]
@@ -87,19 +82,16 @@ class Repaired:
 @router.post("/runs", status_code=201, response_model=starting.Started)
 async def start_run(call: Operator, body: Start) -> Response:
     """Does now what the timer does or, given fields, what a Request does."""
-    answer = await call.services.starts.start(body.by(call.actor(body), call), call.call_key)
+    answer = await call.services.starts.perform(body.by(call.actor(body), call), call.call_key)
     return Response(answer, 201, media_type="application/json")
 
 
-@router.post("/bulk/runs", status_code=201)
-def start_runs(call: Operator, body: BulkStart) -> StartedRuns:
+@router.post("/bulk/runs", status_code=201, response_model=starting.StartedRuns)
+async def start_runs(call: Operator, body: BulkStart) -> Response:
     """Starts several runs in one commit: all of them, or none."""
-
-    def work(store: Store, catalog: Catalog, actor: Actor) -> StartedRuns:
-        starts = [each.by(call.actor(each) if each.comment else actor, call) for each in body.runs]
-        return StartedRuns(starting.start_all(store, catalog, starts))
-
-    return call.act(body, work)
+    actor = call.actor(body)
+    starts = [each.by(call.actor(each) if each.comment else actor, call) for each in body.runs]
+    return Response(await call.services.bulk_starts.perform(starts, call.call_key), 201, media_type="application/json")
 
 
 @router.get("/runs")
