@@ -141,13 +141,7 @@ def _value(element: etree._Element, depth: int) -> Any:
 
 def json_fields(body: bytes) -> Fields:
     try:
-        fields = json.loads(
-            body,
-            parse_float=exact_number,
-            parse_int=exact_integer,
-            parse_constant=_no_constant,
-            object_pairs_hook=_no_repeats,
-        )
+        fields = _DECODER.decode(body.decode(json.detect_encoding(body), "surrogatepass"))
         if is_deeper_than(DEPTH_LIMIT, fields):
             raise Refusal(_TOO_DEEP)
         to_json(fields)  # Half a surrogate pair is legal JSON, but no text.
@@ -171,3 +165,8 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> Fields:
             raise Refusal(f"the JSON name {quoted(name)} occurs twice; use a list for several values")
         fields[name] = value
     return fields
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=exact_number, parse_int=exact_integer, parse_constant=_no_constant, object_pairs_hook=_no_repeats
+)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import Flag, auto
-from functools import cache, partial
-from typing import NamedTuple
+from functools import cache
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from sqlalchemy import insert
 
@@ -32,6 +33,37 @@ from orchestrator.store.transaction import Topic, Transaction
 DEPTH_LIMIT = 1000
 
 _INSERT = insert(runs)
+_STORED_AS_GIVEN = (
+    "id",
+    "identifier",
+    "step",
+    "state",
+    "origin",
+    "user",
+    "fields",
+    "parent_id",
+    "depth",
+    "tree",
+    "workflow_id",
+    "timer",
+    "is_alert",
+    "cause",
+    "pool",
+    "concurrency_key",
+    "turn",
+    "hold",
+    "due_at",
+    "wake_at",
+    "overdue_since",
+    "missed",
+    "missed_from",
+    "retried_by",
+    "cancelled_by",
+    "message_id",
+    "correlation_id",
+    "reply_to",
+    "result_type",
+)
 _URGENT_ORIGINS = (Origin.TIMED, Origin.ONLINE)
 
 
@@ -194,62 +226,38 @@ def end_unstarted(tx: Transaction, revision: Revision, outcomes: Mapping[int, Ou
 
 
 def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Check) -> None:
-    rows, place = [], cache(partial(route, tx, revision))
-    for run, submission_key in zip(new, submission_keys(len(new)), strict=True):
-        is_queued, priority = run.state is State.QUEUED, _priority(run)
-        routed = Routed(
-            run.identifier, run.step, run.pool, bool(run.has_permit), bool(run.is_alert) and priority == URGENT
-        )
-        row = {
-            "id": run.id,
-            "identifier": run.identifier,
-            "step": run.step,
-            "state": run.state,
-            "origin": run.origin,
-            "user": run.user,
-            "fields": run.fields,
-            "parent_id": run.parent_id,
-            "depth": run.depth,
-            "tree": run.tree,
-            "workflow_id": run.workflow_id,
-            "timer": run.timer,
-            "context": run.context or None,
-            "is_alert": run.is_alert,
-            "cause": run.cause,
-            "pool": run.pool,
-            "concurrency_key": run.concurrency_key,
-            "turn": run.turn,
-            "priority": priority,
-            "hold": run.hold,
-            "due_at": run.due_at,
-            "created_at": tx.now,
-            "ended_at": None if is_queued else tx.now,
-            "wake_at": run.wake_at,
-            "expires_at": _expiry(tx, revision, run, skip) if is_queued else None,
-            "overdue_at": _overdue_at(tx, revision, run) if is_queued else None,
-            "overdue_since": run.overdue_since,
-            "attempts": 0,
-            "resends": 0,
-            "submission_key": submission_key,
-            "missed": run.missed,
-            "missed_from": run.missed_from,
-            "retried_by": run.retried_by,
-            "cancelled_by": run.cancelled_by,
-            # A flow may yield the same id for years, so a child's key is not pruned with its run.
-            "key": None if run.parent_id else run.key,
-            "message_id": run.message_id,
-            "correlation_id": run.correlation_id,
-            "reply_to": run.reply_to,
-            "result_type": run.result_type,
-            **place(routed),
-        }
-        if not is_queued:
-            row["reason"] = run.reason
-        elif run.step in WAITING_STEPS:
-            tx.topics.add(Topic.PROGRESS)
-        rows.append(row)
-    tx.enqueued_for.update([row["ready_queue"] for row in rows])
-    tx.change_each(_INSERT, rows)
+    if not new:
+        return
+    count, priorities = len(new), list(map(_priority, new))
+    place = cache(lambda *routed: route(tx, revision, Routed(*routed)))
+    places = [
+        place(run.identifier, run.step, run.pool, bool(run.has_permit), bool(run.is_alert) and priority == URGENT)
+        for run, priority in zip(new, priorities, strict=True)
+    ]
+    queued = [run if run.state is State.QUEUED else None for run in new]
+    columns: dict[str, Sequence[Any]] = {
+        **dict(zip(_STORED_AS_GIVEN, zip(*map(attrgetter(*_STORED_AS_GIVEN), new), strict=True), strict=True)),
+        **{name: [each[name] for each in places] for name in places[0]},
+        "context": [run.context or None for run in new],
+        "priority": priorities,
+        "created_at": [tx.now] * count,
+        "ended_at": [None if run else tx.now for run in queued],
+        "expires_at": [run and _expiry(tx, revision, run, skip) for run in queued],
+        "overdue_at": [run and _overdue_at(tx, revision, run) for run in queued],
+        "reason": [
+            each["reason"] if is_queued else run.reason
+            for run, is_queued, each in zip(new, queued, places, strict=True)
+        ],
+        "attempts": [0] * count,
+        "resends": [0] * count,
+        "submission_key": list(submission_keys(count)),
+        # A flow may yield the same id for years, so a child's key is not pruned with its run.
+        "key": [None if run.parent_id else run.key for run in new],
+    }
+    if any(run.step in WAITING_STEPS for run in queued if run):
+        tx.topics.add(Topic.PROGRESS)
+    tx.enqueued_for.update(columns["ready_queue"])
+    tx.change_columns(_INSERT, columns)
 
 
 def _priority(run: NewRun) -> int:

@@ -1,6 +1,8 @@
 """Column types that mean the same on SQLite and on PostgreSQL."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
@@ -24,8 +26,14 @@ class Instant(TypeDecorator[datetime]):
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
         return None if value is None else (value - _EPOCH) // _MICROSECOND
 
-    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + _MICROSECOND * value
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[int | None], datetime | None]:
+        return _instant_of
+
+
+@lru_cache(maxsize=256)
+def _instant_of(value: int | None) -> datetime | None:
+    """The rows that one commit has written share most of their instants."""
+    return None if value is None else _EPOCH + _MICROSECOND * value
 
 
 class Prose(TypeDecorator[str]):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
+from operator import itemgetter
 from typing import Any, cast
 
 import sqlalchemy
@@ -15,7 +16,7 @@ from orchestrator.model.events import Event
 from orchestrator.model.portions import in_portions
 from orchestrator.model.runs import State
 from orchestrator.store.backends.compiling import Row
-from orchestrator.store.backends.session import Result, Session
+from orchestrator.store.backends.session import Columns, Result, Session
 from orchestrator.store.prefetching import ReadPredictor
 
 __all__ = ["Restart", "Row", "Topic", "Transaction"]
@@ -169,11 +170,16 @@ class Transaction:
     ) -> None:
         """`spares` names prefetched queries whose users can do with what they gave before this change."""
         if rows:
-            self.has_changes = True
-            # The backends keep what they have compiled by the statement's identity.
-            self._session.send_each(
-                _insert_into(statement.table) if isinstance(statement, Insert) else statement, rows, spares
-            )
+            names = list(rows[0])
+            values = zip(*map(itemgetter(*names, names[0]), rows), strict=True)  # With one name, it gives no tuples.
+            self.change_columns(statement, dict(zip(names, values, strict=False)), spares)
+
+    def change_columns(self, statement: Insert | Update, given: Columns, spares: Collection[Executable] = ()) -> None:
+        """Like `change_each`, for a caller that has its values by column. It must have at least one row."""
+        self.has_changes = True
+        # The backends keep what they have compiled by the statement's identity.
+        statement = _insert_into(statement.table) if isinstance(statement, Insert) else statement
+        self._session.send_each(statement, given, len(next(iter(given.values()))), spares)
 
     def rows_among(self, statement: Executable, wanted: Collection[Any], **values: Any) -> list[Row]:
         if not wanted:

@@ -46,7 +46,7 @@ def test_a_move_that_fails_at_its_last_commit_can_be_run_again(local, shared_pos
 
     with monkeypatch.context() as patch:
         patch.setattr(PostgresSession, "commit", fail_once_the_old_store_is_closed)
-        local.cli("store", "move", url, exit_code=1)
+        assert "may have been made" in local.cli("store", "move", url, exit_code=3).stderr
     moved = Site(local.folder, db=url)
     assert "has not finished" in moved.cli("serve", exit_code=1).stderr
     local.cli("store", "move", url)

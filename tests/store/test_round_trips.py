@@ -225,14 +225,14 @@ def test_a_writer_hears_the_topics_of_another_without_polling(shared_postgres, m
         speaker, listener = Writer(one, lambda _: None), Writer(other, lambda tx: heard.put_nowait(tx.heard))
         await listener.look(lambda _: None)
         assert await heard.get() == set(Topic)
-        speaker.own_topics |= {Topic.OUTBOX}
-        for number in range(100):  # The listener may still be connecting.
-            await speaker.write(
-                lambda tx, number=number: (add(str(number))(tx), tx.topics.update({Topic.TIMERS, Topic.OUTBOX}))
-            )
-            await asyncio.sleep(0.1)
-            if not heard.empty():
-                break
+        with speaker.acting_for_all_on(Topic.OUTBOX):
+            for number in range(100):  # The listener may still be connecting.
+                await speaker.write(
+                    lambda tx, number=number: (add(str(number))(tx), tx.topics.update({Topic.TIMERS, Topic.OUTBOX}))
+                )
+                await asyncio.sleep(0.1)
+                if not heard.empty():
+                    break
         for each in (speaker, listener):
             await each.close()
         return heard.get_nowait()

@@ -11,7 +11,8 @@ from typing import Any, Literal
 from orchestrator.messaging.rabbitmq.connection import PRECONDITION_FAILED, AsyncChannel, BrokerError, Connection
 from orchestrator.model.messages import Message, id_as_text, traceparent_in
 
-PREFETCH = 512
+PREFETCH = 1024
+"""With half as many, a node that calls a fast server runs out of messages while it waits for the broker."""
 _OFFSET = "x-stream-offset"
 
 StreamStart = Literal["first"] | int | datetime

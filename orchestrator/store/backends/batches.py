@@ -1,9 +1,8 @@
 """Turns an insert or an update of one row into one statement for many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 from sqlalchemy import (
@@ -22,6 +21,7 @@ from sqlalchemy.sql.visitors import iterate, replacement_traverse
 from sqlalchemy.types import TypeEngine
 
 from orchestrator.store.backends.compiling import Processor, processor_of
+from orchestrator.store.backends.session import Columns
 
 # In fewer rows, values are equal by chance too often, and each pattern of them is another statement to compile.
 _ROWS_FOR_CONSTANTS = 8
@@ -58,14 +58,12 @@ class Batch(NamedTuple):
     constants: dict[str, Any]
 
 
-def batch_of(statement: Insert | Update, rows: Sequence[Mapping[str, Any]], dialect: Dialect) -> Batch:
+def batch_of(statement: Insert | Update, given: Columns, count: int, dialect: Dialect) -> Batch:
     """A value that all the rows share is sent once, and an insert leaves it out if it is null."""
-    names, count = list(rows[0]), len(rows)
-    columns = zip(*map(itemgetter(*names, names[0]), rows), strict=True)  # With one name, it would give no tuples.
     varying: dict[str, Sequence[Any]] = {}
     constants = {}
     is_insert, keys = isinstance(statement, Insert), _keys_of(statement)
-    for name, values in zip(names, columns, strict=False):
+    for name, values in given.items():
         first = values[0]
         if is_insert and first is None and values.count(None) == count:
             continue

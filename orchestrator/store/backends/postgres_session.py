@@ -29,10 +29,9 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from orchestrator.model.fields import to_json
-from orchestrator.model.portions import in_portions
 from orchestrator.store.backends.batches import Shape, batch_of
 from orchestrator.store.backends.compiling import Compiled, Compiler, Row
-from orchestrator.store.backends.session import Read, Result
+from orchestrator.store.backends.session import Columns, Read, Result
 
 CHANNEL = "orchestrator"
 
@@ -85,17 +84,17 @@ class PostgresSession:
         return sent.result
 
     def send_each(
-        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+        self, statement: Insert | Update, given: Columns, count: int, spares: Collection[Executable] = ()
     ) -> None:
-        shape, columns, constants = batch_of(statement, rows, _COMPILER.dialect)
+        shape, columns, constants = batch_of(statement, given, count, _COMPILER.dialect)
         joined, of_bytes = _joined_to_json(shape)
         for position in of_bytes:
             columns[position] = list(map(_as_hex, columns[position]))
         document = to_json(list(map(dict, map(zip, repeat(shape.varying), zip(*columns, strict=True)))))
-        if len(document) > _MOST_BYTES and len(rows) > 1:
+        if len(document) > _MOST_BYTES and count > 1:
             del document, columns
-            for half in in_portions(rows, (len(rows) + 1) // 2):
-                self.send_each(statement, half)
+            for start, end in ((0, count // 2), (count // 2, count)):
+                self.send_each(statement, {name: values[start:end] for name, values in given.items()}, end - start)
             return
         self.send(joined, constants | {"rows_as_json": document.decode()}, spares)
         self._queued_bytes += len(document)

@@ -12,6 +12,9 @@ AS_ONE_VALUE = "as_one_value"
 
 Read: TypeAlias = tuple[Executable, Mapping[str, Any]]
 
+Columns = Mapping[str, Sequence[Any]]
+"""The values of many rows, by the name of their column or parameter."""
+
 
 @dataclass(slots=True)
 class Result:
@@ -37,9 +40,9 @@ class Session(Protocol):
     def send(self, statement: Executable, values: Mapping[str, Any]) -> Result: ...
 
     def send_each(
-        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+        self, statement: Insert | Update, given: Columns, count: int, spares: Collection[Executable] = ()
     ) -> None:
-        """The rows all have the same keys. What was fetched for the queries in `spares` stays good."""
+        """Each column has `count` values. What was fetched for the queries in `spares` stays good."""
 
     def wait(self) -> None: ...
 

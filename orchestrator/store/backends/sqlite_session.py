@@ -13,11 +13,11 @@ from sqlalchemy.exc import DataError, DBAPIError
 from orchestrator.model.fields import from_json
 from orchestrator.store.backends.batches import Shape, batch_of
 from orchestrator.store.backends.compiling import Compiler, Row
-from orchestrator.store.backends.session import AS_ONE_VALUE, Read, Result
+from orchestrator.store.backends.session import AS_ONE_VALUE, Columns, Read, Result
 from orchestrator.store.backends.sqlite_files import StoreFiles
 
 _COMPILER = Compiler(sqlite.dialect())
-_MOST_ROWS = 64
+_MOST_ROWS = 128
 
 
 class SqliteSession:
@@ -46,15 +46,15 @@ class SqliteSession:
         return Result(compiled.rows(rows, lambda: (each[:2] for each in cursor.description)), cursor.rowcount)
 
     def send_each(
-        self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]], spares: Collection[Executable] = ()
+        self, statement: Insert | Update, given: Columns, count: int, spares: Collection[Executable] = ()
     ) -> None:
         """One statement takes many rows. With `executemany`, the writer would wait for the GIL after each."""
-        shape, columns, constants = batch_of(statement, rows, _COMPILER.dialect)
+        shape, columns, constants = batch_of(statement, given, count, _COMPILER.dialect)
         head, joined = _for_batch(shape)
         _, sql, shared = _COMPILER.bind(joined, constants)
         values, width = list(chain.from_iterable(zip(*columns, strict=True))), len(columns)
         start, marks = 0, f"({','.join('?' * width)})"
-        while left := len(rows) - start:
+        while left := count - start:
             # Few sizes, so that each has been prepared before.
             size = min(1 << left.bit_length() - 1, _MOST_ROWS)
             some = values[start * width : (start + size) * width]
@@ -100,7 +100,8 @@ class SqliteSession:
 def _for_batch(shape: Shape) -> tuple[str, Executable]:
     """Returns the SQL before the rows, and the statement that follows them."""
     names = ", ".join(map(_COMPILER.dialect.identifier_preparer.quote, shape.varying))
-    return f"WITH batch ({names}) AS (VALUES ", shape.joined_to(table("batch", *shape.columns))
+    # An error rolls the whole transaction back, so SQLite need keep no journal to undo this statement alone.
+    return f"WITH batch ({names}) AS (VALUES ", shape.joined_to(table("batch", *shape.columns)).prefix_with("OR FAIL")
 
 
 @lru_cache(maxsize=1024)
