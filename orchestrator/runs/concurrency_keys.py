@@ -59,8 +59,11 @@ def release_keys(tx: Transaction, revision: Revision, ended: Sequence[Run]) -> N
         # A place that a run in doubt has given up by its timeout was freed by no ending, so one more is tried.
         limit = revision.keyed.get(run.identifier)
         counts[first] = min(counts[first] + 2, limit.most if limit else 1)
-    while counts and tx.count_changed_among(_RELEASE_NEXT, counts):
-        counts = Counter({run_id: count - 1 for run_id, count in counts.items() if count > 1})
+    while further := Counter({run_id: count - 1 for run_id, count in counts.items() if count > 1}):
+        if not tx.count_changed_among(_RELEASE_NEXT, counts):
+            return
+        counts = further
+    tx.change_among(_RELEASE_NEXT, counts)
 
 
 def release_all_keys(tx: Transaction) -> None:
