@@ -1,7 +1,6 @@
 """Claims queued runs, performs them, and has their outcomes recorded."""
 
 import asyncio
-import time
 from functools import partial
 
 from orchestrator.actions.groups import ConcurrencyGroup
@@ -14,6 +13,7 @@ from orchestrator.model.runs import ActionKind, Claim, State, Thread
 from orchestrator.node.circuit_breakers import CircuitBreakers
 from orchestrator.node.cleaner import Cleaner
 from orchestrator.node.heartbeat import Lease
+from orchestrator.node.late_claims import LateClaims
 from orchestrator.node.node import Node, wait_for
 from orchestrator.node.sweep import sweep
 from orchestrator.node.task_group import TaskGroup, log_internal_error
@@ -22,16 +22,14 @@ from orchestrator.runs.claims import Claimed, claim_runs
 from orchestrator.runs.expiry import has_work_in_hand
 from orchestrator.runs.incidents import report
 from orchestrator.runs.outcomes import prefetch_for_outcomes, record_outcomes
-from orchestrator.runs.rates import count_later, is_past_margin
+from orchestrator.runs.rates import count_later
 from orchestrator.runs.slots import Allowance
 from orchestrator.runs.threads import earlier_threads, note_thread
 from orchestrator.store.transaction import Topic, Transaction
 
 _SWEEP_SECONDS = 0.2
 _IDLE_SECONDS = 30
-_TOO_LATE_SECONDS = 1.0
-"""By then another node may have claimed the next window's runs."""
-_NEW_TURN = Outcome(State.QUEUED, "the store was slow, so it takes a new turn in the rate")
+_TOO_LATE = Outcome(State.QUEUED, "the store was slow, so it waits for its rate again")
 _STILL_DOWN_SECONDS = 15
 # A resend may go to a server that the live revision no longer has, whose breaker no claim consults.
 _RESEND_WAIT_SECONDS = 2.0
@@ -46,6 +44,7 @@ class Dispatcher:
         self._down: set[str] = set()
         self._unreachable: dict[str, tuple[str, float]] = {}
         """For groups without a circuit breaker: why their server cannot be used, and until when that is shown."""
+        self._late_claims = LateClaims()
         self._files = files
         self._short_of_files: str | None = None
         self._node = node
@@ -102,7 +101,7 @@ class Dispatcher:
                 tx.on_commit.append(partial(self._node.writer.begin_early, prefetch))
             if claimed.claims or claimed.again_in:
                 tx.on_commit.append(partial(self._node.recent_claims.add, claimed.claims, tx))
-                tx.after_commit.append(partial(self._launch, revision, tx, claimed, time.monotonic()))
+                tx.after_commit.append(partial(self._launch, revision, tx, claimed))
 
     def _allowance_of(self, held_up: list[str], group: ConcurrencyGroup) -> Allowance:
         workers = self._tools.workers
@@ -118,19 +117,21 @@ class Dispatcher:
             self._tools.follow(revision.secrets, revision.endpoints)
             action.get_ready(self._tools)
 
-    def _launch(self, revision: Revision, tx: Transaction, claimed: Claimed, claimed_at: float) -> None:
+    def _launch(self, revision: Revision, tx: Transaction, claimed: Claimed) -> None:
         now = self._node.clock.now()
         self._tools.follow(revision.secrets, revision.endpoints)
         self._node.counters.count_starts(claimed.claims, now)
-        late = {run_id: group.name for run_id, group in claimed.rated.items() if is_past_margin(group, now - tx.now)}
-        if late and time.monotonic() - claimed_at <= _TOO_LATE_SECONDS:
-            recount = partial(count_later, groups=set(late.values()), claimed_at=tx.now, sent_at=now)
-            self.tasks.start(self._node.writer.write(recount))
-            late = {}
+        late: set[int] = set()
+        for group, run_ids in claimed.rated.values():
+            verdict = self._late_claims.judge(group, len(run_ids), now - tx.now, now)
+            late.update(run_ids[verdict.allowed :])
+            if verdict.needs_recount:
+                recount = partial(count_later, group=group.name, claimed_at=tx.now, sent_at=now)
+                self.tasks.start(self._node.writer.write(recount))
         for claim in claimed.claims:
             if claim.run_id in late:
                 self._node.recent_claims.forget(claim)
-                self.tasks.report(claim, _NEW_TURN)
+                self.tasks.report(claim, _TOO_LATE)
             else:
                 self.tasks.start(self._perform(claim, revision, tx.revision_id))
         if claimed.again_in:

@@ -46,8 +46,8 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     again_in: timedelta | None = None
     """When a rate will next have room for runs that wait."""
-    rated: dict[int, ConcurrencyGroup] = field(default_factory=dict)
-    """The group of each claimed run that a rate has counted."""
+    rated: dict[str, tuple[ConcurrencyGroup, list[int]]] = field(default_factory=dict)
+    """By name, each group that has a rate, with the ids of its claimed runs."""
     has_more: bool = False
     """Whether another commit should follow at once: workflows have begun, or ready runs were not looked at."""
     is_out_of_workers: bool = False
@@ -140,7 +140,7 @@ def claim_runs(
         taken = attempts.begin(queue, most, slots.allowances[group.name]) if most > 0 else []
         if group.rate and taken:
             use_rate(tx, group, len(taken))
-            claimed.rated.update((claim.run_id, group) for claim in taken)
+            claimed.rated.setdefault(group.name, (group, []))[1].extend(claim.run_id for claim in taken)
         slots.take(group, len(taken))
         limits.take(queue.identifier, queue.pool, len(taken))
         claimed.claims += taken

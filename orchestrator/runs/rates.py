@@ -1,6 +1,5 @@
 """An endpoint's rate, counted in the store over a sliding window, so that it holds across nodes and restarts."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, func, insert, or_, select, update
@@ -24,13 +23,13 @@ _MARK = insert(rate_marks)
 _POSTPONE = update(rate_marks).where(_OF_GROUP, rate_marks.c.at == _since).values(at=_until)
 
 
-def _margin(per: timedelta) -> timedelta:
+def margin_of(per: timedelta) -> timedelta:
     return min(per * _MARGIN, _LONGEST_MARGIN)
 
 
 def _window(tx: Transaction, per: timedelta) -> tuple[timedelta, dict[str, datetime]]:
     """Marks from the near future are another node's; those from further on were made by a wrong clock."""
-    length = per + _margin(per)
+    length = per + margin_of(per)
     return length, {"since": tx.now - length, "until": tx.now + length}
 
 
@@ -48,11 +47,5 @@ def use_rate(tx: Transaction, group: ConcurrencyGroup, count: int) -> None:
     tx.change(_MARK, group=group.name, at=tx.now, count=count)
 
 
-def is_past_margin(group: ConcurrencyGroup, delay: timedelta) -> bool:
-    """A rate counts a run when it is claimed. If it goes much later, it goes together with those of the next window."""
-    return bool(group.rate and delay > _margin(group.rate[1]))
-
-
-def count_later(tx: Transaction, groups: Iterable[str], claimed_at: datetime, sent_at: datetime) -> None:
-    for group in groups:
-        tx.change(_POSTPONE, of_group=group, since=claimed_at, until=sent_at)
+def count_later(tx: Transaction, group: str, claimed_at: datetime, sent_at: datetime) -> None:
+    tx.change(_POSTPONE, of_group=group, since=claimed_at, until=sent_at)
