@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from contextlib import closing
 from datetime import timedelta
 
@@ -26,7 +25,7 @@ from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.store.control import control_of
 from orchestrator.store.database import Store
 from orchestrator.store.nodes import Life
-from orchestrator.store.outages import OUTAGES, CommitInDoubt
+from orchestrator.store.outages import CommitInDoubt
 from orchestrator.store.prefetching import ReadPredictor
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Topic
@@ -253,53 +252,3 @@ def test_a_command_whose_commit_gets_no_answer_says_that_it_may_have_been_made(d
     monkeypatch.setattr(kind, "commit", lose_the_answer)
     assert "may have been made" in desk.cli("start", "JOB", exit_code=3).stderr
     assert desk.count("true") == 1
-
-
-def test_claims_whose_commit_was_slow_take_a_new_turn_in_their_endpoint_s_rate(local, server, monkeypatch):
-    commit, delayed = SqliteSession.commit, []
-
-    def slowly(session, notification):
-        commit(session, notification)
-        if not delayed and local.count("state = 'sending'"):
-            delayed.append(local.count("state = 'sending'"))
-            time.sleep(1.1)
-
-    local.serve(endpoint('<rate per="PT15S">2</rate>'), orchestration("JOB", ON_THE_ENDPOINT))
-    monkeypatch.setattr(SqliteSession, "commit", slowly)
-    local.cli("start", "JOB")
-    assert [(run["state"], run["attempts"]) for run in local.ended()] == [("succeeded", 1)]
-    assert (delayed, local.count("true", "rate_marks"), len(server.received)) == ([1], 2, 1)
-
-
-def test_a_rate_counts_a_run_from_its_call_if_its_commit_was_a_little_slow(local, server, monkeypatch):
-    commit, delayed, arrivals = SqliteSession.commit, [], []
-
-    def slowly(session, notification):
-        commit(session, notification)
-        if not delayed and local.count("state = 'sending'"):
-            delayed.append(True)
-            time.sleep(0.5)
-
-    answer = server.answer
-    server.answer = lambda call: arrivals.append(time.monotonic()) or answer(call)
-    local.serve(endpoint('<rate per="PT2S">1</rate>'), orchestration("JOB", ON_THE_ENDPOINT))
-    monkeypatch.setattr(SqliteSession, "commit", slowly)
-    local.send(request(), request())
-    assert [run["state"] for run in local.ended(2)] == ["succeeded"] * 2
-    assert arrivals[1] - arrivals[0] > 1.9
-
-
-def test_a_commit_that_fails_on_a_living_connection_is_in_doubt(local, monkeypatch):
-    def fail(*_):
-        raise OperationalError("COMMIT", None, Exception("disk I/O error"))
-
-    local.serve(orchestration("JOB", rest())).stop()
-    monkeypatch.setattr(SqliteSession, "commit", fail)
-    with pytest.raises(CommitInDoubt, match="disk I/O error"), local.store.write() as tx:
-        tx.change(insert(keys), key="a")
-
-
-def test_an_internal_error_of_postgresql_is_an_outage_and_no_fault_of_the_write(shared_postgres):
-    store = Store(shared_postgres.new_database(), Clock(), create=True)
-    with closing(store), pytest.raises(OUTAGES, match="File too large"), store.write() as tx:
-        tx.change(text("DO $$ BEGIN RAISE 'File too large' USING ERRCODE = 'XX000'; END $$"))

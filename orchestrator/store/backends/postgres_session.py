@@ -42,7 +42,7 @@ _BEGIN_READ, _BEGIN_WRITE = (
 )
 _COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
 _NOTIFY = sql.select(func.pg_notify(CHANNEL, bindparam("payload", type_=Text)))
-_INTERNAL_ERROR = "XX"
+_INTERNAL_ERROR = "XX000"
 _MOST_PREPARED = 400
 _MOST_BYTES = 16 * 1024 * 1024
 
@@ -153,7 +153,7 @@ class PostgresSession:
             if not isinstance(error, psycopg.Error):
                 raise
             # A server that cannot write to its disk may report an internal error, even for a commit that it has made.
-            if is_lost or (error.sqlstate or "").startswith(_INTERNAL_ERROR):
+            if is_lost or error.sqlstate == _INTERNAL_ERROR:
                 self._failure = OperationalError(None, None, error, connection_invalidated=is_lost)
             else:
                 self._failure = DBAPIError.instance(None, None, error, psycopg.Error)
