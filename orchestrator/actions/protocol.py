@@ -94,8 +94,8 @@ class Action:
     """Given if `look_up` can ask whether a job in doubt arrived."""
     can_fail_by_timeout: bool = False
     """A timeout may leave its run `failed`, and not always `unknown`."""
-    needs_order: bool = False
-    """Its messages have to be taken in the order in which they were published."""
+    match_fields: frozenset[str] = frozenset()
+    """The fields by which Signals find its runs. A Signal must not overtake its Request."""
     server: Server | None = None
     """The server whose circuit breaker applies."""
     url: str | None = None

@@ -243,7 +243,7 @@ class Revision:
     def needs_order(self) -> bool:
         """Whether the request queue has to be read in order, which takes a single reader."""
         actions = (action for each in self.orchestrations.values() for action in each.steps.values())
-        return bool(self.keyed) or any(action.needs_order for action in actions)
+        return bool(self.keyed) or any(action.match_fields for action in actions)
 
     @cached_property
     def timers(self) -> Mapping[str, Timer]:

@@ -63,37 +63,35 @@ def admit(
         else:
             others[position] = each
     results |= _admit_by_features(tx, revision, others, is_replay)
-    turns = (
-        _in_turns({at: each for at, each in deliveries.items() if at in arrivals or at in signals})
-        if signals
-        else [list(arrivals)]
-    )
-    for turn in turns:
-        requests = {at: arrivals[at] for at in turn if at in arrivals}
+    mixed = {at: each for at, each in deliveries.items() if at in arrivals or at in signals}
+    early: dict[int, Delivery] = {}
+    for part in _split_after_signals(revision, mixed) if signals else [list(arrivals)]:
+        requests = {at: arrivals[at] for at in part if at in arrivals}
         admitted = admit_requests(tx, revision, list(requests.values()), is_replay=is_replay)
         results.update(zip(requests, admitted, strict=True))
-        # A Signal may be for a Request that has come just before it.
-        results |= _admit_by_features(tx, revision, {at: signals[at] for at in turn if at in signals}, is_replay)
-    early = {
-        at: signals[at] for turn in turns[:-1] for at in turn if at in signals and isinstance(results[at], Refusal)
-    }
-    return results | _admit_by_features(tx, revision, early, is_replay)
+        # A Signal may be for a Request that has come just before it, or just after it.
+        own = {at: signals[at] for at in part if at in signals}
+        results |= _admit_by_features(tx, revision, early | own, is_replay)
+        early = {at: each for at, each in own.items() if isinstance(results[at], Refusal)}
+    return results
 
 
-def _in_turns(deliveries: Mapping[int, Delivery]) -> list[list[int]]:
-    """Splits before each Request that shares a value with an earlier Signal, which would otherwise fit its run too."""
-    turns: list[list[int]] = [[]]
+def _split_after_signals(revision: Revision, deliveries: Mapping[int, Delivery]) -> list[list[int]]:
+    """Splits before each Request whose run an earlier Signal would fit, although it may be for an earlier run."""
+    parts: list[list[int]] = [[]]
     signalled: set[tuple[str, str, str | None]] = set()
     for position, each in deliveries.items():
         content = cast(JobRequest | Signal, each.content)
-        values = {(content.identifier, name, single_text(value)) for name, value in content.fields.items()}
+        action = revision.action(identifier := revision.current_name(content.identifier), Step.ACTION)
+        names = action.match_fields & content.fields.keys() if action else ()
+        values = {(identifier, name, single_text(content.fields[name])) for name in names}
         if isinstance(content, Signal):
             signalled |= values
         elif not signalled.isdisjoint(values):
-            turns.append([])
+            parts.append([])
             signalled = set()
-        turns[-1].append(position)
-    return turns
+        parts[-1].append(position)
+    return parts
 
 
 def _objection(revision: Revision, request: JobRequest) -> Refusal | None:

@@ -228,3 +228,10 @@ def test_requests_and_signals_for_one_key_that_come_together_are_matched_in_thei
     early = [xml_signal("paid", Key="e", Amount="3"), request("FLOW", Key="e")]
     assert (driver.send(*messages, *early), driver.rejections()) == ([], [])
     assert [driver.steps(run_id)["paid"]["outputs"]["Amount"] for run_id in (1, 2, 3)] == ["1", "2", "3"]
+
+
+def test_a_signal_that_comes_just_before_its_request_is_not_overtaken_by_a_later_one(driver):
+    driver.deploy(workflow(PAID[0]))
+    first, second = (xml_signal("paid", Key="k", Amount=amount) for amount in "12")
+    driver.send(first, request("FLOW", Key="k"), second, request("FLOW", Key="k"))
+    assert driver.steps(1)["paid"]["outputs"]["Amount"] == "1"

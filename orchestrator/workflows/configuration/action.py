@@ -50,7 +50,7 @@ class WorkflowAction(Action):
 
     def __post_init__(self) -> None:
         self.group, self.output_names = _GROUP, tuple(name for name, _ in self.definition.outputs)
-        self.needs_order = self.definition.has_signals  # A Signal must not overtake its Request.
+        self.match_fields = frozenset(step.match for step in self.definition.steps if step.match)
 
     def check(self, problems: Problems) -> None:
         for step in (each for each in self.settings.steps if not each.for_each):
