@@ -1,6 +1,6 @@
 """Starting work by hand."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -26,8 +26,8 @@ from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
 
-_MOST_ALONE = 32
-"""Each takes several round trips while the store is locked."""
+MOST_GROUPS = 32
+"""Each group of starts takes several round trips while the store is locked."""
 
 
 @dataclass(frozen=True)
@@ -65,39 +65,48 @@ def start_all(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> S
     results = start_each(tx, revision, starts)
     for position, refusal in enumerate(results):
         if isinstance(refusal, Refusal):
-            raise _about(refusal, position, starts)
+            raise _with_position(refusal, position, starts)
     return StartedRuns([each for each in results if isinstance(each, Started)])
 
 
 def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:
     """One that is refused holds up no other. Only a cycle's refusal is raised, since it comes after changes."""
-    results: list[Started | Refusal] = []
     firings = (Firing(revision.current_name(each.identifier), each.due_at) for each in starts if each.due_at)
     fired = find_keys(tx, set(map(firing_key, firings)))
-    plans = [_plan(tx, revision, each, fired) for each in starts]
-    if sum(isinstance(each, _Plan) and not each.is_plain for each in plans) > _MOST_ALONE:
+    plans = dict(enumerate(_plan(tx, revision, each, fired) for each in starts))
+    results: dict[int, Started | Refusal] = {at: each for at, each in plans.items() if isinstance(each, Refusal)}
+    groups = _grouped({at: each for at, each in plans.items() if isinstance(each, _Plan)})
+    if len(groups) > MOST_GROUPS:
         raise Refusal(
-            f"nothing was started: one call may start {_MOST_ALONE} cycles, firings for another program, or "
-            "firings that may not overlap; send them in several calls"
+            f"nothing was started: these starts need {len(groups):,} separate writes, and one call may make "
+            f"{MOST_GROUPS}; each cycle, firing for another program, or firing that may not overlap needs one, and so "
+            "does each change between Requests and firings; sort them, or send them in several calls"
         )
-    plain: list[_Plan] = []
-    for position, plan in enumerate(plans):
-        if plain and not (isinstance(plan, _Plan) and plan.is_plain and plan.skip == plain[0].skip):
-            results += _enqueue(tx, revision, plain)
-            plain = []
-        if isinstance(plan, Refusal):
-            results.append(plan)
-        elif plan.is_plain:
-            plain.append(plan)
-        else:
-            try:
-                results.append(_start_alone(tx, revision, plan))
-            except Refusal as refusal:
-                raise _about(refusal, position, starts) from None
-    return results + _enqueue(tx, revision, plain) if plain else results
+    for group in groups:
+        position, first = next(iter(group.items()))
+        try:
+            started = (
+                _enqueue(tx, revision, list(group.values())) if first.is_plain else [_start_alone(tx, revision, first)]
+            )
+        except Refusal as refusal:
+            raise _with_position(refusal, position, starts) from None
+        results.update(zip(group, started, strict=True))
+    return [results[position] for position in plans]
 
 
-def _about(refusal: Refusal, position: int, starts: Sequence[Start]) -> Refusal:
+def _grouped(plans: Mapping[int, "_Plan"]) -> list[dict[int, "_Plan"]]:
+    """Joins the neighbours that can be enqueued together."""
+    groups: list[dict[int, _Plan]] = []
+    shared: Check | None = None
+    for position, plan in plans.items():
+        skip = plan.skip if plan.is_plain else None
+        if skip is None or skip != shared:
+            groups.append({})
+        groups[-1][position], shared = plan, skip
+    return groups
+
+
+def _with_position(refusal: Refusal, position: int, starts: Sequence[Start]) -> Refusal:
     return type(refusal)(f"nothing was started: runs[{position}]: {refusal}") if starts[1:] else refusal
 
 
@@ -114,8 +123,10 @@ class _Plan(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it can be enqueued together with others, since nothing about it depends on them."""
         timer = self.timer
-        is_free = not timer or (not timer.is_external and (self.asked.may_overlap or timer.overlap is Overlap.ALLOW))
-        return is_free and not cycle_of(self.compiled)
+        may_overlap = not timer or (
+            not timer.is_external and (self.asked.may_overlap or timer.overlap is Overlap.ALLOW)
+        )
+        return may_overlap and not cycle_of(self.compiled)
 
     @property
     def skip(self) -> Check:

@@ -14,7 +14,7 @@ from orchestrator.messaging.publishing import publish_each
 from orchestrator.node.heartbeat import Lease
 from orchestrator.node.node import Node
 from orchestrator.node.reloader import Reloader
-from orchestrator.operations.starting import start_all, start_each
+from orchestrator.operations.starting import MOST_GROUPS, start_all, start_each
 from orchestrator.store.transaction import Topic, Transaction
 from orchestrator.web.connection import HEAD_SECONDS, Connection
 from orchestrator.web.front import Front
@@ -40,7 +40,7 @@ async def serving(listener: Listener, node: Node, lease: Lease, reloader: Reload
         reloader.file,
         reloader.trial.compile,
         node.counters,
-        WriterCalls(node, start_each),
+        WriterCalls(node, start_each, most_in_a_commit=MOST_GROUPS),
         WriterCalls(
             node, lambda tx, revision, calls: [start_all(tx, revision, each) for each in calls], most_in_a_commit=1
         ),

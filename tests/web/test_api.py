@@ -221,6 +221,8 @@ def test_each_whole_request_gets_its_own_answer_before_a_bad_one_is_refused(loca
 def test_a_bulk_start_takes_many_firings_only_if_they_may_overlap(local):
     api = Api(local, TIMED)
     assert "may not overlap" in api.post("bulk/runs", {"runs": [{"identifier": "TIMED"}] * 33}, status=409)
+    mixed = [{"identifier": "TIMED", "overlap": True}, {"identifier": "TIMED", "fields": {}}] * 17
+    assert "need 34 separate writes" in api.post("bulk/runs", {"runs": mixed}, status=409)
     assert len(api.post("bulk/runs", {"runs": [{"identifier": "TIMED", "overlap": True}] * 33})["runs"]) == 33
     assert {run["state"] for run in local.ended(33)} == {"succeeded"}
 
