@@ -86,9 +86,10 @@ class Deployment:
         spent = [(now - then) / count for then, now in zip(before, self._processor_seconds(), strict=True)]
         peak = max(peak_memory(node.pid) for node in self.nodes)
         self.stop()
+        if not all("node.stopped" in log for log in self._logs()):
+            sys.exit("".join(self._logs()))
         commits, trips, locked = (
             sum(float(found) for log in self._logs() for found in re.findall(rf"node\.stopped.* {name}=(\S+)", log))
-            or 1
             for name in ("commits", "round_trips", "lock_seconds")
         )
         return Cost(*rates_of(samples, count), spent, trips / commits, locked / commits, count / commits, peak / 1e6)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import Flag, auto
 from functools import cache
+from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -234,27 +235,24 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
         place(run.identifier, run.step, run.pool, bool(run.has_permit), bool(run.is_alert) and priority == URGENT)
         for run, priority in zip(new, priorities, strict=True)
     ]
-    queued = [run if run.state is State.QUEUED else None for run in new]
+    queued = [run.state is State.QUEUED for run in new]
     columns: dict[str, Sequence[Any]] = {
         **dict(zip(_STORED_AS_GIVEN, zip(*map(attrgetter(*_STORED_AS_GIVEN), new), strict=True), strict=True)),
         **{name: [each[name] for each in places] for name in places[0]},
         "context": [run.context or None for run in new],
         "priority": priorities,
         "created_at": [tx.now] * count,
-        "ended_at": [None if run else tx.now for run in queued],
-        "expires_at": [run and _expiry(tx, revision, run, skip) for run in queued],
-        "overdue_at": [run and _overdue_at(tx, revision, run) for run in queued],
-        "reason": [
-            each["reason"] if is_queued else run.reason
-            for run, is_queued, each in zip(new, queued, places, strict=True)
-        ],
+        "ended_at": [None if is_queued else tx.now for is_queued in queued],
+        "expires_at": [_expiry(tx, revision, run, skip) if queued[at] else None for at, run in enumerate(new)],
+        "overdue_at": [_overdue_at(tx, revision, run) if queued[at] else None for at, run in enumerate(new)],
+        "reason": [places[at]["reason"] if queued[at] else run.reason for at, run in enumerate(new)],
         "attempts": [0] * count,
         "resends": [0] * count,
         "submission_key": list(submission_keys(count)),
         # A flow may yield the same id for years, so a child's key is not pruned with its run.
         "key": [None if run.parent_id else run.key for run in new],
     }
-    if any(run.step in WAITING_STEPS for run in queued if run):
+    if any(run.step in WAITING_STEPS for run in compress(new, queued)):
         tx.topics.add(Topic.PROGRESS)
     tx.enqueued_for.update(columns["ready_queue"])
     tx.change_columns(_INSERT, columns)
