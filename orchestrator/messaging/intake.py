@@ -64,20 +64,17 @@ def admit(
             others[position] = each
     results |= _admit_by_features(tx, revision, others, is_replay)
     mixed = {at: each for at, each in deliveries.items() if at in arrivals or at in signals}
-    early: dict[int, Delivery] = {}
     for part in _split_after_signals(revision, mixed) if signals else [list(arrivals)]:
         requests = {at: arrivals[at] for at in part if at in arrivals}
         admitted = admit_requests(tx, revision, list(requests.values()), is_replay=is_replay)
         results.update(zip(requests, admitted, strict=True))
-        # A Signal may be for a Request that has come just before it, or just after it.
-        own = {at: signals[at] for at in part if at in signals}
-        results |= _admit_by_features(tx, revision, early | own, is_replay)
-        early = {at: each for at, each in own.items() if isinstance(results[at], Refusal)}
+        # A Signal may be for a Request that has come just before it.
+        results |= _admit_by_features(tx, revision, {at: signals[at] for at in part if at in signals}, is_replay)
     return results
 
 
 def _split_after_signals(revision: Revision, deliveries: Mapping[int, Delivery]) -> list[list[int]]:
-    """Splits before each Request whose run an earlier Signal would fit, although it may be for an earlier run."""
+    """Splits before each Request whose run an earlier Signal would fit, so that grouping changes no result."""
     parts: list[list[int]] = [[]]
     signalled: set[tuple[str, str, str | None]] = set()
     for position, each in deliveries.items():

@@ -139,8 +139,8 @@ class Store:
                 if is_past_a_limit(error):
                     raise
                 raise CommitInDoubt(
-                    f"the store failed during the commit ({str(error.orig).strip()}), and the change may have been "
-                    "made; look at `orchestrator audit` before you repeat it"
+                    "the store failed during the commit, and the change may have been made; look at "
+                    f"`orchestrator audit` before you repeat it. The store said: {' '.join(str(error.orig).split())}"
                 ) from None
         self._on_commit(tx)
 

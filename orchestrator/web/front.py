@@ -61,7 +61,7 @@ class Front:
             await self._answer(Request(scope, receive), send_with_headers)
         except ClientDisconnect:
             return
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             problem = _as_problem(error, scope["path"])
             if not has_begun:
                 await problem.response()(scope, receive, send_with_headers)
@@ -154,13 +154,14 @@ async def _body_of(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _as_problem(error: Exception, path: str) -> HttpProblem:
+def _as_problem(error: BaseException, path: str) -> HttpProblem:
     if isinstance(error, HttpProblem):
         return error
+    # No Retry-After: a commit whose answer was lost may have gone through.
+    way_out = "repeat a change only with the same Idempotency-Key"
     if isinstance(error, OUTAGES):
-        # No Retry-After: a commit whose answer was lost may have gone through.
-        return HttpProblem(
-            503, "the store is away, and the node's log says why; repeat a change only with the same Idempotency-Key"
-        )
+        return HttpProblem(503, f"the store is away, and the node's log says why; {way_out}")
+    if isinstance(error, asyncio.CancelledError):
+        return HttpProblem(503, f"the node stopped before the store had answered; {way_out}")
     log.error("http.not_handled", path=path, exc_info=error)
     return HttpProblem(500, "an internal error; the node's log has more")

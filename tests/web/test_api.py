@@ -1,11 +1,13 @@
 """The operations, over HTTP."""
 
+import asyncio
 import base64
 import os
 import re
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +15,7 @@ from sqlalchemy.exc import OperationalError
 
 from orchestrator.store.backends.sqlite_session import SqliteSession
 from orchestrator.web import logins
+from orchestrator.web.writer_calls import WriterCalls
 from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job
 from tests.support.site import orchestration, parameter, request, rest, scheduler
@@ -249,3 +252,24 @@ def test_messages_that_are_published_at_once_each_get_their_own_answer_run_and_a
     assert (ids[::2], len(set(ids)), len(local.ended(20))) == (ids[1::2], 20, 20)
     assert sorted(each.json["n"] for each in server.received) == list(range(20))
     assert local.count(f"action = 'publish' AND comment = '7' AND subject LIKE '%{ids[14]}%'", "audit") == 1
+
+
+def test_an_empty_idempotency_key_is_refused(local):
+    api = Api(local, JOB)
+    assert "1 to 255" in api.post("runs", {"identifier": "JOB"}, headers={"Idempotency-Key": ""}, status=422)
+    assert local.count("true") == 0
+
+
+def test_a_call_that_a_stopping_node_cuts_off_is_told_that_it_may_have_acted(local, monkeypatch):
+    api, arrived = Api(local, JOB), threading.Event()
+
+    async def never_answer(*_):
+        arrived.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr(WriterCalls, "perform", never_answer)
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(api.post, "runs", {"identifier": "JOB"}, status=503)
+        assert arrived.wait(30)
+        api.daemon.stop()
+        assert "only with the same Idempotency-Key" in answer.result()

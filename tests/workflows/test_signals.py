@@ -220,18 +220,14 @@ def test_the_command_sends_a_signal_once_for_each_id_and_refuses_one_that_fits_n
     assert desk.json("audit")[-1]["subject"] == "run 1, step paid"
 
 
-def test_requests_and_signals_for_one_key_that_come_together_are_matched_in_their_order(driver):
+@pytest.mark.parametrize(
+    ("order", "amounts", "rejected"),
+    [("R1R2", ["1", "2"], 0), ("R12R", ["1", None], 1), ("1R2R", ["2", None], 1), ("1R", [None], 1)],
+)
+def test_requests_and_signals_that_come_together_are_matched_as_if_one_at_a_time(driver, order, amounts, rejected):
     driver.deploy(workflow(PAID[0]))
-    messages = [
-        each for amount in "12" for each in (request("FLOW", Key="k"), xml_signal("paid", Key="k", Amount=amount))
-    ]
-    early = [xml_signal("paid", Key="e", Amount="3"), request("FLOW", Key="e")]
-    assert (driver.send(*messages, *early), driver.rejections()) == ([], [])
-    assert [driver.steps(run_id)["paid"]["outputs"]["Amount"] for run_id in (1, 2, 3)] == ["1", "2", "3"]
-
-
-def test_a_signal_that_comes_just_before_its_request_is_not_overtaken_by_a_later_one(driver):
-    driver.deploy(workflow(PAID[0]))
-    first, second = (xml_signal("paid", Key="k", Amount=amount) for amount in "12")
-    driver.send(first, request("FLOW", Key="k"), second, request("FLOW", Key="k"))
-    assert driver.steps(1)["paid"]["outputs"]["Amount"] == "1"
+    driver.send(
+        *(request("FLOW", Key="k") if each == "R" else xml_signal("paid", Key="k", Amount=each) for each in order)
+    )
+    outputs = [driver.steps(run_id)["paid"]["outputs"] or {} for run_id in range(1, len(amounts) + 1)]
+    assert ([each.get("Amount") for each in outputs], len(driver.rejections())) == (amounts, rejected)

@@ -29,7 +29,7 @@ _KEY_PARAMETER = {
     "name": _KEY,
     "in": "header",
     "required": False,
-    "schema": {"type": "string", "maxLength": _LONGEST_KEY},
+    "schema": {"type": "string", "minLength": 1, "maxLength": _LONGEST_KEY},
     "description": "A repeat with the same key does nothing, and gets the first answer.",
 }
 
@@ -87,9 +87,10 @@ def _needing(role: AccountRole, *, takes_key: bool = False) -> Callable[[Request
         identity: Identity = request.state.identity
         if not identity.may(role):
             raise HttpProblem(403, f"this needs the role {role}, and {identity.name} has {identity.role}")
-        key = request.headers.get(_KEY, "") if takes_key else ""
-        if len(key) > _LONGEST_KEY:
-            raise HttpProblem(422, f"header.{_KEY}: String should have at most {_LONGEST_KEY} characters")
+        key = request.headers.get(_KEY) if takes_key else None
+        # An empty one, as from a script's unset variable, would let a repeat act twice.
+        if key is not None and not 0 < len(key) <= _LONGEST_KEY:
+            raise HttpProblem(422, f"header.{_KEY}: String should have 1 to {_LONGEST_KEY} characters")
         return Call(request.app.state.services, identity, request, key)
 
     return call
