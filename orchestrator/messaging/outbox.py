@@ -6,12 +6,11 @@ from sqlalchemy import bindparam, delete, select, update
 
 from orchestrator.messaging.posting import message_in
 from orchestrator.messaging.tables import outbox
-from orchestrator.model.messages import Message
+from orchestrator.model.messages import GROUP_BYTES, Message
 from orchestrator.store.queries import among, distinct_values
 from orchestrator.store.transaction import Transaction
 
 PORTION = 512
-_MOST_BYTES = 16 * 1024 * 1024
 
 _IS_FREE = outbox.c.owner.is_(None)
 _QUEUES = distinct_values(outbox.c.queue)
@@ -39,7 +38,7 @@ def oldest(
     chosen, size = [], 0
     for queue in queues:
         for row in tx.rows(_OLDEST, queue=queue, most=most // len(queues)):
-            if size < _MOST_BYTES:
+            if size < GROUP_BYTES:
                 chosen.append(row.id)
                 size += row.size
     return messages_numbered(tx, chosen)

@@ -9,6 +9,8 @@ from orchestrator.model.values import Value
 
 XML = "application/xml"
 JSON = "application/json"
+GROUP_BYTES = 512 * 1024
+"""A commit takes no further message past this size. They are parsed and checked while heartbeats and timers wait."""
 BODY_LIMIT = 4 * 1024 * 1024
 LARGEST_CARRIED = 16 * 1024 * 1024
 """RabbitMQ 4 refuses a larger one by default."""

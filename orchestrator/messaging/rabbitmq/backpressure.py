@@ -17,6 +17,7 @@ class Backpressure:
         self._is_paused = False
         self._bytes_waiting = 0
         self._answers_awaited = 0
+        self._has_received = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loop, name)
@@ -33,7 +34,13 @@ class Backpressure:
     def count(self, size: int) -> None:
         """Counts bytes that have arrived or, if the size is negative, that have been taken."""
         self._bytes_waiting += size
+        self._has_received |= size > 0
         self._adjust()
+
+    def has_been_busy(self) -> bool:
+        """Whether messages have arrived since this was last asked, or are being held back."""
+        has_received, self._has_received = self._has_received, False
+        return has_received or self._is_paused
 
     @contextmanager
     def kept_reading(self) -> Iterator[None]:

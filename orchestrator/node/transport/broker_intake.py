@@ -100,7 +100,9 @@ class _Session:
         else:
             node.set_problem("BrokerIntake", None)
         # Opening a channel is a liveness check: a silent broker is noticed only when it must answer.
-        (await self._connection.channel()).close()
+        # A busy one needs none, and its answer would come behind a whole prefetch of messages, however large.
+        if not self._connection.backpressure.has_been_busy():
+            (await self._connection.channel()).close()
 
     async def until_each_is_tried(self) -> None:
         for reading in list(self._readings.values()):

@@ -5,7 +5,7 @@ channel and the messages that it holds.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cache, partial
 
 import structlog
@@ -18,7 +18,7 @@ from orchestrator.messaging.rabbitmq.consumer import Consumer, Deliveries, Strea
 from orchestrator.messaging.receipts import Fence, accept_deliveries
 from orchestrator.messaging.rejections import reject
 from orchestrator.messaging.streams import StreamPosition, find_position, take_unread
-from orchestrator.model.messages import Message
+from orchestrator.model.messages import GROUP_BYTES, Message
 from orchestrator.model.problems import Refusal
 from orchestrator.node.halving import write_in_halves
 from orchestrator.node.node import Node, wait_for
@@ -105,8 +105,8 @@ class QueueReader:
             log.exception("message.not_handled")
             await self._reject(*chosen([position]), f"an internal error: {error!r:.300}")
 
-        positions = range(len(deliveries.messages))
-        await write_in_halves(positions, lambda some: self._commit(consumer, *chosen(some)), give_up, (BrokerError,))
+        for group in _groups_of(deliveries.messages):
+            await write_in_halves(group, lambda some: self._commit(consumer, *chosen(some)), give_up, (BrokerError,))
         consumer.acknowledge(deliveries)
 
     async def _commit(self, consumer: Consumer, messages: Sequence[Message], offsets: Sequence[int]) -> None:
@@ -159,3 +159,13 @@ class QueueReader:
             except Exception as error:
                 node.set_problem(subject, f"a message cannot be stored: {error!r:.300}")
                 await asyncio.sleep(_AGAIN_SECONDS)
+
+
+def _groups_of(messages: Sequence[Message]) -> Iterator[range]:
+    """Yields the positions of the messages for each commit."""
+    start = size = 0
+    for end, message in enumerate(messages, 1):
+        size += len(message.body)
+        if size >= GROUP_BYTES or end == len(messages):
+            yield range(start, end)
+            start, size = end, 0
