@@ -11,6 +11,7 @@ from orchestrator.store.queries import among, distinct_values
 from orchestrator.store.transaction import Transaction
 
 PORTION = 512
+_MOST_BYTES = 16 * 1024 * 1024
 
 _IS_FREE = outbox.c.owner.is_(None)
 _QUEUES = distinct_values(outbox.c.queue)
@@ -37,8 +38,9 @@ def oldest(
     queues = sorted(filter(is_wanted, waiting_queues(tx)), key=lambda queue: queue not in first)[:most]
     chosen, size = [], 0
     for queue in queues:
+        limit = min(size + GROUP_BYTES / len(queues), _MOST_BYTES)
         for row in tx.rows(_OLDEST, queue=queue, most=most // len(queues)):
-            if size < GROUP_BYTES:
+            if size < limit:
                 chosen.append(row.id)
                 size += row.size
     return messages_numbered(tx, chosen)

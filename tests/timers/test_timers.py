@@ -248,7 +248,8 @@ def test_a_jump_of_ten_years_is_bounded_and_strands_nothing_when_put_right(desk,
     assert desk.status()["queues"][0]["waiting"] == kept
     desk.move("2027-01-04T10:00:00.5")
     with desk.store.write() as tx:
-        outbox.remove(tx, outbox.oldest(tx, bool, kept))
+        while waiting := outbox.oldest(tx, bool):
+            outbox.remove(tx, waiting)
         rewind_timers(tx)
     after = [due for _ in range(3) for due in desk.run_through(seconds=1)]
     assert before + after == [at(f"2027-01-04T10:00:0{second}") for second in (1, 2, 3)]
