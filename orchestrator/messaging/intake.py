@@ -74,7 +74,7 @@ def admit(
 
 
 def _split_after_signals(revision: Revision, deliveries: Mapping[int, Delivery]) -> list[list[int]]:
-    """Splits before each Request whose run an earlier Signal would fit, so that grouping changes no result."""
+    """Splits before each Request whose run an earlier Signal would fit. That Signal is not meant for it."""
     parts: list[list[int]] = [[]]
     signalled: set[tuple[str, str, str | None]] = set()
     for position, each in deliveries.items():
