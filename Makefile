@@ -38,6 +38,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.timers
 	$(BIN)/python -m benchmarks.postgres
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.workflows

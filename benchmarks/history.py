@@ -15,8 +15,12 @@ from benchmarks.drain import drain
 from benchmarks.servers import broker_and_job_server, database_server
 from benchmarks.workers import Orchestrator
 from orchestrator.model.clock import Clock
+from orchestrator.model.fields import to_json
+from orchestrator.model.portions import in_portions
 from orchestrator.model.runs import State
-from orchestrator.runs.history import RunFilter, list_runs
+from orchestrator.runs.filters import RunFilter
+from orchestrator.runs.history import list_runs
+from orchestrator.runs.search_index import index_values, indexed_values, sort_log
 from orchestrator.runs.tables import keys, runs
 from orchestrator.store.database import Store
 
@@ -25,7 +29,7 @@ _PORTION = 10_000
 
 
 def multiply_history(store: Store, total: int) -> None:
-    """Copies of a real run, each with its own keys. One in 100 has a rare name, and one in 1,000 has failed."""
+    """Copies of a real run, each with its own keys and values. One in 100 has a rare name, and one in 1,000 has failed."""
     with store.read() as tx:
         real, began = tx.rows(select(runs).limit(1))[0]._asdict(), tx.now - _PERIOD
     for _ in range(total // _PORTION):
@@ -37,13 +41,28 @@ def multiply_history(store: Store, total: int) -> None:
                 rows.append(
                     real
                     | {"id": number, "identifier": name, "state": "succeeded" if number % 1000 else "failed"}
+                    | {"job_id": f"job-{number}", "fields": to_json(_fields_of(number)).decode()}
                     | {"message_id": message, "key": f'{name} request ["jobs","{message}"]'}
                     | dict.fromkeys(["due_at", "created_at", "started_at", "ended_at"], at)
                 )
             tx.change_each(insert(runs), rows)
+            for some in in_portions([row["id"] for row in rows], 1000):
+                index_values(tx, indexed_values(tx, some))
+            while sort_log(tx):
+                pass
             tx.change_each(
                 insert(keys), [{"key": row["key"], "run_id": row["id"], "digest": bytes(16)} for row in rows]
             )
+
+
+def _fields_of(number: int) -> dict[str, str]:
+    """One field is a run's own, one is shared by five runs, one by 20,000 in a row, and one by a seventh of all."""
+    return {
+        "Order": str(number),
+        "Customer": str(number % 200_000),
+        "Lot": f"L{number // 20_000}",
+        "Plant": f"P{number % 7}",
+    }
 
 
 def page_times(store: Store) -> dict[str, float]:
@@ -62,10 +81,10 @@ def page_times(store: Store) -> dict[str, float]:
         "a rare name, a long period": RunFilter("rare7", since=long_ago),
         "`failed`, a long period": RunFilter(states=[State.FAILED], since=long_ago),
     }
-    return {name: median(_page_time(store, chosen) for _ in range(3)) for name, chosen in filters.items()}
+    return {name: median(page_time(store, chosen) for _ in range(3)) for name, chosen in filters.items()}
 
 
-def _page_time(store: Store, chosen: RunFilter) -> float:
+def page_time(store: Store, chosen: RunFilter) -> float:
     began = time.perf_counter()
     list(list_runs(store, chosen, 50))
     return time.perf_counter() - began

@@ -94,6 +94,7 @@ class Orchestrator:
     name = "orchestrator"
 
     under: Sequence[str] = ()
+    module = "orchestrator"
 
     def __init__(self, db: str | None = None, configuration: str = CONFIGURATION) -> None:
         self._db, self._configuration = db, configuration
@@ -108,7 +109,7 @@ class Orchestrator:
             self._earlier_runs = tx.last_run_id
         (config := folder / "orchestration.xml").write_text(self._configuration)
         arguments = ["serve", "--config", str(config), "--db", self.db_in_use, "--broker", broker, "--replace"]
-        return start_module(folder, ["orchestrator", *arguments], {"JOB_SERVER": server} | self.environment, self.under)
+        return start_module(folder, [self.module, *arguments], {"JOB_SERVER": server} | self.environment, self.under)
 
     def verify(self, folder: Path, count: int) -> None:
         check_history(self.db_in_use, count, self._earlier_runs)

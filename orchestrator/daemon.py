@@ -21,6 +21,7 @@ from orchestrator.node.executor import Executor
 from orchestrator.node.file_sensor import FileSensor
 from orchestrator.node.health import HealthWatch
 from orchestrator.node.heartbeat import Lease
+from orchestrator.node.indexer import keep_index_sorted
 from orchestrator.node.node import Node
 from orchestrator.node.pruner import prune
 from orchestrator.node.reloader import Reloader
@@ -101,7 +102,7 @@ class Daemon:
         carrying = [self._start(stack, node, carrier.run) for carrier in carriers]
         health = HealthWatch(node, lease, self.timing)
         loops = reloader.run, reloader.await_other_nodes, partial(prune, node), health.run, health.watch_shared
-        sources = [self._start(stack, node, loop) for loop in loops]
+        sources = [self._start(stack, node, loop) for loop in (*loops, partial(keep_index_sorted, node))]
         if Role.AUTOTRIGGER in self.roles:
             sources.append(self._start(stack, node, AutoTrigger(node).run))
             sources.append(self._start(stack, node, FileSensor(node).run))

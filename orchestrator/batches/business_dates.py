@@ -11,10 +11,12 @@ from orchestrator.batches.states import CycleKind
 from orchestrator.batches.tables import batch_days
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.runs import Origin
+from orchestrator.runs.firing_keys import last_firing_by
 from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import DAY, instant_at, instant_of, seconds_of
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
+from orchestrator.timers.tables import deferrals
 
 _SHIFTS = {ForDay.PREVIOUS: -DAY, ForDay.SAME: DAY * 0, ForDay.NEXT: DAY}
 _NOON = time(12)
@@ -79,5 +81,12 @@ def missed_night(tx: Transaction, compiled: Compiled) -> date | None:
     )
     if not (day and stored and stored.plan.last_due and _is_daily(compiled)):
         return None
+    # A firing that a person has skipped or moved counts only once its time has come.
+    is_moved = select(deferrals.c.id).filter_by(identifier=compiled.identifier)
+    last_due = (
+        last_firing_by(tx, compiled.identifier, tx.second) if stored.plan.last_due > tx.second else stored.plan.last_due
+    )
+    if not last_due or tx.first(is_moved.filter_by(due=last_due)):
+        return None
     on = date.fromisoformat(day.business_date)
-    return on if _date_for(tx, compiled, instant_at(stored.plan.last_due), on) >= on else None
+    return on if _date_for(tx, compiled, instant_at(last_due), on) >= on else None

@@ -89,7 +89,9 @@ def _begin(tx: Transaction, revision: Revision, run: RunWithFields, admitted: Ad
         if admitted.fields:
             parameters[REQUEST_FIELDS] = parameters.get(REQUEST_FIELDS, {}) | admitted.fields
         values = request | {"parameters": parameters, "due_at": run.due_at}
-        tx.change_among(CHANGE_EXECUTIONS, [each.id], phase=Phase.RUNNING, started_at=tx.now, **values)
+        tx.change_among(
+            CHANGE_EXECUTIONS, [each.id], phase=Phase.RUNNING, started_at=each.started_at or tx.now, **values
+        )
     reason = f"running for {on}; `orchestrator batch jobs {begun[0].batch}` shows its jobs"
     begin_waiting(tx, [run], reason=reason, context=trace_of(run) | {"business_date": on})
     tx.note_run(run.id, run.identifier, State.RUNNING, reason)

@@ -35,13 +35,11 @@ JOBS = select(*GRAPH_COLUMNS, *(column for column in executions.c if column.name
 """The rows that the rules take as jobs. A request's fields may be large, so `parameters_of` reads them once."""
 CHANGE_EXECUTIONS = update(executions).where(among(executions.c.id))
 _OF_DAY = executions.c.batch == bindparam("of_batch"), executions.c.business_date == bindparam("of_date")
-_LATEST = EXECUTIONS.where(
-    executions.c.id.in_(
-        select(func.max(executions.c.id))
-        .where(*_OF_DAY)
-        .group_by(executions.c.cycle, executions.c.flow)
-        .correlate(None)
-    )
+_HAS_BEGUN = executions.c.started_at.is_not(None) | HAS_RUNS
+_LAST_OF_EACH_FLOW = select(func.max(executions.c.id)).where(*_OF_DAY).group_by(executions.c.cycle, executions.c.flow)
+_LATEST, _LAST_BEGUN = (
+    EXECUTIONS.where(executions.c.id.in_(each.correlate(None)))
+    for each in (_LAST_OF_EACH_FLOW, _LAST_OF_EACH_FLOW.where(_HAS_BEGUN))
 )
 _RUNNING = EXECUTIONS.where(executions.c.phase == fixed(Phase.RUNNING), executions.c.batch == bindparam("of_batch"))
 _RESTING = EXECUTIONS.where(*_OF_DAY, (executions.c.phase + "").in_([Phase.LOADED, Phase.ABANDONED]))
@@ -94,6 +92,17 @@ def recorded_executions(tx: Transaction, day: Row) -> list[Row]:
 def latest_executions(tx: Transaction, day: Row) -> list[Row]:
     """One for each flow of the day. One that a refresh has removed stays only while it runs."""
     return [each for each in recorded_executions(tx, day) if not is_gone(each)]
+
+
+def begun_executions(tx: Transaction, day: Row, most: int, before: int | None = None) -> list[Row]:
+    """Every pass of the day in which something has happened, newest first."""
+    query = select(executions).where(*_OF_DAY, _HAS_BEGUN, *([executions.c.id < before] if before else []))
+    query = query.order_by(executions.c.id.desc()).limit(most or None)
+    return list(tx.rows(query, of_batch=day.batch, of_date=day.business_date))
+
+
+def last_begun_executions(tx: Transaction, day: Row) -> list[Row]:
+    return list(tx.rows(_LAST_BEGUN, of_batch=day.batch, of_date=day.business_date))
 
 
 def running_executions(tx: Transaction, batch: str) -> list[Row]:

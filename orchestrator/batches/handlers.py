@@ -12,12 +12,12 @@ from orchestrator.batches.executions import jobs_of_trees, stop_executions, subj
 from orchestrator.batches.jobs import note_endings
 from orchestrator.batches.retry_guard import why_not_retried
 from orchestrator.batches.switches import apply_throttles, end_edited_switches, move_switches
-from orchestrator.batches.tables import batch_executions
+from orchestrator.batches.tables import batch_days, batch_executions
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.runs import Step
 from orchestrator.runs.handlers import Handlers
 from orchestrator.runs.run import Run
-from orchestrator.store.queries import among
+from orchestrator.store.queries import among, distinct_values
 from orchestrator.store.transaction import Transaction
 
 _REQUESTS = select(batch_executions.c.request_id).where(among(batch_executions.c.request_id))
@@ -40,7 +40,15 @@ class _Batches(Handlers):
         return why_not_retried(tx, runs)
 
     def audit_subjects(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
-        return {run_id: subject_of(job) for run_id, job in jobs_of_trees(tx, runs).items()}
+        cycles = {run.id: run.identifier for run in runs if run.step is Step.CYCLE}
+        batches = [row.value for row in tx.rows(distinct_values(batch_days.c.batch))] if cycles else []
+        of_cycles = {
+            run_id: f"batch {batch}, cycle {name.removeprefix(f'{batch}.')}"
+            for run_id, name in cycles.items()
+            for batch in batches
+            if name.startswith(f"{batch}.")
+        }
+        return {run_id: subject_of(job) for run_id, job in jobs_of_trees(tx, runs).items()} | of_cycles
 
     def revision_went_live(self, tx: Transaction, previous: Revision | None, revision: Revision) -> None:
         move_switches(tx, previous, revision)

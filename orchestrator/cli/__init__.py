@@ -15,6 +15,7 @@ from orchestrator.cli import (
     planning,
     rejected,
     repairs,
+    reports,
     secrets,
     serving,
     starting,
@@ -62,6 +63,6 @@ def main() -> None:
 
 
 _CORE = configuring, serving, starting, history, repairs, rejected, backfill, imports, threads, planning, secrets, store
-for _module in (*_CORE, graphs, *faces_in("orchestrator.cli")):
+for _module in (*_CORE, reports, graphs, *faces_in("orchestrator.cli")):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -5,7 +5,7 @@ from datetime import date
 import click
 
 from orchestrator.batches.states import JobAction, JobStatus
-from orchestrator.cli.options import Site, acting, actor, date_option, json_option, with_site
+from orchestrator.cli.options import RUN_ID, Site, acting, actor, date_option, json_option, with_site
 from orchestrator.cli.output import local, print_facts, print_json, print_table
 
 batch_argument = click.argument("name", metavar="BATCH")
@@ -29,13 +29,22 @@ _FORCES = {JobAction.RETRY: "Even one that is System Held, and may have run.", J
 @click.argument("cycle", required=False)
 @click.option("--status", "statuses", type=click.Choice(list(_STATUSES), case_sensitive=False), multiple=True)
 @date_option("An earlier business date.")
+@click.option("--pass", "pass_id", metavar="PASS", type=RUN_ID, help="An earlier pass, as `batch passes` lists it.")
 @json_option
 @with_site
-def jobs(site: Site, name: str, cycle: str | None, statuses: tuple[str, ...], on: date | None, as_json: bool) -> None:
+def jobs(
+    site: Site,
+    name: str,
+    cycle: str | None,
+    statuses: tuple[str, ...],
+    on: date | None,
+    pass_id: int | None,
+    as_json: bool,
+) -> None:
     """List the day's jobs, each with its status and the reason."""
     from orchestrator.batches.operations.jobs import list_jobs
 
-    found = list_jobs(site.store, name, on, cycle, [_STATUSES[each] for each in statuses])
+    found = list_jobs(site.store, name, on, cycle, [_STATUSES[each] for each in statuses], pass_id)
     if as_json:
         for job in found:
             print_json(job, site.zone)

@@ -18,13 +18,17 @@ from orchestrator.cli.output import (
     print_further_tables,
     print_json,
     print_rows,
+    print_table,
     report,
 )
+from orchestrator.model.lengths import length_in_words
 from orchestrator.model.problems import Refusal
 
 if TYPE_CHECKING:
     from orchestrator.batches.operations.cycles import CycleProgress
-    from orchestrator.batches.operations.overview import Overview
+    from orchestrator.batches.operations.overview import Flow, Overview
+
+_FLOW_HEAD = ("cycle", "flow", "status", "request", "pass", "started", "ended", "took", "jobs")
 
 
 @click.group()
@@ -39,11 +43,16 @@ def batch() -> None:
 @with_site
 def status(site: Site, name: str | None, on: date | None, as_json: bool) -> None:
     """Show the day, the flows and the applications of a batch, or of all."""
+    from orchestrator.batches.operations.forecast import forecasts
     from orchestrator.batches.operations.overview import overviews
 
     found = overviews(site.store, site.catalog, name, on)
     for each in found:
-        print_json(each, site.zone) if as_json else _print_overview(site, each)
+        expected = [] if on else forecasts(site.store, each.name)
+        if as_json:
+            print_json(vars(each) | {"forecasts": expected}, site.zone)
+        else:
+            _print_overview(site, each, "\n".join(forecast.in_words(site.zone) for forecast in expected))
     if not found:
         click.echo("The live revision has no <Batch>.", err=True)
 
@@ -52,7 +61,13 @@ def _counts(jobs: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in jobs.items())
 
 
-def _print_overview(site: Site, found: "Overview") -> None:
+def _flow_row(site: Site, flow: "Flow") -> tuple[object, ...]:
+    took = flow.ended_at - flow.started_at if flow.started_at and flow.ended_at else None
+    times = local(flow.started_at, site.zone), local(flow.ended_at, site.zone), length_in_words(took)
+    return flow.cycle, flow.flow, flow.status, flow.request_id, flow.pass_id, *times, _counts(flow.jobs)
+
+
+def _print_overview(site: Site, found: "Overview", forecast: str) -> None:
     day = found.day
     print_facts(
         {
@@ -60,19 +75,16 @@ def _print_overview(site: Site, found: "Overview") -> None:
             "day": f"{day.business_date}, {f'closed by {day.closed_by}' if day.closed_at else 'open'}",
             "ad hoc mode": "on" if found.adhoc_mode else "off",
             "to do": found.advice,
+            "forecast": forecast,
             "disabled": ", ".join(found.disabled_jobs),
             "from the next day": ", ".join(found.waiting_switches),
         }
     )
-    flows = [
-        (each.cycle, each.flow, each.status, each.request_id, local(each.started_at, site.zone), _counts(each.jobs))
-        for each in found.flows
-    ]
     applications = [
         (each.name, "yes" if each.enabled else "no", each.throttle or "none") for each in found.applications
     ]
     print_further_tables(
-        (("cycle", "flow", "status", "request", "started", "jobs"), flows),
+        (_FLOW_HEAD, [_flow_row(site, each) for each in found.flows]),
         (("request", "for", "waiting"), [(each.request_id, each.cycle, each.reason) for each in found.waiting]),
         (("application", "enabled", "throttle"), applications),
     )
@@ -90,6 +102,24 @@ def days(site: Site, name: str, limit: int, as_json: bool) -> None:
 
     columns = {"date": "business_date", "opened": "opened_at", "closed": "closed_at", "closed by": "closed_by"}
     print_rows(days_of(site.store, name, limit), columns, site.zone, as_json)
+
+
+@batch.command()
+@batch_argument
+@date_option("An earlier business date.")
+@limit_option
+@json_option
+@with_site
+def passes(site: Site, name: str, on: date | None, limit: int, as_json: bool) -> None:
+    """List every pass through a flow that the day has had, with its result, newest first."""
+    from orchestrator.batches.operations.overview import passes_of
+
+    found = passes_of(site.store, name, on, limit)
+    if as_json:
+        for each in found:
+            print_json(each, site.zone)
+    else:
+        print_table(_FLOW_HEAD, [_flow_row(site, each) for each in found], "No flow has begun on that day.")
 
 
 @batch.command()

@@ -67,14 +67,16 @@ def list_all(site: Site, identifier: str, limit: int, as_json: bool) -> None:
 @json_option
 @with_site
 def verify(site: Site, identifiers: tuple[str, ...], as_json: bool) -> None:
-    """Prove that the slices have no gap and no overlap, or exit 1."""
+    """Prove that every due slice is loaded, with no gap and no overlap, or exit 1."""
     from orchestrator.loads.operations import prove
 
     proofs = prove(site.store, site.catalog, identifiers)
     for proof in proofs:
         report(as_json, vars(proof), proof.in_words())
     if not all(proof.is_sound for proof in proofs):
-        raise Refusal("`orchestrator slices reload` fills a gap.")
+        raise Refusal(
+            "Not all is loaded. `orchestrator retry` repeats a failed slice, and `slices reload` fills a gap."
+        )
 
 
 @slices.command()
@@ -92,8 +94,7 @@ def reload(
     zone = site.zone_of(identifier)
     start, end = instant(first, zone, "--from"), instant(last, zone, "--to")
     assert start
-    if not (spans := reload_slices(site.store, site.catalog, actor(comment), identifier, start, end, dry_run=dry_run)):
-        raise Refusal(f"{identifier} has no slice in that range")
+    spans = reload_slices(site.store, site.catalog, actor(comment), identifier, start, end, dry_run=dry_run)
     whole = f"{counted(len(spans), 'slice')}, from {in_own_zone(spans[0].start)} to {in_own_zone(spans[-1].end)}"
     values = {"identifier": identifier, "slices": len(spans), "start": spans[0].start, "end": spans[-1].end}
     report(as_json, values, f"{'It would reload' if dry_run else 'Reloading'} {whole}.")

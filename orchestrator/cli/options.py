@@ -21,6 +21,7 @@ from orchestrator.model.problems import Refusal
 if TYPE_CHECKING:
     from orchestrator.compiler.catalog import Catalog
     from orchestrator.compiler.compiler import Compilation
+    from orchestrator.compiler.revision import Revision
     from orchestrator.store.audit import Actor
     from orchestrator.store.database import Store
 
@@ -102,9 +103,23 @@ class Site:
 
         return home_zone(self.store)
 
-    def zone_of(self, identifier: str) -> tzinfo:
+    @property
+    def live(self) -> "Revision":
         with self.store.read() as tx:
-            return self.catalog.live(tx).find(identifier).zone
+            return self.catalog.live(tx)
+
+    def zone_of(self, identifier: str) -> tzinfo:
+        return self.live.find(identifier).zone
+
+    def period(self, since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:
+        """Reads --since and --until. A duration stands for that long ago."""
+
+        def read(text: str | None, option: str) -> datetime | None:
+            if text and text.strip().upper().startswith("P"):
+                return self.clock.now() - duration(text, option)
+            return instant(text, self.zone, option)
+
+        return read(since, "--since"), read(until, "--until")
 
     def compile(self, *, refetch: bool = False) -> "Compilation":
         from orchestrator.compiler.compiler import compile_file
@@ -187,10 +202,12 @@ def duration(text: str, option: str) -> timedelta:
 
 def instant(text: str | None, zone: tzinfo, option: str) -> datetime | None:
     """Parses an option's instant. An instant without an offset is local to the zone."""
-    from orchestrator.schedule.local_time import read_instant
+    from orchestrator.schedule.local_time import UnclearTime, read_instant
 
     try:
         return None if text is None else read_instant(text, zone)
+    except UnclearTime as error:
+        raise click.BadParameter(f'"{text}" {error}', param_hint=option) from None
     except ValueError:
         example = "2027-01-31, 2027-01-31T02:30 or 2027-01-31T02:30:00Z"
         raise click.BadParameter(f'"{text}" is not an instant such as {example}', param_hint=option) from None

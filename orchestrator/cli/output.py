@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from typing import Any
 
 import click
@@ -31,6 +31,8 @@ def print_json(value: object, zone: tzinfo | None = None) -> None:
     def plain(other: Any) -> Any:
         if isinstance(other, datetime):
             return (other.astimezone(zone) if zone else other).isoformat()
+        if isinstance(other, date):
+            return other.isoformat()
         if is_dataclass(other):
             return vars(other)
         raise TypeError(type(other))

@@ -1,12 +1,12 @@
-"""`plan`, `apply` and `revisions`: an edit's effect, before it is made and after."""
+"""`plan`, `apply`, `reschedule` and `revisions`: an edit's effect, before it is made and after."""
 
 from pathlib import Path
 
 import click
 
 from orchestrator.cli.history import limit_option
-from orchestrator.cli.options import RUN_ID, Site, actor, comment_option, duration, json_option, with_site
-from orchestrator.cli.output import local, print_json, print_rows, print_table
+from orchestrator.cli.options import RUN_ID, Site, acting, actor, comment_option, duration, json_option, with_site
+from orchestrator.cli.output import harmless, local, print_json, print_rows, print_table
 
 _HEAD = ("identifier", "change", "detail")
 
@@ -66,4 +66,37 @@ def apply(site: Site, replace: bool, comment: str | None) -> None:
     site.warn_if_idle()
 
 
-COMMANDS = (plan, apply, revisions)
+@click.command()
+@click.argument("identifier")
+@click.argument("assignments", metavar="[SETTING=VALUE]...", nargs=-1)
+@click.option("--dry-run", is_flag=True, help="Only show the firings that would change, and the change to the file.")
+@acting
+def reschedule(
+    site: Site, identifier: str, assignments: tuple[str, ...], dry_run: bool, comment: str | None, as_json: bool
+) -> None:
+    """Change a schedule in the configuration file, as in scheduled_time=23:30, and make that the live revision.
+
+    An empty value removes a setting. Without any, it lists the settings. Comments and layout are kept.
+    """
+    from orchestrator.reloading import rescheduling
+
+    if not assignments:
+        written = rescheduling.written_schedule(site.store, site.catalog, identifier)
+        print_rows(written.settings, {"setting": "name", "value": "written", "meaning": "about"}, None, as_json)
+        return
+    if not all("=" in each for each in assignments):
+        raise click.UsageError("give each setting as SETTING=VALUE, as in scheduled_time=23:30")
+    settings = dict(each.partition("=")[::2] for each in assignments)
+    proposal = rescheduling.propose(site.store, site.catalog, site.compile().snapshot, identifier, settings)
+    done = proposal.preview if dry_run else rescheduling.save(site.store, site.catalog, actor(comment), proposal)
+    if as_json:
+        print_json(done)
+    else:
+        print_rows(done.changes, {name: name for name in _HEAD}, None, False, "Nothing would change.")
+        click.echo(harmless(f"\n{done.difference}"))
+        click.echo("Nothing was saved." if dry_run else f"It is now revision {done.revision}.", err=True)
+    if warning := done.warning or proposal.obstacle:
+        click.echo(f"warning: {warning}", err=True)
+
+
+COMMANDS = (plan, apply, reschedule, revisions)

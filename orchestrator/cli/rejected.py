@@ -84,8 +84,8 @@ def discard(site: Site, numbers: tuple[int, ...], everything: bool, comment: str
     """Take rejected messages off the list. Their bodies stay in the store."""
     from orchestrator.messaging import rejected as rejections
 
-    for number in _chosen(site, numbers, everything):
-        rejections.discard(site.store, site.catalog, actor(comment), number)
+    rejections.discard(site.store, site.catalog, actor(comment), chosen := _chosen(site, numbers, everything))
+    for number in chosen:
         click.echo(f"Rejection {number} is discarded.")
 
 

@@ -38,13 +38,24 @@ def output_options(command: Command) -> Command:
 
 
 def _repair(
-    site: Site, repair: "Repair", run_ids: tuple[int, ...], yes: bool, comment: str | None, as_json: bool, **chosen: Any
+    site: Site,
+    repair: "Repair",
+    run_ids: tuple[int, ...],
+    yes: bool,
+    comment: str | None,
+    as_json: bool,
+    changes: dict[str, Any] | None = None,
+    **chosen: Any,
 ) -> None:
     from orchestrator.runs import history, repairs
 
-    if bool(run_ids) == any(value not in (None, ()) for value in chosen.values()):
-        raise click.UsageError("give either the numbers of runs, or a filter: --identifier, --state, --since, --until")
-    if run_ids:
+    if bool(run_ids) == any(value not in (None, (), False) for value in chosen.values()):
+        raise click.UsageError("give either the numbers of runs, or a filter such as --identifier, --state or --field")
+    if changes and len(run_ids) != 1:
+        raise click.UsageError("--set and --set-json go with the number of one run")
+    if changes:
+        done = repairs.retry_with_changes(site.store, site.catalog, actor(comment), run_ids[0], changes)
+    elif run_ids:
         done = repairs.apply_to_runs(site.store, site.catalog, actor(comment), repair, run_ids)
     else:
         seen = repairs.matching(site.store, repair, wanted := run_filter(site, **chosen))
@@ -56,7 +67,10 @@ def _repair(
         question = f"{repair.name.capitalize()} {counted(len(seen), 'run')}?"
         if seen and not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
             raise Refusal("Nothing was changed.")
-        done = repairs.apply_to_matching(site.store, site.catalog, actor(comment), repair, seen)
+        repaired = repairs.apply_to_matching(site.store, site.catalog, actor(comment), repair, seen)
+        if others := repaired.about_the_barred():
+            click.echo(harmless(f"warning: {others}"), err=True)
+        done = repaired.run_ids
     changed = history.runs_numbered(site.store, done)
     if repair is repairs.RETRY:
         # The retry of a step is its workflow's to make.
@@ -68,8 +82,10 @@ def _repair(
 
 
 @click.command()
+@click.option("--set", "assignments", metavar="FIELD=VALUE", multiple=True, help="For one run: corrects a field first.")
+@click.option("--set-json", metavar="OBJECT", help="The same with numbers or lists. null removes a field.")
 @_choosing_runs
-def retry(site: Site, /, **options: Any) -> None:
+def retry(site: Site, /, assignments: tuple[str, ...], set_json: str | None, **options: Any) -> None:
     """Give runs another attempt, under the live revision.
 
     A filter takes failed runs, unless --state names others, and never a dismissed run.
@@ -77,7 +93,7 @@ def retry(site: Site, /, **options: Any) -> None:
     """
     from orchestrator.runs.repairs import RETRY
 
-    _repair(site, RETRY, **options)
+    _repair(site, RETRY, changes=typed_fields_from(assignments, set_json), **options)
 
 
 @click.command()

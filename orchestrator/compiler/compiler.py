@@ -63,6 +63,11 @@ def compile_snapshot(snapshot: Snapshot, after: Memo | None = None) -> Compilati
     return _compile_after(partial(Sources, snapshot.root, snapshot), after, is_stored=True)
 
 
+def compile_edited(snapshot: Snapshot) -> Compilation:
+    """Compiles files that are not yet saved, as strictly as if they were."""
+    return _compile(Sources(snapshot.root, snapshot), None, is_stored=False)
+
+
 def _compile_after(sources: Callable[[], Sources], after: Memo | None, *, is_stored: bool) -> Compilation:
     if after and (quick := _compile(sources(), after, is_stored=is_stored)).revision:
         return quick

@@ -323,6 +323,12 @@ class Revision:
         names = self.orchestrations if len(self.orchestrations) <= _MOST_NAMES_COMPARED else ()
         raise NotFound(f"no orchestration has the Identifier {quoted(identifier)}{hint(identifier, names)}")
 
+    def tagged(self, tag: str) -> list[str]:
+        if names := [name for name, each in self.orchestrations.items() if tag in each.tags]:
+            return names
+        known = {known for each in self.orchestrations.values() for known in each.tags}
+        raise NotFound(f"no orchestration has the tag {quoted(tag)}{hint(tag, sorted(known))}")
+
     def find_enabled(self, identifier: str) -> Compiled:
         found = self.find(identifier)
         if not found.settings.enabled:

@@ -39,10 +39,12 @@ from orchestrator.config.values import (
     TRUTH,
     WORDS,
     ZONE,
+    ValueKind,
     listed,
     one_of,
 )
 from orchestrator.features import modules_named
+from orchestrator.model.labels import checked_label
 from orchestrator.model.problems import Problems
 
 _IF_A_PLUGIN = "if a plugin adds this element, install the plugin on this host"
@@ -71,6 +73,9 @@ class Orchestration(Extensible):
     for_each: str | None = attribute(NAME, "A product. There is one of it for each `<Instance>`, as `ID.NAME`.", None)
     enabled: bool = attribute(TRUTH, "When false, it neither fires nor runs.", True)
     description: str = child(TEXT, "For people.", "")
+    label: str | None = child(
+        ValueKind("text", checked_label), "Tells its runs apart in lists, as in `Order {Order}`.", None
+    )
     scheduler: Scheduler | None = child(Scheduler, "", None)
     flow: FlowSettings | None = child(FlowSettings, "", None)
     parameters: tuple[Parameters, ...] = children(Parameters, "The `context.parameters` of its flow and its exits.")

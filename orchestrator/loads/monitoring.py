@@ -27,6 +27,7 @@ def stuck_work(tx: Transaction, revision: Revision) -> list[Concern]:
     for row in rows:
         run = trees[row.run_id].run if row.run_id in trees else None
         if run and (run.state in (State.CANCELLED, State.SKIPPED) or (run.state == State.FAILED and run.dismissed_by)):
-            reason = f"its slice from {wall_time(row.starts_at, revision.zone)} is {run.state}, as run {run.id}"
+            start = wall_time(row.starts_at, sliced(revision)[row.identifier].zone)
+            reason = f"its slice from {start} is {run.state}, as run {run.id}"
             found.setdefault(row.identifier, Concern(row.identifier, reason))
     return [each for name, each in found.items() if revision.orchestrations[name].settings.enabled]

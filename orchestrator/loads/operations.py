@@ -1,28 +1,32 @@
 """Sliced loads as a person sees them, the proof of their coverage, and reloading."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
 
 from sqlalchemy import func, insert, select, update
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
-from orchestrator.loads.coverage import OWN_SLICES, last_sync, planned_through, wake_loads
+from orchestrator.loads.coverage import OWN_SLICES, last_sync, planned_through, unloaded_slices, wake_loads
 from orchestrator.loads.loading import Load
 from orchestrator.loads.slicing import Slicing, sliced
 from orchestrator.loads.tables import slices
 from orchestrator.model.problems import NotFound, Refusal, counted, hint
 from orchestrator.model.runs import State
 from orchestrator.runs.advancing import advance
-from orchestrator.runs.pauses import why_paused
+from orchestrator.runs.firing_keys import last_firing_by
+from orchestrator.runs.pauses import why_work_is_paused
 from orchestrator.runs.trees import trees_of
+from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.audit import Actor, record
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Row, Transaction
 
 RELOAD_LIMIT = 100_000
+_MOST_NAMED = 20
+_UNBEGUN = "to be loaded"
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,19 @@ class Proof:
     covered: Span | None
     gaps: list[Span]
     overlaps: list[Span]
+    not_loaded: list[Slice]
+    """The slices that are due, and have not succeeded. Neighbours that have no run yet are joined into one."""
 
     def in_words(self) -> str:
         faults = [f"a gap from {each}" for each in self.gaps] + [f"an overlap from {each}" for each in self.overlaps]
+        faults += [
+            f"not loaded from {each} ({f'run {each.run_id} is {each.state}' if each.run_id else each.reason})"
+            for each in self.not_loaded[:_MOST_NAMED]
+        ]
+        faults += [f"and {len(self.not_loaded) - _MOST_NAMED:,} more"] if self.not_loaded[_MOST_NAMED:] else []
         covered = f" from {self.covered}" if self.covered else ""
-        return (
-            f"{self.identifier}: {counted(self.slices, 'slice')}{covered}: {'; '.join(faults) or 'no gap, no overlap'}"
-        )
+        verdict = "; ".join(faults) or ("all loaded, no gap, no overlap" if self.slices else "none is due yet")
+        return f"{self.identifier}: {counted(self.slices, 'slice')}{covered}: {verdict}"
 
 
 def sliced_loads(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> list[SlicedLoad]:
@@ -91,7 +101,7 @@ def _described(tx: Transaction, revision: Revision, name: str) -> SlicedLoad:
     )
     under_way = [each for each in begun if each.state in (State.QUEUED, State.SENDING, State.RUNNING)]
     is_enabled = revision.orchestrations[name].settings.enabled
-    reason = why_paused(tx, revision, name) or load.why_behind()[0] if is_enabled else "disabled"
+    reason = why_work_is_paused(tx, revision, name) or load.why_behind()[0] if is_enabled else "disabled"
     lag = max(int((min(tx.now, slicing.end or tx.now) - (synced or slicing.start)).total_seconds()), 0)
     local = slicing.start.astimezone(slicing.zone), synced and synced.astimezone(slicing.zone)
     return SlicedLoad(name, *local, lag, reason, [each for each in begun if each not in under_way], under_way)
@@ -107,7 +117,7 @@ def _seen(tx: Transaction, slicing: Slicing, rows: Sequence[Row]) -> list[Slice]
         return (
             Slice(*span, State.SUCCEEDED, row.run_id, None)
             if row.loaded_at
-            else Slice(*span, State.QUEUED, None, "to be reloaded" if row.asked_by else "to be loaded")
+            else Slice(*span, State.QUEUED, None, "to be reloaded" if row.asked_by else _UNBEGUN)
         )
 
     return [seen(row) for row in rows]
@@ -126,7 +136,7 @@ def list_slices(
 
 
 def prove(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> list[Proof]:
-    """Reads every slice, and checks that each starts exactly where the one before it ended."""
+    """Reads every slice, and checks that each is loaded and starts exactly where the one before it ended."""
     previous = func.lag(slices.c.ends_at, type_=Instant).over(order_by=slices.c.starts_at).label("previous")
     chained = OWN_SLICES.add_columns(previous).subquery()
     breaks = select(chained.c.previous, chained.c.starts_at).where(
@@ -139,12 +149,42 @@ def prove(store: Store, catalog: Catalog, identifiers: Sequence[str] = ()) -> li
             slicing = sliced(revision)[name]
             own = {"name": name, "since": slicing.start}
             found = tx.rows(breaks.order_by(chained.c.starts_at), **own)
-            gaps = [Span(end or slicing.start, start) for end, start in found if (end or slicing.start) < start]
-            overlaps = [Span(start, end) for end, start in found if end and end > start]
+            zone = slicing.zone
+            gaps = [_span(end or slicing.start, start, zone) for end, start in found if (end or slicing.start) < start]
+            overlaps = [_span(start, end, zone) for end, start in found if end and end > start]
             count = tx.scalar(select(func.count()).select_from(OWN_SLICES.subquery()), **own)
-            covered = Span(found[0].starts_at, planned_through(tx, name, slicing)) if found else None
-            proofs.append(Proof(name, not gaps and not overlaps, count, covered, gaps, overlaps))
+            covered = _span(found[0].starts_at, planned_through(tx, name, slicing), zone) if found else None
+            lacking = _not_loaded(tx, name, slicing)
+            proofs.append(Proof(name, not (gaps or overlaps or lacking), count, covered, gaps, overlaps, lacking))
     return proofs
+
+
+def _span(start: datetime, end: datetime, zone: tzinfo) -> Span:
+    return Span(start.astimezone(zone), end.astimezone(zone))
+
+
+def _not_loaded(tx: Transaction, name: str, slicing: Slicing) -> list[Slice]:
+    found = _seen(tx, slicing, unloaded_slices(tx, name, slicing, RELOAD_LIMIT))
+    begun, due = planned_through(tx, name, slicing), _due_through(tx, name, slicing)
+    if begun < due:
+        found.append(Slice(begun.astimezone(slicing.zone), due.astimezone(slicing.zone), State.QUEUED, None, _UNBEGUN))
+    joined: list[Slice] = []
+    for each in (each for each in found if each.state is not State.SUCCEEDED):
+        last = joined[-1] if joined else None
+        if last and not (last.run_id or each.run_id) and last.end.timestamp() == each.start.timestamp():
+            joined[-1] = replace(last, end=each.end)
+        else:
+            joined.append(each)
+    return joined
+
+
+def _due_through(tx: Transaction, name: str, slicing: Slicing) -> datetime:
+    """A load that waits to be asked is due only as far as it was last asked, once it has loaded anything."""
+    horizon = tx.now
+    if not slicing.keeps_pace and last_sync(tx, name, slicing):
+        fired = last_firing_by(tx, name, tx.second)
+        horizon = instant_at(fired) if fired else slicing.start
+    return slicing.last_end_by(horizon - slicing.settings.lag)
 
 
 def reload_slices(
@@ -161,6 +201,9 @@ def reload_slices(
     with catalog.writing(store) as (tx, revision):
         [name] = _names(revision, [identifier])
         slicing, end = sliced(revision)[name], end or tx.now
+        if start >= end:
+            given = " to ".join(wall_time(each, slicing.zone) for each in (start, end))
+            raise Refusal(f"the range {given} does not start before it ends; nothing was changed")
         touched = slices.c.identifier == name, slices.c.ends_at > max(start, slicing.start), slices.c.starts_at < end
         rows = tx.rows(select(slices).where(*touched).order_by(slices.c.starts_at).limit(RELOAD_LIMIT + 1))
         missing = _missing(tx, name, slicing, start, end)
@@ -172,7 +215,9 @@ def reload_slices(
                     f"run {tree.run.id} of that range is {tree.state}; let it end, cancel or resolve it first"
                 )
         spans = sorted([*missing, *((row.starts_at, row.ends_at) for row in rows)])
-        if spans and not dry_run:
+        if not spans:
+            raise Refusal(f"{name} has no slice in that range")
+        if not dry_run:
             tx.change(
                 update(slices).where(*touched, slices.c.run_id.is_not(None)),
                 run_id=None,

@@ -10,7 +10,7 @@ from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.posting import outgoing, post
 from orchestrator.model.messages import Message
 from orchestrator.model.problems import Refusal
-from orchestrator.store.audit import Actor, record_each
+from orchestrator.store.audit import Actor, Subject, record_each
 from orchestrator.store.database import Store
 from orchestrator.store.records import live_record
 from orchestrator.store.transaction import Transaction
@@ -88,4 +88,4 @@ def _post(tx: Transaction, asked: Sequence[Publication]) -> None:
 
 
 def _record(tx: Transaction, sent: Sequence[Publication]) -> None:
-    record_each(tx, "publish", [(actor, f"message {each.message_id} to {each.queue}") for actor, each in sent])
+    record_each(tx, "publish", [(actor, Subject(f"message {each.message_id} to {each.queue}")) for actor, each in sent])

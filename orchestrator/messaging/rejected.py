@@ -20,7 +20,7 @@ from orchestrator.model.portions import in_portions
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.runs.endings import note_progress
 from orchestrator.runs.records import runs_by_id
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, BulkEntry, Subject
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.tables import rejections
@@ -49,6 +49,10 @@ class WholeRejection(Rejection):
     body: str
     body_base64: str | None
     """The exact body. It is given only if its bytes are not that text in UTF-8."""
+    settled_at: datetime | None
+    settled_as: str | None
+    """Who has replayed or discarded it, and what it has become."""
+    run_id: int | None
 
 
 _LISTED = select(*(rejections.c[each.name] for each in fields(Rejection)))
@@ -71,7 +75,8 @@ def whole_rejection(store: Store, number: int) -> WholeRejection:
     body = text_of(row.body) or row.body.decode(errors="replace")
     exact = None if body.encode() == row.body else base64.b64encode(row.body).decode()
     listed = {each.name: getattr(row, each.name) for each in fields(Rejection)}
-    return WholeRejection(**listed, body=body, body_base64=exact)
+    settled = {name: getattr(row, name) for name in ("settled_at", "settled_as", "run_id")}
+    return WholeRejection(**listed, **settled, body=body, body_base64=exact)
 
 
 def body_of(store: Store, number: int) -> bytes:
@@ -92,7 +97,8 @@ def correction_from_file(store: Store, number: int, saved: Message) -> Message:
 def replay(store: Store, catalog: Catalog, actor: Actor, number: int, correction: Message | None = None) -> int | str:
     """Returns its run, or what else became of it. If it still cannot be used it stays, and the reason is raised."""
     with catalog.writing(store) as (tx, revision):
-        result = _replay_together(tx, revision, actor, [_find_open(tx, number)], correction)[number]
+        entry = BulkEntry(actor, "replay", "rejection")
+        result = _replay_together(tx, revision, entry, [_find_open(tx, number)], correction)[number]
     if isinstance(result, Refusal):
         raise result
     return result
@@ -102,13 +108,14 @@ def replay_all(
     store: Store, catalog: Catalog, actor: Actor, numbers: Sequence[int], correction: Message | None = None
 ) -> Iterator[tuple[int, int | str | Refusal]]:
     """Many to a commit, but so few that nodes do not wait long for the store."""
+    entry = BulkEntry(actor, "replay", "rejection")
     for some in in_portions(numbers, _REPLAYS_AT_ONCE):
         results: list[tuple[int, int | str | Refusal]] = []
         with catalog.writing(store) as (tx, revision):
             while some:
                 rows = _independent(tx, some[:1] if correction else some)
                 try:
-                    done = _replay_together(tx, revision, actor, rows or [_find_open(tx, some[0])], correction)
+                    done = _replay_together(tx, revision, entry, rows or [_find_open(tx, some[0])], correction)
                 except Refusal as refusal:
                     done = {some[0]: refusal}
                 results += [(number, done[number]) for number in some[: len(done)]]
@@ -128,7 +135,7 @@ def _independent(tx: Transaction, numbers: Sequence[int]) -> list[Row]:
 
 
 def _replay_together(
-    tx: Transaction, revision: Revision, actor: Actor, rows: Sequence[Row], correction: Message | None
+    tx: Transaction, revision: Revision, entry: BulkEntry, rows: Sequence[Row], correction: Message | None
 ) -> dict[int, int | str | Refusal]:
     """Only a correction that may not be made raises a Refusal, and that before anything has changed."""
     originals = {row.id: message_in(row) for row in rows}
@@ -153,25 +160,34 @@ def _replay_together(
         except Refusal as refusal:
             results[row.id] = refusal
     results |= admit(tx, revision, deliveries, is_replay=True)
-    record(tx, actor, "replay", *(f"rejection {row.id}" for row in rows))
-    settled, refused = {}, []
+    settled, refused, subjects, detail = [], [], [], ""
     for row in rows:
-        if isinstance(result := results[row.id], Refusal):
+        result = results[row.id]
+        run_id = result if isinstance(result, int) else None
+        subjects.append(Subject(f"rejection {row.id}", run_id))
+        is_edited = correction and correction.body != originals[row.id].body
+        if isinstance(result, Refusal):
             refused.append({"number": row.id, "reason": str(result)})
             results[row.id] = Refusal(f"rejection {row.id} still cannot be used: {result}")
+            detail = "it still cannot be used"
             continue
-        if correction and isinstance(result, int) and row.id in deliveries:
-            remember_original(tx, revision, originals[row.id], result)
-        settled[row.id] = f"replayed as {f'run {result}' if isinstance(result, int) else result}"
+        if correction and run_id and row.id in deliveries:
+            remember_original(tx, revision, originals[row.id], run_id)
+        detail = f"as {f'run {run_id}' if run_id else result}, {'edited' if is_edited else 'unchanged'}"
+        settled.append((row, f"replayed {detail}, by {entry.actor}", run_id))
+    entry.add(tx, subjects, detail)
     tx.change_each(_CHANGE, [] if correction else refused)
-    _settle(tx, revision, [(row, settled[row.id]) for row in rows if row.id in settled])
+    _settle(tx, revision, settled)
     return results
 
 
-def discard(store: Store, catalog: Catalog, actor: Actor, number: int) -> None:
-    with catalog.writing(store) as (tx, revision):
-        _settle(tx, revision, [(_find_open(tx, number), f"discarded by {actor}")])
-        record(tx, actor, "discard", f"rejection {number}")
+def discard(store: Store, catalog: Catalog, actor: Actor, numbers: Sequence[int]) -> None:
+    """A portion with one that is not open is refused, and so are those after it."""
+    entry = BulkEntry(actor, "discard", "rejection")
+    for some in in_portions(list(dict.fromkeys(numbers)), _PAGE):
+        with catalog.writing(store) as (tx, revision):
+            _settle(tx, revision, [(_find_open(tx, number), f"discarded by {actor}", None) for number in some])
+            entry.add(tx, [Subject(f"rejection {number}") for number in some])
 
 
 def _find(tx: Transaction, number: int) -> Row:
@@ -188,8 +204,9 @@ def _find_open(tx: Transaction, number: int) -> Row:
     return row
 
 
-def _settle(tx: Transaction, revision: Revision, settled: Sequence[tuple[Row, str]]) -> None:
-    """Each comes with how it is settled. What waits for its parent's tree counts it as a failure until now."""
-    tx.change_each(_CHANGE, [{"number": row.id, "settled_at": tx.now, "settled_as": how} for row, how in settled])
-    for parent in runs_by_id(tx, {row.parent_id for row, _ in settled if row.parent_id}):
+def _settle(tx: Transaction, revision: Revision, settled: Sequence[tuple[Row, str, int | None]]) -> None:
+    """Each comes with how it is settled, and its run. Until now, its parent's tree has counted it as a failure."""
+    changes = [{"number": row.id, "settled_at": tx.now, "settled_as": how, "run_id": run} for row, how, run in settled]
+    tx.change_each(_CHANGE, changes)
+    for parent in runs_by_id(tx, {row.parent_id for row, _, _ in settled if row.parent_id}):
         note_progress(tx, revision, parent)

@@ -1,5 +1,6 @@
 """A Request's fields: a tree as in JSON, whose numbers keep every digit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
@@ -75,6 +76,18 @@ def single_text(value: Any) -> str:
     """Returns a value as the text by which it is matched, or nothing if it is a list or a structure."""
     value = value.get("#text") if isinstance(value, dict) else value
     return "" if isinstance(value, dict | list) else normalize("NFC", as_text(value) or "").strip()
+
+
+def named_values(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yields each single value as text, after the names that lead to it. The items of a list share its name."""
+    if isinstance(tree, dict):
+        for name, value in tree.items():
+            yield from named_values(value, path if name == "#text" and path else (*path, name))
+    elif isinstance(tree, list):
+        for value in tree:
+            yield from named_values(value, path)
+    elif tree is not None:
+        yield path, as_text(tree)
 
 
 @dataclass(frozen=True)

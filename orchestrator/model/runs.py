@@ -38,6 +38,11 @@ class ActionKind(StrEnum):
     """Other runs do the work. No node owns the run, so a crash means nothing to it."""
 
 
+def state_in_words(state: State, kind: ActionKind | None) -> State:
+    """A command or a flow at work is stored as `sending`, but to a person it is running."""
+    return State.RUNNING if state is State.SENDING and kind not in (ActionKind.REMOTE, None) else state
+
+
 class Origin(StrEnum):
     TIMED = "timed"
     MESSAGE = "message"

@@ -1,11 +1,13 @@
 """What needs a person."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, literal, select, update
 
 from orchestrator.batches.executions import jobs_of_trees
 from orchestrator.batches.operations.jobs import JobView, list_jobs
@@ -21,7 +23,7 @@ from orchestrator.monitoring.health import Kind, health_problems
 from orchestrator.monitoring.workflows import IS_IN_A_RUNNING_WORKFLOW, IS_IN_NO_WORKFLOW, blocked_workflows
 from orchestrator.runs.conditions import FAILED_UNSEEN, OVERDUE
 from orchestrator.runs.reasons import Reasons
-from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
+from orchestrator.runs.records import runs, runs_by_id
 from orchestrator.runs.repairs import why_not_retried
 from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import instant_at, wall_time
@@ -36,9 +38,11 @@ from orchestrator.timers.tables import watches
 from orchestrator.workflows.views import WaitingApproval, count_waiting_approvals, waiting_approvals
 
 MOST_RUNS = 1000
-"""How many of the newest runs of each kind are looked at."""
+"""How many of an orchestration's newest failed runs are looked at, among those that something else waits for."""
 _MOST_SHOWN = 20
-_SEEN = RUNS.order_by(runs.c.id.desc()).limit(MOST_RUNS)
+
+_COUNTS = select(runs.c.identifier, func.count(), func.max(runs.c.id)).group_by(runs.c.identifier)
+_NEWEST_FIRST = func.row_number().over(partition_by=runs.c.identifier, order_by=runs.c.id.desc())
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Attention:
     failed: list[RunGroup]
     overdue: list[RunGroup]
     is_cut: bool
-    """Whether there are older runs than those that were counted."""
+    """Whether there are older failed runs of workflows, batches or loads than those that were counted."""
     never_started: list[Concern]
     rejections: list[Rejection]
     rejected: int
@@ -79,26 +83,22 @@ class Attention:
 
 
 def attention(store: Store, catalog: Catalog) -> Attention:
-    stuck = [Concern(each.name, advice) for each in overviews(store, catalog) if (advice := _advice(each))]
-    jobs = [
-        job
-        for each in stuck
-        for job in list_jobs(store, each.subject, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD))
-    ]
+    batches = [(each, advice) for each in overviews(store, catalog) if (advice := _advice(each))]
+    stuck = [Concern(each.name, advice) for each, advice in batches]
+    jobs = [job for each, _ in batches for job in _jobs_in_the_way(store, each)]
     approvals = waiting_approvals(store, _MOST_SHOWN)
     with store.read() as tx:
         revision, alive = catalog.live(tx), living_nodes(tx)
-        unknown, overdue = (
-            read_runs(tx, _SEEN.where(condition)) for condition in (runs.c.state == fixed(State.UNKNOWN), OVERDUE)
-        )
+        shown = [job.run_id for job in jobs[:_MOST_SHOWN] if job.run_id]
+        unknown = tx.rows(_COUNTS.where(runs.c.state == fixed(State.UNKNOWN), runs.c.id.not_in(shown)))
         # A workflow that has ended stands for its steps. Steps are read apart, or their items would crowd out the rest.
-        alone, of_steps = (
-            read_runs(tx, _SEEN.where(FAILED_UNSEEN, condition))
-            for condition in (IS_IN_NO_WORKFLOW, IS_IN_A_RUNNING_WORKFLOW)
-        )
-        of_steps = _needing_repair(tx, of_steps)
-        failed = sorted([*_needing_repair(tx, alone), *of_steps], key=lambda run: -run.id)
-        shown = {job.run_id for job in jobs[:_MOST_SHOWN]}
+        in_trees = [_newest_failed(tx, condition) for condition in (IS_IN_NO_WORKFLOW, IS_IN_A_RUNNING_WORKFLOW)]
+        needing = [run for some in in_trees for run in _needing_repair(tx, some)]
+        failed = [
+            *tx.rows(_COUNTS.where(FAILED_UNSEEN, runs.c.tree.is_(None))),
+            *((run.identifier, 1, run.id) for run in needing),
+        ]
+        counts = (count for some in in_trees for count in Counter(run.identifier for run in some).values())
         dead = select(nodes).where(nodes.c.state == fixed(Life.DEAD), nodes.c.heartbeat_at > tx.now - timedelta(days=7))
         by_kind: dict[Kind, list[Concern]] = {}
         for problem in health_problems(tx, alive):
@@ -106,17 +106,17 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         of_features = {
             name: module.stuck_work(tx, revision)[:_MOST_SHOWN] for name, module in modules_named("monitoring").items()
         }
-        blocked = blocked_workflows(tx, {run.id for run in failed}, _MOST_SHOWN)
+        blocked = blocked_workflows(tx, {run.id for run in needing}, _MOST_SHOWN)
         return Attention(
             stuck,
             jobs[:_MOST_SHOWN],
             of_features.pop("loads", []),
             approvals,
             count_waiting_approvals(tx),
-            _grouped(tx, [run for run in unknown if run.id not in shown]),
+            _grouped(tx, unknown),
             _grouped(tx, failed),
-            _grouped(tx, overdue),
-            MOST_RUNS in map(len, (unknown, alone, of_steps, overdue)),
+            _grouped(tx, tx.rows(select(runs.c.identifier, literal(1), runs.c.id).where(OVERDUE))),
+            MOST_RUNS in counts,
             _never_started(tx, revision),
             list(islice(open_rejections(store), _MOST_SHOWN)),
             tx.scalar(select(func.count()).where(rejections.c.settled_at.is_(None))),
@@ -135,6 +135,20 @@ def attention(store: Store, catalog: Catalog) -> Attention:
         )
 
 
+def _jobs_in_the_way(store: Store, batch: Overview) -> list[JobView]:
+    running = {flow.pass_id for flow in batch.flows if flow.status in (Progress.RUNNING, Progress.ERROR)}
+    found = list_jobs(store, batch.name, statuses=(JobStatus.FAILED, JobStatus.SYSTEM_HELD, JobStatus.HOLD))
+    held = [job for job in found if job.status is JobStatus.HOLD and job.pass_id in running]
+    return [job for job in found if job.status is not JobStatus.HOLD] + held
+
+
+def _newest_failed(tx: Transaction, condition: ColumnElement[bool]) -> list[Run]:
+    ranked = (
+        select(runs.c.id, _NEWEST_FIRST.label("place")).where(FAILED_UNSEEN, runs.c.tree > "", condition).subquery()
+    )
+    return runs_by_id(tx, [row.id for row in tx.rows(select(ranked.c.id).where(ranked.c.place <= MOST_RUNS))])
+
+
 def _needing_repair(tx: Transaction, failed: Sequence[Run]) -> list[Run]:
     """Those of batches are shown as their jobs, and what a batch, a load or a workflow has gone past needs nobody."""
     of_batches = jobs_of_trees(tx, failed).keys()
@@ -149,13 +163,15 @@ def _advice(batch: Overview) -> str | None:
     return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
 
 
-def _grouped(tx: Transaction, found: Sequence[Run]) -> list[RunGroup]:
-    ids: dict[str, list[int]] = {}
-    for run in found:
-        ids.setdefault(run.identifier, []).append(run.id)
-    reasons, latest = Reasons(tx), runs_by_id(tx, [each[0] for each in ids.values()])
+def _grouped(tx: Transaction, found: Iterable[Sequence[Any]]) -> list[RunGroup]:
+    """Each comes as an orchestration, a count of its runs, and the newest of those."""
+    counts, newest = Counter[str](), dict[str, int]()
+    for identifier, count, run_id in found:
+        counts[identifier] += count
+        newest[identifier] = max(newest.get(identifier, 0), run_id)
+    reasons, latest = Reasons(tx), runs_by_id(tx, list(newest.values()))
     groups = (
-        RunGroup(run.identifier, len(ids[run.identifier]), run.id, run.attempts, run.due_at, reasons.reason_of(run))
+        RunGroup(run.identifier, counts[run.identifier], run.id, run.attempts, run.due_at, reasons.reason_of(run))
         for run in latest
     )
     return sorted(groups, key=lambda group: -group.latest_id)

@@ -3,26 +3,43 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from orchestrator.actions.paths import show_path
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.fields import FormField
-from orchestrator.model.runs import State, Step
-from orchestrator.runs.pauses import pause_covering, why_paused
+from orchestrator.model.runs import ActionKind, Origin, State, Step, state_in_words
+from orchestrator.runs.history import RunView, runs_numbered
+from orchestrator.runs.pauses import pause_covering, why_work_is_paused
 from orchestrator.runs.records import last_successes, runs
 from orchestrator.schedule.words import describe
+from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
-from orchestrator.timers.operations import Coming, coming_firings
+from orchestrator.store.transaction import Row
+from orchestrator.timers.coming import Coming, FiringChange, coming_firings
+from orchestrator.timers.tables import message_timers
 
 MOST_MARKS = 60
 """How many firings each timeline shows on either side of now."""
+
+_since, _until, _now = (bindparam(name, type_=Instant) for name in ("since", "until", "now"))
+# The run of a firing that is skipped ahead of its time is shown among those that are to come.
+_HAS_HAPPENED = runs.c.identifier == bindparam("name"), (runs.c.due_at <= _now) | (runs.c.state + "" != State.SKIPPED)
+_LAST = select(runs.c.id).where(*_HAS_HAPPENED).order_by(runs.c.id.desc()).limit(1)
+_PAST = (
+    select(runs.c.id, runs.c.due_at, runs.c.created_at, runs.c.state, runs.c.action_kind)
+    .add_columns(runs.c.origin, runs.c.retried_by, runs.c.repaired_from)
+    .where(*_HAS_HAPPENED, runs.c.due_at.between(_since, _until))
+    .order_by(runs.c.due_at.desc(), runs.c.id.desc())
+    .limit(MOST_MARKS)
+)
 
 
 @dataclass(frozen=True)
 class Past:
     run_id: int
-    due_at: datetime
+    expected_at: datetime
+    """When it was due, or when it was sent if a person has moved it."""
     state: State
 
 
@@ -35,9 +52,14 @@ class FiringHistory:
     paused: str | None
     is_paused_itself: bool
     last_success: datetime | None
+    last_run: RunView | None
     past: list[Past]
     coming: list[Coming]
-    """The first is there even if it is beyond the span."""
+    """With those that are skipped. The first is there even if it is beyond the span."""
+
+    @property
+    def next(self) -> Coming | None:
+        return next((each for each in self.coming if each.change is not FiringChange.SKIPPED), None)
 
 
 def matching_names(revision: Revision, words: str) -> list[str]:
@@ -52,28 +74,41 @@ def matching_names(revision: Revision, words: str) -> list[str]:
 
 
 def timelines(store: Store, revision: Revision, names: list[str], span: timedelta) -> list[FiringHistory]:
-    now, coming = store.clock.now(), dict[str, list[Coming]]()
-    if timed := [name for name in names if name in revision.timers]:
-        for firing in coming_firings(revision, store, timed, now, MOST_MARKS, through=now + span):
-            coming.setdefault(firing.identifier, []).append(firing)
-    past = select(runs.c.id, runs.c.due_at, runs.c.state).where(runs.c.due_at.between(now - span, now))
-    past = past.order_by(runs.c.due_at.desc(), runs.c.id.desc()).limit(MOST_MARKS)
     with store.read() as tx:
-        last = last_successes(tx, names)
+        now, joined, coming = tx.now, store.joined_to(tx), dict[str, list[Coming]]()
+        set_by_message = {row.identifier for row in tx.rows(select(message_timers.c.identifier))}
+        timed = [name for name in names if name in revision.timers or name in set_by_message]
+        timed = [name for name in timed if revision.orchestrations[name].settings.enabled]
+        for firing in (
+            coming_firings(revision, joined, timed, now, MOST_MARKS, now + span, with_skipped=True) if timed else ()
+        ):
+            coming.setdefault(firing.identifier, []).append(firing)
+        for name in names:
+            tx.prefetch(_PAST, name=name, since=now - span, until=now + span, now=now)
+            tx.prefetch(_LAST, name=name, now=now)
+        last_ids = [run_id for name in names if (run_id := tx.scalar(_LAST, name=name, now=now))]
+        last_runs, last = {run.identifier: run for run in runs_numbered(joined, last_ids)}, last_successes(tx, names)
         return [
             FiringHistory(
                 name,
                 compiled.settings.description,
                 _what_starts(compiled),
                 compiled.settings.enabled,
-                why_paused(tx, revision, name),
+                why_work_is_paused(tx, revision, name),
                 bool(pause_covering(tx, f"orchestration {name}")),
                 last.get(name),
-                [Past(row.id, row.due_at, State(row.state)) for row in tx.rows(past.where(runs.c.identifier == name))],
+                last_runs.get(name),
+                list(map(_past, tx.rows(_PAST, name=name, since=now - span, until=now + span, now=now))),
                 coming.get(name, []),
             )
             for name, compiled in ((name, revision.orchestrations[name]) for name in names)
         ]
+
+
+def _past(row: Row) -> Past:
+    is_moved = row.due_at > row.created_at or (row.origin == Origin.TIMED and row.retried_by and not row.repaired_from)
+    at = row.created_at if is_moved and row.state != State.SKIPPED else row.due_at
+    return Past(row.id, at, state_in_words(State(row.state), row.action_kind and ActionKind(row.action_kind)))
 
 
 def _what_starts(compiled: Compiled) -> str:

@@ -9,7 +9,7 @@ from orchestrator.actions.files.ledgers import ImportLedger
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.model.problems import NotFound, Refusal, hint, quoted
 from orchestrator.model.runs import Step
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, BulkEntry, Subject
 from orchestrator.store.database import Store
 
 
@@ -60,7 +60,9 @@ def forget_imported(
                 f"{loads[name]:,} files named {quoted(name)} were loaded; choose one with --run, or give --all"
             )
         with store.write() as tx:
-            record(tx, actor, "forget import", *(f"{source.identifier}, file {name}" for name in names))
+            BulkEntry(actor, "forget import", "file").add(
+                tx, [Subject(f"{source.identifier}, file {name}") for name in names]
+            )
         ledger.forget(names, run_id)
     return names
 

@@ -3,12 +3,14 @@
 A page carries the number of the last audit entry. Unlike a state, that also shows a change that was made and undone.
 """
 
-from sqlalchemy import ColumnElement, func, select
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
 
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.records import runs_by_id
 from orchestrator.store.database import Store
-from orchestrator.store.tables import audit
+from orchestrator.store.tables import audit, audit_subjects
 from orchestrator.store.transaction import Row, Transaction
 
 
@@ -19,24 +21,31 @@ def last_entry(store: Store) -> int:
 
 def check_untouched(store: Store, seen: int, subject: str, *actions: str) -> None:
     """`subject` is one or more whole parts of an entry's, such as `run 7` in `batch SHOP, run 7`."""
-    is_about_it = (", " + audit.c.subject + ",").contains(f", {subject},", autoescape=True)
     with store.read() as tx:
-        for entry in _entries_after(tx, seen, is_about_it, audit.c.action.in_(actions)):
+        for entry in _done_since(tx, seen, actions, subject):
             if f", {subject}," in f", {entry.subject},":  # SQLite's LIKE ignores case.
                 raise _out_of_date(entry)
 
 
 def check_not_started(store: Store, seen: int, identifier: str) -> None:
     with store.read() as tx:
-        for entry in _entries_after(tx, seen, audit.c.action == "start"):
-            kind, _, name = entry.subject.rpartition(", ")[2].partition(" ")
-            started = [run.identifier for run in runs_by_id(tx, [int(name)])] if kind == "run" else [name]
-            if identifier in started:
+        entries = _done_since(tx, seen, ["start"])
+        started = {run.id: run.identifier for run in runs_by_id(tx, {each.run_id for each in entries if each.run_id})}
+        for entry in entries:
+            if started.get(entry.run_id) == identifier or entry.subject == f"timer {identifier}":
                 raise _out_of_date(entry)
 
 
-def _entries_after(tx: Transaction, seen: int, *conditions: ColumnElement[bool]) -> list[Row]:
-    return list(tx.rows(select(audit).where(audit.c.id > seen, *conditions).order_by(audit.c.id.desc())))
+def _done_since(tx: Transaction, seen: int, actions: Sequence[str], mentioning: str = "") -> list[Row]:
+    """Returns a row for each subject, newest first."""
+    subject = func.coalesce(audit_subjects.c.subject, audit.c.subject)
+    run_id = func.coalesce(audit_subjects.c.run_id, audit.c.run_id)
+    query = (
+        select(audit.c.user, audit.c.action, audit.c.comment, subject.label("subject"), run_id.label("run_id"))
+        .outerjoin(audit_subjects, audit_subjects.c.entry_id == audit.c.id)
+        .where(audit.c.id > seen, audit.c.action.in_(actions), subject.contains(mentioning, autoescape=True))
+    )
+    return list(tx.rows(query.order_by(audit.c.id.desc())))
 
 
 def _out_of_date(entry: Row) -> Refusal:

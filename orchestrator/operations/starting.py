@@ -21,7 +21,7 @@ from orchestrator.runs.enqueue import Check, enqueue
 from orchestrator.runs.idempotency import find_keys, firing_key
 from orchestrator.runs.new_run import NewRun
 from orchestrator.schedule.local_time import seconds_of
-from orchestrator.store.audit import Actor, record, record_each
+from orchestrator.store.audit import Actor, BulkEntry, Subject, record, record_each
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import stored_plans
@@ -62,15 +62,39 @@ def start(store: Store, catalog: Catalog, asked: Start) -> Started:
 
 def start_all(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> StartedRuns:
     """Starts all of them, or raises a refusal, after which the transaction must be rolled back."""
-    results = start_each(tx, revision, starts)
+    results = _start(tx, revision, starts)
     for position, refusal in enumerate(results):
         if isinstance(refusal, Refusal):
             raise _with_position(refusal, position, starts)
+    by_actor: dict[Actor, list[Subject]] = {}
+    for actor, subject in _unrecorded(revision, starts, results):
+        by_actor.setdefault(actor, []).append(subject)
+    # An entry with many subjects costs a round trip.
+    record_each(tx, "start", [(actor, subjects[0]) for actor, subjects in by_actor.items() if not subjects[1:]])
+    for actor, subjects in by_actor.items():
+        BulkEntry(actor, "start", "run").add(tx, subjects if subjects[1:] else ())
     return StartedRuns([each for each in results if isinstance(each, Started)])
 
 
 def start_each(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:
     """One that is refused holds up no other. Only a cycle's refusal is raised, since it comes after changes."""
+    results = _start(tx, revision, starts)
+    record_each(tx, "start", _unrecorded(revision, starts, results))
+    return results
+
+
+def _unrecorded(
+    revision: Revision, starts: Sequence[Start], results: Sequence[Started | Refusal]
+) -> list[tuple[Actor, Subject]]:
+    """A cycle and a firing for another program have written their own entries in the audit log."""
+    return [
+        (asked.actor, Subject.of_run(result.id))
+        for asked, result in zip(starts, results, strict=True)
+        if isinstance(result, Started) and result.id and not cycle_of(revision.find(asked.identifier))
+    ]
+
+
+def _start(tx: Transaction, revision: Revision, starts: Sequence[Start]) -> list[Started | Refusal]:
     firings = (Firing(revision.current_name(each.identifier), each.due_at) for each in starts if each.due_at)
     fired = find_keys(tx, set(map(firing_key, firings)))
     plans = dict(enumerate(_plan(tx, revision, each, fired) for each in starts))
@@ -123,10 +147,10 @@ class _Plan(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it can be enqueued together with others, since nothing about it depends on them."""
         timer = self.timer
-        may_overlap = not timer or (
+        is_free_of_its_timer = not timer or (
             not timer.is_external and (self.asked.may_overlap or timer.overlap is Overlap.ALLOW)
         )
-        return may_overlap and not cycle_of(self.compiled)
+        return is_free_of_its_timer and not cycle_of(self.compiled)
 
     @property
     def skip(self) -> Check:
@@ -161,13 +185,10 @@ def _start_alone(tx: Transaction, revision: Revision, plan: _Plan) -> Started | 
 
 def _enqueue(tx: Transaction, revision: Revision, plans: Sequence[_Plan]) -> list[Started | Refusal]:
     new = [_new_run(tx, plan) for plan in plans]
-    results = [
+    return [
         result if isinstance(result, Refusal) else Started(run.id, plan.warnings)
         for plan, run, result in zip(plans, new, enqueue(tx, revision, new, skip=plans[0].skip), strict=True)
     ]
-    started = ((plan.asked.actor, each) for plan, each in zip(plans, results, strict=True) if isinstance(each, Started))
-    record_each(tx, "start", [(actor, f"run {each.id}") for actor, each in started])
-    return results
 
 
 def _new_run(tx: Transaction, plan: _Plan) -> NewRun:

@@ -57,6 +57,7 @@ def apply_revision(tx: Transaction, catalog: Catalog, revision: Revision, node: 
             if (rate := each.group.rate)
         },
         limits={name: each.limit for name, each in revision.orchestrations.items()},
+        labels={name: each.settings.label for name, each in revision.orchestrations.items() if each.settings.label},
         queues=sorted(revision.consumed_queues),
         request_queue=revision.request_queue,
     )

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, exists, func, literal, update
 
-from orchestrator.model.runs import Step
+from orchestrator.model.runs import State, Step
 from orchestrator.runs.attempts import submission_keys
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import keys, runs, successes
@@ -37,6 +37,13 @@ def change_step(tx: Transaction, queued: Collection[Run], step: Step) -> None:
 def undismiss(tx: Transaction, run_ids: Collection[int]) -> None:
     """Is for runs that a person has retried by number, and that their feature will queue again."""
     tx.change_among(_SEVERAL.where(runs.c.dismissed_by.is_not(None)), run_ids, dismissed_by=None)
+
+
+def remove_skipped(tx: Transaction, run: Run) -> None:
+    """Removes the record of a skip that was undone before its time. Nothing has happened that it could stand for."""
+    assert run.state is State.SKIPPED
+    assert not run.attempts
+    tx.change(delete(runs).where(runs.c.id == run.id))
 
 
 def detach_from_timer(tx: Transaction, run_ids: Collection[int]) -> None:

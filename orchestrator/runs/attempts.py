@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
-from sqlalchemy import bindparam, exists, insert, select, update
+from sqlalchemy import Text, bindparam, exists, func, insert, select, update
 
 from orchestrator.compiler.retry_settings import RetryOn
 from orchestrator.compiler.revision import Revision
@@ -21,6 +21,7 @@ from orchestrator.store.transaction import Transaction
 
 _MOST_AFTER_CRASHES = 8
 _USUAL = (RetryOn.FAILED,)
+_STATE = runs.c.state + " "
 _COPIED = ("state", "reason", "submission_key", *ATTEMPT_COLUMNS)
 _IS_ARCHIVED = exists().where(attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
 _ARCHIVE = insert(attempts).from_select(
@@ -37,6 +38,11 @@ _REQUEUE = (
     .values(state=State.QUEUED, cancelled_by=None, timeout_at=None, poll_at=None, poll_owner=None, outputs=None)
     .values(dismissed_by=None, is_cancel_refused=None)
 )
+_NOTE_REPAIR = (
+    update(runs)
+    .where(among(runs.c.id))
+    .values(repaired_from=func.replace(func.coalesce(runs.c.repaired_from, ""), _STATE, "", type_=Text) + _STATE)
+)
 
 
 def submission_keys(count: int) -> Iterator[str]:
@@ -47,6 +53,11 @@ def submission_keys(count: int) -> Iterator[str]:
 
 def archive_attempts(tx: Transaction, chosen: Sequence[Run]) -> None:
     tx.change_among(_ARCHIVE, [run.id for run in chosen])
+
+
+def note_repairs(tx: Transaction, chosen: Sequence[Run]) -> None:
+    """Keeps the state in which a person has found each run, so that a report still counts what was repaired."""
+    tx.change_among(_NOTE_REPAIR, [run.id for run in chosen])
 
 
 def next_attempt(

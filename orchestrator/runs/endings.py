@@ -1,6 +1,6 @@
 """The one place where a run ends, and where its consequences are committed with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, func, update
@@ -20,9 +20,11 @@ from orchestrator.runs.incidents import ALARMING, about_run, report
 from orchestrator.runs.overlap import release_firings
 from orchestrator.runs.ready import move_on
 from orchestrator.runs.run import Ending, Run
+from orchestrator.runs.search_index import index_values
 from orchestrator.runs.successes import note_successes
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among
+from orchestrator.store.search_entries import JOB_ID
 from orchestrator.store.transaction import Transaction
 
 _EVIDENCE = ("status", "job_id", "request", "reply", "last_reply", "log")
@@ -57,6 +59,10 @@ def moved_on(run: Run, outcome: Outcome) -> dict[str, object]:
     }
 
 
+def index_outcomes(tx: Transaction, reported: Iterable[tuple[Run, Outcome]]) -> None:
+    index_values(tx, ((run.id, {**(outcome.outputs or {}), JOB_ID: outcome.job_id}) for run, outcome in reported))
+
+
 def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Run, Outcome]]) -> None:
     if not reported:
         return
@@ -67,6 +73,7 @@ def end_runs(tx: Transaction, revision: Revision, reported: Sequence[tuple[Run, 
     order_cleanups(tx, endings)
     _follow_successes(tx, revision, [each for each in endings if each.outcome.state is State.SUCCEEDED])
 
+    index_outcomes(tx, ((each.run, each.outcome) for each in endings))
     retries, final, incidents = [], [], []
     for ending in endings:
         run, outcome = ending.run, ending.outcome

@@ -16,7 +16,7 @@ from orchestrator.model.messages import JobRequest, Message
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, Hold, Origin, State
-from orchestrator.runs.attempts import next_attempt, requeue, submission_keys
+from orchestrator.runs.attempts import next_attempt, note_repairs, requeue, submission_keys
 from orchestrator.runs.concurrency_keys import key_of, renew_keys
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.firing_policies import apply_overlap, keep_latest, wait_for_turn
@@ -27,8 +27,10 @@ from orchestrator.runs.overlap import release_firings
 from orchestrator.runs.records import fields_of, runs_by_id
 from orchestrator.runs.routing import Routed, route
 from orchestrator.runs.run import Run
+from orchestrator.runs.search_index import index_values
 from orchestrator.runs.tables import runs
 from orchestrator.runs.trees import NESTING_LIMIT
+from orchestrator.store.search_entries import MESSAGE_ID, USER
 from orchestrator.store.transaction import Topic, Transaction
 
 DEPTH_LIMIT = 1000
@@ -150,6 +152,7 @@ def retry_runs(
         afresh = {"retried_by": by, "overdue_at": deadline and tx.now + deadline, "overdue_since": None}
         run = run.but(has_permit=None, priority=run.priority if priority is None else priority)
         changes.append(next_attempt(tx, revision, run, run.state) | afresh | {"priority": run.priority})
+    note_repairs(tx, chosen)
     requeue(tx, chosen, changes)
     renew_keys(tx, revision, chosen)
     # A run that only waits is admitted by its feature, and a later one may be waiting for that very run.
@@ -256,6 +259,7 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
         tx.topics.add(Topic.PROGRESS)
     tx.enqueued_for.update(columns["ready_queue"])
     tx.change_columns(_INSERT, columns)
+    index_values(tx, ((run.id, from_json(run.fields) | {MESSAGE_ID: run.message_id, USER: run.user}) for run in new))
 
 
 def _priority(run: NewRun) -> int:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import bindparam, exists, select, update
+from sqlalchemy import bindparam, exists, func, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
@@ -26,6 +26,7 @@ _WAKING, _EXPIRED, _PAST_DEADLINE = (
     for column in (runs.c.wake_at, runs.c.expires_at, runs.c.overdue_at)
 )
 _CHANGE = update(runs).where(among(runs.c.id))
+_MARK_OVERDUE = _CHANGE.values(missed_deadline_at=func.coalesce(runs.c.missed_deadline_at, _now))
 _HAS_WORK = select(
     exists().where(runs.c.state.in_([fixed(state) for state in ACTIVE_STATES]))
     | exists().where(runs.c.poll_at.is_not(None))
@@ -56,7 +57,7 @@ def mark_overdue(tx: Transaction, revision: Revision) -> list[Run]:
     past = read_runs(tx, _PAST_DEADLINE, now=tx.now)
     late = [run for run in past if run.is_active and run.identifier in revision.deadlines]
     tx.change_among(_CHANGE, [run.id for run in past], overdue_at=None)
-    tx.change_among(_CHANGE, [run.id for run in late], overdue_since=tx.now)
+    tx.change_among(_MARK_OVERDUE, [run.id for run in late], overdue_since=tx.now, now=tx.now)
     return late
 
 

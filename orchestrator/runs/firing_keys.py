@@ -32,6 +32,12 @@ def has_overtaken(tx: Transaction, firing: Firing, arrived: Collection[str]) -> 
     return bool(before and before.run_id is None and before.key not in arrived)
 
 
+def last_firing_by(tx: Transaction, identifier: str, second: int) -> int | None:
+    """Returns when the latest firing was due that has been sent or skipped, up to that second."""
+    found = tx.first(_BEFORE, low=firing_prefix(identifier), high=f"{firing_prefix(identifier)}{second + 1}")
+    return int(found.key.rpartition(" ")[2]) if found else None
+
+
 def firings_between(
     tx: Transaction, identifier: str, first: int, last: int, most: int | None = None
 ) -> dict[int, int | None]:

@@ -1,67 +1,42 @@
 """Runs as a person sees them. Each that has not happened says why."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import chain, islice
 
-from sqlalchemy import ColumnElement, bindparam, case, func, literal_column, or_, select, tuple_, type_coerce
+from sqlalchemy import bindparam, case, exists, func, or_, select, tuple_
 
 from orchestrator.model.fields import Fields, as_text, from_json
+from orchestrator.model.labels import label_of
 from orchestrator.model.problems import NotFound, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State, Step
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, Origin, State, Step, state_in_words
+from orchestrator.runs.filters import RunFilter, passing, search
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, as_runs
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import ATTEMPT_COLUMNS, attempts, runs
-from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.records import live_record
-from orchestrator.store.tables import rejections
+from orchestrator.store.tables import rejections, revisions
 from orchestrator.store.transaction import Row, Transaction
 
 _PAGE = 500
 _LONGEST_LISTED = 16 * 1024
+_MOST_DESCENDANTS = 100
+
 _DOCUMENTS = runs.c.fields, func.coalesce(runs.c.outputs, "{}").label("outputs")
-_WHOLE = RUNS.add_columns(*_DOCUMENTS).where(runs.c.id == bindparam("run"))
-_LISTED = RUNS.add_columns(
+_VIEWED = RUNS.add_columns(runs.c.missed_deadline_at)
+_WHOLE = _VIEWED.add_columns(*_DOCUMENTS).where(runs.c.id == bindparam("run"))
+_LISTED = _VIEWED.add_columns(
     *(case((func.length(each) <= _LONGEST_LISTED, each)).label(each.name) for each in _DOCUMENTS)
 )
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    identifier: str | None = None
-    states: Sequence[State] = ()
-    since: datetime | None = None
-    until: datetime | None = None
-    parent_id: int | None = None
-    last_id: int | None = None
-    """The newest run to take, so that a repair takes no more than a person was shown."""
-    is_unseen: bool = False
-    """Whether to take only the runs that nobody has dismissed."""
-
-    def conditions(self) -> list[ColumnElement[bool]]:
-        identifier, state, due_at = self._columns()
-        return [
-            *([identifier == self.identifier] if self.identifier is not None else []),
-            *([runs.c.id <= self.last_id] if self.last_id else []),
-            *([runs.c.dismissed_by.is_(None)] if self.is_unseen else []),
-            *([runs.c.parent_id == self.parent_id] if self.parent_id else []),
-            *([state.in_(self.states)] if self.states else []),
-            *([due_at >= self.since] if self.since else []),
-            *([due_at < self.until] if self.until else []),
-        ]
-
-    def order(self) -> list[ColumnElement[Any]]:
-        return [self._columns()[-1], runs.c.id] if self.since or self.until else [runs.c.id]
-
-    def _columns(self) -> tuple[ColumnElement[Any], ...]:
-        """Nearly all runs succeed, so any other state narrows most. Adding nothing to a column keeps its index out."""
-        if self.states and State.SUCCEEDED not in self.states:
-            return runs.c.identifier + "", runs.c.state, type_coerce(runs.c.due_at + literal_column("0"), Instant)
-        return runs.c.identifier, runs.c.state + "", runs.c.due_at
+_NUMBERED = _LISTED.where(among(runs.c.id)).order_by(runs.c.id)
+_LABELS = select(revisions.c.labels).where(revisions.c.id == bindparam("live"))
+_child = runs.alias("child")
+_WITH_CHILDREN = select(runs.c.id).where(among(runs.c.id), exists().where(_child.c.parent_id == runs.c.id))
+_CHILDREN = select(runs.c.id).where(runs.c.parent_id == bindparam("parent")).limit(bindparam("most"))
 
 
 @dataclass(frozen=True)
@@ -94,6 +69,21 @@ class RunView:
     dismissed_by: str | None
     workflow_id: int | None
     """The run of the workflow that it works for."""
+    label: str | None
+    """Its orchestration's `<label>`, or else its first fields."""
+    missed_deadline_at: datetime | None
+    action_kind: ActionKind | None
+    match_id: int | None
+    """In a search: the match that has started this run, which is no match itself."""
+
+    @property
+    def took(self) -> timedelta | None:
+        """The length of its last attempt."""
+        return self.ended_at - self.started_at if self.ended_at and self.started_at else None
+
+    @property
+    def state_in_words(self) -> State:
+        return state_in_words(self.state, self.action_kind)
 
 
 @dataclass(frozen=True)
@@ -132,8 +122,12 @@ def list_runs(
 ) -> Iterator[RunView]:
     """Newest first, or within a period latest due first; all of them if the limit is 0.
 
-    `after` is the due instant and the id of the run that the last page ended with.
+    `after` is the due instant and the id of the run that the last page ended with. A search is always newest first.
+    Each of its matches is followed by the runs that it has started, which do not count towards the limit.
     """
+    if chosen.is_search:
+        yield from _search(store, chosen, limit, after and after[1])
+        return
     order = chosen.order()
     query = _LISTED.where(*chosen.conditions()).order_by(*(column.desc() for column in order))
     given = 0
@@ -145,6 +139,49 @@ def list_runs(
         if len(found) < size:
             return
         after, given = (found[-1].due_at, found[-1].id), given + size
+
+
+def page_of_runs(
+    store: Store, chosen: RunFilter, limit: int, after: tuple[datetime, int] | None
+) -> tuple[list[RunView], RunView | None]:
+    """Also returns the run after which the next page begins, if there is one."""
+    found = list(list_runs(store, chosen, limit + 1, after))
+    matches = [run for run in found if not run.match_id]
+    return (found[: found.index(matches[limit])], matches[limit - 1]) if len(matches) > limit else (found, None)
+
+
+def _search(store: Store, chosen: RunFilter, limit: int, below: int | None) -> Iterator[RunView]:
+    given = 0
+    while size := min(_PAGE, limit - given if limit else _PAGE):
+        with store.read() as tx:
+            matches = list(islice(search(tx, chosen, below), size))
+            started = _descendants(tx, chosen, matches, _MOST_DESCENDANTS if limit else tx.last_run_id)
+            views = {run.id: run for run in _views(tx, tx.rows_among(_NUMBERED, [*matches, *chain(*started.values())]))}
+        for match in matches:
+            yield views[match]
+            others = (replace(views[each], match_id=match) for each in sorted(started[match]))
+            yield from (run for run in others if run.state in (chosen.states or State))
+        if len(matches) < size:
+            return
+        below, given = matches[-1], given + size
+
+
+def _descendants(tx: Transaction, chosen: RunFilter, matches: Sequence[int], most: int) -> dict[int, list[int]]:
+    """One that is a match itself is listed as such, with its own descendants. So no run is listed twice."""
+    found: dict[int, list[int]] = {match: [] for match in matches}
+    room, generation = dict.fromkeys(matches, most), {match: match for match in matches}
+    while generation:
+        children: dict[int, int] = {}
+        for (parent,) in tx.rows_among(_WITH_CHILDREN, generation):
+            if room[match := generation[parent]]:
+                rows = tx.rows(_CHILDREN, parent=parent, most=room[match])
+                children |= {row.id: match for row in rows}
+                room[match] -= len(rows)
+        listed = set(passing(tx, chosen, list(children)))
+        generation = {child: match for child, match in children.items() if child not in listed}
+        for child, match in generation.items():
+            found[match].append(child)
+    return found
 
 
 def story_of(store: Store, run_id: int, most_children: int | None = None) -> Story:
@@ -178,7 +215,7 @@ def made_whole(store: Store, listed: RunView) -> RunView:
 
 def runs_numbered(store: Store, run_ids: Sequence[int]) -> list[RunView]:
     with store.read() as tx:
-        return _views(tx, tx.rows_among(_LISTED.where(among(runs.c.id)).order_by(runs.c.id), run_ids))
+        return _views(tx, tx.rows_among(_NUMBERED, run_ids))
 
 
 def has_rejected_children(store: Store, parents: Sequence[RunView]) -> bool:
@@ -211,12 +248,19 @@ def _attempt(row: Row, number: int) -> Attempt:
 
 def _views(tx: Transaction, rows: Sequence[Row]) -> list[RunView]:
     found = as_runs(rows)
-    reasons = Reasons(tx, found)
-    return [_view(run, reasons.reason_of(run), row.fields, row.outputs) for run, row in zip(found, rows, strict=True)]
+    reasons, labels = Reasons(tx, found), (found and tx.scalar(_LABELS, live=tx.revision_id)) or {}
+    return [
+        _view(run, reasons.reason_of(run), row, labels.get(run.identifier))
+        for run, row in zip(found, rows, strict=True)
+    ]
 
 
-def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> RunView:
+def _view(run: Run, reason: str, row: Row, template: str | None) -> RunView:
     context = run.context or {}
+    fields, outputs = (as_text(from_json(each)) if each else None for each in (row.fields, row.outputs))
+    known: dict[str, str] = {name: context[name] for name in ("slice_start", "business_date") if name in context}
+    # Other fields may come before a batch job's name.
+    first = {"JobName": fields["JobName"]} if fields and "JobName" in fields else {}
     return RunView(
         run.id,
         run.identifier,
@@ -228,8 +272,8 @@ def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> Run
         run.due_at,
         run.attempts,
         run.job_id,
-        as_text(from_json(fields)) if fields else None,
-        as_text(from_json(outputs)) if outputs else None,
+        fields,
+        outputs,
         run.parent_id,
         run.message_id,
         run.missed,
@@ -243,6 +287,10 @@ def _view(run: Run, reason: str, fields: str | None, outputs: str | None) -> Run
         run.overdue_since,
         run.dismissed_by,
         run.workflow_id,
+        label_of(template, first | (fields or {}) or known, context | (outputs or {})),
+        row.missed_deadline_at or run.overdue_since,
+        run.action_kind,
+        match_id=None,
     )
 
 

@@ -1,10 +1,11 @@
 """Idempotency keys, which say that a firing, a message or a call to the API has been seen before."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, update
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.messages import Firing, Message
@@ -18,6 +19,7 @@ from orchestrator.store.transaction import Row, Transaction
 _FIND = select(keys).where(among(keys.c.key))
 _FORGET = delete(keys).where(among(keys.c.key))
 _LONGEST_IDS = 1000
+_LONGEST_WAIT_SECONDS = 60
 INSERT_KEY = insert(keys)
 
 
@@ -88,6 +90,11 @@ class CallKey(NamedTuple):
         return cls(f" answer {digest_of(to_json([user, key])).hex()}", digest_of(request))
 
 
+class KeyReused(Refusal):
+    def __init__(self) -> None:
+        super().__init__("this Idempotency-Key was used for another request; nothing was done")
+
+
 def once(store: Store, key: CallKey, work: Callable[[Store], bytes]) -> bytes:
     """Does the work once for each key, and commits its answer with it. A repeat gets the same answer."""
     with store.write() as tx:
@@ -107,8 +114,7 @@ def once_each(
         new: dict[str | int, int] = {}
         for position, key in (each for each in enumerate(calls) if each[0] not in answers):
             if key and (seen := ledger.find(*key)):
-                reused = "this Idempotency-Key was used for another request; nothing was done"
-                answers[position] = bytes(seen.answer or b"") if seen.has_same_body else Refusal(reused)
+                answers[position] = bytes(seen.answer or b"") if seen.has_same_body else KeyReused()
             else:
                 new.setdefault(key.name if key else position, position)
         for position, answer in zip(new.values(), work(list(new.values())) if new else (), strict=True):
@@ -117,3 +123,44 @@ def once_each(
                 ledger.remember(*key, answer=answer)
     ledger.save()
     return [answers[position] for position in range(len(calls))]
+
+
+def once_in_steps(store: Store, key: CallKey, work: Callable[[], bytes]) -> bytes:
+    """Like `once`, for work that commits by itself. A repeat that comes meanwhile waits for the first answer."""
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while not (answer := _claim(store, key)):
+        if answer is None:
+            return _answer(store, key, work)
+        if time.monotonic() > deadline:
+            raise StillAtWork("this was sent before, and is still being done or was cut off; see the audit log")
+        time.sleep(0.1)
+    return answer
+
+
+class StillAtWork(Refusal):
+    """A repeat of a call whose first answer is not known. That call may have changed something."""
+
+
+def _claim(store: Store, key: CallKey) -> bytes | None:
+    """Returns None if the key was free, and otherwise its answer, which is empty while the work goes on."""
+    with store.write() as tx:
+        ledger = KeyLedger(tx, [key.name])
+        if not (seen := ledger.find(*key)):
+            ledger.remember(*key, answer=b"")
+            ledger.save()
+            return None
+    if not seen.has_same_body:
+        raise KeyReused
+    return bytes(seen.answer or b"")
+
+
+def _answer(store: Store, key: CallKey, work: Callable[[], bytes]) -> bytes:
+    try:
+        answer = work()
+    except Refusal:
+        with store.write() as tx:
+            forget_keys(tx, [key.name])
+        raise
+    with store.write() as tx:
+        tx.change(update(keys).where(keys.c.key == key.name), answer=answer)
+    return answer

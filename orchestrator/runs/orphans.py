@@ -14,8 +14,10 @@ from orchestrator.model.runs import WAITING_STEPS, Origin, State
 from orchestrator.runs.completion_events import CompletionEvent, add_completion_events
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.run import root_ids_in
+from orchestrator.runs.search_index import index_values
 from orchestrator.runs.tables import runs
 from orchestrator.store.queries import among, fixed
+from orchestrator.store.search_entries import MESSAGE_ID, USER
 from orchestrator.store.transaction import Row, Transaction
 
 NO_ORPHANS = "no orphans"
@@ -111,6 +113,7 @@ def _adopt(tx: Transaction, run: NewRun, orphan: Row) -> None:
     generation = [run.id]
     while generation:
         tx.change_among(_CHANGE, generation, **{name: getattr(run, name) for name in _INHERITED})
+        index_values(tx, [(each, {USER: run.user, MESSAGE_ID: run.message_id}) for each in generation])
         if run.tree:
             tx.change_among(_CHANGE.values(tree=run.tree + func.coalesce(runs.c.tree, "")), generation)
         generation = [row.id for row in tx.rows_among(_CHILDREN, generation)]

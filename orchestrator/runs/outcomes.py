@@ -10,13 +10,15 @@ from sqlalchemy import bindparam, func, select, update
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import Claim, Hold, Origin, State
-from orchestrator.runs.endings import MOVE_ON, end_runs, moved_on
+from orchestrator.runs.endings import MOVE_ON, end_runs, index_outcomes, moved_on
 from orchestrator.runs.firing_policies import keep_latest
 from orchestrator.runs.ready import move_on, prefetch_for_claim
 from orchestrator.runs.records import prefetch_runs, runs_by_id
 from orchestrator.runs.routing import Routed, route
 from orchestrator.runs.run import Run
+from orchestrator.runs.search_index import index_values
 from orchestrator.runs.tables import attempts, runs
+from orchestrator.store.search_entries import JOB_ID
 from orchestrator.store.transaction import Transaction
 
 _GIVE_BACK = (
@@ -105,6 +107,7 @@ def start_tracking(tx: Transaction, started: Sequence[tuple[Run, Outcome]]) -> N
         changes.append(moved_on(run, outcome) | times | {"in_doubt": None, "pinned_revision": None})
         tx.note_run(run.id, run.identifier, outcome.state, outcome.reason, outcome.job_id)
     move_on(tx, MOVE_ON, [run for run, _ in started], changes)
+    index_outcomes(tx, started)
 
 
 def _give_back(tx: Transaction, revision: Revision, unstarted: Sequence[tuple[Run, Outcome]]) -> None:
@@ -134,6 +137,7 @@ def _settle_archived(tx: Transaction, claim: Claim, outcome: Outcome) -> None:
     tx.change(
         _SETTLE_ARCHIVED, **which, **evidence, state=state, reason=f"late answer: {outcome.reason}", ended_at=tx.now
     )
+    index_values(tx, [(claim.run_id, {JOB_ID: outcome.job_id})])
     tx.note(
         "run.late_answer", logging.WARNING, run=claim.run_id, attempt=claim.attempt, state=state, reason=outcome.reason
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.compiler.revision import Compiled, Revision
+from orchestrator.model.runs import Step
 from orchestrator.schedule.local_time import instant_at, wall_time
 from orchestrator.store.transaction import Transaction
 
@@ -37,6 +38,13 @@ def why_paused(
             kept = "" if name == subject else f", which since an edit also holds the {subject}"
             return f"paused: {pause['by']} paused the {name}{until}{kept}"
     return None
+
+
+def why_work_is_paused(tx: Transaction, revision: Revision, identifier: str) -> str | None:
+    """Like `why_paused`, but it also looks at the endpoint to which the orchestration's runs would go."""
+    compiled = revision.orchestrations.get(identifier)
+    action = compiled.steps.get(Step.ACTION) if compiled else None
+    return why_paused(tx, revision, identifier, action.group.name if action else None)
 
 
 def subjects_of(compiled: Compiled) -> set[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import ColumnElement, Executable, select
@@ -83,3 +83,21 @@ def last_successes(tx: Transaction, identifiers: Collection[str] | None = None) 
         else tx.rows_among(query.where(among(query.selected_columns.identifier)), identifiers)
     )
     return {row.identifier: row.at for row in rows}
+
+
+class AttemptTime(NamedTuple):
+    state: State
+    started_at: datetime
+    ended_at: datetime | None
+
+
+def attempt_times(tx: Transaction, run_ids: Collection[int]) -> dict[int, list[AttemptTime]]:
+    """Returns the attempts that each of these runs has begun, oldest first."""
+    found: dict[int, dict[int, AttemptTime]] = {run_id: {} for run_id in run_ids}
+    # An attempt that a person has resolved is in both tables, and the earlier record has its real end.
+    for table, run_id, number in ((tables.runs, "id", "attempts"), (tables.attempts, "run_id", "number")):
+        query = select(table.c[run_id], table.c[number], table.c.state, table.c.started_at, table.c.ended_at)
+        for row in tx.rows_among(query.where(among(table.c[run_id]), table.c.started_at.is_not(None)), run_ids):
+            if row.ended_at or row[1] not in found[row[0]]:
+                found[row[0]][row[1]] = AttemptTime(State(row.state), row.started_at, row.ended_at)
+    return {run_id: [each[number] for number in sorted(each)] for run_id, each in found.items()}

@@ -7,11 +7,13 @@ from sqlalchemy import bindparam, delete, exists, func, select
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.handlers import all_handlers
 from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.search_index import prune_a_segment
 from orchestrator.runs.tables import attempts, cleanups, keys, runs, threads
+from orchestrator.store.audit import prune_entries
 from orchestrator.store.nodes import Life
 from orchestrator.store.queries import among
 from orchestrator.store.records import delete_some
-from orchestrator.store.tables import audit, contents, nodes, rejections, revision_sources, revisions
+from orchestrator.store.tables import contents, nodes, rejections, revision_sources, revisions
 from orchestrator.store.transaction import Transaction
 
 _STEP = 500
@@ -63,7 +65,8 @@ def prune_the_rest(tx: Transaction, cutoff: datetime) -> bool:
     has_more = [
         delete_some(tx, rejections, rejections.c.settled_at < cutoff),
         delete_some(tx, keys, keys.c.answered_at < cutoff),
-        delete_some(tx, audit, audit.c.at < cutoff),
+        prune_entries(tx, cutoff),
+        prune_a_segment(tx, cutoff),
         delete_some(tx, nodes, (nodes.c.state != Life.ALIVE) & (nodes.c.heartbeat_at < cutoff)),
         *(handlers.prune(tx, cutoff) for handlers in all_handlers()),
     ]

@@ -8,6 +8,7 @@ from orchestrator.runs.conditions import (
     FAILED_UNSEEN,
     HAS_PERMIT,
     HELD_FOR_KEY,
+    MISSED_DEADLINE,
     OVERDUE,
     QUEUED_WITH_KEY,
     READY,
@@ -94,6 +95,8 @@ runs = Table(
     Column("workflow_id", BigInteger),  # The run of the workflow whose step's tree it is in.
     Column("concurrency_key", Text),  # Under `<concurrency per>`: a field's name, and a digest with its value.
     Column("turn", BigInteger),  # Its place among the runs with that key: the id of its Request's first run.
+    Column("missed_deadline_at", Instant),  # When it first became overdue. Unlike `overdue_since`, a retry keeps it.
+    Column("repaired_from", Text),  # The states in which a person has retried or resolved it, each before a space.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
     Index("runs_by_due", "due_at", "id"),
@@ -112,7 +115,8 @@ runs = Table(
     partial_index("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
     partial_index("runs_with_deadlines", "overdue_at", where="overdue_at IS NOT NULL"),
     partial_index("runs_overdue", "id", where=OVERDUE.text),
-    partial_index("runs_failed", "id", where=FAILED_UNSEEN.text),
+    partial_index("runs_late", "id", where=MISSED_DEADLINE.text),
+    partial_index("runs_failed", "tree", "identifier", "id", where=FAILED_UNSEEN.text),
     partial_index("runs_orphaned", "identifier", where="is_orphan IS NOT NULL"),
     partial_index("runs_waking", "wake_at", where="wake_at IS NOT NULL"),
     partial_index("runs_expiring", "expires_at", where="expires_at IS NOT NULL"),
@@ -199,4 +203,28 @@ completion_events = Table(
 # How many runs of each pool may be unfinished at once. A pool without a row has no limit.
 throttles = Table(
     "throttles", metadata, Column("pool", Text, primary_key=True), Column("size", Integer, nullable=False)
+)
+
+# The search index. A commit only appends to the log, which is sorted into a segment once it has grown.
+search_log = Table(
+    "search_log",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("entries", LargeBinary, nullable=False),
+)
+
+search_segments = Table(
+    "search_segments",
+    metadata,
+    Column("segment", BigInteger, primary_key=True, autoincrement=False),
+    Column("last_run_id", BigInteger, nullable=False),  # No entry of it, or of an earlier one, is for a later run.
+    Column("created_at", Instant, nullable=False),
+)
+
+search_buckets = Table(
+    "search_buckets",
+    metadata,
+    Column("bucket", Integer, primary_key=True, autoincrement=False),
+    Column("segment", BigInteger, primary_key=True, autoincrement=False),
+    Column("entries", LargeBinary, nullable=False),
 )

@@ -1,5 +1,6 @@
 """Converts wall-clock times to instants, across clock changes. Instants here are whole seconds since 1970."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 DAY = timedelta(days=1)
 DAY_SECONDS = 86_400
+_WITH_ABBREVIATION = re.compile(r"([-0-9T :]*:\d\d) +([A-Z]{2,5})")
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 
 
@@ -25,7 +27,7 @@ def day_at(seconds: int, zone: tzinfo) -> date:
 
 
 def wall_time(instant: datetime, zone: tzinfo | None) -> str:
-    return f"{instant.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+    return f"{instant.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def second_of_day(at: time) -> int:
@@ -50,12 +52,32 @@ def never_going_back(local: datetime) -> datetime:
     return local.astimezone(timezone(wall - instant_at(passes[0])))
 
 
-def read_instant(text: str, zone: tzinfo) -> datetime:
-    """Parses an ISO 8601 instant, or raises ValueError. An instant without an offset is local to the zone."""
-    moment = datetime.fromisoformat(text.strip().upper())
+class UnclearTime(ValueError):
+    """Its text completes a sentence that starts with what was typed."""
+
+
+def read_instant(text: str, zone: tzinfo, *, is_strict: bool = False) -> datetime:
+    """Parses an ISO 8601 instant or one that `wall_time` has written, or raises ValueError.
+
+    One without an offset is local to the zone. `is_strict` refuses it if the clocks show that time twice.
+    """
+    named = _WITH_ABBREVIATION.fullmatch(text := re.sub(r" +(?=[+-]\d)", "", text.strip().upper()))
+    moment = datetime.fromisoformat(named[1] if named else text)
     if not 1900 <= moment.year < 3000:
         raise ValueError
-    return moment if moment.tzinfo else instant_of(moment.date(), moment.time(), zone)
+    if moment.tzinfo:
+        return moment
+    passes = [moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1)]
+    names = list(dict.fromkeys(str(each.tzname()) for each in passes))
+    if named:
+        for each in (*passes, moment.replace(tzinfo=UTC)):
+            if str(each.tzname()).upper() == named[2]:
+                return each.astimezone(UTC)
+        raise UnclearTime(f"is not a time in {zone}, which has {' or '.join(names)} then; give that, UTC or an offset")
+    if is_strict and passes[0].timestamp() < passes[1].timestamp():
+        offsets = names if names[1:] else [f"{each:%z}" for each in passes]
+        raise UnclearTime(f"comes twice in {zone}, since the clocks go back; add {' or '.join(offsets)}")
+    return instant_of(moment.date(), moment.time(), zone)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from itertools import chain
 
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, wall_day
 from orchestrator.schedule.schedules import Schedule
-from orchestrator.schedule.timelines import Timeline
+from orchestrator.schedule.timelines import TAKEN, Timeline
 
 _FARTHEST_ROLL = 35 * DAY_SECONDS
 
@@ -35,11 +35,31 @@ class Plan:
         """A plan with the same phase, whose next firing is the first one after the instant."""
         return replace(self, next_due=self.unspent.after(instant))
 
-    def with_next_taken(self, due: int) -> "Plan":
-        """The plan after its next firing has been skipped or deferred ahead of time."""
-        earlier = replace(self, spent=_spent(self, due))
-        taken = replace(earlier.from_instant(due), last_due=due)
-        return replace(taken, spent=_spent(taken, due))
+    def with_taken(self, due: int) -> "Plan":
+        """The plan after one of its coming firings has been skipped or moved."""
+        if due != self.next_due:
+            return replace(self, spent=self.spent | self._marks_of(due))
+        earlier = replace(self, spent=_spent(self, due) | self._marks_of(due))
+        return replace(earlier.from_instant(due), last_due=due)
+
+    def with_restored(self, due: int, now: int, last_sent: int | None) -> tuple["Plan", int | None]:
+        """Undoes `with_taken`. Also returns the firing that comes back, which an edit may have moved or removed."""
+        last_due = last_sent if (self.last_due or 0) >= min(due, now + 1) else self.last_due
+        plan = replace(self, spent=self.spent - self._marks_of(due), last_due=last_due)
+        plan = replace(plan, spent=_spent(plan, now))
+        reach = _FARTHEST_ROLL if self.schedule.is_once_a_day else 0
+        near = plan.unspent.by_day(max(due - reach - 1, now - self.schedule.delay), due + reach)
+        planned = self.unspent.after
+        back = next((each for _, (each, *_) in near if each == due or planned(each - 1) != each), None)
+        return replace(plan, next_due=min(filter(None, [back, self.next_due]), default=None)), back
+
+    def without_spent_days(self) -> "Plan":
+        """It keeps what a person has skipped or moved."""
+        return replace(self, spent=frozenset(each for each in self.spent if each.startswith(TAKEN)))
+
+    def _marks_of(self, due: int) -> set[str]:
+        day = self.timeline.day_of(due)
+        return {f"{TAKEN}{due}", *([str(day), *self.timeline.occasions(day)] if self.schedule.is_once_a_day else [])}
 
     def moved_past(self, instant: int) -> "Plan":
         return self if self.next_due is None or self.next_due > instant else self.from_instant(instant)
@@ -97,7 +117,8 @@ def replan(plan: Plan, now: int) -> Plan:
 def _spent(plan: Plan, now: int) -> frozenset[str]:
     """The plan's spent days and occasions, with its last firing added, and without those too old to matter."""
     oldest = f"{day_at(now - 12 * _FARTHEST_ROLL, plan.schedule.zone):%Y-%m}"
-    spent = frozenset(each for each in plan.spent if each >= oldest)
+    oldest_taken = f"{TAKEN}{now - 12 * _FARTHEST_ROLL}"
+    spent = frozenset(each for each in plan.spent if each >= (oldest_taken if each.startswith(TAKEN) else oldest))
     if not plan.last_due or not plan.schedule.is_once_a_day:
         return spent
     day = plan.timeline.day_of(plan.last_due)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import cached_property
 
 from orchestrator.schedule.calendars import BusinessDays
 from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, second_of_day, wall_day
@@ -12,6 +13,8 @@ from orchestrator.schedule.schedules import Roll, Schedule
 # The horizon is longer than the 40 years that a 29 February can take to fall on a given weekday.
 _HORIZON = timedelta(days=366 * 101)
 _LAST_DAY = date(9000, 1, 1)
+TAKEN = "@"
+"""In `spent`, it stands before the instant of one firing that a person has skipped or moved."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,11 @@ class Timeline:
     anchor: int
     """The phase: an instant at which an interval fires, or one on a day from which days are counted."""
     spent: frozenset[str] = frozenset()
-    """Days and occasions that have already fired. They apply only to a schedule that fires at most once a day."""
+    """What must not fire again. Days and occasions apply only to a schedule that fires at most once a day."""
+
+    @cached_property
+    def _taken(self) -> list[int]:
+        return sorted(int(each.removeprefix(TAKEN)) for each in self.spent if each.startswith(TAKEN))
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
@@ -53,6 +60,8 @@ class Timeline:
         while day and (day := self._next_day(day, min(last, day + _HORIZON))):
             firings = self._on(day)
             firings = firings[bisect_right(firings, after) : bisect_right(firings, min(limits)) if limits else None]
+            if firings and (taken := {each for each in self._taken if firings[0] <= each <= firings[-1]}):
+                firings = [each for each in firings if each not in taken]
             if firings and not self._is_spent(day):
                 yield day, firings
                 after = firings[-1]

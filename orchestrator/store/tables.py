@@ -60,6 +60,7 @@ rejections = Table(
     *message_columns(),
     Column("traceparent", Text),
     Column("is_outgoing", Boolean),  # The broker refused to take it from us.
+    Column("run_id", BigInteger),  # The run that its replay has become.
     partial_index("rejections_open", "id", where="settled_at IS NULL"),
     partial_index("rejections_settled", "settled_at", where="settled_at IS NOT NULL"),
     partial_index("rejections_by_parent", "parent_id", where="parent_id IS NOT NULL"),
@@ -88,6 +89,7 @@ revisions = Table(
     Column("request_queue", Text, nullable=False),
     Column("changes", Document, nullable=False),
     Column("watches_files", Boolean),
+    Column("labels", Document),
 )
 
 revision_sources = Table(
@@ -132,9 +134,27 @@ audit = Table(
     Column("subject", Prose, nullable=False),
     Column("comment", Prose),
     Column("origin", Prose),
+    Column("detail", Prose),
+    Column("run_id", BigInteger),
     Index("audit_by_time", "at"),
+    Index("audit_by_user", "user", "id"),
+    Index("audit_by_action", "action", "id"),
+    partial_index("audit_by_run", "run_id", where="run_id IS NOT NULL"),
     partial_index("audit_of_batches", "id", where=ABOUT_A_BATCH.text),
     sqlite_autoincrement=True,
+)
+
+# All that a bulk action was done to. Its one entry in the audit log only counts them.
+audit_subjects = Table(
+    "audit_subjects",
+    metadata,
+    Column("entry_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("subject", Prose, nullable=False),
+    Column("run_id", BigInteger),
+    partial_index("audit_subjects_by_run", "run_id", where="run_id IS NOT NULL"),
+    partial_index("audit_subjects_of_batches", "entry_id", where=ABOUT_A_BATCH.text),
+    sqlite_with_rowid=False,
 )
 
 

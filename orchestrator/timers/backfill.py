@@ -21,12 +21,12 @@ from orchestrator.runs.records import RUNS, read_runs, runs
 from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, instant_at, seconds_of
 from orchestrator.schedule.timelines import Timeline
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, BulkEntry, Subject, record
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Transaction
+from orchestrator.timers.coming import timer_of
 from orchestrator.timers.firing import post_firings
-from orchestrator.timers.operations import timer_of
 from orchestrator.timers.plans import stored_plans
 from orchestrator.timers.tables import deferrals
 
@@ -60,12 +60,11 @@ def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> li
         found = _survey(tx, revision, seen.identifier, min(agreed), max(agreed))
         name, timer = found.identifier, timer_of(revision, found.identifier)
         firings = [Firing(name, due) for due in found.new if due in agreed]
-        record(
-            tx, actor, "backfill", f"timer {name}, {min(agreed):%Y-%m-%dT%H:%M:%SZ} to {max(agreed):%Y-%m-%dT%H:%M:%SZ}"
-        )
+        span = f"timer {name}, {min(agreed):%Y-%m-%dT%H:%M:%SZ} to {max(agreed):%Y-%m-%dT%H:%M:%SZ}"
         if timer.is_external:
             assign_firings(tx, dict.fromkeys(firings))
             post_firings(tx, revision, firings, may_be_missed=False)
+            record(tx, actor, "backfill", span)
             return []
         step = revision.find(name).step_of_firing
         # They go behind the timer's own firings.
@@ -79,7 +78,9 @@ def backfill(store: Store, catalog: Catalog, actor: Actor, seen: Backfill) -> li
         assign_firings(tx, {firing: run.id for firing, run in zip(firings, new, strict=True)})
         retry_runs(tx, revision, again := [run for run in found.again if run.due_at in agreed], str(actor), NORMAL)
         release_firings(tx, [name])  # Only now, so that the oldest of both kinds goes first.
-        return [run.id for run in new] + [run.id for run in again]
+        run_ids = [run.id for run in new] + [run.id for run in again]
+        BulkEntry(actor, "backfill", "run", span).add(tx, [Subject.of_run(each) for each in run_ids])
+        return run_ids
 
 
 def progress(store: Store, run_ids: list[int]) -> Counter[State]:

@@ -1,205 +1,199 @@
-"""Coming firings, and what a person can do to them."""
+"""What a person can do to a timer and to its coming firings. Without a due instant, the next firing is meant."""
 
-import heapq
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from sqlalchemy import delete, insert, select
 
 from orchestrator.compiler.catalog import Catalog
-from orchestrator.compiler.revision import Compiled, Revision, Timer
+from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.messages import Firing
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.model.runs import Origin, State, Step
+from orchestrator.runs.amending import remove_skipped
 from orchestrator.runs.enqueue import record_unstarted
-from orchestrator.runs.firing_keys import assign_firings, firings_between, prefetch_firings
+from orchestrator.runs.firing_keys import assign_firings, firings_between, last_firing_by
+from orchestrator.runs.idempotency import firing_key, forget_keys
 from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.pauses import why_paused
-from orchestrator.schedule.local_time import instant_at, seconds_of
-from orchestrator.schedule.plans import Plan, deploy
+from orchestrator.runs.records import find_run
+from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
+from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.plans import replan as planned_afresh
-from orchestrator.schedule.words import describe, every, what_moved
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, Subject, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Row, Topic, Transaction
+from orchestrator.timers.coming import timer_of
 from orchestrator.timers.deadlines import watch_timers
-from orchestrator.timers.missed import already_fired
-from orchestrator.timers.plans import advance_plans, plan_under, replace_plans, stored_plans
+from orchestrator.timers.plans import advance_plans, replace_plans, stored_plans
 from orchestrator.timers.tables import deferrals, message_timers
 
-
-@dataclass(frozen=True)
-class Coming:
-    identifier: str
-    due_at: datetime
-    """When it is due, in the timer's zone."""
-    sends_at: datetime
-    """When it is sent. That is later than `due_at` under jitter, or if it is deferred."""
-    schedule: str
-    notes: list[str]
-
-
-def coming_firings(
-    revision: Revision,
-    store: Store | None,
-    identifiers: Sequence[str],
-    after: datetime,
-    count: int,
-    through: datetime | None = None,
-) -> list[Coming]:
-    """A timer that the store does not know is taken as deployed at that instant.
-
-    Past `through`, only a timer's first firing is given.
-    """
-    names = list(dict.fromkeys(revision.find_enabled(name).identifier for name in identifiers))
-    if store is None:
-        plans = {
-            name: deploy(timer_of(revision, name).schedule, seconds_of(after)) for name in names or revision.timers
-        }
-        coming = [
-            each for name, plan in plans.items() for each in islice(_planned(name, plan, seconds_of(after)), count)
-        ]
-    else:
-        with store.read() as tx:
-            coming = list(_stored_firings(tx, revision, names, seconds_of(after), count, through))
-    return sorted(coming, key=lambda each: each.due_at.timestamp())
-
-
-def _stored_firings(
-    tx: Transaction, revision: Revision, names: list[str], after: int, count: int, through: datetime | None
-) -> Iterator[Coming]:
-    set_by_message = {row.identifier: row for row in tx.rows(select(message_timers))}
-    deferred = tx.rows(select(deferrals).where(deferrals.c.wake_at > after).order_by(deferrals.c.due))
-    stored = stored_plans(tx, [*(names or revision.timers), *revision.renamed])
-    found: dict[str, list[Coming]] = {}
-    for name in names or dict.fromkeys([*revision.timers, *(set_by_message.keys() & revision.orchestrations.keys())]):
-        compiled, sources = revision.orchestrations[name], []
-        if name in set_by_message and compiled.settings.enabled:
-            sources.append(_set_by_message(compiled, set_by_message[name], after))
-        if name in revision.timers or name not in set_by_message:
-            old = next((stored[each] for each in (name, *compiled.settings.former_names) if each in stored), None)
-            plan = plan_under(timer_of(revision, name).schedule, old, tx.second if old else after)
-            is_past = plan.last_due and after < min(plan.last_due, tx.second)
-            sources.append(
-                _planned(name, replace(plan, spent=frozenset()).from_instant(after) if is_past else plan, after)
-            )
-            sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
-        coming: list[Coming] = []
-        for each in islice(heapq.merge(*sources, key=lambda each: each.due_at.timestamp()), count):
-            if coming and through and each.due_at > through:
-                break
-            coming.append(each)
-        if coming:
-            found[name] = coming
-            prefetch_firings(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
-    for name, coming in found.items():
-        paused = why_paused(tx, revision, name)
-        fired = firings_between(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
-        for each in coming:
-            due = seconds_of(each.due_at)
-            notes = [paused, f"will be skipped: {already_fired(fired[due])}" if due in fired else None]
-            yield replace(each, notes=[*each.notes, *filter(None, notes)])
-
-
-def _local(seconds: int, plan: Plan) -> datetime:
-    return instant_at(seconds).astimezone(plan.schedule.zone)
-
-
-def _planned(name: str, plan: Plan, after: int) -> Iterator[Coming]:
-    words = describe(plan.schedule)
-    for due in plan.firings_after(after):
-        yield Coming(
-            name, _local(due, plan), _local(due + plan.schedule.delay, plan), words, what_moved(plan.timeline, due)
-        )
-
-
-def _deferred(name: str, plan: Plan, rows: Sequence[Row]) -> Iterator[Coming]:
-    for row in rows:
-        until = _local(row.wake_at, plan)
-        note = f"deferred until {until:%Y-%m-%d %H:%M:%S} by {row.deferred_by}"
-        yield Coming(name, _local(row.due, plan), until, describe(plan.schedule), [note])
-
-
-def _set_by_message(compiled: Compiled, timer: Row, after: int) -> Iterator[Coming]:
-    times = "with no end" if timer.remaining is None else f"{timer.remaining:,} more times"
-    words = f"{f'{every(timer.interval)}, {times}' if timer.interval else 'once'}, set by a TimeoutRequest"
-    step = timer.interval or 1
-    instants = range(timer.wake_at, 2**37, step)[: timer.remaining]
-    for due in instants[max(0, (after - timer.wake_at) // step + 1) :]:
-        local = instant_at(due).astimezone(compiled.zone)
-        yield Coming(compiled.identifier, local, local, words, [])
+# A time that has only just passed was meant as "now".
+_JUST_NOW = timedelta(minutes=1)
+_FARTHEST = timedelta(days=400)
 
 
 def replan(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> tuple[datetime | None, datetime | None]:
     """Returns the next firing as it was, and as it is."""
     with catalog.writing(store) as (tx, revision):
-        name = revision.find_enabled(identifier).identifier
-        timer_of(revision, name)
+        compiled = revision.find_enabled(identifier)
+        timer_of(revision, name := compiled.identifier)
         stored = stored_plans(tx, [name])
-        old = stored[name].plan
-        plan = planned_afresh(old, tx.second)
+        plan = planned_afresh(old := stored[name].plan, tx.second)
         replace_plans(tx, revision, {name: plan}, stored, f"{actor} planned the timer afresh")
         watch_timers(tx, revision)
         record(tx, actor, "replan", f"timer {name}")
-        return _local(old.next_due, old) if old.next_due else None, _local(
-            plan.next_due, plan
-        ) if plan.next_due else None
+        was, now = (_local(each.next_due, compiled) if each.next_due else None for each in (old, plan))
+        return was, now
 
 
-def skip_next(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> tuple[datetime, int]:
+def skip_firing(
+    store: Store, catalog: Catalog, actor: Actor, identifier: str, due_at: datetime | None = None
+) -> tuple[datetime, int]:
     """Returns its due instant, and the `skipped` run that records it."""
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
-        name, due_at = compiled.identifier, instant_at(_take_next(tx, revision, compiled.identifier)[0])
+        name, due = compiled.identifier, _take(tx, revision, compiled, due_at)[0]
         step = compiled.step_of_firing if compiled.settings.has_work else Step.ACTION
-        run = NewRun(name, step, Origin.TIMED, due_at, state=State.SKIPPED, user=actor.user, timer=name)
+        run = NewRun(name, step, Origin.TIMED, instant_at(due), state=State.SKIPPED, user=actor.user, timer=name)
         run.reason = f"skipped by {actor}"
         record_unstarted(tx, revision, [run])
-        assign_firings(tx, {Firing(name, due_at): run.id})
-        record(tx, actor, "skip", f"run {run.id}")
-        return due_at.astimezone(compiled.zone), run.id
+        assign_firings(tx, {Firing(name, run.due_at): run.id})
+        record(tx, actor, "skip", Subject(f"{subject_of_firing(name, run.due_at)}, run {run.id}", run.id))
+        return _local(due, compiled), run.id
 
 
-def defer_next(
-    store: Store, catalog: Catalog, actor: Actor, identifier: str, how_far: datetime | timedelta
+def defer_firing(
+    store: Store,
+    catalog: Catalog,
+    actor: Actor,
+    identifier: str,
+    how_far: datetime | timedelta,
+    due_at: datetime | None = None,
 ) -> tuple[datetime, datetime]:
-    """Returns its due instant, which it keeps, and when it will be sent. The firings after it do not move."""
+    """Returns its due instant, which it keeps, and when it will be sent. No other firing moves."""
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
-        due, sends = _take_next(tx, revision, compiled.identifier)
-        due_at = instant_at(due).astimezone(compiled.zone)
-        until = seconds_of(how_far if isinstance(how_far, datetime) else instant_at(max(sends, tx.second)) + how_far)
-        if until < due:
-            raise Refusal(f"the next firing is due at {due_at:%Y-%m-%d %H:%M:%S}, which is later; nothing was changed")
-        tx.change(insert(deferrals), identifier=compiled.identifier, due=due, wake_at=until, deferred_by=str(actor))
-        record(tx, actor, "defer", f"timer {compiled.identifier}")
-        return due_at, instant_at(until).astimezone(compiled.zone)
+        due, sends = _take(tx, revision, compiled, due_at)
+        until = how_far if isinstance(how_far, datetime) else instant_at(max(sends, tx.second)) + how_far
+        if isinstance(how_far, datetime) and seconds_of(until) < due:
+            which = f"the {'' if due_at else 'next '}firing is due at {_in_words(due, compiled)}"
+            raise Refusal(f"{which}, which is later; nothing was changed. `orchestrator move` brings one forward")
+        return _send_at(tx, actor, "defer", compiled, due, seconds_of(until))
 
 
-def _take_next(tx: Transaction, revision: Revision, name: str) -> tuple[int, int]:
-    """Takes the firing that would be sent next out of the timer's hands. Returns when it is due and to be sent."""
+def move_firing(
+    store: Store, catalog: Catalog, actor: Actor, identifier: str, to: datetime, due_at: datetime | None = None
+) -> tuple[datetime, datetime]:
+    """Like `defer_firing`, but the new time may be earlier too."""
+    with catalog.writing(store) as (tx, revision):
+        compiled = revision.find_enabled(identifier)
+        if to < tx.now - _JUST_NOW:
+            raise Refusal(f"{wall_time(to, compiled.zone)} is in the past; nothing was changed")
+        due = _take(tx, revision, compiled, due_at)[0]
+        return _send_at(tx, actor, "move", compiled, due, max(seconds_of(to), tx.second))
+
+
+def undo_change(store: Store, catalog: Catalog, actor: Actor, identifier: str, due_at: datetime) -> datetime | None:
+    """Gives a skipped or moved firing back to its timer. Returns when it is due, unless an edit has removed it."""
+    with catalog.writing(store) as (tx, revision):
+        compiled = revision.find_enabled(identifier)
+        name, due, plan = compiled.identifier, seconds_of(due_at), _plan_of(tx, revision, compiled)
+        restored, back = plan.with_restored(due, tx.second, last_firing_by(tx, name, min(tx.second, due - 1)))
+        if moved := _moved(tx, name, due):
+            if not back:
+                lack = "its own time has passed" if due <= tx.second else "the schedule no longer has it"
+                raise Refusal(f"the firing of {_in_words(due, compiled)} cannot go back, since {lack}; move or skip it")
+            tx.change(delete(deferrals).where(deferrals.c.id == moved.id))
+        else:
+            _take_back_skip(tx, compiled, due, back)
+        advance_plans(tx, {name: restored})
+        watch_timers(tx, revision)
+        tx.topics.add(Topic.TIMERS)
+        record(tx, actor, "undo", subject_of_firing(name, due_at), "its move" if moved else "its skip")
+        return _local(back, compiled) if back else None
+
+
+def subject_of_firing(identifier: str, due_at: datetime) -> str:
+    """Returns the firing's name for the audit log."""
+    return f"timer {identifier}, firing {due_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _take_back_skip(tx: Transaction, compiled: Compiled, due: int, back: int | None) -> None:
+    firing = f"the firing of {_in_words(due, compiled)}"
+    sent = firings_between(tx, compiled.identifier, due, due)
+    run = find_run(tx, sent.get(due))
+    if due not in sent:
+        raise NotFound(f"nobody has skipped or moved {firing}")
+    if not (run and run.state is State.SKIPPED and run.user and not run.retried_by):
+        raise Refusal(f"{firing} has already been sent{f', and is run {run.id}' if run else ''}")
+    if not back and due <= tx.second:
+        raise Refusal(f"{firing} is past; retry run {run.id} to start it now")
+    remove_skipped(tx, run)
+    forget_keys(tx, [firing_key(Firing(compiled.identifier, instant_at(due)))])
+
+
+def _send_at(
+    tx: Transaction, actor: Actor, action: str, compiled: Compiled, due: int, until: int
+) -> tuple[datetime, datetime]:
+    name = compiled.identifier
+    if until - max(due, tx.second) > _FARTHEST.total_seconds():
+        raise Refusal(f"a firing can be put off by up to {_FARTHEST.days} days; nothing was changed")
+    if compiled.waiting_step is Step.CYCLE and until < due:
+        _check_order_of_cycles(tx, compiled, due, until)
+    tx.change(insert(deferrals), identifier=name, due=due, wake_at=until, deferred_by=str(actor))
+    record(tx, actor, action, subject_of_firing(name, instant_at(due)), f"to {_in_words(until, compiled)}")
+    return _local(due, compiled), _local(until, compiled)
+
+
+def _check_order_of_cycles(tx: Transaction, compiled: Compiled, due: int, until: int) -> None:
+    """A cycle runs for its batch's open day, so one that went ahead would take the day of the firing before it."""
+    plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
+    moved = select(deferrals.c.due).filter_by(identifier=compiled.identifier).where(deferrals.c.wake_at >= until)
+    for other in [*islice(plan.firings_after(until - 1), 1), *(row.due for row in tx.rows(moved))]:
+        if other < due:
+            raise Refusal(f"a cycle cannot go ahead of its firing of {_in_words(other, compiled)}; nothing was changed")
+
+
+def _take(tx: Transaction, revision: Revision, compiled: Compiled, due_at: datetime | None) -> tuple[int, int]:
+    """Takes a coming firing out of the timer's hands. Returns when it is due, and when it was to be sent."""
+    name, plan = compiled.identifier, _plan_of(tx, revision, compiled)
+    tx.topics.add(Topic.TIMERS)
+    moved = _moved(tx, name, seconds_of(due_at) if due_at else None)
+    if moved and (due_at or plan.next_due is None or moved.wake_at <= plan.next_due):
+        tx.change(delete(deferrals).where(deferrals.c.id == moved.id))
+        return moved.due, moved.wake_at
+    if plan.next_due is None:
+        raise Refusal(f'"{name}" has no more firings')
+    due = seconds_of(due_at) if due_at else plan.next_due
+    if due - tx.second > _FARTHEST.total_seconds() and due != plan.next_due:
+        raise Refusal(f"that is more than {_FARTHEST.days} days ahead; nothing was changed")
+    if next(plan.firings_after(due - 1), None) != due:
+        raise Refusal(f'"{name}" has no coming firing at {_in_words(due, compiled)}; `orchestrator next` lists them')
+    if sent_as := firings_between(tx, name, due, due).get(due):
+        raise Refusal(f"the firing of {_in_words(due, compiled)} has already been sent, and is run {sent_as}")
+    if due <= tx.second and plan.overdue(tx.second - plan.schedule.delay, 1)[0] > 1:
+        raise Refusal(f'several firings of "{name}" are overdue; start the daemon or resume it, or use `replan`')
+    advance_plans(tx, {name: plan.with_taken(due)})
+    return due, due + plan.schedule.delay
+
+
+def _plan_of(tx: Transaction, revision: Revision, compiled: Compiled) -> Plan:
+    name = compiled.identifier
     if name not in revision.timers and tx.first(select(message_timers).where(message_timers.c.identifier == name)):
         raise Refusal(f'the timer of "{name}" was set by a TimeoutRequest; send another to SET or CANCEL it')
     timer_of(revision, name)
-    plan = stored_plans(tx, [name])[name].plan
-    waiting = deferrals.c.identifier == name, deferrals.c.wake_at.is_not(None)
-    deferred = tx.first(select(deferrals).where(*waiting).order_by(deferrals.c.wake_at).limit(1))
-    tx.topics.add(Topic.TIMERS)
-    if deferred and (plan.next_due is None or deferred.wake_at <= plan.next_due):
-        tx.change(delete(deferrals).where(deferrals.c.id == deferred.id))
-        return deferred.due, deferred.wake_at
-    if plan.next_due is None:
-        raise Refusal(f'"{name}" has no more firings')
-    if plan.overdue(tx.second - plan.schedule.delay, 1)[0] > 1:
-        raise Refusal(f'several firings of "{name}" are overdue; start the daemon or resume it, or use `replan`')
-    advance_plans(tx, {name: plan.with_next_taken(plan.next_due)})
-    return plan.next_due, plan.next_due + plan.schedule.delay
+    return stored_plans(tx, [name])[name].plan
 
 
-def timer_of(revision: Revision, identifier: str) -> Timer:
-    timer = revision.find_enabled(identifier).timer
-    if timer is None:
-        raise Refusal(f'"{identifier}" has no <scheduler>')
-    return timer
+def _moved(tx: Transaction, name: str, due: int | None) -> "Row | None":
+    """Finds a moved firing that has yet to be sent: the one that is due then, or else the next."""
+    waiting = select(deferrals).filter_by(identifier=name).where(deferrals.c.wake_at.is_not(None))
+    return tx.first((waiting if due is None else waiting.filter_by(due=due)).order_by(deferrals.c.wake_at).limit(1))
+
+
+def _local(seconds: int, compiled: Compiled) -> datetime:
+    return instant_at(seconds).astimezone(compiled.zone)
+
+
+def _in_words(seconds: int, compiled: Compiled) -> str:
+    return wall_time(instant_at(seconds), compiled.zone)

@@ -131,7 +131,7 @@ def rewind_timers(tx: Transaction) -> list[str]:
     wake_runs_put_off_beyond(tx, ahead)
     rewound = tx.rows(select(timers).where(timers.c.touched_at > seconds_of(ahead), timers.c.is_active))
     for row in rewound:
-        old = replace(plan_in(row), spent=frozenset())
+        old = plan_in(row).without_spent_days()
         plan = (
             replace(old.from_instant(tx.second), last_due=tx.second)
             if old.last_due

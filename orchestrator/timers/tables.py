@@ -14,13 +14,14 @@ timers = Table(
     Column("anchor", BigInteger, nullable=False),
     Column("next_due", BigInteger),
     Column("last_due", BigInteger),
-    Column("spent", Text, nullable=False),  # Days and months, with spaces between them.
+    Column("spent", Text, nullable=False),  # Days, months and single firings, with spaces between them.
     Column("touched_at", BigInteger, nullable=False),
     Column("wake_at", BigInteger),  # Null while it has nothing to send, or may not.
     Column("schedule", Text, nullable=False),
     Index("timers_waking", "wake_at"),
 )
 
+# The firings that a person has moved, to a later time or an earlier one.
 deferrals = Table(
     "deferrals",
     metadata,

@@ -9,7 +9,7 @@ from orchestrator.model.fields import Fields, to_json
 from orchestrator.model.messages import JSON, Delivery, Message, Signal
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.runs.idempotency import KeyLedger, digest_of, message_key
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, Subject, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.running.progress import changing
@@ -70,7 +70,7 @@ def send_signal(
         [result] = admit_signals(tx, revision, {0: Delivery(message, read_message(message))}, False).values()
         if isinstance(result, Refusal):
             raise result
-        record(tx, actor, "signal", f"run {result}, step {name}")
+        record(tx, actor, "signal", Subject.of_run(result, f"step {name}"))
         return result
 
 

@@ -10,7 +10,7 @@ from orchestrator.runs.advancing import advance
 from orchestrator.runs.records import find_run
 from orchestrator.runs.repairs import RETRY, check_given_outputs, why_not_retried
 from orchestrator.runs.run import Run
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, Subject, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 from orchestrator.workflows.configuration.definitions import Kind, StepState
@@ -62,7 +62,7 @@ def answer(store: Store, catalog: Catalog, actor: Actor, run_id: int, name: str,
             changes.end_step(step, state, f"{verb} by {actor}", outputs)
             workflow.is_final |= not (is_approved or step.definition.may_fail)
         tx.note(f"approval.{verb}", run=run_id, identifier=run.identifier, step=name, by=actor.user)
-        record(tx, actor, "approve" if is_approved else "refuse", f"run {run_id}, step {name}")
+        record(tx, actor, "approve" if is_approved else "refuse", Subject.of_run(run_id, f"step {name}"))
         advance(tx, revision)
 
 
@@ -107,7 +107,7 @@ def skip_step(
                 goes_on = False  # It goes on when the workflow around it is retried.
             else:
                 raise Refusal(f"run {ended.id} could not go on: {why}; nothing was changed")
-        record(tx, actor, "skip step", f"run {run_id}, step {name}{f', item {item}' if item else ''}")
+        record(tx, actor, "skip step", Subject.of_run(run_id, f"step {name}{f', item {item}' if item else ''}"))
         advance(tx, revision)
         return Skipped(count, goes_on)
 

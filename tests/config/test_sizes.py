@@ -11,7 +11,8 @@ from orchestrator.compiler import request_schema
 from orchestrator.compiler.compiler import compile_file, compile_snapshot
 from orchestrator.config import sources
 from orchestrator.model.messages import JobRequest
-from orchestrator.runs.history import RunFilter, list_runs
+from orchestrator.runs.filters import RunFilter
+from orchestrator.runs.history import list_runs
 from tests.support.console import serving
 from tests.support.site import endpoint, orchestration, parameter, request, rest
 from tests.support.waiting import until

@@ -4,7 +4,8 @@ from datetime import timedelta
 from itertools import product
 
 from orchestrator.model.runs import State
-from orchestrator.runs.history import RunFilter, list_runs
+from orchestrator.runs.filters import RunFilter
+from orchestrator.runs.history import list_runs
 from tests.support.site import orchestration, parameter, request, rest
 
 JOB = orchestration("JOB", rest(parameter("n", "N", "dynamic", default="0")))

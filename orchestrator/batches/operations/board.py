@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 
 from sqlalchemy import select
 
 from orchestrator.batches.admission import AdmissionCheck
 from orchestrator.batches.days import day_of, latest_day_of
 from orchestrator.batches.executions import (
+    EXECUTIONS,
     JOBS,
     REPEATED,
     execution_of,
     flow_path,
     is_gone,
     jobs_in,
+    last_begun_executions,
     path_of,
     recorded_executions,
     running_executions,
@@ -26,7 +28,7 @@ from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.limits import pool_members
 from orchestrator.runs.reasons import Reasons
-from orchestrator.runs.records import RUNS, runs, runs_by_id, runs_with_fields
+from orchestrator.runs.records import RUNS, attempt_times, runs, runs_by_id, runs_with_fields
 from orchestrator.runs.run import RunWithFields
 from orchestrator.runs.trees import RunTree, trees_of
 from orchestrator.store.queries import among
@@ -46,11 +48,14 @@ class Obstacles:
 
 
 class Board:
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, pass_id: int | None = None) -> None:
+        """With `pass_id`, that pass stands for its flow instead of the latest."""
         self._tx = tx
+        self._pass_id = pass_id
         self._reasons = Reasons(tx)
         self._jobs: dict[int, Row] = {}
         self._trees: dict[int, RunTree] = {}
+        self._first_starts: dict[int, datetime] = {}
         self._by_signal: dict[str, Row | None] = {}
         self._in_pool: dict[str, list[Row]] = {}
         self._unstarted: dict[int, str] = {}
@@ -67,14 +72,27 @@ class Board:
 
     def executions(self, batch: str, business_date: date | None = None) -> list[Row]:
         """The latest of each flow. Without a date, one that is still running from an earlier day comes first."""
-        found = recorded_executions(self._tx, self.day(batch, business_date))
-        found += [] if business_date else running_executions(self._tx, batch)
+        found = recorded_executions(self._tx, day := self.day(batch, business_date))
+        if not business_date:
+            found += running_executions(self._tx, batch)
+        elif day.closed_at:
+            found += last_begun_executions(self._tx, day)  # A pass that was only loaded says nothing of that day.
+        if self._pass_id:
+            if not (chosen := self._tx.first(EXECUTIONS.filter_by(id=self._pass_id, batch=batch))):
+                raise NotFound(f"{batch} has no pass {self._pass_id}")
+            found.append(chosen)
         return list({flow_path(each): each for each in found}.values())
 
     def jobs(self, execution_ids: Sequence[int]) -> list[Row]:
         loaded = jobs_in(self._tx, [each for each in execution_ids if each not in self._jobs])
         self._jobs |= {job.id: job for job in loaded}
-        self._trees |= trees_of(self._tx, [job.run_id for job in loaded if job.run_id])
+        self._trees |= (trees := trees_of(self._tx, [job.run_id for job in loaded if job.run_id]))
+        longer = [
+            root for root, tree in trees.items() if tree.run.id != root or tree.run.attempts > bool(tree.run.started_at)
+        ]
+        self._first_starts |= {
+            root: each[0].started_at for root, each in attempt_times(self._tx, longer).items() if each
+        }
         wanted = set(execution_ids)
         return [job for job in self._jobs.values() if job.execution_id in wanted]
 
@@ -99,6 +117,11 @@ class Board:
 
     def tree(self, job: Row) -> RunTree | None:
         return self._trees.get(job.run_id)
+
+    def first_start(self, job: Row) -> datetime | None:
+        """When its first attempt began, which is not the one that its run holds if it was retried."""
+        tree = self.tree(job)
+        return self._first_starts.get(job.run_id) or (tree.run.started_at if tree else None)
 
     def status(self, job: Row) -> JobStatus:
         tree = self.tree(job)

@@ -22,7 +22,7 @@ from orchestrator.runs.enqueue import enqueue_or_refuse
 from orchestrator.runs.new_run import NewRun
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import runs, runs_by_id, runs_with_fields
-from orchestrator.store.audit import Actor, record
+from orchestrator.store.audit import Actor, Subject, record
 from orchestrator.store.database import Store
 from orchestrator.store.transaction import Transaction
 
@@ -74,7 +74,9 @@ def ask_for_cycle(
         tx,
         actor,
         "start",
-        f"batch {cycle.batch}, cycle {'/'.join(filter(None, [cycle.name, request.flow]))}, run {run.id}",
+        Subject(
+            f"batch {cycle.batch}, cycle {'/'.join(filter(None, [cycle.name, request.flow]))}, run {run.id}", run.id
+        ),
     )
     return run.id
 

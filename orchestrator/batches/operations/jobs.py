@@ -1,6 +1,6 @@
 """A day's jobs as a person sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -40,7 +40,10 @@ class JobView:
     rerun: int | None
     after: list[str]
     started_at: datetime | None
+    """When its first attempt began."""
     ended_at: datetime | None
+    awaited_events: list[str]
+    pass_id: int
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,6 @@ class Cause:
 @dataclass(frozen=True)
 class Explanation(JobView):
     causes: list[Cause]
-    awaited_events: list[str]
     http_status: int | None
     reply: str | None
     log: str | None
@@ -71,20 +73,35 @@ def list_jobs(
     business_date: date | None = None,
     cycle: str | None = None,
     statuses: Sequence[JobStatus] = (),
+    pass_id: int | None = None,
 ) -> list[JobView]:
     with store.read() as tx:
-        board = Board(tx)
+        board = Board(tx, pass_id)
         executions, causes = board.executions(batch, business_date), Causes(board)
         if cycle is not None and cycle not in (known := [each.cycle for each in executions]):
             raise NotFound(f"that day of {batch} has no cycle {quoted(cycle)}{hint(cycle, dict.fromkeys(known))}")
-        rows = board.jobs([each.id for each in executions if cycle in (None, each.cycle)])
+        rows = board.jobs(
+            [each.id for each in executions if cycle in (None, each.cycle) and pass_id in (None, each.id)]
+        )
         return [JobView(**_facts(board, causes, job)) for job in rows if not statuses or board.status(job) in statuses]
 
 
-def explain(store: Store, batch: str, name: str, business_date: date | None = None) -> Explanation:
+def explain(
+    store: Store, batch: str, name: str, business_date: date | None = None, pass_id: int | None = None
+) -> Explanation:
     with store.read() as tx:
-        board = Board(tx)
+        board = Board(tx, pass_id)
         return explanation_of(tx, board, board.find(batch, [name], business_date)[0])
+
+
+def predecessors(jobs: Sequence[JobView]) -> dict[int, list[JobView]]:
+    """Maps each job's id to its predecessors among these jobs."""
+    by_path = {f"{job.batch}/{job.cycle}/{job.flow}/{job.name}": job for job in jobs}
+
+    def paths(job: JobView) -> Iterator[str]:
+        return (name if "/" in name else f"{job.batch}/{job.cycle}/{job.flow}/{name}" for name in job.after)
+
+    return {job.id: [by_path[path] for path in paths(job) if path in by_path] for job in jobs}
 
 
 def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:
@@ -108,7 +125,6 @@ def explanation_of(tx: Transaction, board: Board, job: Row) -> Explanation:
     return Explanation(
         **_facts(board, causes, job),
         causes=found,
-        awaited_events=[] if is_over(job) or job.run_id else missing_events(job),
         http_status=status,
         reply=last_reply or reply,
         log=log,
@@ -137,6 +153,8 @@ def _facts(board: Board, causes: Causes, job: Row) -> dict[str, Any]:
             *(board.job(job.execution_id, job.execution_id + each).name for each in job.after),
             *(job.needs or ()),
         ],
-        "started_at": tree and tree.run.started_at,
+        "awaited_events": [] if is_over(job) or job.run_id else missing_events(job),
+        "pass_id": job.execution_id,
+        "started_at": board.first_start(job),
         "ended_at": job.succeeded_at or (tree and tree.run.ended_at),
     }

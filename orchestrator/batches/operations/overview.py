@@ -1,6 +1,7 @@
 """Where each batch stands: its day, its flows and its applications."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
@@ -10,7 +11,7 @@ from sqlalchemy import select
 from orchestrator.batches.business_dates import missed_night
 from orchestrator.batches.configuration.plans import BatchPlan, batch_plans, find_batch
 from orchestrator.batches.days import latest_day_of
-from orchestrator.batches.executions import is_gone
+from orchestrator.batches.executions import begun_executions, is_gone
 from orchestrator.batches.operations.board import Board
 from orchestrator.batches.pending_switches import pending_among
 from orchestrator.batches.states import CycleKind, JobStatus, Phase, pool_of
@@ -18,6 +19,7 @@ from orchestrator.batches.switches import ADHOC_MODE, Switch, Switches, configur
 from orchestrator.batches.tables import batch_days, batch_executions
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
+from orchestrator.model.problems import counted
 from orchestrator.runs.limits import throttle_sizes
 from orchestrator.runs.reasons import Reasons
 from orchestrator.store.database import Store
@@ -59,6 +61,9 @@ class Flow:
     ended_at: datetime | None
     jobs: dict[str, int]
     """How many jobs have each status."""
+    pass_id: int
+    is_exclusive: bool
+    """Whether it runs only in ad hoc mode."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,19 @@ class Overview:
     waiting_switches: list[str]
     """The edits of `enabled` that wait with the batch's other edits, for the next day or a refresh."""
 
+    @property
+    def nightly(self) -> set[Progress]:
+        return {flow.status for flow in self.flows if flow.kind is CycleKind.NIGHTLY}
+
+    def may_start(self, flow: Flow) -> bool:
+        """Whether a request for the flow would be accepted, as far as the day and the mode decide that."""
+        if self.day.closed_at or flow.status in (Progress.RUNNING, Progress.ERROR):
+            return False
+        if flow.kind is not CycleKind.NIGHTLY:
+            return self.adhoc_mode or not flow.is_exclusive
+        is_asked_for = any(each.cycle == flow.cycle for each in self.waiting)
+        return not (self.adhoc_mode or is_asked_for or flow.status is Progress.COMPLETED)
+
 
 def overviews(store: Store, catalog: Catalog, name: str | None = None, on: date | None = None) -> list[Overview]:
     """A batch that is removed from the file is listed for as long as a flow of it is running."""
@@ -117,6 +135,17 @@ def days_of(store: Store, batch: str, limit: int, before: date | None = None) ->
         return [Day(*row[1:]) for row in tx.rows(query.limit(limit or None))]
 
 
+def passes_of(store: Store, batch: str, on: date | None, limit: int, before: int | None = None) -> list[Flow]:
+    """Lists every pass of the day in which something has happened, with its result, newest first."""
+    with store.read() as tx:
+        board = Board(tx)
+        found = begun_executions(tx, board.day(batch, on), limit, before)
+        counts: dict[int, Counter[JobStatus]] = {each.id: Counter() for each in found}
+        for job in board.jobs(list(counts)):
+            counts[job.execution_id][board.status(job)] += 1
+        return [_flow(each, counts[each.id]) for each in found]
+
+
 def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None = None) -> Overview:
     board, reasons, batch = Board(tx), Reasons(tx), batch_plans(revision).get(name)
     day, executions = Day(*board.day(name, on)[1:]), board.executions(name, on)
@@ -138,7 +167,7 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
         day.business_date,
         day,
         bool(settings[ADHOC_MODE]),
-        _advice(day, flows) or _about_lag(tx, revision, batch, flows)
+        _advice(day, flows) or _about_holds(board, jobs.values()) or _about_lag(tx, revision, batch, flows)
         if day.business_date == board.day(name).business_date
         else None,
         flows,
@@ -169,7 +198,19 @@ def _flow(execution: Row, counts: Counter[JobStatus]) -> Flow:
     }[execution.phase]
     jobs = {each.value: counts[each] for each in JobStatus if counts[each]}
     times = execution.started_at, execution.ended_at
-    return Flow(execution.cycle, execution.flow, CycleKind(execution.kind), status, execution.request_id, *times, jobs)
+    about = execution.cycle, execution.flow, CycleKind(execution.kind), status, execution.request_id
+    return Flow(*about, *times, jobs, execution.id, execution.is_exclusive)
+
+
+def _about_holds(board: Board, flows: Iterable[Sequence[Row]]) -> str | None:
+    """A hold matters once its flow has nothing else to do."""
+    for jobs in flows:
+        held = [job for job in jobs if job.phase == Phase.RUNNING and job.held_by and not job.blockers]
+        held = [job for job in held if board.status(job) is JobStatus.HOLD]
+        if held and not any(tree and tree.is_active for tree in map(board.tree, jobs)):
+            more = f" and {counted(len(held) - 1, 'more job')}" if held[1:] else ""
+            return f"release or skip {held[0].name}{more}: {held[0].flow} stands still on the hold by {held[0].held_by}"
+    return None
 
 
 def _about_lag(tx: Transaction, revision: Revision, batch: BatchPlan, flows: list[Flow]) -> str | None:

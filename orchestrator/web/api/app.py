@@ -12,7 +12,7 @@ from starlette.routing import compile_path
 from orchestrator.features import faces_in
 from orchestrator.model.problems import NotFound, Refusal
 from orchestrator.store.outages import Unavailable
-from orchestrator.web.api import messages, pom, runs, system, threads
+from orchestrator.web.api import messages, pom, reports, runs, system, threads
 from orchestrator.web.problems import PROBLEM_JSON, HttpProblem
 from orchestrator.web.services import Services
 
@@ -67,7 +67,7 @@ def build_app(services: Services) -> FastAPI:
         exception_handlers=dict.fromkeys((Refusal, HttpProblem, HTTPException, RequestValidationError), _refuse),
     )
     app.state.services = services
-    for module in (runs, system, messages, threads, *faces_in("orchestrator.web.api")):
+    for module in (runs, reports, system, messages, threads, *faces_in("orchestrator.web.api")):
         app.include_router(module.router, prefix=PREFIX)
     app.include_router(pom.router)
     return app

@@ -9,11 +9,13 @@ from pydantic import Field
 
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations import cycles, days, events, jobs, overview, steering, switching
+from orchestrator.batches.operations.forecast import Forecast, forecasts
 from orchestrator.batches.operations.overview import Overview
 from orchestrator.batches.states import LARGEST_THROTTLE, JobAction, JobStatus
 from orchestrator.batches.switches import Switch
 from orchestrator.web.api.calls import Admin, Call, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
+    LARGEST_ID,
     WHOLE,
     Commented,
     Cursor,
@@ -95,6 +97,21 @@ def list_days(call: Viewer, batch: str, limit: Limit = 50, cursor: Day | None = 
     return page_of(overview.days_of(call.store, batch, limit + 1, cursor), limit, lambda day: day.business_date)
 
 
+@router.get("/{batch}/passes")
+def list_passes(
+    call: Viewer, batch: str, on: OnDay = None, limit: Limit = 50, cursor: Cursor = ""
+) -> Page[overview.Flow]:
+    """Every pass through a flow that the day has had, with its result, newest first."""
+    found = overview.passes_of(call.store, batch, on, limit + 1, number_in(cursor))
+    return page_of(found, limit, lambda each: each.pass_id)
+
+
+@router.get("/{batch}/forecast")
+def get_forecast(call: Viewer, batch: str) -> list[Forecast]:
+    """When each running cycle should end, and which job decides that. One that has never completed is left out."""
+    return forecasts(call.store, get_batch(call, batch).name)
+
+
 @router.get("/{batch}/jobs")
 def list_jobs(
     call: Viewer,
@@ -102,10 +119,11 @@ def list_jobs(
     on: OnDay = None,
     cycle: Name | None = None,
     status: Annotated[list[JobStatus] | None, Query()] = None,
+    pass_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID, description="Only this pass.")] = None,
     limit: Limit = 1000,
     cursor: Cursor = "",
 ) -> Page[jobs.JobView]:
-    found = sorted(jobs.list_jobs(call.store, batch, on, cycle, status or ()), key=lambda job: job.id)
+    found = sorted(jobs.list_jobs(call.store, batch, on, cycle, status or (), pass_id), key=lambda job: job.id)
     return page_of((job for job in found if job.id > number_in(cursor)), limit, lambda job: job.id)
 
 

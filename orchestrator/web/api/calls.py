@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
@@ -11,9 +12,10 @@ from pydantic import TypeAdapter
 
 from orchestrator.accounts.roles import AccountRole, Identity
 from orchestrator.compiler.catalog import Catalog
+from orchestrator.compiler.revision import Revision
 from orchestrator.messaging.formats import json_fields
 from orchestrator.model.messages import traceparent_in
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import Refusal, hint, quoted
 from orchestrator.runs.idempotency import CallKey, once
 from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
@@ -59,6 +61,14 @@ class Call:
             return None
         asked = f"{self.request.method} {self.request.scope['raw_path']!r} {self.request.query_params}\n".encode()
         return CallKey.of(self.identity.name, self.key, asked + self.request.state.body)
+
+    @property
+    def live(self) -> Revision:
+        with self.store.read() as tx:
+            return self.catalog.live(tx)
+
+    def instant(self, when: datetime | timedelta | None) -> datetime | None:
+        return self.store.clock.now() - when if isinstance(when, timedelta) else when
 
     def actor(self, body: Commented | None = None) -> Actor:
         return Actor(self.identity.name, "api", body.comment if body else None, self.request.state.address)
@@ -125,9 +135,20 @@ class _Route(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_exactly(request: Request) -> Response:
+            if request.scope["query_string"]:
+                self._check_query(request)
             return await handle(_ExactRequest(request.scope, request.receive))
 
         return handle_exactly
+
+    def _check_query(self, request: Request) -> None:
+        """A misspelt name must not pass for an absent one, which would widen a filter."""
+        known = {each.alias: each for each in self.dependant.query_params}
+        for name in request.query_params:
+            if name not in known:
+                raise HttpProblem(422, f"this address has no query parameter {quoted(name)}{hint(name, known)}")
+            if request.query_params.getlist(name)[1:] and "list[" not in str(known[name].field_info.annotation):
+                raise HttpProblem(422, f"the query parameter {name} may be given only once")
 
 
 def router_for(tag: str, prefix: str = "") -> APIRouter:

@@ -31,7 +31,7 @@ def list_slices(call: Viewer, identifier: str, limit: Limit = 50, cursor: Instan
 
 @router.get("/loads/{identifier}/proof")
 def prove_load(call: Viewer, identifier: str) -> slices.Proof:
-    """Checks that a load's slices have no gap and no overlap."""
+    """Checks that every due slice is loaded, with no gap and no overlap."""
     return slices.prove(call.store, call.catalog, [identifier])[0]
 
 

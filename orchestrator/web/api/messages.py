@@ -77,7 +77,7 @@ def replay_rejection(call: Operator, number: IdInPath, body: Correction | None =
 @router.post("/rejections/{number}/discard")
 def discard_rejection(call: Operator, number: IdInPath, body: Commented | None = None) -> Settled:
     def work(store: Store, catalog: Catalog, actor: Actor) -> Settled:
-        rejected.discard(store, catalog, actor, number)
+        rejected.discard(store, catalog, actor, [number])
         return Settled(number)
 
     return call.act(body, work)

@@ -1,6 +1,6 @@
 """Starting, reading and repairing runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,8 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.operations import starting
 from orchestrator.runs import history, repairs
-from orchestrator.runs.history import Attempt, RunFilter, RunView
+from orchestrator.runs.filters import MOST_FIELDS, RunFilter, field_wanted
+from orchestrator.runs.history import Attempt, RunView
 from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.web.api.calls import Call, Operator, Viewer, router_for
@@ -26,13 +27,14 @@ from orchestrator.web.api.shapes import (
     Limit,
     Name,
     Page,
+    When,
     exactly_one,
     number_in,
-    page_of,
 )
 
 router = router_for("runs")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+Assignment = Annotated[str, Field(pattern=r"^[^=\s\x00][^=\x00]*=[^\x00]*$", description="As `Customer=4711`.")]
 Ending = Literal["succeeded", "failed", "cancelled", "running"]
 
 
@@ -63,9 +65,36 @@ class Selection(Commented):
     ids: Annotated[list[Id], Field(min_length=1, max_length=10_000)] | None = None
     identifier: Name | None = None
     states: Annotated[list[Annotated[State, Field(strict=False)]], Field(min_length=1)] | None = None
-    since: Instant | None = None
-    until: Instant | None = None
+    since: When | None = None
+    until: When | None = None
+    field: Annotated[list[Assignment], Field(min_length=1, max_length=MOST_FIELDS)] | None = None
+    job_id: Name | None = None
+    message_id: Name | None = None
+    user: Name | None = None
+    tag: Name | None = None
+    overdue: bool = False
     dry_run: Annotated[bool, Field(description="With a filter: only say which runs it takes.")] = False
+
+    def as_filter(self, call: Call) -> RunFilter:
+        return RunFilter(
+            self.identifier,
+            self.states or (),
+            call.instant(self.since),
+            call.instant(self.until),
+            tagged=call.live.tagged(self.tag) if self.tag else None,
+            is_overdue=self.overdue,
+            fields=tuple(map(field_wanted, self.field or ())),
+            job_id=self.job_id,
+            message_id=self.message_id,
+            user=self.user,
+        )
+
+
+class Retry(Selection):
+    changes: Annotated[
+        dict[str, Any] | None,
+        Field(alias="set", description="For one run: corrects its fields, as a JSON merge patch."),
+    ] = None
 
 
 class Resolution(Selection):
@@ -77,6 +106,8 @@ class Resolution(Selection):
 class Repaired:
     count: int
     ids: list[int]
+    left_out: dict[int, str] = field(default_factory=dict)
+    """Why it could not take each of the others that the filter matches."""
 
 
 @router.post("/runs", status_code=201, response_model=starting.Started)
@@ -99,16 +130,38 @@ def list_runs(
     call: Viewer,
     identifier: Name | None = None,
     state: Annotated[list[State] | None, Query()] = None,
-    since: Instant | None = None,
-    until: Instant | None = None,
+    since: When | None = None,
+    until: When | None = None,
     parent_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID)] = None,
+    fields: Annotated[list[Assignment] | None, Query(alias="field", max_length=MOST_FIELDS)] = None,
+    job_id: Name | None = None,
+    message_id: Name | None = None,
+    user: Name | None = None,
+    tag: Name | None = None,
+    overdue: Annotated[bool, Query(description="Only runs that have missed their deadlines.")] = False,
     limit: Limit = 50,
     cursor: Cursor = "",
 ) -> Page[RunView]:
-    """Lists runs, newest first; with `since` or `until`, latest due first."""
+    """Lists runs, newest first; with `since` or `until` alone, latest due first.
+
+    With `field`, `job_id`, `message_id` or `user`, each match is followed by the runs that it has started. Those have a
+    `match_id`, and do not count towards the limit.
+    """
     after = (_EPOCH + _MICROSECOND * int(cursor.partition("_")[2] or 0), number_in(cursor)) if cursor else None
-    found = history.list_runs(call.store, RunFilter(identifier, state or (), since, until, parent_id), limit + 1, after)
-    return page_of(found, limit, lambda run: f"{run.id}_{(run.due_at - _EPOCH) // _MICROSECOND}")
+    wanted = Selection.model_construct(
+        identifier=identifier,
+        states=state,
+        since=since,
+        until=until,
+        field=fields,
+        job_id=job_id,
+        message_id=message_id,
+        user=user,
+        tag=tag,
+        overdue=overdue,
+    )
+    found, last = history.page_of_runs(call.store, replace(wanted.as_filter(call), parent_id=parent_id), limit, after)
+    return Page(found, f"{last.id}_{(last.due_at - _EPOCH) // _MICROSECOND}" if last else None)
 
 
 @router.get("/runs/{run_id}")
@@ -119,9 +172,13 @@ def get_run(call: Viewer, run_id: IdInPath) -> RunDetail:
 
 
 @router.post("/repairs/retry")
-def retry_runs(call: Operator, body: Selection) -> Repaired:
+def retry_runs(call: Operator, body: Retry) -> Repaired:
     """Gives runs another attempt. A filter takes failed runs, unless `states` names others, and no dismissed run."""
-    return _repair(call, repairs.RETRY, body)
+    if not body.changes:
+        return _repair(call, repairs.RETRY, body)
+    if not body.ids or body.ids[1:] or body.dry_run or body.as_filter(call) != RunFilter():
+        raise Refusal("set goes with the id of one run, and nothing else; nothing was changed")
+    return Repaired(1, call.act(body, repairs.retry_with_changes, body.ids[0], body.changes))
 
 
 @router.post("/repairs/cancel")
@@ -143,17 +200,19 @@ def dismiss_runs(call: Operator, body: Selection) -> Repaired:
 
 
 def _repair(call: Call, repair: repairs.Repair, body: Selection) -> Repaired:
-    chosen = RunFilter(body.identifier, body.states or (), body.since, body.until)
+    chosen = body.as_filter(call)
     exactly_one(ids=body.ids, **{"a filter": None if chosen == RunFilter() else chosen})
     if body.ids and body.dry_run:
         raise Refusal("dry_run goes with a filter; nothing was changed")
 
     def work(store: Store, catalog: Catalog, actor: Actor) -> Repaired:
         if body.ids:
-            done = repairs.apply_to_runs(store, catalog, actor, repair, body.ids)
+            done = repairs.Repaired(repairs.apply_to_runs(store, catalog, actor, repair, body.ids), {})
+        elif body.dry_run:
+            barred = repairs.barred_among(store, catalog, repair, seen := repairs.matching(store, repair, chosen))
+            done = repairs.Repaired([each for each in seen if each not in barred], barred)
         else:
-            seen = repairs.matching(store, repair, chosen)
-            done = list(seen) if body.dry_run else repairs.apply_to_matching(store, catalog, actor, repair, seen)
-        return Repaired(len(done), done)
+            done = repairs.apply_to_matching(store, catalog, actor, repair, repairs.matching(store, repair, chosen))
+        return Repaired(len(done.run_ids), done.run_ids, done.barred)
 
     return call.act(body, work)

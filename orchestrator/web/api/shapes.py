@@ -17,6 +17,8 @@ from orchestrator.model.problems import Refusal
 T = TypeVar("T")
 LARGEST_ID = 2**53 - 1
 _DAY = r"(197[1-9]|19[89][0-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}"
+_INSTANT = {"type": "string", "format": "date-time", "pattern": "^(19|2[0-9])"}
+_LENGTH = {"type": "string", "description": "ISO 8601", "pattern": "^P([1-9][0-9]{0,3}D|T[1-9][0-9]{0,4}[HMS])$"}
 
 
 def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
@@ -43,18 +45,15 @@ def _instant(text: str) -> datetime:
 WHOLE = BeforeValidator(
     lambda value: int(value) if isinstance(value, Decimal) and value.adjusted() < 20 and value == int(value) else value
 )
-Instant = Annotated[
-    datetime, _from_text(_instant), WithJsonSchema({"type": "string", "format": "date-time", "pattern": "^(19|2[0-9])"})
-]
+Instant = Annotated[datetime, _from_text(_instant), WithJsonSchema(_INSTANT)]
 Day = Annotated[
     date, _from_text(DATE.parse), WithJsonSchema({"type": "string", "format": "date", "pattern": f"^{_DAY}$"})
 ]
-Length = Annotated[
-    timedelta,
-    _from_text(DURATION.parse),
-    WithJsonSchema(
-        {"type": "string", "description": "ISO 8601", "pattern": "^P([1-9][0-9]{0,3}D|T[1-9][0-9]{0,4}[HMS])$"}
-    ),
+Length = Annotated[timedelta, _from_text(DURATION.parse), WithJsonSchema(_LENGTH)]
+When = Annotated[
+    datetime | timedelta,
+    _from_text(lambda text: DURATION.parse(text) if text.upper().startswith("P") else _instant(text)),
+    WithJsonSchema({"anyOf": [_INSTANT, _LENGTH], "description": "An instant, or a duration for that long ago."}),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID), WHOLE]

@@ -1,13 +1,28 @@
 """Status, revisions and the audit log."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Query
 
 from orchestrator.monitoring import attention, status
 from orchestrator.reloading import operations as planning
 from orchestrator.reloading.plan import USUAL_PERIOD, Change
-from orchestrator.store.audit import Entry, latest_entries
+from orchestrator.store.audit import AuditFilter, Entry, latest_entries
 from orchestrator.web.api.calls import Admin, Viewer, router_for
-from orchestrator.web.api.shapes import Commented, Cursor, IdInPath, Length, Limit, Page, number_in, page_of
+from orchestrator.web.api.shapes import (
+    LARGEST_ID,
+    Commented,
+    Cursor,
+    IdInPath,
+    Length,
+    Limit,
+    Name,
+    Page,
+    When,
+    number_in,
+    page_of,
+)
 
 router = router_for("system")
 
@@ -31,9 +46,19 @@ def get_attention(call: Viewer) -> attention.Attention:
 
 
 @router.get("/audit")
-def list_audit(call: Viewer, limit: Limit = 50, cursor: Cursor = "") -> Page[Entry]:
+def list_audit(
+    call: Viewer,
+    user: Name | None = None,
+    run_id: Annotated[int | None, Query(ge=1, le=LARGEST_ID, description="In bulk too.")] = None,
+    action: Name | None = None,
+    since: When | None = None,
+    until: When | None = None,
+    limit: Limit = 50,
+    cursor: Cursor = "",
+) -> Page[Entry]:
     """What people have done, newest first."""
-    return page_of(latest_entries(call.store, limit + 1, number_in(cursor)), limit, lambda entry: entry.id)
+    chosen = AuditFilter(user, run_id, action, call.instant(since), call.instant(until))
+    return page_of(latest_entries(call.store, limit + 1, number_in(cursor), chosen), limit, lambda entry: entry.id)
 
 
 @router.get("/revisions")

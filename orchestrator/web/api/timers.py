@@ -1,18 +1,21 @@
 """Coming firings, what can be done to them, and pauses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import Query
+from pydantic import Field
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.operations import pausing
+from orchestrator.reloading import rescheduling
 from orchestrator.store.audit import Actor
 from orchestrator.store.database import Store
 from orchestrator.timers import backfill
 from orchestrator.timers import operations as timers
-from orchestrator.web.api.calls import Operator, Viewer, router_for
+from orchestrator.timers.coming import Coming, coming_firings
+from orchestrator.web.api.calls import Admin, Operator, Viewer, router_for
 from orchestrator.web.api.shapes import (
     Commented,
     Cursor,
@@ -29,7 +32,25 @@ from orchestrator.web.api.shapes import (
 router = router_for("timers")
 
 
-class Postponement(Commented):
+class OneFiring(Commented):
+    due_at: Annotated[Instant | None, Field(description="Which firing. By default the next.")] = None
+
+
+class Move(OneFiring):
+    to: Instant
+
+
+class Undoing(Commented):
+    due_at: Instant
+
+
+class ScheduleChange(Commented):
+    settings: Annotated[dict[Name, str], Field(description="By name. An empty text removes a setting.")]
+    file_digest: Annotated[Name | None, Field(description="It is refused unless the file still has this.")] = None
+    dry_run: bool = False
+
+
+class Postponement(OneFiring):
     by: Length | None = None
     until: Instant | None = None
 
@@ -68,6 +89,12 @@ class Deferred:
 
 
 @dataclass(frozen=True)
+class Restored:
+    due_at: datetime | None
+    """None if an edit has removed that firing from the schedule."""
+
+
+@dataclass(frozen=True)
 class Backfilled:
     firings: list[datetime]
     left_out: dict[str, int]
@@ -85,13 +112,13 @@ def list_firings(
     identifier: Name | None = None,
     after: Instant | None = None,
     count: Annotated[int, Query(ge=1, le=100, description="How many of each timer.")] = 1,
+    skipped: Annotated[bool, Query(description="Also those that a person has skipped.")] = False,
     limit: Limit = 50,
     cursor: Cursor = "",
-) -> Page[timers.Coming]:
+) -> Page[Coming]:
     """The coming firings, soonest first."""
-    with call.store.read() as tx:
-        revision = call.catalog.live(tx)
-    found = timers.coming_firings(revision, call.store, [identifier] if identifier else [], after or tx.now, count)
+    names, after = [identifier] if identifier else [], after or call.store.clock.now()
+    found = coming_firings(call.live, call.store, names, after, count, with_skipped=skipped)
     return page_of(found[number_in(cursor) :], limit, lambda _: number_in(cursor) + limit)
 
 
@@ -102,18 +129,48 @@ def replan_timer(call: Operator, identifier: str, body: Commented | None = None)
 
 
 @router.post("/timers/{identifier}/skip")
-def skip_firing(call: Operator, identifier: str, body: Commented | None = None) -> Skipped:
-    """Skips a timer's next firing."""
-    return Skipped(*call.act(body, timers.skip_next, identifier))
+def skip_firing(call: Operator, identifier: str, body: OneFiring | None = None) -> Skipped:
+    """Skips one coming firing."""
+    return Skipped(*call.act(body, timers.skip_firing, identifier, body.due_at if body else None))
 
 
 @router.post("/timers/{identifier}/defer")
 def defer_firing(call: Operator, identifier: str, body: Postponement) -> Deferred:
-    """Sends a timer's next firing later."""
+    """Sends one coming firing later."""
     exactly_one(by=body.by, until=body.until)
     how_far = body.by or body.until
     assert how_far
-    return Deferred(*call.act(body, timers.defer_next, identifier, how_far))
+    return Deferred(*call.act(body, timers.defer_firing, identifier, how_far, body.due_at))
+
+
+@router.post("/timers/{identifier}/move")
+def move_firing(call: Operator, identifier: str, body: Move) -> Deferred:
+    """Sends one coming firing earlier or later."""
+    return Deferred(*call.act(body, timers.move_firing, identifier, body.to, body.due_at))
+
+
+@router.post("/timers/{identifier}/undo")
+def undo_change(call: Operator, identifier: str, body: Undoing) -> Restored:
+    """Takes back the skip or the move of a firing."""
+    return Restored(call.act(body, timers.undo_change, identifier, body.due_at))
+
+
+@router.get("/timers/{identifier}/schedule")
+def get_schedule(call: Viewer, identifier: str) -> rescheduling.WrittenSchedule:
+    """The settings of a `<scheduler>`, as they are written in its file."""
+    return rescheduling.written_schedule(call.store, call.catalog, identifier)
+
+
+@router.patch("/timers/{identifier}/schedule")
+def change_schedule(call: Admin, identifier: str, body: ScheduleChange) -> rescheduling.Rescheduled:
+    """Changes settings in this node's own file, and makes that the live revision."""
+    own = call.services.compile(call.services.configuration).snapshot
+    proposal = rescheduling.propose(call.store, call.catalog, own, identifier, body.settings, body.file_digest)
+    return (
+        replace(proposal.preview, warning=proposal.obstacle)
+        if body.dry_run
+        else call.act(body, rescheduling.save, proposal)
+    )
 
 
 @router.post("/timers/{identifier}/backfill")

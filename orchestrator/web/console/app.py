@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Callable
+from datetime import UTC
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -15,13 +16,25 @@ from orchestrator.accounts.accounts import SESSION
 from orchestrator.features import faces_in
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.problems import NotFound, Refusal
+from orchestrator.monitoring.status import home_zone
 from orchestrator.operations import staleness
-from orchestrator.runs.idempotency import CallKey, once
+from orchestrator.runs.idempotency import CallKey, StillAtWork, once, once_in_steps
 from orchestrator.store.database import Store
-from orchestrator.web.console import batch_forms, batch_pages, pages, run_forms
+from orchestrator.store.outages import CommitInDoubt
+from orchestrator.web.console import (
+    batch_forms,
+    batch_pages,
+    pages,
+    report_pages,
+    run_forms,
+    run_pages,
+    schedule_forms,
+    schedule_pages,
+)
 from orchestrator.web.console.forms import Done, Form, required
 from orchestrator.web.console.rendering import render
 from orchestrator.web.console.visits import Visit
+from orchestrator.web.console.wording import for_the_console
 from orchestrator.web.services import Services
 from orchestrator.web.sessions import SESSION_LENGTH, SIGN_IN, cookie_name, form_token
 
@@ -38,6 +51,8 @@ def build_app(services: Services) -> Router:
                 return _sign_in_page(visit, visit.here())
             try:
                 return answer(visit)
+            except (CommitInDoubt, StillAtWork) as doubt:
+                return _refused(visit, 409, str(doubt), "This may have been done")
             except Refusal as refusal:
                 return _refused(visit, 404 if isinstance(refusal, NotFound) else 409, str(refusal))
 
@@ -45,7 +60,8 @@ def build_app(services: Services) -> Router:
 
     files = [route(f"/static/{file.name}", partial(_file, file), is_public=True) for file in _STATIC.iterdir()]
     features = faces_in("orchestrator.web.console")
-    with_pages, with_forms = (pages, batch_pages, *features), (run_forms, batch_forms, *features)
+    with_pages = pages, run_pages, schedule_pages, report_pages, batch_pages, *features
+    with_forms = run_forms, schedule_forms, batch_forms, *features
     shown = [route(path, partial(_show, gather)) for module in with_pages for path, gather in module.PAGES.items()]
     forms = [
         route(f"/do/{name}", partial(_submit, form), "POST")
@@ -62,19 +78,26 @@ def _file(path: Path, _: Visit) -> Response:
     return Response(path.read_bytes(), media_type=kinds.get(path.suffix, "text/plain"))
 
 
-def _show(gather: Callable[[Visit], pages.Values], visit: Visit) -> Response:
+def _show(gather: pages.Gather, visit: Visit) -> Response:
     name = cookie_name(visit.request, "notice")
     notice = unquote(visit.request.cookies.get(name, ""))
     # The last audit entry is read first, so that a form never claims to have seen an action that its page lacks.
     shared = {"notice": notice, "last_entry": staleness.last_entry(visit.store)}
-    response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), **shared, **gather(visit)))
+    if isinstance(values := gather(visit), Response):
+        return values
+    response = HTMLResponse(render(visit, gather.__name__.removesuffix("_page"), **shared, **values))
     if notice:
         response.delete_cookie(name)
     return response
 
 
-def _refused(visit: Visit, status: int, text: str) -> Response:
-    return HTMLResponse(render(visit, "refused", notice="", text=text, back=_own_page(visit.text("back"))), status)
+def _refused(visit: Visit, status: int, text: str, heading: str | None = None) -> Response:
+    heading = heading or ("Nothing was changed" if visit.request.method == "POST" else "This cannot be shown")
+    before = visit.text("back") or visit.request.headers.get("referer", "").removeprefix(
+        str(visit.request.base_url)[:-1]
+    )
+    visit.zone = home_zone(visit.store) if visit.identity else UTC  # The one that was sent may be what is refused.
+    return HTMLResponse(render(visit, "refused", notice="", heading=heading, text=text, back=_own_page(before)), status)
 
 
 def _own_page(address: str) -> str:
@@ -100,15 +123,15 @@ def _submit(form: Form, visit: Visit) -> Response:
         finally:
             visit.store = kept
 
-    if form.is_once:
-        key = required(visit.text("key"), "the form's key")
-        visit.catalog.load(visit.store)
-        answer = once(visit.store, CallKey.of(visit.actor.user, key, visit.request.state.body), perform)
+    key = CallKey.of(visit.actor.user, required(visit.text("key"), "the form's key"), visit.request.state.body)
+    visit.catalog.load(visit.store)
+    if form.is_long:
+        answer = once_in_steps(visit.store, key, partial(perform, visit.store))
     else:
-        answer = perform(visit.store)
+        answer = once(visit.store, key, perform)
     done = Done(**from_json(answer))
     response = RedirectResponse(done.page or _own_page(visit.text("back")), 303)
-    _set_cookie(response, visit, "notice", quote(f"{done.said[:600]}."), 60)
+    _set_cookie(response, visit, "notice", quote(f"{for_the_console(done.said)[:400]}."), 60)
     return response
 
 

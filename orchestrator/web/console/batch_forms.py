@@ -4,13 +4,22 @@ from orchestrator.accounts.roles import AccountRole
 from orchestrator.batches.cycle_request import CycleRequest
 from orchestrator.batches.operations import cycles, days, events, jobs, overview, steering, switching
 from orchestrator.batches.operations.board import check_date
-from orchestrator.batches.states import CycleKind, JobAction
+from orchestrator.batches.states import CycleKind, JobAction, JobStatus
 from orchestrator.batches.switches import Switch
 from orchestrator.model.problems import Refusal
 from orchestrator.web.console.forms import Done, Forms, required
 from orchestrator.web.console.visits import Visit
 
 form = Forms()
+_DONE = {
+    JobAction.HOLD: "Held {}",
+    JobAction.RELEASE: "Released {}",
+    JobAction.SKIP: "Skipped {}",
+    JobAction.RELEASE_SKIP: "Took back the skip of {}",
+    JobAction.RETRY: "Retried {}",
+    JobAction.KILL: "Asked to kill {}",
+    JobAction.RUN: "Started {}",
+}
 
 
 @form()
@@ -20,7 +29,12 @@ def job(v: Visit) -> Done:
     subject = f"batch {found.batch}, {found.business_date}, job {found.cycle}/{found.flow}/{found.name}"
     v.check_untouched(subject, *JobAction, "dismiss")
     [now] = steering.act_on_jobs(v.store, v.catalog, v.actor, v.text("batch"), [v.text("job")], action)
-    return Done(f"{now.name} is now {now.status}")
+    which = f"{now.name} in its next pass" if now.pass_id != found.pass_id else now.name
+    return Done(
+        "Killed " + which
+        if action is JobAction.KILL and now.status is JobStatus.FAILED
+        else _DONE[action].format(which)
+    )
 
 
 def _job_as_shown(v: Visit) -> jobs.Explanation:
@@ -47,7 +61,7 @@ def start_cycle(v: Visit) -> Done:
     requested = CycleRequest(None if list(flows) == [v.text("flow")] else v.text("flow"), business_date=on)
     request_id = cycles.start_cycle(v.store, v.catalog, v.actor, batch.name, v.text("cycle"), requested)
     request = cycles.cycle_request(v.store, v.catalog, batch.name, request_id)
-    waiting = f"; it is {request.reason}" if request.status is overview.Progress.QUEUED else ""
+    waiting = f"; it could not begin yet ({request.reason})" if request.status is overview.Progress.QUEUED else ""
     return Done(f"Asked for {v.text('flow')}, as run {request.id}{waiting}")
 
 
@@ -58,7 +72,7 @@ def event(v: Visit) -> Done:
         raise Refusal(f"{found.name} has been told of {name} since that page was shown")
     told = events.tell_of_event(v.store, v.catalog, v.actor, found.batch, name, on=v.day("date"), job_id=found.id)
     repeat = f"; it was taken as a repeat for {', '.join(told.not_counted_for)}" if told.not_counted_for else ""
-    return Done(f"{name} has happened, for {told.business_date}{repeat}")
+    return Done(f"Reported {name}, for {told.business_date}{repeat}")
 
 
 @form()
@@ -76,6 +90,7 @@ def open_day(v: Visit) -> Done:
 
 @form()
 def refresh_day(v: Visit) -> Done:
+    v.check_untouched(f"batch {v.text('batch')}", "refresh", "open")
     return Done(days.refresh_day(v.store, v.catalog, v.actor, v.text("batch"), on=v.day("date")).in_words())
 
 
@@ -83,7 +98,7 @@ def refresh_day(v: Visit) -> Done:
 def adhoc_mode(v: Visit) -> Done:
     v.check_untouched(f"batch {v.text('batch')}", "ad hoc mode on", "ad hoc mode off")
     switching.set_adhoc_mode(v.store, v.catalog, v.actor, v.text("batch"), is_on := bool(v.text("on")))
-    return Done(f"Ad hoc mode is {'on' if is_on else 'off'}")
+    return Done(f"Turned ad hoc mode {'on' if is_on else 'off'}")
 
 
 @form()
@@ -94,7 +109,7 @@ def throttle(v: Visit) -> Done:
         if each.name == application and (each.throttle or 0) != v.number("was"):
             raise Refusal(f"the throttle of {application} is now {each.throttle or 'lifted'}; look at it again")
     limit = switching.set_throttle(v.store, v.catalog, v.actor, v.text("batch"), application, v.number("limit"))
-    return Done(f"The throttle of {application} is {limit or 'lifted'}")
+    return Done(f"Set the throttle of {application} to {limit}" if limit else f"Lifted the throttle of {application}")
 
 
 @form(AccountRole.ADMIN)

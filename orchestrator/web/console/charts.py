@@ -1,7 +1,7 @@
 """The geometry of the console's charts. The templates draw them as SVG."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from graphlib import TopologicalSorter
@@ -9,20 +9,21 @@ from itertools import accumulate, islice
 from statistics import fmean
 from typing import Generic, TypeVar
 
-from orchestrator.batches.operations.jobs import JobView
+from rich.cells import cell_len
+
+from orchestrator.batches.operations.jobs import JobView, predecessors
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State
 from orchestrator.monitoring.schedules import Past
-from orchestrator.timers.operations import Coming
+from orchestrator.timers.coming import Coming
 
-BOX_WIDTH = 190
+_NARROWEST_BOX, _LETTER_WIDTH = 190, 8
 _ONE_LINE, _TWO_LINES = 28, 44
-_COLUMN, _BETWEEN_ROWS = BOX_WIDTH + 50, 10
+_BETWEEN_COLUMNS, _BETWEEN_ROWS = 50, 10
 _MOST_EDGES = 4000
 _MARK_PERCENT = 2
 T = TypeVar("T")
 Mark = TypeVar("Mark", Past, Coming)
-Before = Mapping[int, Sequence[JobView]]
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,16 @@ def percent(moment: datetime, start: datetime, end: datetime) -> float:
 
 
 def marks(items: Sequence[Mark], start: datetime, end: datetime) -> list[tuple[float, Mark]]:
-    """Places marks on a timeline. Where they overlap, a failed or unknown run wins, or else the nearest to now."""
+    """Places marks on a timeline. Where they overlap, what is out of the ordinary wins, or else the nearest to now."""
+
+    def is_ordinary(item: Mark) -> bool:
+        return not item.change if isinstance(item, Coming) else item.state not in (State.FAILED, State.UNKNOWN)
+
     shown: dict[int, tuple[float, Mark]] = {}
-    for item in sorted(items, key=lambda each: getattr(each, "state", None) not in (State.FAILED, State.UNKNOWN)):
-        if start <= item.due_at <= end:
-            shown.setdefault(int((x := percent(item.due_at, start, end)) // _MARK_PERCENT), (x, item))
+    for item in sorted(items, key=is_ordinary):
+        if start <= item.expected_at <= end:
+            shown.setdefault(int((x := percent(item.expected_at, start, end)) // _MARK_PERCENT), (x, item))
     return list(shown.values())[::-1]
-
-
-def predecessors(jobs: Sequence[JobView]) -> Before:
-    """Maps each job's id to its predecessors among these jobs."""
-    by_path = {f"{job.batch}/{job.cycle}/{job.flow}/{job.name}": job for job in jobs}
-
-    def paths(job: JobView) -> Iterator[str]:
-        return (name if "/" in name else f"{job.batch}/{job.cycle}/{job.flow}/{name}" for name in job.after)
-
-    return {job.id: [by_path[path] for path in paths(job) if path in by_path] for job in jobs}
 
 
 def around(jobs: Sequence[JobView], name: str) -> list[JobView]:
@@ -103,6 +98,7 @@ class Graph(Generic[T]):
     edges: str
     """One SVG path for all edges, which a browser draws much faster than thousands of paths."""
     has_all_edges: bool
+    box_width: int
     box_height: int
     width: int
     height: int
@@ -122,20 +118,24 @@ def graph(boxes: Sequence[Box[T]]) -> Graph[T]:
     for box in boxes:
         columns.setdefault(depths[box.key], []).append(box)
     height = _TWO_LINES if any(box.detail for box in boxes) else _ONE_LINE
+    # No name is cut, or two jobs could look alike.
+    width = max([_NARROWEST_BOX, *((cell_len(box.name) + 4) * _LETTER_WIDTH for box in boxes)])
     places, row_height = dict[Hashable, tuple[int, int]](), height + _BETWEEN_ROWS
     for depth, column in sorted(columns.items()):
         column.sort(key=lambda box: fmean([places[each][1] for each in box.after] or [0]))
-        places |= {box.key: (depth * _COLUMN + 2, row * row_height + 2) for row, box in enumerate(column)}
+        places |= {
+            box.key: (depth * (width + _BETWEEN_COLUMNS) + 2, row * row_height + 2) for row, box in enumerate(column)
+        }
     pairs = ((places[each], places[box.key]) for box in boxes for each in box.after)
-    curves = [_curve(*pair, height) for pair in islice(pairs, _MOST_EDGES + 1)]
+    curves = [_curve(*pair, width, height) for pair in islice(pairs, _MOST_EDGES + 1)]
     placed = [(box, *places[box.key]) for _, column in sorted(columns.items()) for box in column]
-    size = len(columns) * _COLUMN - 44, max(map(len, columns.values()), default=0) * row_height
-    return Graph(placed, "".join(curves), len(curves) <= _MOST_EDGES, height, *size)
+    size = len(columns) * (width + _BETWEEN_COLUMNS) - 44, max(map(len, columns.values()), default=0) * row_height
+    return Graph(placed, "".join(curves), len(curves) <= _MOST_EDGES, width, height, *size)
 
 
-def _curve(start: tuple[int, int], end: tuple[int, int], height: int) -> str:
-    x, y, to_x, to_y = start[0] + BOX_WIDTH, start[1] + height // 2, end[0], end[1] + height // 2
-    if to_x - x == (gap := _COLUMN - BOX_WIDTH):
+def _curve(start: tuple[int, int], end: tuple[int, int], width: int, height: int) -> str:
+    x, y, to_x, to_y = start[0] + width, start[1] + height // 2, end[0], end[1] + height // 2
+    if to_x - x == (gap := _BETWEEN_COLUMNS):
         return f"M{x} {y}{_bend(x, y, to_x, to_y)}"
     # A long edge runs between two rows, or it would seem to end at each box that it passes behind.
     between_rows = y + (height + _BETWEEN_ROWS) // 2
@@ -144,30 +144,3 @@ def _curve(start: tuple[int, int], end: tuple[int, int], height: int) -> str:
 
 def _bend(x: int, y: int, to_x: int, to_y: int) -> str:
     return f"C{x + 30} {y} {to_x - 30} {to_y} {to_x} {to_y}"
-
-
-@dataclass(frozen=True)
-class Bar:
-    job: JobView
-    start: datetime
-    end: datetime
-    is_critical: bool
-
-
-def gantt(jobs: Sequence[JobView], now: datetime) -> list[Bar]:
-    """The critical path leads back from the job that ended last, always to the predecessor that ended last."""
-    spans = {job.id: (job.started_at, job.ended_at or now) for job in jobs if job.started_at}
-    before, critical = predecessors(jobs), set[int]()
-    candidates, seen = [job for job in jobs if job.id in spans], set[int]()
-    while candidates:
-        # A job that never ran, such as a disabled one, is replaced by its predecessors.
-        for job in candidates:
-            if job.id not in spans and job.id not in seen:
-                seen.add(job.id)
-                candidates += before[job.id]
-        ran = [job for job in candidates if job.id in spans]
-        last = max(ran, key=lambda job: (spans[job.id][1], job.id), default=None)
-        critical |= {last.id} if last else set()
-        candidates = list(before[last.id]) if last else []
-    bars = (Bar(job, *spans[job.id], job.id in critical) for job in jobs if job.id in spans)
-    return sorted(bars, key=lambda bar: (bar.start, bar.job.id))

@@ -17,6 +17,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Done:
     said: str
+    """What was done, in the past tense, so that it stays true."""
     page: str | None = None
 
 
@@ -24,17 +25,17 @@ class Done:
 class Form:
     perform: Callable[[Visit], Done]
     role: AccountRole
-    is_once: bool
-    """Whether the form is one idempotent transaction, which a refusal rolls back. False for long work."""
+    is_long: bool
+    """Whether it commits by itself. Any other form is one transaction, which a refusal rolls back."""
 
 
 class Forms(dict[str, Form]):
     """A module's forms by name. Used as a decorator, it registers a function under the function's name."""
 
     def __call__(
-        self, role: AccountRole = AccountRole.OPERATOR, *, is_once: bool = True
+        self, role: AccountRole = AccountRole.OPERATOR, *, is_long: bool = False
     ) -> Callable[[Callable[[Visit], Done]], None]:
-        return lambda perform: self.__setitem__(perform.__name__, Form(perform, role, is_once))
+        return lambda perform: self.__setitem__(perform.__name__, Form(perform, role, is_long))
 
 
 def required(value: T | None, what: str) -> T:

@@ -1,33 +1,27 @@
-"""Each page gathers what its template of the same name shows."""
+"""Each page gathers what its template of the same name shows. These are the pages of the installation as a whole."""
 
-import hashlib
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
-from orchestrator.batches.configuration.plans import cycle_of
-from orchestrator.batches.operations.cycles import job_fields
-from orchestrator.batches.operations.overview import latest_date
+from starlette.responses import RedirectResponse, Response
+
+from orchestrator.batches.operations import steering
 from orchestrator.messaging import rejected
 from orchestrator.model.message_text import text_of
-from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import State
-from orchestrator.monitoring import schedules, status
+from orchestrator.monitoring import status
 from orchestrator.monitoring.attention import attention
+from orchestrator.monitoring.lookup import look_up
 from orchestrator.reloading import operations as planning
-from orchestrator.runs import history, repairs
-from orchestrator.runs.history import RunFilter
-from orchestrator.runs.thread_history import list_threads
+from orchestrator.runs.offers import offers_for
 from orchestrator.store import audit
-from orchestrator.timers import backfill
-from orchestrator.web.console.steps import planned_graph, shown_steps
 from orchestrator.web.console.visits import Visit
 
 Values = dict[str, Any]
+Gather = Callable[[Visit], Values | Response]
 PAGE = 50
 TIMELINES_ON_A_PAGE = 25
-SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
-BULK = {repair.name: repair for repair in (repairs.RETRY, repairs.CANCEL, repairs.DISMISS)}
+MOST_GROUPS = 200
 
 
 def paged(visit: Visit, items: list[Any], size: int = PAGE) -> Values:
@@ -41,115 +35,27 @@ def paged(visit: Visit, items: list[Any], size: int = PAGE) -> Values:
 
 
 def attention_page(visit: Visit) -> Values:
-    return {"found": attention(visit.store, visit.catalog)}
-
-
-def schedules_page(visit: Visit) -> Values:
-    page, span = (
-        paged(visit, schedules.matching_names(visit.revision, visit.text("q")), TIMELINES_ON_A_PAGE),
-        _span(visit),
-    )
+    found = attention(visit.store, visit.catalog)
+    groups = (found.unknown, found.failed, found.overdue)
+    single = [group.latest_id for some in groups for group in some[:MOST_GROUPS] if group.count == 1]
     return {
-        "page": page,
-        "span": span,
-        "spans": SPANS,
-        "lines": schedules.timelines(visit.store, visit.revision, page["items"], span),
+        "found": found,
+        "most_groups": MOST_GROUPS,
+        "offers": offers_for(visit.store, visit.catalog, single),
+        "job_offers": steering.offers_for(visit.store, visit.catalog, found.batch_jobs),
     }
 
 
-def _span(visit: Visit) -> timedelta:
-    return SPANS.get(visit.text("span"), SPANS["24h"])
+def search_page(visit: Visit) -> Values | Response:
+    found = look_up(visit.store, visit.catalog, visit.text("q"))
+    if found.run and not (found.runs or found.orchestrations or found.batch_jobs):
+        return RedirectResponse(f"/runs/{found.run.id}", 303)
+    return {"found": found}
 
 
-def orchestration_page(visit: Visit) -> Values:
-    compiled = visit.revision.find(visit.text("identifier"))
-    name, cycle = compiled.identifier, cycle_of(compiled)
-    return {
-        "compiled": compiled,
-        "cycle": cycle,
-        "graph": planned_graph(compiled),
-        "span": _span(visit),
-        "line": schedules.timelines(visit.store, visit.revision, [name], _span(visit))[0],
-        "fields": schedules.form_fields(compiled) + (job_fields(visit.revision, cycle) if cycle else []),
-        "business_date": latest_date(visit.store, cycle.batch) if cycle else None,
-        "runs": list(history.list_runs(visit.store, RunFilter(name), 10)),
-    }
-
-
-def backfill_survey(visit: Visit) -> backfill.Backfill:
-    compiled = visit.revision.find(visit.text("identifier"))
-    first, last = visit.instant("first", compiled.zone), visit.instant("last", compiled.zone)
-    if not first:
-        raise Refusal("the range needs a start")
-    return backfill.survey(visit.store, visit.catalog, compiled.identifier, first, last)
-
-
-def backfill_page(visit: Visit) -> Values:
-    return {"found": backfill_survey(visit)}
-
-
-def run_filter(visit: Visit) -> RunFilter:
-    period = visit.instant("since"), visit.instant("until")
-    parent, last_id = (visit.number(name) or None for name in ("parent", "last_id"))
-    return RunFilter(
-        visit.text("identifier") or None,
-        visit.each("state", State),
-        *period,
-        parent,
-        last_id,
-        bool(visit.text("unseen")),
-    )
-
-
-def runs_page(visit: Visit) -> Values:
-    after = (
-        (visit.instant("after_due") or datetime.max.replace(tzinfo=UTC), visit.number("after"))
-        if visit.text("after")
-        else None
-    )
-    chosen = run_filter(visit)
-    found = list(history.list_runs(visit.store, chosen, PAGE + 1, after))
-    last = found[PAGE - 1] if len(found) > PAGE else None
-    return {
-        "runs": found[:PAGE],
-        "chosen": chosen,
-        "states": list(State),
-        "later": last and visit.here(after=last.id, after_due=last.due_at.isoformat()),
-        "repairs": [name for name, each in BULK.items() if chosen.states and set(chosen.states) <= set(each.states)],
-    }
-
-
-def bulk_page(visit: Visit) -> Values:
-    if visit.text("repair") not in BULK:
-        raise Refusal("that is no repair")
-    chosen = run_filter(visit)
-    seen = repairs.matching(visit.store, repair := BULK[visit.text("repair")], chosen)
-    return {
-        "repair": repair.name,
-        "count": len(seen),
-        "dismissed": repairs.count_dismissed(visit.store, repair, chosen),
-        "last_id": max(seen, default=0),
-        "states": chosen.states or repair.usual_states,
-        "seen": mark_of_runs(repair, seen),
-        "chosen": chosen,
-        "runs": history.runs_numbered(visit.store, list(seen)[-10:])[::-1],
-    }
-
-
-def mark_of_runs(repair: repairs.Repair, seen: dict[int, tuple[State, int]]) -> str:
-    """A digest that shows whether the runs or their attempts changed. Empty for cancel, whose runs keep changing."""
-    return "" if repair is repairs.CANCEL else hashlib.sha256(repr(seen).encode()).hexdigest()
-
-
-def run_page(visit: Visit) -> Values:
-    story = history.story_of(visit.store, visit.number("run"), most_children=PAGE)
-    causes = history.runs_numbered(visit.store, [story.run.parent_id or 0])
-    return {
-        "story": story,
-        "steps": shown_steps(visit.store, story.run) if story.is_workflow else None,
-        "cause": next(iter(causes), None),
-        "threads": list_threads(visit.store, story.run.id, None, limit=100),
-    }
+def rejections_page(visit: Visit) -> Values:
+    found = list(islice(rejected.open_rejections(visit.store, visit.number("after")), PAGE + 1))
+    return {"rejections": found[:PAGE], "later": visit.here(after=found[-2].id) if len(found) > PAGE else None}
 
 
 def rejection_page(visit: Visit) -> Values:
@@ -178,18 +84,23 @@ def revision_page(visit: Visit) -> Values:
 
 
 def audit_page(visit: Visit) -> Values:
-    entries = audit.latest_entries(visit.store, PAGE + 1, visit.number("before"))
-    return {"entries": entries[:PAGE], "later": visit.here(before=entries[-2].id) if len(entries) > PAGE else None}
+    period = visit.instant_or_age("since"), visit.instant_or_age("until")
+    chosen = audit.AuditFilter(
+        visit.text("user") or None, visit.number("run") or None, visit.text("action") or None, *period
+    )
+    entries = audit.latest_entries(visit.store, PAGE + 1, visit.number("before"), chosen)
+    return {
+        "entries": entries[:PAGE],
+        "is_filtered": chosen != audit.AuditFilter(),
+        "actions": audit.known_actions(visit.store),
+        "later": visit.here(before=entries[-2].id) if len(entries) > PAGE else None,
+    }
 
 
-PAGES: dict[str, Callable[[Visit], Values]] = {
+PAGES: dict[str, Gather] = {
     "/": attention_page,
-    "/schedules": schedules_page,
-    "/orchestrations/{identifier}": orchestration_page,
-    "/orchestrations/{identifier}/backfill": backfill_page,
-    "/runs": runs_page,
-    "/runs/bulk": bulk_page,
-    "/runs/{run}": run_page,
+    "/search": search_page,
+    "/rejections": rejections_page,
     "/rejections/{rejection}": rejection_page,
     "/configuration": configuration_page,
     "/revisions/{revision}": revision_page,

@@ -2,18 +2,23 @@
 
 import json
 import secrets
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from orchestrator.features import FEATURES
+from orchestrator.model.lengths import length_in_words
 from orchestrator.model.problems import counted
 from orchestrator.web.console import charts
 from orchestrator.web.console.visits import Visit
+from orchestrator.web.console.wording import for_the_console
 from orchestrator.web.sessions import form_token
 
 # Each tone has a sign of its own, so that no state is told by its colour alone.
@@ -26,29 +31,25 @@ _TONES = {
         "doubt": "unknown system_held",
         "busy": "sending running committing written undoing",
         "waiting": "queued pending loaded",
-        "held": "hold paused waiting",
+        "held": "hold paused waiting deferred brought_forward",
         "past": "skipped undone",
         "off": "cancelled disabled stopped",
     }.items()
     for word in words.split()
 }
-_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
 def _tone(state: str) -> str:
     return _TONES[state.lower().replace(" ", "_")]
 
 
-def _length(span: timedelta | int) -> str:
-    seconds = span.total_seconds() if isinstance(span, timedelta) else span
-    if seconds < 10:
-        return f"{round(seconds, 3):.2g} s"
-    parts: list[str] = []
-    for size, unit in _UNITS:
-        if seconds >= size or parts:
-            count, seconds = divmod(seconds, size)
-            parts.append(f"{count:.0f} {unit}")
-    return " ".join(part for part in parts[:2] if not part.startswith("0 "))
+def _with_headings(row: str, headings: Sequence[str]) -> Markup:
+    """Gives each cell of a rendered row its column's heading, which a narrow screen shows beside it."""
+    before, *cells = str(row).split("<td")
+    plain = ("" if isinstance(each, Markup) else escape(each) for each in chain(headings, repeat("")))
+    return Markup(
+        before + "".join(f'<td data-label="{heading}"{cell}' for heading, cell in zip(plain, cells, strict=False))
+    )
 
 
 def address(*parts: object, **query: object) -> str:
@@ -69,7 +70,9 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "tone": _tone,
     "sign": lambda state: _SIGNS[_tone(state)],
-    "in_words": _length,
+    "in_words": length_in_words,
+    "said": for_the_console,
+    "with_headings": _with_headings,
     "number": "{:,}".format,
 }
 _TEMPLATES.filters["as_json"] = partial(json.dumps, indent=2, ensure_ascii=False)
@@ -86,7 +89,7 @@ def render(visit: Visit, template: str, **values: Any) -> str:
     zone = visit.zone
 
     def at(moment: datetime | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
-        return moment.astimezone(zone).strftime(layout) if moment else ""
+        return moment.astimezone(zone).strftime(f"{layout} %Z") if moment else ""
 
     shared = {"visit": visit, "at": at, "now": visit.store.clock.now(), "form_token": form_token(visit.request)}
     return _TEMPLATES.get_template(f"{template}.html").render(**shared, **values)

@@ -1,30 +1,24 @@
-"""The forms that start, pause and repair runs."""
+"""The forms that start and repair runs."""
 
-from datetime import datetime
-
-from orchestrator.actions.paths import fields_from_paths
+from orchestrator.actions.paths import fields_from_paths, nest
 from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.operations.days import check_day
-from orchestrator.config.values import DURATION
 from orchestrator.messaging import rejected
 from orchestrator.model.message_text import with_plain_line_ends
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 from orchestrator.monitoring import attention
-from orchestrator.operations import pausing, staleness, starting
+from orchestrator.operations import staleness, starting
 from orchestrator.runs import history, repairs
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.audit import record
-from orchestrator.timers import backfill
-from orchestrator.timers import operations as timers
-from orchestrator.web.console.forms import Done, Forms, required, typed_fields
-from orchestrator.web.console.pages import BULK, backfill_survey, mark_of_runs, run_filter
+from orchestrator.web.console.forms import Done, Forms, typed_fields
 from orchestrator.web.console.rendering import address
+from orchestrator.web.console.run_pages import chosen_repair, inputs_of, mark_of_runs, run_filter
 from orchestrator.web.console.visits import Visit
 
 _FIELD = "field:"
 form = Forms()
-_RESOLUTIONS = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
 
 
 @form()
@@ -35,92 +29,69 @@ def start(v: Visit) -> Done:
         check_day(v.store, cycle.batch, v.day("date"))
     staleness.check_not_started(v.store, v.number("last_entry"), compiled.identifier)
     given = [(key.removeprefix(_FIELD), value) for key, value in v.values.multi_items() if key.startswith(_FIELD)]
-    fields = fields_from_paths(given) if v.text("as_request") else None
-    started = starting.start(v.store, v.catalog, starting.Start(v.actor, name, fields, v.instant("due", compiled.zone)))
-    said = "; ".join([f"Started run {started.id}" if started.id else f"Sent to {started.queue}", *started.warnings])
-    return Done(said, address("runs", started.id) if started.id else None)
-
-
-@form()
-def pause(v: Visit) -> Done:
-    _check_pause(v)
-    return Done(
-        f"Paused the {pausing.pause(v.store, v.catalog, v.actor, v.text('name'), v.text('kind'), v.instant('until'))}"
-    )
-
-
-@form()
-def resume(v: Visit) -> Done:
-    _check_pause(v)
-    return Done(f"Resumed the {pausing.resume(v.store, v.catalog, v.actor, v.text('name'), v.text('kind'))}")
-
-
-def _check_pause(v: Visit) -> None:
-    v.check_untouched(f"{v.text('kind')} {v.text('name')}", "pause", "resume")
-
-
-@form()
-def skip_firing(v: Visit) -> Done:
-    due, _ = timers.skip_next(v.store, v.catalog, v.actor, v.text("identifier"))
-    _check_firing(v, due)
-    return Done(f"Skipped the firing of {wall_time(due, v.zone)}")
-
-
-@form()
-def defer_firing(v: Visit) -> Done:
-    length = required(v.read("by", DURATION.parse), "by how long")
-    v.check_untouched(f"timer {v.text('identifier')}", "defer")
-    due, until = timers.defer_next(v.store, v.catalog, v.actor, v.text("identifier"), length)
-    _check_firing(v, due)
-    return Done(f"Deferred it until {wall_time(until, v.zone)}")
-
-
-def _check_firing(v: Visit, taken: datetime) -> None:
-    """Refuses the form, and so rolls it back, if the firing that was taken is not the one that the page showed."""
-    if taken.timestamp() != v.number("due"):
-        raise Refusal(f"the next firing is now that of {wall_time(taken, v.zone)}; look again")
-
-
-@form()
-def fill_back(v: Visit) -> Done:
-    found = backfill_survey(v)
-    if len(found.instants) != v.number("count") or not found.instants:
-        raise Refusal("the firings of that range have changed meanwhile; look again")
-    backfill.backfill(v.store, v.catalog, v.actor, found)
-    return Done(f"Started {counted(len(found.instants), 'firing')}", address("runs", identifier=found.identifier))
+    if given and not v.text("as_request"):
+        raise Refusal('its timer gives it no values; press "Start with these values", or leave them out')
+    fields, due_at = fields_from_paths(given) if v.text("as_request") else None, v.instant("due")
+    started = starting.start(v.store, v.catalog, starting.Start(v.actor, name, fields, due_at))
+    said = f"Started run {started.id}" if started.id else f"Sent to {started.queue}"
+    said += f" now, for the due time {wall_time(due_at, v.zone)}" if due_at else ""
+    return Done("; ".join([said, *started.warnings]), address("runs", started.id) if started.id else None)
 
 
 @form()
 def repair(v: Visit) -> Done:
-    how = v.text("repair")
-    if how not in (*BULK, *_RESOLUTIONS):
-        raise Refusal("that is no repair")
-    if (outputs := typed_fields(v.text("body"))) and how != State.SUCCEEDED:
+    choice, run_id = chosen_repair(v), v.number("run")
+    if (outputs := typed_fields(v.text("body"))) and v.text("repair") != State.SUCCEEDED:
         raise Refusal('outputs go only with "It succeeded"; press that, or leave them out')
-    chosen = BULK.get(how) or repairs.resolution(State(how), outputs)
-    if chosen is not repairs.CANCEL:
-        # The page may be stale: what a person knows of one attempt says nothing of the next.
+    _check_run(v, is_cancel=choice.repair is repairs.CANCEL)
+    chosen = repairs.resolution(State.SUCCEEDED, outputs) if outputs else choice.repair
+    repairs.apply_to_runs(v.store, v.catalog, v.actor, chosen, [run_id])
+    [run] = history.runs_numbered(v.store, [run_id])
+    said = "Cancelled {}" if chosen is repairs.CANCEL and run.state is State.CANCELLED else choice.done
+    return Done(said.format(f"run {run_id}") + _if_it_waits(v, run))
+
+
+@form()
+def correct(v: Visit) -> Done:
+    _check_run(v, is_cancel=False)
+    run = history.story_of(v.store, v.number("run"), most_children=0).run
+    typed = ((name, was, v.values.get(_FIELD + name, "")) for name, was in inputs_of(v, run).items())
+    edited = [(tuple(name.split("/")), text or None) for name, was, text in typed if text != was]
+    others = typed_fields(v.text("body"))
+    if not (edited or others):
+        raise Refusal('no field was changed; change one, or press "Retry"')
+    if both := next((path[0] for path, _ in edited if path[0] in others), None):
+        raise Refusal(f"{both} is changed both in its own line and among the other changes; keep one")
+    repairs.retry_with_changes(v.store, v.catalog, v.actor, run.id, nest(edited) | others)
+    return Done(f"Retried run {run.id} with corrected fields{_if_it_waits(v, run)}")
+
+
+def _check_run(v: Visit, *, is_cancel: bool) -> None:
+    """What a person knows of one attempt says nothing of the next."""
+    if not is_cancel:
         repairs.check_state(v.store, v.number("run"), v.text("was"))
         if any(run.attempts != v.number("attempts") for run in history.runs_numbered(v.store, [v.number("run")])):
             raise Refusal(f"run {v.number('run')} has had another attempt meanwhile; look at it again")
     v.check_untouched(f"run {v.number('run')}", "retry", "dismiss", "resolve")
-    repairs.apply_to_runs(v.store, v.catalog, v.actor, chosen, [v.number("run")])
-    return Done(f"Run {v.number('run')}: {chosen.name} done")
 
 
-@form(is_once=False)
+def _if_it_waits(v: Visit, run: history.RunView) -> str:
+    [now] = history.runs_numbered(v.store, [run.id])
+    is_held = now.state is State.QUEUED and (now.reason or "").startswith(("paused", "waiting: "))
+    return f", but it could not go yet ({now.reason})" if is_held else ""
+
+
+@form(is_long=True)
 def repair_many(v: Visit) -> Done:
-    if v.text("repair") not in BULK:
-        raise Refusal("that is no repair")
-    seen = repairs.matching(v.store, chosen := BULK[v.text("repair")], run_filter(v))
+    choice = chosen_repair(v)
+    seen = repairs.matching(v.store, choice.repair, run_filter(v))
     if len(seen) > v.number("count"):
-        raise Refusal(
-            f"{counted(len(seen), 'run')} match by now, which is more than you were shown; nothing was changed"
-        )
-    if v.text("seen") != mark_of_runs(chosen, seen):
-        raise Refusal("these runs have changed since they were counted, perhaps by an earlier press; count them again")
-    done = repairs.apply_to_matching(v.store, v.catalog, v.actor, chosen, seen)
-    return Done(f"{counted(len(done), 'run')}: {chosen.name} done", address("runs", identifier=v.text("identifier")))
+        raise Refusal(f"{counted(len(seen), 'run')} match by now, which is more than you were shown; count them again")
+    if v.text("seen") != mark_of_runs(choice.repair, seen):
+        raise Refusal("these runs have changed since they were counted; count them again")
+    done = repairs.apply_to_matching(v.store, v.catalog, v.actor, choice.repair, seen)
+    said = "; ".join(filter(None, [choice.done.format(counted(len(done.run_ids), "run")), done.about_the_barred()]))
+    return Done(said, address("runs", identifier=v.text("identifier")))
 
 
 @form()
@@ -129,27 +100,27 @@ def replay(v: Visit) -> Done:
     correction = rejected.correction_from(v.store, v.number("rejection"), text) if text else None
     result = rejected.replay(v.store, v.catalog, v.actor, v.number("rejection"), correction)
     return (
-        Done(f"It is now run {result}", address("runs", result))
+        Done(f"Replayed it as run {result}", address("runs", result))
         if isinstance(result, int)
-        else Done(f"It is now {result}", "/")
+        else Done(f"Replayed it as {result}")
     )
 
 
 @form()
 def discard(v: Visit) -> Done:
-    rejected.discard(v.store, v.catalog, v.actor, v.number("rejection"))
-    return Done(f"Discarded message {v.number('rejection')}", "/")
+    rejected.discard(v.store, v.catalog, v.actor, [v.number("rejection")])
+    return Done(f"Discarded message {v.number('rejection')}")
 
 
-@form(is_once=False)
+@form(is_long=True)
 def reload(v: Visit) -> Done:
     with v.store.write() as tx:
         record(tx, v.actor, "reload", "this node")
     v.services.reload()
-    return Done("This node reads its configuration again, and tries its endpoints at once")
+    return Done("Asked this node to read its configuration again, and to try its endpoints at once")
 
 
 @form()
 def forget_node(v: Visit) -> Done:
     attention.forget_node(v.store, v.actor, v.text("node"))
-    return Done("Dismissed")
+    return Done(f"Dismissed the node {v.text('node')}")

@@ -11,15 +11,17 @@ from starlette.requests import Request
 
 from orchestrator.accounts.roles import LONGEST_COMMENT, AccountRole, Identity
 from orchestrator.compiler.revision import Revision
-from orchestrator.config.values import DATE
+from orchestrator.config.values import DATE, DURATION, time_zone
 from orchestrator.model.problems import Refusal, quoted
 from orchestrator.monitoring.status import home_zone
 from orchestrator.operations import staleness
-from orchestrator.schedule.local_time import read_instant
+from orchestrator.schedule.local_time import UnclearTime, read_instant
 from orchestrator.store.audit import Actor
 from orchestrator.web.services import Services
 
 T = TypeVar("T")
+# What every form carries, and the names of buttons.
+_NOT_TYPED = ("form_token", "key", "last_entry", "back", "zone", "fixed", "action", "answer", "as_request", "repair")
 
 
 class Visit:
@@ -37,7 +39,8 @@ class Visit:
 
     @cached_property
     def zone(self) -> tzinfo:
-        return home_zone(self.store) if self.identity else UTC
+        """The zone of all times on the page. A page may set another, which its forms then send back."""
+        return (self.read("zone", time_zone) or home_zone(self.store)) if self.identity else UTC
 
     @property
     def actor(self) -> Actor:
@@ -55,6 +58,8 @@ class Visit:
     def read(self, name: str, parse: Callable[[str], T]) -> T | None:
         try:
             return parse(text) if (text := self.text(name)) else None
+        except UnclearTime as error:
+            raise Refusal(f"{quoted(self.text(name))} {error}") from None
         except ValueError:
             raise Refusal(f"{quoted(self.text(name))} is no value for {name}") from None
 
@@ -68,8 +73,27 @@ class Visit:
         """The named value as a whole number, or 0 if it is missing."""
         return self.read(name, whole) or 0
 
-    def instant(self, name: str, zone: tzinfo | None = None) -> datetime | None:
-        return self.read(name, lambda text: read_instant(text, zone or self.zone))
+    def instant(self, name: str) -> datetime | None:
+        def parse(text: str) -> datetime:
+            try:
+                return read_instant(text, self.zone, is_strict=True)
+            except UnclearTime:
+                raise
+            except ValueError:
+                raise UnclearTime("is not a time such as 2027-01-31 23:00") from None
+
+        return self.read(name, parse)
+
+    def instant_or_age(self, name: str) -> datetime | None:
+        """A duration such as P30D stands for that long ago."""
+        age = self.read(name, DURATION.parse) if self.text(name).upper().startswith("P") else None
+        return self.store.clock.now() - age if age else self.instant(name)
+
+    def typed(self) -> list[tuple[str, str]]:
+        """What a person has typed into the form that was sent."""
+        fixed = {*self.text("fixed").split(), *_NOT_TYPED}
+        given = self.values.multi_items() if "fixed" in self.values else ()
+        return [(name.removeprefix("field:"), value) for name, value in given if name not in fixed]
 
     def day(self, name: str) -> date | None:
         return self.read(name, DATE.parse)

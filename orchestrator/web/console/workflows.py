@@ -25,7 +25,7 @@ def answer(v: Visit) -> Done:
         raise Refusal("say whether you approve or refuse")
     asked_at = required(v.read("asked_at", datetime.fromisoformat), "when it was asked")
     answer_as_asked(v.store, v.catalog, v.actor, v.number("run"), v.text("step"), given == "approved", asked_at)
-    return Done(f"Run {v.number('run')}: {v.text('step')} is {given}")
+    return Done(f"{given.capitalize()} {v.text('step')} of run {v.number('run')}")
 
 
 @form()
@@ -47,7 +47,7 @@ def signal(v: Visit) -> Done:
         raise Refusal(f"run {run.id} has had another attempt meanwhile; look at it again")
     fields = {v.text("match"): v.values.get("value", "")} | typed_fields(v.text("body"))
     signals.send_signal(v.store, v.catalog, v.actor, run.identifier, name, fields, run.id)
-    return Done(f"Run {run.id} has the Signal {name}")
+    return Done(f"Sent the Signal {name} to run {run.id}")
 
 
 def _run_of(v: Visit) -> RunView:

@@ -104,4 +104,4 @@ class Operator(threading.Thread):
 
     def _repair(self, repair, run):
         seen = {run.id: (State.UNKNOWN, run.attempts)}
-        return apply_to_matching(self._site.store, self._catalog, Actor("operator", "cli"), repair, seen)
+        return apply_to_matching(self._site.store, self._catalog, Actor("operator", "cli"), repair, seen).run_ids

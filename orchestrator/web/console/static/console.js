@@ -8,7 +8,12 @@ const AIMING = 10000;
 // Too short for a person to have seen that a button is no longer the one they were about to press.
 const UNSEEN = 1000;
 
-const [main, live, stale, waiting] = ["main", "live", "stale", "waiting"].map((id) => document.getElementById(id));
+// A notice stays for this long, and a little longer for each letter.
+const READING = 4000;
+
+const [main, live, stale, waiting, notice] = ["main", "live", "stale", "waiting", "notice"].map((id) =>
+  document.getElementById(id),
+);
 const actions = () => [...main.querySelectorAll("form[method=post]")];
 let pointedAt = -Infinity;
 let isSent = false;
@@ -75,5 +80,47 @@ window.addEventListener("pageshow", () => (isSent = false));
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
-  else isSent = true;
+  else {
+    isSent = true;
+    if (actions().includes(event.target) && !("interlude" in main.dataset)) remember(event.target);
+  }
+});
+
+// What a form acts on, which stays the same when its page is shown again.
+function subjectOf(form) {
+  const names = ["identifier", "name", "run", "step", "rejection", "due", "batch", "job", "flow", "event", "application"];
+  const hidden = names.map((name) => form.querySelector(`[type=hidden][name=${name}]`)?.value);
+  return JSON.stringify([form.getAttribute("action"), hidden, typedInto(form).map((field) => field.name)]);
+}
+
+function typedInto(form) {
+  return [...form.querySelectorAll("input:not([type=hidden]), textarea")];
+}
+
+function remember(form) {
+  const typed = typedInto(form).map((field) => (field.value === field.defaultValue ? null : field.value));
+  const sent = { page: location.pathname + location.search, top: scrollY, subject: subjectOf(form), typed };
+  sessionStorage.setItem("sent", JSON.stringify(sent));
+}
+
+// Scrolls back to where a form was sent from. Without a notice the form did not go through, and is filled in again.
+function recall() {
+  const sent = JSON.parse(sessionStorage.getItem("sent"));
+  if (!sent || "interlude" in main.dataset) return;
+  sessionStorage.removeItem("sent");
+  if (sent.page !== location.pathname + location.search) return;
+  const form = !notice && actions().find((each) => subjectOf(each) === sent.subject);
+  if (form) {
+    typedInto(form).forEach((field, position) => (field.value = sent.typed[position] ?? field.value));
+    form.closest("details")?.setAttribute("open", "");
+  }
+  scrollTo(0, sent.top);
+}
+
+recall();
+// It says what was done at one moment, and must not stand over a page that has moved on.
+if (notice) setTimeout(() => notice.remove(), READING + 40 * notice.textContent.length);
+// Save stores the schedule that was last shown, which is then no longer the one that is typed.
+document.getElementById("settings")?.addEventListener("input", () => {
+  document.querySelector("#proposal button")?.setAttribute("disabled", "");
 });

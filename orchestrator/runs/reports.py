@@ -1,0 +1,208 @@
+"""How each orchestration has fared over a period. A failure that a person has repaired still counts."""
+
+import csv
+import io
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta, tzinfo
+from itertools import accumulate
+from math import ceil
+from typing import Any
+
+from sqlalchemy import BigInteger, and_, bindparam, case, func, or_, select, type_coerce
+
+from orchestrator.model.problems import Refusal
+from orchestrator.model.runs import Origin, State, Step
+from orchestrator.runs.history import check_identifier
+from orchestrator.runs.tables import attempts, runs
+from orchestrator.schedule.local_time import DAY, instant_of
+from orchestrator.store.columns import Instant
+from orchestrator.store.database import Store
+from orchestrator.store.queries import fixed, listed
+
+USUAL_PERIOD, LONGEST_PERIOD = timedelta(days=30), timedelta(days=400)
+# The run of an exit or a flow is no measure of the job that it leads up to.
+_BY_WEIGHT = (Step.ACTION, Step.CYCLE, Step.FLOW, Step.CATCH_UP)
+
+
+def _has_been(state: State) -> Any:
+    return or_(runs.c.state == fixed(state), runs.c.repaired_from.contains(state.value))
+
+
+def _milliseconds(later: Any, earlier: Any) -> Any:
+    return (type_coerce(later, BigInteger) - type_coerce(earlier, BigInteger) + 500) // 1000
+
+
+_FAILED, _UNKNOWN = _has_been(State.FAILED), _has_been(State.UNKNOWN)
+_SUCCEEDED = runs.c.state == fixed(State.SUCCEEDED)
+_COUNTED = {
+    "succeeded": _SUCCEEDED,
+    "failed": _FAILED,
+    "unknown": _UNKNOWN,
+    "cancelled": runs.c.state == fixed(State.CANCELLED),
+    "skipped": runs.c.state == fixed(State.SKIPPED),
+    "retried": runs.c.attempts > 1,
+    "needed_person": or_(_FAILED, _UNKNOWN, runs.c.repaired_from.is_not(None)),
+    "missed_deadline": runs.c.missed_deadline_at.is_not(None),
+}
+# Each run has one outcome, which is the worst that has happened to it.
+_OUTCOME = case((_FAILED, fixed(State.FAILED)), (_UNKNOWN, fixed(State.UNKNOWN)), else_=runs.c.state)
+_FIRST_ATTEMPT = select(attempts.c.started_at).where(attempts.c.run_id == runs.c.id, attempts.c.number == 1)
+_FIRST_START = case(
+    (and_(runs.c.attempts == 1, runs.c.started_at.is_not(None)), runs.c.started_at),
+    else_=_FIRST_ATTEMPT.scalar_subquery(),
+)
+_EXPECTED_START = case((runs.c.origin == fixed(Origin.TIMED), runs.c.due_at), else_=runs.c.created_at)
+# When a person says that a job has succeeded, that is not when it ended.
+_IS_TIMED = and_(_SUCCEEDED, func.substr(func.coalesce(runs.c.reason, ""), 1, 12) != "resolved as ")
+_FACTS = (
+    select(runs.c.identifier, runs.c.step, _OUTCOME.label("outcome"))
+    .add_columns(_milliseconds(_FIRST_START, _EXPECTED_START).label("lateness"))
+    .add_columns(case((_IS_TIMED, _milliseconds(runs.c.ended_at, runs.c.started_at))).label("duration"))
+    .add_columns(*(case((condition, 1), else_=0).label(name) for name, condition in _COUNTED.items()))
+    .where(runs.c.due_at >= bindparam("since", type_=Instant), runs.c.due_at < bindparam("until", type_=Instant))
+)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """In seconds. Each is the value of a real run: the first at or above that share of all."""
+
+    median: float
+    p95: float
+    worst: float
+
+
+@dataclass(frozen=True)
+class DayFigures:
+    day: date
+    outcomes: dict[str, int]
+    """How many runs have each state. One that was repaired counts as failed or unknown."""
+    duration: Spread | None
+
+
+@dataclass(frozen=True)
+class Figures:
+    identifier: str
+    runs: int
+    succeeded: int
+    failed: int
+    """Those that have ended as failed, even if a person has since repaired them."""
+    unknown: int
+    cancelled: int
+    skipped: int
+    retried: int
+    """Those with more than one attempt."""
+    needed_person: int
+    """Those that have ended as failed or unknown, or that a person has retried."""
+    missed_deadline: int
+    lateness: Spread | None
+    """Until the first attempt began: from the due time for a firing, and from its arrival for any other run."""
+    duration: Spread | None
+    """Of the attempts that have succeeded."""
+    days: list[DayFigures]
+
+    def flat(self) -> dict[str, object]:
+        """Returns one row of a table."""
+        row = {name: value for name, value in vars(self).items() if isinstance(value, str | int)}
+        spreads = {"lateness": self.lateness, "duration": self.duration}
+        return row | {
+            f"{name}_{part}": spread and getattr(spread, part)
+            for name, spread in spreads.items()
+            for part in ("median", "p95", "worst")
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    since: datetime
+    until: datetime
+    orchestrations: list[Figures]
+
+    def as_csv(self) -> str:
+        """An Identifier begins with a letter, a digit or `_`, so no spreadsheet takes one for a formula."""
+        names = Figures("", 0, 0, 0, 0, 0, 0, 0, 0, 0, None, None, []).flat()
+        writer = csv.DictWriter(text := io.StringIO(), list(names), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(each.flat() for each in self.orchestrations)
+        return text.getvalue()
+
+
+@dataclass
+class _Totals:
+    """Of one orchestration. Times are counted by value, which takes far less room than a list of them."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    outcomes: defaultdict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    lateness: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    duration: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    daily: dict[tuple[str, date], Spread | None] = field(default_factory=dict)
+
+    def add(self, day: date, row: Any) -> None:
+        self.counts.update({name: getattr(row, name) for name in ("runs", *_COUNTED)})
+        self.outcomes[day][row.outcome] += row.runs
+        self.lateness[row.step].update(map(int, (row.lateness or "").split()))
+
+    def add_durations(self, day: date, step: str, durations: Counter[int]) -> None:
+        self.duration[step].update(durations)
+        self.daily[step, day] = _spread(durations)
+
+    def figures(self, identifier: str) -> Figures:
+        step = next((each for each in _BY_WEIGHT if each in self.lateness), Step.ACTION)
+        # An exit or a flow is the first to begin.
+        first = next((each for each in (Step.BEFORE, Step.FLOW) if self.lateness.get(each)), step)
+        days = [DayFigures(day, dict(counts), self.daily.get((step, day))) for day, counts in self.outcomes.items()]
+        lateness, duration = _spread(self.lateness[first]), _spread(self.duration[step])
+        return Figures(identifier, **self.counts, lateness=lateness, duration=duration, days=days)
+
+
+def report(
+    store: Store,
+    zone: tzinfo,
+    since: datetime | None,
+    until: datetime | None,
+    identifiers: Sequence[str] = (),
+    tagged: Sequence[str] | None = None,
+) -> Report:
+    """Counts the runs that were due in the period, of these orchestrations or of all. Days are those of the zone."""
+    until = until or store.clock.now() + timedelta(microseconds=1)
+    since = since or until - USUAL_PERIOD
+    if not timedelta() < until - since <= LONGEST_PERIOD:
+        raise Refusal(f"the period must start before it ends, and may be up to {LONGEST_PERIOD.days} days long")
+    for name in identifiers:
+        check_identifier(store, name)
+    facts = _FACTS.where(*(runs.c.identifier.in_(names) for names in (identifiers, tagged) if names)).subquery()
+    groups = facts.c.identifier, facts.c.step, facts.c.outcome
+    query = select(*groups, func.count().label("runs"), *(func.sum(facts.c[name]).label(name) for name in _COUNTED))
+    query = query.add_columns(*(listed(facts.c[name]).label(name) for name in ("lateness", "duration"))).group_by(
+        *groups
+    )
+    totals: defaultdict[str, _Totals] = defaultdict(_Totals)
+    for day, start, end in _days(since, until, zone):
+        durations: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+        with store.read() as tx:
+            rows = tx.rows(query, since=start, until=end)
+        for row in rows:
+            totals[row.identifier].add(day, row)
+            durations[row.identifier, row.step].update(map(int, (row.duration or "").split()))
+        for (identifier, step), counts in durations.items():
+            totals[identifier].add_durations(day, step, counts)
+    return Report(since, until, [totals[name].figures(name) for name in sorted(totals)])
+
+
+def _days(since: datetime, until: datetime, zone: tzinfo) -> Iterator[tuple[date, datetime, datetime]]:
+    day = since.astimezone(zone).date()
+    while since < until:
+        yield day, since, (since := min(instant_of(day + DAY, time(), zone), until))
+        day += DAY
+
+
+def _spread(milliseconds: Counter[int]) -> Spread | None:
+    if not (values := sorted(milliseconds)):
+        return None
+    ranks = list(accumulate(map(milliseconds.__getitem__, values)))
+    return Spread(
+        *(max(values[bisect_left(ranks, ceil(ranks[-1] * share / 100))], 0) / 1000 for share in (50, 95, 100))
+    )
