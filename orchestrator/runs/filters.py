@@ -92,6 +92,8 @@ class RunFilter:
         return [
             *([identifier == self.identifier] if self.identifier is not None else []),
             *([identifier.in_(self.tagged)] if self.tagged is not None else []),
+            # Without this, SQLite takes the index by due time, and has to sort all the runs with the tag.
+            *([runs.c.id > 0] if self.tagged and not (self.since or self.until) else []),
             *([runs.c.id <= self.last_id] if self.last_id else []),
             *([runs.c.dismissed_by.is_(None)] if self.is_unseen else []),
             *([MISSED_DEADLINE] if self.is_overdue else []),

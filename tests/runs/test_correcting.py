@@ -1,0 +1,65 @@
+"""Retrying a run with corrected fields, and retries that could not go."""
+
+from orchestrator.model.fields import from_json
+from orchestrator.model.runs import State
+from tests.support.features import SCHEMA, SERVER, calling, write_files
+
+
+def failed(desk, fields, *parts, state=State.FAILED):
+    desk.deploy(SERVER, calling("JOB", *parts), calling("OTHER"))
+    desk.send(b'{"Identifier": "JOB", %s}' % fields, content_type="application/json")
+    desk.finish(desk.tick(), state)
+
+
+def test_the_next_attempt_has_the_corrections_and_keeps_the_rest(desk):
+    failed(desk, b'"Customer": "4117", "Amount": 8, "To": {"Town": "Leeds", "Code": "LS1"}, "Note": "x"')
+    desk.cli(
+        "retry",
+        1,
+        "--set",
+        "Customer=4711",
+        "--set",
+        "Amount=80",
+        "--set",
+        "To/Town=York",
+        "--set-json",
+        '{"Note": null}',
+    )
+
+    [claim] = desk.tick()
+    assert from_json(claim.fields_json) == {"Customer": "4711", "Amount": 80, "To": {"Town": "York", "Code": "LS1"}}
+    assert [len(desk.runs("--field", f"Customer={each}")) for each in (4117, 4711)] == [0, 1]
+    assert 'Customer = "4711" (was "4117")' in desk.json("audit", "--run", 1)[0]["detail"]
+
+
+def test_corrections_that_are_refused_change_nothing(desk):
+    write_files(desk)
+    failed(desk, b'"N": 1', SCHEMA)
+    assert "does not fit" in desk.cli("retry", 1, "--set", "N=one", exit_code=1).stderr
+    assert (desk.states(), desk.show(1)["fields"]) == (["failed"], {"N": "1"})
+
+
+def test_a_job_that_may_have_run_gets_no_other_fields(desk):
+    failed(desk, b'"N": 1', state=State.UNKNOWN)
+    assert "it is unknown" in desk.cli("retry", 1, "--set", "N=2", exit_code=1).stderr
+
+
+def test_a_corrected_key_waits_for_the_runs_that_have_it(desk):
+    failed(desk, b'"Customer": "1"', '<concurrency per="Customer">1</concurrency>')
+    desk.cli("start", "JOB", "Customer=2")
+    running = desk.tick()
+    desk.cli("retry", 1, "--set", "Customer=2")
+    assert desk.tick() == []
+    desk.finish(running)
+    assert [claim.run_id for claim in desk.tick()] == [1]
+
+
+def test_the_runs_of_a_removed_orchestration_are_not_retried_and_that_is_said(desk):
+    failed(desk, b'"N": 1')
+    desk.cli("start", "OTHER")
+    desk.finish(desk.tick(), State.FAILED)
+    desk.deploy(SERVER, calling("OTHER"))
+
+    assert '"JOB" is removed, so it cannot go' in desk.cli("retry", 1, exit_code=1).stderr
+    assert "left out 1 run, such as run 1" in desk.cli("retry", "--state", "failed").stderr
+    assert desk.states() == ["failed", "queued"]

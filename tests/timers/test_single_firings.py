@@ -1,0 +1,112 @@
+"""Any coming firing can be skipped or moved, and that can be undone. Each other firing still happens once."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from tests.support.batches import WORK, batch, cycle, job, overview
+from tests.support.clock import at
+from tests.support.features import SERVER, calling
+from tests.support.site import scheduler
+
+
+def daily(desk, time="23:00"):
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time=time)))
+
+
+def sent_within(desk, hours):
+    """Each firing's due time, with the time at which it went."""
+    return [
+        (f"{due:%d %H:%M}", f"{desk.clock.now():%d %H:%M}") for _ in range(hours) for due in desk.run_through(hours=1)
+    ]
+
+
+def test_a_later_firing_is_skipped_and_another_is_brought_forward(desk):
+    daily(desk)
+    desk.cli("skip", "JOB", "--due", "2027-01-05T23:00")
+    desk.cli("move", "JOB", "--due", "2027-01-06T23:00", "--to", "2027-01-04T12:00")
+
+    coming = desk.json("next", "JOB", "--count", 3, "--skipped")
+    assert [(each["sends_at"][8:16], each["change"]) for each in coming] == [
+        ("04T12:00", "brought forward"),
+        ("04T23:00", None),
+        ("05T23:00", "skipped"),
+        ("07T23:00", None),
+    ]
+    assert sent_within(desk, 90) == [("06 23:00", "04 12:00"), ("04 23:00", "04 23:00"), ("07 23:00", "07 23:00")]
+    assert desk.states() == ["skipped", "succeeded", "succeeded", "succeeded"]
+
+
+@pytest.mark.parametrize("due", ["2027-01-04T23:00", "2027-01-05T23:00"])
+@pytest.mark.parametrize("change", [["skip"], ["defer", "--by", "PT3H"], ["move", "--to", "2027-01-04T15:00"]])
+def test_an_undone_change_leaves_no_trace_but_the_audit_log(desk, change, due):
+    daily(desk)
+    desk.cli(change[0], "JOB", "--due", due, *change[1:])
+    desk.cli(change[0], "JOB", "--undo")
+    assert sent_within(desk, 48) == [("04 23:00", "04 23:00"), ("05 23:00", "05 23:00")]
+    assert desk.states() == ["succeeded"] * 2
+    assert [each["action"] for each in desk.json("audit")] == ["undo", change[0]]
+
+
+def test_a_skip_holds_for_its_day_across_an_edit_and_its_undoing_gives_the_new_time(desk):
+    daily(desk)
+    for day in ("05", "06"):
+        desk.cli("skip", "JOB", "--due", f"2027-01-{day}T23:00")
+    daily(desk, "22:00")
+    assert (
+        "fires at 2027-01-06 22:00:00 UTC again"
+        in desk.cli("skip", "JOB", "--undo", "--due", "2027-01-06T23:00").stdout
+    )
+    assert [due for due, _ in sent_within(desk, 72)] == ["04 22:00", "06 22:00"]
+
+
+def test_what_has_gone_or_never_was_cannot_be_changed(desk):
+    def refusal(*line):
+        return desk.cli(line[0], "JOB", *line[1:], exit_code=1).stderr
+
+    daily(desk)
+    assert "has no coming firing at" in refusal("skip", "--due", "2027-01-05T22:00")
+    assert "is in the past" in refusal("move", "--to", "2027-01-04T09:00")
+    assert "nobody has skipped or moved" in refusal("skip", "--undo", "--due", "2027-01-05T23:00")
+    desk.cli("move", "JOB", "--due", "2027-01-06T23:00", "--to", "2027-01-04T11:00")
+    desk.cli("defer", "JOB", "--due", "2027-01-04T23:00", "--by", "PT5H")
+    assert len(sent_within(desk, 14)) == 1
+    assert "has already been sent" in refusal("move", "--undo", "--due", "2027-01-06T23:00")
+    assert "its own time has passed" in refusal("defer", "--undo")
+    assert sent_within(desk, 6) == [("04 23:00", "05 04:00")]
+
+
+def test_a_deferred_night_is_not_called_behind_and_no_night_overtakes_another(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00"))))
+    ahead = desk.cli("move", "RSP.Nightly", "--due", "2027-01-05T23:00", "--to", "2027-01-04T20:00", exit_code=1)
+    assert "cannot go ahead of its firing of 2027-01-04 23:00" in ahead.stderr
+    desk.cli("defer", "RSP.Nightly", "--by", "PT2H")
+    assert overview(desk)["advice"] is None
+    desk.tick("2027-01-05T00:00")
+    assert overview(desk)["advice"] is None
+
+
+@pytest.mark.parametrize("when", [{"scheduled_time": "02:00"}, {"every": "PT7H"}, {"cron": "0 1,13 * * *"}])
+def test_random_changes_send_each_firing_once_at_its_time_across_a_change_of_the_clocks(desk, when):
+    desk.move("2027-03-24T10:00")
+    desk.deploy(SERVER, calling("JOB", scheduler(**when, overlap="allow")), attributes='timezone="Europe/Berlin"')
+    planned = [at(each["due_at"]) for each in desk.json("next", "JOB", "--count", 60)]
+    expected, sent, chance = dict(zip(planned, planned, strict=True)), {}, random.Random(str(when))
+    for _ in range(150):
+        now = desk.clock.now()
+        if chance.random() < 0.25:
+            due = chance.choice([each for each in planned if each > now and each not in sent][:4])
+            if expected[due] != due and chance.random() < 0.7:
+                desk.cli("skip", "JOB", "--undo", "--due", due.isoformat())
+                expected[due] = due
+            elif expected[due] and chance.random() < 0.5:
+                desk.cli("skip", "JOB", "--due", due.isoformat())
+                expected[due] = None
+            elif expected[due]:
+                expected[due] = now + timedelta(hours=chance.randint(1, 40))
+                desk.cli("move", "JOB", "--due", due.isoformat(), "--to", expected[due].isoformat())
+        for due in desk.run_through(hours=1):
+            assert due not in sent
+            sent[due] = desk.clock.now()
+    assert sent == {due: when for due, when in expected.items() if when and when <= desk.clock.now()}
