@@ -45,7 +45,7 @@ def test_a_viewer_changes_nothing_and_an_operator_keeps_no_accounts(api):
     for method, path in changes:
         api(method, path, user="viewer", status=403)
     for_admins = {path.split("/")[-1] for method, path in changes if api.request(method, path).status_code == 403}
-    assert for_admins == {"accounts", "1", "enabled", "apply"}
+    assert for_admins == {"accounts", "1", "enabled", "apply", "schedule"}
     api.post("tokens", {"account": "admin"}, status=403)
 
 

@@ -225,7 +225,7 @@ def test_a_run_that_has_not_ended_by_its_deadline_is_overdue_once(desk):
     assert overdue(desk) == ["JOB"]
     desk.tick(hours=1)
     desk.finish(claims)
-    assert reasons(desk) == ["JOB is overdue: run 1 had not ended by 2027-01-04 12:00:00"]
+    assert reasons(desk) == ["JOB is overdue: run 1 had not ended by 2027-01-04 12:00:00 UTC"]
     assert overdue(desk) == []
 
 
@@ -254,7 +254,7 @@ def test_a_paused_run_is_overdue_and_says_why(plain):
     plain.tick("2027-01-04T11:00:00")
     plain.tick(hours=1)
     [reason] = reasons(plain)
-    assert "run 1 had not started by 2027-01-04 12:00:00 (paused:" in reason
+    assert "run 1 had not started by 2027-01-04 12:00:00 UTC (paused:" in reason
 
 
 def test_a_firing_that_nobody_sent_is_overdue_and_not_again_when_it_comes(desk):
@@ -263,7 +263,9 @@ def test_a_firing_that_nobody_sent_is_overdue_and_not_again_when_it_comes(desk):
     desk.claim()
     assert [each.subject for each in attention(desk.store, desk.catalog).never_started] == ["JOB"]
     assert [claim.identifier for claim in desk.tick(minutes=1)] == ["JOB"]
-    assert reasons(desk) == ["JOB is overdue: its firing of 2027-01-04 11:00:00 never started: no AutoTrigger sent it"]
+    assert reasons(desk) == [
+        "JOB is overdue: its firing of 2027-01-04 11:00:00 UTC never started: no AutoTrigger sent it"
+    ]
     assert attention(desk.store, desk.catalog).never_started == []
 
 
@@ -297,7 +299,7 @@ def test_firings_lost_in_a_long_stop_are_overdue_though_the_last_before_it_went_
     for _ in range(6):
         desk.claim()
     [reason] = reasons(desk)
-    assert "its firing of 2027-01-05 11:00:00 never started" in reason
+    assert "its firing of 2027-01-05 11:00:00 UTC never started" in reason
 
 
 def test_firings_are_watched_again_once_a_wrong_clock_is_put_right(desk):
@@ -309,7 +311,7 @@ def test_firings_are_watched_again_once_a_wrong_clock_is_put_right(desk):
     desk.do(lambda tx, _: rewind_timers(tx))
     desk.move("2027-02-01T12:00:00")
     desk.claim()
-    assert "its firing of 2027-02-01 11:00:00 never started" in reasons(desk)[-1]
+    assert "its firing of 2027-02-01 11:00:00 UTC never started" in reasons(desk)[-1]
 
 
 def test_a_retry_has_a_deadline_of_its_own(desk):
@@ -411,6 +413,6 @@ def test_the_example_tells_the_chat_of_a_late_settlement(local, server, shared):
     until(lambda: server.received)
     local.clock.jump(hours=2)
     assert until(lambda: chat(server)) == [
-        {"text": "SETTLEMENT is overdue: run 1 had not ended by 2027-01-04 06:00:00"}
+        {"text": "SETTLEMENT is overdue: run 1 had not ended by 2027-01-04 06:00:00 UTC"}
     ]
     server.release()

@@ -24,8 +24,9 @@ PASSWORD = "the reader's password"
 
 
 def shape(text):
-    """Without what differs for each reader: run numbers, instants and the columns' widths."""
+    """Without what differs for each reader: run numbers, instants, durations and the columns' widths."""
     text = re.sub(r"\d{4}-\d\d-\d\d( [\d:]{8} \S+)?", "DATE", text)
+    text = re.sub(r"\b\d+(\.\d+)? s\b", "TOOK", text)
     return [" ".join(re.sub(r"^\d+ ", "N ", line).split()) for line in text.splitlines()]
 
 

@@ -26,7 +26,7 @@ def shop(received):
 
 def shape(text):
     """Without what differs for each reader: instants, durations and the columns' widths."""
-    text = re.sub(r"\d{4}-\d\d-\d\d [\d:]{8}( UTC)?|\d+\.\d{3} s", "TIME", text)
+    text = re.sub(r"\d{4}-\d\d-\d\d [\d:]{8}( UTC)?|\b\d+(\.\d+)? s\b", "TIME", text)
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
 

@@ -47,7 +47,7 @@ def test_a_failure_that_its_workflow_has_gone_past_needs_nobody(desk):
 
 
 def test_many_failed_items_do_not_hide_their_workflow_or_older_failures(desk, monkeypatch):
-    monkeypatch.setattr(module, "_SEEN", module._SEEN.limit(3))
+    monkeypatch.setattr(module, "MOST_RUNS", 3)
     desk.deploy(*WORK, workflow("FLOW", step("A", 'for_each="`[1, 2, 3, 4]`"')))
     desk.cli("start", "B")
     desk.cli("start", "FLOW")

@@ -72,6 +72,7 @@
     </rest>
     <concurrency>2</concurrency><retry attempts="2" backoff="PT1S" max_backoff="PT2S" on="submission"/>
     <then>WORK</then><history>summary</history><deadline>PT1H</deadline><start_within>PT1H</start_within>
+    <label>Order {Order}</label>
   </Orchestration>
   <Orchestration>
     <Identifier>SOAP|OTHER</Identifier>

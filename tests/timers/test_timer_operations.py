@@ -131,10 +131,10 @@ def test_a_deferred_firing_keeps_its_due_date_and_moves_no_other(desk):
     desk.cli("defer", "JOB", "--by", "PT2H")
     desk.cli("defer", "JOB", "--until", "2027-01-06T08:00")
     first, second = desk.json("next", "--count", 2)
-    assert (first["due_at"][:13], first["sends_at"][:13], second["due_at"][:13]) == (
+    assert (first["due_at"][:13], second["due_at"][:13], second["sends_at"][:13]) == (
+        "2027-01-05T23",
         "2027-01-04T23",
         "2027-01-06T08",
-        "2027-01-05T23",
     )
     moments = ["04T23:00", "05T01:00", "05T23:00", "06T08:00", "06T23:00"]
     assert [days(desk.run_through(f"2027-01-{moment}")) for moment in moments] == [[], [], [5], [4], [6]]

@@ -72,7 +72,8 @@ def test_repairs_take_ids_or_a_filter_and_a_misspelt_filter_takes_nothing(local,
     local.ended(2)
     assert "identifer" in api.post("repairs/retry", {"states": ["failed"], "identifer": "OTHER"}, status=422)
     assert "exactly one" in api.post("repairs/retry", {}, status=409)
-    assert api.post("repairs/retry", {"states": ["failed"], "dry_run": True}) == {"count": 2, "ids": [1, 2]}
+    counted = api.post("repairs/retry", {"states": ["failed"], "dry_run": True})
+    assert counted == {"count": 2, "ids": [1, 2], "left_out": {}}
     assert "is failed" in api.post("repairs/resolve", {"ids": [1], "as": "succeeded"}, status=409)
     api.post("repairs/retry", {"ids": [2]})
     assert [run["state"] for run in local.ended(2)] == ["failed", "succeeded"]

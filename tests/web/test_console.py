@@ -1,5 +1,6 @@
 """The console over HTTP. Daemons are shared, so a test that changes anything has names of its own."""
 
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
@@ -9,7 +10,20 @@ from orchestrator.batches.operations.overview import Progress
 from orchestrator.batches.states import JobStatus
 from orchestrator.model.runs import State, ThreadState
 from orchestrator.store import nodes
-from orchestrator.web.console import batch_forms, batch_pages, loads, pages, rendering, run_forms, workflows
+from orchestrator.web.console import (
+    batch_forms,
+    batch_pages,
+    loads,
+    pages,
+    rendering,
+    report_pages,
+    run_forms,
+    run_pages,
+    schedule_forms,
+    schedule_pages,
+    workflows,
+)
+from orchestrator.web.sessions import form_token
 from tests.support.api import PASSWORD, Api
 from tests.support.batches import WORK, adhoc, batch, cycle, hourly, job, overview, statuses
 from tests.support.console import MARKUP, Console, Press, serving, simple, words
@@ -18,7 +32,10 @@ from tests.support.waiting import free_port, until
 
 DAILY = scheduler(scheduled_time="03:00")
 SLICES = '<slices start="2027-01-01T00:00" duration="P1D"/>'
-EVERY_FORM = {f"/do/{name}" for name in run_forms.form | batch_forms.form | workflows.form}
+EVERY_FORM = {
+    f"/do/{name}" for name in run_forms.form | schedule_forms.form | batch_forms.form | loads.form | workflows.form
+}
+WITH_PAGES = pages, run_pages, schedule_pages, report_pages, batch_pages, loads, workflows
 THREE_DAYS = urlencode({"first": "2027-01-01T00:00", "last": "2027-01-03T12:00"})
 
 
@@ -40,6 +57,12 @@ def reaches(site, name, **wanted):
 
 def sent(server, name):
     return [each for each in server.received if name in each.path or f'"{name}"'.encode() in each.body]
+
+
+def token_of(console):
+    """The session's form token, even if no page has a form for it."""
+    [session] = (each.value for each in console.session.cookies if "session" in each.name)
+    return form_token(SimpleNamespace(state=SimpleNamespace(session=session)))
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +98,7 @@ def troubled(tmp_path_factory):
         ),
         batch(cycle(job("NEVER")), name="CLOSED"),
         batch(cycle(job("BAD_BY_HAND")), name="EARLY"),
+        batch(cycle(job("BAD_ONCE")), name="REPAIRED"),
     ]
     with serving(tmp_path_factory.mktemp("troubled"), *parts) as (api, _):
         site = api.site
@@ -86,6 +110,7 @@ def troubled(tmp_path_factory):
         site.cli("batch", "start", "RSP", "--comment", MARKUP)
         site.cli("batch", "close", "CLOSED", "--force")
         site.cli("batch", "run", "EARLY", "BAD_BY_HAND")
+        site.cli("batch", "start", "REPAIRED")
         site.cli("pause", "ADDED")
         site.send(f"</textarea>{MARKUP}".encode())
         site.rejected()
@@ -93,6 +118,8 @@ def troubled(tmp_path_factory):
             site.ended(count, name)
         reaches(site, "RSP", BAD="Failed")
         reaches(site, "EARLY", BAD_BY_HAND="Failed")
+        reaches(site, "REPAIRED", BAD_ONCE="Failed")
+        site.cli("batch", "skip", "REPAIRED", "BAD_ONCE")
         with site.store.write() as tx:
             nodes.join(tx, "lost", list(nodes.Role), nodes.EMBEDDED)
             nodes.end_life(tx, "lost", nodes.Life.DEAD)
@@ -118,8 +145,11 @@ def full_pages(troubled):
     """Each page's address, and something that it must say."""
     return {
         "/": "What needs a person",
+        "/search?q=FAILS": "Orchestrations FAILS FAILS_OFTEN",
+        "/report": "Outcomes by day",
         "/schedules": "at 03:00 every day",
-        "/orchestrations/FAILS": "The firing of 2027-01-05 03:00:00 alone",
+        "/orchestrations/FAILS": "Tue 2027-01-05 03:00:00 UTC Skip it",
+        "/orchestrations/FAILS/schedule": "Schedule of FAILS",
         f"/orchestrations/FAILS/backfill?{THREE_DAYS}": "3 firings to run",
         "/runs": "FAILS_OFTEN",
         "/runs/bulk?repair=retry&identifier=FAILS_OFTEN": "Retry 2 runs?",
@@ -129,9 +159,11 @@ def full_pages(troubled):
         f"/runs/{troubled.runs['BREAKS']}": "Skip bad",
         "/approvals": f"ask {MARKUP}?",
         "/orchestrations/ASKS": "a wait for a Signal",
+        "/rejections": "message 1",
         "/rejections/1": "Its body",
         "/loads": "LOAD ✕ failed",
         "/loads/LOAD": "Execution log",
+        "/loads/LOAD?check=1": "Not all is loaded",
         "/configuration": "revision 2 , live",
         "/revisions/2": "+<Orchestration ><Identifier>ADDED</Identifier>",
         "/audit": "close by force",
@@ -140,6 +172,7 @@ def full_pages(troubled):
         "/batches/RSP?view=graph": "✕ BAD",
         "/batches/RSP?view=gantt": "BAD ◆ critical",
         "/batches/CLOSED": "2027-01-04, closed",
+        "/batches/REPAIRED": "Close the day",
         "/batches/RSP/jobs/BAD": "Reply the disk is full",
         "/batches/RSP/jobs/LAST": "Root causes",
         "/batches/RSP/jobs/WAITS": "TILLS has happened",
@@ -148,9 +181,15 @@ def full_pages(troubled):
 
 
 @pytest.fixture(scope="module")
-def every_form(admin, full_pages):
+def every_form(admin, full_pages, node):
     forms = [form for path in full_pages for form in admin.page(path).forms if form.action in EVERY_FORM]
     found = {form.action: Press(admin, form.action, form.form_values()) for form in forms}
+    assert {dict(press.values)["form_token"] for press in found.values()} == {token_of(admin)}
+    # A node whose file is refused does not offer to save a schedule, so that form comes from another.
+    other, path = Console(node, "admin"), "/orchestrations/TWICE/schedule"
+    preview = other.button(path, "Show what would change", **{"new:scheduled_time": "04:00"})
+    save = other.button(f"{path}?{urlencode(preview.values)}", "Save this change")
+    found[save.action] = Press(admin, save.action, save.values).changed(form_token=token_of(admin))
     assert found.keys() == EVERY_FORM
     return found
 
@@ -208,7 +247,7 @@ def test_every_page_shows_what_has_happened(admin, full_pages):
     for path, said in full_pages.items():
         assert said in admin.text(path), path
     shapes = {tuple(path.split("?")[0].split("/")[1::2]) for path in full_pages}
-    known = pages.PAGES | batch_pages.PAGES | loads.PAGES | workflows.PAGES
+    known = [path for each in WITH_PAGES for path in each.PAGES if path != "/report.csv"]
     assert shapes == {tuple(path.split("/")[1::2]) for path in known}
 
 
@@ -220,7 +259,7 @@ def test_every_page_shows_what_has_happened(admin, full_pages):
         ("runs-in-doubt", "DROPS", "It succeeded"),
         ("approvals", f"of ASKS ask {MARKUP}?", "Approve"),
         ("overdue-runs", "LATE", "Cancel"),
-        ("overdue-firings", "its firing of 2027-01-04 10:30:00 never started", "Start or backfill"),
+        ("overdue-firings", "its firing of 2027-01-04 10:30:00 UTC never started", "Start or backfill"),
         ("rejections", "1 rejected message", "Replay"),
         ("refused-edit", "orchestration.xml:", "Read it again now"),
         ("dead-nodes", "lost last heard of", "Dismiss"),
@@ -311,9 +350,10 @@ def test_no_form_is_taken_without_its_sessions_token_or_from_another_site(troubl
 def test_a_viewer_is_offered_no_change_and_can_make_none(troubled, full_pages, every_form):
     viewer, before = Console(troubled, "viewer"), troubled.site.count("true", "audit")
     offered = {action for path in full_pages for action in viewer.page(path).xpath("//form[@method='post']/@action")}
-    assert offered == {"/sign-out", "/do/prove"}
-    assert "no gap, no overlap" in viewer.press("/loads/LOAD", "Check for gaps")
-    token = dict(viewer.button("/loads/LOAD", "Check for gaps").values)["form_token"]
+    assert offered == {"/sign-out"}
+    check = urlencode(viewer.button("/loads/LOAD", "Check for gaps").values)
+    assert "2027-01-01 00:00:00 UTC 2027-01-02 00:00:00 UTC ✕ failed" in viewer.text(f"/loads/LOAD?{check}", "proof")
+    token = token_of(viewer)
     for action in EVERY_FORM - offered:
         assert "needs the role" in Press(viewer, action, every_form[action].values).changed(form_token=token).refused(
             403
@@ -336,7 +376,7 @@ def test_signing_in_leads_back_to_the_page_and_signing_out_ends_the_session(node
 
 def test_start_now_asks_for_the_dynamic_parameters_and_leaves_a_blank_one_its_default(node, console):
     path = "/orchestrations/WITH_FIELDS"
-    assert console.page(path).xpath("//input[@required]/@name") == ["field:StartDate"]
+    assert console.page(path).xpath("//input[@required]/@name") == ["q", "field:StartDate"]
     assert "Started run" in console.press(path, "Start with these values", **{"field:StartDate": "2027-02-03"})
     assert until(lambda: sent(node.server, "WITH_FIELDS"))[0].json == {"day": "2027-02-03", "plant": "ALL"}
 
@@ -363,17 +403,18 @@ def test_an_orchestration_and_an_instance_are_paused_and_resumed(node, console):
 
 def test_a_stale_page_neither_skips_nor_defers_a_later_firing(node, console):
     skip, defer = (console.button("/orchestrations/SKIPPED", label) for label in ("Skip it", "Defer 1 h"))
-    assert console.press("/orchestrations/SKIPPED", "Skip it") == "Skipped the firing of 2027-01-05 03:00:00."
-    assert "now that of 2027-01-06 03:00:00" in skip.refused()
-    assert "now that of 2027-01-06 03:00:00" in defer.refused()
+    assert console.press("/orchestrations/SKIPPED", "Skip it") == "Skipped the firing of 2027-01-05 03:00:00 UTC."
+    assert 'has since done "skip" on timer SKIPPED, firing 2027-01-05T03:00:00Z' in skip.refused()
+    assert 'has since done "skip" on timer SKIPPED, firing 2027-01-05T03:00:00Z' in defer.refused()
     assert [run["state"] for run in node.site.runs("SKIPPED")] == ["skipped"]
     coming = node.site.json("next", "SKIPPED")[0]
     assert (coming["due_at"][:10], coming["notes"]) == ("2027-01-06", [])
 
 
 def test_a_firing_is_deferred_and_can_be_deferred_further(console):
-    assert console.press("/orchestrations/DEFERRED", "Defer 1 h") == "Deferred it until 2027-01-05 04:00:00."
-    assert console.press("/orchestrations/DEFERRED", "Defer 15 min") == "Deferred it until 2027-01-05 04:15:00."
+    said = "Deferred the firing of 2027-01-05 03:00:00 UTC until"
+    assert console.press("/orchestrations/DEFERRED", "Defer 1 h") == f"{said} 2027-01-05 04:00:00 UTC."
+    assert console.press("/orchestrations/DEFERRED", "Defer 15 min") == f"{said} 2027-01-05 04:15:00 UTC."
 
 
 def test_a_backfill_runs_the_firings_that_it_showed_once(node, console):
@@ -404,7 +445,7 @@ def test_a_load_stays_on_the_first_page_when_its_failed_slice_is_dismissed(node,
     node.site.ended(1, "STUCK")
     assert console.text("/", "loads-cannot-go-on") == ""
     console.press("/", "Dismiss", "failed-STUCK")
-    assert "STUCK its slice from 2027-01-01 00:00:00 is failed" in console.text("/", "loads-cannot-go-on")
+    assert "STUCK its slice from 2027-01-01 00:00:00 UTC is failed" in console.text("/", "loads-cannot-go-on")
     console.press(console.link("/", "Retry or reload it"), "Retry")
     until(lambda: len(sent(node.server, "STUCK")) == 2)
 
@@ -441,7 +482,7 @@ def test_a_bulk_retry_takes_the_runs_that_it_counted_and_no_later_ones(node, con
     node.site.ended(2, "MANY")
     press = console.button(console.link("/", "Retry all…", "failed-MANY"), "Retry 2 runs")
     ended(node.site, start(node.site, "MANY"))
-    assert press.done() == "2 runs: retry done."
+    assert press.done() == "Retried 2 runs."
     assert [ended(node.site, run, attempts=2) for run in runs] == ["failed"] * 2
     assert [run["attempts"] for run in node.site.runs("MANY")] == [2, 2, 1]
 
@@ -450,9 +491,13 @@ def test_a_bulk_retry_that_is_sent_twice_sends_no_job_twice(node, console):
     ended(node.site, run := start(node.site, "DOUBTS"))
     counted = console.link("/runs?identifier=DOUBTS&state=unknown", "Retry all that match…")
     assert "will run twice" in console.text(counted)
-    (press := console.button(counted, "Retry 1 run")).done()
+    press, stale = (console.button(counted, "Retry 1 run") for _ in range(2))
+    assert press.done() == "Retried 1 run."
     assert ended(node.site, run, attempts=2) == "unknown"
-    assert "changed since they were counted" in press.refused()
+    assert press.done() == "Retried 1 run."
+    assert "changed since they were counted" in stale.refused()
+    assert ended(node.site, run, attempts=2) == "unknown"
+    assert len(sent(node.server, "DOUBTS")) == 2
 
 
 def test_a_bulk_repair_lists_only_the_runs_that_it_counted(node, console):
@@ -463,7 +508,7 @@ def test_a_bulk_repair_lists_only_the_runs_that_it_counted(node, console):
 
 
 def test_older_runs_are_reached_with_the_same_filter(node, console, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE", 2)
+    monkeypatch.setattr(run_pages, "PAGE", 2)
     runs = [f"run-{start(node.site, 'PAGED')}" for _ in range(3)][::-1]
     path = "/runs?identifier=PAGED&since=2027-01-04T09:00"
     assert console.page(path).xpath("//tr/@id") == runs[:2]
@@ -478,7 +523,7 @@ def test_a_rejected_message_is_corrected_once_and_another_discarded(node, consol
         "My &lt;long&gt; edit" in console.button(misspelt, "Replay it as corrected", body="My <long> edit").send().text
     )
     first, stale = (console.button(misspelt, "Replay it as corrected", body=request("MENDED")) for _ in range(2))
-    assert "It is now run" in first.done()
+    assert "Replayed it as run" in first.done()
     assert "already replayed" in stale.refused()
     console.press(rubbish, "Discard")
     assert node.site.json("rejected", "list") == []
@@ -507,7 +552,7 @@ def test_an_endpoint_that_is_back_can_be_tried_at_once(local, server):
 def test_a_range_of_slices_is_loaded_again_once(node, console):
     node.site.ended(3, "LOAD")
     press = console.button("/loads/LOAD", "Reload", start="2027-01-02T00:00", end="2027-01-03T00:00")
-    assert press.done() == "Reloading 1 slice."
+    assert press.done() == "Asked to reload 1 slice, from 2027-01-02 00:00:00 UTC to 2027-01-03 00:00:00 UTC."
     node.site.ended(4, "LOAD")
     press.done()
     assert [run["slice_start"][8:10] for run in node.site.ended(4, "LOAD")] == ["01", "02", "03", "02"]
@@ -515,9 +560,12 @@ def test_a_range_of_slices_is_loaded_again_once(node, console):
 
 def test_the_jobs_of_a_batch_are_steered_and_each_action_is_shown_with_its_comment(node, console):
     path = "/batches/STEERED"
-    assert console.press(path, "Hold HELD", comment="ask Ana first") == "HELD is now Hold."
-    assert console.press(path, "Skip TOLD") == "TOLD is now Skipped."
-    assert console.press(path, "Release skip TOLD") == "TOLD is now Pending."
+    assert console.press(path, "Hold HELD", comment="ask Ana first") == "Held HELD."
+    assert statuses(node.site, "STEERED")["HELD"] == "Hold"
+    assert console.press(path, "Skip TOLD") == "Skipped TOLD."
+    assert statuses(node.site, "STEERED")["TOLD"] == "Skipped"
+    assert console.press(path, "Release skip TOLD") == "Took back the skip of TOLD."
+    assert statuses(node.site, "STEERED")["TOLD"] == "Pending"
     console.press(path, "Start Nightly", comment="early tonight")
     reaches(node.site, "STEERED", BAD_A="Failed", SLOW="Running")
     console.press(path, "Retry BAD_A")
@@ -531,11 +579,14 @@ def test_the_jobs_of_a_batch_are_steered_and_each_action_is_shown_with_its_comme
 
 def test_a_page_of_yesterday_does_nothing_to_today(node, console):
     path = "/batches/TURNED"
-    stale = [console.button(path, label) for label in ("Skip EVENT", "Start Nightly", "Close the day")]
+    stale = [console.button(path, label) for label in ("Skip EVENT", "Start Nightly")]
     stale.append(console.button(f"{path}/jobs/EVENT", "TILLS has happened"))
     node.site.cli("batch", "start", "TURNED")
     reaches(node.site, "TURNED", BAD_B="Failed")
-    for label in ("Skip EVENT", "Skip BAD_B", "Close the day", "Open the next day"):
+    for label in ("Skip EVENT", "Skip BAD_B"):
+        console.press(path, label)
+    stale.append(console.button(path, "Close the day"))
+    for label in ("Close the day", "Open the next day"):
         console.press(path, label)
     assert all("2027-01-05" in press.refused() for press in stale)
     assert statuses(node.site, "TURNED") == {"BAD_B": "Pending", "EVENT": "Pending"}

@@ -74,6 +74,16 @@ def refresh_until(page, shown):
     until(lambda: page.clock.fast_forward(30_000) or shown.is_visible(), pause=0.1)
 
 
+def click_once_it_has_settled(page, button):
+    """A form that a refresh has moved is out of reach for a second, which passes only when the test says so."""
+    until(lambda: page.clock.fast_forward(1000) or is_within_reach(button))
+    button.click()
+
+
+def is_within_reach(button):
+    return button.evaluate("button => getComputedStyle(button).pointerEvents") != "none"
+
+
 def test_an_operator_finds_a_failed_job_reads_why_skips_it_and_sees_the_batch_finish(node, page):
     sent_before = len(node.server.received)
     sign_in(page, node.url)
@@ -86,7 +96,7 @@ def test_an_operator_finds_a_failed_job_reads_why_skips_it_and_sees_the_batch_fi
     page.get_by_role("button", name="Skip BAD_PRICES").click()
     page.once("dialog", lambda question: question.accept())
     page.get_by_role("button", name="Skip BAD_PRICES").click()
-    expect(page.get_by_role("status")).to_have_text("BAD_PRICES is now Skipped.")
+    expect(page.get_by_role("status")).to_have_text("Skipped BAD_PRICES.")
     page.get_by_role("link", name="SHOP, Nightly").click()
     page.wait_for_load_state()
     refresh_until(page, page.get_by_role("row", name="Nightly Completed"))
@@ -141,18 +151,15 @@ def test_the_page_waits_for_a_comment_says_so_and_enter_presses_none_of_several_
 
 
 def test_a_button_that_has_just_moved_cannot_be_pressed(node, page):
-    def is_within_reach():
-        return button.evaluate("button => getComputedStyle(button).pointerEvents") != "none"
-
     sign_in(page, f"{node.url}/batches/MOVED")
     button = page.get_by_role("button", name="Hold J1", exact=True)
-    assert is_within_reach()
+    assert is_within_reach(button)
     node.site.cli("batch", "hold", "MOVED", "J39")
     page.clock.fast_forward(30_000)
     expect(page.get_by_role("button", name="Release J39")).to_be_visible()
-    assert not is_within_reach()
+    assert not is_within_reach(button)
     page.clock.fast_forward(1000)
-    assert is_within_reach()
+    assert is_within_reach(button)
 
 
 def test_an_operator_starts_a_workflow_approves_it_skips_its_failed_step_and_signals_it_on_a_phone(node, page):
@@ -165,17 +172,17 @@ def test_an_operator_starts_a_workflow_approves_it_skips_its_failed_step_and_sig
     refresh_until(page, approve := page.get_by_role("button", name="Approve review"))
     expect(page.locator("#approve-review")).to_contain_text(f"Send it to {MARKUP}?")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    approve.click()
-    expect(page.get_by_role("status")).to_contain_text("review is approved")
+    click_once_it_has_settled(page, approve)
+    expect(page.get_by_role("status")).to_contain_text("Approved review of run")
     page.wait_for_load_state()
     refresh_until(page, skip := page.get_by_role("button", name="Skip name"))
     page.once("dialog", lambda question: question.accept())
-    skip.click()
+    click_once_it_has_settled(page, skip)
     expect(page.get_by_role("status")).to_contain_text("skipped name")
     page.wait_for_load_state()
     refresh_until(page, page.locator("#step-paid", has_text="waits for a Signal"))
     page.get_by_label("Other fields").fill("Amount=80\nBank=North")
-    page.get_by_role("button", name="Send paid").click()
+    click_once_it_has_settled(page, page.get_by_role("button", name="Send paid"))
     assert node.site.ended(1, "ORDER")[0]["outputs"] == {"Amount": "80"}
 
 
@@ -198,7 +205,7 @@ def test_a_correction_keeps_its_letters_and_the_publishers_own_correction_is_a_r
     sign_in(page, f"{node.url}/rejections/{node.site.rejected()[0]['id']}")
     (body := page.get_by_label("Body")).fill(body.input_value().replace("GRET", "GREET"))
     page.get_by_role("button", name="Replay it as corrected").click()
-    expect(page.get_by_role("status")).to_contain_text("It is now run")
+    expect(page.get_by_role("status")).to_contain_text("Replayed it as run")
     node.site.send(text.replace("GRET", "GREET").encode(encoding), b"last", ids=[encoding, "last"])
     [last] = until(lambda: [each for each in node.site.rejected() if each["body"] == "last"])
     node.site.cli("rejected", "discard", last["id"])

@@ -44,7 +44,7 @@ def test_an_hourly_flow_that_is_started_during_the_night_runs_when_the_day_has_t
     node.site.cli("batch", "event", "WAITS", "TILLS")
     [run] = node.site.ended(1, "WAITS.Hourly")
     assert (run["state"], run["business_date"]) == ("succeeded", "2027-01-05")
-    assert "it is waiting: the nightly flow" in answer
+    assert "it could not begin yet (waiting: the nightly flow" in answer
 
 
 def test_a_press_of_an_event_frees_the_pass_that_its_page_showed_and_no_other(node, console):

@@ -213,7 +213,7 @@ def test_the_second_person_to_press_is_told_whose_answer_counts(api, console):
     run_id = asked(api)
     late = Console(api, "admin").button("/", f"Refuse review of run {run_id}")
     press = console.button(f"/runs/{run_id}", f"Approve review of run {run_id}", comment=MARKUP)
-    assert press.done() == press.done() == f"Run {run_id}: review is approved."
+    assert press.done() == press.done() == f"Approved review of run {run_id}."
     assert "was already approved by operator" in late.refused()
     page = console.page(f"/runs/{run_id}")
     assert MARKUP in words(page.get_element_by_id("step-review"))
@@ -227,7 +227,7 @@ def test_a_page_from_before_a_retry_approves_nothing(api, console, identifier):
     ask_again(api, run_id)
     assert "has been asked again" in stale.refused()
     assert api.site.count("action = 'approve'", "audit") == 0
-    assert console.press("/approvals", f"Refuse review of run {run_id}") == f"Run {run_id}: review is refused."
+    assert console.press("/approvals", f"Refuse review of run {run_id}") == f"Refused review of run {run_id}."
 
 
 def test_the_first_page_leads_to_all_approvals(api, console):
