@@ -29,7 +29,7 @@ _PORTION = 10_000
 
 
 def multiply_history(store: Store, total: int) -> None:
-    """Copies of a real run, each with its own keys and values. One in 100 has a rare name, and one in 1,000 has failed."""
+    """Copies of a real run, with their own keys and values. One in 100 has a rare name, and one in 1,000 has failed."""
     with store.read() as tx:
         real, began = tx.rows(select(runs).limit(1))[0]._asdict(), tx.now - _PERIOD
     for _ in range(total // _PORTION):

@@ -16,7 +16,7 @@ from orchestrator.model.clock import Clock
 from orchestrator.model.runs import State
 from orchestrator.runs.filters import RunFilter
 from orchestrator.runs.history import runs_numbered
-from orchestrator.runs.reports import report
+from orchestrator.runs.reports import ReportFilter, report
 from orchestrator.store.database import Store
 
 _DEFAULTS = CONFIGURATION.replace("<concurrency>256</concurrency>", "")
@@ -59,7 +59,7 @@ def search_times(store: Store) -> dict[str, float]:
 
 def report_time(store: Store) -> tuple[int, float]:
     began = time.perf_counter()
-    runs = sum(each.runs for each in report(store, UTC, None, None).orchestrations)
+    runs = sum(each.runs for each in report(store, UTC, ReportFilter()).orchestrations)
     return runs, time.perf_counter() - began
 
 

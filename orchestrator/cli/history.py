@@ -83,7 +83,7 @@ def run_filter(
     )
 
 
-def print_runs(site: Site, found: Iterable["RunView"], as_json: bool) -> None:
+def print_runs(site: Site, found: Iterable["RunView"], as_json: bool, if_empty: str = "No runs match.") -> None:
     if as_json:
         from orchestrator.runs.history import made_whole
 
@@ -99,7 +99,7 @@ def print_runs(site: Site, found: Iterable["RunView"], as_json: bool) -> None:
         for run in found
     ]
     head = "run", "identifier", "label", "state", "due", "ended", "took", "origin", "job", "reason"
-    print_table(head, rows, "No runs match.")
+    print_table(head, rows, if_empty)
 
 
 def _reason(run: "RunView") -> str | None:
@@ -119,7 +119,10 @@ def runs(site: Site, /, limit: int, as_json: bool, **chosen: Any) -> None:
     """
     from orchestrator.runs.history import list_runs
 
-    print_runs(site, list_runs(site.store, run_filter(site, **chosen), limit), as_json)
+    wanted, if_empty = run_filter(site, **chosen), "No runs match."
+    if wanted.is_search and wanted.conditions():
+        if_empty += " To see the runs that others with those values have started, give the values alone."
+    print_runs(site, list_runs(site.store, wanted, limit), as_json, if_empty)
 
 
 @click.command()

@@ -25,14 +25,18 @@ def secret_from_stdin() -> str:
     return sys.stdin.buffer.read(1 << 20).decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
 
 
-def fields_from(assignments: Sequence[str]) -> dict[str, Any]:
-    from orchestrator.actions.paths import fields_from_paths
-
+def pairs_from(assignments: Sequence[str]) -> list[tuple[str, str]]:
     for assignment in assignments:
         if "=" not in assignment or assignment.encode(errors="replace").decode() != assignment:
             raise click.UsageError(f"{assignment!r} is not FIELD=VALUE, as in StartDate=2027-01-31")
+    return [each.partition("=")[::2] for each in assignments]
+
+
+def fields_from(assignments: Sequence[str]) -> dict[str, Any]:
+    from orchestrator.actions.paths import fields_from_paths
+
     try:
-        return fields_from_paths([each.partition("=")[::2] for each in assignments])
+        return fields_from_paths(pairs_from(assignments))
     except Refusal as refusal:
         raise click.UsageError(str(refusal)) from None
 

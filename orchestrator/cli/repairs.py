@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.history import filter_options, print_runs, run_filter
-from orchestrator.cli.inputs import typed_fields_from
+from orchestrator.cli.inputs import pairs_from, typed_fields_from
 from orchestrator.cli.options import RUN_ID, Command, Site, actor, comment_option, json_option, with_site
 from orchestrator.cli.output import harmless
 from orchestrator.model.problems import Refusal, counted
 from orchestrator.model.runs import State
 
 if TYPE_CHECKING:
+    from orchestrator.runs.correcting import Correction
     from orchestrator.runs.repairs import Repair
 
 
@@ -44,7 +45,7 @@ def _repair(
     yes: bool,
     comment: str | None,
     as_json: bool,
-    changes: dict[str, Any] | None = None,
+    changes: "Correction | None" = None,
     **chosen: Any,
 ) -> None:
     from orchestrator.runs import history, repairs
@@ -64,6 +65,8 @@ def _repair(
         if barred := repairs.left_out(site.store, repair, wanted, seen):
             run_id, why = next(iter(barred.items()))
             click.echo(harmless(f"Leaving out {counted(len(barred), 'run')}, such as run {run_id}: {why}."), err=True)
+        if wanted.is_search:
+            click.echo("This takes the runs that have those values, and not the runs that they have started.", err=True)
         question = f"{repair.name.capitalize()} {counted(len(seen), 'run')}?"
         if seen and not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
             raise Refusal("Nothing was changed.")
@@ -91,9 +94,10 @@ def retry(site: Site, /, assignments: tuple[str, ...], set_json: str | None, **o
     A filter takes failed runs, unless --state names others, and never a dismissed run.
     Retrying an unknown run may start its job twice.
     """
+    from orchestrator.runs.correcting import Correction
     from orchestrator.runs.repairs import RETRY
 
-    _repair(site, RETRY, changes=typed_fields_from(assignments, set_json), **options)
+    _repair(site, RETRY, changes=Correction(typed_fields_from((), set_json), pairs_from(assignments)), **options)
 
 
 @click.command()

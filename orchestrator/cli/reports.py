@@ -7,13 +7,24 @@ from orchestrator.cli.options import Site, json_option, with_site
 from orchestrator.cli.output import local, print_json, print_table
 from orchestrator.model.lengths import length_in_words
 
-_COUNTS = ("runs", "succeeded", "failed", "unknown", "retried", "needed_person", "missed_deadline")
+_COUNTS = (
+    "runs",
+    "succeeded",
+    "failed",
+    "unknown",
+    "skipped",
+    "missed_firings",
+    "retried",
+    "needed_person",
+    "missed_deadline",
+)
 
 
 @click.command()
 @click.argument("identifiers", metavar="[ID]...", nargs=-1)
 @period_options("runs due")
 @tag_option
+@click.option("--batch", metavar="BATCH", help="A row for each job of this batch instead.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with times in seconds.")
 @json_option
 @with_site
@@ -23,6 +34,7 @@ def report(
     since: str | None,
     until: str | None,
     tag: str | None,
+    batch: str | None,
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -35,7 +47,9 @@ def report(
     if as_csv and as_json:
         raise click.UsageError("give either --csv or --json")
     tagged = None if tag is None else site.live.tagged(tag)
-    found = reports.report(site.store, site.zone, *site.period(since, until), identifiers, tagged)
+    found = reports.report(
+        site.store, site.zone, reports.ReportFilter(*site.period(since, until), identifiers, tagged, batch)
+    )
     if as_csv:
         click.echo(found.as_csv(), nl=False)
     elif as_json:

@@ -53,13 +53,17 @@ def next_firings(
 
 
 def _file_or_live(site: Site) -> "Revision":
+    from orchestrator.store.records import live_record
+
     compilation = site.compile()
-    if compilation.revision is None and site.store_if_any:
+    if site.store_if_any:
         with site.store.read() as tx:
-            live = site.catalog.live_if_it_compiles(tx)
+            record, live = live_record(tx), None if compilation.revision else site.catalog.live_if_it_compiles(tx)
         if live:
             click.echo(f"{compilation.error_text}\nwarning: this is by the live revision, not by that file", err=True)
             return live
+        if record and compilation.revision and record.fingerprint != compilation.snapshot.fingerprint:
+            click.echo(f"warning: this is by {site.config}, which is not the live revision", err=True)
     return compilation.require()
 
 
@@ -95,8 +99,7 @@ def _undo(site: Site, identifier: str, due: str | None, is_skip: bool, comment: 
             raise Refusal(f"no coming firing of {identifier} is {'skipped' if is_skip else 'moved'}")
         due_at = changed[0].due_at
     back = timers.undo_change(site.store, site.catalog, actor(comment), identifier, due_at)
-    said = f"{identifier} fires at {in_own_zone(back)} again." if back else "Its schedule no longer has that firing."
-    report(as_json, {"identifier": identifier, "due_at": back}, said)
+    report(as_json, {"identifier": identifier, "due_at": back}, f"{identifier} fires at {in_own_zone(back)} again.")
 
 
 @click.command()

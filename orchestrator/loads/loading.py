@@ -22,7 +22,7 @@ from orchestrator.loads.slicing import sliced
 from orchestrator.loads.tables import loads, slices
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import UNSUCCESSFUL_STATES, Origin, State, Step
-from orchestrator.runs.amending import set_reasons
+from orchestrator.runs.amending import dismiss_failures, set_reasons
 from orchestrator.runs.claims import begin_waiting, ready_to_wait
 from orchestrator.runs.completion_events import take_completion_events
 from orchestrator.runs.conditions import UNFINISHED
@@ -31,7 +31,7 @@ from orchestrator.runs.enqueue import Check, enqueue_or_fail, retry_runs
 from orchestrator.runs.new_run import NewRun, Relation, inherit
 from orchestrator.runs.records import RUNS, read_runs, runs, runs_by_id
 from orchestrator.runs.run import Run
-from orchestrator.runs.trees import members_in, trees_of
+from orchestrator.runs.trees import RunTree, members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among, fixed
 from orchestrator.store.transaction import Row, Transaction
@@ -54,6 +54,15 @@ def note_loaded(tx: Transaction) -> None:
         _MARK_LOADED, [key for key, each in trees.items() if each.state is State.SUCCEEDED], loaded_at=tx.now
     )
     wake_loads(tx, {each.identifier for each in open_slices})
+    for name in {each.identifier for each in open_slices if _is_repaired(each, trees[each.run_id])}:
+        others = trees_of(tx, [row.run_id for row in tx.rows_among(_BEGUN, [name])])
+        if all(each.is_active for each in others.values()):
+            dismiss_failures(tx, name, Step.CATCH_UP, "its load, whose slices have since been repaired")
+
+
+def _is_repaired(slice_: Row, tree: RunTree) -> bool:
+    is_by_hand = slice_.asked_by or tree.run.retried_by or (tree.run.reason or "").startswith("resolved")
+    return tree.state is State.SUCCEEDED and bool(is_by_hand)
 
 
 def advance_loads(tx: Transaction, revision: Revision) -> None:

@@ -1,7 +1,7 @@
 """What tells the runs of one orchestration apart in a list."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -27,6 +27,22 @@ def label_of(template: str | None, fields: Mapping[str, Any], more: Mapping[str,
             return _cut(_PLACEHOLDER.sub(lambda match: values[match[1]] or "?", template), _LONGEST)
     first = islice(((path, text) for path, text in named_values(fields) if text.strip()), _MOST_VALUES)
     return ", ".join(f"{_cut(path[-1], _LONGEST_VALUE)}={_cut(text, _LONGEST_VALUE)}" for path, text in first) or None
+
+
+def fields_meant_by(text: str, templates: Iterable[str]) -> Iterator[list[tuple[str, str]]]:
+    """Yields each way of reading the text as a label, or as the start of one."""
+    pairs = [each.partition("=") for each in text.split(", ")]
+    if all(name.strip() and equals for name, equals, _ in pairs):
+        yield [(name.strip(), value) for name, _, value in pairs[:_MOST_VALUES]]
+    for template in templates:
+        lead, *parts = _PLACEHOLDER.split(template)
+        if parts and text.lower().startswith(lead.lower()) and (lead or parts[1] in text):
+            found, rest = [], text[len(lead) :]
+            for name, between in zip(parts[::2], parts[1::2], strict=True):
+                value, _, rest = rest.partition(between) if between else (rest, "", "")
+                found += [(name.strip(), value)] if value not in ("", "?") else []
+            if found:
+                yield found[:_MOST_VALUES]
 
 
 def _lookup(name: str, values: Mapping[str, Any]) -> str:

@@ -11,11 +11,13 @@ from orchestrator.model.fields import FormField
 from orchestrator.model.runs import ActionKind, Origin, State, Step, state_in_words
 from orchestrator.runs.history import RunView, runs_numbered
 from orchestrator.runs.pauses import pause_covering, why_work_is_paused
-from orchestrator.runs.records import last_successes, runs
+from orchestrator.runs.records import RUNS, last_successes, read_runs, runs
+from orchestrator.runs.repairs import why_not_retried
+from orchestrator.runs.run import Run
 from orchestrator.schedule.words import describe
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
-from orchestrator.store.transaction import Row
+from orchestrator.store.transaction import Row, Transaction
 from orchestrator.timers.coming import Coming, FiringChange, coming_firings
 from orchestrator.timers.tables import message_timers
 
@@ -53,6 +55,8 @@ class FiringHistory:
     is_paused_itself: bool
     last_success: datetime | None
     last_run: RunView | None
+    stuck_run: Run | None
+    """For a load: the run of a slice that it cannot get past, however well the later ones have gone."""
     past: list[Past]
     coming: list[Coming]
     """With those that are skipped. The first is there even if it is beyond the span."""
@@ -98,11 +102,20 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
                 bool(pause_covering(tx, f"orchestration {name}")),
                 last.get(name),
                 last_runs.get(name),
+                _stuck_run(tx, name) if compiled.waiting_step is Step.CATCH_UP else None,
                 list(map(_past, tx.rows(_PAST, name=name, since=now - span, until=now + span, now=now))),
                 coming.get(name, []),
             )
             for name, compiled in ((name, revision.orchestrations[name]) for name in names)
         ]
+
+
+def _stuck_run(tx: Transaction, name: str) -> Run | None:
+    is_bad = runs.c.state.in_([State.FAILED, State.UNKNOWN, State.CANCELLED]), runs.c.step != Step.CATCH_UP
+    query = RUNS.where(*is_bad, runs.c.identifier + "" == name, runs.c.tree + "" != "").order_by(runs.c.id.desc())
+    found = read_runs(tx, query.limit(MOST_MARKS))
+    reloaded = why_not_retried(tx, found)
+    return next((run for run in found if run.is_in_a_slice and run.id not in reloaded), None)
 
 
 def _past(row: Row) -> Past:

@@ -48,6 +48,13 @@ def _compile(trial: TrialCompiler, known: Snapshot, memo: Memo | None) -> Compil
     return compilation
 
 
+def _is_still_due(
+    is_due: Callable[[Transaction, Snapshot, str], bool], known: int | None, tx: Transaction, own: Snapshot, node: str
+) -> bool:
+    """`reschedule` may have written the file since this node read it, which was while `known` was live."""
+    return (tx.revision_id == known or own.reread() == own) and is_due(tx, own, node)
+
+
 class Reloader:
     def __init__(self, node: Node, first: Compilation) -> None:
         self._node = node
@@ -111,6 +118,7 @@ class Reloader:
             compilation = await asyncio.to_thread(
                 _compile, self.trial, self._latest.snapshot, None if is_forced else self._memo
             )
+            known = self._node.revision_id
             # Files that changed while they were being read may be a mixture of two edits.
             if await asyncio.to_thread(compilation.snapshot.reread) != compilation.snapshot:
                 continue
@@ -118,7 +126,7 @@ class Reloader:
             is_edit = compilation.snapshot.fingerprint != self._node.report.fingerprint
             self._latest, self._memo = compilation, compilation.memo or self._memo
             try:
-                await self.apply(should_apply_edit if is_edit else should_take_own_paths)
+                await self.apply(partial(_is_still_due, should_apply_edit if is_edit else should_take_own_paths, known))
             except Exception as error:
                 log.exception("config.not_applied")
                 self._node.tell(config_error=f"{compilation.snapshot.root}:1: an internal error: {error!r:.300}")

@@ -27,12 +27,13 @@ def check_untouched(store: Store, seen: int, subject: str, *actions: str) -> Non
                 raise _out_of_date(entry)
 
 
-def check_not_started(store: Store, seen: int, identifier: str) -> None:
+def check_runs_untouched(store: Store, seen: int, identifier: str, *actions: str) -> None:
+    """Looks at all the runs of an orchestration."""
     with store.read() as tx:
-        entries = _done_since(tx, seen, ["start"])
-        started = {run.id: run.identifier for run in runs_by_id(tx, {each.run_id for each in entries if each.run_id})}
+        entries = _done_since(tx, seen, actions)
+        names = {run.id: run.identifier for run in runs_by_id(tx, {each.run_id for each in entries if each.run_id})}
         for entry in entries:
-            if started.get(entry.run_id) == identifier or entry.subject == f"timer {identifier}":
+            if names.get(entry.run_id) == identifier or entry.subject == f"timer {identifier}":
                 raise _out_of_date(entry)
 
 

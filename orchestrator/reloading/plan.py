@@ -29,7 +29,9 @@ _FARTHEST = 400 * DAY_SECONDS
 class Change:
     identifier: str
     change: str
-    """added, changed, renamed, removed; request; gained, lost, moved; firings (their totals); in_flight; paused."""
+    """added, changed, renamed, removed; request; gained, lost, moved; firings (their totals); in_flight; paused;
+    by_hand (a skip or a move that no longer covers a firing).
+    """
     detail: str
     due_at: datetime | None = None
     was: datetime | None = None
@@ -96,7 +98,7 @@ def changes_in(tx: Transaction, reload_plan: ReloadPlan, period: timedelta = USU
             for gap in passed_over(tx, name, old.plan, plan, ""):
                 detail = f"{counted(gap.count, 'firing')} due and not yet sent, from {in_words(old.plan)}"
                 changes.append(Change(name, "lost", detail, gap.first, gap.first))
-    changes += [*_lost_outside_plans(tx, reload_plan), *_in_flight(tx, reload_plan)]
+    changes += [*_lost_outside_plans(tx, reload_plan), *_left_behind(tx, reload_plan), *_in_flight(tx, reload_plan)]
     for name, pause, subject in reload_plan.held:
         if name in revision.orchestrations:
             way_out = f"`orchestrator resume {subject.partition(' ')[2]}` releases it"
@@ -138,6 +140,18 @@ def _lost_outside_plans(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Ch
     for row in tx.rows(select(message_timers.c.identifier)):
         if row.identifier in edited and not _is_enabled(revision, row.identifier):
             yield Change(row.identifier, "lost", "the firings of the timer that a TimeoutRequest has set")
+
+
+def _left_behind(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
+    """A skip or a move whose firing the new schedule lacks keeps none of the new firings from being sent."""
+    for name, plan in reload_plan.plans.items():
+        for due in sorted(due for due in plan.taken if due > tx.second) if plan else ():
+            if plan and not plan.with_restored(due, tx.second, None)[1]:
+                local = instant_at(due).astimezone(plan.schedule.zone)
+                harm = "and the new schedule has no such firing; skip any new one that must not be sent"
+                yield Change(
+                    name, "by_hand", f"{local:%a %Y-%m-%d %H:%M:%S %Z} was skipped or moved, {harm}", local, local
+                )
 
 
 def _in_flight(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:

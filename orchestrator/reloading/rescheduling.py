@@ -63,7 +63,7 @@ def written_schedule(store: Store, catalog: Catalog, identifier: str) -> Written
     with store.read() as tx:
         live = catalog.live(tx)
     compiled = live.find(identifier)
-    text = ScheduleText(live.snapshot, compiled)
+    text = ScheduleText(live, compiled)
     return WrittenSchedule(compiled.identifier, os.path.normpath(text.file), _digest(text.content), text.settings())
 
 
@@ -74,7 +74,7 @@ def propose(
     with store.read() as tx:
         live, nodes = catalog.live(tx), living_nodes(tx)
     compiled = live.find(identifier)
-    text, base, obstacle = ScheduleText(live.snapshot, compiled), live.snapshot, None
+    text, base, obstacle = ScheduleText(live, compiled), live.snapshot, None
     file, new = text.file, text.changed(settings)
     if own.files_alone != base.files_alone:
         obstacle = f"{own.root} or a file that it names has changed, and is not the live revision"
@@ -129,6 +129,9 @@ def _why_not_writable(file: str) -> str | None:
     # A file without any permission to write is meant to stay as it is, even for root.
     if not (os.access(real, os.W_OK) and os.stat(real).st_mode & 0o222):
         return f"{real} cannot be written"
+    owner, group = os.stat(real).st_uid, os.stat(real).st_gid
+    if os.geteuid() and (owner != os.geteuid() or group not in (os.getegid(), *os.getgroups())):
+        return f"{real} belongs to another user or group, which a new file in its place could not keep"
     return None if os.access(os.path.dirname(real), os.W_OK) else f"the folder of {real} cannot be written"
 
 

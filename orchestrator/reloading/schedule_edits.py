@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from orchestrator.compiler.revision import Compiled
+from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.compiler.schedule_settings import Scheduler
 from orchestrator.config.documents import load_document
 from orchestrator.config.editing import ElementEditor, Span, parse_spans
 from orchestrator.config.elements import Slot, SlotForm, declared_slots
-from orchestrator.config.sources import Snapshot, Source, Sources
+from orchestrator.config.sources import Source, Sources
 from orchestrator.config.values import ValueKind
 from orchestrator.model.message_text import body_for, text_of
 from orchestrator.model.problems import Problems, Refusal, hint, quoted
@@ -57,15 +57,15 @@ _PLACES = dict(_places())
 
 
 class ScheduleText:
-    """The file in which an orchestration is written, as a snapshot has it."""
+    """The file in which an orchestration is written, as a revision has it."""
 
-    def __init__(self, snapshot: Snapshot, compiled: Compiled) -> None:
+    def __init__(self, revision: Revision, compiled: Compiled) -> None:
         self.file = compiled.settings.at.file
-        content = snapshot.answers.get((Source.FILE, self.file))
+        content = revision.snapshot.answers.get((Source.FILE, self.file))
         if not isinstance(content, bytes) or (text := text_of(content)) is None:
             raise Refusal(f"the text of {self.file} cannot be changed here; edit the file itself")
         self.content, self._document = content, text.encode()
-        self._element = _element_of(compiled, parse_spans(self._document), snapshot)
+        self._element = _element_of(compiled, parse_spans(self._document), revision)
 
     def settings(self) -> list[ScheduleSetting]:
         found = []
@@ -100,13 +100,13 @@ class ScheduleText:
             else:
                 editor.set_attribute(place.path, place.attribute, value or None)
                 span = editor.find(place.path)
-                if span and not (span.attributes or span.children or span.text.strip()):
+                if span and place.path[1:] and not (span.attributes or span.children or span.text.strip()):
                     editor.remove(place.path)
         return body_for(editor.document.decode(), self.content)
 
 
-def _element_of(compiled: Compiled, top: Span, snapshot: Snapshot) -> Span:
-    document = load_document(Sources(snapshot.root, snapshot), Problems())
+def _element_of(compiled: Compiled, top: Span, revision: Revision) -> Span:
+    document = load_document(Sources(revision.snapshot.root, revision.snapshot), Problems())
     assert document
 
     def meant(text: str | None) -> str | None:
@@ -120,8 +120,8 @@ def _element_of(compiled: Compiled, top: Span, snapshot: Snapshot) -> Span:
         identifier = element.find("Identifier") if element.name == "Orchestration" else None
         if identifier and (own := meant(identifier.text)):
             product = element.attributes.get("for_each", "").strip()
-            # An instance's name is among its tags.
-            if name in ([f"{own}.{tag}" for tag in compiled.tags] if product else [own]):
+            instances = [f"{own}.{each.name}" for each in revision.root.instances if each.product == product]
+            if name in (instances if product else [own]):
                 return element
         for cycle in element.children if element.name == "Batch" else ():
             if cycle.name == "cycle" and name == ".".join(

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, bindparam, case, delete, exists, func, lit
 
 from orchestrator.model.runs import State, Step
 from orchestrator.runs.attempts import submission_keys
+from orchestrator.runs.conditions import FAILED_UNSEEN
 from orchestrator.runs.run import Run
 from orchestrator.runs.tables import keys, runs, successes
 from orchestrator.store.queries import among
@@ -32,6 +33,12 @@ def change_step(tx: Transaction, queued: Collection[Run], step: Step) -> None:
     tx.change_each(
         _ONE, [{"run": run.id, "step": step, "submission_key": key, "in_doubt": None} for run, key in with_keys]
     )
+
+
+def dismiss_failures(tx: Transaction, identifier: str, step: Step, by: str) -> None:
+    """Is for failures whose cause is gone. It leaves those that a batch or a workflow waits for."""
+    own = runs.c.tree.is_(None), runs.c.identifier == identifier, runs.c.step == step
+    tx.change(update(runs).where(FAILED_UNSEEN, *own), dismissed_by=by)
 
 
 def undismiss(tx: Transaction, run_ids: Collection[int]) -> None:

@@ -38,6 +38,11 @@ _REQUEUE = (
     .values(state=State.QUEUED, cancelled_by=None, timeout_at=None, poll_at=None, poll_owner=None, outputs=None)
     .values(dismissed_by=None, is_cancel_refused=None)
 )
+MARK_MISSED = (
+    update(runs)
+    .where(among(runs.c.id))
+    .values(missed_deadline_at=func.coalesce(runs.c.missed_deadline_at, runs.c.overdue_at))
+)
 _NOTE_REPAIR = (
     update(runs)
     .where(among(runs.c.id))
@@ -58,6 +63,16 @@ def archive_attempts(tx: Transaction, chosen: Sequence[Run]) -> None:
 def note_repairs(tx: Transaction, chosen: Sequence[Run]) -> None:
     """Keeps the state in which a person has found each run, so that a report still counts what was repaired."""
     tx.change_among(_NOTE_REPAIR, [run.id for run in chosen])
+    tx.change_among(
+        MARK_MISSED,
+        [run.id for run in chosen if run.overdue_at and run.overdue_at <= tx.now and has_missed_deadline(run)],
+    )
+
+
+def has_missed_deadline(run: Run) -> bool:
+    """Its deadline has passed. One that has failed is not overdue, but its work was not done in time either."""
+    has_ended_in_time = bool(run.ended_at and run.overdue_at and run.ended_at <= run.overdue_at)
+    return not (has_ended_in_time and run.state in (State.SUCCEEDED, State.CANCELLED))
 
 
 def next_attempt(

@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
-from sqlalchemy import bindparam, exists, func, select, update
+from sqlalchemy import bindparam, exists, select, update
 
 from orchestrator.compiler.revision import Revision
 from orchestrator.model.outcomes import Outcome
 from orchestrator.model.runs import ACTIVE_STATES, Hold, State
+from orchestrator.runs.attempts import MARK_MISSED, has_missed_deadline
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.firing_policies import EARLIER_FIRING, apply_overlap
 from orchestrator.runs.handlers import all_handlers
@@ -26,10 +27,10 @@ _WAKING, _EXPIRED, _PAST_DEADLINE = (
     for column in (runs.c.wake_at, runs.c.expires_at, runs.c.overdue_at)
 )
 _CHANGE = update(runs).where(among(runs.c.id))
-_MARK_OVERDUE = _CHANGE.values(missed_deadline_at=func.coalesce(runs.c.missed_deadline_at, _now))
 _HAS_WORK = select(
     exists().where(runs.c.state.in_([fixed(state) for state in ACTIVE_STATES]))
     | exists().where(runs.c.poll_at.is_not(None))
+    | exists().where(runs.c.overdue_at <= bindparam("soon", type_=Instant))
     | exists().where(cleanups.c.due_at <= bindparam("soon", type_=Instant))
 )
 
@@ -56,8 +57,11 @@ def mark_overdue(tx: Transaction, revision: Revision) -> list[Run]:
     """Returns the runs that have just passed their deadlines without ending."""
     past = read_runs(tx, _PAST_DEADLINE, now=tx.now)
     late = [run for run in past if run.is_active and run.identifier in revision.deadlines]
+    tx.change_among(
+        MARK_MISSED, [run.id for run in past if run.identifier in revision.deadlines and has_missed_deadline(run)]
+    )
     tx.change_among(_CHANGE, [run.id for run in past], overdue_at=None)
-    tx.change_among(_MARK_OVERDUE, [run.id for run in late], overdue_since=tx.now, now=tx.now)
+    tx.change_among(_CHANGE, [run.id for run in late], overdue_since=tx.now)
     return late
 
 

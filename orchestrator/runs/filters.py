@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from unicodedata import normalize
 
-from sqlalchemy import ColumnElement, and_, literal_column, select, true, type_coerce
+from sqlalchemy import ColumnElement, and_, case, literal_column, select, true, type_coerce
 
 from orchestrator.model.fields import named_values
 from orchestrator.model.portions import in_portions
@@ -146,7 +146,7 @@ def _likely(tx: Transaction, chosen: RunFilter, below: int) -> Iterator[list[int
 
 def _meeting_conditions(tx: Transaction, chosen: RunFilter, run_ids: Sequence[int]) -> list[int]:
     # As a column, the conditions cannot lead the planner away from the ids.
-    query = select(runs.c.id, and_(true(), *chosen.conditions())).where(among(runs.c.id))
+    query = select(runs.c.id, case((and_(true(), *chosen.conditions()), 1), else_=0)).where(among(runs.c.id))
     return sorted((run_id for run_id, is_met in tx.rows_among(query, run_ids) if is_met), reverse=True)
 
 

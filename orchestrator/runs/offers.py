@@ -41,7 +41,7 @@ def offers_for(store: Store, catalog: Catalog, run_ids: Collection[int]) -> dict
             may_go = not barred or (not run.attempts and not run.tree and run.identifier in revision.orchestrations)
             judged = {
                 Offer.RETRY: run.state in RETRY.states and not barred,
-                Offer.CORRECT: run.state in RETRY.states and may_go and not why_not_corrected(tx, run),
+                Offer.CORRECT: run.state in RETRY.states and may_go and not why_not_corrected(tx, revision, run),
                 Offer.DISMISS: run.state is State.FAILED and not run.dismissed_by,
                 Offer.CANCEL: run.state in ACTIVE_STATES and not run.cancelled_by,
                 Offer.RESOLVE: is_unknown,

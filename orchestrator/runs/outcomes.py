@@ -28,6 +28,7 @@ _GIVE_BACK = (
     .values(account=None, owner=None, started_at=None, ended_at=None, timeout_at=None, poll_at=None, poll_owner=None)
 )
 _LAST_ATTEMPT = (attempts.c.run_id == runs.c.id, attempts.c.number == runs.c.attempts)
+_FIELDS_SENT = select(attempts.c.fields).where(*_LAST_ATTEMPT)
 _TAKE_BACK = (
     update(runs)
     .where(runs.c.id == bindparam("run"))
@@ -37,8 +38,9 @@ _TAKE_BACK = (
             for name in ("revision_id", "started_at")
         }
     )
-    .values(group=func.coalesce(runs.c.group, ""))
+    .values(group=func.coalesce(runs.c.group, ""), fields=func.coalesce(_FIELDS_SENT.scalar_subquery(), runs.c.fields))
 )
+_WAS_CORRECTED = select(runs.c.id).where(runs.c.id == bindparam("run"), _FIELDS_SENT.scalar_subquery().is_not(None))
 _SETTLE_ARCHIVED = update(attempts).where(
     attempts.c.run_id == bindparam("run"),
     attempts.c.number == bindparam("attempt"),
@@ -62,6 +64,8 @@ def record_outcomes(tx: Transaction, revision: Revision, results: Sequence[tuple
             _settle_archived(tx, claim, outcome)
             if run.state == State.QUEUED and outcome.state in (State.SUCCEEDED, State.RUNNING):
                 # It is about to be repeated, but the first attempt turns out to have worked.
+                if tx.first(_WAS_CORRECTED, run=run.id):
+                    outcome = outcome.but(reason=f"{outcome.reason}; this late answer kept the corrected fields unsent")
                 tx.change(_TAKE_BACK, run=run.id)
                 (running if outcome.state is State.RUNNING else ended).append((run, outcome))
         elif outcome.state is State.RUNNING:

@@ -1,5 +1,6 @@
 """What is paused. Pauses live in the store's control row, so that every transaction has them without asking."""
 
+import math
 from collections.abc import Iterator
 
 from orchestrator.compiler.revision import Compiled, Revision
@@ -30,11 +31,12 @@ def why_paused(
     if RESTORED in tx.pauses and not is_alert:
         return _ON_HOLD
     compiled = revision.orchestrations.get(identifier)
-    tags = compiled.tags if compiled else ()
-    for subject in (f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {group}"):
+    for subject in _subjects(revision, identifier, group):
         if name := pause_covering(tx, subject):
             pause = tx.pauses[name]
-            until = f" until {wall_time(instant_at(pause['until']), revision.zone)}" if pause["until"] else ""
+            until = (
+                f" until {wall_time(instant_at(pause['until']), (compiled or revision).zone)}" if pause["until"] else ""
+            )
             kept = "" if name == subject else f", which since an edit also holds the {subject}"
             return f"paused: {pause['by']} paused the {name}{until}{kept}"
     return None
@@ -42,9 +44,23 @@ def why_paused(
 
 def why_work_is_paused(tx: Transaction, revision: Revision, identifier: str) -> str | None:
     """Like `why_paused`, but it also looks at the endpoint to which the orchestration's runs would go."""
-    compiled = revision.orchestrations.get(identifier)
-    action = compiled.steps.get(Step.ACTION) if compiled else None
-    return why_paused(tx, revision, identifier, action.group.name if action else None)
+    return why_paused(tx, revision, identifier, _endpoint_of(revision, identifier))
+
+
+def paused_until(tx: Transaction, revision: Revision, identifier: str) -> float:
+    """Returns the second at which the last pause of its work ends. That is infinite for a pause without an end."""
+    subjects = RESTORED, *_subjects(revision, identifier, _endpoint_of(revision, identifier))
+    pauses = (tx.pauses[name] for subject in subjects if (name := pause_covering(tx, subject)))
+    return max((each["until"] or math.inf for each in pauses), default=0)
+
+
+def _endpoint_of(revision: Revision, identifier: str) -> str | None:
+    return action.group.name if (action := revision.action(identifier, Step.ACTION)) else None
+
+
+def _subjects(revision: Revision, identifier: str, group: str | None) -> list[str]:
+    tags = compiled.tags if (compiled := revision.orchestrations.get(identifier)) else ()
+    return [f"orchestration {identifier}", *(f"tag {tag}" for tag in tags), f"endpoint {group}"]
 
 
 def subjects_of(compiled: Compiled) -> set[str]:

@@ -16,7 +16,7 @@ from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.advancing import advance
 from orchestrator.runs.attempts import archive_attempts, note_repairs
 from orchestrator.runs.cancelling import cancel_runs
-from orchestrator.runs.correcting import correct_fields, describe_changes
+from orchestrator.runs.correcting import Correction, correct_fields, describe_changes
 from orchestrator.runs.endings import end_runs
 from orchestrator.runs.enqueue import retry_runs, schema_refusals
 from orchestrator.runs.filters import RunFilter, search
@@ -228,8 +228,7 @@ def apply_to_matching(
     return Repaired(done, barred)
 
 
-def retry_with_changes(store: Store, catalog: Catalog, actor: Actor, run_id: int, changes: Fields) -> list[int]:
-    """Retries a run with corrected fields. The changes are a JSON merge patch, in which null removes a field."""
+def retry_with_changes(store: Store, catalog: Catalog, actor: Actor, run_id: int, changes: Correction) -> list[int]:
     with catalog.writing(store) as (tx, revision):
         if not (run := find_run(tx, run_id)):
             raise NotFound(f"there is no run {run_id}; `orchestrator runs` lists them")

@@ -11,10 +11,11 @@ from itertools import accumulate
 from math import ceil
 from typing import Any
 
-from sqlalchemy import BigInteger, and_, bindparam, case, func, or_, select, type_coerce
+from sqlalchemy import BigInteger, Select, and_, bindparam, case, cast, func, not_, or_, select, type_coerce, union_all
 
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import Origin, State, Step
+from orchestrator.runs.conditions import OUT_OF_TIME
 from orchestrator.runs.history import check_identifier
 from orchestrator.runs.tables import attempts, runs
 from orchestrator.schedule.local_time import DAY, instant_of
@@ -54,16 +55,28 @@ _FIRST_START = case(
     (and_(runs.c.attempts == 1, runs.c.started_at.is_not(None)), runs.c.started_at),
     else_=_FIRST_ATTEMPT.scalar_subquery(),
 )
-_EXPECTED_START = case((runs.c.origin == fixed(Origin.TIMED), runs.c.due_at), else_=runs.c.created_at)
-# When a person says that a job has succeeded, that is not when it ended.
-_IS_TIMED = and_(_SUCCEEDED, func.substr(func.coalesce(runs.c.reason, ""), 1, 12) != "resolved as ")
+# A slice is timed too, but is due at its own end, however long ago that was.
+_IS_A_FIRING = and_(runs.c.origin == fixed(Origin.TIMED), or_(runs.c.timer.is_not(None), runs.c.tree.is_(None)))
+_EXPECTED_START = case((_IS_A_FIRING, runs.c.due_at), else_=runs.c.created_at)
+IS_MEASURED = func.substr(func.coalesce(runs.c.reason, ""), 1, 12) != "resolved as "
+"""When a person says that a job has succeeded, that is not when it ended."""
 _FACTS = (
-    select(runs.c.identifier, runs.c.step, _OUTCOME.label("outcome"))
+    select(runs.c.step, _OUTCOME.label("outcome"))
+    .add_columns(case((_COUNTED["skipped"], func.coalesce(runs.c.missed, 0)), else_=0).label("missed_firings"))
     .add_columns(_milliseconds(_FIRST_START, _EXPECTED_START).label("lateness"))
-    .add_columns(case((_IS_TIMED, _milliseconds(runs.c.ended_at, runs.c.started_at))).label("duration"))
+    .add_columns(
+        case((and_(_SUCCEEDED, IS_MEASURED), _milliseconds(runs.c.ended_at, runs.c.started_at))).label("duration")
+    )
     .add_columns(*(case((condition, 1), else_=0).label(name) for name, condition in _COUNTED.items()))
-    .where(runs.c.due_at >= bindparam("since", type_=Instant), runs.c.due_at < bindparam("until", type_=Instant))
 )
+_since, _until = (bindparam(name, type_=Instant) for name in ("since", "until"))
+# A backfill, an old slice and a firing that was brought forward count when they were created.
+_IS_OUT_OF_TIME = and_(OUT_OF_TIME, runs.c.state + "" != fixed(State.SKIPPED))
+_IN_THE_PERIOD = (
+    and_(runs.c.due_at >= _since, runs.c.due_at < _until, not_(_IS_OUT_OF_TIME)),
+    and_(runs.c.created_at >= _since, runs.c.created_at < _until, _IS_OUT_OF_TIME),
+)
+_SUMMED = (*_COUNTED, "missed_firings")
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,8 @@ class Figures:
     unknown: int
     cancelled: int
     skipped: int
+    missed_firings: int
+    """How many firings its skipped runs stand for that never had a run of their own."""
     retried: int
     """Those with more than one attempt."""
     needed_person: int
@@ -123,7 +138,7 @@ class Report:
 
     def as_csv(self) -> str:
         """An Identifier begins with a letter, a digit or `_`, so no spreadsheet takes one for a formula."""
-        names = Figures("", 0, 0, 0, 0, 0, 0, 0, 0, 0, None, None, []).flat()
+        names = Figures("", 0, **dict.fromkeys(_SUMMED, 0), lateness=None, duration=None, days=[]).flat()
         writer = csv.DictWriter(text := io.StringIO(), list(names), lineterminator="\n")
         writer.writeheader()
         writer.writerows(each.flat() for each in self.orchestrations)
@@ -141,7 +156,7 @@ class _Totals:
     daily: dict[tuple[str, date], Spread | None] = field(default_factory=dict)
 
     def add(self, day: date, row: Any) -> None:
-        self.counts.update({name: getattr(row, name) for name in ("runs", *_COUNTED)})
+        self.counts.update({name: getattr(row, name) for name in ("runs", *_SUMMED)})
         self.outcomes[day][row.outcome] += row.runs
         self.lateness[row.step].update(map(int, (row.lateness or "").split()))
 
@@ -158,35 +173,54 @@ class _Totals:
         return Figures(identifier, **self.counts, lateness=lateness, duration=duration, days=days)
 
 
-def report(
-    store: Store,
-    zone: tzinfo,
-    since: datetime | None,
-    until: datetime | None,
-    identifiers: Sequence[str] = (),
-    tagged: Sequence[str] | None = None,
-) -> Report:
-    """Counts the runs that were due in the period, of these orchestrations or of all. Days are those of the zone."""
-    until = until or store.clock.now() + timedelta(microseconds=1)
-    since = since or until - USUAL_PERIOD
-    if not timedelta() < until - since <= LONGEST_PERIOD:
+@dataclass(frozen=True)
+class ReportFilter:
+    since: datetime | None = None
+    until: datetime | None = None
+    identifiers: Sequence[str] = ()
+    tagged: Sequence[str] | None = None
+    """The orchestrations that have the wanted tag."""
+    batch: str | None = None
+    """With it, there is a row for each job of that batch instead of each orchestration."""
+
+
+def _query(chosen: ReportFilter) -> Select[Any]:
+    name = runs.c.cause if chosen.batch else runs.c.identifier
+    wanted = _FACTS.add_columns(name.label("name"))
+    wanted = wanted.where(*(runs.c.identifier.in_(names) for names in (chosen.identifiers, chosen.tagged) if names))
+    if chosen.batch:
+        is_its_own = runs.c.cause.contains(f"{chosen.batch}/", autoescape=True), runs.c.tree + "" != ""
+        wanted = wanted.where(*is_its_own, runs.c.depth == 0, runs.c.workflow_id.is_(None))
+    facts = union_all(*map(wanted.where, _IN_THE_PERIOD)).subquery()
+    groups = facts.c.name, facts.c.step, facts.c.outcome
+    sums = (cast(func.sum(facts.c[each]), BigInteger).label(each) for each in _SUMMED)
+    times = (listed(facts.c[each]).label(each) for each in ("lateness", "duration"))
+    return select(*groups, func.count().label("runs"), *sums, *times).group_by(*groups)
+
+
+def _job_in(cause: str, batch: str) -> str | None:
+    """The cause of a batch job's run has the job's path, with its date or its pass."""
+    return next((each for each in cause.split() if each.startswith(f"{batch}/")), None)
+
+
+def report(store: Store, zone: tzinfo, chosen: ReportFilter) -> Report:
+    """Days are those of the zone."""
+    until = chosen.until or store.clock.now() + timedelta(microseconds=1)
+    since = chosen.since or until - USUAL_PERIOD
+    if since >= until or (until - since).days > LONGEST_PERIOD.days:
         raise Refusal(f"the period must start before it ends, and may be up to {LONGEST_PERIOD.days} days long")
-    for name in identifiers:
-        check_identifier(store, name)
-    facts = _FACTS.where(*(runs.c.identifier.in_(names) for names in (identifiers, tagged) if names)).subquery()
-    groups = facts.c.identifier, facts.c.step, facts.c.outcome
-    query = select(*groups, func.count().label("runs"), *(func.sum(facts.c[name]).label(name) for name in _COUNTED))
-    query = query.add_columns(*(listed(facts.c[name]).label(name) for name in ("lateness", "duration"))).group_by(
-        *groups
-    )
+    for identifier in chosen.identifiers:
+        check_identifier(store, identifier)
+    query = _query(chosen)
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
     for day, start, end in _days(since, until, zone):
         durations: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         with store.read() as tx:
             rows = tx.rows(query, since=start, until=end)
         for row in rows:
-            totals[row.identifier].add(day, row)
-            durations[row.identifier, row.step].update(map(int, (row.duration or "").split()))
+            if name := _job_in(row.name, chosen.batch) if chosen.batch else row.name:
+                totals[name].add(day, row)
+                durations[name, row.step].update(map(int, (row.duration or "").split()))
         for (identifier, step), counts in durations.items():
             totals[identifier].add_durations(day, step, counts)
     return Report(since, until, [totals[name].figures(name) for name in sorted(totals)])

@@ -19,7 +19,7 @@ from orchestrator.store.transaction import Transaction
 _STEP = 500
 _KEPT_STATES = (*ACTIVE_STATES, State.UNKNOWN)
 _NEXT_RUNS = (
-    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.key)
+    select(runs.c.id, runs.c.state, runs.c.created_at, runs.c.ended_at, runs.c.due_at, runs.c.key)
     .add_columns(exists().where(cleanups.c.run_id == runs.c.id).label("awaits_cleanup"))
     .where(runs.c.id > bindparam("after"))
     .order_by(runs.c.id)
@@ -46,6 +46,8 @@ def prune_runs(tx: Transaction, cutoff: datetime, after: int) -> int | None:
     page = tx.rows(_NEXT_RUNS, after=after)
     young = next((number for number, run in enumerate(page) if cutoff <= run.created_at <= tx.now), None)
     old = [run for run in page[:young] if run.state not in _KEPT_STATES and run.ended_at < cutoff]
+    # A firing may be skipped long before its time.
+    old = [run for run in old if run.state != State.SKIPPED or run.due_at < cutoff]
     records = runs_by_id(tx, [run.id for run in old])
     needed = {run_id for handlers in all_handlers() for run_id in handlers.runs_in_use(tx, records, cutoff)}
     old = [run for run in old if not (run.awaits_cleanup or run.id in needed)]

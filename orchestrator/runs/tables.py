@@ -9,6 +9,7 @@ from orchestrator.runs.conditions import (
     HAS_PERMIT,
     HELD_FOR_KEY,
     MISSED_DEADLINE,
+    OUT_OF_TIME,
     OVERDUE,
     QUEUED_WITH_KEY,
     READY,
@@ -95,7 +96,7 @@ runs = Table(
     Column("workflow_id", BigInteger),  # The run of the workflow whose step's tree it is in.
     Column("concurrency_key", Text),  # Under `<concurrency per>`: a field's name, and a digest with its value.
     Column("turn", BigInteger),  # Its place among the runs with that key: the id of its Request's first run.
-    Column("missed_deadline_at", Instant),  # When it first became overdue. Unlike `overdue_since`, a retry keeps it.
+    Column("missed_deadline_at", Instant),  # The first deadline by which it had not succeeded. A retry keeps it.
     Column("repaired_from", Text),  # The states in which a person has retried or resolved it, each before a space.
     Index("runs_by_state", "state", "id"),
     Index("runs_by_identifier", "identifier", "id"),
@@ -115,6 +116,7 @@ runs = Table(
     partial_index("runs_held", "hold", "timer", "priority", "due_at", where="hold IS NOT NULL"),
     partial_index("runs_with_deadlines", "overdue_at", where="overdue_at IS NOT NULL"),
     partial_index("runs_overdue", "id", where=OVERDUE.text),
+    partial_index("runs_out_of_time", "created_at", where=OUT_OF_TIME.text),
     partial_index("runs_late", "id", where=MISSED_DEADLINE.text),
     partial_index("runs_failed", "tree", "identifier", "id", where=FAILED_UNSEEN.text),
     partial_index("runs_orphaned", "identifier", where="is_orphan IS NOT NULL"),
@@ -132,6 +134,7 @@ attempts = Table(
     Column("submission_key", Text, nullable=False),
     *_attempt_columns(),
     Column("account", Prose),
+    Column("fields", Text),  # Those that it was sent with, if a person has corrected them for the next attempt.
 )
 
 rate_marks = Table(

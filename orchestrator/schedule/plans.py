@@ -8,7 +8,7 @@ from itertools import chain
 
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, wall_day
 from orchestrator.schedule.schedules import Schedule
-from orchestrator.schedule.timelines import TAKEN, Timeline
+from orchestrator.schedule.timelines import Timeline, taken_firing, taken_mark
 
 _FARTHEST_ROLL = 35 * DAY_SECONDS
 
@@ -35,17 +35,24 @@ class Plan:
         """A plan with the same phase, whose next firing is the first one after the instant."""
         return replace(self, next_due=self.unspent.after(instant))
 
+    @property
+    def taken(self) -> dict[int, str]:
+        """The firings that a person has skipped or moved, each with its mark in `spent`."""
+        return {due: mark for mark in self.spent if (due := taken_firing(mark))}
+
     def with_taken(self, due: int) -> "Plan":
         """The plan after one of its coming firings has been skipped or moved."""
+        mark = taken_mark(due, self._days_of(due))
         if due != self.next_due:
-            return replace(self, spent=self.spent | self._marks_of(due))
-        earlier = replace(self, spent=_spent(self, due) | self._marks_of(due))
-        return replace(earlier.from_instant(due), last_due=due)
+            return replace(self, spent=self.spent | {mark})
+        return replace(replace(self, spent=_spent(self, due) | {mark}).from_instant(due), last_due=due)
 
     def with_restored(self, due: int, now: int, last_sent: int | None) -> tuple["Plan", int | None]:
         """Undoes `with_taken`. Also returns the firing that comes back, which an edit may have moved or removed."""
         last_due = last_sent if (self.last_due or 0) >= min(due, now + 1) else self.last_due
-        plan = replace(self, spent=self.spent - self._marks_of(due), last_due=last_due)
+        # A firing that version 0.2.0 has taken has only its days to show for it.
+        marks = {self.taken[due]} if due in self.taken else self._days_of(due)
+        plan = replace(self, spent=self.spent - marks, last_due=last_due)
         plan = replace(plan, spent=_spent(plan, now))
         reach = _FARTHEST_ROLL if self.schedule.is_once_a_day else 0
         near = plan.unspent.by_day(max(due - reach - 1, now - self.schedule.delay), due + reach)
@@ -55,11 +62,11 @@ class Plan:
 
     def without_spent_days(self) -> "Plan":
         """It keeps what a person has skipped or moved."""
-        return replace(self, spent=frozenset(each for each in self.spent if each.startswith(TAKEN)))
+        return replace(self, spent=frozenset(self.taken.values()))
 
-    def _marks_of(self, due: int) -> set[str]:
+    def _days_of(self, due: int) -> set[str]:
         day = self.timeline.day_of(due)
-        return {f"{TAKEN}{due}", *([str(day), *self.timeline.occasions(day)] if self.schedule.is_once_a_day else [])}
+        return {str(day), *self.timeline.occasions(day)} if self.schedule.is_once_a_day else set()
 
     def moved_past(self, instant: int) -> "Plan":
         return self if self.next_due is None or self.next_due > instant else self.from_instant(instant)
@@ -116,10 +123,11 @@ def replan(plan: Plan, now: int) -> Plan:
 
 def _spent(plan: Plan, now: int) -> frozenset[str]:
     """The plan's spent days and occasions, with its last firing added, and without those too old to matter."""
-    oldest = f"{day_at(now - 12 * _FARTHEST_ROLL, plan.schedule.zone):%Y-%m}"
-    oldest_taken = f"{TAKEN}{now - 12 * _FARTHEST_ROLL}"
-    spent = frozenset(each for each in plan.spent if each >= (oldest_taken if each.startswith(TAKEN) else oldest))
-    if not plan.last_due or not plan.schedule.is_once_a_day:
+    horizon = now - 12 * _FARTHEST_ROLL
+    oldest, taken = f"{day_at(horizon, plan.schedule.zone):%Y-%m}", plan.taken
+    days = (each for each in plan.spent.difference(taken.values()) if each >= oldest)
+    spent = frozenset([*days, *(mark for due, mark in taken.items() if due >= horizon)])
+    if not plan.last_due or not plan.schedule.is_once_a_day or plan.last_due in taken:
         return spent
     day = plan.timeline.day_of(plan.last_due)
     # If the day is already spent, an earlier schedule sent that firing and recorded its occasions.

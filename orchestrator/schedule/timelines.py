@@ -1,7 +1,7 @@
 """The instants at which a schedule fires, found a day at a time, so that years of them can be counted quickly."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -13,8 +13,16 @@ from orchestrator.schedule.schedules import Roll, Schedule
 # The horizon is longer than the 40 years that a 29 February can take to fall on a given weekday.
 _HORIZON = timedelta(days=366 * 101)
 _LAST_DAY = date(9000, 1, 1)
-TAKEN = "@"
-"""In `spent`, it stands before the instant of one firing that a person has skipped or moved."""
+_TAKEN = "@"
+
+
+def taken_mark(due: int, days: Iterable[str]) -> str:
+    """How `spent` holds a firing that a person has skipped or moved: with the days and occasions that it stood for."""
+    return ",".join([f"{_TAKEN}{due}", *sorted(days)])
+
+
+def taken_firing(mark: str) -> int | None:
+    return int(mark.partition(",")[0].removeprefix(_TAKEN)) if mark.startswith(_TAKEN) else None
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,11 @@ class Timeline:
 
     @cached_property
     def _taken(self) -> list[int]:
-        return sorted(int(each.removeprefix(TAKEN)) for each in self.spent if each.startswith(TAKEN))
+        return sorted(filter(None, map(taken_firing, self.spent)))
+
+    @cached_property
+    def _spent_days(self) -> frozenset[str]:
+        return frozenset(part for each in self.spent for part in each.split(","))
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
@@ -113,7 +125,7 @@ class Timeline:
     def _is_spent(self, day: date) -> bool:
         if not self.spent or not self.schedule.is_once_a_day:
             return False
-        return str(day) in self.spent or self.occasions(day) <= self.spent
+        return str(day) in self._spent_days or self.occasions(day) <= self._spent_days
 
     def _next_day(self, day: date, last: date) -> date | None:
         calendar, roll = self.schedule.calendar, self.schedule.roll

@@ -13,7 +13,7 @@ from orchestrator.compiler.revision import Compiled, Revision, Timer
 from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.runs.firing_keys import firings_between, prefetch_firings
-from orchestrator.runs.pauses import why_work_is_paused
+from orchestrator.runs.pauses import paused_until, why_work_is_paused
 from orchestrator.runs.records import runs
 from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
 from orchestrator.schedule.plans import Plan, deploy
@@ -80,7 +80,7 @@ def coming_firings(
     else:
         with store.read() as tx:
             coming = list(_stored_firings(tx, revision, names, seconds_of(after), count, through))
-            coming += _skipped(tx, revision, names, seconds_of(after)) if with_skipped else []
+            coming += _skipped(tx, revision, names, max(seconds_of(after), tx.second)) if with_skipped else []
     return sorted(coming, key=_soonest)
 
 
@@ -89,10 +89,17 @@ def changeable_firings(store: Store, revision: Revision, name: str, after: datet
     with store.read() as tx:
         plan, second = stored_plans(tx, [name])[name].plan, seconds_of(after)
         moved = tx.rows(select(deferrals).filter_by(identifier=name).where(deferrals.c.wake_at.is_not(None)))
-        found = [*islice(_planned(name, plan, second), count), *_deferred(name, plan, moved)]
-        is_paused = bool(why_work_is_paused(tx, revision, name))
-        found = [replace(each, is_paused=is_paused) for each in found]
-        return sorted([*found, *_skipped(tx, revision, [name], tx.second)], key=_soonest)
+        found = [*islice(_planned(name, plan, _unsent_after(tx, plan, second)), count), *_deferred(name, plan, moved)]
+        until = paused_until(tx, revision, name)
+        found = [replace(each, is_paused=each.sends_at.timestamp() < until) for each in found]
+        return sorted([*found, *_skipped(tx, revision, [name], tx.second - plan.schedule.delay)], key=_soonest)
+
+
+def may_be_undone(store: Store, name: str, firings: Sequence[Coming]) -> list[Coming]:
+    """Returns those that a person has changed, and that the schedule could still take back."""
+    with store.read() as tx:
+        plan = stored_plans(tx, [name])[name].plan
+    return [each for each in firings if each.change and plan.with_restored(seconds_of(each.due_at), tx.second, None)[1]]
 
 
 def _stored_firings(
@@ -110,7 +117,13 @@ def _stored_firings(
             old = next((stored[each] for each in (name, *compiled.settings.former_names) if each in stored), None)
             plan = plan_under(timer_of(revision, name).schedule, old, tx.second if old else after)
             is_past = plan.last_due and after < min(plan.last_due, tx.second)
-            sources.append(_planned(name, plan.without_spent_days().from_instant(after) if is_past else plan, after))
+            sources.append(
+                _planned(
+                    name,
+                    plan.without_spent_days().from_instant(after) if is_past else plan,
+                    _unsent_after(tx, plan, after),
+                )
+            )
             sources.append(_deferred(name, plan, [row for row in deferred if row.identifier == name]))
         coming: list[Coming] = []
         for each in islice(heapq.merge(*sources, key=_soonest), count):
@@ -121,10 +134,10 @@ def _stored_firings(
             found[name] = coming
             prefetch_firings(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
     for name, coming in found.items():
-        paused = why_work_is_paused(tx, revision, name)
+        why, until = why_work_is_paused(tx, revision, name), paused_until(tx, revision, name)
         fired = firings_between(tx, name, tx.second + 1, seconds_of(coming[-1].due_at))
         for each in coming:
-            due = seconds_of(each.due_at)
+            due, paused = seconds_of(each.due_at), why if each.sends_at.timestamp() < until else None
             notes = [paused, f"will be skipped: {already_fired(fired[due])}" if due in fired else None]
             yield replace(each, notes=[*each.notes, *filter(None, notes)], is_paused=bool(paused))
 
@@ -132,7 +145,7 @@ def _stored_firings(
 def _skipped(tx: Transaction, revision: Revision, names: list[str], after: int) -> list[Coming]:
     """Each has its `skipped` run already, which is due in the future."""
     query = select(runs.c.timer, runs.c.due_at, runs.c.reason).where(
-        runs.c.due_at > instant_at(max(after, tx.second)), runs.c.state + "" == State.SKIPPED, runs.c.user.is_not(None)
+        runs.c.due_at > instant_at(after), runs.c.state + "" == State.SKIPPED, runs.c.user.is_not(None)
     )
     found = []
     for name, due_at, reason in tx.rows(query.where(runs.c.missed.is_(None)).order_by(runs.c.due_at)):
@@ -144,6 +157,14 @@ def _skipped(tx: Transaction, revision: Revision, names: list[str], after: int) 
 
 def _local(seconds: int, plan: Plan) -> datetime:
     return instant_at(seconds).astimezone(plan.schedule.zone)
+
+
+def _unsent_after(tx: Transaction, plan: Plan, after: int) -> int:
+    """Under jitter, a firing that is already due may still be to come."""
+    is_waiting = (
+        plan.next_due and plan.next_due <= min(tx.second, after) and after < plan.next_due + plan.schedule.delay
+    )
+    return plan.next_due - 1 if is_waiting and plan.next_due else after
 
 
 def _planned(name: str, plan: Plan, after: int) -> Iterator[Coming]:

@@ -15,7 +15,8 @@ from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.firing_keys import assign_firings, firings_between, last_firing_by
 from orchestrator.runs.idempotency import firing_key, forget_keys
 from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.records import find_run
+from orchestrator.runs.records import find_run, runs_by_id
+from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
 from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.plans import replan as planned_afresh
@@ -29,7 +30,7 @@ from orchestrator.timers.tables import deferrals, message_timers
 
 # A time that has only just passed was meant as "now".
 _JUST_NOW = timedelta(minutes=1)
-_FARTHEST = timedelta(days=400)
+FARTHEST = timedelta(days=400)
 
 
 def replan(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> tuple[datetime | None, datetime | None]:
@@ -93,24 +94,30 @@ def move_firing(
         return _send_at(tx, actor, "move", compiled, due, max(seconds_of(to), tx.second))
 
 
-def undo_change(store: Store, catalog: Catalog, actor: Actor, identifier: str, due_at: datetime) -> datetime | None:
-    """Gives a skipped or moved firing back to its timer. Returns when it is due, unless an edit has removed it."""
+def undo_change(store: Store, catalog: Catalog, actor: Actor, identifier: str, due_at: datetime) -> datetime:
+    """Gives a skipped or moved firing back to its timer. Returns when it is due, which an edit may have changed."""
     with catalog.writing(store) as (tx, revision):
         compiled = revision.find_enabled(identifier)
         name, due, plan = compiled.identifier, seconds_of(due_at), _plan_of(tx, revision, compiled)
         restored, back = plan.with_restored(due, tx.second, last_firing_by(tx, name, min(tx.second, due - 1)))
-        if moved := _moved(tx, name, due):
-            if not back:
-                lack = "its own time has passed" if due <= tx.second else "the schedule no longer has it"
-                raise Refusal(f"the firing of {_in_words(due, compiled)} cannot go back, since {lack}; move or skip it")
-            tx.change(delete(deferrals).where(deferrals.c.id == moved.id))
-        else:
-            _take_back_skip(tx, compiled, due, back)
+        moved, firing = _moved(tx, name, due), f"the firing of {_in_words(due, compiled)}"
+        skipped = None if moved else _run_of_skip(tx, compiled, due)
+        if not back:
+            lack = (
+                "its own time has passed" if due <= tx.second else "the schedule has no coming firing for it any more"
+            )
+            way_out = f"retry run {skipped.id} to start the job now" if skipped else "move or skip it"
+            raise Refusal(f"{firing} cannot go back, since {lack}; {way_out}")
+        if skipped:
+            remove_skipped(tx, skipped)
+            forget_keys(tx, [firing_key(Firing(name, instant_at(due)))])
+        tx.change(delete(deferrals).filter_by(identifier=name, due=due))
         advance_plans(tx, {name: restored})
+        _check_order_of_nights(tx, compiled, back, back)
         watch_timers(tx, revision)
         tx.topics.add(Topic.TIMERS)
         record(tx, actor, "undo", subject_of_firing(name, due_at), "its move" if moved else "its skip")
-        return _local(back, compiled) if back else None
+        return _local(back, compiled)
 
 
 def subject_of_firing(identifier: str, due_at: datetime) -> str:
@@ -118,40 +125,47 @@ def subject_of_firing(identifier: str, due_at: datetime) -> str:
     return f"timer {identifier}, firing {due_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _take_back_skip(tx: Transaction, compiled: Compiled, due: int, back: int | None) -> None:
+def _run_of_skip(tx: Transaction, compiled: Compiled, due: int) -> Run:
     firing = f"the firing of {_in_words(due, compiled)}"
     sent = firings_between(tx, compiled.identifier, due, due)
     run = find_run(tx, sent.get(due))
     if due not in sent:
         raise NotFound(f"nobody has skipped or moved {firing}")
-    if not (run and run.state is State.SKIPPED and run.user and not run.retried_by):
+    if not (run and _is_skipped_by_hand(run)):
         raise Refusal(f"{firing} has already been sent{f', and is run {run.id}' if run else ''}")
-    if not back and due <= tx.second:
-        raise Refusal(f"{firing} is past; retry run {run.id} to start it now")
-    remove_skipped(tx, run)
-    forget_keys(tx, [firing_key(Firing(compiled.identifier, instant_at(due)))])
+    return run
+
+
+def _is_skipped_by_hand(run: Run) -> bool:
+    return bool(run.state is State.SKIPPED and run.user and not run.retried_by)
 
 
 def _send_at(
     tx: Transaction, actor: Actor, action: str, compiled: Compiled, due: int, until: int
 ) -> tuple[datetime, datetime]:
     name = compiled.identifier
-    if until - max(due, tx.second) > _FARTHEST.total_seconds():
-        raise Refusal(f"a firing can be put off by up to {_FARTHEST.days} days; nothing was changed")
-    if compiled.waiting_step is Step.CYCLE and until < due:
-        _check_order_of_cycles(tx, compiled, due, until)
+    if until - max(due, tx.second) > FARTHEST.total_seconds():
+        raise Refusal(f"a firing can be put off by up to {FARTHEST.days} days; nothing was changed")
+    _check_order_of_nights(tx, compiled, due, until)
     tx.change(insert(deferrals), identifier=name, due=due, wake_at=until, deferred_by=str(actor))
     record(tx, actor, action, subject_of_firing(name, instant_at(due)), f"to {_in_words(until, compiled)}")
     return _local(due, compiled), _local(until, compiled)
 
 
-def _check_order_of_cycles(tx: Transaction, compiled: Compiled, due: int, until: int) -> None:
-    """A cycle runs for its batch's open day, so one that went ahead would take the day of the firing before it."""
-    plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
-    moved = select(deferrals.c.due).filter_by(identifier=compiled.identifier).where(deferrals.c.wake_at >= until)
-    for other in [*islice(plan.firings_after(until - 1), 1), *(row.due for row in tx.rows(moved))]:
-        if other < due:
-            raise Refusal(f"a cycle cannot go ahead of its firing of {_in_words(other, compiled)}; nothing was changed")
+def _check_order_of_nights(tx: Transaction, compiled: Compiled, due: int, sends: int) -> None:
+    """A cycle runs for its batch's open day, so a firing that overtook another would take that one's day."""
+    name, plan = compiled.identifier, stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
+    if compiled.waiting_step is not Step.CYCLE or not plan.schedule.is_once_a_day:
+        return
+    others = {each: each for each in islice(plan.firings_after(max(min(due, sends), tx.second) - 1), 2)}
+    others |= {row.due: row.wake_at or tx.second for row in tx.rows(select(deferrals).filter_by(identifier=name))}
+    ahead = firings_between(tx, name, max(due, tx.second) + 1, tx.second + int(FARTHEST.total_seconds()))
+    sent = (run for run in runs_by_id(tx, set(filter(None, ahead.values()))) if not _is_skipped_by_hand(run))
+    others |= {seconds_of(run.due_at): 0 for run in sent}
+    for other, its_time in others.items():
+        if other != due and (its_time == sends or (its_time < sends) != (other < due)):
+            which = f"{'ahead of' if other < due else 'after'} its firing of {_in_words(other, compiled)}"
+            raise Refusal(f"a nightly cycle cannot go {which}, since each runs for the open day; nothing was changed")
 
 
 def _take(tx: Transaction, revision: Revision, compiled: Compiled, due_at: datetime | None) -> tuple[int, int]:
@@ -165,8 +179,8 @@ def _take(tx: Transaction, revision: Revision, compiled: Compiled, due_at: datet
     if plan.next_due is None:
         raise Refusal(f'"{name}" has no more firings')
     due = seconds_of(due_at) if due_at else plan.next_due
-    if due - tx.second > _FARTHEST.total_seconds() and due != plan.next_due:
-        raise Refusal(f"that is more than {_FARTHEST.days} days ahead; nothing was changed")
+    if due - tx.second > FARTHEST.total_seconds() and due != plan.next_due:
+        raise Refusal(f"that is more than {FARTHEST.days} days ahead; nothing was changed")
     if next(plan.firings_after(due - 1), None) != due:
         raise Refusal(f'"{name}" has no coming firing at {_in_words(due, compiled)}; `orchestrator next` lists them')
     if sent_as := firings_between(tx, name, due, due).get(due):

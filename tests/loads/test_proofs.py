@@ -1,6 +1,10 @@
 """`slices verify` says that a load is whole only if it is."""
 
+from datetime import timedelta
+
 from orchestrator.model.runs import State
+from orchestrator.monitoring.attention import attention
+from orchestrator.monitoring.schedules import timelines
 from tests.support.features import SERVER, THREE_DAYS, calling
 from tests.support.site import scheduler
 
@@ -20,9 +24,12 @@ def test_it_names_the_slices_that_are_not_loaded(desk):
         f"not loaded from 2027-01-02 00:00:00 UTC to 2027-01-03 00:00:00 UTC (run {second.run_id} is failed)" in failed
     )
 
+    assert timelines(desk.store, desk.do(lambda _, live: live), ["LOAD"], timedelta(1))[0].stuck_run.id == second.run_id
+
     desk.cli("retry", second.run_id)
     desk.run_through()
     assert "all loaded" in desk.cli("slices", "verify").stdout
+    assert attention(desk.store, desk.catalog).failed == []
 
 
 def test_a_load_with_a_scheduler_is_whole_between_its_firings(desk):

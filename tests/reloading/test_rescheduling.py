@@ -104,6 +104,19 @@ def test_it_finds_an_included_file_an_instance_and_a_cycle(site):
     assert site.next_due("RSP.Nightly").hour == 21
 
 
+def test_definitions_with_one_name_for_two_products_are_kept_apart(site):
+    instances = '<Instance name="A" product="C"/><Instance name="Z" product="D"/>'
+    jobs = (calling("JOB", scheduler(every="PT1H"), attributes=f'for_each="{product}"') for product in "CD")
+    site.deploy(SERVER, instances, *jobs)
+    assert {each["identifier"] for each in site.json("reschedule", "JOB.Z", "every=PT2H")[0]["changes"]} == {"JOB.Z"}
+
+
+def test_emptying_its_last_setting_does_not_remove_the_timer(site):
+    named = '<Schedule name="s"><every>PT1H</every></Schedule>'
+    site.deploy(SERVER, named, calling("JOB", '<scheduler schedule="s"/>'))
+    assert "does not say when" in site.cli("reschedule", "JOB", "schedule=", exit_code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("setting", "said"),
     [

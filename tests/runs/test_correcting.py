@@ -2,7 +2,8 @@
 
 from orchestrator.model.fields import from_json
 from orchestrator.model.runs import State
-from tests.support.features import SCHEMA, SERVER, calling, write_files
+from tests.support.batches import WORK, batch, cycle, job
+from tests.support.features import BEFORE, SCHEMA, SERVER, calling, write_files
 
 
 def failed(desk, fields, *parts, state=State.FAILED):
@@ -63,3 +64,38 @@ def test_the_runs_of_a_removed_orchestration_are_not_retried_and_that_is_said(de
     assert '"JOB" is removed, so it cannot go' in desk.cli("retry", 1, exit_code=1).stderr
     assert "left out 1 run, such as run 1" in desk.cli("retry", "--state", "failed").stderr
     assert desk.states() == ["failed", "queued"]
+
+
+def test_one_item_of_a_list_is_corrected_and_no_typed_value_replaces_several(desk):
+    failed(desk, b'"Lines": [{"N": 1}, {"N": 2}]')
+    for assignment in ("Lines/N=7", "Lines=7", "Lines[3]/N=7", "Lines[1]/N/Deep=7", "Identifier=OTHER"):
+        desk.cli("retry", 1, "--set", assignment, exit_code=1)
+    desk.cli("retry", 1, "--set", "Lines[1]/N=5", "--set-json", '{"O": {"B": 2}}', "--set", "O/A=3")
+    assert from_json(desk.tick()[0].fields_json) == {"Lines": [{"N": 5}, {"N": 2}], "O": {"B": 2, "A": "3"}}
+
+
+def test_a_late_success_keeps_the_fields_that_were_really_sent(desk):
+    desk.deploy(SERVER, calling("JOB"))
+    desk.cli("start", "JOB", "Amount=100")
+    desk.finish(claims := desk.tick(), State.UNKNOWN)
+    desk.cli("resolve", 1, "--as", "failed")
+    desk.cli("retry", 1, "--set", "Amount=200")
+    desk.finish(claims)
+
+    [run] = desk.runs()
+    assert (run["state"], run["fields"], desk.tick()) == ("succeeded", {"Amount": "100"}, [])
+    assert "kept the corrected fields unsent" in run["reason"]
+
+
+def test_a_correction_neither_makes_a_batch_job_another_nor_goes_round_an_exit(desk):
+    write_files(desk)
+    desk.deploy(WORK, calling("CHECKED", BEFORE), batch(cycle(job("A"))))
+    desk.cli("start", "CHECKED", "Amount=1")
+    desk.finish(desk.tick())
+    desk.cli("batch", "start", "RSP")
+    desk.finish(claims := desk.tick(), State.FAILED)
+    refusals = {
+        each.identifier: desk.cli("retry", each.run_id, "--set", "JobName=B", exit_code=1).stderr for each in claims
+    }
+    assert "<before> would not see them" in refusals["CHECKED"]
+    assert "another job's" in refusals["WORK"]

@@ -2,7 +2,10 @@
 
 import csv
 
+import pytest
+
 from orchestrator.model.runs import State
+from tests.support.batches import WORK, Floor, batch, cycle, hourly, job
 from tests.support.features import BEFORE, SERVER, calling, write_files
 from tests.support.site import scheduler
 
@@ -80,3 +83,37 @@ def test_a_wrong_name_or_period_is_refused(desk):
     assert 'did you mean "PAYROLL"' in desk.cli("report", "PAYROL", exit_code=1).stderr
     assert "up to 400 days" in desk.cli("report", "--since", "P401D", exit_code=1).stderr
     assert "must start before it ends" in desk.cli("report", "--since", "P1D", "--until", "P2D", exit_code=1).stderr
+
+
+@pytest.mark.parametrize("is_swept", [True, False])
+def test_a_job_that_failed_early_and_was_repaired_too_late_has_missed_its_deadline(desk, is_swept):
+    desk.deploy(SERVER, calling("JOB", "<deadline>PT1H</deadline>"))
+    for state in (State.FAILED, State.SUCCEEDED):
+        desk.cli("start", "JOB")
+        desk.finish(desk.tick(), state)
+    (desk.tick if is_swept else desk.move)(hours=3)
+    desk.cli("retry", 1)
+    desk.run_through()
+    assert figures(desk)["JOB"]["missed_deadline"] == 1
+
+
+def test_missed_firings_an_old_backfill_and_a_firing_brought_forward_are_all_counted(desk):
+    desk.deploy(SERVER, *(calling(name, scheduler(scheduled_time="11:00", missed="none")) for name in ("PAY", "EARLY")))
+    desk.cli("move", "EARLY", "--due", "2027-02-20T11:00", "--to", "2027-01-05T10:00")
+    desk.run_through(days=6)
+    desk.cli("backfill", "PAY", "--from", "2026-06-01", "--to", "2026-06-01", "--yes", "--no-wait")
+    desk.run_through()
+    expected = {"runs": 2, "succeeded": 1, "skipped": 1, "missed_firings": 6}
+    assert {name: counts(row) for name, row in figures(desk).items()} == {"PAY": expected, "EARLY": expected}
+
+
+def test_the_jobs_of_a_batch_get_rows_of_their_own(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), job("B", "A")), hourly(job("H"))), batch(cycle(job("A")), name="XRSP"))
+    floor = Floor(desk)
+    for name, cycle_name, jobs in (("RSP", "Hourly", "H"), ("RSP", "Nightly", "AB"), ("XRSP", "Nightly", "A")):
+        floor.do("start", cycle_name, name=name)
+        for each in jobs:
+            desk.move(seconds=ord(each))
+            floor.end(each)
+    found = {name: (row["runs"], row["duration"]["worst"]) for name, row in figures(desk, "--batch", "RSP").items()}
+    assert found == {"RSP/Hourly/Hourly/H": (1, 72), "RSP/Nightly/Nightly/A": (1, 65), "RSP/Nightly/Nightly/B": (1, 66)}

@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.model.fields import to_json
 from orchestrator.model.runs import State
+from orchestrator.monitoring.lookup import look_up
 from orchestrator.runs import filters, search_index
 from orchestrator.runs.filters import RunFilter
 from orchestrator.runs.history import list_runs, page_of_runs
@@ -102,8 +103,8 @@ def test_since_takes_a_duration_and_overdue_outlasts_a_retry(desk):
     desk.cli("start", "JOB")
 
     assert (found(desk, "--since", "P1D"), found(desk, "--until", "P1D")) == ([2], [1])
-    assert found(desk, "--overdue") == [1]
-    assert "missed its deadline  2027-01-04 12:00:00 UTC" in desk.cli("show", 1).stdout
+    assert found(desk, "--overdue") == found(desk, "--overdue", "--user", desk.show(1)["user"]) == [1]
+    assert "missed its deadline  2027-01-04 11:00:00 UTC" in desk.cli("show", 1).stdout
 
 
 def test_a_search_equals_a_look_at_every_run_whatever_is_sorted_or_pruned(desk, small_segments):
@@ -178,6 +179,8 @@ def test_a_list_shows_the_label_or_else_the_first_fields_and_how_long_each_run_t
     desk.finish(claims, outputs={"Parcel": "P9"})
     line = " ".join(desk.cli("runs", "SHIP").stdout.splitlines()[1].split())
     assert "Order 12 to Leeds: P9 succeeded 2027-01-04 10:00:00 UTC 2027-01-04 10:01:30 UTC 1 min 30 s" in line
+    for text, run_id in (("order 12", 1), ("Order 12 to Leeds: P9", 1), ("A=1, B=2, C=3", 2)):
+        assert [run.id for run in look_up(desk.store, desk.catalog, text).runs] == [run_id]
     assert "has a brace without its partner" in desk.problems(calling("X", "<label>{Order</label>"), SERVER)[0]
 
 

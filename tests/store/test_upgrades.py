@@ -111,6 +111,17 @@ def test_a_store_in_the_middle_of_work_opens_whole(in_work):
     assert once(desk.store, CallKey.of("ops", "key-1", b"request"), lambda _: b"done again") == b"answer"
 
 
+def test_the_runs_of_an_earlier_release_are_found_and_reported(in_work):
+    desk, seen = in_work
+    of_the_order = {run["id"] for run in seen["runs"] if run["fields"].get("Order") == "7"}
+    assert of_the_order
+    assert of_the_order <= {run["id"] for run in desk.json("runs", "--field", "Order=7")}
+    assert desk.json("runs", "--field", "Order=8") == []
+    assert sum(row["runs"] for row in desk.json("report", "--since", "P300D")) == len(seen["runs"])
+    [entry] = seen["audit"][:1]
+    assert entry["id"] in [each["id"] for each in desk.json("audit", "--action", entry["action"])]
+
+
 def test_runs_between_their_exits_go_on_after_an_upgrade(in_work):
     desk, _ = in_work
     desk.move(hours=2)  # Past their `start_within`.

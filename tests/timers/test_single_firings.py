@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from orchestrator.runs.retention import prune_runs
 from tests.support.batches import WORK, batch, cycle, job, overview
 from tests.support.clock import at
 from tests.support.features import SERVER, calling
@@ -110,3 +111,69 @@ def test_random_changes_send_each_firing_once_at_its_time_across_a_change_of_the
             assert due not in sent
             sent[due] = desk.clock.now()
     assert sent == {due: when for due, when in expected.items() if when and when <= desk.clock.now()}
+
+
+def test_an_undo_after_an_edit_of_the_zone_takes_back_only_its_own_day(desk):
+    daily(desk)
+    desk.cli("skip", "JOB", "--due", "2027-01-06T23:00")
+    desk.cli("move", "JOB", "--due", "2027-01-07T23:00", "--to", "2027-01-07T12:00")
+    desk.cli("reschedule", "JOB", "timezone=Europe/Berlin")
+    desk.cli("skip", "JOB", "--undo")
+    assert [due for due, _ in sent_within(desk, 110)] == ["04 22:00", "05 22:00", "06 22:00", "07 23:00", "08 22:00"]
+
+
+def test_a_skip_whose_day_has_no_firing_left_keeps_its_run(desk):
+    daily(desk)
+    desk.cli("skip", "JOB")
+    daily(desk, "12:00")
+    desk.move(hours=3)
+    assert "retry run 1 to start the job now" in desk.cli("skip", "JOB", "--undo", exit_code=1).stderr
+    assert desk.states() == ["skipped"]
+
+
+def test_plan_names_a_skip_that_the_new_schedule_does_not_honour(desk):
+    desk.deploy(SERVER, calling("JOB", scheduler(cron="0 9,21 * * *")))
+    desk.cli("skip", "JOB", "--due", "2027-01-05T09:00")
+
+    def by_hand(cron):
+        [preview] = desk.json("reschedule", "JOB", f"cron={cron}", "--dry-run")
+        return [each["due_at"] for each in preview["changes"] if each["change"] == "by_hand"]
+
+    assert (by_hand("30 9,21 * * *"), by_hand("0 9,22 * * *")) == (["2027-01-05T09:00:00+00:00"], [])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["defer --by PT30H"],
+        ["move --due 2027-01-05T22:00 --to 2027-01-04T23:00", "defer --by PT2H"],
+        ["skip", "move --to 2027-01-04T14:00", "skip --undo"],
+        ["skip", "move --to 2027-01-04T10:00", "skip --undo"],
+    ],
+)
+def test_no_series_of_changes_puts_the_nights_of_a_batch_out_of_order(desk, lines):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="22:00"))))
+    for line in lines:
+        result = desk.cli(*line.split(), "RSP.Nightly", exit_code=int(line is lines[-1]))
+        desk.run_through()
+    assert "since each runs for the open day" in result.stderr
+
+
+def test_a_skip_far_ahead_outlasts_the_history(desk):
+    daily(desk)
+    desk.cli("skip", "JOB", "--due", "2027-06-06T23:00")
+    desk.move("2027-05-20T00:00")
+    desk.do(lambda tx, _: prune_runs(tx, tx.now - timedelta(days=90), 0))
+    assert "fires at 2027-06-06 23:00:00 UTC again" in desk.cli("skip", "JOB", "--undo").stdout
+
+
+def test_a_firing_that_jitter_still_holds_back_is_the_next(desk):
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="23:00", jitter="PT1H")))
+    assert desk.tick("2027-01-04T23:00:05") == []
+    assert desk.next_due() == at("2027-01-04T23:00")
+
+
+def test_a_pause_with_an_end_marks_only_the_firings_before_that(desk):
+    daily(desk)
+    desk.cli("pause", "server", "--until", "2027-01-05T12:00")
+    assert [each["is_paused"] for each in desk.json("next", "JOB", "--count", 2)] == [True, False]

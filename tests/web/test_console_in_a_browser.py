@@ -1,28 +1,13 @@
 """The console in Debian's Chromium. A page's timers stand still, and go on when the test says so."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.api import PASSWORD
 from tests.support.batches import WORK, batch, cycle, job, statuses
+from tests.support.browser import refresh_until, sign_in
 from tests.support.console import MARKUP, serving, simple
-from tests.support.installed import needs
 from tests.support.site import orchestration, parameter, rest
 from tests.support.waiting import until
-
-OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    needs(chromium := shutil.which("chromium"), "apt-get install chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE.split())
-        yield browser
-        browser.close()
 
 
 @pytest.fixture(scope="module")
@@ -45,33 +30,6 @@ def node(browser, tmp_path_factory):
     with serving(tmp_path_factory.mktemp("node"), *parts) as (api, server):
         api.server = server
         yield api
-
-
-@pytest.fixture
-def page(browser):
-    page, errors = browser.new_page(viewport={"width": 1280, "height": 600}), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
-    page.clock.install(time=0)
-    page.clock.pause_at(3600)
-    # Or moving the clock on would abort the very refresh that a test waits for.
-    page.add_init_script("AbortSignal.timeout = () => new AbortController().signal")
-    yield page
-    page.close()
-    assert errors == []
-
-
-def sign_in(page, address):
-    page.goto(address)
-    page.get_by_label("Name").fill("operator")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    page.wait_for_load_state()
-
-
-def refresh_until(page, shown):
-    until(lambda: page.clock.fast_forward(30_000) or shown.is_visible(), pause=0.1)
 
 
 def click_once_it_has_settled(page, button):

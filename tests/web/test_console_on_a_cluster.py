@@ -230,7 +230,7 @@ def test_long_names_push_nothing_off_the_screen_and_stay_apart(cluster, page, wi
     )
     for path in paths:
         page.goto(cluster.url + path)
-        widest = "Math.max(...[...document.querySelectorAll('td, button, .button')].map(each => each.getBoundingClientRect().right))"
-        assert page.evaluate(widest) <= width, path
+        edges = page.locator("td, button, .button").evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")
+        assert max(edges) <= width, path
     page.goto(f"{cluster.url}/batches/{LONG}?view=graph")
     assert len(set(page.locator("#graph text").all_text_contents())) == 30

@@ -15,6 +15,7 @@ from orchestrator.batches.states import JobStatus, Phase, pool_of
 from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.runs.limits import throttle_sizes
 from orchestrator.runs.records import runs, runs_by_id
+from orchestrator.runs.reports import IS_MEASURED
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -27,7 +28,7 @@ _STUCK = (JobStatus.FAILED, JobStatus.SYSTEM_HELD, JobStatus.HOLD)
 _DURATIONS = (
     select(steps.c.name, runs.c.started_at, steps.c.succeeded_at)
     .where(among(steps.c.execution_id), runs.c.id == steps.c.run_id)
-    .where(steps.c.succeeded_at.is_not(None), runs.c.started_at.is_not(None))
+    .where(steps.c.succeeded_at.is_not(None), runs.c.started_at.is_not(None), IS_MEASURED)
 )
 
 
@@ -95,8 +96,9 @@ def _forecast(
     tx: Transaction, cycle: str, jobs: Sequence[JobView], usual: Mapping[int, timedelta], passes: int
 ) -> Forecast:
     open_jobs = {job.id: job for job in jobs if job.status not in _OVER}
-    roots = {job.run_id: job.id for job in jobs if job.status is JobStatus.RUNNING and job.run_id}
-    elapsed = {roots[run.id]: tx.now - (run.started_at or tx.now) for run in runs_by_id(tx, roots)}
+    roots = {job.run_id: job.id for job in open_jobs.values() if job.status not in _STUCK and job.run_id}
+    # A run that waits for its next attempt has yet to begin, and so has less than no time behind it.
+    elapsed = {roots[run.id]: tx.now - (run.started_at or run.wake_at or tx.now) for run in runs_by_id(tx, roots)}
     left = {key: usual.get(key, timedelta()) - elapsed.get(key, timedelta()) for key in open_jobs}
     overrunning = [open_jobs[key].name for key in elapsed if key in usual and -left[key] > usual[key] / 10]
     left = {job.id: max(left.get(job.id, timedelta()), timedelta()) for job in jobs}

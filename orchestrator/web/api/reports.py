@@ -1,5 +1,6 @@
 """Reports, and the search for one word."""
 
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -7,12 +8,13 @@ from fastapi import Query, Response
 from orchestrator.monitoring.lookup import Found, look_up
 from orchestrator.monitoring.status import home_zone
 from orchestrator.runs import reports
-from orchestrator.web.api.calls import Viewer, router_for
+from orchestrator.web.api.calls import Call, Viewer, router_for
 from orchestrator.web.api.shapes import Name, When
 
 router = router_for("reports")
 
 Identifiers = Annotated[list[Name] | None, Query(max_length=1000)]
+Batch = Annotated[Name | None, Query(description="Gives a row for each job of this batch instead.")]
 
 
 class _Csv(Response):
@@ -25,17 +27,25 @@ def search(call: Viewer, q: Name) -> Found:
     return look_up(call.store, call.catalog, q)
 
 
+def _report(
+    call: Call, identifiers: list[str] | None, tag: str | None, batch: str | None, *period: datetime | timedelta | None
+) -> reports.Report:
+    since, until = map(call.instant, period)
+    chosen = reports.ReportFilter(since, until, identifiers or (), call.live.tagged(tag) if tag else None, batch)
+    return reports.report(call.store, home_zone(call.store), chosen)
+
+
 @router.get("/report")
 def get_report(
     call: Viewer,
     identifier: Identifiers = None,
     tag: Name | None = None,
+    batch: Batch = None,
     since: When | None = None,
     until: When | None = None,
 ) -> reports.Report:
     """Each orchestration's outcomes, lateness and duration, by default over 30 days. Times are in seconds."""
-    period, tagged = (call.instant(since), call.instant(until)), call.live.tagged(tag) if tag else None
-    return reports.report(call.store, home_zone(call.store), *period, identifier or (), tagged)
+    return _report(call, identifier, tag, batch, since, until)
 
 
 @router.get("/report.csv", response_class=_Csv)
@@ -43,8 +53,9 @@ def get_report_as_csv(
     call: Viewer,
     identifier: Identifiers = None,
     tag: Name | None = None,
+    batch: Batch = None,
     since: When | None = None,
     until: When | None = None,
 ) -> str:
     """The same report, without its days."""
-    return get_report(call, identifier, tag, since, until).as_csv()
+    return _report(call, identifier, tag, batch, since, until).as_csv()

@@ -12,6 +12,7 @@ from orchestrator.model.problems import Refusal
 from orchestrator.model.runs import State
 from orchestrator.operations import starting
 from orchestrator.runs import history, repairs
+from orchestrator.runs.correcting import Correction
 from orchestrator.runs.filters import MOST_FIELDS, RunFilter, field_wanted
 from orchestrator.runs.history import Attempt, RunView
 from orchestrator.store.audit import Actor
@@ -178,7 +179,7 @@ def retry_runs(call: Operator, body: Retry) -> Repaired:
         return _repair(call, repairs.RETRY, body)
     if not body.ids or body.ids[1:] or body.dry_run or body.as_filter(call) != RunFilter():
         raise Refusal("set goes with the id of one run, and nothing else; nothing was changed")
-    return Repaired(1, call.act(body, repairs.retry_with_changes, body.ids[0], body.changes))
+    return Repaired(1, call.act(body, repairs.retry_with_changes, body.ids[0], Correction(body.changes)))
 
 
 @router.post("/repairs/cancel")

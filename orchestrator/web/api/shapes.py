@@ -59,7 +59,9 @@ Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$"
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID), WHOLE]
 IdInPath = Annotated[int, Path(ge=1, le=LARGEST_ID)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[str, Query(pattern=r"^([0-9]{1,15}(_-?[0-9]{1,17})?)?$", description="The last page's `next`.")]
+Cursor = Annotated[
+    str, Query(pattern=r"^([0-9]{1,15}(_(-[0-9]{1,16}|[0-9]{1,17}))?)?$", description="The last page's `next`.")
+]
 
 
 class Commented(BaseModel):

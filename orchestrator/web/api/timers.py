@@ -90,8 +90,7 @@ class Deferred:
 
 @dataclass(frozen=True)
 class Restored:
-    due_at: datetime | None
-    """None if an edit has removed that firing from the schedule."""
+    due_at: datetime
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ def batch_page(visit: Visit) -> Values:
         "ring": charts.ring(found),
         "total": len(found),
         "forecasts": forecasts(visit.store, name) if is_running else [],
-        "passes": passes[:_PASSES],
+        "passes": sorted(passes[:_PASSES], key=lambda each: each.started_at or each.ended_at or batch.day.opened_at)[
+            ::-1
+        ],
         "earlier_passes": visit.here(passes_before=passes[-2].pass_id) if len(passes) > _PASSES else None,
         "entries": audit.entries_about_batch(visit.store, name, batch.day.opened_at, batch.day.closed_at, 200),
     }

@@ -48,7 +48,11 @@ def typed_fields(text: str) -> Fields:
     """Reads a line of `Name=value` for each field, which gives text, or one JSON object."""
     if text.startswith("{"):
         return json_fields(text.encode())
+    return fields_from_paths(typed_pairs(text))
+
+
+def typed_pairs(text: str) -> list[tuple[str, str]]:
     lines = [line.partition("=") for line in text.splitlines() if line.strip()]
     for name, _, _ in (each for each in lines if not each[1]):
         raise Refusal(f'{quoted(name)} is not Name=value; write one on each line, or JSON such as {{"Amount": 80}}')
-    return fields_from_paths([(name.strip(), value.strip()) for name, _, value in lines])
+    return [(name.strip(), value.strip()) for name, _, value in lines]

@@ -4,6 +4,7 @@ from orchestrator.loads import operations as slices
 from orchestrator.loads.slicing import sliced
 from orchestrator.model.problems import counted
 from orchestrator.monitoring import schedules
+from orchestrator.operations import staleness
 from orchestrator.runs import history
 from orchestrator.runs.offers import offers_for
 from orchestrator.runs.thread_history import list_threads
@@ -50,6 +51,7 @@ def load_page(visit: Visit) -> Values:
 def reload_slices(v: Visit) -> Done:
     name, first = v.text("identifier"), required(v.instant("start"), "where the range starts")
     v.check_untouched(f"slices of {name}", "reload")
+    staleness.check_runs_untouched(v.store, v.number("last_entry"), name, "retry", "resolve")
     spans = slices.reload_slices(v.store, v.catalog, v.actor, name, first, required(v.instant("end"), "where it ends"))
     return Done(f"Asked to reload {counted(len(spans), 'slice')}, from {slices.Span(spans[0].start, spans[-1].end)}")
 

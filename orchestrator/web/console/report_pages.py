@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from statistics import median
 
@@ -15,7 +15,7 @@ from orchestrator.web.console.pages import Gather, Values, paged
 from orchestrator.web.console.visits import Visit
 
 # What needs a person stands on the axis, where it is easiest to compare.
-_STACKED = ("failed", "unknown", "cancelled", "skipped", "queued", "sending", "running", "succeeded")
+_STACKED = ("failed", "unknown", "cancelled", "skipped", "queued", "running", "succeeded")
 _THINNEST = 2.5
 _SLOWER = 1.25
 
@@ -46,7 +46,11 @@ def _report(visit: Visit) -> Report:
     tagged = visit.revision.tagged(visit.text("tag")) if visit.text("tag") else None
     names = [visit.text("identifier")] if visit.text("identifier") else []
     period = visit.instant_or_age("since"), visit.instant_or_age("until")
-    return reports.report(visit.store, visit.zone, *period, names, tagged)
+    found = reports.report(
+        visit.store, visit.zone, reports.ReportFilter(*period, names, tagged, visit.text("batch") or None)
+    )
+    job = visit.text("job")
+    return replace(found, orchestrations=[each for each in found.orchestrations if job in ("", each.identifier)])
 
 
 def report_page(visit: Visit) -> Values:
@@ -80,7 +84,8 @@ def _place(day: date, days: Sequence[date]) -> float:
 def _columns(found: Sequence[Figures], days: Sequence[date]) -> tuple[list[Column], int]:
     counts = {day: Counter[str]() for day in days}
     for each in (each for figures in found for each in figures.days):
-        counts[each.day].update(each.outcomes)
+        for outcome, count in each.outcomes.items():
+            counts[each.day]["running" if outcome == "sending" else outcome] += count
     highest, columns = max(each.total() for each in counts.values()), []
     for day, outcomes in counts.items():
         # One failure among thousands of runs has to be seen.

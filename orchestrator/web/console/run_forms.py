@@ -1,6 +1,6 @@
 """The forms that start and repair runs."""
 
-from orchestrator.actions.paths import fields_from_paths, nest
+from orchestrator.actions.paths import fields_from_paths
 from orchestrator.batches.configuration.plans import cycle_of
 from orchestrator.batches.operations.days import check_day
 from orchestrator.messaging import rejected
@@ -10,9 +10,10 @@ from orchestrator.model.runs import State
 from orchestrator.monitoring import attention
 from orchestrator.operations import staleness, starting
 from orchestrator.runs import history, repairs
+from orchestrator.runs.correcting import Correction
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.audit import record
-from orchestrator.web.console.forms import Done, Forms, typed_fields
+from orchestrator.web.console.forms import Done, Forms, typed_fields, typed_pairs
 from orchestrator.web.console.rendering import address
 from orchestrator.web.console.run_pages import chosen_repair, inputs_of, mark_of_runs, run_filter
 from orchestrator.web.console.visits import Visit
@@ -27,7 +28,7 @@ def start(v: Visit) -> Done:
     compiled = v.revision.find(name)
     if cycle := cycle_of(compiled):
         check_day(v.store, cycle.batch, v.day("date"))
-    staleness.check_not_started(v.store, v.number("last_entry"), compiled.identifier)
+    staleness.check_runs_untouched(v.store, v.number("last_entry"), compiled.identifier, "start")
     given = [(key.removeprefix(_FIELD), value) for key, value in v.values.multi_items() if key.startswith(_FIELD)]
     if given and not v.text("as_request"):
         raise Refusal('its timer gives it no values; press "Start with these values", or leave them out')
@@ -56,13 +57,13 @@ def correct(v: Visit) -> Done:
     _check_run(v, is_cancel=False)
     run = history.story_of(v.store, v.number("run"), most_children=0).run
     typed = ((name, was, v.values.get(_FIELD + name, "")) for name, was in inputs_of(v, run).items())
-    edited = [(tuple(name.split("/")), text or None) for name, was, text in typed if text != was]
-    others = typed_fields(v.text("body"))
-    if not (edited or others):
+    edited, others = [(name, text or None) for name, was, text in typed if text != was], v.text("body")
+    patch, pairs = (typed_fields(others), []) if others.startswith("{") else ({}, typed_pairs(others))
+    if not (changes := Correction(patch, [*edited, *pairs])):
         raise Refusal('no field was changed; change one, or press "Retry"')
-    if both := next((path[0] for path, _ in edited if path[0] in others), None):
+    if both := next((name for name, _ in edited if name in patch or name in dict(pairs)), None):
         raise Refusal(f"{both} is changed both in its own line and among the other changes; keep one")
-    repairs.retry_with_changes(v.store, v.catalog, v.actor, run.id, nest(edited) | others)
+    repairs.retry_with_changes(v.store, v.catalog, v.actor, run.id, changes)
     return Done(f"Retried run {run.id} with corrected fields{_if_it_waits(v, run)}")
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from orchestrator.actions.paths import leaves
 from orchestrator.model.problems import Refusal
-from orchestrator.model.runs import State, state_in_words
+from orchestrator.model.runs import Origin, State, state_in_words
 from orchestrator.monitoring.schedules import form_fields
 from orchestrator.runs import history, repairs
 from orchestrator.runs.filters import RunFilter, field_wanted
@@ -91,6 +91,8 @@ def runs_page(visit: Visit) -> Values:
     }
     if not any(run.job_id for run in found):
         fitting.pop("running", None)
+    if not last and not any(run.identifier in visit.revision.orchestrations for run in found):
+        fitting.pop("retry", None)
     return {
         "runs": found,
         "chosen": chosen,
@@ -156,6 +158,8 @@ def inputs_of(visit: Visit, run: RunView) -> dict[str, str]:
     compiled = visit.revision.orchestrations.get(run.identifier)
     lacking = (each.name for each in (form_fields(compiled) if compiled else ()) if _PLAIN_NAME.fullmatch(each.name))
     found |= {name: "" for name in lacking if name not in (run.fields or ())}
+    if run.origin is Origin.SCHEDULED:
+        found.pop("JobName", None)
     return dict(islice(found.items(), _MOST_INPUTS))
 
 

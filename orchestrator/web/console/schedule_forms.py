@@ -1,7 +1,5 @@
 """The forms that pause work, change one firing, backfill, and change a schedule."""
 
-from datetime import datetime
-
 from orchestrator.accounts.roles import AccountRole
 from orchestrator.config.values import DURATION
 from orchestrator.model.problems import Refusal, counted
@@ -50,18 +48,15 @@ def change_firing(v: Visit) -> Done:
             return Done(f"Skipped {firing}")
         case "undo":
             back = timers.undo_change(*about, due_at)
-            return Done(f"Gave {firing} back to its schedule{_unless_the_same(back, due_at, v)}")
+            edited = (
+                "" if back.timestamp() == due_at.timestamp() else f", which now has it at {wall_time(back, v.zone)}"
+            )
+            return Done(f"Gave {firing} back to its schedule{edited}")
         case "move":
             _, until = timers.move_firing(*about, required(v.instant("to"), "the new time"), due_at)
             return Done(f"Moved {firing} to {wall_time(until, v.zone)}")
     _, until = timers.defer_firing(*about, required(v.read("action", DURATION.parse), "what to do"), due_at)
     return Done(f"Deferred {firing} until {wall_time(until, v.zone)}")
-
-
-def _unless_the_same(back: datetime | None, due_at: datetime, v: Visit) -> str:
-    if not back:
-        return ", which no longer has it"
-    return "" if back.timestamp() == due_at.timestamp() else f", which now has it at {wall_time(back, v.zone)}"
 
 
 @form()

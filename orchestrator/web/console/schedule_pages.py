@@ -14,7 +14,8 @@ from orchestrator.runs import history
 from orchestrator.runs.filters import RunFilter
 from orchestrator.runs.offers import offers_for
 from orchestrator.timers import backfill
-from orchestrator.timers.coming import Coming, changeable_firings
+from orchestrator.timers.coming import Coming, changeable_firings, may_be_undone
+from orchestrator.timers.operations import FARTHEST
 from orchestrator.web.console.pages import TIMELINES_ON_A_PAGE, Gather, Values, paged
 from orchestrator.web.console.steps import planned_graph
 from orchestrator.web.console.visits import Visit
@@ -48,6 +49,7 @@ def orchestration_page(visit: Visit) -> Values:
     compiled = _in_its_zone(visit)
     name, cycle = compiled.identifier, cycle_of(compiled)
     [line] = schedules.timelines(visit.store, visit.revision, [name], _span(visit))
+    firings = _firings(visit, name) if name in visit.revision.timers else None
     return {
         "compiled": compiled,
         "cycle": cycle,
@@ -55,7 +57,9 @@ def orchestration_page(visit: Visit) -> Values:
         "span": _span(visit),
         "line": line,
         "offers": offers_for(visit.store, visit.catalog, [line.last_run.id] if line.last_run else []),
-        "firings": _firings(visit, name) if name in visit.revision.timers else None,
+        "firings": firings,
+        "undoable": may_be_undone(visit.store, name, firings) if firings else [],
+        "farthest": visit.store.clock.now() + FARTHEST,
         "fields": schedules.form_fields(compiled) + (job_fields(visit.revision, cycle) if cycle else []),
         "business_date": latest_date(visit.store, cycle.batch) if cycle else None,
         "runs": list(history.list_runs(visit.store, RunFilter(name), 10)),

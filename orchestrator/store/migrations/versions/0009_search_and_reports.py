@@ -25,8 +25,8 @@ def upgrade() -> None:
         "UPDATE rejections SET run_id = CAST(substr(settled_as, 17) AS BIGINT) "
         "WHERE substr(settled_as, 1, 16) = 'replayed as run '"
     )
-    _change_runs()
     _change_audit()
+    _change_runs()
     _make_search_index()
 
 
@@ -38,13 +38,23 @@ def _index(name: str, table: str, *columns: str, where: str | None = None) -> No
 def _change_runs() -> None:
     op.add_column("runs", sa.Column("missed_deadline_at", sa.BigInteger()))
     op.add_column("runs", sa.Column("repaired_from", sa.Text()))
-    op.execute("UPDATE runs SET missed_deadline_at = overdue_since WHERE overdue_since IS NOT NULL")
-    for state in ("failed", "unknown"):
+    op.add_column("attempts", sa.Column("fields", sa.Text()))
+    # The steps of one orchestration inherit `overdue_since`, and miss their deadline once.
+    op.execute(
+        "UPDATE runs SET missed_deadline_at = overdue_since WHERE overdue_since IS NOT NULL AND NOT EXISTS "
+        "(SELECT 1 FROM runs AS earlier WHERE earlier.id = runs.parent_id AND earlier.identifier = runs.identifier "
+        "AND earlier.step <> runs.step AND earlier.overdue_since = runs.overdue_since)"
+    )
+    # A deferred firing has `retried_by` too.
+    has_entry = "EXISTS (SELECT 1 FROM audit WHERE audit.run_id = runs.id AND action = 'retry')"
+    is_retried = f"retried_by IS NOT NULL AND (origin <> 'timed' OR timer IS NULL OR {has_entry})"
+    for state in ("failed", "unknown", "cancelled"):
         op.execute(
             f"UPDATE runs SET repaired_from = coalesce(repaired_from, '') || '{state} ' "
             f"WHERE id IN (SELECT run_id FROM attempts WHERE state = '{state}') "
-            "AND (retried_by IS NOT NULL OR substr(reason, 1, 12) = 'resolved as ')"
+            f"AND ({is_retried} OR substr(reason, 1, 12) = 'resolved as ')"
         )
+    _index("runs_out_of_time", "runs", "created_at", where="(due_at > created_at OR due_at < created_at - 86400000000)")
     _index("runs_late", "runs", "id", where="coalesce(missed_deadline_at, overdue_since) IS NOT NULL")
     op.drop_index("runs_failed", "runs")
     _index("runs_failed", "runs", "tree", "identifier", "id", where="state || '' = 'failed' AND dismissed_by IS NULL")

@@ -10,6 +10,7 @@ const UNSEEN = 1000;
 
 // A notice stays for this long, and a little longer for each letter.
 const READING = 4000;
+const DROPPING = "What you have typed into another form on this page will not be sent. Go on?";
 
 const [main, live, stale, waiting, notice] = ["main", "live", "stale", "waiting", "notice"].map((id) =>
   document.getElementById(id),
@@ -78,13 +79,21 @@ if (live) setTimeout(keepFresh, SHORTEST_WAIT);
 document.addEventListener("pointermove", () => (pointedAt = performance.now()));
 window.addEventListener("pageshow", () => (isSent = false));
 document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
-  else {
-    isSent = true;
-    if (actions().includes(event.target) && !("interlude" in main.dataset)) remember(event.target);
-  }
+  const form = event.target;
+  const questions = [event.submitter?.dataset.confirm, wouldDropTyping(form) && DROPPING].filter(Boolean);
+  if (!questions.every((question) => confirm(question))) return event.preventDefault();
+  isSent = true;
+  if (main.contains(form) && !("interlude" in main.dataset)) remember(form);
 });
+// Enter presses no button of a form that has several, but a field with a button of its own can mean only that one.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches(".pair input")) event.target.nextElementSibling.click();
+});
+
+function wouldDropTyping(sent) {
+  const others = sent.method === "post" ? actions().filter((form) => form !== sent) : [];
+  return others.flatMap(typedInto).some((field) => field.name !== "comment" && field.value !== field.defaultValue);
+}
 
 // What a form acts on, which stays the same when its page is shown again.
 function subjectOf(form) {
@@ -103,13 +112,14 @@ function remember(form) {
   sessionStorage.setItem("sent", JSON.stringify(sent));
 }
 
-// Scrolls back to where a form was sent from. Without a notice the form did not go through, and is filled in again.
+// Scrolls back to where a form was sent from. If a refusal or the sign-in page came between, it fills the form in again.
 function recall() {
   const sent = JSON.parse(sessionStorage.getItem("sent"));
-  if (!sent || "interlude" in main.dataset) return;
+  if (!sent) return;
+  if ("interlude" in main.dataset) return sessionStorage.setItem("sent", JSON.stringify({ ...sent, isRefused: true }));
   sessionStorage.removeItem("sent");
   if (sent.page !== location.pathname + location.search) return;
-  const form = !notice && actions().find((each) => subjectOf(each) === sent.subject);
+  const form = sent.isRefused && [...main.querySelectorAll("form")].find((each) => subjectOf(each) === sent.subject);
   if (form) {
     typedInto(form).forEach((field, position) => (field.value = sent.typed[position] ?? field.value));
     form.closest("details")?.setAttribute("open", "");
