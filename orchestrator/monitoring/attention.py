@@ -83,7 +83,7 @@ class Attention:
 
 
 def attention(store: Store, catalog: Catalog) -> Attention:
-    batches = [(each, advice) for each in overviews(store, catalog) if (advice := _advice(each))]
+    batches = [(each, each.advice) for each in overviews(store, catalog) if each.advice]
     stuck = [Concern(each.name, advice) for each, advice in batches]
     jobs = [job for each, _ in batches for job in _jobs_in_the_way(store, each)]
     approvals = waiting_approvals(store, _MOST_SHOWN)
@@ -155,12 +155,6 @@ def _needing_repair(tx: Transaction, failed: Sequence[Run]) -> list[Run]:
     others = [run for run in failed if run.id not in of_batches]
     past = why_not_retried(tx, others)
     return [run for run in others if run.id not in past]
-
-
-def _advice(batch: Overview) -> str | None:
-    """A job that was run by hand can fail before its flow has begun."""
-    has_failure = any(flow.status is Progress.LOADED and JobStatus.FAILED in flow.jobs for flow in batch.flows)
-    return batch.advice or ("retry or skip the jobs that are Failed" if has_failure else None)
 
 
 def _grouped(tx: Transaction, found: Iterable[Sequence[Any]]) -> list[RunGroup]:

@@ -6,6 +6,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import bindparam, select
 
 from orchestrator.actions.paths import show_path
+from orchestrator.batches.configuration.plans import cycle_of
+from orchestrator.batches.operations.overview import overview_of
+from orchestrator.batches.states import CycleKind
 from orchestrator.compiler.revision import Compiled, Revision
 from orchestrator.model.fields import FormField
 from orchestrator.model.runs import ActionKind, Origin, State, Step, state_in_words
@@ -57,6 +60,8 @@ class FiringHistory:
     last_run: RunView | None
     stuck_run: Run | None
     """For a load: the run of a slice that it cannot get past, however well the later ones have gone."""
+    advice: str | None
+    """For a night that has not succeeded: what a person has to do before its batch can go on."""
     past: list[Past]
     coming: list[Coming]
     """With those that are skipped. The first is there even if it is beyond the span."""
@@ -103,6 +108,7 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
                 last.get(name),
                 last_runs.get(name),
                 _stuck_run(tx, name) if compiled.waiting_step is Step.CATCH_UP else None,
+                _advice(tx, revision, compiled, last_runs.get(name)),
                 list(map(_past, tx.rows(_PAST, name=name, since=now - span, until=now + span, now=now))),
                 coming.get(name, []),
             )
@@ -116,6 +122,13 @@ def _stuck_run(tx: Transaction, name: str) -> Run | None:
     found = read_runs(tx, query.limit(MOST_MARKS))
     reloaded = why_not_retried(tx, found)
     return next((run for run in found if run.is_in_a_slice and run.id not in reloaded), None)
+
+
+def _advice(tx: Transaction, revision: Revision, compiled: Compiled, last_run: RunView | None) -> str | None:
+    cycle = cycle_of(compiled)
+    if not cycle or cycle.kind is not CycleKind.NIGHTLY or not last_run or last_run.state is State.SUCCEEDED:
+        return None
+    return overview_of(tx, revision, cycle.batch).advice
 
 
 def _past(row: Row) -> Past:

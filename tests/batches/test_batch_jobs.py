@@ -1,10 +1,13 @@
 """Dependencies, statuses, and what an operator can do to a job."""
 
+from datetime import timedelta
+
 import pytest
 
 from orchestrator.model.fields import from_json, to_json
 from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import State
+from orchestrator.monitoring.schedules import timelines
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
 from tests.support.site import REQUESTS, orchestration, parameter, request, rest
 from tests.support.warehouse import sql
@@ -43,6 +46,18 @@ def test_a_retry_has_a_rerun_number_and_holds_stay(desk, floor):
     assert "(not yet)" in floor.why("C")["reason"]
     assert floor.do("release", "C") == ["C"]
     assert [(each["action"], each["comment"]) for each in desk.json("audit")][-1] == ("hold", "not yet")
+
+
+def test_a_night_that_cannot_go_on_says_what_to_do_beside_its_schedule(desk, floor):
+    def advice():
+        return timelines(desk.store, desk.do(lambda _, live: live), ["RSP.Nightly"], timedelta(1))[0].advice
+
+    desk.deploy(WORK, batch(cycle(*DIAMOND)))
+    assert (floor.do("start"), advice()) == (["A", "B"], None)
+    floor.end("A", state=State.UNKNOWN, reason="the connection was lost")
+    assert advice() == "resolve the jobs that are System Held"
+    floor.end("B", state=State.FAILED, reason="no space")
+    assert advice() == "retry or skip the jobs that are Failed, and resolve the jobs that are System Held"
 
 
 def test_a_job_in_doubt_is_system_held_and_is_neither_skipped_nor_retried_lightly(desk, floor):

@@ -36,7 +36,10 @@ class Progress(StrEnum):
     CANCELLED = "CANCELLED"
 
 
-_TO_REPAIR = {JobStatus.FAILED, JobStatus.SYSTEM_HELD}
+_REPAIRS = {
+    JobStatus.FAILED: "retry or skip the jobs that are Failed",
+    JobStatus.SYSTEM_HELD: "resolve the jobs that are System Held",
+}
 _RUNNING_BATCHES = select(batch_executions.c.batch).where(batch_executions.c.phase == fixed(Phase.RUNNING)).distinct()
 
 
@@ -231,8 +234,8 @@ def _advice(day: Day, flows: list[Flow]) -> str | None:
     nightly = {flow.status for flow in flows if flow.kind is CycleKind.NIGHTLY}
     if day.closed_at:
         return "no day is open; open the next"
-    if any(flow.status is Progress.ERROR or flow.jobs.keys() & _TO_REPAIR for flow in flows):
-        return "retry or skip the jobs that are Failed, and resolve those that are System Held"
+    if repairs := [repair for status, repair in _REPAIRS.items() if any(status in flow.jobs for flow in flows)]:
+        return ", and ".join(repairs)
     if Progress.CANCELLED in nightly:
         return "the nightly cycle was cancelled; start it again to go on from there"
     return "the nightly cycle is through; close the day, and open the next" if nightly == {Progress.COMPLETED} else None
