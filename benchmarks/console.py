@@ -36,7 +36,8 @@ _MORE = f"""
 </BatchOrchestration>"""
 _PAGES = """/ /schedules /orchestrations/rest /runs /runs?state=failed /runs?identifier=rest /runs/500000 /batches
 /batches/RSP /batches/RSP?view=graph /batches/RSP?view=gantt /batches/RSP/jobs/J999 /batches/RSP/administration /loads
-/loads/LOAD /configuration /revisions/1 /audit /metrics /api/v1/runs /api/v1/status"""
+/loads/LOAD /configuration /revisions/1 /audit /metrics /api/v1/runs /api/v1/status /search?q=4711
+/orchestrations/rest/schedule /report?batch=RSP"""
 _REFRESH_SECONDS = 3
 
 

@@ -96,6 +96,8 @@ class Action:
     """A timeout may leave its run `failed`, and not always `unknown`."""
     match_fields: frozenset[str] = frozenset()
     """The fields by which Signals find its runs. A Signal must not overtake its Request."""
+    started: tuple[str, ...] = ()
+    """The orchestrations that do its work for it."""
     server: Server | None = None
     """The server whose circuit breaker applies."""
     url: str | None = None

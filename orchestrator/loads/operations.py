@@ -226,7 +226,8 @@ def reload_slices(
             )
             new = {"identifier": name, "asked_by": actor.user}
             tx.change_each(insert(slices), [new | {"starts_at": low, "ends_at": high} for low, high in missing])
-            record(tx, actor, "reload", f"slices of {name}, {spans[0][0].isoformat()} to {spans[-1][1].isoformat()}")
+            reloaded = " to ".join(wall_time(each, slicing.zone) for each in (spans[0][0], spans[-1][1]))
+            record(tx, actor, "reload", f"slices of {name}, {reloaded}")
             wake_loads(tx, [name])
             advance(tx, revision)
         return [Span(*(each.astimezone(slicing.zone) for each in span)) for span in spans]

@@ -56,6 +56,8 @@ class FiringHistory:
     is_enabled: bool
     paused: str | None
     is_paused_itself: bool
+    paused_work: str | None
+    """A pause on one of the orchestrations that do its jobs or steps."""
     last_success: datetime | None
     last_run: RunView | None
     stuck_run: Run | None
@@ -105,6 +107,7 @@ def timelines(store: Store, revision: Revision, names: list[str], span: timedelt
                 compiled.settings.enabled,
                 why_work_is_paused(tx, revision, name),
                 bool(pause_covering(tx, f"orchestration {name}")),
+                _paused_work(tx, revision, compiled) if tx.pauses else None,
                 last.get(name),
                 last_runs.get(name),
                 _stuck_run(tx, name) if compiled.waiting_step is Step.CATCH_UP else None,
@@ -122,6 +125,21 @@ def _stuck_run(tx: Transaction, name: str) -> Run | None:
     found = read_runs(tx, query.limit(MOST_MARKS))
     reloaded = why_not_retried(tx, found)
     return next((run for run in found if run.is_in_a_slice and run.id not in reloaded), None)
+
+
+def _paused_work(tx: Transaction, revision: Revision, compiled: Compiled) -> str | None:
+    names = _started_by(compiled)
+    for name in names:  # The list grows by what each starts in turn.
+        if why := why_work_is_paused(tx, revision, name):
+            return f"it needs {name}, but {why.removeprefix('paused: ')}"
+        names += [each for each in _started_by(revision.orchestrations[name]) if each not in names]
+    return None
+
+
+def _started_by(compiled: Compiled) -> list[str]:
+    flows = cycle.flows.values() if (cycle := cycle_of(compiled)) else ()
+    of_steps = (name for action in compiled.steps.values() for name in action.started)
+    return list(dict.fromkeys([*(job.settings.starts for flow in flows for job in flow.jobs), *of_steps]))
 
 
 def _advice(tx: Transaction, revision: Revision, compiled: Compiled, last_run: RunView | None) -> str | None:

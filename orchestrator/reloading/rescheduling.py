@@ -1,5 +1,6 @@
 """Changes a schedule in the configuration file itself, as an ordinary revision."""
 
+import glob
 import hashlib
 import os
 import shutil
@@ -138,8 +139,11 @@ def _why_not_writable(file: str) -> str | None:
 def _write(proposal: Proposal) -> None:
     """A new file takes the place of the old one, so that no crash and no full disk can leave half of it."""
     path = Path(proposal.file).resolve()
+    prefix = f".{path.name}.rescheduling-"
+    for left_by_a_crash in path.parent.glob(f"{glob.escape(prefix)}*"):
+        shutil.rmtree(left_by_a_crash, ignore_errors=True)
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".rescheduling-") as folder:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix) as folder:
             with open(new := Path(folder, "new"), "wb") as file:
                 file.write(proposal.new)
                 file.flush()

@@ -1,7 +1,7 @@
 """Changes the fields of a run that is about to be retried."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -60,12 +60,12 @@ def correct_fields(tx: Transaction, revision: Revision, run: Run, changes: Corre
         raise Refusal(f"run {run.id} cannot be retried with other fields: {why}")
     old: Fields = from_json(fields_of(tx, [run.id])[run.id])
     new: Fields = _patched(from_json(to_json(old)), changes.patch)
+    compiled = revision.find(run.identifier)
     for path, value in changes.values:
-        _assign(new, path, value)
+        _assign(new, path, value, {step for binding in compiled.fields_of_request for step in binding.field or ()})
     fixed = ("", "Identifier", *(["JobName"] if run.origin is Origin.SCHEDULED else []))
     for name in (each for each in fixed if old.get(each) != new.get(each)):
         raise Refusal(f"the field {quoted(name)} cannot be corrected, since the run would then be another job's")
-    compiled = revision.find(run.identifier)
     read = {str(binding.field[0]) for binding in compiled.fields_of_request if binding.field}
     known = KnownNames(old.keys() | read)
     for name in new.keys() - old.keys() - read if run.step is Step.ACTION else ():
@@ -84,7 +84,7 @@ def correct_fields(tx: Transaction, revision: Revision, run: Run, changes: Corre
     return f"with {described}" if (described := describe_changes(old, new)) else None
 
 
-def _assign(fields: Fields, written: str, value: str | None) -> None:
+def _assign(fields: Fields, written: str, value: str | None, read: Set[str | int]) -> None:
     try:
         *way, last = parse_path(written)
     except ValueError:
@@ -105,6 +105,9 @@ def _assign(fields: Fields, written: str, value: str | None) -> None:
         raise Refusal(
             f"{quoted(written)} holds several values; name one, as in {written}[1] or {written}/Name, or give JSON"
         )
+    is_new_within = way and value is not None and not is_item and key not in holder and key not in read
+    if is_new_within and (meant := KnownNames(holder).nearest(str(key))):
+        raise Refusal(f'the run has no field {quoted(written)}; did you mean "{meant}"? To add one, give JSON')
     if value is not None:
         holder[key] = _patched(old, value)
     elif is_item or key in holder:

@@ -247,7 +247,9 @@ def _insert(tx: Transaction, revision: Revision, new: Sequence[NewRun], skip: Ch
         "created_at": [tx.now] * count,
         "ended_at": [None if is_queued else tx.now for is_queued in queued],
         "expires_at": [_expiry(tx, revision, run, skip) if queued[at] else None for at, run in enumerate(new)],
-        "overdue_at": [_overdue_at(tx, revision, run) if queued[at] else None for at, run in enumerate(new)],
+        "overdue_at": [
+            _overdue_at(tx, revision, run) if queued[at] or run.missed else None for at, run in enumerate(new)
+        ],
         "reason": [places[at]["reason"] if queued[at] else run.reason for at, run in enumerate(new)],
         "attempts": [0] * count,
         "resends": [0] * count,
@@ -274,7 +276,10 @@ def _overdue_at(tx: Transaction, revision: Revision, run: NewRun) -> datetime | 
         return None
     # What a person starts, such as a backfill, is due in the past on purpose. Its children have the same user.
     is_of_a_firing = run.timer and run.origin is not Origin.ONLINE and not (run.retried_by or run.user)
-    return run.overdue_at or (run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
+    return (
+        run.overdue_at
+        or (run.missed_from or run.due_at if is_of_a_firing else tx.now) + revision.deadlines[run.identifier]
+    )
 
 
 def _expiry(tx: Transaction, revision: Revision, run: NewRun, skip: Check) -> datetime | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Select, func, select, update
+from sqlalchemy import ColumnElement, Select, func, select, update
 
 from orchestrator.compiler.catalog import Catalog
 from orchestrator.compiler.revision import Revision
@@ -144,10 +144,10 @@ def matching(store: Store, repair: Repair, chosen: RunFilter) -> dict[int, tuple
 
     A filter never takes a dismissed run: a person has dealt with it, perhaps by doing its work in another way.
     """
-    query = select(runs.c.id, runs.c.state, runs.c.attempts, runs.c.tree, runs.c.action_kind).order_by(runs.c.id)
+    query: Select[Any] = select(*runs.c["id", "state", "attempts"], _may_be_left_out(store).label("is_in_question"))
     with store.read() as tx:
-        rows = _rows(store, tx, repair, replace(chosen, is_unseen=True), query)
-        concerned = [row.id for row in rows if row.tree or row.action_kind == ActionKind.WORKFLOW]
+        rows = _rows(store, tx, repair, replace(chosen, is_unseen=True), query.order_by(runs.c.id))
+        concerned = [row.id for row in rows if row.is_in_question]
         barred = _why_no_filter_takes(tx, runs_by_id(tx, concerned)) if repair is RETRY else {}
     return {row.id: (State(row.state), row.attempts) for row in rows if row.id not in barred}
 
@@ -165,7 +165,7 @@ def left_out(store: Store, repair: Repair, chosen: RunFilter, taken: Collection[
     """Returns the reason for each run that a filtered retry leaves alone, although it is not dismissed."""
     if repair is not RETRY:
         return {}
-    query = RUNS.where((runs.c.tree + "" != "") | (runs.c.action_kind == ActionKind.WORKFLOW))
+    query = RUNS.where(_may_be_left_out(store))
     with store.read() as tx:
         found = as_runs(_rows(store, tx, repair, replace(chosen, is_unseen=True), query))
         return _why_no_filter_takes(tx, [run for run in found if run.id not in taken and run.workflow_id not in taken])
@@ -177,9 +177,19 @@ def barred_among(store: Store, catalog: Catalog, repair: Repair, run_ids: Collec
         return repair.why_barred(tx, catalog.live(tx), runs_by_id(tx, run_ids))
 
 
+def _may_be_left_out(store: Store) -> ColumnElement[bool]:
+    is_skipped_ahead = (runs.c.state + "" == State.SKIPPED) & (runs.c.due_at > store.clock.now())
+    return (runs.c.tree + "" != "") | (runs.c.action_kind == ActionKind.WORKFLOW) | is_skipped_ahead
+
+
 def _why_no_filter_takes(tx: Transaction, found: Sequence[Run]) -> dict[int, str]:
     dismissed = with_dismissed_steps(tx, [run.id for run in found if run.is_workflow])
     reasons = {run_id: f"run {step}, one of its steps, was dismissed" for run_id, step in dismissed.items()}
+    reasons |= {
+        run.id: "it was skipped ahead of its time, and is not due yet"
+        for run in found
+        if run.state is State.SKIPPED and run.due_at > tx.now
+    }
     return reasons | why_not_retried(tx, found)
 
 

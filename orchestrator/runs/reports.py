@@ -13,7 +13,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Select, and_, bindparam, case, cast, func, not_, or_, select, type_coerce, union_all
 
-from orchestrator.model.problems import Refusal
+from orchestrator.model.problems import NotFound, Refusal, quoted
 from orchestrator.model.runs import Origin, State, Step
 from orchestrator.runs.conditions import OUT_OF_TIME
 from orchestrator.runs.history import check_identifier
@@ -22,6 +22,7 @@ from orchestrator.schedule.local_time import DAY, instant_of
 from orchestrator.store.columns import Instant
 from orchestrator.store.database import Store
 from orchestrator.store.queries import fixed, listed
+from orchestrator.store.records import live_record
 
 USUAL_PERIOD, LONGEST_PERIOD = timedelta(days=30), timedelta(days=400)
 # The run of an exit or a flow is no measure of the job that it leads up to.
@@ -62,7 +63,7 @@ IS_MEASURED = func.substr(func.coalesce(runs.c.reason, ""), 1, 12) != "resolved 
 """When a person says that a job has succeeded, that is not when it ended."""
 _FACTS = (
     select(runs.c.step, _OUTCOME.label("outcome"))
-    .add_columns(case((_COUNTED["skipped"], func.coalesce(runs.c.missed, 0)), else_=0).label("missed_firings"))
+    .add_columns(func.coalesce(runs.c.missed - case((_COUNTED["skipped"], 0), else_=1), 0).label("missed_firings"))
     .add_columns(_milliseconds(_FIRST_START, _EXPECTED_START).label("lateness"))
     .add_columns(
         case((and_(_SUCCEEDED, IS_MEASURED), _milliseconds(runs.c.ended_at, runs.c.started_at))).label("duration")
@@ -71,7 +72,8 @@ _FACTS = (
 )
 _since, _until = (bindparam(name, type_=Instant) for name in ("since", "until"))
 # A backfill, an old slice and a firing that was brought forward count when they were created.
-_IS_OUT_OF_TIME = and_(OUT_OF_TIME, runs.c.state + "" != fixed(State.SKIPPED))
+_WAS_SKIPPED = (func.coalesce(runs.c.repaired_from, "") + runs.c.state).contains(State.SKIPPED.value)
+_IS_OUT_OF_TIME = and_(OUT_OF_TIME, not_(_WAS_SKIPPED))
 _IN_THE_PERIOD = (
     and_(runs.c.due_at >= _since, runs.c.due_at < _until, not_(_IS_OUT_OF_TIME)),
     and_(runs.c.created_at >= _since, runs.c.created_at < _until, _IS_OUT_OF_TIME),
@@ -223,7 +225,17 @@ def report(store: Store, zone: tzinfo, chosen: ReportFilter) -> Report:
                 durations[name, row.step].update(map(int, (row.duration or "").split()))
         for (identifier, step), counts in durations.items():
             totals[identifier].add_durations(day, step, counts)
+    if chosen.batch and not totals:
+        _check_batch(store, chosen.batch)
     return Report(since, until, [totals[name].figures(name) for name in sorted(totals)])
+
+
+def _check_batch(store: Store, batch: str) -> None:
+    """The identifiers of a batch's cycles begin with its name."""
+    with store.read() as tx:
+        live = live_record(tx)
+    if live and not any(name.startswith(f"{batch}.") for name in live.limits):
+        raise NotFound(f"no batch has the name {quoted(batch)}")
 
 
 def _days(since: datetime, until: datetime, zone: tzinfo) -> Iterator[tuple[date, datetime, datetime]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, cast
 
-from sqlalchemy import ColumnElement, Table, and_, bindparam, delete, insert, select, union_all, update
+from sqlalchemy import ColumnElement, Table, and_, bindparam, delete, insert, or_, select, union_all, update
 
 from orchestrator.model.problems import counted
 from orchestrator.store.database import Store
@@ -16,6 +16,7 @@ from orchestrator.store.transaction import Transaction
 
 _MOST_NAMED = 3
 _PRUNED_AT_ONCE = 500
+_TIMING = "skip", "defer", "move", "undo", "replan", "reschedule", "pause", "resume"
 
 _INSERT = insert(audit)
 _INSERT_FOR_ITS_ID = _INSERT.returning(audit.c.id)
@@ -136,11 +137,18 @@ def latest_entries(
 
 
 def entries_about_batch(store: Store, batch: str, since: datetime, until: datetime | None, limit: int) -> list[Entry]:
+    """Also gives those about the timers and the pauses of its cycles, whose identifiers begin with its name."""
+
     def is_its_own(table: Table) -> ColumnElement[bool]:
         return and_(ABOUT_A_BATCH, (table.c.subject + ",").startswith(f"batch {batch},", autoescape=True))
 
     period = audit.c.at >= since, *([audit.c.at <= until] if until else [])
-    return _entries(store, limit, concerning(is_its_own), *period)
+    is_a_cycle = (
+        audit.c.subject.startswith(f"{kind} {batch}.", autoescape=True) for kind in ("timer", "orchestration")
+    )
+    found = _entries(store, limit, concerning(is_its_own), *period)
+    found += _entries(store, limit, audit.c.action.in_(_TIMING), or_(*is_a_cycle), *period)
+    return sorted(found, key=lambda entry: -entry.id)[:limit]
 
 
 def concerning(is_wanted: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[bool]:

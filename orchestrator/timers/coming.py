@@ -95,6 +95,15 @@ def changeable_firings(store: Store, revision: Revision, name: str, after: datet
         return sorted([*found, *_skipped(tx, revision, [name], tx.second - plan.schedule.delay)], key=_soonest)
 
 
+def next_firing(tx: Transaction, name: str) -> Coming | None:
+    """The first that its scheduler has yet to send, which may be one that a person has moved."""
+    if not ((stored := stored_plans(tx, [name]).get(name)) and stored.is_active):
+        return None
+    moved = tx.rows(select(deferrals).filter_by(identifier=name).where(deferrals.c.wake_at.is_not(None)))
+    found = *islice(_planned(name, stored.plan, 0), 1), *_deferred(name, stored.plan, moved)
+    return min(found, key=_soonest, default=None)
+
+
 def may_be_undone(store: Store, name: str, firings: Sequence[Coming]) -> list[Coming]:
     """Returns those that a person has changed, and that the schedule could still take back."""
     with store.read() as tx:

@@ -113,7 +113,7 @@ def undo_change(store: Store, catalog: Catalog, actor: Actor, identifier: str, d
             forget_keys(tx, [firing_key(Firing(name, instant_at(due)))])
         tx.change(delete(deferrals).filter_by(identifier=name, due=due))
         advance_plans(tx, {name: restored})
-        _check_order_of_nights(tx, compiled, back, back)
+        _check_order_of_nights(tx, compiled, back, back + plan.schedule.delay)
         watch_timers(tx, revision)
         tx.topics.add(Topic.TIMERS)
         record(tx, actor, "undo", subject_of_firing(name, due_at), "its move" if moved else "its skip")
@@ -157,7 +157,9 @@ def _check_order_of_nights(tx: Transaction, compiled: Compiled, due: int, sends:
     name, plan = compiled.identifier, stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
     if compiled.waiting_step is not Step.CYCLE or not plan.schedule.is_once_a_day:
         return
-    others = {each: each for each in islice(plan.firings_after(max(min(due, sends), tx.second) - 1), 2)}
+    delay = plan.schedule.delay
+    planned = plan.firings_after(max(min(due, sends), tx.second) - delay - 1)
+    others = {each: each + delay for each in islice(planned, 3)}
     others |= {row.due: row.wake_at or tx.second for row in tx.rows(select(deferrals).filter_by(identifier=name))}
     ahead = firings_between(tx, name, max(due, tx.second) + 1, tx.second + int(FARTHEST.total_seconds()))
     sent = (run for run in runs_by_id(tx, set(filter(None, ahead.values()))) if not _is_skipped_by_hand(run))

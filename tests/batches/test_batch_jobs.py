@@ -9,7 +9,7 @@ from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import State
 from orchestrator.monitoring.schedules import timelines
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
-from tests.support.site import REQUESTS, orchestration, parameter, request, rest
+from tests.support.site import REQUESTS, orchestration, parameter, request, rest, scheduler
 from tests.support.warehouse import sql
 
 DIAMOND = job("A"), job("B"), job("C", "A B"), job("D", "C")
@@ -312,3 +312,16 @@ def test_an_event_is_kept_for_the_next_night_although_an_hourly_job_listens_too(
     for command in (["event", "FILE"], ["close"], ["open"]):
         floor.do(*command)
     assert floor.do("start") == ["A"]
+
+
+def test_a_night_that_stands_still_on_a_pause_says_so(desk, floor):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00"))))
+    desk.cli("pause", "RSP.Nightly")
+    desk.cli("pause", "WORK")
+    [line] = timelines(desk.store, desk.do(lambda _, live: live), ["RSP.Nightly"], timedelta(1))
+    assert line.paused_work.startswith("it needs WORK, but ")
+    assert (floor.step(to="2027-01-04T23:30"), "the night cannot begin" in overview(desk)["advice"]) == ([], True)
+    desk.cli("resume", "RSP.Nightly")
+    assert (floor.step(), "stands still, since" in overview(desk)["advice"]) == ([], True)
+    desk.cli("resume", "WORK")
+    assert (floor.step(), overview(desk)["advice"]) == (["A"], None)

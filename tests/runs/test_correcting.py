@@ -99,3 +99,10 @@ def test_a_correction_neither_makes_a_batch_job_another_nor_goes_round_an_exit(d
     }
     assert "<before> would not see them" in refusals["CHECKED"]
     assert "another job's" in refusals["WORK"]
+
+
+def test_a_misspelt_name_within_a_field_is_refused(desk):
+    failed(desk, b'"Pay": {"Net": 5}, "Lines": [{"Amount": 1}]')
+    assert 'did you mean "Net"' in desk.cli("retry", 1, "--set", "Pay/net=7", exit_code=1).stderr
+    assert 'did you mean "Amount"' in desk.cli("retry", 1, "--set", "Lines[1]/Amuont=7", exit_code=1).stderr
+    desk.cli("retry", 1, "--set", "Pay/Bonus=7")

@@ -117,3 +117,25 @@ def test_the_jobs_of_a_batch_get_rows_of_their_own(desk):
             floor.end(each)
     found = {name: (row["runs"], row["duration"]["worst"]) for name, row in figures(desk, "--batch", "RSP").items()}
     assert found == {"RSP/Hourly/Hourly/H": (1, 72), "RSP/Nightly/Nightly/A": (1, 65), "RSP/Nightly/Nightly/B": (1, 66)}
+
+
+def test_missed_firings_miss_their_deadline_and_a_retry_makes_up_for_only_one(desk):
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="11:00", missed="none"), "<deadline>PT1H</deadline>"))
+    desk.tick("2027-01-07T15:00")
+    desk.tick(seconds=5)
+    assert counts(figures(desk)["JOB"]) == {"runs": 1, "skipped": 1, "missed_firings": 4, "missed_deadline": 1}
+    desk.cli("retry", 1)
+    desk.finish(desk.tick())
+    row = figures(desk)["JOB"]
+    assert (row["succeeded"], row["missed_firings"], row["missed_deadline"]) == (1, 3, 1)
+
+
+def test_a_firing_that_was_skipped_long_before_and_then_retried_counts_when_it_was_due(desk):
+    desk.deploy(SERVER, calling("JOB", scheduler(cron="0 9 25 3 *")))
+    desk.cli("skip", "JOB")
+    desk.move("2027-03-25T12:00")
+    desk.cli("retry", 1)
+    desk.finish(desk.tick())
+    assert figures(desk, "--since", "2027-03-01")["JOB"]["succeeded"] == 1
+    assert figures(desk, "--since", "2027-01-01", "--until", "2027-02-01") == {}
+    desk.cli("report", "--batch", "NOPE", exit_code=1)

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.runs.retention import prune_runs
+from orchestrator.store.audit import entries_about_batch
 from tests.support.batches import WORK, batch, cycle, job, overview
 from tests.support.clock import at
 from tests.support.features import SERVER, calling
@@ -177,3 +178,35 @@ def test_a_pause_with_an_end_marks_only_the_firings_before_that(desk):
     daily(desk)
     desk.cli("pause", "server", "--until", "2027-01-05T12:00")
     assert [each["is_paused"] for each in desk.json("next", "JOB", "--count", 2)] == [True, False]
+
+
+@pytest.mark.parametrize("change", [("skip",), ("move", "--to", "2027-01-08T05:00")])
+def test_a_changed_firing_stands_for_no_other_after_a_change_of_zone(desk, change):
+    daily(desk, "03:00")
+    desk.cli(*change, "JOB", "--due", "2027-01-08T03:00")
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="22:00", timezone="America/New_York")))
+    days = [due[:2] for due, _ in sent_within(desk, 6 * 24)]
+    assert days == ["05", "06", "07", *(["08"] if change[1:] else []), "09", "10"]
+
+
+def test_a_retry_by_filter_leaves_a_firing_that_is_skipped_ahead_of_its_time(desk):
+    daily(desk)
+    desk.cli("skip", "JOB")
+    desk.cli("skip", "JOB", "--due", "2027-01-20T23:00")
+    desk.move("2027-01-05T09:00")
+    assert "is not due yet" in desk.cli("retry", "--state", "skipped", "--since", "P7D", "--yes").output
+    assert desk.states() == ["queued", "skipped"]
+
+
+def test_a_night_does_not_overtake_one_that_jitter_holds_back(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="22:00", jitter="PT2H"))))
+    assert at(desk.json("next", "RSP.Nightly")[0]["sends_at"]) > at("2027-01-04T22:01")
+    desk.cli("move", "RSP.Nightly", "--due", "2027-01-05T22:00", "--to", "2027-01-04T22:01", exit_code=1)
+
+
+def test_a_batch_says_when_its_moved_night_begins_and_who_has_moved_it(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00"))))
+    desk.tick()
+    desk.cli("defer", "RSP.Nightly", "--by", "PT1H")
+    assert "next fires at 2027-01-05 00:00:00 UTC (deferred)" in desk.json("batch", "jobs", "RSP")[0]["reason"]
+    assert [each.action for each in entries_about_batch(desk.store, "RSP", desk.clock.now(), None, 9)] == ["defer"]

@@ -27,13 +27,15 @@ from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, path
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
 from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.limits import pool_members
+from orchestrator.runs.pauses import pause_covering
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, attempt_times, runs, runs_by_id, runs_with_fields
-from orchestrator.runs.run import RunWithFields
+from orchestrator.runs.run import Run, RunWithFields
 from orchestrator.runs.trees import RunTree, trees_of
+from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
-from orchestrator.timers.plans import in_words, stored_plans
+from orchestrator.timers.coming import next_firing
 from orchestrator.workflows.engine import ON_ERROR, missing_events
 from orchestrator.workflows.tables import steps
 
@@ -249,12 +251,25 @@ class Board:
         if waiting := self.waiting_requests(job.batch, job.cycle):
             asked = f"its cycle has {counted(len(waiting), 'request')}"
             return f"{asked}; run {waiting[0].id} is {self._reasons.reason_of(waiting[0])}"
-        what = "its cycle was cancelled" if job.started_at else "its cycle has not been started"
-        latest = RUNS.where(runs.c.identifier == cycle_identifier(job.batch, job.cycle)).order_by(runs.c.id.desc())
+        name = cycle_identifier(job.batch, job.cycle)
+        what = "its cycle was cancelled" if job.started_at else f"{self._unbegun(job)} has not been started"
+        latest = RUNS.where(runs.c.identifier == name).order_by(runs.c.id.desc())
         if (last := self._tx.first(latest.limit(1))) and last.state in (State.FAILED, State.SKIPPED):
             what += f" (run {last.id} was {last.reason})"
-        timer = next(iter(stored_plans(self._tx, [cycle_identifier(job.batch, job.cycle)]).values()), None)
-        return f"{what}; its scheduler next fires at {in_words(timer.plan)}" if timer and timer.is_active else what
+        if firing := next_firing(self._tx, name):
+            what += f"; its scheduler next fires at {wall_time(firing.expected_at, firing.expected_at.tzinfo)}"
+            what += f" ({firing.change})" if firing.change else ""
+        return f"{what}; it is paused" if pause_covering(self._tx, f"orchestration {name}") else what
+
+    def _unbegun(self, job: Row) -> str:
+        passes = last_begun_executions(self._tx, self.day(job.batch, date.fromisoformat(job.business_date)))
+        is_repeat = any(flow_path(each) == flow_path(job) and each.id != job.execution_id for each in passes)
+        return "its next pass" if is_repeat else "its cycle"
+
+    def pause_on(self, run: Run) -> str | None:
+        """Says who has paused what, if that is why the run waits."""
+        reason = self._reasons.reason_of(run) if run.state is State.QUEUED and self._tx.pauses else ""
+        return reason.removeprefix("paused: ") if reason.startswith("paused: ") else None
 
 
 def _waiting_for_event(job: Row, name: str) -> str:

@@ -170,7 +170,10 @@ def overview_of(tx: Transaction, revision: Revision, name: str, on: date | None 
         day.business_date,
         day,
         bool(settings[ADHOC_MODE]),
-        _advice(day, flows) or _about_holds(board, jobs.values()) or _about_lag(tx, revision, batch, flows)
+        _advice(day, flows)
+        or _about_holds(board, jobs.values())
+        or (_about_pauses(board, batch, jobs.values()) if tx.pauses else None)
+        or _about_lag(tx, revision, batch, flows)
         if day.business_date == board.day(name).business_date
         else None,
         flows,
@@ -213,6 +216,18 @@ def _about_holds(board: Board, flows: Iterable[Sequence[Row]]) -> str | None:
         if held and not any(tree and tree.is_active for tree in map(board.tree, jobs)):
             more = f" and {counted(len(held) - 1, 'more job')}" if held[1:] else ""
             return f"release or skip {held[0].name}{more}: {held[0].flow} stands still on the hold by {held[0].held_by}"
+    return None
+
+
+def _about_pauses(board: Board, batch: BatchPlan, flows: Iterable[Sequence[Row]]) -> str | None:
+    """A pause matters once it keeps the night from beginning, or holds all that a flow has to do."""
+    for request in board.waiting_requests(batch.name, batch.nightly.name) if batch.nightly else ():
+        if pause := board.pause_on(request):
+            return f"end the pause: the night cannot begin, since {pause}"
+    for jobs in flows:
+        pauses = [board.pause_on(tree.run) for tree in map(board.tree, jobs) if tree and tree.is_active]
+        if pauses and all(pauses):
+            return f"end the pause: {jobs[0].flow} stands still, since {pauses[0]}"
     return None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
 from orchestrator.features import FEATURES
@@ -18,7 +18,7 @@ from orchestrator.model.lengths import length_in_words
 from orchestrator.model.problems import counted
 from orchestrator.web.console import charts
 from orchestrator.web.console.visits import Visit
-from orchestrator.web.console.wording import for_the_console
+from orchestrator.web.console.wording import for_the_console, with_local_firings
 from orchestrator.web.sessions import form_token
 
 # Each tone has a sign of its own, so that no state is told by its colour alone.
@@ -71,7 +71,7 @@ _TEMPLATES.filters |= {
     "tone": _tone,
     "sign": lambda state: _SIGNS[_tone(state)],
     "in_words": length_in_words,
-    "said": for_the_console,
+    "said": pass_context(lambda page, text: with_local_firings(for_the_console(text), page["visit"].zone)),
     "with_headings": _with_headings,
     "number": "{:,}".format,
 }

@@ -36,6 +36,7 @@ def start(v: Visit) -> Done:
     started = starting.start(v.store, v.catalog, starting.Start(v.actor, name, fields, due_at))
     said = f"Started run {started.id}" if started.id else f"Sent to {started.queue}"
     said += f" now, for the due time {wall_time(due_at, v.zone)}" if due_at else ""
+    said += _if_it_waits(v, started.id) if started.id else ""
     return Done("; ".join([said, *started.warnings]), address("runs", started.id) if started.id else None)
 
 
@@ -49,7 +50,7 @@ def repair(v: Visit) -> Done:
     repairs.apply_to_runs(v.store, v.catalog, v.actor, chosen, [run_id])
     [run] = history.runs_numbered(v.store, [run_id])
     said = "Cancelled {}" if chosen is repairs.CANCEL and run.state is State.CANCELLED else choice.done
-    return Done(said.format(f"run {run_id}") + _if_it_waits(v, run))
+    return Done(said.format(f"run {run_id}") + _if_it_waits(v, run.id))
 
 
 @form()
@@ -64,7 +65,7 @@ def correct(v: Visit) -> Done:
     if both := next((name for name, _ in edited if name in patch or name in dict(pairs)), None):
         raise Refusal(f"{both} is changed both in its own line and among the other changes; keep one")
     repairs.retry_with_changes(v.store, v.catalog, v.actor, run.id, changes)
-    return Done(f"Retried run {run.id} with corrected fields{_if_it_waits(v, run)}")
+    return Done(f"Retried run {run.id} with corrected fields{_if_it_waits(v, run.id)}")
 
 
 def _check_run(v: Visit, *, is_cancel: bool) -> None:
@@ -76,8 +77,8 @@ def _check_run(v: Visit, *, is_cancel: bool) -> None:
     v.check_untouched(f"run {v.number('run')}", "retry", "dismiss", "resolve")
 
 
-def _if_it_waits(v: Visit, run: history.RunView) -> str:
-    [now] = history.runs_numbered(v.store, [run.id])
+def _if_it_waits(v: Visit, run_id: int) -> str:
+    [now] = history.runs_numbered(v.store, [run_id])
     is_held = now.state is State.QUEUED and (now.reason or "").startswith(("paused", "waiting: "))
     return f", but it could not go yet ({now.reason})" if is_held else ""
 

@@ -1,6 +1,9 @@
 """Puts the console's own pages and buttons in place of the shell commands that reasons and refusals name."""
 
 import re
+from datetime import datetime, tzinfo
+
+from orchestrator.schedule.local_time import wall_time
 
 _INSTEAD = {
     r"`orchestrator runs` lists them": "the page Runs lists them",
@@ -31,6 +34,7 @@ _INSTEAD = {
     r"this Idempotency-Key was used for another request": "that form has already been sent, with other values",
 }
 _PATTERNS = [(re.compile(pattern), words) for pattern, words in _INSTEAD.items()]
+_FIRING = re.compile(r"(?<=, )firing (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 _ANY = re.compile("|".join(_INSTEAD))
 
 
@@ -40,3 +44,8 @@ def for_the_console(text: str | None) -> str:
     for pattern, words in _PATTERNS:
         text = pattern.sub(words, text)
     return text
+
+
+def with_local_firings(text: str, zone: tzinfo) -> str:
+    """The audit log names a firing by its instant in UTC, which no edit changes."""
+    return _FIRING.sub(lambda found: f"firing {wall_time(datetime.fromisoformat(found[1]), zone)}", text)

@@ -51,6 +51,7 @@ class WorkflowAction(Action):
     def __post_init__(self) -> None:
         self.group, self.output_names = _GROUP, tuple(name for name, _ in self.definition.outputs)
         self.match_fields = frozenset(step.match for step in self.definition.steps if step.match)
+        self.started = tuple(dict.fromkeys(step.starts for step in self.definition.steps if step.starts))
 
     def check(self, problems: Problems) -> None:
         for step in (each for each in self.settings.steps if not each.for_each):

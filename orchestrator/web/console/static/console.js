@@ -60,7 +60,11 @@ async function refresh() {
   waiting.hidden = true;
   if (document.hidden || !live.checked || isInUse()) return;
   const reply = await fetch(location.href, { signal: AbortSignal.timeout(LONGEST_WAIT) });
-  if (reply.status === 401) return location.reload();
+  // The session has ended, or what the page shows is gone. The page that comes instead says so.
+  if ([401, 404].includes(reply.status)) {
+    [...main.querySelectorAll("form")].filter(isTouched).forEach(remember);
+    return location.reload();
+  }
   if (!reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   stale.hidden = true;
