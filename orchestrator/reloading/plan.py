@@ -18,6 +18,7 @@ from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_a
 from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.words import describe
 from orchestrator.store.transaction import Transaction
+from orchestrator.timers.operations import night_passed
 from orchestrator.timers.plans import Stored, in_words, passed_over, plan_under, stored_plans
 from orchestrator.timers.tables import deferrals, message_timers, timers
 
@@ -99,6 +100,7 @@ def changes_in(tx: Transaction, reload_plan: ReloadPlan, period: timedelta = USU
                 detail = f"{counted(gap.count, 'firing')} due and not yet sent, from {in_words(old.plan)}"
                 changes.append(Change(name, "lost", detail, gap.first, gap.first))
     changes += [*_lost_outside_plans(tx, reload_plan), *_left_behind(tx, reload_plan), *_in_flight(tx, reload_plan)]
+    changes += _nights_out_of_order(tx, reload_plan)
     for name, pause, subject in reload_plan.held:
         if name in revision.orchestrations:
             way_out = f"`orchestrator resume {subject.partition(' ')[2]}` releases it"
@@ -152,6 +154,15 @@ def _left_behind(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
                 yield Change(
                     name, "by_hand", f"{local:%a %Y-%m-%d %H:%M:%S %Z} was skipped or moved, {harm}", local, local
                 )
+
+
+def _nights_out_of_order(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
+    for row in tx.rows(select(deferrals).where(deferrals.c.wake_at.is_not(None))):
+        plan, compiled = reload_plan.plans.get(row.identifier), reload_plan.revision.orchestrations.get(row.identifier)
+        if plan and compiled and (which := night_passed(tx, compiled, plan, row.due, row.wake_at)):
+            local = instant_at(row.due).astimezone(plan.schedule.zone)
+            harm = f"and would go {which} and take that one's day; move it again"
+            yield Change(row.identifier, "by_hand", f"{local:%a %Y-%m-%d %H:%M:%S %Z} was moved, {harm}", local, local)
 
 
 def _in_flight(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:

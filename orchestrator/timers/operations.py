@@ -153,11 +153,16 @@ def _send_at(
 
 
 def _check_order_of_nights(tx: Transaction, compiled: Compiled, due: int, sends: int) -> None:
+    plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
+    if which := night_passed(tx, compiled, plan, due, sends):
+        raise Refusal(f"a nightly cycle cannot go {which}, since each runs for the open day; nothing was changed")
+
+
+def night_passed(tx: Transaction, compiled: Compiled, plan: Plan, due: int, sends: int) -> str | None:
     """A cycle runs for its batch's open day, so a firing that overtook another would take that one's day."""
-    name, plan = compiled.identifier, stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
     if compiled.waiting_step is not Step.CYCLE or not plan.schedule.is_once_a_day:
-        return
-    delay = plan.schedule.delay
+        return None
+    name, delay = compiled.identifier, plan.schedule.delay
     planned = plan.firings_after(max(min(due, sends), tx.second) - delay - 1)
     others = {each: each + delay for each in islice(planned, 3)}
     others |= {row.due: row.wake_at or tx.second for row in tx.rows(select(deferrals).filter_by(identifier=name))}
@@ -166,8 +171,8 @@ def _check_order_of_nights(tx: Transaction, compiled: Compiled, due: int, sends:
     others |= {seconds_of(run.due_at): 0 for run in sent}
     for other, its_time in others.items():
         if other != due and (its_time == sends or (its_time < sends) != (other < due)):
-            which = f"{'ahead of' if other < due else 'after'} its firing of {_in_words(other, compiled)}"
-            raise Refusal(f"a nightly cycle cannot go {which}, since each runs for the open day; nothing was changed")
+            return f"{'ahead of' if other < due else 'after'} its firing of {_in_words(other, compiled)}"
+    return None
 
 
 def _take(tx: Transaction, revision: Revision, compiled: Compiled, due_at: datetime | None) -> tuple[int, int]:

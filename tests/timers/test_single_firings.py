@@ -210,3 +210,11 @@ def test_a_batch_says_when_its_moved_night_begins_and_who_has_moved_it(desk):
     desk.cli("defer", "RSP.Nightly", "--by", "PT1H")
     assert "next fires at 2027-01-05 00:00:00 UTC (deferred)" in desk.json("batch", "jobs", "RSP")[0]["reason"]
     assert [each.action for each in entries_about_batch(desk.store, "RSP", desk.clock.now(), None, 9)] == ["defer"]
+
+
+def test_the_plan_says_if_an_edit_lets_a_moved_night_pass_another(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="22:00"))))
+    desk.cli("move", "RSP.Nightly", "--due", "2027-01-05T22:00", "--to", "2027-01-04T23:00")
+    assert "by_hand" not in desk.cli("reschedule", "RSP.Nightly", "scheduled_time=22:30", "--dry-run").output
+    later = desk.cli("reschedule", "RSP.Nightly", "scheduled_time=23:30", "--dry-run").output
+    assert "would go ahead of its firing of 2027-01-04 23:30" in later
