@@ -98,6 +98,9 @@ def _assign(fields: Fields, written: str, value: str | None, read: Set[str | int
                 f"{quoted(written)} does not fit the run's fields, where {show_path(tuple(way[:depth]))} is {kind}"
             )
         key = step - 1 if isinstance(step, int) else step
+        is_new_within = depth and value is not None and not is_item and key not in holder and key not in read
+        if is_new_within and (meant := KnownNames(holder).nearest(str(key))):
+            raise Refusal(f'the run has no field {quoted(written)}; did you mean "{meant}"? To add one, give JSON')
         if depth < len(way):
             holder = holder[key] if is_item else holder.setdefault(key, {})
     old = holder[key] if is_item else holder.get(key)
@@ -105,9 +108,6 @@ def _assign(fields: Fields, written: str, value: str | None, read: Set[str | int
         raise Refusal(
             f"{quoted(written)} holds several values; name one, as in {written}[1] or {written}/Name, or give JSON"
         )
-    is_new_within = way and value is not None and not is_item and key not in holder and key not in read
-    if is_new_within and (meant := KnownNames(holder).nearest(str(key))):
-        raise Refusal(f'the run has no field {quoted(written)}; did you mean "{meant}"? To add one, give JSON')
     if value is not None:
         holder[key] = _patched(old, value)
     elif is_item or key in holder:

@@ -188,7 +188,7 @@ def _why_no_filter_takes(tx: Transaction, found: Sequence[Run]) -> dict[int, str
     reasons |= {
         run.id: "it was skipped ahead of its time, and is not due yet"
         for run in found
-        if run.state is State.SKIPPED and run.due_at > tx.now
+        if run.is_skipped_by_hand and run.due_at > tx.now
     }
     return reasons | why_not_retried(tx, found)
 

@@ -95,6 +95,10 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
         return self.state in ACTIVE_STATES or self.poll_at is not None
 
     @property
+    def is_skipped_by_hand(self) -> bool:
+        return bool(self.state is State.SKIPPED and self.user and not self.retried_by)
+
+    @property
     def is_workflow(self) -> bool:
         return self.action_kind is ActionKind.WORKFLOW
 

@@ -42,7 +42,7 @@ class Plan:
 
     def with_taken(self, due: int) -> "Plan":
         """The plan after one of its coming firings has been skipped or moved."""
-        mark = taken_mark(due, self.days_of(due))
+        mark = taken_mark(due, self._days_of(due))
         if due != self.next_due:
             return replace(self, spent=self.spent | {mark})
         return replace(replace(self, spent=_spent(self, due) | {mark}).from_instant(due), last_due=due)
@@ -51,7 +51,7 @@ class Plan:
         """Undoes `with_taken`. Also returns the firing that comes back, which an edit may have moved or removed."""
         last_due = last_sent if (self.last_due or 0) >= min(due, now + 1) else self.last_due
         # A firing that version 0.2.0 has taken has only its days to show for it.
-        marks = {self.taken[due]} if due in self.taken else self.days_of(due)
+        marks = {self.taken[due]} if due in self.taken else self._days_of(due)
         plan = replace(self, spent=self.spent - marks, last_due=last_due)
         plan = replace(plan, spent=_spent(plan, now))
         reach = _FARTHEST_ROLL if self.schedule.is_once_a_day else 0
@@ -64,7 +64,7 @@ class Plan:
         """It keeps what a person has skipped or moved."""
         return replace(self, spent=frozenset(self.taken.values()))
 
-    def days_of(self, due: int) -> set[str]:
+    def _days_of(self, due: int) -> set[str]:
         day = self.timeline.day_of(due)
         return {str(day), *self.timeline.occasions(day)} if self.schedule.is_once_a_day else set()
 
@@ -94,7 +94,7 @@ def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
     """The plan under a new schedule. Its next firing is in the future, unless it keeps one that was already due."""
     if schedule == plan.schedule:
         return plan
-    edited = _marked_anew(replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now)))
+    edited = replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now))
     if plan.next_due and plan.next_due <= now:
         is_kept = edited.timeline.after(plan.next_due - 1) == plan.next_due
         if owed := plan.next_due if is_kept else counterpart(plan, edited):
@@ -132,17 +132,6 @@ def _spent(plan: Plan, now: int) -> frozenset[str]:
     day = plan.timeline.day_of(plan.last_due)
     # If the day is already spent, an earlier schedule sent that firing and recorded its occasions.
     return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
-
-
-def _marked_anew(plan: Plan) -> Plan:
-    """In another zone a skipped or moved firing may be on another day, and must not stand for its old one too."""
-    kept = {
-        due: mark
-        for due, mark in plan.taken.items()
-        if plan.schedule.is_once_a_day and plan.timeline.after(due - 1) == due
-    }
-    marks = {taken_mark(due, plan.days_of(due)) for due in kept}
-    return replace(plan, spent=plan.spent.difference(kept.values()) | marks)
 
 
 def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:

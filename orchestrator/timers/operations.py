@@ -131,13 +131,9 @@ def _run_of_skip(tx: Transaction, compiled: Compiled, due: int) -> Run:
     run = find_run(tx, sent.get(due))
     if due not in sent:
         raise NotFound(f"nobody has skipped or moved {firing}")
-    if not (run and _is_skipped_by_hand(run)):
+    if not (run and run.is_skipped_by_hand):
         raise Refusal(f"{firing} has already been sent{f', and is run {run.id}' if run else ''}")
     return run
-
-
-def _is_skipped_by_hand(run: Run) -> bool:
-    return bool(run.state is State.SKIPPED and run.user and not run.retried_by)
 
 
 def _send_at(
@@ -167,7 +163,7 @@ def night_passed(tx: Transaction, compiled: Compiled, plan: Plan, due: int, send
     others = {each: each + delay for each in islice(planned, 3)}
     others |= {row.due: row.wake_at or tx.second for row in tx.rows(select(deferrals).filter_by(identifier=name))}
     ahead = firings_between(tx, name, max(due, tx.second) + 1, tx.second + int(FARTHEST.total_seconds()))
-    sent = (run for run in runs_by_id(tx, set(filter(None, ahead.values()))) if not _is_skipped_by_hand(run))
+    sent = (run for run in runs_by_id(tx, set(filter(None, ahead.values()))) if not run.is_skipped_by_hand)
     others |= {seconds_of(run.due_at): 0 for run in sent}
     for other, its_time in others.items():
         if other != due and (its_time == sends or (its_time < sends) != (other < due)):

@@ -302,6 +302,16 @@ def test_firings_lost_in_a_long_stop_are_overdue_though_the_last_before_it_went_
     assert "its firing of 2027-01-05 11:00:00 UTC never started" in reason
 
 
+def test_a_missed_firing_that_is_made_up_for_in_time_is_not_overdue(desk):
+    deploy(desk, daily(missed="none"), on="overdue")
+    desk.tick("2027-01-04T11:30:00")
+    assert desk.states() == ["skipped"]
+    desk.cli("retry", 1)
+    desk.finish(desk.tick())
+    desk.tick(hours=2)
+    assert reasons(desk) == []
+
+
 def test_firings_are_watched_again_once_a_wrong_clock_is_put_right(desk):
     deploy(desk, daily(), on="overdue")
     desk.move("2037-01-04T11:00:00")

@@ -102,7 +102,8 @@ def test_a_correction_neither_makes_a_batch_job_another_nor_goes_round_an_exit(d
 
 
 def test_a_misspelt_name_within_a_field_is_refused(desk):
-    failed(desk, b'"Pay": {"Net": 5}, "Lines": [{"Amount": 1}]')
+    failed(desk, b'"Pay": {"Net": 5, "Bank": {"Iban": 1}}, "Lines": [{"Amount": 1}]')
     assert 'did you mean "Net"' in desk.cli("retry", 1, "--set", "Pay/net=7", exit_code=1).stderr
     assert 'did you mean "Amount"' in desk.cli("retry", 1, "--set", "Lines[1]/Amuont=7", exit_code=1).stderr
+    assert 'did you mean "Bank"' in desk.cli("retry", 1, "--set", "Pay/Bnak/Iban=7", exit_code=1).stderr
     desk.cli("retry", 1, "--set", "Pay/Bonus=7")

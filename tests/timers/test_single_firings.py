@@ -189,6 +189,26 @@ def test_a_changed_firing_stands_for_no_other_after_a_change_of_zone(desk, chang
     assert days == ["05", "06", "07", *(["08"] if change[1:] else []), "09", "10"]
 
 
+def test_a_moved_firing_keeps_its_day_through_a_change_of_zone_and_back(desk):
+    daily(desk, "03:00")
+    desk.cli("move", "JOB", "--due", "2027-01-08T03:00", "--to", "2027-01-08T05:00")
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="22:00", timezone="America/New_York")))
+    daily(desk, "03:30")
+    assert [due for due, _ in sent_within(desk, 5 * 24)] == ["05 03:30", "06 03:30", "07 03:30", "08 03:00", "09 03:30"]
+
+
+def test_a_retry_by_filter_takes_a_firing_that_was_brought_forward_and_then_missed(desk):
+    desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="23:00"), "<start_within>PT10M</start_within>"))
+    desk.cli("move", "JOB", "--to", "2027-01-04T11:00")
+    desk.cli("pause", "JOB")
+    desk.tick("2027-01-04T11:00")
+    desk.tick(hours=1)
+    desk.cli("resume", "JOB")
+    assert (desk.tick(), desk.states()) == ([], ["skipped"])
+    desk.cli("retry", "--state", "skipped", "--yes")
+    assert desk.states() == ["queued"]
+
+
 def test_a_retry_by_filter_leaves_a_firing_that_is_skipped_ahead_of_its_time(desk):
     daily(desk)
     desk.cli("skip", "JOB")

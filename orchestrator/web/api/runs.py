@@ -208,12 +208,15 @@ def _repair(call: Call, repair: repairs.Repair, body: Selection) -> Repaired:
 
     def work(store: Store, catalog: Catalog, actor: Actor) -> Repaired:
         if body.ids:
-            done = repairs.Repaired(repairs.apply_to_runs(store, catalog, actor, repair, body.ids), {})
-        elif body.dry_run:
-            barred = repairs.barred_among(store, catalog, repair, seen := repairs.matching(store, repair, chosen))
-            done = repairs.Repaired([each for each in seen if each not in barred], barred)
+            done = repairs.apply_to_runs(store, catalog, actor, repair, body.ids)
+            return Repaired(len(done), done, {})
+        seen = repairs.matching(store, repair, chosen)
+        left_out = repairs.left_out(store, repair, chosen, seen)
+        if body.dry_run:
+            barred = repairs.barred_among(store, catalog, repair, seen)
+            found = repairs.Repaired([each for each in seen if each not in barred], barred)
         else:
-            done = repairs.apply_to_matching(store, catalog, actor, repair, repairs.matching(store, repair, chosen))
-        return Repaired(len(done.run_ids), done.run_ids, done.barred)
+            found = repairs.apply_to_matching(store, catalog, actor, repair, seen)
+        return Repaired(len(found.run_ids), found.run_ids, left_out | found.barred)
 
     return call.act(body, work)
