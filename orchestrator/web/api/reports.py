@@ -13,7 +13,7 @@ from orchestrator.web.api.shapes import Name, When
 
 router = router_for("reports")
 
-Identifiers = Annotated[list[Name] | None, Query(max_length=1000)]
+Identifiers = Annotated[list[Name] | None, Query(max_length=20)]
 Batch = Annotated[Name | None, Query(description="Gives a row for each job of this batch instead.")]
 
 
