@@ -405,7 +405,7 @@ def test_a_stale_page_neither_skips_nor_defers_a_later_firing(node, console):
     skip, defer = (console.button("/orchestrations/SKIPPED", label) for label in ("Skip it", "Defer 1 h"))
     assert console.press("/orchestrations/SKIPPED", "Skip it") == "Skipped the firing of 2027-01-05 03:00:00 UTC."
     assert 'has since done "skip" on timer SKIPPED, firing 2027-01-05 03:00:00 UTC' in skip.refused()
-    assert 'has since done "skip" on timer SKIPPED, firing 2027-01-05T03:00:00Z' in defer.refused()
+    assert 'has since done "skip" on timer SKIPPED, firing 2027-01-05 03:00:00 UTC' in defer.refused()
     assert [run["state"] for run in node.site.runs("SKIPPED")] == ["skipped"]
     coming = node.site.json("next", "SKIPPED")[0]
     assert (coming["due_at"][:10], coming["notes"]) == ("2027-01-06", [])
