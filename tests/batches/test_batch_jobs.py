@@ -11,6 +11,7 @@ from orchestrator.monitoring.schedules import timelines
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
 from tests.support.site import REQUESTS, orchestration, parameter, request, rest, scheduler
 from tests.support.warehouse import sql
+from tests.support.workflows import step, with_workers, workflow
 
 DIAMOND = job("A"), job("B"), job("C", "A B"), job("D", "C")
 
@@ -325,3 +326,13 @@ def test_a_night_that_stands_still_on_a_pause_says_so(desk, floor):
     assert (floor.step(), "stands still, since" in overview(desk)["advice"]) == ([], True)
     desk.cli("resume", "WORK")
     assert (floor.step(), overview(desk)["advice"]) == (["A"], None)
+
+
+def test_a_night_stands_still_once_all_that_its_workflow_has_to_do_is_paused(desk, floor):
+    desk.deploy(*with_workers(workflow(step("one"), step("two"))), batch(cycle(job("A", starts="FLOW"))))
+    desk.cli("pause", "TWO")
+    floor.do("start")
+    floor.step()
+    assert overview(desk)["advice"] is None
+    floor.end("A")
+    assert "Nightly stands still, since" in overview(desk)["advice"]

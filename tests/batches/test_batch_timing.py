@@ -63,6 +63,17 @@ def test_the_forecast_follows_past_nights_the_throttle_and_what_is_already_done(
     assert "Nightly should end not before" in desk.cli("batch", "status").stdout
 
 
+def test_the_forecast_promises_no_end_while_a_pause_holds_a_job(desk):
+    desk.deploy(WORK, batch(cycle(job("A"))))
+    after(start(desk), 100, "A")
+    desk.cli("pause", "WORK")
+    floor = start(desk)
+    assert "Nightly should end not before" in desk.cli("batch", "status").stdout
+    desk.cli("resume", "WORK")
+    floor.step()
+    assert "Nightly should end at about" in desk.cli("batch", "status").stdout
+
+
 def test_a_past_day_shows_every_pass_with_its_result(desk):
     desk.deploy(WORK, batch(cycle(job("N")), hourly(job("H"))))
     start(desk, "Hourly").end("H")

@@ -25,13 +25,13 @@ from orchestrator.batches.executions import (
 )
 from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
+from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, ActionKind, State
 from orchestrator.runs.limits import pool_members
 from orchestrator.runs.pauses import pause_covering
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, attempt_times, runs, runs_by_id, runs_with_fields
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.runs.trees import RunTree, trees_of
+from orchestrator.runs.trees import RunTree, members_in, trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
@@ -270,6 +270,18 @@ class Board:
         """Says who has paused what, if that is why the run waits."""
         reason = self._reasons.reason_of(run) if run.state is State.QUEUED and self._tx.pauses else ""
         return reason.removeprefix("paused: ") if reason.startswith("paused: ") else None
+
+    def pause_on_tree(self, tree: RunTree) -> str | None:
+        """Like `pause_on`, if pauses hold all that the tree has to do."""
+        if not (self._tx.pauses and _waits_for_others(tree.run)):
+            return self.pause_on(tree.run)
+        members = members_in(self._tx, [tree.root_id], ACTIVE_STATES)
+        pauses = [self.pause_on(run) for run in members if not _waits_for_others(run)]
+        return pauses[0] if pauses and all(pauses) else None
+
+
+def _waits_for_others(run: Run) -> bool:
+    return run.state is State.RUNNING and (run.is_workflow or run.step in WAITING_STEPS)
 
 
 def _waiting_for_event(job: Row, name: str) -> str:

@@ -10,12 +10,14 @@ from statistics import median
 from sqlalchemy import select
 
 from orchestrator.batches.executions import running_executions
+from orchestrator.batches.operations.board import Board
 from orchestrator.batches.operations.jobs import JobView, list_jobs, predecessors
 from orchestrator.batches.states import JobStatus, Phase, pool_of
 from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.runs.limits import throttle_sizes
 from orchestrator.runs.records import runs, runs_by_id
 from orchestrator.runs.reports import IS_MEASURED
+from orchestrator.runs.trees import trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -45,7 +47,7 @@ class Forecast:
     overrunning: list[str]
     """The running jobs that have passed their usual length. They are taken to end now."""
     waiting: list[str]
-    """The jobs that wait for a person, an event or another cycle. They are taken to go on as soon as they may."""
+    """The jobs that wait for a person, a pause, an event or another cycle. They are taken to go on when they may."""
     unmeasured: list[str]
     """The jobs that succeeded in none of those passes. They are taken to need no time."""
 
@@ -54,7 +56,7 @@ class Forecast:
         said = [f"{self.cycle} should end {bound} {wall_time(self.ends_at, zone)}, which {self.deciding_job} decides"]
         for names, why in (
             (self.overrunning, "slower than usual"),
-            (self.waiting, "waiting for a person, an event or another cycle"),
+            (self.waiting, "waiting for a person, a pause, an event or another cycle"),
             (self.unmeasured, "with no earlier success to go by"),
         ):
             said += (
@@ -104,7 +106,10 @@ def _forecast(
     left = {job.id: max(left.get(job.id, timedelta()), timedelta()) for job in jobs}
     length, path = _play_out(jobs, left, throttle_sizes(tx))
     deciding = max((key for key in path if key in open_jobs), key=left.__getitem__, default=next(iter(open_jobs)))
-    before = predecessors(jobs)
+    before, board = predecessors(jobs), Board(tx)
+    trees = trees_of(tx, roots) if tx.pauses else {}
+    held = {roots[root] for root, tree in trees.items() if board.pause_on_tree(tree)}
+    held |= {job.id for job in open_jobs.values() if job.status in _STUCK or job.awaited_events}
     return Forecast(
         cycle,
         tx.now + length,
@@ -115,7 +120,7 @@ def _forecast(
         [
             job.name
             for job in open_jobs.values()
-            if job.status in _STUCK or job.awaited_events or (not job.run_id and len(before[job.id]) < len(job.after))
+            if job.id in held or (not job.run_id and len(before[job.id]) < len(job.after))
         ],
         [job.name for job in open_jobs.values() if job.id not in usual],
     )
