@@ -18,7 +18,7 @@ from orchestrator.schedule.local_time import DAY, DAY_SECONDS, day_at, instant_a
 from orchestrator.schedule.plans import Plan
 from orchestrator.schedule.words import describe
 from orchestrator.store.transaction import Transaction
-from orchestrator.timers.operations import night_passed
+from orchestrator.timers.night_order import night_passed
 from orchestrator.timers.plans import Stored, in_words, passed_over, plan_under, stored_plans
 from orchestrator.timers.tables import deferrals, message_timers, timers
 
@@ -159,7 +159,8 @@ def _left_behind(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
 def _nights_out_of_order(tx: Transaction, reload_plan: ReloadPlan) -> Iterator[Change]:
     for row in tx.rows(select(deferrals).where(deferrals.c.wake_at.is_not(None))):
         plan, compiled = reload_plan.plans.get(row.identifier), reload_plan.revision.orchestrations.get(row.identifier)
-        if plan and compiled and (which := night_passed(tx, compiled, plan, row.due, row.wake_at)):
+        step = compiled.waiting_step if compiled else None
+        if plan and (which := night_passed(tx, row.identifier, step, plan, row.due, row.wake_at)):
             local = instant_at(row.due).astimezone(plan.schedule.zone)
             harm = f"and would go {which} and take that one's day; move it again"
             yield Change(row.identifier, "by_hand", f"{local:%a %Y-%m-%d %H:%M:%S %Z} was moved, {harm}", local, local)

@@ -268,10 +268,10 @@ def apply_to_runs(store: Store, catalog: Catalog, actor: Actor, repair: Repair, 
 
 
 def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
-    """Returns the reason for each run that its batch, its load or its workflow has gone past."""
-    in_trees = [run for run in chosen if run.tree]
+    """Returns the reason for each run that its batch, its load or its workflow has gone past, or has yet to reach."""
+    concerned = [run for run in chosen if run.tree or run.is_skipped_by_hand]
     return {
-        run_id: why for handlers in all_handlers() for run_id, why in handlers.why_not_retried(tx, in_trees).items()
+        run_id: why for handlers in all_handlers() for run_id, why in handlers.why_not_retried(tx, concerned).items()
     }
 
 

@@ -1,6 +1,6 @@
 """Admits TimeoutRequests, and keeps the timers' tables in step with renames."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
@@ -9,10 +9,12 @@ from orchestrator.messaging.tables import outbox
 from orchestrator.model.messages import Delivery, Firing, TimerControl
 from orchestrator.model.problems import Refusal
 from orchestrator.runs.handlers import Handlers
+from orchestrator.runs.run import Run
 from orchestrator.store.records import rename_unless_taken
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.firings import admit_firings, current_firing
 from orchestrator.timers.message_timers import control_timer
+from orchestrator.timers.night_order import why_not_retried
 from orchestrator.timers.tables import deferrals, message_timers, sent_firings, timers, watches
 
 _HAS_WORK = select(
@@ -36,6 +38,9 @@ class _Timers(Handlers):
                 results[position] = _control(tx, revision, delivery, delivery.content, is_replay)
         admitted = admit_firings(tx, revision, list(firings.values())) if firings else {}
         return results | {position: admitted[firing] for position, firing in firings.items()}
+
+    def why_not_retried(self, tx: Transaction, runs: Sequence[Run]) -> Mapping[int, str]:
+        return why_not_retried(tx, runs)
 
     def has_work(self, tx: Transaction) -> bool:
         return bool(tx.scalar(_HAS_WORK, soon=tx.second + 60))

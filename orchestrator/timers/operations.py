@@ -1,7 +1,6 @@
 """What a person can do to a timer and to its coming firings. Without a due instant, the next firing is meant."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 
 from sqlalchemy import delete, insert, select
 
@@ -15,7 +14,7 @@ from orchestrator.runs.enqueue import record_unstarted
 from orchestrator.runs.firing_keys import assign_firings, firings_between, last_firing_by
 from orchestrator.runs.idempotency import firing_key, forget_keys
 from orchestrator.runs.new_run import NewRun
-from orchestrator.runs.records import find_run, runs_by_id
+from orchestrator.runs.records import find_run
 from orchestrator.runs.run import Run
 from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
 from orchestrator.schedule.plans import Plan
@@ -25,12 +24,12 @@ from orchestrator.store.database import Store
 from orchestrator.store.transaction import Row, Topic, Transaction
 from orchestrator.timers.coming import timer_of
 from orchestrator.timers.deadlines import watch_timers
-from orchestrator.timers.plans import advance_plans, replace_plans, stored_plans
+from orchestrator.timers.night_order import night_passed
+from orchestrator.timers.plans import FARTHEST, advance_plans, replace_plans, stored_plans
 from orchestrator.timers.tables import deferrals, message_timers
 
 # A time that has only just passed was meant as "now".
 _JUST_NOW = timedelta(minutes=1)
-FARTHEST = timedelta(days=400)
 
 
 def replan(store: Store, catalog: Catalog, actor: Actor, identifier: str) -> tuple[datetime | None, datetime | None]:
@@ -150,25 +149,8 @@ def _send_at(
 
 def _check_order_of_nights(tx: Transaction, compiled: Compiled, due: int, sends: int) -> None:
     plan = stored_plans(tx, [compiled.identifier])[compiled.identifier].plan
-    if which := night_passed(tx, compiled, plan, due, sends):
+    if which := night_passed(tx, compiled.identifier, compiled.waiting_step, plan, due, sends):
         raise Refusal(f"a nightly cycle cannot go {which}, since each runs for the open day; nothing was changed")
-
-
-def night_passed(tx: Transaction, compiled: Compiled, plan: Plan, due: int, sends: int) -> str | None:
-    """A cycle runs for its batch's open day, so a firing that overtook another would take that one's day."""
-    if compiled.waiting_step is not Step.CYCLE or not plan.schedule.is_once_a_day:
-        return None
-    name, delay = compiled.identifier, plan.schedule.delay
-    planned = plan.firings_after(max(min(due, sends), tx.second) - delay - 1)
-    others = {each: each + delay for each in islice(planned, 3)}
-    others |= {row.due: row.wake_at or tx.second for row in tx.rows(select(deferrals).filter_by(identifier=name))}
-    ahead = firings_between(tx, name, max(due, tx.second) + 1, tx.second + int(FARTHEST.total_seconds()))
-    sent = (run for run in runs_by_id(tx, set(filter(None, ahead.values()))) if not run.is_skipped_by_hand)
-    others |= {seconds_of(run.due_at): 0 for run in sent}
-    for other, its_time in others.items():
-        if other != due and (its_time == sends or (its_time < sends) != (other < due)):
-            return f"{'ahead of' if other < due else 'after'} its firing of {_in_words(other, compiled)}"
-    return None
 
 
 def _take(tx: Transaction, revision: Revision, compiled: Compiled, due_at: datetime | None) -> tuple[int, int]:

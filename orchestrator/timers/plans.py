@@ -21,6 +21,8 @@ from orchestrator.timers.tables import timers, watches
 
 # A clock set back by less is simply waited for.
 SETBACK = timedelta(minutes=5)
+# How far ahead a person may skip or move a firing.
+FARTHEST = timedelta(days=400)
 
 _NAMED = select(timers).where(among(timers.c.identifier))
 _UPDATE = update(timers).where(timers.c.identifier == bindparam("name"))

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.runs.retention import prune_runs
 from orchestrator.store.audit import entries_about_batch
-from tests.support.batches import WORK, batch, cycle, job, overview
+from tests.support.batches import WORK, Floor, batch, cycle, job, overview
 from tests.support.clock import at
 from tests.support.features import SERVER, calling
 from tests.support.site import scheduler
@@ -238,3 +238,15 @@ def test_the_plan_says_if_an_edit_lets_a_moved_night_pass_another(desk):
     assert "by_hand" not in desk.cli("reschedule", "RSP.Nightly", "scheduled_time=22:30", "--dry-run").output
     later = desk.cli("reschedule", "RSP.Nightly", "scheduled_time=23:30", "--dry-run").output
     assert "would go ahead of its firing of 2027-01-04 23:30" in later
+
+
+def test_a_night_that_was_skipped_ahead_of_its_time_is_not_retried_before_the_nights_ahead_of_it(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00"))))
+    desk.cli("skip", "RSP.Nightly", "--due", "2027-01-05T23:00")
+    assert "would go ahead of its firing of 2027-01-04 23:00" in desk.cli("retry", 1, exit_code=1).stderr
+    floor = Floor(desk)
+    floor.step(to="2027-01-04T23:00")
+    assert (floor.run_through(), overview(desk)["business_date"]) == (["A"], "2027-01-05")
+    desk.cli("retry", 1)
+    floor.step()
+    assert (floor.run_through(), overview(desk)["business_date"]) == (["A"], "2027-01-06")

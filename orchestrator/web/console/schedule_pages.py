@@ -15,7 +15,7 @@ from orchestrator.runs.filters import RunFilter
 from orchestrator.runs.offers import offers_for
 from orchestrator.timers import backfill
 from orchestrator.timers.coming import Coming, changeable_firings, may_be_undone
-from orchestrator.timers.operations import FARTHEST
+from orchestrator.timers.plans import FARTHEST
 from orchestrator.web.console.pages import TIMELINES_ON_A_PAGE, Gather, Values, paged
 from orchestrator.web.console.steps import planned_graph
 from orchestrator.web.console.visits import Visit
