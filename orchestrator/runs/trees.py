@@ -65,6 +65,11 @@ _WITH_REJECTIONS = select(runs.c.id).where(
     exists().where(rejections.c.parent_id == runs.c.id, rejections.c.settled_as.is_(None)),
 )
 _CHILDREN = RUNS.where(among(runs.c.parent_id), runs.c.workflow_id.is_distinct_from(runs.c.parent_id))
+_child = runs.alias("child")
+_OPEN_ROOTS = select(runs.c.id).where(
+    runs.c.parent_id == bindparam("run"),
+    (runs.c.state + "").in_(ACTIVE_STATES) | exists().where(_child.c.parent_id == runs.c.id),
+)
 _OPEN_REJECTIONS = select(rejections.c.parent_id).where(
     among(rejections.c.parent_id), rejections.c.settled_as.is_(None)
 )
@@ -109,6 +114,12 @@ def trees_of(tx: Transaction, root_ids: Collection[int]) -> dict[int, RunTree]:
         )
         for root_id, member in deciding.items()
     }
+
+
+def trees_awaited_by(tx: Transaction, run: Run) -> list[RunTree]:
+    """Returns the active trees of a run that only waits for others: its steps, its slices or its jobs."""
+    trees = trees_of(tx, [row.id for row in tx.rows(_OPEN_ROOTS, run=run.id)])
+    return [tree for tree in trees.values() if tree.is_active]
 
 
 def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[State]) -> list[Run]:

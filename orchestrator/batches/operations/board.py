@@ -31,7 +31,7 @@ from orchestrator.runs.pauses import pause_covering
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, attempt_times, runs, runs_by_id, runs_with_fields
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.runs.trees import RunTree, members_in, trees_of
+from orchestrator.runs.trees import RunTree, trees_awaited_by, trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
@@ -273,15 +273,11 @@ class Board:
 
     def pause_on_tree(self, tree: RunTree) -> str | None:
         """Like `pause_on`, if pauses hold all that the tree has to do."""
-        if not (self._tx.pauses and _waits_for_others(tree.run)):
-            return self.pause_on(tree.run)
-        members = members_in(self._tx, [tree.root_id], ACTIVE_STATES)
-        pauses = [self.pause_on(run) for run in members if not _waits_for_others(run)]
+        run = tree.run
+        if run.state is not State.RUNNING or not (run.is_workflow or run.step in WAITING_STEPS):
+            return self.pause_on(run)
+        pauses = [self.pause_on_tree(each) for each in trees_awaited_by(self._tx, run)]
         return pauses[0] if pauses and all(pauses) else None
-
-
-def _waits_for_others(run: Run) -> bool:
-    return run.state is State.RUNNING and (run.is_workflow or run.step in WAITING_STEPS)
 
 
 def _waiting_for_event(job: Row, name: str) -> str:
