@@ -98,7 +98,8 @@ class Schedules:
     def _check_kinds(self, when: When) -> None:
         kinds = [kind for kind in _KINDS if kind in when.written]
         if len(kinds) > 1:
-            self._problems.error(when.position(kinds[1]), f"<{kinds[1]}> excludes <{kinds[0]}>; keep one kind")
+            shared = "".join(f", as the named <Schedule> gives <{kind}>" for kind in kinds if kind in when.supplied)
+            self._problems.error(when.position(kinds[1]), f"<{kinds[1]}> excludes <{kinds[0]}>; keep one kind{shared}")
         elif not kinds:
             self._problems.error(when.at, "<scheduler> does not say when; add <scheduled_time>, <every> or <cron>")
         for kind, companions in _KINDS.items():

@@ -22,7 +22,7 @@ def with_plain_line_ends(text: str) -> str:
     return _LINE_END.sub("\n", text)
 
 
-def body_for(text: str, original: bytes = b"") -> bytes:
+def body_for(text: str, original: bytes = b"", errors: str = "strict") -> bytes:
     """The bytes that a reader takes for this text, written as the original was wherever the text allows that.
 
     Duplicates are known by their bytes, so text that was not edited gives the very same ones.
@@ -36,7 +36,7 @@ def body_for(text: str, original: bytes = b"") -> bytes:
     encoding = _encoding_of(original if is_like_it else text.encode())
     mark = _BOM if is_like_it and original.decode(encoding).startswith(_BOM) else ""
     with suppress(UnicodeError, LookupError):
-        return (mark + text).encode(encoding)
+        return (mark + text).encode(encoding, errors)
     return _DECLARED.sub(r"\1UTF-8", text).encode()
 
 

@@ -86,7 +86,10 @@ def propose(
         obstacle = f"the live revision is from {base.root}, and {own.root} is only a copy of it"
     if seen and seen != _digest(text.content):
         obstacle = f"{os.path.normpath(file)} has changed meanwhile"
-    revision = compile_edited(Snapshot(base.root, {**base.answers, (Source.FILE, file): new})).require()
+    compilation = compile_edited(Snapshot(base.root, {**base.answers, (Source.FILE, file): new}))
+    if (revision := compilation.revision) is None:
+        way_out = "The schedule was not changed. Its other settings stay, unless you give them an empty value."
+        raise Refusal(f"{compilation.error_text}\n{way_out}")
     preview = Rescheduled(plan(store, catalog, revision, USUAL_PERIOD), _difference(file, text.content, new))
     was = {each.name: each.written for each in text.settings()}
     edits = ((name, was[name], value.strip()) for name, value in settings.items() if was[name] != value.strip())

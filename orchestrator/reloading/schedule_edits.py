@@ -1,5 +1,6 @@
 """Finds an orchestration's `<scheduler>` in the text of its file, and changes its settings there."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -82,7 +83,7 @@ class ScheduleText:
         for name, value in settings.items():
             if name not in _PLACES:
                 raise Refusal(f"a schedule has no setting {quoted(name)}{hint(name, _PLACES)}")
-            if not value.strip().isprintable() or len(value) > 1000:
+            if not re.sub("[\t\xa0]", " ", value.strip()).isprintable() or len(value) > 1000:
                 raise Refusal(f"{name} must be one line of up to 1,000 characters")
         editor, old = (
             ElementEditor(self._document, self._element),
@@ -102,7 +103,7 @@ class ScheduleText:
                 span = editor.find(place.path)
                 if span and place.path[1:] and not (span.attributes or span.children or span.text.strip()):
                     editor.remove(place.path)
-        return body_for(editor.document.decode(), self.content)
+        return body_for(editor.document.decode(), self.content, "xmlcharrefreplace")
 
 
 def _element_of(compiled: Compiled, top: Span, revision: Revision) -> Span:

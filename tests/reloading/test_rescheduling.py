@@ -63,6 +63,31 @@ def test_only_the_elements_change_however_the_file_was_saved(site, encoding, cod
     assert site.config.read_bytes() == saved(text)
 
 
+def test_a_character_that_the_encoding_lacks_becomes_a_reference(site):
+    text = FILE.format(encoding="ISO-8859-1").replace("<Variable", '<Calendar name="&#321;odz"/><Variable')
+    live(site, text.encode("latin-1"))
+    site.cli("reschedule", "PAY", "calendar=Łodz")
+    text = text.replace("</missed>", "</missed>\n      <calendar>&#321;odz</calendar>")
+    assert site.config.read_bytes() == text.encode("latin-1")
+
+
+@pytest.mark.parametrize("space", ["\t", "\xa0"])
+def test_a_pasted_expression_may_have_other_spaces(site, space):
+    site.deploy(SERVER, calling("JOB", scheduler(cron="0 11 * * *")))
+    site.cli("reschedule", "JOB", f"cron=0{space}12 * * *")
+    assert site.next_due().hour == 12
+
+
+def test_a_refusal_says_what_a_named_schedule_gives(site):
+    named = '<Schedule name="s"><every>PT1H</every></Schedule>'
+    site.deploy(SERVER, named, calling("JOB", '<scheduler schedule="s"/>'))
+    said = site.cli("reschedule", "JOB", "every=", "cron=0 12 * * *", exit_code=1).stderr
+    assert "the named <Schedule> gives <every>" in said
+    assert "was not changed" in said
+    site.cli("reschedule", "JOB", "schedule=", "cron=0 12 * * *")
+    assert site.next_due().hour == 12
+
+
 def test_a_preview_shows_what_plan_would_and_a_save_is_an_audited_revision(desk):
     desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time="11:00")))
     before = desk.config.read_text()
