@@ -95,6 +95,7 @@ def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
     if schedule == plan.schedule:
         return plan
     edited = replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now))
+    edited = replace(edited, spent=frozenset(_mark_under(edited, mark) for mark in edited.spent))
     if plan.next_due and plan.next_due <= now:
         is_kept = edited.timeline.after(plan.next_due - 1) == plan.next_due
         if owed := plan.next_due if is_kept else counterpart(plan, edited):
@@ -132,6 +133,18 @@ def _spent(plan: Plan, now: int) -> frozenset[str]:
     day = plan.timeline.day_of(plan.last_due)
     # If the day is already spent, an earlier schedule sent that firing and recorded its occasions.
     return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
+
+
+def _mark_under(plan: Plan, mark: str) -> str:
+    """In another zone a skipped or moved firing may have another date. It takes that day if its firing is nearest."""
+    due = taken_firing(mark)
+    if not (due and plan.schedule.is_once_a_day):
+        return mark
+    day = day_at(due, plan.schedule.zone)
+    if str(day) in mark.split(",") or str(day) in plan.spent:
+        return mark
+    near = [(abs(firing - due), on) for on, (firing, *_) in plan.timeline.by_day(due - DAY_SECONDS, due + DAY_SECONDS)]
+    return taken_mark(due, {str(day), *plan.timeline.occasions(day)}) if near and min(near)[1] == day else mark
 
 
 def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:

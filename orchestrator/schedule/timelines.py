@@ -39,13 +39,7 @@ class Timeline:
 
     @cached_property
     def _spent_days(self) -> frozenset[str]:
-        return frozenset(part for each in self.spent if not self._is_on_another_day(each) for part in each.split(","))
-
-    def _is_on_another_day(self, mark: str) -> bool:
-        """After a change of zone a taken firing may belong to another day, and then does not take its old one too."""
-        due = taken_firing(mark)
-        found = Timeline(self.schedule, self.anchor).by_day(due - 1, due) if due else ()
-        return any(str(day) not in (*mark.split(","), *self.spent) for day, _ in found)
+        return frozenset(part for each in self.spent for part in each.split(","))
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
