@@ -8,11 +8,11 @@ from itertools import islice
 
 from sqlalchemy import select
 
-from orchestrator.model.runs import Step
+from orchestrator.model.runs import State, Step
 from orchestrator.runs.firing_keys import firings_between
-from orchestrator.runs.records import runs_by_id
+from orchestrator.runs.records import runs, runs_by_id
 from orchestrator.runs.run import Run
-from orchestrator.schedule.local_time import instant_at, seconds_of, wall_time
+from orchestrator.schedule.local_time import DAY_SECONDS, instant_at, seconds_of, wall_time
 from orchestrator.schedule.plans import Plan
 from orchestrator.store.transaction import Transaction
 from orchestrator.timers.plans import FARTHEST, stored_plans
@@ -43,6 +43,20 @@ def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
     stored, reasons = stored_plans(tx, {run.identifier for run in ahead}), {}
     for run in (run for run in ahead if run.identifier in stored and stored[run.identifier].is_active):
         plan = stored[run.identifier].plan
-        if which := night_passed(tx, run.identifier, run.step, plan, seconds_of(run.due_at), tx.second):
-            reasons[run.id] = f"it would go {which} and take that one's day; undo the skip instead"
+        which = night_passed(tx, run.identifier, run.step, plan, seconds_of(run.due_at), tx.second)
+        if which := which or _waiting_night_passed(tx, run, plan):
+            reasons[run.id] = f"it would go {which} and take that one's day; undo the skip, or start the cycle itself"
     return reasons
+
+
+def _waiting_night_passed(tx: Transaction, run: Run, plan: Plan) -> str | None:
+    """A retried run keeps its place in the queue, and so also passes a night that is due and has not begun."""
+    if run.step is not Step.CYCLE or not plan.schedule.is_once_a_day:
+        return None
+    name, due = run.identifier, seconds_of(run.due_at)
+    queued = select(runs.c.due_at).filter_by(identifier=name).where(runs.c.state + "" == State.QUEUED)
+    waiting = [seconds_of(row.due_at) for row in tx.rows(queued)]
+    waiting += [row.due for row in tx.rows(select(deferrals).filter_by(identifier=name)) if row.wake_at]
+    waiting += [sent for sent, run_id in firings_between(tx, name, tx.second - DAY_SECONDS, due).items() if not run_id]
+    first = min([*waiting, plan.next_due or due])
+    return f"ahead of its firing of {wall_time(instant_at(first), plan.schedule.zone)}" if first < due else None

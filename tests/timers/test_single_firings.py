@@ -2,12 +2,13 @@
 
 import random
 from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from orchestrator.runs.retention import prune_runs
 from orchestrator.store.audit import entries_about_batch
-from tests.support.batches import WORK, Floor, batch, cycle, job, overview
+from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview
 from tests.support.clock import at
 from tests.support.features import SERVER, calling
 from tests.support.site import scheduler
@@ -250,3 +251,32 @@ def test_a_night_that_was_skipped_ahead_of_its_time_is_not_retried_before_the_ni
     desk.cli("retry", 1)
     floor.step()
     assert (floor.run_through(), overview(desk)["business_date"]) == (["A"], "2027-01-06")
+
+
+@pytest.mark.parametrize("delay", ["paused", "down", "moved", "hourly"])
+def test_a_skipped_night_is_not_retried_while_an_earlier_one_is_due_and_has_not_begun(desk, delay):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00")), hourly(job("H"))))
+    desk.cli("skip", "RSP.Nightly", "--due", "2027-01-05T23:00")
+    floor = Floor(desk)
+    if delay == "paused":
+        desk.cli("pause", "RSP.Nightly")
+    elif delay == "moved":
+        desk.cli("defer", "RSP.Nightly", "--by", "PT10M")
+    elif delay == "hourly":
+        floor.do("start", "Hourly")
+    if delay in ("down", "moved"):
+        desk.move("2027-01-04T23:30")
+    else:
+        floor.step(to="2027-01-04T23:30")
+    assert "would go ahead of its firing of 2027-01-04 23:00" in desk.cli("retry", 1, exit_code=1).stderr
+
+
+@pytest.mark.parametrize("times", [["22:00", "23:00"], ["23:00"], ["03:00", "22:00"], ["22:00", "06:00"]])
+@pytest.mark.parametrize("change", [("skip",), ("move", "--to", "2027-01-08T05:00")])
+def test_a_changed_firing_keeps_the_date_that_a_new_zone_gave_it(desk, change, times):
+    daily(desk, "03:00")
+    desk.cli(*change, "JOB", "--due", "2027-01-08T03:00")
+    for time in times:
+        desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time=time, timezone="America/New_York")))
+    days = [due.astimezone(ZoneInfo("America/New_York")).day for _ in range(6) for due in desk.run_through(hours=24)]
+    assert [day for day in days if 6 <= day <= 9] == [6, *([7] if change[1:] else []), 8, 9]
