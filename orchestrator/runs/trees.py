@@ -4,6 +4,7 @@ Only a run that something waits for is the root of a tree. Trees nest, so a run 
 members of a tree are one range of an index.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -66,8 +67,8 @@ _WITH_REJECTIONS = select(runs.c.id).where(
 )
 _CHILDREN = RUNS.where(among(runs.c.parent_id), runs.c.workflow_id.is_distinct_from(runs.c.parent_id))
 _child = runs.alias("child")
-_OPEN_ROOTS = select(runs.c.id).where(
-    runs.c.parent_id == bindparam("run"),
+_OPEN_CHILDREN = RUNS.where(
+    among(runs.c.parent_id),
     (runs.c.state + "").in_(ACTIVE_STATES) | exists().where(_child.c.parent_id == runs.c.id),
 )
 _OPEN_REJECTIONS = select(rejections.c.parent_id).where(
@@ -116,10 +117,20 @@ def trees_of(tx: Transaction, root_ids: Collection[int]) -> dict[int, RunTree]:
     }
 
 
-def trees_awaited_by(tx: Transaction, run: Run) -> list[RunTree]:
-    """Returns the active trees of a run that only waits for others: its steps, its slices or its jobs."""
-    trees = trees_of(tx, [row.id for row in tx.rows(_OPEN_ROOTS, run=run.id)])
-    return [tree for tree in trees.values() if tree.is_active]
+def active_leaves(tx: Transaction, root_ids: Collection[int]) -> dict[int, list[Run]]:
+    """Returns what each tree is waiting for: its active runs that have no active descendant.
+
+    It goes by parents, since the steps of a workflow are trees of their own.
+    """
+    generations = [runs_by_id(tx, root_ids)]
+    while parents := [run.id for run in generations[-1]]:
+        generations.append(as_runs(tx.rows_among(_OPEN_CHILDREN, parents)))
+    below: defaultdict[int | None, list[Run]] = defaultdict(list)
+    for run in (run for generation in reversed(generations) for run in generation):
+        if run.is_active and not below[run.id]:
+            below[run.id].append(run)
+        below[run.parent_id] += below[run.id]
+    return {root_id: below[root_id] for root_id in root_ids}
 
 
 def members_in(tx: Transaction, root_ids: Collection[int], states: Sequence[State]) -> list[Run]:

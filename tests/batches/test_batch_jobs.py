@@ -9,9 +9,10 @@ from orchestrator.model.messages import JSON, Message
 from orchestrator.model.runs import State
 from orchestrator.monitoring.schedules import timelines
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
+from tests.support.features import FLOW, write_files, yielded
 from tests.support.site import REQUESTS, orchestration, parameter, request, rest, scheduler
 from tests.support.warehouse import sql
-from tests.support.workflows import step, with_workers, workflow
+from tests.support.workflows import step, with_workers, worker, workflow
 
 DIAMOND = job("A"), job("B"), job("C", "A B"), job("D", "C")
 
@@ -335,4 +336,17 @@ def test_a_night_stands_still_once_all_that_its_workflow_has_to_do_is_paused(des
     floor.step()
     assert overview(desk)["advice"] is None
     floor.end("A")
+    assert "Nightly stands still, since" in overview(desk)["advice"]
+
+
+def test_a_night_does_not_stand_still_while_a_call_goes_on_beside_its_paused_workflow(desk):
+    write_files(desk)
+    parts = with_workers(workflow(step("two")), worker("OTHER"), orchestration("GEN", FLOW))
+    desk.deploy(*parts, batch(cycle(job("A", starts="GEN"))))
+    desk.cli("pause", "TWO")
+    desk.cli("batch", "start", "RSP")
+    desk.finish(desk.tick(), requests=[yielded("FLOW"), yielded("OTHER")])
+    calls = desk.tick()
+    assert (len(calls), overview(desk)["advice"]) == (1, None)
+    desk.finish(calls)
     assert "Nightly stands still, since" in overview(desk)["advice"]

@@ -5,6 +5,7 @@ from orchestrator.batches.operations.timing import job_times
 from orchestrator.monitoring.attention import attention
 from tests.support.batches import WORK, Floor, batch, cycle, hourly, job, overview, statuses
 from tests.support.clock import at
+from tests.support.workflows import step, with_workers, workflow
 
 
 def start(desk, *arguments):
@@ -72,6 +73,19 @@ def test_the_forecast_promises_no_end_while_a_pause_holds_a_job(desk):
     desk.cli("resume", "WORK")
     floor.step()
     assert "Nightly should end at about" in desk.cli("batch", "status").stdout
+
+
+def test_the_forecast_promises_no_end_while_a_pause_holds_one_of_two_steps(desk):
+    desk.deploy(*with_workers(workflow(step("one"), step("two"))), batch(cycle(job("A", starts="FLOW"))))
+    desk.cli("batch", "start", "RSP")
+    calls = desk.tick()
+    desk.move(seconds=100)
+    desk.finish(calls)
+    desk.tick()
+    desk.cli("pause", "TWO")
+    desk.cli("batch", "start", "RSP")
+    assert len(desk.tick()) == 1
+    assert "Nightly should end not before" in desk.cli("batch", "status").stdout
 
 
 def test_a_past_day_shows_every_pass_with_its_result(desk):

@@ -1,6 +1,6 @@
 """The jobs of batches as one transaction sees them: each one's status, and what it waits for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -25,13 +25,13 @@ from orchestrator.batches.executions import (
 )
 from orchestrator.batches.states import JobStatus, Phase, cycle_identifier, paths_named
 from orchestrator.model.problems import NotFound, Refusal, counted, hint, quoted
-from orchestrator.model.runs import ACTIVE_STATES, WAITING_STEPS, ActionKind, State
+from orchestrator.model.runs import ACTIVE_STATES, ActionKind, State
 from orchestrator.runs.limits import pool_members
 from orchestrator.runs.pauses import pause_covering
 from orchestrator.runs.reasons import Reasons
 from orchestrator.runs.records import RUNS, attempt_times, runs, runs_by_id, runs_with_fields
 from orchestrator.runs.run import Run, RunWithFields
-from orchestrator.runs.trees import RunTree, trees_awaited_by, trees_of
+from orchestrator.runs.trees import RunTree, active_leaves, trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.queries import among
 from orchestrator.store.transaction import Row, Transaction
@@ -271,13 +271,10 @@ class Board:
         reason = self._reasons.reason_of(run) if run.state is State.QUEUED and self._tx.pauses else ""
         return reason.removeprefix("paused: ") if reason.startswith("paused: ") else None
 
-    def pause_on_tree(self, tree: RunTree) -> str | None:
-        """Like `pause_on`, if pauses hold all that the tree has to do."""
-        run = tree.run
-        if run.state is not State.RUNNING or not (run.is_workflow or run.step in WAITING_STEPS):
-            return self.pause_on(run)
-        pauses = [self.pause_on_tree(each) for each in trees_awaited_by(self._tx, run)]
-        return pauses[0] if pauses and all(pauses) else None
+    def pauses_in(self, root_ids: Collection[int]) -> dict[int, list[str | None]]:
+        """Gives `pause_on` for each run that each tree is waiting for, or nothing while nothing is paused."""
+        leaves = active_leaves(self._tx, root_ids) if self._tx.pauses else {}
+        return {root_id: [self.pause_on(run) for run in found] for root_id, found in leaves.items()}
 
 
 def _waiting_for_event(job: Row, name: str) -> str:

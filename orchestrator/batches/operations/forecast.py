@@ -17,7 +17,6 @@ from orchestrator.batches.tables import batch_executions as executions
 from orchestrator.runs.limits import throttle_sizes
 from orchestrator.runs.records import runs, runs_by_id
 from orchestrator.runs.reports import IS_MEASURED
-from orchestrator.runs.trees import trees_of
 from orchestrator.schedule.local_time import wall_time
 from orchestrator.store.database import Store
 from orchestrator.store.queries import among
@@ -106,9 +105,8 @@ def _forecast(
     left = {job.id: max(left.get(job.id, timedelta()), timedelta()) for job in jobs}
     length, path = _play_out(jobs, left, throttle_sizes(tx))
     deciding = max((key for key in path if key in open_jobs), key=left.__getitem__, default=next(iter(open_jobs)))
-    before, board = predecessors(jobs), Board(tx)
-    trees = trees_of(tx, roots) if tx.pauses else {}
-    held = {roots[root] for root, tree in trees.items() if board.pause_on_tree(tree)}
+    before = predecessors(jobs)
+    held = {roots[root] for root, pauses in Board(tx).pauses_in(roots).items() if any(pauses)}
     held |= {job.id for job in open_jobs.values() if job.status in _STUCK or job.awaited_events}
     return Forecast(
         cycle,

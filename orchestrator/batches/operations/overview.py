@@ -225,7 +225,8 @@ def _about_pauses(board: Board, batch: BatchPlan, flows: Iterable[Sequence[Row]]
         if pause := board.pause_on(request):
             return f"end the pause: the night cannot begin, since {pause}"
     for jobs in flows:
-        pauses = [board.pause_on_tree(tree) for tree in map(board.tree, jobs) if tree and tree.is_active]
+        active = [tree.root_id for tree in map(board.tree, jobs) if tree and tree.is_active]
+        pauses = [pause for found in board.pauses_in(active).values() for pause in found]
         if pauses and all(pauses):
             return f"end the pause: {jobs[0].flow} stands still, since {pauses[0]}"
     return None
