@@ -1,6 +1,8 @@
 """Begins the cycles that have been asked for, and ends those whose jobs are all over."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import select
@@ -48,7 +50,7 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
     """Returns whether any began."""
     admissions: dict[str, AdmissionCheck] = {}
     has_begun = False
-    for run in ready_to_wait(tx, Step.CYCLE):
+    for run in _in_turn(ready_to_wait(tx, Step.CYCLE)):
         compiled = revision.orchestrations[run.identifier]
         cycle = cycle_of(compiled)
         assert cycle
@@ -66,6 +68,15 @@ def begin_cycles(tx: Transaction, revision: Revision) -> bool:
         else:
             set_reasons(tx, [(run, verdict.reason)])
     return has_begun
+
+
+def _in_turn(waiting: Sequence[RunWithFields]) -> list[RunWithFields]:
+    """The firings of one cycle take their places in the order of their due times, which a retry may have upset."""
+    firings = defaultdict(list)
+    for run in sorted(waiting, key=lambda run: (run.due_at, run.id), reverse=True):
+        if run.origin == Origin.TIMED:
+            firings[run.identifier].append(run)
+    return [firings[run.identifier].pop() if run.origin == Origin.TIMED else run for run in waiting]
 
 
 def ready_for_use(tx: Transaction, revision: Revision, execution: Row) -> Row:

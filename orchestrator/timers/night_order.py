@@ -50,7 +50,7 @@ def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
 
 
 def _waiting_night_passed(tx: Transaction, run: Run, plan: Plan) -> str | None:
-    """A retried run keeps its place in the queue, and so also passes a night that is due and has not begun."""
+    """A night that is due and has not begun comes first too, wherever it is held up."""
     if run.step is not Step.CYCLE or not plan.schedule.is_once_a_day:
         return None
     name, due = run.identifier, seconds_of(run.due_at)

@@ -280,3 +280,13 @@ def test_a_changed_firing_keeps_the_date_that_a_new_zone_gave_it(desk, change, t
         desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time=time, timezone="America/New_York")))
     days = [due.astimezone(ZoneInfo("America/New_York")).day for _ in range(6) for due in desk.run_through(hours=24)]
     assert [day for day in days if 6 <= day <= 9] == [6, *([7] if change[1:] else []), 8, 9]
+
+
+def test_skipped_nights_that_are_retried_together_go_by_their_dates(desk):
+    desk.deploy(WORK, batch(cycle(job("A"), more=scheduler(scheduled_time="23:00"))))
+    for day in ("05", "04"):
+        desk.cli("skip", "RSP.Nightly", "--due", f"2027-01-{day}T23:00")
+    desk.cli("retry", 1, 2)
+    floor = Floor(desk)
+    floor.step()
+    assert (floor.run_through(), overview(desk)["business_date"]) == (["A", "A"], "2027-01-06")
