@@ -77,9 +77,9 @@ def _why_unstarted(tx: Transaction, revision: Revision, name: str, due: int) -> 
         return run.reason if run and run.state == State.SKIPPED and not run.user else None
     if tx.first(select(deferrals.c.id).filter_by(identifier=name, due=due)):
         return None
-    is_made_up_for = runs.c.missed > 0, runs.c.state + "" != State.SKIPPED
+    is_made_up_for = (runs.c.missed > 0) | (runs.c.origin == Origin.ONLINE), runs.c.state + "" != State.SKIPPED
     if tx.first(select(runs.c.id).filter_by(identifier=name, due_at=instant_at(due)).where(*is_made_up_for)):
-        return None  # It was missed, and a person has retried the run that counts it.
+        return None  # It was missed, and a person has retried the run that counts it or started one for its time.
     if due not in sent:
         return why_paused(tx, revision, name) or "no AutoTrigger sent it"
     if not timer.is_external:

@@ -302,11 +302,12 @@ def test_firings_lost_in_a_long_stop_are_overdue_though_the_last_before_it_went_
     assert "its firing of 2027-01-05 11:00:00 UTC never started" in reason
 
 
-def test_a_missed_firing_that_is_made_up_for_in_time_is_not_overdue(desk):
+@pytest.mark.parametrize("command", [("retry", 1), ("start", "JOB", "--due", "2027-01-04T11:00")])
+def test_a_missed_firing_that_is_made_up_for_in_time_is_not_overdue(desk, command):
     deploy(desk, daily(missed="none"), on="overdue")
     desk.tick("2027-01-04T11:30:00")
     assert desk.states() == ["skipped"]
-    desk.cli("retry", 1)
+    desk.cli(*command)
     desk.finish(desk.tick())
     desk.tick(hours=2)
     assert reasons(desk) == []
