@@ -217,10 +217,8 @@ class Load:
         unloaded = self.open_slices()
         trees = trees_of(self._tx, [each.run_id for each in unloaded if each.run_id])
         if running := [each for each in unloaded if each.run_id and trees[each.run_id].is_active]:
-            return (
-                f"the slice from {self.in_words(running[0].starts_at)} is running, as run {running[0].run_id}",
-                False,
-            )
+            first = running[0]
+            return f"waiting for run {first.run_id}, the slice from {self.in_words(first.starts_at)}", False
         for each in (each for each in unloaded if each.run_id):
             tree = trees[each.run_id]
             return f"the slice from {self.in_words(each.starts_at)} is {tree.state}, as run {tree.run.id}", True

@@ -88,7 +88,10 @@ def propose(
         obstacle = f"{os.path.normpath(file)} has changed meanwhile"
     compilation = compile_edited(Snapshot(base.root, {**base.answers, (Source.FILE, file): new}))
     if (revision := compilation.revision) is None:
-        way_out = "The schedule was not changed. Its other settings stay, unless you give them an empty value."
+        way_out = (
+            "The schedule was not changed. Its other settings stay, unless you give them an empty value. "
+            "To drop those of a named <Schedule>, empty the setting `schedule`."
+        )
         raise Refusal(f"{compilation.error_text}\n{way_out}")
     preview = Rescheduled(plan(store, catalog, revision, USUAL_PERIOD), _difference(file, text.content, new))
     was = {each.name: each.written for each in text.settings()}

@@ -83,7 +83,7 @@ class ScheduleText:
         for name, value in settings.items():
             if name not in _PLACES:
                 raise Refusal(f"a schedule has no setting {quoted(name)}{hint(name, _PLACES)}")
-            if not re.sub("[\t\xa0]", " ", value.strip()).isprintable() or len(value) > 1000:
+            if not re.sub("[\t\xa0\u2000-\u200a\u202f]", " ", value.strip()).isprintable() or len(value) > 1000:
                 raise Refusal(f"{name} must be one line of up to 1,000 characters")
         editor, old = (
             ElementEditor(self._document, self._element),

@@ -71,7 +71,7 @@ def test_a_character_that_the_encoding_lacks_becomes_a_reference(site):
     assert site.config.read_bytes() == text.encode("latin-1")
 
 
-@pytest.mark.parametrize("space", ["\t", "\xa0"])
+@pytest.mark.parametrize("space", ["\t", "\xa0", "\u202f"])
 def test_a_pasted_expression_may_have_other_spaces(site, space):
     site.deploy(SERVER, calling("JOB", scheduler(cron="0 11 * * *")))
     site.cli("reschedule", "JOB", f"cron=0{space}12 * * *")
