@@ -95,7 +95,7 @@ def edit(plan: Plan, schedule: Schedule, now: int) -> Plan:
     if schedule == plan.schedule:
         return plan
     edited = replace(_rephased(plan, schedule, now), last_due=plan.last_due, spent=_spent(plan, now))
-    edited = replace(edited, spent=frozenset(_mark_under(edited, mark) for mark in edited.spent))
+    edited = _redated(edited, schedule.zone_name != plan.schedule.zone_name)
     if plan.next_due and plan.next_due <= now:
         is_kept = edited.timeline.after(plan.next_due - 1) == plan.next_due
         if owed := plan.next_due if is_kept else counterpart(plan, edited):
@@ -135,16 +135,25 @@ def _spent(plan: Plan, now: int) -> frozenset[str]:
     return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
 
 
-def _mark_under(plan: Plan, mark: str) -> str:
-    """In another zone a skipped or moved firing may have another date. It takes that day if its firing is nearest."""
-    due = taken_firing(mark)
-    if not (due and plan.schedule.is_once_a_day):
-        return mark
-    day = day_at(due, plan.schedule.zone)
-    if str(day) in mark.split(",") or str(day) in plan.spent:
-        return mark
-    near = [(abs(firing - due), on) for on, (firing, *_) in plan.timeline.by_day(due - DAY_SECONDS, due + DAY_SECONDS)]
-    return taken_mark(due, {str(day), *plan.timeline.occasions(day)}) if near and min(near)[1] == day else mark
+def _redated(plan: Plan, has_new_zone: bool) -> Plan:
+    """In another zone a skipped or moved firing may have another date. It takes that day, unless it is spent."""
+    if not plan.schedule.is_once_a_day:
+        return plan
+    # Without a new zone, only a firing at its very instant can be the same one.
+    reach = DAY_SECONDS if has_new_zone else 0
+    days: dict[int, date] = {}
+    for due, mark in plan.taken.items():
+        if str(day := day_at(due, plan.schedule.zone)) not in mark.split(","):
+            near = [(abs(first - due), on) for on, (first, *_) in plan.timeline.by_day(due - reach - 1, due + reach)]
+            days |= {due: day} if near and min(near)[1] == day else {}
+    while True:
+        kept = frozenset(mark for mark in plan.spent if taken_firing(mark) not in days)
+        spent_days = {part for mark in kept for part in mark.split(",")}
+        free = {due: day for due, day in days.items() if str(day) not in spent_days}
+        if free == days:
+            marks = {taken_mark(due, {str(day), *plan.timeline.occasions(day)}) for due, day in days.items()}
+            return replace(plan, spent=kept | marks)
+        days = free
 
 
 def _rephased(plan: Plan, schedule: Schedule, now: int) -> Plan:

@@ -290,3 +290,21 @@ def test_skipped_nights_that_are_retried_together_go_by_their_dates(desk):
     floor = Floor(desk)
     floor.step()
     assert (floor.run_through(), overview(desk)["business_date"]) == (["A", "A"], "2027-01-06")
+
+
+@pytest.mark.parametrize("hour", [21, 22])
+def test_moved_firings_in_a_row_keep_a_day_each_in_a_new_zone(desk, hour):
+    desk.deploy(SERVER, calling("JOB", scheduler(cron="0 3 * * *")))
+    assert len(sent_within(desk, 26)) == 1
+    for day in ("06", "07"):
+        desk.cli("move", "JOB", "--due", f"2027-01-{day}T03:00", "--to", f"2027-01-{day}T03:30")
+    desk.deploy(SERVER, calling("JOB", scheduler(cron=f"0 {hour} * * *", timezone="America/New_York")))
+    assert [due[:2] for due, _ in sent_within(desk, 5 * 24)] == ["06", "07", "09", "10"]
+
+
+def test_a_new_time_alone_leaves_a_skip_on_its_day_after_a_change_of_zone(desk):
+    daily(desk, "03:00")
+    desk.cli("skip", "JOB", "--due", "2027-01-08T03:00")
+    for time in ("03:00", "18:00"):
+        desk.deploy(SERVER, calling("JOB", scheduler(scheduled_time=time, timezone="America/New_York")))
+    assert [due[:2] for due, _ in sent_within(desk, 6 * 24)] == ["04", "05", "06", "07", "09"]
