@@ -8,7 +8,7 @@ from itertools import chain
 
 from orchestrator.schedule.local_time import DAY_SECONDS, day_at, wall_day
 from orchestrator.schedule.schedules import Schedule
-from orchestrator.schedule.timelines import Timeline, taken_firing, taken_mark
+from orchestrator.schedule.timelines import Timeline, days_in, taken_firing, taken_mark
 
 _FARTHEST_ROLL = 35 * DAY_SECONDS
 
@@ -66,7 +66,7 @@ class Plan:
 
     def _days_of(self, due: int) -> set[str]:
         day = self.timeline.day_of(due)
-        return {str(day), *self.timeline.occasions(day)} if self.schedule.is_once_a_day else set()
+        return self.timeline.spent_by(day) if self.schedule.is_once_a_day else set()
 
     def moved_past(self, instant: int) -> "Plan":
         return self if self.next_due is None or self.next_due > instant else self.from_instant(instant)
@@ -132,7 +132,7 @@ def _spent(plan: Plan, now: int) -> frozenset[str]:
         return spent
     day = plan.timeline.day_of(plan.last_due)
     # If the day is already spent, an earlier schedule sent that firing and recorded its occasions.
-    return spent if str(day) in spent else spent | {str(day), *plan.timeline.occasions(day)}
+    return spent if str(day) in spent else spent | plan.timeline.spent_by(day)
 
 
 def _redated(plan: Plan, has_new_zone: bool) -> Plan:
@@ -143,15 +143,17 @@ def _redated(plan: Plan, has_new_zone: bool) -> Plan:
     reach = DAY_SECONDS if has_new_zone else 0
     days: dict[int, date] = {}
     for due, mark in plan.taken.items():
-        if str(day := day_at(due, plan.schedule.zone)) not in mark.split(","):
+        if str(day := day_at(due, plan.schedule.zone)) not in days_in([mark]):
             near = [(abs(first - due), on) for on, (first, *_) in plan.timeline.by_day(due - reach - 1, due + reach)]
-            days |= {due: day} if near and min(near)[1] == day else {}
+            if near and min(near)[1] == day:
+                days[due] = day
+    # A firing that cannot take its new day keeps its old one, which another may have wanted.
     while True:
         kept = frozenset(mark for mark in plan.spent if taken_firing(mark) not in days)
-        spent_days = {part for mark in kept for part in mark.split(",")}
+        spent_days = days_in(kept)
         free = {due: day for due, day in days.items() if str(day) not in spent_days}
         if free == days:
-            marks = {taken_mark(due, {str(day), *plan.timeline.occasions(day)}) for due, day in days.items()}
+            marks = {taken_mark(due, plan.timeline.spent_by(day)) for due, day in days.items()}
             return replace(plan, spent=kept | marks)
         days = free
 

@@ -25,6 +25,11 @@ def taken_firing(mark: str) -> int | None:
     return int(mark.partition(",")[0].removeprefix(_TAKEN)) if mark.startswith(_TAKEN) else None
 
 
+def days_in(marks: Iterable[str]) -> frozenset[str]:
+    """The days and occasions that these marks hold, to look one up in."""
+    return frozenset(part for mark in marks for part in mark.split(","))
+
+
 @dataclass(frozen=True)
 class Timeline:
     schedule: Schedule
@@ -39,7 +44,7 @@ class Timeline:
 
     @cached_property
     def _spent_days(self) -> frozenset[str]:
-        return frozenset(part for each in self.spent for part in each.split(","))
+        return days_in(self.spent)
 
     def after(self, instant: int) -> int | None:
         return next((firings[0] for _, firings in self.by_day(instant)), None)
@@ -97,6 +102,10 @@ class Timeline:
             return frozenset([f"{day:%Y-%m}"])
         meant = [*self.days_rolled_to(day), *([day] if self.is_meant(day) else [])]
         return frozenset(map(str, meant or [day]))
+
+    def spent_by(self, day: date) -> set[str]:
+        """What must not fire again once the day has fired: the day itself and its occasions."""
+        return {str(day), *self.occasions(day)}
 
     def days_rolled_to(self, day: date) -> list[date]:
         """The closed days whose firings are moved to this day."""

@@ -21,7 +21,7 @@ from orchestrator.timers.tables import deferrals
 
 def night_passed(tx: Transaction, name: str, step: Step | None, plan: Plan, due: int, sends: int) -> str | None:
     """Says which other firing one would pass if it were sent then. `step` is what the timer's firings start."""
-    if step is not Step.CYCLE or not plan.schedule.is_once_a_day:
+    if not _is_nightly(step, plan):
         return None
     delay = plan.schedule.delay
     planned = plan.firings_after(max(min(due, sends), tx.second) - delay - 1)
@@ -32,8 +32,7 @@ def night_passed(tx: Transaction, name: str, step: Step | None, plan: Plan, due:
     others |= {seconds_of(run.due_at): 0 for run in sent}
     for other, its_time in others.items():
         if other != due and (its_time == sends or (its_time < sends) != (other < due)):
-            when = wall_time(instant_at(other), plan.schedule.zone)
-            return f"{'ahead of' if other < due else 'after'} its firing of {when}"
+            return _passing(plan, due, other)
     return None
 
 
@@ -51,7 +50,7 @@ def why_not_retried(tx: Transaction, chosen: Sequence[Run]) -> dict[int, str]:
 
 def _waiting_night_passed(tx: Transaction, run: Run, plan: Plan) -> str | None:
     """A night that is due and has not begun comes first too, wherever it is held up."""
-    if run.step is not Step.CYCLE or not plan.schedule.is_once_a_day:
+    if not _is_nightly(run.step, plan):
         return None
     name, due = run.identifier, seconds_of(run.due_at)
     queued = select(runs.c.due_at).filter_by(identifier=name).where(runs.c.state + "" == State.QUEUED)
@@ -59,4 +58,13 @@ def _waiting_night_passed(tx: Transaction, run: Run, plan: Plan) -> str | None:
     waiting += [row.due for row in tx.rows(select(deferrals).filter_by(identifier=name)) if row.wake_at]
     waiting += [sent for sent, run_id in firings_between(tx, name, tx.second - DAY_SECONDS, due).items() if not run_id]
     first = min([*waiting, plan.next_due or due])
-    return f"ahead of its firing of {wall_time(instant_at(first), plan.schedule.zone)}" if first < due else None
+    return _passing(plan, due, first) if first < due else None
+
+
+def _is_nightly(step: Step | None, plan: Plan) -> bool:
+    return step is Step.CYCLE and plan.schedule.is_once_a_day
+
+
+def _passing(plan: Plan, due: int, other: int) -> str:
+    when = wall_time(instant_at(other), plan.schedule.zone)
+    return f"{'ahead of' if other < due else 'after'} its firing of {when}"
